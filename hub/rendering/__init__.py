@@ -1,0 +1,1 @@
+"""Pure decisions: what one member gets from a revision."""

@@ -1,0 +1,1 @@
+"""Pure decisions: which members take a revision next."""

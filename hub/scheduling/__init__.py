@@ -1,0 +1,1 @@
+"""Pure decisions: which members a placement goes to."""

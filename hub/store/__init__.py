@@ -1,0 +1,1 @@
+"""The SQL schema, transactions and sealed manifests."""

@@ -1,0 +1,1 @@
+"""Alembic migrations. They never import the live schema."""
