@@ -1,0 +1,89 @@
+"""What every model shares: camelCase on the wire, and how unknown fields are treated."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, ClassVar, Generic, TypeVar
+
+from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationInfo, model_validator
+from pydantic.alias_generators import to_camel
+
+Manifest = dict[str, Any]
+
+NAME_PATTERN = r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"
+Name = Annotated[str, StringConstraints(pattern=NAME_PATTERN, max_length=253)]
+# SQL text cannot hold NUL.
+Text = Annotated[str, StringConstraints(pattern=r"^[^\x00]*$", max_length=1024)]
+
+# The validation context for replies, which may come from a newer hub with more fields.
+LENIENT = {"lenient": True}
+
+
+class Model(BaseModel):
+    """A reply or a report. Unknown fields are ignored, so that each side can be upgraded alone."""
+
+    model_config = ConfigDict(
+        alias_generator=to_camel,
+        validate_by_name=True,
+        serialize_by_alias=True,
+        defer_build=True,
+        allow_inf_nan=False,
+    )
+
+    def to_json(self) -> dict[str, Any]:
+        """The wire form, without the fields that are None."""
+        return self.model_dump(mode="json", exclude_none=True)
+
+
+class StrictModel(Model):
+    """Something a person wrote. An unknown field is refused, with the nearest known name."""
+
+    model_config = ConfigDict(extra="forbid")
+    # `tolerations:` with nothing after it means unset, except in these fields, where null is a value.
+    _keeps_null: ClassVar[frozenset[str]] = frozenset()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_fields_only(cls, data: Any, info: ValidationInfo) -> Any:
+        if not isinstance(data, dict):
+            return data
+        aliases = [field.alias or name for name, field in cls.model_fields.items()]
+        known = {*aliases, *cls.model_fields}
+        for key in data:
+            if key not in known and info.context != LENIENT:
+                nearest = difflib.get_close_matches(str(key)[:100], aliases, n=1, cutoff=0.5)
+                hint = f"did you mean {nearest[0]!r}?" if nearest else f"known fields: {', '.join(aliases)}"
+                raise ValueError(f"unknown field {str(key)[:100]!r}; {hint}")
+        return {k: v for k, v in data.items() if k in known and (v is not None or k in cls._keeps_null)}
+
+
+Item = TypeVar("Item")
+
+
+class Page(Model, Generic[Item]):
+    items: list[Item]
+    next: str | None = None
+
+
+class Problem(Model):
+    """An RFC 9457 problem document."""
+
+    type: str = "about:blank"
+    title: str
+    status: int
+    detail: str
+
+
+def describe_invalid(errors: Iterable[Mapping[str, Any]]) -> str:
+    """Turn pydantic's errors into `path: cause` lines that never quote a value, which may be a Secret's."""
+    lines = []
+    for error in list(errors)[:10]:
+        path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in error["loc"]).lstrip(".")
+        cause = error["msg"].removeprefix("Value error, ")
+        if error["type"] == "string_type" and isinstance(error.get("input"), bool | int | float):
+            cause += "; put the value in quotes"
+        if error.get("ctx", {}).get("pattern") == NAME_PATTERN:
+            cause = "a name has lower-case letters, digits, '-' and '.', and starts and ends with a letter or digit"
+        lines.append(f"{path}: {cause}" if path else cause)
+    return "\n".join(lines)

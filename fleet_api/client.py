@@ -1,0 +1,249 @@
+"""The typed client for the hub's API."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Self, TypeVar
+from urllib.parse import quote
+
+import orjson
+from pydantic import ValidationError
+
+from fleet_api.base import LENIENT, Manifest, Model, Page
+from fleet_api.context import load_context
+from fleet_api.errors import FleethubError
+from fleet_api.models import members, operations, placements, resources
+from fleet_api.spec.placement import PlacementSpec
+from fleet_api.transport import Transport
+
+_Reply = TypeVar("_Reply", bound=Model)
+
+
+def _path(*parts: str | int) -> str:
+    # Dots are escaped too, or the name ".." would lead to another route.
+    return "".join("/" + quote(str(part) or " ", safe="").replace(".", "%2E") for part in parts)
+
+
+def _submission(manifests: Sequence[Manifest], spec: PlacementSpec | None) -> dict[str, Any]:
+    return {"spec": spec.to_json() if spec else {}, "manifests": list(manifests)}
+
+
+class Client:
+    """Methods raise ApiError when the hub refuses, and HubUnreachableError when it does not answer.
+
+    Those that return iterators fetch page after page as they are read.
+    """
+
+    def __init__(self, url: str, token: str, *, ca_file: str | None = None, timeout: float = 120) -> None:
+        self._transport = Transport(url, token, ca_file=ca_file, timeout=timeout)
+        self.url = self._transport.url
+
+    @classmethod
+    def from_context(cls) -> Self:
+        """The hub that FLEETHUB_URL and FLEETHUB_TOKEN name, else the saved one."""
+        context = load_context()
+        return cls(context.url, context.token, ca_file=context.ca_file)
+
+    def close(self) -> None:
+        self._transport.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _call(self, reply: type[_Reply], method: str, path: str, body: Any = None, **options: Any) -> _Reply:
+        content = self._transport.request(method, path, body, **options)
+        try:
+            return reply.model_validate(orjson.loads(content), context=LENIENT)
+        except (ValidationError, orjson.JSONDecodeError):
+            raise FleethubError(f"{self.url} did not answer as a fleethub hub does. Check the address.") from None
+
+    def _pages(self, item: type[_Reply], path: str, **query: Any) -> Iterator[_Reply]:
+        while True:
+            page = self._call(Page[item], "GET", path, query=query)  # type: ignore[valid-type]
+            yield from page.items
+            if page.next is None:
+                return
+            query["cursor"] = page.next
+
+    def apply(
+        self,
+        name: str,
+        manifests: Sequence[Manifest],
+        spec: PlacementSpec | None = None,
+        *,
+        include_generated: bool = False,
+        allow_rolled_back: bool = False,
+        if_generation: int | None = None,
+    ) -> placements.ApplyResult:
+        """Create or replace a placement."""
+        query = {"includeGenerated": include_generated, "allowRolledBack": allow_rolled_back}
+        headers = {} if if_generation is None else {"If-Match": f'"{if_generation}"'}
+        body = _submission(manifests, spec)
+        return self._call(placements.ApplyResult, "PUT", _path("placements", name), body, query=query, headers=headers)
+
+    def diff(
+        self,
+        name: str,
+        manifests: Sequence[Manifest],
+        spec: PlacementSpec | None = None,
+        *,
+        include_generated: bool = False,
+        server: bool = False,
+        timeout_seconds: float = 30,
+    ) -> operations.Diff:
+        """What `apply` would change. With `server`, each member's agent also dry-runs it."""
+        query = {"includeGenerated": include_generated, "server": server, "timeoutSeconds": timeout_seconds}
+        path, body = _path("placements", name, "diff"), _submission(manifests, spec)
+        return self._call(operations.Diff, "POST", path, body, query=query, timeout=timeout_seconds + 120)
+
+    def placement(self, name: str) -> placements.Placement:
+        return self._call(placements.Placement, "GET", _path("placements", name))
+
+    def placements(self) -> Iterator[placements.PlacementSummary]:
+        return self._pages(placements.PlacementSummary, "/placements")
+
+    def delete(self, name: str, *, abandon: bool = False) -> placements.Placement:
+        """Start withdrawing a placement. It is gone when `placement` raises ApiError with status 404."""
+        return self._call(placements.Placement, "DELETE", _path("placements", name), query={"abandon": abandon})
+
+    def bindings(self, name: str, *, state: str | None = None) -> Iterator[placements.Binding]:
+        return self._pages(placements.Binding, _path("placements", name, "members"), state=state)
+
+    def resources(
+        self,
+        placement: str,
+        *,
+        member: str | None = None,
+        kind: str | None = None,
+        namespace: str | None = None,
+        name: str | None = None,
+        failed: bool | None = None,
+    ) -> Iterator[resources.PlacedResource]:
+        query = {"member": member, "kind": kind, "namespace": namespace, "name": name, "failed": failed}
+        return self._pages(resources.PlacedResource, _path("placements", placement, "resources"), **query)
+
+    def resource(self, placement: str, id: int, *, show_secrets: bool = False) -> resources.ResourceDetail:
+        path = _path("placements", placement, "resources", id)
+        return self._call(resources.ResourceDetail, "GET", path, query={"showSecrets": show_secrets})
+
+    def explain(self, name: str) -> placements.Explanation:
+        return self._call(placements.Explanation, "GET", _path("placements", name, "explain"))
+
+    def render(self, name: str, member: str, *, show_secrets: bool = False) -> placements.Rendered:
+        query = {"member": member, "showSecrets": show_secrets}
+        return self._call(placements.Rendered, "GET", _path("placements", name, "render"), query=query)
+
+    def revisions(self, name: str) -> Iterator[placements.Revision]:
+        """Newest first."""
+        return self._pages(placements.Revision, _path("placements", name, "revisions"))
+
+    def revision_diff(self, name: str, number: int, *, against: int | None = None) -> operations.Diff:
+        """How a revision differs from another, by default the one before it, without overrides."""
+        path = _path("placements", name, "revisions", number, "diff")
+        return self._call(operations.Diff, "GET", path, query={"against": against})
+
+    def rollback(self, name: str, *, to: int | None = None) -> placements.Placement:
+        return self._call(placements.Placement, "POST", _path("placements", name, "rollback"), {"to": to})
+
+    def approve(self, name: str, stage: str, *, revision: int | None = None) -> placements.Approval:
+        body = {"stage": stage, "revision": revision}
+        return self._call(placements.Approval, "POST", _path("placements", name, "approve"), body)
+
+    def pause(self, name: str) -> placements.Placement:
+        return self._call(placements.Placement, "POST", _path("placements", name, "pause"))
+
+    def resume(self, name: str) -> placements.Placement:
+        return self._call(placements.Placement, "POST", _path("placements", name, "resume"))
+
+    def retry(
+        self, placement: str | None = None, *, member: str | None = None, group: str | None = None
+    ) -> operations.RetryResult:
+        body = {"placement": placement, "member": member, "group": group}
+        return self._call(operations.RetryResult, "POST", "/failures/retry", body)
+
+    def failures(
+        self,
+        placement: str | None = None,
+        *,
+        member: str | None = None,
+        reason: str | None = None,
+        kind: str | None = None,
+    ) -> Iterator[operations.FailureGroup]:
+        query = {"placement": placement, "member": member, "reason": reason, "kind": kind}
+        return self._pages(operations.FailureGroup, "/failures", **query)
+
+    def failure_instances(
+        self,
+        placement: str | None = None,
+        *,
+        group: str | None = None,
+        member: str | None = None,
+        reason: str | None = None,
+        kind: str | None = None,
+    ) -> Iterator[operations.Failure]:
+        query = {"placement": placement, "group": group, "member": member, "reason": reason, "kind": kind}
+        return self._pages(operations.Failure, "/failures/instances", **query)
+
+    def events(
+        self,
+        placement: str | None = None,
+        *,
+        member: str | None = None,
+        type: str | None = None,
+        after: int | None = None,
+    ) -> Iterator[operations.Event]:
+        """Newest first; or, with `after`, the events that follow that id, oldest first."""
+        return self._pages(operations.Event, "/events", placement=placement, member=member, type=type, after=after)
+
+    def add_member(self, request: members.MemberRequest) -> members.MemberWithToken:
+        return self._call(members.MemberWithToken, "POST", "/members", request.to_json())
+
+    def member(self, name: str) -> members.Member:
+        return self._call(members.Member, "GET", _path("members", name))
+
+    def members(self, *, selector: str | None = None) -> Iterator[members.Member]:
+        return self._pages(members.Member, "/members", selector=selector)
+
+    def member_bindings(self, name: str) -> Iterator[placements.Binding]:
+        return self._pages(placements.Binding, _path("members", name, "placements"))
+
+    def update_member(self, name: str, patch: members.MemberPatch) -> members.Member:
+        return self._call(members.Member, "PATCH", _path("members", name), patch.model_dump(mode="json"))
+
+    def remove_member(self, name: str, *, delete_workloads: bool = False) -> None:
+        """Forget a member at once and leave its workloads running; or withdraw them first, and then forget it."""
+        self._transport.request("DELETE", _path("members", name), query={"deleteWorkloads": delete_workloads})
+
+    def rejoin_member(self, name: str) -> members.Member:
+        """Let a rebuilt cluster take the member's place, and its workloads."""
+        return self._call(members.Member, "POST", _path("members", name, "rejoin"))
+
+    def new_member_token(self, name: str, *, join_token_seconds: int | None = None) -> members.MemberWithToken:
+        """The member's other tokens stop working when the new one is first used."""
+        body = {"joinTokenSeconds": join_token_seconds}
+        return self._call(members.MemberWithToken, "POST", _path("members", name, "token"), body)
+
+    def whoami(self) -> members.Token:
+        return self._call(members.Token, "GET", "/whoami")
+
+    def create_token(self, request: members.TokenRequest) -> members.IssuedToken:
+        return self._call(members.IssuedToken, "POST", "/tokens", request.to_json())
+
+    def tokens(self) -> Iterator[members.Token]:
+        return self._pages(members.Token, "/tokens")
+
+    def rotate_token(self, name: str, *, grace_seconds: int = 0) -> members.IssuedToken:
+        return self._call(members.IssuedToken, "POST", _path("tokens", name, "rotate"), {"graceSeconds": grace_seconds})
+
+    def revoke_token(self, name: str) -> None:
+        self._transport.request("DELETE", _path("tokens", name))
+
+    def delivery(self) -> operations.Delivery:
+        """Whether delivery is paused after a restore, what resuming would change, and any orphans."""
+        return self._call(operations.Delivery, "GET", "/delivery")
+
+    def resume_delivery(self) -> operations.Delivery:
+        return self._call(operations.Delivery, "POST", "/delivery/resume")

@@ -1,0 +1,1 @@
+"""What the hub answers, and the small requests that steer it."""

@@ -1,0 +1,97 @@
+"""Members, and the tokens that people and agents hold."""
+
+from __future__ import annotations
+
+from datetime import datetime
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, StringConstraints, model_validator
+
+from fleet_api.base import Model, Name, StrictModel
+from fleet_api.spec.policy import Taint
+from fleet_api.spec.selectors import LabelKey, Labels, LabelValue
+
+Lifetime = Annotated[int, Field(ge=1, le=100 * 365 * 86400)]
+Role = Literal["viewer", "deployer", "admin"]
+_Glob = Annotated[str, StringConstraints(pattern=r"^[-a-z0-9.*]+$", max_length=253)]
+
+
+class Member(Model):
+    name: str
+    state: Literal["NotJoined", "Ready", "Silent", "Held"]
+    message: str = ""
+    labels: dict[str, str] = {}
+    taints: list[Taint] = []
+    cordoned: bool = False
+    draining: bool = False
+    properties: dict[str, str] = {}
+    kubernetes_version: str | None = None
+    agent_version: str | None = None
+    cluster_uid: str | None = None
+    last_seen_at: datetime | None = None
+    created_at: datetime
+    placement_count: int = 0
+    removing: bool = False
+
+
+class MemberWithToken(Member):
+    token: str
+    """Shown once: the hub keeps only its hash."""
+    token_expires_at: datetime | None = None
+
+
+class MemberTokenRequest(StrictModel):
+    join_token_seconds: Lifetime | None = Field(
+        default=None, description="Return a one-time join token that expires after this long, not the agent's own."
+    )
+
+
+class MemberRequest(MemberTokenRequest):
+    name: Name
+    labels: Labels = {}
+    taints: list[Taint] = Field(default=[], max_length=100)
+
+
+class MemberPatch(StrictModel):
+    labels: dict[LabelKey, LabelValue | None] = Field(default={}, description="Merged in; null removes a label.")
+    add_taints: list[Taint] = Field(default=[], max_length=100)
+    remove_taints: list[LabelKey] = []
+    cordoned: bool | None = Field(default=None, description="False also ends a drain.")
+    draining: bool | None = Field(default=None, description="True also cordons.")
+
+
+class Scope(StrictModel):
+    """What a deployer may touch. Names may hold `*`. A list that is absent sets no limit."""
+
+    placements: list[_Glob] | None = Field(default=None, min_length=1, max_length=1000)
+    members: list[_Glob] | None = Field(default=None, min_length=1, max_length=1000)
+    namespaces: list[_Glob] | None = Field(default=None, min_length=1, max_length=1000)
+
+
+class TokenRequest(StrictModel):
+    name: Name
+    role: Role = "viewer"
+    scope: Scope = Field(default_factory=Scope)
+    expires_in_seconds: Lifetime | None = None
+
+    @model_validator(mode="after")
+    def _only_deployers_are_limited(self) -> Self:
+        if self.role != "deployer" and self.scope != Scope():
+            raise ValueError("only a deployer can be limited to placements, members or namespaces")
+        return self
+
+
+class RotateRequest(StrictModel):
+    grace_seconds: int = Field(default=0, ge=0, le=30 * 86400, description="How long the old token still works.")
+
+
+class Token(Model):
+    name: str
+    role: Role
+    scope: Scope = Field(default_factory=Scope)
+    created_at: datetime
+    expires_at: datetime | None = None
+
+
+class IssuedToken(Token):
+    token: str

@@ -1,0 +1,134 @@
+"""Failures, events, previews and the state of delivery."""
+
+from __future__ import annotations
+
+from datetime import datetime
+from typing import Literal
+
+from fleet_api.base import Model, Name, StrictModel, Text
+from fleet_api.models.placements import Skipped
+from fleet_api.models.resources import FailedPlacement, FieldDiff, ResourceRef
+
+
+class Failure(FailedPlacement):
+    placement: str
+    resource_id: int | None = None
+    """None when the member's work could not be rendered."""
+
+
+class Change(Model):
+    """The revision under which a failure began."""
+
+    placement: str
+    revision: int
+    author: str
+    created_at: datetime
+
+
+class FailureGroup(Model):
+    """All failures with one cause, across the fleet."""
+
+    id: str
+    reason: str
+    message: str
+    """One instance's message."""
+    remedy: str
+    permanent: bool
+    count: int
+    member_count: int
+    members: list[str]
+    """The first 10, as for placements and kinds."""
+    placement_count: int
+    placements: list[str]
+    kinds: list[str]
+    since: datetime
+    sample: Failure
+    change: Change | None = None
+    distinguished_by: list[str] = []
+    """What the failing members share and the others lack, such as `region=eu` or `Kubernetes v1.29`."""
+
+
+class RetryRequest(StrictModel):
+    """Which failures to try again now. Every field that is given must match."""
+
+    placement: Name | None = None
+    member: Name | None = None
+    group: Text | None = None
+
+
+class RetryResult(Model):
+    binding_count: int
+
+
+class Event(Model):
+    id: int
+    time: datetime
+    type: str
+    actor: str
+    message: str
+    placement: str | None = None
+    member: str | None = None
+
+
+class ObjectChange(ResourceRef):
+    action: Literal["Create", "Change", "Prune", "Release"]
+    fields: list[FieldDiff] = []
+    omitted_field_count: int = 0
+
+
+class DiffGroup(Model):
+    """Members on which the change comes out the same."""
+
+    members: list[str]
+    changes: list[ObjectChange] = []
+    error: str | None = None
+    """An override that fails on these members."""
+
+
+class DryRunFailure(ResourceRef):
+    reason: str
+    message: str
+    remedy: str
+
+
+class DryRun(Model):
+    cluster_name: str
+    answered: bool
+    """False if the member's agent did not answer in time."""
+    failures: list[DryRunFailure] = []
+
+
+class Diff(Model):
+    changed: bool
+    spec_changes: list[FieldDiff] = []
+    members_gained: list[str] = []
+    members_lost: list[str] = []
+    groups: list[DiffGroup] = []
+    dry_runs: list[DryRun] | None = None
+    skipped: list[Skipped] = []
+    notes: list[str] = []
+
+
+class PendingChange(ResourceRef):
+    placement: str
+    action: Literal["Create", "Change", "Prune", "Release"]
+
+
+class MemberSurvey(Model):
+    """What a member's agent found by comparing its cluster with the hub's work."""
+
+    cluster_name: str
+    held: str | None = None
+    surveyed_at: datetime | None = None
+    changes: list[PendingChange] = []
+    """What resuming delivery would do."""
+    orphans: list[ResourceRef] = []
+    """Objects with this hub's marker that it knows nothing of. They are never deleted."""
+
+
+class Delivery(Model):
+    epoch: int
+    paused: str | None = None
+    """Why delivery to the whole fleet is paused."""
+    members: list[MemberSurvey] = []
+    """Those that are held or have orphans."""

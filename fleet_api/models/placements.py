@@ -1,0 +1,193 @@
+"""A placement as the hub reports it."""
+
+from __future__ import annotations
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import Field
+
+from fleet_api.base import Manifest, Model, Name, StrictModel
+from fleet_api.models.resources import Condition, FailedPlacement, ResourceRef
+from fleet_api.spec.placement import PlacementSpec
+
+Phase = Literal[
+    "Pending",
+    "Unscheduled",
+    "Progressing",
+    "AwaitingApproval",
+    "Paused",
+    "Halted",
+    "Failed",
+    "Unknown",
+    "Applied",
+    "Available",
+    "Deleting",
+]
+BindingState = Literal["Waiting", "Applying", "Applied", "Available", "Failed", "Unknown", "Withdrawing"]
+
+
+class Metadata(Model):
+    name: str
+    generation: int
+    """Rises with every change to the spec or the manifests. It is also the ETag."""
+    creation_timestamp: datetime
+    deletion_timestamp: datetime | None = None
+
+
+class Binding(Model):
+    """One placement on one member."""
+
+    placement: str
+    cluster_name: str
+    state: BindingState
+    message: str = ""
+    revision: int | None = None
+    """The revision that the member was given; None while it waits for its first."""
+    selected: bool = True
+    """False for a copy that is on its way out."""
+    resource_count: int = 0
+    applied_count: int = 0
+    available_count: int = 0
+    failed_count: int = 0
+    conditions: list[Condition] = []
+
+
+class MemberCounts(Model):
+    """`updated`, `applied` and `available` count the selected members that hold the latest revision."""
+
+    selected: int = 0
+    updated: int = 0
+    applied: int = 0
+    available: int = 0
+    failed: int = 0
+    silent: int = 0
+    leaving: int = 0
+
+
+class Approval(Model):
+    stage: str
+    when: Literal["Before", "After"]
+    revision: int
+    approved_by: str
+    approved_at: datetime
+
+
+class StageStatus(Model):
+    name: str
+    state: Literal["Pending", "AwaitingApproval", "Waiting", "Progressing", "Succeeded", "Failed"]
+    message: str = ""
+    member_count: int = 0
+    updated_count: int = 0
+    available_count: int = 0
+    gate: Literal["Before", "After"] | None = None
+    """Which of the stage's approvals is awaited."""
+    wait_until: datetime | None = None
+
+
+class Rollback(Model):
+    """Why the current revision exists, when it was made by rolling back."""
+
+    from_revision: int
+    to_revision: int
+    automatic: bool
+    reason: str
+
+
+class RolloutStatus(Model):
+    state: Literal["Progressing", "AwaitingApproval", "Waiting", "Paused", "Halted", "Complete"] = "Progressing"
+    message: str = ""
+    stages: list[StageStatus] = []
+    approvals: list[Approval] = []
+    rollback: Rollback | None = None
+
+
+class StatusSummary(Model):
+    revision: int
+    observed_generation: int = 0
+    phase: Phase = "Pending"
+    message: str = ""
+    conditions: list[Condition] = []
+    member_counts: MemberCounts = Field(default_factory=MemberCounts)
+    failed_placement_count: int = 0
+    rollout: RolloutStatus = Field(default_factory=RolloutStatus)
+    stuck: bool = False
+    """Nothing is in flight, and what has failed is beyond any retry."""
+
+    def condition(self, type: str) -> Condition | None:
+        return next((condition for condition in self.conditions if condition.type == type), None)
+
+
+class PlacementStatus(StatusSummary):
+    failed_placements: list[FailedPlacement] = []
+    """The first 100, sorted."""
+    members: list[Binding] = []
+    """The first 100: those that need attention, then by name."""
+
+
+class PlacementSummary(Model):
+    """A placement in a list."""
+
+    metadata: Metadata
+    status: StatusSummary
+
+
+class Placement(Model):
+    metadata: Metadata
+    spec: PlacementSpec
+    status: PlacementStatus
+
+
+class Skipped(ResourceRef):
+    """An object in the input that is not placed, such as one that a controller generates."""
+
+    why: str
+
+
+class ApplyResult(Placement):
+    result: Literal["Created", "Changed", "Unchanged"]
+    skipped: list[Skipped] = []
+    notes: list[str] = []
+
+
+class Revision(Model):
+    number: int
+    author: str
+    created_at: datetime
+    object_count: int
+    size_bytes: int
+    outcome: Literal["Rolling", "Available", "Superseded", "Failed"]
+    """Available once it has been available on every selected member."""
+    message: str = ""
+    rollback: Rollback | None = None
+
+
+class MemberDecision(Model):
+    cluster_name: str
+    selected: bool
+    reason: str
+    """The filter that rejected the member, or why it was or was not picked."""
+    message: str
+    affinity_score: int | None = None
+    topology_spread_score: int | None = None
+
+
+class Explanation(Model):
+    fulfilled: bool
+    message: str
+    members: list[MemberDecision]
+
+
+class Rendered(Model):
+    revision: int
+    cluster_name: str
+    manifests: list[Manifest]
+
+
+class RollbackRequest(StrictModel):
+    to: int | None = Field(default=None, ge=1, le=2**31 - 1, description="By default, the previous revision.")
+
+
+class ApprovalRequest(StrictModel):
+    stage: Name
+    revision: int | None = Field(default=None, ge=1, description="Refuse unless this is the current revision.")

@@ -1,0 +1,229 @@
+"""What agents and the hub say to each other, under /api/v1/agent.
+
+    POST /sync            SyncRequest -> SyncReply: renews the lease, then waits for new work
+    POST /blobs           BlobRequest -> {digest: manifest}: as many as fit one reply, and at least one that is known
+    POST /report          Report -> ReportReply
+    POST /facts           Facts
+    POST /survey          Survey
+    GET  /previews/{id}   -> Preview
+    POST /previews/{id}   PreviewResult
+    POST /release         Caller: gives the lease up on shutdown
+    POST /join            JoinRequest, with a join token
+
+401 means the token is unknown, 403 that it belongs to another cluster, and 409 that another agent holds the lease.
+A hub keeps working with older agents, so fields are only ever added here, each with a default.
+"""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from fleet_api.base import Manifest, Model, Text
+from fleet_api.models.operations import PendingChange
+from fleet_api.models.resources import Drift, ResourceRef, Status
+from fleet_api.spec.selectors import LabelKey, Quantity
+from fleet_api.spec.strategy import ApplyStrategy
+
+NODE_COUNT = "kubernetes-fleet.io/node-count"
+ALLOCATABLE_CPU = "resources.kubernetes-fleet.io/allocatable-cpu"
+ALLOCATABLE_MEMORY = "resources.kubernetes-fleet.io/allocatable-memory"
+AVAILABLE_CPU = "resources.kubernetes-fleet.io/available-cpu"
+AVAILABLE_MEMORY = "resources.kubernetes-fleet.io/available-memory"
+TOTAL_CPU = "resources.kubernetes-fleet.io/total-cpu"
+TOTAL_MEMORY = "resources.kubernetes-fleet.io/total-memory"
+
+Counter = Annotated[int, Field(ge=0, lt=2**63)]
+Origin = Literal["Created", "Adopted"]
+
+
+def _storable(text: Any) -> Any:
+    return text[:4096].replace("\x00", "\N{REPLACEMENT CHARACTER}") if isinstance(text, str) else text
+
+
+# An API server can say anything. Its words are cut to size, since refusing them would lose the whole report.
+Message = Annotated[str, BeforeValidator(_storable)]
+
+
+class Caller(Model):
+    instance: Text = Field(min_length=1)
+    """Names the agent that holds, or wants, the member's lease."""
+
+
+class Position(Model):
+    """A point in one member's stream of work. Both numbers only ever rise, unless the hub is restored."""
+
+    epoch: Counter = 0
+    cursor: Counter = 0
+
+
+class SyncRequest(Caller):
+    cluster_uid: Text = Field(min_length=1)
+    """The UID of kube-system. The first sync pins the member to it."""
+    held: Position = Field(default_factory=Position)
+    """The last reply that this process took in. The default asks for everything."""
+    seen: Position = Field(default_factory=Position)
+    """The newest work ever acted on: from memory, or from the markers on the cluster. Never that of a held reply.
+
+    If the hub never delivered that much, it has been restored from a backup, and it holds the member.
+    """
+    holding: bool = False
+    """Whether the last reply had `hold` set."""
+    wait_seconds: float = Field(default=0, ge=0, le=300)
+    """At most this long. The hub also answers within 40% of the lease."""
+
+
+class WorkResource(ResourceRef):
+    """`namespace` may be set on a kind that the member knows to be cluster-scoped."""
+
+    id: int
+    digest: str | None = None
+    """The manifest to apply. None is a tombstone: the only thing that ever means delete."""
+    last_applied: str | None = None
+    unconfirmed: str | None = None
+    """An earlier manifest that was published but never reported, and so may be what the member holds."""
+    uid: str | None = None
+    origin: Origin | None = None
+    blocked_by: str | None = None
+    """The placement that holds this object with other content. Report OwnedByOtherPlacement, and write nothing."""
+    pending: bool = False
+    """The hub has no report on this resource as it now stands, so one is due even if nothing changed."""
+
+
+class Work(Model):
+    """All that one placement wants on this member."""
+
+    id: int
+    placement: str
+    generation: int
+    revision: int
+    sequence: int = 0
+    """That of the last report accepted. The next must be higher."""
+    retry: int = 0
+    """Rises with `fleethub retry`: forget backoff, and try permanent failures again."""
+    strategy: ApplyStrategy = Field(default_factory=ApplyStrategy)
+    namespaced_only: bool = False
+    """Its author is limited to namespaces: an object whose kind is cluster-scoped is Forbidden."""
+    withdrawn: bool = False
+    """Only tombstones are left, or nothing. The work ends when a complete report has settled them all."""
+    abandon: bool = False
+    """Release tombstoned objects instead of deleting them."""
+    resources: list[WorkResource] = []
+
+
+class SyncReply(Model):
+    hub_id: str
+    member: str
+    position: Position
+    lease_seconds: float
+    """Counted from when the request was sent. A sync that starts a lease is answered at once."""
+    hold: str | None = None
+    """Why nothing may be written or reported. The agent sends a survey of what it would change."""
+    full: bool = False
+    """`works` is everything, not only what changed since `held`. Forget the rest, and leave its objects alone."""
+    works: list[Work] = []
+    blobs: dict[str, Manifest] = {}
+    """Small manifests that the member has yet to apply, sent along to save a request."""
+    previews: list[int] = []
+
+
+class BlobRequest(Model):
+    digests: list[Text] = Field(max_length=1000)
+
+
+class Verdict(Model):
+    status: Status
+    reason: Text
+    """A failure is status False with one of `Reason`; any other reason means that things are under way."""
+    message: Message = ""
+    cause: Message = ""
+    """What failures of one reason are grouped by across the fleet, such as a namespace, webhook or field manager.
+
+    It names no member, and no object unless that object is the cause.
+    """
+
+
+class ResourceReport(Model):
+    id: Counter
+    applied: Verdict
+    available: Verdict | None = None
+    """None until applied. Status True with reason NotTrackable when the kind tells nothing of its health."""
+    last_applied: Text | None = None
+    """The digest that the live object now holds. None leaves the hub's record as it is, as for uid and origin."""
+    uid: Text | None = None
+    origin: Origin | None = None
+    gone: Literal["Deleted", "Released"] | None = None
+    """Settles a tombstone; `applied.message` says why an object was released. The hub forgets the resource."""
+    cluster_scoped: bool = False
+    """The hub gave this resource a namespace, but its kind has none."""
+    drift: list[Drift] = Field(default=[], max_length=100)
+    warnings: list[Message] = Field(default=[], max_length=20)
+    live_bytes: Counter | None = None
+
+
+class Notice(Model):
+    """Something the agent did that belongs in the event log. The hub logs deletions and releases by itself."""
+
+    type: Literal["Repaired", "Recreated", "TakenOver"]
+    message: Message
+
+
+class Report(Caller):
+    """The resources of one work that are pending, or changed since the last accepted report."""
+
+    epoch: Counter
+    work: Counter
+    generation: Counter
+    sequence: Counter
+    complete: bool = True
+    """False while a long pass is still under way."""
+    resources: list[ResourceReport] = []
+    notices: list[Notice] = []
+
+
+class ReportReply(Model):
+    accepted: bool
+    """False if the report is fenced by epoch, generation or sequence. Its news is due again with the newer work."""
+    finished: bool = False
+    """The hub no longer has this work: forget it."""
+
+
+class Facts(Caller):
+    """Sent at start and when they change."""
+
+    agent_version: Text
+    kubernetes_version: Text
+    properties: dict[LabelKey, Quantity] = Field(default={}, max_length=100)
+
+
+class Survey(Caller):
+    """Sent at start, when the findings change, and for every held reply."""
+
+    changes: list[PendingChange] = []
+    orphans: list[ResourceRef] = []
+
+
+class Preview(Model):
+    """Manifests to dry-run. Nothing is written."""
+
+    placement: str
+    strategy: ApplyStrategy
+    namespaced_only: bool = False
+    manifests: list[Manifest]
+
+
+class PreviewFailure(ResourceRef):
+    reason: Text
+    message: Message
+
+
+class PreviewResult(Model):
+    failures: list[PreviewFailure] = []
+
+
+class JoinRequest(Model):
+    """Trades a one-time join token for a lasting one. The agent makes that and stores it first, so none is lost."""
+
+    token: str = Field(pattern=r"^[-_A-Za-z0-9]{40,200}$")
+    cluster_uid: Text = Field(min_length=1)

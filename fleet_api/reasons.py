@@ -1,0 +1,76 @@
+"""Every reason for which a resource fails, with its remedy and whether a retry can help."""
+
+from __future__ import annotations
+
+from enum import StrEnum
+
+
+class Reason(StrEnum):
+    remedy: str
+    permanent: bool
+    """True if only a new revision, a changed object or `fleethub retry` leads to another attempt."""
+
+    def __new__(cls, value: str, permanent: bool = False, remedy: str = "") -> Reason:
+        member = str.__new__(cls, value)
+        member._value_, member.permanent, member.remedy = value, permanent, remedy
+        return member
+
+    # Applied is False.
+    OBJECT_TOO_LARGE = "ObjectTooLarge", True, "Split the object into several, or move its heaviest fields out."
+    FIELD_CONFLICT = (
+        "FieldConflict",
+        True,
+        "Leave the field to its manager (drop it, or list it in ignoreFields), or set serverSideApplyConfig.force.",
+    )
+    IMMUTABLE_FIELD = (
+        "ImmutableField",
+        True,
+        'Revert the field, rename the object, or annotate it with fleethub/recreate: "true".',
+    )
+    INVALID_MANIFEST = "InvalidManifest", True, "Correct the named field and apply again."
+    KIND_NOT_SERVED = (
+        "KindNotServed",
+        False,
+        "Install the kind's CRD (in this placement or one named in dependsOn), or use a version the member serves.",
+    )
+    NAMESPACE_MISSING = "NamespaceMissing", False, "Add the Namespace to the placement, or create it on the member."
+    FORBIDDEN = "Forbidden", False, "Grant the missing permission, or take the object out of the placement."
+    QUOTA_EXCEEDED = "QuotaExceeded", False, "Raise the namespace's ResourceQuota, or ask for less."
+    ADMISSION_DENIED = (
+        "AdmissionDenied",
+        False,
+        "Change the manifest to satisfy the named policy or webhook, or have it exempted.",
+    )
+    WEBHOOK_UNAVAILABLE = "WebhookUnavailable", False, "Bring the named webhook's service up on the member."
+    OWNED_BY_OTHER_PLACEMENT = (
+        "OwnedByOtherPlacement",
+        True,
+        "Take the object out of one of the two placements, or make both copies identical.",
+    )
+    NOT_TAKEN_OVER = (
+        "NotTakenOver",
+        True,
+        "Set whenToTakeOver to Always, make the manifest match the existing object, or remove that object.",
+    )
+    DRIFTED = "Drifted", True, "Undo the change on the member, put it in the manifest, or set whenToApply to Always."
+    DELETION_BLOCKED = "DeletionBlocked", False, "Let the controller behind the named finalizer finish, or repair it."
+    MEMBER_API_UNAVAILABLE = "MemberAPIUnavailable", False, "Check the member's API server and the agent's path to it."
+    APPLY_FAILED = "ApplyFailed", False, "Read the server's message and the agent's log, then run fleethub retry."
+
+    # Applied is True, and Available is False for a cause that waiting alone is unlikely to fix.
+    IMAGE_PULL_FAILED = "ImagePullFailed", False, "Correct the image name, or give the member access to its registry."
+    CRASH_LOOPING = "CrashLooping", False, "Read the pod's log on the member, then fix the workload or roll back."
+    UNSCHEDULABLE = "Unschedulable", False, "Add capacity to the member, or relax the pod's requests and constraints."
+    JOB_FAILED = "JobFailed", True, "Read the Job's log on the member, then change the Job or run fleethub retry."
+    WORKLOAD_FAILED = "WorkloadFailed", False, "Fix what the object's own status names, or roll back."
+
+    # Overridden is False: the hub could not render the member's work.
+    OVERRIDE_FAILED = "OverrideFailed", True, "Correct the named override rule, or narrow its selectors."
+
+
+def known_reason(name: str) -> Reason:
+    """The reason of that name. One from a newer agent is treated as the general one."""
+    try:
+        return Reason(name)
+    except ValueError:
+        return Reason.APPLY_FAILED

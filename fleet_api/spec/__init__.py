@@ -1,0 +1,1 @@
+"""What a user writes: the Placement. Names and defaults follow KubeFleet's v1beta1."""

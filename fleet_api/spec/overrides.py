@@ -1,0 +1,59 @@
+"""Changes to manifests for some members."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar, Literal, Self
+
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, model_validator
+
+from fleet_api.base import StrictModel, Text
+from fleet_api.spec.selectors import ClusterSelector, ResourceSelector
+
+
+class JsonPatchOverride(StrictModel):
+    op: Literal["add", "remove", "replace"]
+    path: str = Field(pattern=r"^/[^\x00]*$", max_length=4096)
+    value: Any = None
+    _keeps_null: ClassVar[frozenset[str]] = frozenset({"value"})
+
+    @model_validator(mode="after")
+    def _value_suits_op(self) -> Self:
+        if self.op != "remove" and "value" not in self.model_fields_set:
+            raise ValueError(f"op {self.op} needs a value")
+        if self.op == "remove" and self.value is not None:
+            raise ValueError("op remove takes no value")
+        return self
+
+    @model_serializer(mode="wrap")
+    def _keep_null_value(self, handler: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return dict(handler(self)) if self.op == "remove" else {"value": None, **handler(self)}
+
+
+class OverrideRule(StrictModel):
+    """Without a clusterSelector, a rule is for every member."""
+
+    cluster_selector: ClusterSelector | None = None
+    override_type: Literal["JSONPatch", "MergePatch", "Delete"] = "JSONPatch"
+    json_patch_overrides: list[JsonPatchOverride] = []
+    merge_patch: dict[str, Any] | None = None
+
+    @model_validator(mode="after")
+    def _patch_suits_type(self) -> Self:
+        if self.merge_patch is not None and "override_type" not in self.model_fields_set:
+            self.override_type = "MergePatch"
+        for field, given, kind in (
+            ("jsonPatchOverrides", bool(self.json_patch_overrides), "JSONPatch"),
+            ("mergePatch", self.merge_patch is not None, "MergePatch"),
+        ):
+            if given != (self.override_type == kind):
+                raise ValueError(f"overrideType {self.override_type} {'takes no' if given else 'needs'} {field}")
+        terms = self.cluster_selector.cluster_selector_terms if self.cluster_selector else []
+        if any(term.property_selector or term.property_sorter for term in terms):
+            raise ValueError("an override selects members by labelSelector only")
+        return self
+
+
+class Override(StrictModel):
+    name: Text | None = Field(default=None, description="Names the override in messages.")
+    resource_selectors: list[ResourceSelector] = Field(min_length=1)
+    override_rules: list[OverrideRule] = Field(min_length=1)

@@ -1,0 +1,141 @@
+"""Selecting members by label and property, and objects by identity."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, model_validator
+
+from fleet_api.base import StrictModel, Text
+from fleet_api.errors import InputError
+from fleet_api.identity import Identity, version_of
+from fleet_api.quantity import parse_quantity
+
+_KEY = r"[A-Za-z0-9](?:[-A-Za-z0-9_./]*[A-Za-z0-9])?"
+LabelKey = Annotated[str, StringConstraints(pattern=f"^{_KEY}$", max_length=317)]
+LabelValue = Annotated[str, StringConstraints(pattern=r"^[^\x00]*$", max_length=253)]
+Labels = Annotated[dict[LabelKey, LabelValue], Field(max_length=256)]
+
+
+def _checked_quantity(text: str) -> str:
+    parse_quantity(text)
+    return text
+
+
+Quantity = Annotated[
+    str,
+    BeforeValidator(lambda value: str(value) if type(value) in (int, float) else value),
+    AfterValidator(_checked_quantity),
+]
+
+
+class LabelRequirement(StrictModel):
+    key: LabelKey
+    operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
+    values: list[LabelValue] = []
+
+    @model_validator(mode="after")
+    def _values_suit_operator(self) -> Self:
+        if bool(self.values) != (self.operator in ("In", "NotIn")):
+            raise ValueError(f"operator {self.operator} {'takes no' if self.values else 'needs'} values")
+        return self
+
+    def matches(self, labels: Mapping[str, str]) -> bool:
+        found = labels.get(self.key) in self.values if self.values else self.key in labels
+        return found == (self.operator in ("In", "Exists"))
+
+    def __str__(self) -> str:
+        if self.values:
+            return f"{self.key} {self.operator.lower()} ({','.join(self.values)})"
+        return self.key if self.operator == "Exists" else f"!{self.key}"
+
+
+class LabelSelector(StrictModel):
+    """Every part must hold. An empty selector matches everything."""
+
+    match_labels: Labels = {}
+    match_expressions: list[LabelRequirement] = []
+
+    def matches(self, labels: Mapping[str, str]) -> bool:
+        return self.match_labels.items() <= labels.items() and all(r.matches(labels) for r in self.match_expressions)
+
+    def __str__(self) -> str:
+        return ",".join([*(f"{k}={v}" for k, v in self.match_labels.items()), *map(str, self.match_expressions)])
+
+    @classmethod
+    def parse(cls, text: str) -> LabelSelector:
+        """Read kubectl's `-l` syntax: `env=prod,tier!=edge,region in (eu,us),gpu,!spot`."""
+        requirements = []
+        for part in re.split(r",(?![^()]*\))", text) if text.strip() else []:
+            match = _REQUIREMENT.fullmatch(part.strip()) if len(part) < 4096 else None
+            if not match or (match["absent"] and (match["equals"] or match["set"])):
+                raise InputError(f"{part[:100]!r} is not a label selector such as env=prod or 'region in (eu,us)'")
+            if match["equals"]:
+                operator, values = "NotIn" if match["equals"] == "!=" else "In", [match["value"]]
+            elif match["set"]:
+                operator = "In" if match["set"] == "in" else "NotIn"
+                values = [value.strip() for value in match["values"].split(",")]
+            else:
+                operator, values = "DoesNotExist" if match["absent"] else "Exists", []
+            requirements.append({"key": match["key"], "operator": operator, "values": values})
+        try:
+            return cls.model_validate({"matchExpressions": requirements})
+        except ValueError:
+            raise InputError("a key or value in the label selector is too long, or holds a NUL") from None
+
+
+_REQUIREMENT = re.compile(
+    rf"(?P<absent>!\s*)?(?P<key>{_KEY})"
+    r"(?:\s*(?P<equals>==?|!=)\s*(?P<value>[^\s=!()]*)|\s+(?P<set>in|notin)\s*\((?P<values>[^()]+)\))?"
+)
+
+
+class PropertyRequirement(StrictModel):
+    name: LabelKey
+    operator: Literal["Gt", "Ge", "Eq", "Ne", "Lt", "Le"]
+    values: list[Quantity] = Field(min_length=1, max_length=1)
+
+
+class PropertySelector(StrictModel):
+    match_expressions: list[PropertyRequirement] = []
+
+
+class PropertySorter(StrictModel):
+    name: LabelKey
+    sort_order: Literal["Ascending", "Descending"]
+
+
+class ClusterSelectorTerm(StrictModel):
+    label_selector: LabelSelector | None = None
+    property_selector: PropertySelector | None = None
+    property_sorter: PropertySorter | None = None
+
+
+class ClusterSelector(StrictModel):
+    """Any one term must hold. With no terms, every member matches."""
+
+    cluster_selector_terms: list[ClusterSelectorTerm] = Field(default=[], max_length=100)
+
+
+class ResourceSelector(StrictModel):
+    """Every field that is given must match. The core group is the empty string."""
+
+    group: Text | None = None
+    version: Text | None = None
+    kind: Text | None = None
+    namespace: Text | None = None
+    name: Text | None = None
+    label_selector: LabelSelector | None = None
+
+    def matches(self, manifest: Mapping[str, Any]) -> bool:
+        wanted = (self.group, self.kind, self.namespace, self.name, self.version)
+        actual = (*Identity.of(manifest), version_of(manifest))
+        if any(want is not None and want != have for want, have in zip(wanted, actual, strict=True)):
+            return False
+        return self.label_selector is None or self.label_selector.matches(manifest["metadata"].get("labels") or {})
+
+
+def selects(selectors: Iterable[ResourceSelector], manifest: Mapping[str, Any]) -> bool:
+    return any(selector.matches(manifest) for selector in selectors)

@@ -1,0 +1,144 @@
+"""How a revision is rolled out, applied and withdrawn."""
+
+from __future__ import annotations
+
+import math
+import re
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, StringConstraints, model_validator
+
+from fleet_api.base import Name, StrictModel, Text
+from fleet_api.spec.selectors import LabelKey, LabelSelector, ResourceSelector
+
+_DURATION_PART = r"(\d{1,7}(?:\.\d{1,6})?)(h|ms|m|s|d)"
+_UNIT_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
+
+
+def duration_seconds(text: str) -> float:
+    """Read a duration such as `90s`, `1h30m` or `30d`. Raises ValueError."""
+    if not re.fullmatch(f"(?:{_DURATION_PART}){{1,5}}", text, re.A):
+        raise ValueError(f"{text[:40]!r} is not a duration such as 90s, 10m or 1h30m")
+    return sum(float(number) * _UNIT_SECONDS[unit] for number, unit in re.findall(_DURATION_PART, text))
+
+
+def _checked_amount(amount: int | str) -> int | str:
+    if not re.fullmatch(r"\d{1,9}|(100|\d{1,2})%", str(amount), re.A):
+        raise ValueError("must be a whole number or a percentage such as 25%")
+    return amount if str(amount).endswith("%") else int(amount)
+
+
+Amount = Annotated[int | str, AfterValidator(_checked_amount)]
+
+
+def resolve_amount(amount: int | str, total: int, *, round_up: bool = True) -> int:
+    """A number of members, given as such or as a percentage of `total`."""
+    if isinstance(amount, int):
+        return amount
+    return (math.ceil if round_up else math.floor)(int(amount[:-1]) * total / 100)
+
+
+class RollingUpdate(StrictModel):
+    max_unavailable: Amount = "25%"
+    max_surge: Amount = "25%"
+    unavailable_period_seconds: int = Field(
+        default=60, ge=0, le=10**8, description="How long a rollout waits on objects whose health cannot be read."
+    )
+
+
+class StageTask(StrictModel):
+    type: Literal["Approval", "TimedWait"]
+    wait_time: str | None = None
+
+    @property
+    def wait_seconds(self) -> float:
+        return duration_seconds(self.wait_time) if self.wait_time else 0
+
+    @model_validator(mode="after")
+    def _time_suits_type(self) -> Self:
+        if (self.wait_time is not None) != (self.type == "TimedWait"):
+            raise ValueError(f"{self.type} {'takes no' if self.type == 'Approval' else 'needs a'} waitTime")
+        if self.wait_time is not None:
+            duration_seconds(self.wait_time)
+        return self
+
+
+class Stage(StrictModel):
+    name: Name
+    label_selector: LabelSelector = Field(default_factory=LabelSelector)
+    sorting_label_key: LabelKey | None = None
+    max_concurrency: Amount = 1
+    before_stage_tasks: list[StageTask] = Field(default=[], max_length=2)
+    after_stage_tasks: list[StageTask] = Field(default=[], max_length=2)
+
+    @model_validator(mode="after")
+    def _can_finish(self) -> Self:
+        if self.max_concurrency in (0, "0%", "00%"):
+            raise ValueError("maxConcurrency must be above zero")
+        for tasks in (self.before_stage_tasks, self.after_stage_tasks):
+            if len({task.type for task in tasks}) < len(tasks):
+                raise ValueError("a stage takes one task of each type before it, and one after it")
+        return self
+
+
+class ServerSideApplyConfig(StrictModel):
+    force: bool = False
+
+
+class IgnoreFields(StrictModel):
+    """Fields that are set when the object is created and left alone afterwards. With no selectors, on any object."""
+
+    resource_selectors: list[ResourceSelector] = []
+    paths: list[Annotated[str, StringConstraints(pattern=r"^/[^\x00]+$", max_length=4096)]] = Field(
+        min_length=1, description="JSON pointers. A `*` stands for every key or index."
+    )
+
+
+class HealthCheck(StrictModel):
+    """The selected objects are available when this condition of theirs has this status."""
+
+    resource_selectors: list[ResourceSelector] = Field(min_length=1)
+    condition_type: Text
+    status: Literal["True", "False"] = "True"
+
+
+class ApplyStrategy(StrictModel):
+    type: Literal["ServerSideApply", "ReportDiff"] = "ServerSideApply"
+    when_to_apply: Literal["Always", "IfNotDrifted"] = "Always"
+    when_to_take_over: Literal["Always", "IfNoDiff", "Never"] = "Always"
+    server_side_apply_config: ServerSideApplyConfig = Field(default_factory=ServerSideApplyConfig)
+    ignore_fields: list[IgnoreFields] = []
+    health_checks: list[HealthCheck] = []
+
+
+class DeleteStrategy(StrictModel):
+    propagation_policy: Literal["Delete", "Abandon"] = "Delete"
+
+
+class Strategy(StrictModel):
+    type: Literal["RollingUpdate"] = "RollingUpdate"
+    rolling_update: RollingUpdate = Field(default_factory=RollingUpdate)
+    stages: list[Stage] = Field(default=[], max_length=100)
+    progress_deadline_seconds: int = Field(default=600, ge=1, le=10**8)
+    on_failure: Literal["Halt", "Rollback"] = "Halt"
+    apply_strategy: ApplyStrategy = Field(default_factory=ApplyStrategy)
+    delete_strategy: DeleteStrategy = Field(default_factory=DeleteStrategy)
+
+    @model_validator(mode="after")
+    def _stage_names_differ(self) -> Self:
+        if len({stage.name for stage in self.stages}) < len(self.stages):
+            raise ValueError("two stages have the same name")
+        return self
+
+
+class DisruptionBudget(StrictModel):
+    """How many copies a drain may take away at once."""
+
+    max_unavailable: Amount | None = None
+    min_available: Amount | None = None
+
+    @model_validator(mode="after")
+    def _exactly_one(self) -> Self:
+        if (self.max_unavailable is None) == (self.min_available is None):
+            raise ValueError("give either maxUnavailable or minAvailable")
+        return self
