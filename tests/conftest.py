@@ -1,0 +1,140 @@
+"""Fixtures for the whole suite. Servers start on first use and last for the session.
+
+Kubernetes (each is a `tests.support.cluster.Cluster`, with a controller manager, a scheduler and a simulated node):
+
+    cluster                 the first shared cluster; keep to names from `cluster.namespace()` and `unique()`
+    clusters(n)             the first n of three shared clusters
+    fresh_cluster()         a cluster for this test alone, to stop or to litter; `controllers=False` gives a bare
+                            API server, which starts sooner
+
+    cluster.kubeconfig, .agent_kubeconfig       paths, for the users "admin" and "fleethub-agent"
+    cluster.get("ConfigMap", name, namespace)   or .get(manifest); None when absent
+    cluster.list(kind, namespace), .delete(...), .patch(..., changes, manager=, subresource=)
+    cluster.create(manifest), .replace(manifest), .apply(manifest, manager=, force=)
+    cluster.kubectl("apply", "-f", "-", input=manifest), .http (an httpx client)
+    mark = cluster.audit_mark(); ...; cluster.writes(since=mark)    the agent's writes; .requests() has reads too
+    cluster.stop(), .start(), .stop_api_server(), .start_api_server(), .restart_api_server()
+
+    Pods run and Jobs complete at once. The image `fleethub.invalid/fail` gives ImagePullBackOff, and
+    `fleethub.invalid/crash` gives CrashLoopBackOff, or a failed pod in a Job.
+
+Databases (`localfleet.backends`: start, stop, restart, kill, freeze, thaw; to break one, start your own with
+`with Postgres() as server` or `with Redis() as server`):
+
+    postgres, redis_server  the shared servers
+    postgres_url            a new, empty database
+    redis_url               the shared Redis, emptied
+    database_url            runs the test twice: on a new SQLite file and on a new PostgreSQL database
+
+Others:
+
+    shared                  the folder ../shared; skips the test where it is absent, except in CI
+    programs(name)          the path of kubectl, helm, kustomize, docker-compose, pg_dump, psql...
+    tests.support.waiting.eventually(check, timeout), tests.support.names.unique(prefix)
+"""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from localfleet.programs import find_program
+from tests.support.cluster import Cluster, start_together
+from tests.support.names import unique
+
+settings.register_profile(
+    "fleethub", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("fleethub")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    path = Path(__file__).resolve().parents[2] / "shared"
+    if not path.is_dir():
+        if os.environ.get("FLEETHUB_REQUIRE_SHARED"):
+            pytest.fail(f"{path} is missing, and CI must not skip the tests that read it")
+        pytest.skip(f"the real manifests and YAML cases are not at {path}")
+    return path
+
+
+@pytest.fixture(scope="session")
+def programs():
+    return find_program
+
+
+def _discard(cluster):
+    cluster.close()
+    shutil.rmtree(cluster.directory / "etcd", ignore_errors=True)
+
+
+@pytest.fixture(scope="session")
+def clusters(tmp_path_factory):
+    pool = []
+
+    def first(count):
+        assert count <= 3, "the pool has three clusters; use fresh_cluster for more"
+        new = [Cluster(tmp_path_factory.mktemp("cluster")) for _ in range(count - len(pool))]
+        pool.extend(new)
+        start_together([each for each in pool[:count] if not each.api_server.running])
+        return pool[:count]
+
+    yield first
+    for each in pool:
+        _discard(each)
+
+
+@pytest.fixture(scope="session")
+def cluster(clusters):
+    return clusters(1)[0]
+
+
+@pytest.fixture
+def fresh_cluster(tmp_path_factory):
+    made = []
+
+    def make(**options):
+        made.append(Cluster(tmp_path_factory.mktemp("fresh-cluster"), **options))
+        return made[-1].start()
+
+    yield make
+    for each in made:
+        _discard(each)
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    from localfleet.backends import Postgres
+
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def postgres_url(postgres):
+    name = unique("test").replace("-", "_")
+    yield postgres.create_database(name)
+    postgres.drop_database(name)
+
+
+@pytest.fixture(scope="session")
+def redis_server():
+    from localfleet.backends import Redis
+
+    with Redis() as server:
+        yield server
+
+
+@pytest.fixture
+def redis_url(redis_server):
+    redis_server.flush()
+    return redis_server.url
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def database_url(request, tmp_path):
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path / 'fleethub.db'}"
+    return request.getfixturevalue("postgres_url")
