@@ -9,10 +9,10 @@ from typing import Self
 
 import httpx
 
+from fleet_api.context import write_private
 from localfleet.credentials import ADMIN_USER, AGENT_USER, COMPONENT_USER, Credentials
 from localfleet.node import NODE_NAME, SimulatedNode
 from localfleet.ports import reserve_port
-from localfleet.private_file import write_private
 from localfleet.process import Process
 from localfleet.programs import find_program
 
@@ -79,13 +79,19 @@ class ControlPlane:
             trust_env=False,
         )
 
+    def launch(self) -> None:
+        """Begin the slow part of `start` without waiting for it, so that several clusters can start side by side."""
+        if not self.etcd.running:
+            socket = self.directory / _ETCD_URL.removeprefix("unix://")
+            socket.unlink(missing_ok=True)
+            self.etcd.start()
+            self.etcd.wait_until(socket.exists)
+        self.api_server.start()
+
     def start(self) -> Self:
         """Start whatever is not running, and return when the cluster can take workloads."""
         try:
-            if not self.etcd.running:
-                (self.directory / "etcd.sock:0").unlink(missing_ok=True)
-                self.etcd.start()
-                self.etcd.wait_until((self.directory / "etcd.sock:0").exists)
+            self.launch()
             self.start_api_server()
             if self.controllers:
                 self._start_controllers()

@@ -12,8 +12,9 @@ import yaml
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.x509.oid import ExtendedKeyUsageOID
 
-from localfleet.private_file import write_private
+from fleet_api.context import write_private
 
 ADMIN_USER = "admin"
 AGENT_USER = "fleethub-agent"
@@ -100,7 +101,7 @@ def _certificate(key: ec.EllipticCurvePrivateKey, ca_key: ec.EllipticCurvePrivat
     )
     if not is_ca:
         builder = builder.add_extension(x509.SubjectAlternativeName(map(_alternative_name, names)), critical=False)
-        builder = builder.add_extension(x509.ExtendedKeyUsage([x509.ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
+        builder = builder.add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
     return builder.sign(ca_key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM).decode()
 
 

@@ -26,6 +26,11 @@ Databases (`localfleet.backends`: start, stop, restart, kill, freeze, thaw; to b
     redis_url               the shared Redis, emptied
     database_url            runs the test twice: on a new SQLite file and on a new PostgreSQL database
 
+The whole product as child processes (`tests.support.fleet.Fleet`, which wider-scoped fixtures use directly):
+
+    make_fleet(**options)   a started hub, embedded or on `database_url=` and `redis_url=`; then `.add_member(cluster,
+                            name, labels)`, `.cli(...)`, `.client`
+
 Others:
 
     shared                  the folder ../shared; skips the test where it is absent, except in CI
@@ -33,6 +38,7 @@ Others:
     tests.support.waiting.eventually(check, timeout), tests.support.names.unique(prefix)
 """
 
+import contextlib
 import os
 import shutil
 from pathlib import Path
@@ -42,6 +48,7 @@ from hypothesis import HealthCheck, settings
 
 from localfleet.programs import find_program
 from tests.support.cluster import Cluster, start_together
+from tests.support.fleet import Fleet
 from tests.support.names import unique
 
 settings.register_profile(
@@ -138,3 +145,18 @@ def database_url(request, tmp_path):
     if request.param == "sqlite":
         return f"sqlite:///{tmp_path / 'fleethub.db'}"
     return request.getfixturevalue("postgres_url")
+
+
+@pytest.fixture
+def make_fleet(tmp_path_factory):
+    with contextlib.ExitStack() as fleets:
+        yield lambda **options: fleets.enter_context(Fleet(tmp_path_factory.mktemp("fleet"), **options))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.failed:
+        report.sections += [(f"logs in {fleet.directory}", fleet.logs(last_lines=40)) for fleet in Fleet.recent]
+    Fleet.recent[:] = [fleet for fleet in Fleet.recent if not fleet.closed]
+    return report
