@@ -1,0 +1,44 @@
+"""A member as the scheduler sees it."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from fleet_api.protocol import AVAILABLE_CPU, AVAILABLE_MEMORY
+from fleet_api.quantity import parse_quantity
+from fleet_api.spec.policy import Taint
+
+
+@dataclass(frozen=True, slots=True)
+class Candidate:
+    name: str
+    labels: Mapping[str, str]
+    taints: Sequence[Taint] = ()
+    properties: Mapping[str, str] = field(default_factory=dict)
+    state: Literal["NotJoined", "Ready", "Silent"] = "Ready"
+    silent_seconds: float = 0
+    cordoned: bool = False
+    draining: bool = False
+    load: int = 0
+    """How many other placements have selected this member."""
+    reserved_cpu: float = 0
+    """Cores just placed here, which the member's properties do not reflect yet."""
+    reserved_memory: float = 0
+
+    def quantity(self, name: str) -> float | None:
+        """A property's value, less what is reserved; None if the member does not report it."""
+        text = self.properties.get(name)
+        if text is None:
+            return None
+        value = float(parse_quantity(text))
+        reserved = self.reserved_cpu if name == AVAILABLE_CPU else self.reserved_memory * (name == AVAILABLE_MEMORY)
+        # Quantities stop at nine decimals; rounding there keeps 1.1 - 0.1 equal to 1.
+        return max(0.0, round(value - reserved, 9)) if reserved else value
+
+
+def tie_break(seed: str, member: str) -> bytes:
+    """An order of members that is the same in every process, and different for each seed."""
+    return hashlib.blake2b(f"{seed}\0{member}".encode(), digest_size=8).digest()

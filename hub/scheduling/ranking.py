@@ -1,0 +1,55 @@
+"""Taking the best member, one at a time, since each pick changes the spread for the next."""
+
+from __future__ import annotations
+
+import heapq
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Set as AbstractSet
+
+from hub.scheduling.candidate import Candidate, tie_break
+from hub.scheduling.topology_spread import Spread
+
+_STATE_ORDER = {"Ready": 0, "NotJoined": 1, "Silent": 2}
+
+
+def best_first(
+    pool: Sequence[Candidate],
+    spread: Spread,
+    affinity: Mapping[str, int],
+    seed: str,
+    holders: AbstractSet[str] = frozenset(),
+) -> Iterator[Candidate]:
+    """Yield members for as long as one fits the spread. The caller takes each, or stops.
+
+    The order is: `holders`, state, spread, affinity, load, and a hash. Members that share all their domains differ only
+    in what never changes, so each such group is sorted once and only its best member competes.
+    """
+    groups = defaultdict(list)
+    for member in pool:
+        standing = (member.name not in holders, member.draining, _STATE_ORDER[member.state], member.cordoned)
+        merit = (-affinity[member.name], member.load, tie_break(seed, member.name), member.name)
+        groups[spread.domains(member)].append((standing, merit, member))
+    for group in groups.values():
+        group.sort(reverse=True)
+
+    heap = [(group[-1][0], 0, group[-1][1], group) for group in groups.values()]
+    heapq.heapify(heap)
+    full = []
+    while heap:
+        entry = heapq.heappop(heap)
+        standing, last_crowding, merit, group = entry
+        member = group[-1][2]
+        if spread.violation(member):
+            full.append(entry)
+        elif (crowding := spread.crowding(member)) > last_crowding:
+            # Crowding only rises, so an entry need not be brought up to date until it reaches the top.
+            heapq.heappush(heap, (standing, crowding, merit, group))
+        else:
+            yield member
+            group.pop()
+            if group:
+                heapq.heappush(heap, (group[-1][0], crowding, group[-1][1], group))
+            if spread.add(member):
+                while full:
+                    heapq.heappush(heap, full.pop())

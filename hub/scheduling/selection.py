@@ -1,0 +1,140 @@
+"""Choosing members for each placement type."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from collections.abc import Set as AbstractSet
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Literal
+
+from fleet_api.spec.policy import Policy
+from hub.scheduling.affinity import affinity_scores
+from hub.scheduling.candidate import Candidate
+from hub.scheduling.failover import Outage
+from hub.scheduling.filters import Rejection, closure, misfit
+from hub.scheduling.ranking import best_first
+from hub.scheduling.topology_spread import Spread
+
+Departure = Literal["Policy", "Drain", "Failover"]
+
+
+@dataclass(frozen=True, slots=True)
+class Selection:
+    members: Sequence[Candidate]
+    wanted: int
+    rejected: Mapping[str, Rejection]
+    """A member that is neither here nor selected was fit, but not needed."""
+    moved: Mapping[str, Departure] = field(default_factory=dict)
+    """Those that a drain or a failover took a copy from."""
+    affinity: Mapping[str, int] = field(default_factory=dict)
+    spread: Spread | None = None
+
+
+def select(
+    policy: Policy,
+    fleet: Sequence[Candidate],
+    current: AbstractSet[str],
+    outage: Outage,
+    *,
+    policy_changed: bool,
+    seed: str,
+) -> Selection:
+    named = set(policy.cluster_names)
+    rejected: dict[str, Rejection] = dict.fromkeys(named - {member.name for member in fleet}, "NotRegistered")
+    holders, free = [], []
+    for member in fleet:
+        holds = member.name in current
+        why: Rejection | None = None
+        if policy.placement_type == "PickFixed":
+            why = None if member.name in named else "NotNamed"
+        elif policy_changed or not holds:
+            why = misfit(policy, member)
+        if not why and not holds:
+            why = closure(policy, member)
+        if why:
+            rejected[member.name] = why
+        elif holds:
+            holders.append(member)
+        else:
+            free.append(member)
+
+    if policy.placement_type == "PickFixed":
+        return Selection([*holders, *free], len(named), rejected)
+    if policy.placement_type == "PickAll":
+        return _pick_all(holders, free, rejected)
+    return _pick_n(policy, holders, free, rejected, outage, policy_changed=policy_changed, seed=seed)
+
+
+def _pick_all(holders: list[Candidate], free: list[Candidate], rejected: dict[str, Rejection]) -> Selection:
+    staying = [member for member in (*holders, *free) if not member.draining]
+    # A drain moves a workload; with nowhere else for it to run, it would end it.
+    if all(member.state == "NotJoined" for member in staying):
+        return Selection([*holders, *free], len(holders) + len(free), rejected)
+    drained = [member.name for member in holders if member.draining]
+    return Selection(
+        staying, len(staying), rejected | dict.fromkeys(drained, "Draining"), dict.fromkeys(drained, "Drain")
+    )
+
+
+def _pick_n(
+    policy: Policy,
+    holders: list[Candidate],
+    free: list[Candidate],
+    rejected: dict[str, Rejection],
+    outage: Outage,
+    *,
+    policy_changed: bool,
+    seed: str,
+) -> Selection:
+    wanted = policy.number_of_clusters or 0
+    constraints = policy.topology_spread_constraints
+    affinity = affinity_scores(policy.preferred_terms, [*holders, *free])
+    moved: dict[str, Departure] = {}
+
+    if len(holders) > wanted or (policy_changed and not Spread(constraints, holders, free).holds()):
+        # Choose afresh, taking those that have a copy wherever the spread allows.
+        pool = [*holders, *free]
+        order = best_first(pool, Spread(constraints, [], pool), affinity, seed, {member.name for member in holders})
+        holders = list(islice(order, wanted))
+        kept = {member.name for member in holders}
+        rest = [member for member in pool if member.name not in kept]
+        rejected |= {member.name: why for member in rest if (why := closure(policy, member))}
+        moved = {member.name: "Drain" for member in rest if member.draining}
+        free = [member for member in rest if member.name not in rejected]
+
+    leaving = [member for member in holders if member.draining or outage.gives_up_on(member)]
+    staying = [member for member in holders if not (member.draining or outage.gives_up_on(member))]
+    spread = Spread(constraints, staying, free)
+    vacancies = wanted - len(holders)
+    for member in best_first(free, spread, affinity, seed) if vacancies or leaving else ():
+        if vacancies:
+            vacancies -= 1
+        elif leaving and member.state == "Ready":
+            replaced = _replaced_by(member, leaving, spread)
+            leaving.remove(replaced)
+            moved[replaced.name] = "Failover" if outage.gives_up_on(replaced) else "Drain"
+            rejected[replaced.name] = "Draining" if replaced.draining else "Silent"
+        else:
+            break
+        staying.append(member)
+
+    chosen = {member.name for member in staying}
+    for member in free:
+        if member.name in chosen:
+            continue
+        if spread.violation(member):
+            rejected[member.name] = "TopologySpread"
+        elif leaving:
+            rejected[member.name] = "NotJoined"
+    return Selection([*staying, *leaving], wanted, rejected, moved, affinity, spread)
+
+
+def _replaced_by(newcomer: Candidate, leaving: Sequence[Candidate], spread: Spread) -> Candidate:
+    """The copy nearest to the newcomer, which keeps the spread; then a silent one, which serves nobody."""
+    domains = spread.domains(newcomer)
+
+    def distance(member: Candidate) -> int:
+        return sum(ours != theirs for ours, theirs in zip(domains, spread.domains(member), strict=True))
+
+    return min(leaving, key=lambda member: (distance(member), member.state != "Silent", member.name))

@@ -1,0 +1,82 @@
+"""A selection in a few sentences: what was picked, what is missing, and what to do about it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+
+from fleet_api.spec.policy import Policy
+from hub.scheduling.affinity import describe_terms
+from hub.scheduling.failover import Outage
+from hub.scheduling.filters import Rejection
+from hub.scheduling.selection import Selection
+
+_NAMES_SHOWN = 3
+_REJECTIONS: dict[Rejection, str] = {
+    "NotRegistered": "Not registered",
+    "Affinity": "Not matching {affinity}",
+    "Taint": "With a taint that is not tolerated",
+    "Draining": "Draining",
+    "Cordoned": "Cordoned",
+    "Silent": "Silent",
+    "NotJoined": "Not joined yet",
+    "TopologySpread": "Would exceed maxSkew",
+}
+_NO_REPLACEMENT = {
+    "PickFixed": "the policy names its members, so none can be replaced. Change clusterNames",
+    "PickAll": "no other member could run the workload, and a drain never takes the last copy. Add or uncordon one",
+    "PickN": "no ready member can take over. Add or uncordon one, or lower numberOfClusters",
+}
+
+
+def is_fulfilled(policy: Policy, selection: Selection) -> bool:
+    return len(selection.members) == selection.wanted and (selection.wanted > 0 or policy.number_of_clusters == 0)
+
+
+def summarize(policy: Policy, selection: Selection, outage: Outage) -> str:
+    """It holds no time and no property value, so it changes only when the decision does."""
+    kind, count = policy.placement_type, len(selection.members)
+    if count < selection.wanted:
+        sentences = [f"Selected {count} of {_members(selection.wanted)}."]
+    else:
+        sentences = [f"Selected {_members(count)}." if count else "Selected no member."]
+
+    stuck = [member.name for member in selection.members if member.draining]
+    if stuck:
+        sentences.append(f"The copy on {_names(stuck)} stays despite the drain: {_NO_REPLACEMENT[kind]}.")
+    if silent := [member.name for member in selection.members if outage.overdue(member) and not member.draining]:
+        if kind != "PickN":
+            why = "only a PickN placement has members to spare"
+        elif outage.widespread:
+            why = f"it is held back while more than half of the fleet is silent ({outage.silent} of {outage.joined})"
+        else:
+            why, stuck = _NO_REPLACEMENT[kind], silent
+        sentences.append(f"No failover from {_names(silent)}: {why}.")
+
+    if not is_fulfilled(policy, selection) and not selection.rejected:
+        sentences.append(f"The fleet has no {'other ' if count else ''}member; add one with `fleethub member add`.")
+    elif stuck or not is_fulfilled(policy, selection):
+        sentences += _rejections(policy, selection.rejected)
+    return " ".join(sentences)
+
+
+def _rejections(policy: Policy, rejected: Mapping[str, Rejection]) -> list[str]:
+    by_reason = defaultdict(list)
+    for name, reason in rejected.items():
+        by_reason[reason].append(name)
+    affinity = describe_terms(policy.required_terms)
+    return [
+        f"{text.format(affinity=affinity)}: {_names(by_reason[reason])}."
+        for reason, text in _REJECTIONS.items()
+        if reason in by_reason
+    ]
+
+
+def _members(count: int) -> str:
+    return "1 member" if count == 1 else f"{count} members"
+
+
+def _names(names: Iterable[str]) -> str:
+    ordered = sorted(names)
+    more = f" and {len(ordered) - _NAMES_SHOWN} more" if len(ordered) > _NAMES_SHOWN else ""
+    return ", ".join(ordered[:_NAMES_SHOWN]) + more
