@@ -1,0 +1,38 @@
+"""Hiding the values that a spec's overrides may write into a Secret."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from fleet_api.masking import is_secret_path, mask_values
+from fleet_api.spec.overrides import Override
+from fleet_api.spec.placement import PlacementSpec
+
+
+def mask_spec(spec: PlacementSpec) -> PlacementSpec:
+    """The spec as people may see it. It judges by the selectors alone, so a Secret added later is covered too."""
+    return spec.model_copy(update={"overrides": [_masked(override) for override in spec.overrides]})
+
+
+def _masked(override: Override) -> Override:
+    selectors = override.resource_selectors
+    # A selector with a slip in it, such as `kind: secret` or `group: v1`, matches nothing but still comes with a secret.
+    names_secret = any((selector.kind or "").lower() in ("secret", "secrets") for selector in selectors)
+    if not names_secret and all(selector.kind or selector.group for selector in selectors):
+        return override
+
+    def hide(path: str, value: Any) -> Any:
+        # A Secret has no spec, so that patch is meant for something else that the selector matches.
+        if not is_secret_path(path) or (not names_secret and path.split("/")[1] == "spec"):
+            return value
+        if path == "/metadata" and isinstance(value, dict):
+            return {key: hide(f"{path}/{key}", item) for key, item in value.items()}
+        return mask_values(value)
+
+    masked = override.model_copy(deep=True)
+    for rule in masked.override_rules:
+        for patch in rule.json_patch_overrides:
+            patch.value = hide(patch.path, patch.value)
+        if rule.merge_patch:
+            rule.merge_patch = {key: hide(f"/{key}", value) for key, value in rule.merge_patch.items()}
+    return masked

@@ -1,0 +1,134 @@
+"""Turning one manifest of a revision into what one member gets."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from fleet_api.base import Manifest
+from fleet_api.identity import Identity
+from fleet_api.limits import MAX_DEPTH
+from fleet_api.spec.overrides import Override, OverrideRule
+from fleet_api.spec.policy import ReplicaScheduling
+from fleet_api.spec.selectors import selects
+from hub.rendering.errors import OverrideError, PatchError
+from hub.rendering.patches import json_patch, merge_patch
+from hub.rendering.secret_data import check_data, json_patch_secret, merge_patch_secret
+from hub.rendering.variables import expand
+
+__all__ = ["OverrideError", "divisible_replicas", "is_tailored", "tailor"]
+
+_DIVIDED_BY_DEFAULT = ("apps/Deployment", "apps/StatefulSet")
+_DIVIDED = "replicaScheduling divides its replicas, and the parts would no longer add up; change the weights instead"
+
+
+def is_tailored(manifest: Manifest, overrides: Sequence[Override]) -> bool:
+    return any(selects(override.resource_selectors, manifest) for override in overrides)
+
+
+def divisible_replicas(manifest: Manifest, scheduling: ReplicaScheduling | None) -> int | None:
+    """The total to divide among the members; None if each gets the manifest's own count."""
+    if scheduling is None:
+        return None
+    if scheduling.resource_selectors:
+        return _replicas(manifest) if selects(scheduling.resource_selectors, manifest) else None
+    return _replicas(manifest) if Identity.of(manifest).group_kind in _DIVIDED_BY_DEFAULT else None
+
+
+def tailor(
+    manifest: Manifest,
+    overrides: Sequence[Override],
+    *,
+    member: str,
+    labels: Mapping[str, str],
+    replicas: int | None = None,
+) -> Manifest | None:
+    """The member's manifest, or None if a Delete rule withholds it. `replicas` is its part of a divided workload.
+
+    The result may share what is unchanged with `manifest`. Raises OverrideError.
+    """
+    identity = Identity.of(manifest)
+    rules = list(_rules_for(manifest, overrides, labels))
+    for name, rule in rules:
+        if rule.override_type == "Delete":
+            if replicas:
+                raise OverrideError(member, f"{name} cannot delete {identity}: {_DIVIDED}.")
+            return None
+
+    if replicas is not None:
+        manifest = {**manifest, "spec": {**manifest["spec"], "replicas": replicas}}
+    if rules:
+        manifest = copy.deepcopy(manifest)
+    for name, rule in rules:
+        try:
+            _apply(rule, manifest, member, labels, secret=identity.is_secret)
+            _check(manifest, identity, replicas)
+        except PatchError as error:
+            raise OverrideError(member, f"{name} failed on {identity}: {error}.") from None
+    return manifest
+
+
+def _rules_for(
+    manifest: Manifest, overrides: Sequence[Override], labels: Mapping[str, str]
+) -> Iterator[tuple[str, OverrideRule]]:
+    """The rules that apply, in order, each with its name for messages."""
+    for position, override in enumerate(overrides):
+        if not selects(override.resource_selectors, manifest):
+            continue
+        for index, rule in enumerate(override.override_rules):
+            terms = rule.cluster_selector.cluster_selector_terms if rule.cluster_selector else []
+            if not terms or any(not term.label_selector or term.label_selector.matches(labels) for term in terms):
+                name = f"overrides[{position}].overrideRules[{index}]"
+                yield f"{name} ({override.name})" if override.name else name, rule
+
+
+def _apply(rule: OverrideRule, manifest: Manifest, member: str, labels: Mapping[str, str], *, secret: bool) -> None:
+    if rule.merge_patch is not None:
+        if _too_deep(rule.merge_patch, MAX_DEPTH):
+            raise PatchError(f"the result would be nested more than {MAX_DEPTH} deep")
+        (merge_patch_secret if secret else merge_patch)(manifest, expand(rule.merge_patch, member, labels))
+    for patch in rule.json_patch_overrides:
+        try:
+            levels_left = MAX_DEPTH - patch.path.count("/")
+            if _too_deep(patch.value, levels_left):
+                raise PatchError(f"the result would be nested more than {MAX_DEPTH} deep")
+            value = expand(patch.value, member, labels)
+            (json_patch_secret if secret else json_patch)(manifest, patch.op, patch.path, value)
+        except PatchError as error:
+            raise PatchError(f"{patch.op} {patch.path[:200]}: {error}") from None
+
+
+def _check(manifest: Manifest, identity: Identity, replicas: int | None) -> None:
+    match manifest:
+        case {"apiVersion": str(api_version), "kind": str(), "metadata": {"name": str()} as metadata} if (
+            Identity.of(manifest) == identity
+        ):
+            if not api_version.rpartition("/")[2]:
+                raise PatchError("apiVersion would have no version")
+        case _:
+            raise PatchError("an override cannot change an object's group, kind, namespace or name")
+    for field in ("labels", "annotations"):
+        entries = metadata.get(field)
+        if not isinstance(entries, dict | None):
+            raise PatchError(f"metadata.{field} must be a mapping")
+        for key, value in (entries or {}).items():
+            if not isinstance(value, str | None):
+                raise PatchError(f"the value of {key} in metadata.{field} must be a string; put it in quotes")
+    if identity.is_secret:
+        check_data(manifest)
+    if replicas is not None and _replicas(manifest) != replicas:
+        raise PatchError(_DIVIDED)
+
+
+def _replicas(manifest: Manifest) -> int | None:
+    spec = manifest.get("spec")
+    count = spec.get("replicas") if isinstance(spec, dict) else None
+    return count if type(count) is int and count >= 0 else None
+
+
+def _too_deep(value: Any, levels_left: int) -> bool:
+    if levels_left < 0:
+        return True
+    items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return any(_too_deep(item, levels_left - 1) for item in items)
