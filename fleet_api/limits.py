@@ -7,3 +7,5 @@ MAX_DEPTH = 200
 """Nesting within one manifest."""
 MAX_ALIAS_NODES = 1_000_000
 """Nodes that YAML aliases may add to one input."""
+MAX_VALUES = 5_000_000
+"""Scalars, lists and mappings in one input. Memory follows this number, which bytes alone bound too loosely."""

@@ -1,0 +1,63 @@
+"""One input as a whole: its Placement, if it has one, and its manifests."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from os import PathLike, fspath
+
+from fleet_api.base import Manifest
+from fleet_api.manifests.documents import Document
+from fleet_api.manifests.lists import flatten
+from fleet_api.manifests.paths import read_paths
+from fleet_api.manifests.placement_document import is_placement, read_placement
+from fleet_api.manifests.prepare import prepare_manifests
+from fleet_api.models.placements import Skipped
+from fleet_api.spec.placement import PlacementSpec
+
+
+@dataclass(frozen=True)
+class Bundle:
+    name: str | None
+    """The Placement's own name."""
+    spec: PlacementSpec | None
+    """None when the input has no Placement."""
+    manifests: list[Manifest]
+    skipped: list[Skipped]
+    notes: list[str]
+
+
+def read_bundle(
+    *paths: str | PathLike[str],
+    recursive: bool = False,
+    name: str | None = None,
+    default_namespace: str | None = None,
+    include_generated: bool = False,
+) -> Bundle:
+    """Read files and folders as `fleethub apply -f` does. Raises InputError.
+
+    `name` chooses among several KubeFleet placements.
+    """
+    documents = read_paths([fspath(path) for path in paths], recursive=recursive)
+    return assemble(documents, name=name, default_namespace=default_namespace, include_generated=include_generated)
+
+
+def assemble(
+    documents: Sequence[Document],
+    *,
+    name: str | None = None,
+    default_namespace: str | None = None,
+    include_generated: bool = False,
+) -> Bundle:
+    documents = flatten(documents)
+    placements = [document for document in documents if is_placement(document)]
+    objects = [document for document in documents if not is_placement(document)]
+    if len(placements) > 1:
+        raise placements[1].refusal(f"a second Placement; the first is at {placements[0].where}. Apply one at a time.")
+    own_name, spec = read_placement(placements[0]) if placements else (None, None)
+    notes: list[str] = []
+    namespace = default_namespace or (spec.default_namespace if spec else None)
+    prepared = prepare_manifests(objects, default_namespace=namespace, include_generated=include_generated)
+    if spec:
+        spec = spec.model_copy(update={"default_namespace": namespace})
+    return Bundle(own_name, spec, prepared.manifests, prepared.skipped, notes + prepared.notes)

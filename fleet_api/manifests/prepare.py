@@ -1,0 +1,101 @@
+"""From documents to the manifests that a revision holds.
+
+The command line runs this and the hub runs it again, so it is idempotent. It never changes its input.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from fleet_api.base import Manifest
+from fleet_api.errors import InputError, LimitError
+from fleet_api.identity import BUILT_IN_CLUSTER_KINDS, Identity, cluster_kinds_defined_by, version_of
+from fleet_api.limits import MAX_OBJECTS
+from fleet_api.manifests.budget import TOO_MANY_OBJECTS, Budget
+from fleet_api.manifests.cleaning import USER_ANNOTATIONS, clean
+from fleet_api.manifests.documents import Document
+from fleet_api.manifests.generated import why_generated
+from fleet_api.manifests.lists import flatten
+from fleet_api.manifests.validation import NAMESPACE, NAMESPACE_RULE, validated
+from fleet_api.manifests.values import storable
+from fleet_api.models.placements import Skipped
+
+_NEVER_PRUNES = "An empty input never prunes a placement; to withdraw one, use fleethub delete."
+
+
+@dataclass(frozen=True)
+class Prepared:
+    manifests: list[Manifest]
+    skipped: list[Skipped]
+    notes: list[str]
+
+
+def prepare_manifests(
+    documents: Sequence[Document], *, default_namespace: str | None, include_generated: bool = False
+) -> Prepared:
+    objects = identified(documents, default_namespace)
+    selecting_services = {identity for identity, document in objects if _has_selector(document.content)}
+    kept: dict[Identity, Document] = {}
+    skipped, notes = [], []
+    for identity, document in objects:
+        manifest = document.content
+        if not include_generated and (why := why_generated(manifest, identity, selecting_services)):
+            skipped.append(Skipped(**identity._asdict(), version=version_of(manifest), why=why))
+            continue
+        clean(manifest, identity)
+        first = kept.setdefault(identity, document)
+        if first is document:
+            notes += _marker_notes(identity, document)
+        elif first.content != manifest:
+            raise document.refusal(f"{identity} is also at {first.where}, with different content. Keep one of them.")
+    if len(kept) > MAX_OBJECTS:
+        raise LimitError(f"{len(kept):,} objects: {TOO_MANY_OBJECTS}")
+    if skipped and not kept:
+        raise InputError(
+            f"There are no objects to place: all {len(skipped)} are generated, such as {objects[0][0]} "
+            f"({skipped[0].why}). Use --include-generated to place them."
+        )
+    if not kept:
+        raise InputError(f"There are no objects in the input. {_NEVER_PRUNES}")
+    return Prepared([document.content for document in kept.values()], skipped, notes)
+
+
+def identified(documents: Sequence[Document], default_namespace: str | None) -> list[tuple[Identity, Document]]:
+    """Each object, checked and with its namespace settled, in a copy that `clean` may change."""
+    if default_namespace and not NAMESPACE.fullmatch(default_namespace):
+        raise InputError(f"{default_namespace[:100]!r} is not a namespace: {NAMESPACE_RULE}.")
+    budget = Budget()
+    checked = [
+        Document(validated(Document(storable(each, budget), each.source, each.line)), each.source, each.line)
+        for each in flatten(documents)
+    ]
+    cluster_kinds = BUILT_IN_CLUSTER_KINDS | cluster_kinds_defined_by(document.content for document in checked)
+    objects = []
+    for document in checked:
+        metadata, identity = document.content["metadata"], Identity.of(document.content)
+        if identity.group_kind in cluster_kinds:
+            metadata.pop("namespace", None)
+        elif not identity.namespace:
+            metadata["namespace"] = default_namespace or "default"
+        elif not NAMESPACE.fullmatch(identity.namespace):
+            namespace = identity.namespace[:100]
+            raise document.refusal(f"{identity.kind} {identity.name} is in {namespace!r}, but {NAMESPACE_RULE}.")
+        objects.append((Identity.of(document.content), document))
+    return objects
+
+
+def _has_selector(manifest: Manifest) -> bool:
+    spec = manifest.get("spec")
+    return manifest["kind"] == "Service" and isinstance(spec, dict) and bool(spec.get("selector"))
+
+
+def _marker_notes(identity: Identity, document: Document) -> Iterator[str]:
+    """A misspelt or misplaced `fleethub/prune` protects nothing, and its author should hear of it in time."""
+    metadata = document.content["metadata"]
+    for key in metadata.get("annotations", ()):
+        if key.startswith(("fleethub/", "fleethub.io/")) and key not in USER_ANNOTATIONS:
+            yield f"{identity}: the annotation {key[:100]!r} has no effect. Known: {', '.join(USER_ANNOTATIONS)}."
+    for key in USER_ANNOTATIONS:
+        if key in metadata.get("labels", ()):
+            yield f"{identity}: {key} has no effect as a label. Make it an annotation."

@@ -1,0 +1,216 @@
+"""Building values from libyaml's events, with kubectl's rules.
+
+No message here quotes the input: an alias, a tag or a malformed scalar may be a Secret's value that lacks its quotes.
+"""
+
+from __future__ import annotations
+
+import base64
+import math
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import yaml
+from yaml import AliasEvent, MappingEndEvent, MappingStartEvent, ScalarEvent, SequenceEndEvent, StreamEndEvent
+from yaml.cyaml import CParser
+
+from fleet_api.errors import InputError, LimitError
+from fleet_api.limits import MAX_DEPTH
+from fleet_api.manifests.budget import TOO_DEEP, Budget
+from fleet_api.manifests.scalars import resolve
+
+_CORE = "tag:yaml.org,2002:"
+_TEXT_TAGS = {_CORE + name for name in ("str", "timestamp", "value", "merge")}
+_TYPED_TAGS: dict[str, tuple[type, ...]] = {
+    _CORE + "int": (int,),
+    _CORE + "float": (int, float),
+    _CORE + "bool": (bool,),
+    _CORE + "null": (type(None),),
+}
+_COLLECTION_TAGS = (None, _CORE + "map", _CORE + "seq")
+_BAD_TAG = "YAML tags are not supported. If the value starts with '!', put it in quotes."
+_TEMPLATE = "If this is a template such as {{ x }}, render it first (a chart takes --helm) or put the value in quotes."
+_HINTS = {
+    "<document start>": "Start each further document with a line of ---.",
+    "tab character": "Indent with spaces.",
+    "cannot start any token": "Indent with spaces, not tabs, and quote a value that starts with @, ` or %.",
+    "mapping values are not allowed": "Check the indentation, and quote a value that holds ': '.",
+    "expected key": "Check the indentation and the quotes.",
+    "unknown escape": "Within double quotes a backslash is written twice.",
+}
+# A List and its `items` hold a manifest two levels down.
+_MAX_LEVELS = MAX_DEPTH + 2
+_BOM_AFTER_SEPARATOR = re.compile(rb"(?m)^(---.*\n)\xef\xbb\xbf|^\xef\xbb\xbf(?=---)")
+
+
+def read_yaml(data: bytes, source: str, budget: Budget) -> Iterator[tuple[Any, int, tuple[int, ...]]]:
+    """Each document of a UTF-8 stream, with its line and the lines of its `items`."""
+    if (at := data.find("\x85".encode())) >= 0:
+        cause = "YAML would turn the character U+0085 into a space. Write it as \\u0085 within double quotes."
+        raise InputError(f"{source}:{line_at(data, at)}: {cause}")
+    # kubectl reads each document by itself and line by line: each may have a BOM, and the last line gets its end.
+    if b"\xef\xbb\xbf" in data:
+        data = _BOM_AFTER_SEPARATOR.sub(rb"\1", data)
+    data = data if data.endswith(b"\n") else data + b"\n"
+    try:
+        yield from _Builder(data, source, budget).documents()
+    except yaml.reader.ReaderError as error:
+        cause = "a control character is not allowed in YAML. Remove it, or write it as \\uXXXX within double quotes."
+        raise InputError(f"{source}:{line_at(data, error.position)}: {cause}") from None
+    except yaml.MarkedYAMLError as error:
+        raise InputError(_describe(error, data, source)) from None
+    except UnicodeDecodeError:
+        raise InputError(f"{source}: {_BAD_TAG}") from None
+
+
+def line_at(data: bytes, offset: int) -> int:
+    return data.count(b"\n", 0, offset) + 1
+
+
+def _describe(error: yaml.MarkedYAMLError, data: bytes, source: str) -> str:
+    line = error.problem_mark.line + 1 if error.problem_mark else 1
+    cause = str(error.problem)
+    if error.context_mark and error.context_mark.line + 1 != line:
+        cause += f" ({error.context} that starts on line {error.context_mark.line + 1})"
+    hint = next((hint for sign, hint in _HINTS.items() if sign in cause), "")
+    if re.match(rb"(?:.*+\n){%d}+.*?\{\{" % (line - 1), data):
+        hint = _TEMPLATE
+    return f"{source}:{line}: not valid YAML: {cause}. {hint}".rstrip()
+
+
+class _Builder:
+    def __init__(self, data: bytes, source: str, budget: Budget) -> None:
+        self._next: Any = CParser(data).get_event
+        self._source = source
+        self._budget = budget
+        self._anchors: dict[str, Any] = {}
+        self._item_lines: dict[int, int] = {}
+        # Most keys repeat. Remembering them saves resolving them again, and keeps one copy of each in memory.
+        self._keys: dict[str, str] = {}
+
+    def documents(self) -> Iterator[tuple[Any, int, tuple[int, ...]]]:
+        self._next()
+        while type(self._next()) is not StreamEndEvent:
+            self._anchors, self._item_lines = {}, {}
+            event = self._next()
+            self._budget.documents -= 1
+            self._budget.check(self._where(event))
+            content, line = self._value(event, 1), event.start_mark.line + 1
+            self._next()
+            items = content.get("items") if isinstance(content, dict) else None
+            lines = tuple(self._item_lines.get(id(item), line) for item in items) if isinstance(items, list) else ()
+            yield content, line, lines
+
+    def _where(self, event: Any) -> str:
+        return f"{self._source}:{event.start_mark.line + 1}"
+
+    def _refuse(self, event: Any, cause: str) -> InputError:
+        return InputError(f"{self._where(event)}: {cause}")
+
+    def _value(self, event: Any, level: int) -> Any:
+        budget = self._budget
+        budget.values -= 1
+        if budget.values < 0:
+            budget.check(self._where(event))
+        kind = type(event)
+        if kind is ScalarEvent:
+            value = event.value
+            if event.tag is not None:
+                value = self._tagged(event)
+            elif not event.style:
+                value = resolve(value)
+            if type(value) is float and not math.isfinite(value):
+                raise self._refuse(event, "Kubernetes has no infinity or NaN. Put the value in quotes.")
+        elif kind is AliasEvent:
+            if event.anchor not in self._anchors:
+                cause = "an alias names no finished anchor of this document. If it is text, put it in quotes."
+                raise self._refuse(event, cause)
+            return self._copy(self._anchors[event.anchor], level, event)
+        else:
+            if level > _MAX_LEVELS:
+                raise LimitError(f"{self._where(event)}: {TOO_DEEP}")
+            if event.tag not in _COLLECTION_TAGS:
+                raise self._refuse(event, _BAD_TAG)
+            if event.anchor is not None:
+                self._anchors.pop(event.anchor, None)
+            value = self._mapping(level) if kind is MappingStartEvent else self._sequence(level)
+        if event.anchor is not None:
+            self._anchors[event.anchor] = value
+        return value
+
+    def _sequence(self, level: int) -> list[Any]:
+        items = []
+        while type(event := self._next()) is not SequenceEndEvent:
+            items.append(self._value(event, level + 1))
+            if level == 2 and len(items) < self._budget.documents:
+                self._item_lines[id(items[-1])] = event.start_mark.line + 1
+        return items
+
+    def _mapping(self, level: int) -> dict[str, Any]:
+        mapping: dict[str, Any] = {}
+        next_event, build, keys = self._next, self._value, self._keys
+        while (kind := type(event := next_event())) is not MappingEndEvent:
+            simple = kind is ScalarEvent and event.tag is None and event.anchor is None
+            key = keys.get(event.value) if simple else None
+            if key is None:
+                if kind is ScalarEvent and event.value == "<<" and (event.implicit[0] or event.tag == _CORE + "merge"):
+                    self._merge(mapping, build(next_event(), level + 1), event)
+                    continue
+                key = self._key(event, level)
+            # kubectl lets the last of two equal keys win. For this one, that would lose a whole object.
+            if level == 1 and key == "kind" and key in mapping:
+                raise self._refuse(event, "a second 'kind' in one document. Put a line of --- between objects.")
+            mapping[key] = build(next_event(), level + 1)
+        return mapping
+
+    def _key(self, event: Any, level: int) -> str:
+        key = self._value(event, level + 1)
+        if isinstance(key, str):
+            if key and key != "<<" and len(self._keys) < 10_000 and resolve(key) is key:
+                self._keys[key] = key
+            return key
+        if isinstance(key, dict | list):
+            raise self._refuse(event, f"a key must be text. {_TEMPLATE}")
+        # kubectl would round a fraction's digits, or turn the key 1.10 into 1.1.
+        written = getattr(event, "value", "")
+        if key is None or ((isinstance(key, float) or "." in written) and f"{key:.6g}" != written):
+            raise self._refuse(event, "this key would be read as null or as a different number. Put it in quotes.")
+        return str(key).lower()
+
+    def _merge(self, mapping: dict[str, Any], merged: Any, event: Any) -> None:
+        """As in kubectl, and unlike the YAML specification, a merge also replaces the keys written above it."""
+        for part in reversed(merged) if isinstance(merged, list) else [merged]:
+            if not isinstance(part, dict):
+                raise self._refuse(event, "'<<' merges a mapping or a list of mappings.")
+            mapping.update(part)
+
+    def _tagged(self, event: Any) -> Any:
+        if event.tag in _TEXT_TAGS:
+            return event.value
+        if event.tag == _CORE + "binary":
+            try:
+                return base64.b64decode("".join(event.value.split()), validate=True).decode()
+            except ValueError:
+                raise self._refuse(event, "a !!binary value must be UTF-8 text in base64.") from None
+        if event.tag not in _TYPED_TAGS:
+            raise self._refuse(event, _BAD_TAG)
+        if type(value := resolve(event.value)) not in _TYPED_TAGS[event.tag]:
+            raise self._refuse(event, "the value is not of the type that its tag names.")
+        return value
+
+    def _copy(self, value: Any, level: int, event: Any) -> Any:
+        """An alias gets its own copy, or an override of one place would change the other."""
+        budget = self._budget
+        budget.aliased -= 1
+        if isinstance(value, str | dict):
+            budget.size -= len(value) if isinstance(value, str) else sum(map(len, value))
+        if budget.aliased < 0 or budget.size < 0:
+            budget.check(self._where(event))
+        if not isinstance(value, dict | list):
+            return value
+        if level > _MAX_LEVELS:
+            raise LimitError(f"{self._where(event)}: {TOO_DEEP}")
+        if isinstance(value, dict):
+            return {key: self._copy(item, level + 1, event) for key, item in value.items()}
+        return [self._copy(item, level + 1, event) for item in value]
