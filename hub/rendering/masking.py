@@ -16,7 +16,7 @@ def mask_spec(spec: PlacementSpec) -> PlacementSpec:
 
 def _masked(override: Override) -> Override:
     selectors = override.resource_selectors
-    # A selector with a slip in it, such as `kind: secret` or `group: v1`, matches nothing but still comes with a secret.
+    # A mistyped selector, such as `kind: secret` or `group: v1`, matches nothing but still comes with a secret.
     names_secret = any((selector.kind or "").lower() in ("secret", "secrets") for selector in selectors)
     if not names_secret and all(selector.kind or selector.group for selector in selectors):
         return override

@@ -39,20 +39,6 @@ def merge_patch_secret(secret: Manifest, patch: dict[str, Any]) -> None:
             raise PatchError("stringData must be a mapping")
 
 
-def check_data(secret: Manifest) -> None:
-    data = secret.get("data") or {}
-    if not isinstance(data, dict):
-        raise PatchError("data must be a mapping")
-    for key, value in data.items():
-        try:
-            # Kubernetes reads base64 that is wrapped over several lines.
-            base64.b64decode((value or "").replace("\n", "").replace("\r", ""), validate=True)
-        except (ValueError, AttributeError):
-            raise PatchError(
-                f"the value of data key {key} is not base64; patch stringData to give it as text"
-            ) from None
-
-
 def _encoded(text: Any) -> str:
     if not isinstance(text, str):
         raise PatchError("a stringData value must be a string; put it in quotes")

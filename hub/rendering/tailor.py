@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from dataclasses import replace
 
 from fleet_api.base import Manifest
+from fleet_api.errors import InputError
 from fleet_api.identity import Identity
-from fleet_api.limits import MAX_DEPTH
+from fleet_api.manifests.budget import Budget
+from fleet_api.manifests.documents import Document
+from fleet_api.manifests.validation import validated
+from fleet_api.manifests.values import storable
 from fleet_api.spec.overrides import Override, OverrideRule
 from fleet_api.spec.policy import ReplicaScheduling
 from fleet_api.spec.selectors import selects
 from hub.rendering.errors import OverrideError, PatchError
 from hub.rendering.patches import json_patch, merge_patch
-from hub.rendering.secret_data import check_data, json_patch_secret, merge_patch_secret
+from hub.rendering.secret_data import json_patch_secret, merge_patch_secret
 from hub.rendering.variables import expand
 
 __all__ = ["OverrideError", "divisible_replicas", "is_tailored", "tailor"]
@@ -63,7 +67,7 @@ def tailor(
     for name, rule in rules:
         try:
             _apply(rule, manifest, member, labels, secret=identity.is_secret)
-            _check(manifest, identity, replicas)
+            manifest = _checked(manifest, identity, replicas)
         except PatchError as error:
             raise OverrideError(member, f"{name} failed on {identity}: {error}.") from None
     return manifest
@@ -85,50 +89,31 @@ def _rules_for(
 
 def _apply(rule: OverrideRule, manifest: Manifest, member: str, labels: Mapping[str, str], *, secret: bool) -> None:
     if rule.merge_patch is not None:
-        if _too_deep(rule.merge_patch, MAX_DEPTH):
-            raise PatchError(f"the result would be nested more than {MAX_DEPTH} deep")
         (merge_patch_secret if secret else merge_patch)(manifest, expand(rule.merge_patch, member, labels))
     for patch in rule.json_patch_overrides:
         try:
-            levels_left = MAX_DEPTH - patch.path.count("/")
-            if _too_deep(patch.value, levels_left):
-                raise PatchError(f"the result would be nested more than {MAX_DEPTH} deep")
             value = expand(patch.value, member, labels)
             (json_patch_secret if secret else json_patch)(manifest, patch.op, patch.path, value)
         except PatchError as error:
             raise PatchError(f"{patch.op} {patch.path[:200]}: {error}") from None
 
 
-def _check(manifest: Manifest, identity: Identity, replicas: int | None) -> None:
+def _checked(manifest: Manifest, identity: Identity, replicas: int | None) -> Manifest:
+    """The patched manifest, held to the same rules as one that was submitted."""
     match manifest:
-        case {"apiVersion": str(api_version), "kind": str(), "metadata": {"name": str()} as metadata} if (
-            Identity.of(manifest) == identity
-        ):
-            if not api_version.rpartition("/")[2]:
-                raise PatchError("apiVersion would have no version")
+        case {"apiVersion": str(), "kind": _, "metadata": {"name": _}} if Identity.of(manifest) == identity:
+            if replicas is not None and _replicas(manifest) != replicas:
+                raise PatchError(_DIVIDED)
         case _:
             raise PatchError("an override cannot change an object's group, kind, namespace or name")
-    for field in ("labels", "annotations"):
-        entries = metadata.get(field)
-        if not isinstance(entries, dict | None):
-            raise PatchError(f"metadata.{field} must be a mapping")
-        for key, value in (entries or {}).items():
-            if not isinstance(value, str | None):
-                raise PatchError(f"the value of {key} in metadata.{field} must be a string; put it in quotes")
-    if identity.is_secret:
-        check_data(manifest)
-    if replicas is not None and _replicas(manifest) != replicas:
-        raise PatchError(_DIVIDED)
+    result = Document(manifest, "the result is not valid", 0)
+    try:
+        return validated(replace(result, content=storable(result, Budget())))
+    except InputError as error:
+        raise PatchError(str(error).removesuffix(".")) from None
 
 
 def _replicas(manifest: Manifest) -> int | None:
     spec = manifest.get("spec")
     count = spec.get("replicas") if isinstance(spec, dict) else None
     return count if type(count) is int and count >= 0 else None
-
-
-def _too_deep(value: Any, levels_left: int) -> bool:
-    if levels_left < 0:
-        return True
-    items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-    return any(_too_deep(item, levels_left - 1) for item in items)
