@@ -1,0 +1,111 @@
+"""A placement's status in a few lines: how far it is, what is wrong, and what to run next."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable
+
+from fleet_api.client import Client
+from fleet_api.models.placements import Binding, Placement, PlacementStatus
+from hub.cli import failure_view, wording
+from hub.cli.terminal import Line, Styled, columns, fields, paragraphs, table
+
+_MEMBERS_SHOWN = 20
+_GROUPS_SHOWN = 6
+
+
+def overview(client: Client, placement: Placement, *, every_member: bool = False) -> list[Line]:
+    name, status = placement.metadata.name, placement.status
+    shown = list(client.bindings(name)) if every_member else status.members[:_MEMBERS_SHOWN]
+    members = binding_table(shown)
+    if (more := status.member_counts.selected + status.member_counts.leaving - len(shown)) > 0 and shown:
+        members.append((f"and {more:,} more: ", wording.command(f"status {name} --all")))
+    return paragraphs(
+        _headline(placement),
+        _stages(status),
+        members,
+        _conditions(status),
+        failures(client, placement),
+        next_steps(placement),
+    )
+
+
+def binding_table(bindings: Iterable[Binding], *, by_placement: bool = False) -> list[Line]:
+    rows = (
+        (
+            each.placement if by_placement else each.cluster_name,
+            wording.state(each.state),
+            str(each.revision or "-"),
+            f"{each.applied_count}/{each.resource_count}",
+            f"{each.available_count}/{each.resource_count}",
+            "" if each.state == "Available" and each.selected else each.message,
+        )
+        for each in bindings
+    )
+    first = "PLACEMENT" if by_placement else "MEMBER"
+    return table((first, "STATE", "REVISION", "APPLIED", "AVAILABLE", "MESSAGE"), rows)
+
+
+def failures(client: Client, placement: Placement) -> list[Line]:
+    if not placement.status.failed_placement_count:
+        return []
+    name = placement.metadata.name
+    groups = list(itertools.islice(client.failures(name), _GROUPS_SHOWN + 1))
+    entries = [failure_view.entry(group) for group in groups[:_GROUPS_SHOWN]]
+    if len(groups) > _GROUPS_SHOWN:
+        entries.append([("There are more causes: ", wording.command(f"failures {name}"))])
+    return paragraphs(*entries)
+
+
+def next_steps(placement: Placement) -> list[Line]:
+    name, status = placement.metadata.name, placement.status
+    rollout, scheduled = status.rollout, status.condition("Scheduled")
+    steps = [("To approve", f"approve {name} {s.name}") for s in rollout.stages if s.state == "AwaitingApproval"]
+    if rollout.state == "Paused":
+        steps.append(("To go on", f"resume {name}"))
+    if rollout.state == "Halted" and status.revision > 1:
+        steps.append(("To go back", f"rollback {name}"))
+    if rollout.rollback and rollout.rollback.automatic:
+        steps.append(("What had changed", f"history {name} --revision {rollout.rollback.from_revision}"))
+    if status.phase == "Unscheduled" or (scheduled and scheduled.status == "False"):
+        steps.append(("Why, for each member", f"explain {name}"))
+    if silent := next((each.cluster_name for each in status.members if each.state == "Unknown"), None):
+        steps.append((f"About {silent}", f"member show {silent}"))
+    return fields((f"{label}:", wording.command(text)) for label, text in steps)
+
+
+def _headline(placement: Placement) -> list[Line]:
+    status = placement.status
+    lines: list[Line] = [
+        (Styled(placement.metadata.name, "strong"), "  ", wording.state(status.phase), f"  revision {status.revision}")
+    ]
+    if status.observed_generation < placement.metadata.generation:
+        lines.append("The hub has not yet acted on the latest change.")
+    elif status.message:
+        lines.append(status.message)
+    if rollback := status.rollout.rollback:
+        how = "automatically " if rollback.automatic else ""
+        what = f"Revision {rollback.from_revision} was {how}rolled back to revision {rollback.to_revision}"
+        lines.append(f"{what}: {rollback.reason}")
+    return lines
+
+
+def _stages(status: PlacementStatus) -> list[Line]:
+    rows = []
+    for stage in status.rollout.stages:
+        approvers = dict.fromkeys(each.approved_by for each in status.rollout.approvals if each.stage == stage.name)
+        counts = (f"{number}/{stage.member_count}" for number in (stage.updated_count, stage.available_count))
+        rows.append((stage.name, wording.state(stage.state), *counts, ", ".join(approvers), stage.message))
+    return table(("STAGE", "STATE", "UPDATED", "AVAILABLE", "APPROVED BY", "MESSAGE"), rows)
+
+
+def _conditions(status: PlacementStatus) -> list[Line]:
+    """Those that hold share a line; each of the others says why not."""
+    holding = [each.type for each in status.conditions if each.status == "True"]
+    rows = [(wording.state("True"), ", ".join(holding))] if holding else []
+    rows += [
+        (wording.state(each.status), f"{each.type}: {each.message or each.reason}")
+        for each in status.conditions
+        if each.status != "True"
+    ]
+    return [Styled("CONDITIONS", "faint"), *columns(rows)] if rows else []

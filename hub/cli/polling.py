@@ -1,0 +1,69 @@
+"""Asking the hub again and again: often at first, through a restart, and no longer than a timeout."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+from fleet_api.client import Client
+from fleet_api.errors import ApiError, FleethubError, HubUnreachableError
+from hub.cli.options import connect
+from hub.cli.terminal import Line, note
+
+_Reply = TypeVar("_Reply")
+_SHORTEST_PAUSE = 0.025
+_LONGEST_PAUSE = 1.0
+# The pause grows with the time waited, so that noticing late adds a small share to any wait, short or long.
+_PAUSE_SHARE = 0.02
+_REQUEST_TIMEOUT = 30
+
+
+class TimedOutError(FleethubError):
+    """The time ran out. The message says so, and the caller adds what was still awaited."""
+
+
+def poll(
+    ask: Callable[[Client], _Reply],
+    *,
+    timeout: float = 0,
+    shortest_pause: float = _SHORTEST_PAUSE,
+    tell: Callable[[Line], None] = note,
+) -> Iterator[_Reply]:
+    """Yield reply after reply, each after a pause. With a timeout above 0, it ends in TimedOutError."""
+    started = time.monotonic()
+    deadline = started + (timeout or math.inf)
+    outage: FleethubError | None = None
+    with connect(timeout=min(_REQUEST_TIMEOUT, max(timeout or math.inf, 2))) as client:
+        while (now := time.monotonic()) < deadline:
+            pause = _LONGEST_PAUSE if outage else max(shortest_pause, (now - started) * _PAUSE_SHARE)
+            time.sleep(min(pause, _LONGEST_PAUSE, deadline - now))
+            try:
+                reply = ask(client)
+            except (HubUnreachableError, ApiError) as error:
+                if isinstance(error, ApiError) and error.status < 500 and error.status != 429:
+                    raise
+                if outage is None:
+                    tell(f"{str(error).rstrip('.')}. Trying again.")
+                outage = error
+                continue
+            if outage:
+                tell("The hub is back.")
+            outage = None
+            yield reply
+    raise TimedOutError(f"Timed out after {timeout:g}s" + (", with no answer from the hub" if outage else ""))
+
+
+def unless_gone(ask: Callable[[Client], _Reply]) -> Callable[[Client], _Reply | None]:
+    """The same question, answered with None when the hub has no such thing."""
+
+    def tolerant(client: Client) -> _Reply | None:
+        try:
+            return ask(client)
+        except ApiError as error:
+            if error.status != 404:
+                raise
+            return None
+
+    return tolerant

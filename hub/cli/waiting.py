@@ -1,0 +1,57 @@
+"""`--wait`: following a revision until it has arrived or cannot."""
+
+from __future__ import annotations
+
+import contextlib
+
+from fleet_api.client import Client
+from fleet_api.errors import FleethubError
+from fleet_api.models.placements import Placement
+from hub.cli import placement_view
+from hub.cli.options import Goal
+from hub.cli.polling import TimedOutError, poll, unless_gone
+from hub.cli.progress import Progress
+from hub.cli.terminal import Styled, note, paragraphs, print_json, say
+from hub.cli.verdict import Verdict, judge
+
+
+def follow(client: Client, submitted: Placement, goal: Goal, timeout: float, *, as_json: bool) -> None:
+    """Wait, and print how it ended. Raises FleethubError unless the revision reached the goal."""
+    latest, verdict, timed_out = _watch(submitted, goal, timeout)
+    if as_json:
+        print_json(submitted.model_copy(update={"metadata": latest.metadata, "status": latest.status}))
+    elif verdict.outcome == "Succeeded":
+        say(Styled(verdict.message, "good"))
+    elif not timed_out or latest.status.failed_placement_count:
+        # The verdict matters more than its details, which a hub that has just gone away cannot give.
+        with contextlib.suppress(FleethubError):
+            failures = placement_view.failures(client, latest)
+            if details := paragraphs(failures, placement_view.next_steps(latest)):
+                say("", *details, "")
+    if timed_out:
+        name = submitted.metadata.name
+        raise FleethubError(f"{timed_out}. {verdict.message}\nThe hub carries on: fleethub status {name} --watch")
+    if verdict.outcome == "Failed":
+        raise FleethubError(verdict.message)
+
+
+def _watch(submitted: Placement, goal: Goal, timeout: float) -> tuple[Placement, Verdict, TimedOutError | None]:
+    latest, verdict = submitted, judge(submitted, submitted, goal)
+    if verdict.outcome != "Waiting":
+        return latest, verdict, None
+    name = submitted.metadata.name
+    try:
+        with Progress() as progress:
+            for reply in poll(unless_gone(lambda client: client.placement(name)), timeout=timeout, tell=progress.tell):
+                latest, verdict = reply or latest, judge(submitted, reply, goal)
+                is_current = latest.status.observed_generation >= submitted.metadata.generation
+                ongoing = verdict.outcome == "Waiting"
+                progress.show(latest.status.members if is_current else [], verdict.message if ongoing else "")
+                if not ongoing:
+                    break
+    except TimedOutError as error:
+        return latest, verdict, error
+    except KeyboardInterrupt:
+        note("", f"Stopped waiting. The hub carries on: fleethub status {name} --watch")
+        raise
+    return latest, verdict, None

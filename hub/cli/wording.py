@@ -1,0 +1,63 @@
+"""How states, counts, sizes and times are put into words."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from hub.cli.terminal import Styled, Tone
+
+_GOOD = {"Applied", "Available", "Complete", "Ready", "Succeeded", "True"}
+_BAD = {"Failed", "False", "Halted", "Held", "Silent", "Unscheduled"}
+_PAST = {"Superseded"}
+
+
+def state(word: str) -> Styled:
+    tone: Tone = "good" if word in _GOOD else "bad" if word in _BAD else "faint" if word in _PAST else "busy"
+    return Styled(word, tone)
+
+
+def command(text: str) -> Styled:
+    return Styled(f"fleethub {text}", "strong")
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def some(names: Sequence[str], total: int | None = None, *, shown: int = 5) -> str:
+    """The first few names, and how many more there are. `total` is for a list that was already cut."""
+    more = (len(names) if total is None else total) - len(names[:shown])
+    return ", ".join(names[:shown]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def labels(pairs: Mapping[str, str]) -> str:
+    return ",".join(f"{key}={value}" for key, value in sorted(pairs.items()))
+
+
+def size(number: int) -> str:
+    if number < 1024:
+        return f"{number} B"
+    return f"{number / 1024:.1f} KiB" if number < 1024**2 else f"{number / 1024**2:.1f} MiB"
+
+
+def span(seconds: float) -> str:
+    for unit, length in (("d", 86400), ("h", 3600), ("m", 60)):
+        if seconds >= 2 * length:
+            return f"{int(seconds // length)}{unit}"
+    return f"{max(0, int(seconds))}s"
+
+
+def age(time: datetime) -> str:
+    return span((datetime.now(UTC) - time).total_seconds())
+
+
+def moment(time: datetime) -> str:
+    return f"{time.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
+
+
+def value(field: Any) -> str:
+    """A field's value as JSON, so that "1" and 1 look different."""
+    return "(absent)" if field is None else json.dumps(field, ensure_ascii=False)
