@@ -7,24 +7,17 @@ from pathlib import Path
 
 from localfleet.control_plane import ControlPlane
 from localfleet.errors import LocalFleetError
-from localfleet.programs import find_program
 from localfleet.stop_signals import exit_on_signals
 
 
 def _main() -> None:
     parser = argparse.ArgumentParser(prog="python -m localfleet.standalone", description="Run one control plane.")
-    parser.add_argument("--data-dir", type=Path, help="holds the state, the logs and the kubeconfigs")
+    parser.add_argument("--data-dir", type=Path, required=True, help="holds the state, the logs and the kubeconfigs")
     parser.add_argument("--name", help="the cluster's name in its kubeconfigs")
     parser.add_argument("--port", type=int, default=6443)
     parser.add_argument("--bind-address", default="127.0.0.1")
     parser.add_argument("--server-name", action="append", default=[], help="another name for the certificate")
-    parser.add_argument("--fetch", action="store_true", help="only fetch the programs, and print their folder")
     options = parser.parse_args()
-    if options.fetch:
-        print(find_program("kube-apiserver").parent)
-        return
-    if options.data_dir is None:
-        parser.error("--data-dir is required")
 
     exit_on_signals()
     with ControlPlane(
