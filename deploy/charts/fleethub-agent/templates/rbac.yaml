@@ -1,0 +1,44 @@
+{{- $clusterRole := printf "fleethub-agent:%s" .Release.Namespace -}}
+apiVersion: v1
+kind: ServiceAccount
+metadata: {{- include "agent.metadata" (list . "") | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $clusterRole }}
+  labels: {{ include "agent.labels" . }}
+rules:
+  # The agent's own needs: the cluster's identity, and its capacity.
+  - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
+  - {apiGroups: [""], resources: [nodes, pods], verbs: [list]}
+  {{- with .Values.rules }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ $clusterRole }}
+  labels: {{ include "agent.labels" . }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: {{ $clusterRole }}
+subjects:
+  - {kind: ServiceAccount, name: fleethub-agent, namespace: {{ .Release.Namespace | quote }}}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {{- include "agent.metadata" (list . "") | nindent 2 }}
+rules:
+  # A create cannot be limited by name.
+  - {apiGroups: [""], resources: [secrets], verbs: [create]}
+  - {apiGroups: [""], resources: [secrets], resourceNames: [fleethub-agent-token], verbs: [get, patch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {{- include "agent.metadata" (list . "") | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: fleethub-agent}
+subjects:
+  - {kind: ServiceAccount, name: fleethub-agent, namespace: {{ .Release.Namespace | quote }}}

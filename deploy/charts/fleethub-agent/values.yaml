@@ -1,0 +1,32 @@
+# The name given to `fleethub member add`. It only labels the install: the token decides which member this is.
+member: ""
+# The hub's address, as seen from inside this cluster.
+hubUrl: ""
+# A one-time join token; or the name of a Secret that holds one under the key `token`.
+joinToken: ""
+joinTokenSecret: ""
+# The certificate of a private CA that signed the hub's, as PEM.
+caPem: ""
+
+# Empty means fleethub:<appVersion>. No registry publishes it: build deploy/Dockerfile and push it to yours.
+image: ""
+imagePullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# What placements may touch. The default is everything; anything outside these rules fails as Forbidden.
+rules:
+  - apiGroups: ["*"]
+    resources: ["*"]
+    verbs: ["*"]
+
+extraArgs: []
+# Such as HTTPS_PROXY.
+extraEnv: []
+# No memory limit by default, since the agent's needs follow the size of what is placed.
+resources:
+  requests: {cpu: 50m, memory: 192Mi}
+podAnnotations: {}
+nodeSelector: {}
+tolerations: []
+affinity: {}
+priorityClassName: ""
