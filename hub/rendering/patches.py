@@ -17,6 +17,8 @@ def json_patch(document: dict[str, Any], op: str, path: str, value: Any) -> None
         parts = JsonPointer(path).parts
     except JsonPointerException:
         raise PatchError("in a path, write ~ as ~0 and a key's / as ~1") from None
+    if len(parts) > 3 and parts[0] == "metadata" and parts[1] in ("labels", "annotations"):
+        raise PatchError("write a key's / as ~1")
     _reach_parent(document, parts, create=op == "add")
     try:
         JsonPatch([{"op": op, "path": path, "value": value}]).apply(document, in_place=True)
@@ -43,7 +45,9 @@ def _reach_parent(document: dict[str, Any], parts: list[str], *, create: bool) -
     parent: Any = document
     for depth, (part, following) in enumerate(pairwise(parts), 1):
         if create and isinstance(parent, dict) and parent.get(part) is None:
-            parent[part] = [] if following == "-" or following.isdecimal() else {}
+            # A new list can only start at 0, so another number that ends the path is a key, such as a port.
+            is_index = following in ("-", "0") or (following.isdecimal() and depth + 1 < len(parts))
+            parent[part] = [] if is_index else {}
         try:
             parent = JsonPointer("").walk(parent, part) if part != "-" or isinstance(parent, dict) else None
         except JsonPointerException:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from fleet_api.quantity import parse_quantity
 from fleet_api.spec.policy import PreferredClusterSelector
-from fleet_api.spec.selectors import ClusterSelectorTerm, PropertyRequirement
+from fleet_api.spec.selectors import ClusterSelectorTerm, LabelSelector, PropertyRequirement
 from hub.scheduling.candidate import Candidate
 
 _COMPARISONS = {
@@ -22,16 +22,22 @@ _COMPARISONS = {
 }
 
 
-def matches(terms: Sequence[ClusterSelectorTerm], member: Candidate) -> bool:
-    """Whether any one term holds. With no terms, every member matches."""
-    return not terms or any(_term_holds(term, member) for term in terms)
+def matching(terms: Sequence[ClusterSelectorTerm], members: Sequence[Candidate]) -> set[str]:
+    """The members for which any one term holds; with no terms, all of them."""
+    found: set[str] = set()
+    for term in terms or [ClusterSelectorTerm()]:
+        left = _labelled(term.label_selector, [member for member in members if member.name not in found])
+        for requirement in _property_requirements(term):
+            left = _meeting(requirement, left)
+        found |= {member.name for member in left}
+    return found
 
 
 def describe_terms(terms: Sequence[ClusterSelectorTerm]) -> str:
-    described = []
-    for term in terms:
-        properties = term.property_selector.match_expressions if term.property_selector else []
-        described.append(",".join(filter(None, [str(term.label_selector or ""), *map(_describe, properties)])))
+    described = (
+        ",".join(filter(None, [str(term.label_selector or ""), *map(_describe, _property_requirements(term))]))
+        for term in terms
+    )
     return textwrap.shorten(" or ".join(described), 300, placeholder=" ...")
 
 
@@ -44,13 +50,13 @@ def affinity_scores(preferences: Sequence[PreferredClusterSelector], members: Se
     """The sum of the weights that each member earns. A sorter shares its weight out among `members`."""
     scores = dict.fromkeys((member.name for member in members), 0)
     for preferred in preferences:
-        selector, sorter = preferred.preference.label_selector, preferred.preference.property_sorter
-        matching = [member for member in members if selector is None or selector.matches(member.labels)]
+        earning = _labelled(preferred.preference.label_selector, members)
+        sorter = preferred.preference.property_sorter
         if sorter is None:
-            for member in matching:
+            for member in earning:
                 scores[member.name] += preferred.weight
             continue
-        values = {member.name: value for member in matching if (value := member.quantity(sorter.name)) is not None}
+        values = {member.name: value for member in earning if (value := member.quantity(sorter.name)) is not None}
         low, high = min(values.values(), default=0), max(values.values(), default=0)
         if low == high:
             continue
@@ -62,16 +68,25 @@ def affinity_scores(preferences: Sequence[PreferredClusterSelector], members: Se
     return scores
 
 
-def _term_holds(term: ClusterSelectorTerm, member: Candidate) -> bool:
-    if term.label_selector and not term.label_selector.matches(member.labels):
-        return False
-    return not term.property_selector or all(_holds(each, member) for each in term.property_selector.match_expressions)
+def _labelled(selector: LabelSelector | None, members: Sequence[Candidate]) -> Sequence[Candidate]:
+    """One requirement at a time over all the members, which is much faster than asking the selector about each."""
+    if selector is None:
+        return members
+    for key, value in selector.match_labels.items():
+        members = [member for member in members if member.labels.get(key) == value]
+    for requirement in selector.match_expressions:
+        members = [member for member in members if requirement.matches(member.labels)]
+    return members
 
 
-def _holds(requirement: PropertyRequirement, member: Candidate) -> bool:
-    value = member.quantity(requirement.name)
+def _meeting(requirement: PropertyRequirement, members: Sequence[Candidate]) -> Sequence[Candidate]:
+    name, bound = requirement.name, float(parse_quantity(requirement.values[0]))
     compare, _ = _COMPARISONS[requirement.operator]
-    return value is not None and compare(value, float(parse_quantity(requirement.values[0])))
+    return [member for member in members if (value := member.quantity(name)) is not None and compare(value, bound)]
+
+
+def _property_requirements(term: ClusterSelectorTerm) -> list[PropertyRequirement]:
+    return term.property_selector.match_expressions if term.property_selector else []
 
 
 def _first_unmet(term: ClusterSelectorTerm, member: Candidate) -> str:
@@ -82,8 +97,7 @@ def _first_unmet(term: ClusterSelectorTerm, member: Candidate) -> str:
             key, wanted = min(unmet)
             has = f"{key}={member.labels[key]}" if key in member.labels else f"no {key} label"
             return f"{wanted} (it has {has})"
-    assert term.property_selector
-    failed = next(each for each in term.property_selector.match_expressions if not _holds(each, member))
+    failed = next(each for each in _property_requirements(term) if not _meeting(each, [member]))
     value = member.quantity(failed.name)
     has = "reports none" if value is None else f"has {value:.15g}"
     return f"{_describe(failed)} (it {has})"

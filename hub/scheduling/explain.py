@@ -10,7 +10,7 @@ from fleet_api.spec.policy import Failover, Policy
 from hub.scheduling.affinity import describe_mismatch
 from hub.scheduling.candidate import Candidate
 from hub.scheduling.failover import Outage
-from hub.scheduling.filters import Rejection, closure, misfit, untolerated
+from hub.scheduling.filters import Rejection, closure, misfits, untolerated
 from hub.scheduling.selection import Selection, select
 from hub.scheduling.summary import is_fulfilled, summarize
 
@@ -52,7 +52,7 @@ def explain(
         decision = MemberDecision(cluster_name=member.name, selected=holds, reason=reason, message=message)
         if selection.spread and member.name in selection.affinity:
             decision.affinity_score = selection.affinity[member.name]
-            if not member.draining and not outage.gives_up_on(member):
+            if selection.spread.covers(member):
                 decision.topology_spread_score = selection.spread.score(member, holder=holds)
         decisions.append(decision)
     return Explanation(
@@ -72,8 +72,7 @@ def _why_selected(policy: Policy, member: Candidate, outage: Outage) -> tuple[st
             why = "failover is held back" if outage.widespread else "no member can take over its copy"
             return "Kept", f"Its agent is silent, but {why}."
         return "Kept", "Its agent is silent, and the placement has no failover."
-    unfit = None if policy.placement_type == "PickFixed" else misfit(policy, member)
-    if rejection := unfit or closure(policy, member):
+    if rejection := misfits(policy, [member]).get(member.name) or closure(policy, member):
         return "Kept", f"{_describe(rejection, policy, member)} That does not move the copy that it has."
     waiting = "" if member.state == "Ready" else " Its work waits for its agent."
     return "Picked", _SELECTED[policy.placement_type] + waiting
@@ -81,11 +80,10 @@ def _why_selected(policy: Policy, member: Candidate, outage: Outage) -> tuple[st
 
 def _why_not(policy: Policy, member: Candidate, selection: Selection) -> tuple[str, str]:
     rejection = selection.rejected.get(member.name)
+    if rejection in (None, "TopologySpread") and selection.spread and (key := selection.spread.violation(member)):
+        return "TopologySpread", f"One more copy in {key}={member.labels[key]} would exceed maxSkew."
     if rejection is None:
         return "NotNeeded", "It fits, but enough members are selected; a better score never moves a copy."
-    if selection.spread and rejection == "TopologySpread":
-        key = selection.spread.violation(member) or ""
-        return rejection, f"One more copy in {key}={member.labels[key]} would exceed maxSkew."
     return rejection, _describe(rejection, policy, member)
 
 

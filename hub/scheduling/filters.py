@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Literal
 
 from fleet_api.spec.policy import Policy, Taint
-from hub.scheduling.affinity import matches
+from hub.scheduling.affinity import matching
 from hub.scheduling.candidate import Candidate
 
 Rejection = Literal[
@@ -13,11 +14,17 @@ Rejection = Literal[
 ]
 
 
-def misfit(policy: Policy, member: Candidate) -> Rejection | None:
-    """Why a PickAll or PickN policy rules the member out. After a change of policy, this also moves a copy."""
-    if not matches(policy.required_terms, member):
-        return "Affinity"
-    return "Taint" if member.taints and untolerated(policy, member) else None
+def misfits(policy: Policy, members: Sequence[Candidate]) -> dict[str, Rejection]:
+    """The members that the policy rules out. After a change of policy, these also lose their copy."""
+    if policy.placement_type == "PickFixed":
+        named = set(policy.cluster_names)
+        return {member.name: "NotNamed" for member in members if member.name not in named}
+    matched = matching(policy.required_terms, members)
+    return {
+        member.name: "Taint" if member.name in matched else "Affinity"
+        for member in members
+        if member.name not in matched or (member.taints and untolerated(policy, member))
+    }
 
 
 def closure(policy: Policy, member: Candidate) -> Rejection | None:

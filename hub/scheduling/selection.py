@@ -12,7 +12,7 @@ from fleet_api.spec.policy import Policy
 from hub.scheduling.affinity import affinity_scores
 from hub.scheduling.candidate import Candidate
 from hub.scheduling.failover import Outage
-from hub.scheduling.filters import Rejection, closure, misfit
+from hub.scheduling.filters import Rejection, closure, misfits
 from hub.scheduling.ranking import best_first
 from hub.scheduling.topology_spread import Spread
 
@@ -40,26 +40,22 @@ def select(
     policy_changed: bool,
     seed: str,
 ) -> Selection:
-    named = set(policy.cluster_names)
-    rejected: dict[str, Rejection] = dict.fromkeys(named - {member.name for member in fleet}, "NotRegistered")
+    fixed = policy.placement_type == "PickFixed"
+    rejected = misfits(policy, [member for member in fleet if fixed or policy_changed or member.name not in current])
     holders, free = [], []
     for member in fleet:
-        holds = member.name in current
-        why: Rejection | None = None
-        if policy.placement_type == "PickFixed":
-            why = None if member.name in named else "NotNamed"
-        elif policy_changed or not holds:
-            why = misfit(policy, member)
-        if not why and not holds:
-            why = closure(policy, member)
-        if why:
-            rejected[member.name] = why
-        elif holds:
+        if member.name in rejected:
+            continue
+        if member.name in current:
             holders.append(member)
+        elif why := closure(policy, member):
+            rejected[member.name] = why
         else:
             free.append(member)
 
-    if policy.placement_type == "PickFixed":
+    if fixed:
+        named = set(policy.cluster_names)
+        rejected |= dict.fromkeys(named - {member.name for member in fleet}, "NotRegistered")
         return Selection([*holders, *free], len(named), rejected)
     if policy.placement_type == "PickAll":
         return _pick_all(holders, free, rejected)
@@ -119,14 +115,11 @@ def _pick_n(
             break
         staying.append(member)
 
-    chosen = {member.name for member in staying}
-    for member in free:
-        if member.name in chosen:
-            continue
-        if spread.violation(member):
-            rejected[member.name] = "TopologySpread"
-        elif leaving:
-            rejected[member.name] = "NotJoined"
+    if vacancies or leaving:
+        chosen = {member.name for member in staying}
+        for member in free:
+            if member.name not in chosen:
+                rejected[member.name] = "TopologySpread" if spread.violation(member) else "NotJoined"
     return Selection([*staying, *leaving], wanted, rejected, moved, affinity, spread)
 
 

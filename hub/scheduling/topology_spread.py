@@ -51,6 +51,8 @@ class Spread:
     ) -> None:
         members = [*holders, *others]
         self._tallies = [_Tally(constraint, members) for constraint in constraints]
+        self._names = {member.name for member in members}
+        self._keys = [tally.key for tally in self._tallies]
         for member in holders:
             self.add(member)
 
@@ -60,7 +62,10 @@ class Spread:
         return any(raised)
 
     def domains(self, member: Candidate) -> tuple[str | None, ...]:
-        return tuple([member.labels.get(tally.key) for tally in self._tallies])
+        return tuple(map(member.labels.get, self._keys))
+
+    def covers(self, member: Candidate) -> bool:
+        return member.name in self._names
 
     def crowding(self, member: Candidate) -> int:
         """How many copies share the member's domains. It never falls as copies are added.
