@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from os import PathLike, fspath
 
 from fleet_api.base import Manifest
+from fleet_api.kubefleet import is_kubefleet
 from fleet_api.manifests.documents import Document
 from fleet_api.manifests.lists import flatten
 from fleet_api.manifests.paths import read_paths
@@ -55,9 +56,20 @@ def assemble(
     if len(placements) > 1:
         raise placements[1].refusal(f"a second Placement; the first is at {placements[0].where}. Apply one at a time.")
     own_name, spec = read_placement(placements[0]) if placements else (None, None)
-    notes: list[str] = []
     namespace = default_namespace or (spec.default_namespace if spec else None)
+    skipped: list[Skipped] = []
+    notes: list[str] = []
+    if any(is_kubefleet(document.content) for document in objects):
+        from fleet_api.kubefleet.convert import adopt  # here, because most input has no use for it
+
+        adopted = adopt(objects, name=name, default_namespace=namespace)
+        objects, skipped, notes = adopted.documents, adopted.skipped, adopted.notes
+        if adopted.spec and placements:
+            raise placements[0].refusal(f"the input also has the KubeFleet placement {adopted.name}. Keep one of them.")
+        if adopted.spec:
+            own_name, spec = adopted.name, adopted.spec
+            namespace = namespace or spec.default_namespace
     prepared = prepare_manifests(objects, default_namespace=namespace, include_generated=include_generated)
     if spec:
         spec = spec.model_copy(update={"default_namespace": namespace})
-    return Bundle(own_name, spec, prepared.manifests, prepared.skipped, notes + prepared.notes)
+    return Bundle(own_name, spec, prepared.manifests, skipped + prepared.skipped, notes + prepared.notes)

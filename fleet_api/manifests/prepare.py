@@ -17,7 +17,7 @@ from fleet_api.manifests.cleaning import USER_ANNOTATIONS, clean
 from fleet_api.manifests.documents import Document
 from fleet_api.manifests.generated import why_generated
 from fleet_api.manifests.lists import flatten
-from fleet_api.manifests.validation import NAMESPACE, NAMESPACE_RULE, validated
+from fleet_api.manifests.validation import NAMESPACE, NAMESPACE_RULE, check_namespace, validated
 from fleet_api.manifests.values import storable
 from fleet_api.models.placements import Skipped
 
@@ -37,7 +37,8 @@ def prepare_manifests(
     objects = identified(documents, default_namespace)
     selecting_services = {identity for identity, document in objects if _has_selector(document.content)}
     kept: dict[Identity, Document] = {}
-    skipped, notes = [], []
+    skipped: list[Skipped] = []
+    notes: list[str] = []
     for identity, document in objects:
         manifest = document.content
         if not include_generated and (why := why_generated(manifest, identity, selecting_services)):
@@ -63,8 +64,7 @@ def prepare_manifests(
 
 def identified(documents: Sequence[Document], default_namespace: str | None) -> list[tuple[Identity, Document]]:
     """Each object, checked and with its namespace settled, in a copy that `clean` may change."""
-    if default_namespace and not NAMESPACE.fullmatch(default_namespace):
-        raise InputError(f"{default_namespace[:100]!r} is not a namespace: {NAMESPACE_RULE}.")
+    check_namespace(default_namespace or "default")
     budget = Budget()
     checked = [
         Document(validated(Document(storable(each, budget), each.source, each.line)), each.source, each.line)

@@ -7,13 +7,14 @@ import re
 from typing import Any
 
 from fleet_api.base import Manifest
+from fleet_api.errors import InputError
 from fleet_api.manifests.documents import Document
 
 _API_VERSION = re.compile(r"(?:[a-z0-9][-a-z0-9.]{0,252}/)?[a-z0-9][-a-z0-9]{0,62}")
 _KIND = re.compile(r"[A-Za-z][-A-Za-z0-9]{0,62}")
 _NOT_IN_NAME = re.compile(r"[/%\x00-\x1f\x7f-\x9f]|^\.\.?$")
 NAMESPACE = re.compile(r"[a-z0-9](?:[-a-z0-9]{0,61}[a-z0-9])?")
-NAMESPACE_RULE = "a namespace has up to 63 lower-case letters, digits and '-', and starts and ends with no '-'"
+NAMESPACE_RULE = "a namespace has up to 63 lower-case letters, digits and '-', with no '-' at either end"
 _MAX_NAME_BYTES = 253
 # Kubernetes sets no length for these groups' names. Ours keeps a whole identity within a PostgreSQL index entry.
 _LONG_NAMED = ("rbac.authorization.k8s.io/", "certificates.k8s.io/")
@@ -41,6 +42,11 @@ def validated(document: Document) -> Manifest:
     if (content["apiVersion"], kind) == ("v1", "Secret"):
         _fold_string_data(document, manifest, title)
     return manifest
+
+
+def check_namespace(namespace: str) -> None:
+    if not NAMESPACE.fullmatch(namespace):
+        raise InputError(f"{namespace[:100]!r} is not a namespace: {NAMESPACE_RULE}.")
 
 
 def _type_name(value: Any) -> str:

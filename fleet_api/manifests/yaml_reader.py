@@ -13,7 +13,6 @@ from typing import Any
 
 import yaml
 from yaml import AliasEvent, MappingEndEvent, MappingStartEvent, ScalarEvent, SequenceEndEvent, StreamEndEvent
-from yaml.cyaml import CParser
 
 from fleet_api.errors import InputError, LimitError
 from fleet_api.limits import MAX_DEPTH
@@ -81,7 +80,7 @@ def _describe(error: yaml.MarkedYAMLError, data: bytes, source: str) -> str:
 
 class _Builder:
     def __init__(self, data: bytes, source: str, budget: Budget) -> None:
-        self._next: Any = CParser(data).get_event
+        self._next: Any = yaml.CBaseLoader(data).get_event
         self._source = source
         self._budget = budget
         self._anchors: dict[str, Any] = {}

@@ -26,7 +26,7 @@ class JsonPatchOverride(StrictModel):
 
     @model_serializer(mode="wrap")
     def _keep_null_value(self, handler: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        return dict(handler(self)) if self.op == "remove" else {"value": None, **handler(self)}
+        return dict(handler(self)) if self.op == "remove" else {**handler(self), "value": self.value}
 
 
 class OverrideRule(StrictModel):

@@ -1,0 +1,150 @@
+"""KubeFleet files as fleethub takes them: to print as Placements, or to apply."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from fleet_api.base import Manifest
+from fleet_api.errors import InputError
+from fleet_api.identity import version_of
+from fleet_api.kubefleet.inventory import Entry, take_inventory, unwrapped
+from fleet_api.kubefleet.overrides import OVERRIDE_KINDS
+from fleet_api.kubefleet.placement import Converted, convert_placement
+from fleet_api.kubefleet.strategy import BUDGET_KIND, RUN_KINDS, STRATEGY_KINDS
+from fleet_api.manifests.documents import Document
+from fleet_api.manifests.lists import flatten
+from fleet_api.manifests.placement_document import is_placement, placement_document, read_placement
+from fleet_api.models.placements import Skipped
+from fleet_api.spec.placement import PlacementSpec
+
+_PLACEMENT_KINDS = ("ClusterResourcePlacement", "ResourcePlacement")
+_PARTS = (*OVERRIDE_KINDS, *STRATEGY_KINDS, BUDGET_KIND)
+_INSTEAD = {
+    **dict.fromkeys(RUN_KINDS, "each new revision starts its own rollout, which fleethub pause holds"),
+    **dict.fromkeys(("ClusterApprovalRequest", "ApprovalRequest"), "approve a stage with fleethub approve"),
+    "ClusterResourcePlacementEviction": "move placements off a member with fleethub member drain",
+    "MemberCluster": "register a member with fleethub member add",
+}
+
+
+@dataclass(frozen=True)
+class Adopted:
+    """`name` and `spec` are None if the input has only envelopes, and no placement."""
+
+    name: str | None
+    spec: PlacementSpec | None
+    documents: list[Document]
+    skipped: list[Skipped]
+    notes: list[str]
+
+
+def convert(
+    documents: Sequence[Document], *, name: str | None = None, default_namespace: str | None = None
+) -> tuple[list[Manifest], list[str]]:
+    """A Placement for each KubeFleet placement, and notes. `name` chooses one of several, or renames the only one."""
+    documents = [document for document in flatten(documents) if not is_placement(document)]
+    entries = take_inventory(documents, default_namespace)
+    placements = _placements(entries)
+    if not placements:
+        raise _no_placement(entries)
+    if name:
+        placements = {name: _chosen(placements, name)[1]}
+    printed, notes = [], _unconverted(entries)
+    for own_name, placement in placements.items():
+        converted = _converted(placement, documents, default_namespace)
+        printed.append(placement_document(own_name, converted.written))
+        read_placement(Document(printed[-1], placement.document.source, placement.document.line))
+        notes += converted.notes
+        if converted.left_out or not converted.documents:
+            notes.append(_which_files(own_name, converted))
+    return printed, notes
+
+
+def adopt(documents: Sequence[Document], *, name: str | None, default_namespace: str | None) -> Adopted:
+    """What to apply so as to do what KubeFleet would with these files."""
+    entries = take_inventory(documents, default_namespace)
+    placements = _placements(entries)
+    if not placements:
+        if any(entry.steers for entry in entries):
+            raise _no_placement(entries)
+        return Adopted(None, None, unwrapped(entries), [], [])
+    own_name, placement = _chosen(placements, name)
+    converted = _converted(placement, documents, default_namespace)
+    if not converted.documents:
+        raise placement.document.refusal(
+            f"{placement} selects {_listed(converted.selectors)}, and the input has no such object. Add the manifests "
+            "with -f, and -n if they name no namespace. fleethub convert prints the Placement alone."
+        )
+    skipped = [_skipped(entry, placement) for entry in converted.left_out]
+    notes = converted.notes + _unconverted(entries)
+    notes += [
+        f"{other} is not applied; give its name to apply it." for other in placements.values() if other != placement
+    ]
+    return Adopted(own_name, converted.spec, converted.documents, skipped, notes)
+
+
+def _converted(placement: Entry, documents: Sequence[Document], default_namespace: str | None) -> Converted:
+    # Beside a ResourcePlacement, an object that names no namespace is in the placement's.
+    return convert_placement(placement, take_inventory(documents, default_namespace or placement.identity.namespace))
+
+
+def _placements(entries: Sequence[Entry]) -> dict[str, Entry]:
+    """By the name that each will have. Names are global here, so those that clash get their namespace in front."""
+    found = [entry for entry in entries if entry.steers and entry.identity.kind in _PLACEMENT_KINDS]
+    uses = Counter(entry.identity.name for entry in found)
+    named: dict[str, Entry] = {}
+    for entry in found:
+        _, _, namespace, name = entry.identity
+        name = f"{namespace}.{name}" if namespace and uses[name] > 1 else name
+        if named.setdefault(name, entry) is not entry:
+            raise entry.document.refusal(f"{entry} and {named[name]} would both be named {name}. Rename one.")
+    return named
+
+
+def _chosen(placements: dict[str, Entry], name: str | None) -> tuple[str, Entry]:
+    if len(placements) == 1:
+        return next(iter(placements.items()))
+    if name in placements:
+        return name, placements[name]
+    raise InputError(f"The input has {len(placements)} KubeFleet placements. Name one: {_listed(list(placements))}.")
+
+
+def _no_placement(entries: Sequence[Entry]) -> InputError:
+    needed = "ClusterResourcePlacement or ResourcePlacement"
+    for entry in entries:
+        if entry.steers and entry.identity.kind in _PARTS:
+            return entry.document.refusal(f"{entry} becomes part of a Placement. Add the {needed} that it is for.")
+    return InputError(" ".join([f"The input has no {needed}.", *_unconverted(entries)[:3]]))
+
+
+def _unconverted(entries: Sequence[Entry]) -> list[str]:
+    notes = []
+    homes = {entry.identity.namespace for entry in entries if entry.identity.kind in _PLACEMENT_KINDS}
+    for entry in entries:
+        kind = entry.identity.kind
+        if entry.steers and kind not in (*_PLACEMENT_KINDS, *_PARTS):
+            notes.append(f"{entry} is not converted: {_INSTEAD.get(kind, 'fleethub has nothing like it')}.")
+        elif kind in (*STRATEGY_KINDS, BUDGET_KIND) and entry.identity.namespace not in homes:
+            notes.append(f"{entry} is not converted: the input has no placement in its scope.")
+    return notes
+
+
+def _which_files(name: str, converted: Converted) -> str:
+    advice = f"Placement {name} places every manifest that is applied with it. Give it {_listed(converted.selectors)}"
+    return advice + (f"; KubeFleet would leave out {_listed(converted.left_out)}." if converted.left_out else ".")
+
+
+def _skipped(entry: Entry, placement: Entry) -> Skipped:
+    hint = (
+        "; it names no namespace, which -n would give it"
+        if entry.identity.namespace and not entry.names_namespace
+        else ""
+    )
+    version = version_of(entry.document.content)
+    return Skipped(**entry.identity._asdict(), version=version, why=f"{placement} does not select it{hint}")
+
+
+def _listed(items: Sequence[object]) -> str:
+    return ", ".join(map(str, items[:10])) + (f" and {len(items) - 10} more" if len(items) > 10 else "")

@@ -1,0 +1,111 @@
+"""One ClusterResourcePlacement or ResourcePlacement, with all that refers to it, as a Placement."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import Field
+
+from fleet_api.base import StrictModel
+from fleet_api.identity import Identity
+from fleet_api.kubefleet.inventory import Entry, unwrapped
+from fleet_api.kubefleet.overrides import convert_overrides
+from fleet_api.kubefleet.selection import SelectorTerm, select
+from fleet_api.kubefleet.strategy import convert_budget, convert_strategy
+from fleet_api.manifests.documents import Document
+from fleet_api.manifests.placement_document import parse_as
+from fleet_api.manifests.prepare import identified
+from fleet_api.spec.placement import PlacementSpec
+
+_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+_NAME_LABEL = "kubernetes-fleet.io/member-name"
+_REPORTED_PROPERTIES = ("kubernetes-fleet.io/node-count", "resources.kubernetes-fleet.io/")
+
+
+class _Spec(StrictModel):
+    resource_selectors: list[SelectorTerm] = Field(min_length=1, max_length=100)
+    policy: dict[str, Any] = {}
+    strategy: dict[str, Any] = {}
+    revision_history_limit: Any = None
+    status_reporting_scope: Any = "ClusterScopeOnly"
+
+
+@dataclass(frozen=True)
+class Converted:
+    written: dict[str, Any]
+    """The spec as a person would write it, without the defaults."""
+    spec: PlacementSpec
+    selectors: list[SelectorTerm]
+    documents: list[Document]
+    left_out: list[Entry]
+    notes: list[str]
+
+
+def convert_placement(placement: Entry, entries: Sequence[Entry]) -> Converted:
+    source = placement.spec(_Spec)
+    steering = [entry for entry in entries if entry.steers]
+    objects = [entry for entry in entries if not entry.steers]
+    namespace = placement.identity.namespace
+    implied = [] if namespace else _implied_namespaces(source.resource_selectors, objects, placement.document)
+    selected, idle = select(source.resource_selectors, [*implied, *objects], namespace)
+    documents = unwrapped(selected)
+    placed = [identity for identity, _ in identified(documents, namespace)]
+    envelopes = {entry.identity for entry in objects if entry.is_envelope}
+
+    policy, policy_notes = _convert_policy(source.policy, placement)
+    overrides, override_notes = convert_overrides(steering, placement, placed, envelopes)
+    strategy, strategy_notes = convert_strategy(source.strategy, placement, steering)
+    budget, budget_notes = convert_budget(placement, steering)
+    parts = {
+        "defaultNamespace": namespace or None,
+        "policy": policy or None,
+        "overrides": overrides or None,
+        "strategy": strategy or None,
+        "disruptionBudget": budget,
+        "revisionHistoryLimit": source.revision_history_limit,
+    }
+    written = {field: value for field, value in parts.items() if value is not None}
+    spec = parse_as(PlacementSpec, written, placement.document, f"the spec of {placement}")
+
+    notes = [f"{entry} is not in the input, but objects in it are, so a plain one is placed." for entry in implied]
+    notes += [f"{placement} selects {term}, which is not in the input." for term in idle if selected]
+    notes += policy_notes + override_notes + strategy_notes + budget_notes
+    notes += [f"{placement}: {note}" for note in _unknown_to_members(spec, written)]
+    if source.status_reporting_scope != "ClusterScopeOnly":
+        notes.append(f"{placement}: statusReportingScope is not supported; a viewer's token can read the status.")
+    chosen = set(selected)
+    left_out = [entry for entry in objects if entry not in chosen]
+    return Converted(written, spec, source.resource_selectors, documents, left_out, notes)
+
+
+def _implied_namespaces(terms: Sequence[SelectorTerm], objects: Sequence[Entry], origin: Document) -> list[Entry]:
+    """Namespaces are often made with `kubectl create namespace`, and so have no file."""
+    missing = {term.name for term in terms if term.is_for_namespaces and term.name and not term.label_selector}
+    missing &= {entry.identity.namespace for entry in objects}
+    missing -= {entry.identity.name for entry in objects if entry.identity.group_kind == "/Namespace"}
+    manifests = [{"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}} for name in sorted(missing)]
+    return [Entry(Identity.of(each), Document(each, origin.source, origin.line), False) for each in manifests]
+
+
+def _convert_policy(written: dict[str, Any], placement: Entry) -> tuple[dict[str, Any], list[str]]:
+    policy = copy.deepcopy(written)
+    match policy:
+        case {"affinity": {"clusterAffinity": dict(affinity)}} if policy.get("placementType") in (None, "PickAll"):
+            if affinity.pop(_PREFERRED, None):
+                return policy, [f"{placement}: preferred affinity is left out, since PickAll ignores it."]
+    return policy, []
+
+
+def _unknown_to_members(spec: PlacementSpec, written: dict[str, Any]) -> Iterator[str]:
+    """What KubeFleet knows about a member by itself, and fleethub does not."""
+    if _NAME_LABEL in repr(written):
+        yield f"members do not get the label {_NAME_LABEL} by themselves. Set it with fleethub member label."
+    required = [term.property_selector for term in spec.policy.required_terms if term.property_selector]
+    sorters = [term.preference.property_sorter for term in spec.policy.preferred_terms]
+    names = {each.name for selector in required for each in selector.match_expressions}
+    for name in sorted(names | {sorter.name for sorter in sorters if sorter}):
+        if not name.startswith(_REPORTED_PROPERTIES):
+            yield f"agents do not report the property {name}."

@@ -1,0 +1,109 @@
+"""KubeFleet's rollout strategy, staged updates and disruption budget as parts of a Placement."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic import Field
+
+from fleet_api.base import StrictModel, Text
+from fleet_api.kubefleet.inventory import Entry
+from fleet_api.spec.strategy import DisruptionBudget, Stage
+
+STRATEGY_KINDS = ("ClusterStagedUpdateStrategy", "StagedUpdateStrategy")
+RUN_KINDS = ("ClusterStagedUpdateRun", "StagedUpdateRun")
+BUDGET_KIND = "ClusterResourcePlacementDisruptionBudget"
+
+
+class _StrategySpec(StrictModel):
+    stages: list[Stage] = Field(min_length=1, max_length=100)
+
+
+class _RunSpec(StrictModel):
+    placement_name: Text
+    staged_rollout_strategy_name: Text
+    resource_snapshot_index: Any = None
+    state: Any = None
+
+
+def convert_strategy(
+    written: dict[str, Any], placement: Entry, steering: Sequence[Entry]
+) -> tuple[dict[str, Any], list[str]]:
+    """What is not recognised here stays, for the Placement's own validation to name."""
+    strategy = copy.deepcopy(written)
+    notes: list[str] = []
+    candidates = _beside(placement, steering, STRATEGY_KINDS)
+    staged = None
+    if strategy.get("type") == "External":
+        del strategy["type"]
+        staged = _staged_strategy(placement, candidates, steering)
+        strategy["stages"] = _stages(staged, notes)
+        notes.append(f"{placement}: each revision goes through the stages of {staged}, with no update run to start it.")
+    notes += [f"{entry} is left out of {placement}, which does not use it." for entry in candidates if entry != staged]
+    if strategy.pop("reportBackStrategy", None) not in (None, {}, {"type": "Disabled"}):
+        notes.append(f"{placement}: reportBackStrategy is not supported; fleethub status shows each object's health.")
+    if isinstance(apply := strategy.get("applyStrategy"), dict):
+        notes += [f"{placement}: {note}" for note in _convert_apply(apply)]
+    return strategy, notes
+
+
+def _convert_apply(apply: dict[str, Any]) -> list[str]:
+    notes = []
+    if apply.get("type") == "ClientSideApply":
+        apply["type"] = "ServerSideApply"
+        notes.append(
+            "ClientSideApply becomes ServerSideApply. A field that another controller owns is reported as a "
+            "FieldConflict unless serverSideApplyConfig.force is set."
+        )
+    if apply.pop("comparisonOption", None) not in (None, "PartialComparison"):
+        notes.append("comparisonOption is not supported; only the fields that a manifest sets are compared.")
+    if apply.pop("allowCoOwnership", None) is not None:
+        notes.append("allowCoOwnership is not supported; ownership is settled field by field, and by whenToTakeOver.")
+    return notes
+
+
+def _beside(placement: Entry, steering: Sequence[Entry], kinds: Sequence[str]) -> list[Entry]:
+    namespace = placement.identity.namespace
+    return [entry for entry in steering if entry.identity.kind in kinds and entry.identity.namespace == namespace]
+
+
+def _staged_strategy(placement: Entry, candidates: Sequence[Entry], steering: Sequence[Entry]) -> Entry:
+    """Only an update run ties a strategy to a placement. Without one, a single strategy is taken to be meant."""
+    runs = [entry.spec(_RunSpec) for entry in _beside(placement, steering, RUN_KINDS)]
+    named = {run.staged_rollout_strategy_name for run in runs if run.placement_name == placement.identity.name}
+    names = named or {entry.identity.name for entry in candidates}
+    kind = STRATEGY_KINDS[bool(placement.identity.namespace)]
+    if len(names) > 1:
+        raise placement.document.refusal(
+            f"{placement} could use the {kind} {' or '.join(map(repr, sorted(names)[:10]))}. "
+            "Give only one of them, or only one update run for this placement."
+        )
+    if found := [entry for entry in candidates if entry.identity.name in names]:
+        return found[0]
+    which = f"the {kind} {min(names)!r}, which its update run names," if names else f"a {kind}"
+    raise placement.document.refusal(f"{placement} has strategy type External. Add {which} to the input.")
+
+
+def _stages(entry: Entry, notes: list[str]) -> list[dict[str, Any]]:
+    stages = []
+    for stage in entry.spec(_StrategySpec).stages:
+        # Here a stage without a selector takes every member; in KubeFleet it takes none.
+        if "label_selector" in stage.model_fields_set:
+            stages.append(stage.model_dump(mode="json", exclude_unset=True))
+        else:
+            notes.append(f"{entry}: stage {stage.name} is left out: with no labelSelector, it matches no member.")
+    if not stages:
+        raise entry.document.refusal(f"no stage of {entry} has a labelSelector, so none matches a member.")
+    return stages
+
+
+def convert_budget(placement: Entry, steering: Sequence[Entry]) -> tuple[dict[str, Any] | None, list[str]]:
+    budget, notes = None, []
+    for entry in _beside(placement, steering, [BUDGET_KIND]):
+        if entry.identity.name == placement.identity.name:
+            budget = entry.spec(DisruptionBudget).to_json()
+        else:
+            notes.append(f"{entry} is left out of {placement}: a budget is for the placement of the same name.")
+    return budget, notes
