@@ -12,7 +12,27 @@ from pydantic import ValidationError
 from fleet_api.base import LENIENT, Manifest, Model, Page
 from fleet_api.context import load_context
 from fleet_api.errors import FleethubError
-from fleet_api.models import members, operations, placements, resources
+from fleet_api.models.members import (
+    IssuedToken,
+    Member,
+    MemberPatch,
+    MemberRequest,
+    MemberWithToken,
+    Token,
+    TokenRequest,
+)
+from fleet_api.models.operations import Delivery, Diff, Event, Failure, FailureGroup, RetryResult
+from fleet_api.models.placements import (
+    ApplyResult,
+    Approval,
+    Binding,
+    Explanation,
+    Placement,
+    PlacementSummary,
+    Rendered,
+    Revision,
+)
+from fleet_api.models.resources import PlacedResource, ResourceDetail
 from fleet_api.spec.placement import PlacementSpec
 from fleet_api.transport import Transport
 
@@ -77,12 +97,12 @@ class Client:
         include_generated: bool = False,
         allow_rolled_back: bool = False,
         if_generation: int | None = None,
-    ) -> placements.ApplyResult:
+    ) -> ApplyResult:
         """Create or replace a placement."""
         query = {"includeGenerated": include_generated, "allowRolledBack": allow_rolled_back}
         headers = {} if if_generation is None else {"If-Match": f'"{if_generation}"'}
         body = _submission(manifests, spec)
-        return self._call(placements.ApplyResult, "PUT", _path("placements", name), body, query=query, headers=headers)
+        return self._call(ApplyResult, "PUT", _path("placements", name), body, query=query, headers=headers)
 
     def diff(
         self,
@@ -93,24 +113,24 @@ class Client:
         include_generated: bool = False,
         server: bool = False,
         timeout_seconds: float = 30,
-    ) -> operations.Diff:
+    ) -> Diff:
         """What `apply` would change. With `server`, each member's agent also dry-runs it."""
         query = {"includeGenerated": include_generated, "server": server, "timeoutSeconds": timeout_seconds}
         path, body = _path("placements", name, "diff"), _submission(manifests, spec)
-        return self._call(operations.Diff, "POST", path, body, query=query, timeout=timeout_seconds + 120)
+        return self._call(Diff, "POST", path, body, query=query, timeout=timeout_seconds + 120)
 
-    def placement(self, name: str) -> placements.Placement:
-        return self._call(placements.Placement, "GET", _path("placements", name))
+    def placement(self, name: str) -> Placement:
+        return self._call(Placement, "GET", _path("placements", name))
 
-    def placements(self) -> Iterator[placements.PlacementSummary]:
-        return self._pages(placements.PlacementSummary, "/placements")
+    def placements(self) -> Iterator[PlacementSummary]:
+        return self._pages(PlacementSummary, "/placements")
 
-    def delete(self, name: str, *, abandon: bool = False) -> placements.Placement:
+    def delete(self, name: str, *, abandon: bool = False) -> Placement:
         """Start withdrawing a placement. It is gone when `placement` raises ApiError with status 404."""
-        return self._call(placements.Placement, "DELETE", _path("placements", name), query={"abandon": abandon})
+        return self._call(Placement, "DELETE", _path("placements", name), query={"abandon": abandon})
 
-    def bindings(self, name: str, *, state: str | None = None) -> Iterator[placements.Binding]:
-        return self._pages(placements.Binding, _path("placements", name, "members"), state=state)
+    def bindings(self, name: str, *, state: str | None = None) -> Iterator[Binding]:
+        return self._pages(Binding, _path("placements", name, "members"), state=state)
 
     def resources(
         self,
@@ -121,48 +141,48 @@ class Client:
         namespace: str | None = None,
         name: str | None = None,
         failed: bool | None = None,
-    ) -> Iterator[resources.PlacedResource]:
+    ) -> Iterator[PlacedResource]:
         query = {"member": member, "kind": kind, "namespace": namespace, "name": name, "failed": failed}
-        return self._pages(resources.PlacedResource, _path("placements", placement, "resources"), **query)
+        return self._pages(PlacedResource, _path("placements", placement, "resources"), **query)
 
-    def resource(self, placement: str, id: int, *, show_secrets: bool = False) -> resources.ResourceDetail:
+    def resource(self, placement: str, id: int, *, show_secrets: bool = False) -> ResourceDetail:
         path = _path("placements", placement, "resources", id)
-        return self._call(resources.ResourceDetail, "GET", path, query={"showSecrets": show_secrets})
+        return self._call(ResourceDetail, "GET", path, query={"showSecrets": show_secrets})
 
-    def explain(self, name: str) -> placements.Explanation:
-        return self._call(placements.Explanation, "GET", _path("placements", name, "explain"))
+    def explain(self, name: str) -> Explanation:
+        return self._call(Explanation, "GET", _path("placements", name, "explain"))
 
-    def render(self, name: str, member: str, *, show_secrets: bool = False) -> placements.Rendered:
+    def render(self, name: str, member: str, *, show_secrets: bool = False) -> Rendered:
         query = {"member": member, "showSecrets": show_secrets}
-        return self._call(placements.Rendered, "GET", _path("placements", name, "render"), query=query)
+        return self._call(Rendered, "GET", _path("placements", name, "render"), query=query)
 
-    def revisions(self, name: str) -> Iterator[placements.Revision]:
+    def revisions(self, name: str) -> Iterator[Revision]:
         """Newest first."""
-        return self._pages(placements.Revision, _path("placements", name, "revisions"))
+        return self._pages(Revision, _path("placements", name, "revisions"))
 
-    def revision_diff(self, name: str, number: int, *, against: int | None = None) -> operations.Diff:
+    def revision_diff(self, name: str, number: int, *, against: int | None = None) -> Diff:
         """How a revision differs from another, by default the one before it, without overrides."""
         path = _path("placements", name, "revisions", number, "diff")
-        return self._call(operations.Diff, "GET", path, query={"against": against})
+        return self._call(Diff, "GET", path, query={"against": against})
 
-    def rollback(self, name: str, *, to: int | None = None) -> placements.Placement:
-        return self._call(placements.Placement, "POST", _path("placements", name, "rollback"), {"to": to})
+    def rollback(self, name: str, *, to: int | None = None) -> Placement:
+        return self._call(Placement, "POST", _path("placements", name, "rollback"), {"to": to})
 
-    def approve(self, name: str, stage: str, *, revision: int | None = None) -> placements.Approval:
+    def approve(self, name: str, stage: str, *, revision: int | None = None) -> Approval:
         body = {"stage": stage, "revision": revision}
-        return self._call(placements.Approval, "POST", _path("placements", name, "approve"), body)
+        return self._call(Approval, "POST", _path("placements", name, "approve"), body)
 
-    def pause(self, name: str) -> placements.Placement:
-        return self._call(placements.Placement, "POST", _path("placements", name, "pause"))
+    def pause(self, name: str) -> Placement:
+        return self._call(Placement, "POST", _path("placements", name, "pause"))
 
-    def resume(self, name: str) -> placements.Placement:
-        return self._call(placements.Placement, "POST", _path("placements", name, "resume"))
+    def resume(self, name: str) -> Placement:
+        return self._call(Placement, "POST", _path("placements", name, "resume"))
 
     def retry(
         self, placement: str | None = None, *, member: str | None = None, group: str | None = None
-    ) -> operations.RetryResult:
+    ) -> RetryResult:
         body = {"placement": placement, "member": member, "group": group}
-        return self._call(operations.RetryResult, "POST", "/failures/retry", body)
+        return self._call(RetryResult, "POST", "/failures/retry", body)
 
     def failures(
         self,
@@ -171,9 +191,9 @@ class Client:
         member: str | None = None,
         reason: str | None = None,
         kind: str | None = None,
-    ) -> Iterator[operations.FailureGroup]:
+    ) -> Iterator[FailureGroup]:
         query = {"placement": placement, "member": member, "reason": reason, "kind": kind}
-        return self._pages(operations.FailureGroup, "/failures", **query)
+        return self._pages(FailureGroup, "/failures", **query)
 
     def failure_instances(
         self,
@@ -183,9 +203,9 @@ class Client:
         member: str | None = None,
         reason: str | None = None,
         kind: str | None = None,
-    ) -> Iterator[operations.Failure]:
+    ) -> Iterator[Failure]:
         query = {"placement": placement, "group": group, "member": member, "reason": reason, "kind": kind}
-        return self._pages(operations.Failure, "/failures/instances", **query)
+        return self._pages(Failure, "/failures/instances", **query)
 
     def events(
         self,
@@ -194,56 +214,56 @@ class Client:
         member: str | None = None,
         type: str | None = None,
         after: int | None = None,
-    ) -> Iterator[operations.Event]:
+    ) -> Iterator[Event]:
         """Newest first; or, with `after`, the events that follow that id, oldest first."""
-        return self._pages(operations.Event, "/events", placement=placement, member=member, type=type, after=after)
+        return self._pages(Event, "/events", placement=placement, member=member, type=type, after=after)
 
-    def add_member(self, request: members.MemberRequest) -> members.MemberWithToken:
-        return self._call(members.MemberWithToken, "POST", "/members", request.to_json())
+    def add_member(self, request: MemberRequest) -> MemberWithToken:
+        return self._call(MemberWithToken, "POST", "/members", request.to_json())
 
-    def member(self, name: str) -> members.Member:
-        return self._call(members.Member, "GET", _path("members", name))
+    def member(self, name: str) -> Member:
+        return self._call(Member, "GET", _path("members", name))
 
-    def members(self, *, selector: str | None = None) -> Iterator[members.Member]:
-        return self._pages(members.Member, "/members", selector=selector)
+    def members(self, *, selector: str | None = None) -> Iterator[Member]:
+        return self._pages(Member, "/members", selector=selector)
 
-    def member_bindings(self, name: str) -> Iterator[placements.Binding]:
-        return self._pages(placements.Binding, _path("members", name, "placements"))
+    def member_bindings(self, name: str) -> Iterator[Binding]:
+        return self._pages(Binding, _path("members", name, "placements"))
 
-    def update_member(self, name: str, patch: members.MemberPatch) -> members.Member:
-        return self._call(members.Member, "PATCH", _path("members", name), patch.model_dump(mode="json"))
+    def update_member(self, name: str, patch: MemberPatch) -> Member:
+        return self._call(Member, "PATCH", _path("members", name), patch.model_dump(mode="json"))
 
     def remove_member(self, name: str, *, delete_workloads: bool = False) -> None:
         """Forget a member at once and leave its workloads running; or withdraw them first, and then forget it."""
         self._transport.request("DELETE", _path("members", name), query={"deleteWorkloads": delete_workloads})
 
-    def rejoin_member(self, name: str) -> members.Member:
+    def rejoin_member(self, name: str) -> Member:
         """Let a rebuilt cluster take the member's place, and its workloads."""
-        return self._call(members.Member, "POST", _path("members", name, "rejoin"))
+        return self._call(Member, "POST", _path("members", name, "rejoin"))
 
-    def new_member_token(self, name: str, *, join_token_seconds: int | None = None) -> members.MemberWithToken:
+    def new_member_token(self, name: str, *, join_token_seconds: int | None = None) -> MemberWithToken:
         """The member's other tokens stop working when the new one is first used."""
         body = {"joinTokenSeconds": join_token_seconds}
-        return self._call(members.MemberWithToken, "POST", _path("members", name, "token"), body)
+        return self._call(MemberWithToken, "POST", _path("members", name, "token"), body)
 
-    def whoami(self) -> members.Token:
-        return self._call(members.Token, "GET", "/whoami")
+    def whoami(self) -> Token:
+        return self._call(Token, "GET", "/whoami")
 
-    def create_token(self, request: members.TokenRequest) -> members.IssuedToken:
-        return self._call(members.IssuedToken, "POST", "/tokens", request.to_json())
+    def create_token(self, request: TokenRequest) -> IssuedToken:
+        return self._call(IssuedToken, "POST", "/tokens", request.to_json())
 
-    def tokens(self) -> Iterator[members.Token]:
-        return self._pages(members.Token, "/tokens")
+    def tokens(self) -> Iterator[Token]:
+        return self._pages(Token, "/tokens")
 
-    def rotate_token(self, name: str, *, grace_seconds: int = 0) -> members.IssuedToken:
-        return self._call(members.IssuedToken, "POST", _path("tokens", name, "rotate"), {"graceSeconds": grace_seconds})
+    def rotate_token(self, name: str, *, grace_seconds: int = 0) -> IssuedToken:
+        return self._call(IssuedToken, "POST", _path("tokens", name, "rotate"), {"graceSeconds": grace_seconds})
 
     def revoke_token(self, name: str) -> None:
         self._transport.request("DELETE", _path("tokens", name))
 
-    def delivery(self) -> operations.Delivery:
+    def delivery(self) -> Delivery:
         """Whether delivery is paused after a restore, what resuming would change, and any orphans."""
-        return self._call(operations.Delivery, "GET", "/delivery")
+        return self._call(Delivery, "GET", "/delivery")
 
-    def resume_delivery(self) -> operations.Delivery:
-        return self._call(operations.Delivery, "POST", "/delivery/resume")
+    def resume_delivery(self) -> Delivery:
+        return self._call(Delivery, "POST", "/delivery/resume")
