@@ -137,9 +137,7 @@ class _WayIn:
         context = load_context()
         url = (self.hub_url or context.url).rstrip("/")
         if _host(url) in ("localhost", "127.0.0.1", "::1"):
-            note(
-                f"Note: inside a pod, {url} is the pod itself. Give --hub-url the address at which members reach the hub."
-            )
+            note(f"Note: in a pod, {url} is the pod itself. Give --hub-url the hub's address as members see it.")
         ca_file = self.ca_file or (context.ca_file if url.startswith("https://") else None)
         ca_pem = _certificates(Path(ca_file)) if ca_file else None
         image = self.image or DEFAULT_IMAGE

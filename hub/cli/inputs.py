@@ -40,7 +40,7 @@ class Inputs:
     words: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[NAME]", autocompletion=placement_names, help="The placement; by default, the Placement's name."
+            metavar="NAME", autocompletion=placement_names, help="The placement; by default, the Placement's name."
         ),
     ] = None
     files: Annotated[

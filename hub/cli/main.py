@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import importlib
 import os
 import sys
@@ -94,7 +96,7 @@ class _LazyGroup(TyperGroup):
 def _discard_output() -> None:
     """Python flushes stdout as it exits, and would report the same failure again."""
     if sys.stdout is sys.__stdout__:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
 
 
 def _load(name: str) -> Any:
@@ -147,9 +149,19 @@ def _fleethub(
     """Place Kubernetes workloads of any size across a fleet of clusters."""
 
 
-def main() -> None:
+def _trim_start_up() -> None:
     # httpx imports its own command line, and with it Click, Rich and Pygments, unless that import fails.
     sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
+    # pydantic would read the metadata of every installed package, in search of plugins.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
+    # A short run makes little garbage, and needs no search for it at the end.
+    if sys.argv[1:2] not in (["serve"], ["worker"]):
+        gc.set_threshold(200_000)
+        atexit.register(gc.freeze)
+
+
+def main() -> None:
+    _trim_start_up()
     app(prog_name="fleethub")
 
 

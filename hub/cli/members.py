@@ -16,7 +16,7 @@ from hub.cli.member_flags import parse_label, parse_taint
 from hub.cli.options import DEFAULT_TIMEOUT, MemberName, Output, Timeout, checked, connect, label_selector
 from hub.cli.polling import TimedOutError, poll, unless_gone
 from hub.cli.progress import Progress
-from hub.cli.terminal import note, print_json, say
+from hub.cli.terminal import note, print_json, report, say
 
 app = typer.Typer(
     help="Add, label, drain and remove members.\n\nExample: fleethub member add eu-1 --label env=prod --manifest"
@@ -68,7 +68,7 @@ def show(name: MemberName, output: Output = "table") -> None:
 @app.command()
 def label(
     name: MemberName,
-    changes: Annotated[list[str], typer.Argument(metavar="KEY=VALUE...", help="KEY- removes a label.")],
+    changes: Annotated[list[str], typer.Argument(metavar="KEY=VALUE", help="KEY- removes a label.")],
     output: Output = "table",
 ) -> None:
     """Set or remove a member's labels.
@@ -77,13 +77,13 @@ def label(
     """
     added, removed = _added_and_removed(changes)
     member = _update(name, {"labels": dict.fromkeys(removed) | dict(map(parse_label, added))})
-    _confirm(member, output, f"{name} has the labels {wording.labels(member.labels) or '(none)'}")
+    report(member, output, f"{name} has the labels {wording.labels(member.labels) or '(none)'}")
 
 
 @app.command()
 def taint(
     name: MemberName,
-    changes: Annotated[list[str], typer.Argument(metavar="KEY[=VALUE][:NoSchedule]...", help="KEY- removes a taint.")],
+    changes: Annotated[list[str], typer.Argument(metavar="KEY[=VALUE]", help="KEY- removes a taint.")],
     output: Output = "table",
 ) -> None:
     """Keep new placements off a member unless they tolerate the taint.
@@ -94,7 +94,7 @@ def taint(
     added, removed = _added_and_removed(changes)
     keys = [parse_taint(text)["key"] for text in removed]
     member = _update(name, {"addTaints": [parse_taint(text) for text in added], "removeTaints": keys})
-    _confirm(member, output, f"{name} has the taints {', '.join(map(str, member.taints)) or '(none)'}")
+    report(member, output, f"{name} has the taints {', '.join(map(str, member.taints)) or '(none)'}")
 
 
 @app.command()
@@ -103,7 +103,7 @@ def cordon(name: MemberName, output: Output = "table") -> None:
 
     Example: fleethub member cordon eu-1
     """
-    _confirm(_update(name, {"cordoned": True}), output, f"{name} is cordoned: it gets no new placements.")
+    report(_update(name, {"cordoned": True}), output, f"{name} is cordoned: it gets no new placements.")
 
 
 @app.command()
@@ -112,7 +112,7 @@ def uncordon(name: MemberName, output: Output = "table") -> None:
 
     Example: fleethub member uncordon eu-1
     """
-    _confirm(_update(name, {"cordoned": False}), output, f"{name} takes placements again.")
+    report(_update(name, {"cordoned": False}), output, f"{name} takes placements again.")
 
 
 @app.command()
@@ -124,7 +124,7 @@ def drain(name: MemberName, wait: _Wait = False, timeout: Timeout = DEFAULT_TIME
     Example: fleethub member drain eu-1 --wait
     """
     member = _update(name, {"draining": True})
-    _confirm(member, output, f"{name} is draining. To end that: fleethub member uncordon {name}")
+    report(member, output, f"{name} is draining. To end that: fleethub member uncordon {name}")
     if wait:
         _wait_until_empty(name, timeout)
         (note if output == "json" else say)(f"{name} is drained.")
@@ -162,7 +162,7 @@ def rejoin(name: MemberName, output: Output = "table") -> None:
     """
     with connect() as client:
         member = client.rejoin_member(name)
-    _confirm(member, output, f"The next cluster whose agent calls as {name} takes its place and gets its workloads.")
+    report(member, output, f"The next cluster whose agent calls as {name} takes its place and gets its workloads.")
     note(("If that cluster has no agent yet: ", wording.command(f"member token {name} --manifest")))
 
 
@@ -174,13 +174,6 @@ def _update(name: str, changes: dict[str, Any]) -> Member:
     patch = checked(MemberPatch, changes)
     with connect() as client:
         return client.update_member(name, patch)
-
-
-def _confirm(member: Member, output: str, message: str) -> None:
-    if output == "json":
-        print_json(member)
-    else:
-        say(message)
 
 
 def _wait_until_empty(name: str, timeout: float, *, until_gone: bool = False) -> None:

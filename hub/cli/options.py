@@ -84,7 +84,7 @@ Output = Annotated[
 ]
 PlacementName = Annotated[str, typer.Argument(metavar="NAME", autocompletion=placement_names, help="The placement.")]
 PlacementFilter = Annotated[
-    str | None, typer.Argument(metavar="[NAME]", autocompletion=placement_names, help="Only this placement.")
+    str | None, typer.Argument(metavar="NAME", autocompletion=placement_names, help="Only this placement.")
 ]
 MemberName = Annotated[str, typer.Argument(metavar="NAME", autocompletion=member_names, help="The member.")]
 MemberFilter = Annotated[

@@ -85,6 +85,14 @@ def print_json(reply: Model | Iterable[Model], *, indent: int | None = 2) -> Non
     print(json.dumps(data, indent=indent), flush=True)
 
 
+def report(reply: Model | Iterable[Model], output: str, *lines: Line) -> None:
+    """Print the reply for `-o json`, and otherwise the lines."""
+    if output == "json":
+        print_json(reply)
+    else:
+        say(*lines)
+
+
 def print_yaml(documents: Iterable[Any]) -> None:
     """YAML escapes control characters itself, and is UTF-8 whatever the locale."""
     from fleet_api.manifests.printing import dump_yaml

@@ -1,0 +1,18 @@
+"""The command line in this process, which spares each call the start of Python."""
+
+import json
+
+from typer.testing import CliRunner
+
+from hub.cli.main import app
+
+
+def run_cli(*args, env=None, input=None, status=0):
+    """`input` is text, bytes or a list of documents. An exception that would be a traceback fails the test."""
+    __tracebackhide__ = True
+    if isinstance(input, list):
+        input = json.dumps({"apiVersion": "v1", "kind": "List", "items": input})
+    words = [str(arg) for arg in args]
+    result = CliRunner().invoke(app, words, env=env, input=input, catch_exceptions=False, prog_name="fleethub")
+    assert result.exit_code == status, f"{words} gave {result.exit_code}:\n{result.output}"
+    return result
