@@ -6,7 +6,9 @@ import heapq
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from collections.abc import Set as AbstractSet
+from itertools import islice
 
+from fleet_api.spec.policy import TopologySpreadConstraint
 from hub.scheduling.candidate import Candidate, tie_break
 from hub.scheduling.topology_spread import Spread
 
@@ -53,3 +55,30 @@ def best_first(
             if spread.add(member):
                 while full:
                     heapq.heappush(heap, full.pop())
+
+
+def refit(
+    holders: Sequence[Candidate],
+    free: Sequence[Candidate],
+    wanted: int,
+    constraints: Sequence[TopologySpreadConstraint],
+    affinity: Mapping[str, int],
+    seed: str,
+) -> list[Candidate]:
+    """Choose afresh after a change of policy, taking those that have a copy wherever the spread allows."""
+    pool = [*holders, *free]
+    order = best_first(pool, Spread(constraints, [], pool), affinity, seed, {member.name for member in holders})
+    afresh = list(islice(order, wanted))
+    if len(afresh) >= min(wanted, len(holders)):
+        return afresh
+
+    # Building up can reach a dead end between two hard constraints. That must not cost running copies if taking
+    # away the worst, one at a time, keeps the spread.
+    kept = list(best_first(holders, Spread([], [], []), affinity, seed))
+    while len(kept) > wanted:
+        spread = Spread(constraints, kept, free)
+        spare = next((member for member in reversed(kept) if spread.can_spare(member)), None)
+        if spare is None:
+            return afresh
+        kept.remove(spare)
+    return kept if Spread(constraints, kept, free).holds() else afresh

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from collections.abc import Set as AbstractSet
 from dataclasses import dataclass, field
-from itertools import islice
 from typing import Literal
 
 from fleet_api.spec.policy import Policy
@@ -13,7 +12,7 @@ from hub.scheduling.affinity import affinity_scores
 from hub.scheduling.candidate import Candidate
 from hub.scheduling.failover import Outage
 from hub.scheduling.filters import Rejection, closure, misfits
-from hub.scheduling.ranking import best_first
+from hub.scheduling.ranking import best_first, refit
 from hub.scheduling.topology_spread import Spread
 
 Departure = Literal["Policy", "Drain", "Failover"]
@@ -41,6 +40,9 @@ def select(
     seed: str,
 ) -> Selection:
     fixed = policy.placement_type == "PickFixed"
+    if policy.number_of_clusters is not None:
+        # Only a lowered number leaves more copies than are wanted.
+        policy_changed |= sum(member.name in current for member in fleet) > policy.number_of_clusters
     rejected = misfits(policy, [member for member in fleet if fixed or policy_changed or member.name not in current])
     holders, free = [], []
     for member in fleet:
@@ -89,10 +91,8 @@ def _pick_n(
     moved: dict[str, Departure] = {}
 
     if len(holders) > wanted or (policy_changed and not Spread(constraints, holders, free).holds()):
-        # Choose afresh, taking those that have a copy wherever the spread allows.
         pool = [*holders, *free]
-        order = best_first(pool, Spread(constraints, [], pool), affinity, seed, {member.name for member in holders})
-        holders = list(islice(order, wanted))
+        holders = refit(holders, free, wanted, constraints, affinity, seed)
         kept = {member.name for member in holders}
         rest = [member for member in pool if member.name not in kept]
         rejected |= {member.name: why for member in rest if (why := closure(policy, member))}

@@ -88,6 +88,14 @@ class Spread:
                 return tally.key
         return None
 
+    def can_spare(self, holder: Candidate) -> bool:
+        """Whether taking its copy away would leave its domains within maxSkew of the fullest."""
+        return all(
+            max(tally.counts.values()) - count < tally.max_skew
+            for tally in self._tallies
+            if tally.hard and (count := tally.count(holder)) is not None
+        )
+
     def holds(self) -> bool:
         return all(
             max(tally.counts.values(), default=0) - tally.floor <= tally.max_skew

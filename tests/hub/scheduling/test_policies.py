@@ -233,6 +233,14 @@ def test_scaling_down_keeps_the_spread():
     assert "b1" in picked(policy, regions("a1 a2 b1"), "a1 a2 b1", policy_changed=True)
 
 
+def test_scaling_down_by_one_under_two_constraints_drops_one_copy():
+    names = ["ax", "ay", "by", "bz", "cx", "cz"]
+    fleet = [member(name, f"region={name[0]} cloud={name[1]}") for name in names]
+    for seed in SEEDS:
+        result = schedule(pick(5, [by("region"), by("cloud")]), fleet, set(names), policy_changed=True, seed=seed)
+        assert result.fulfilled and len(result.dropped) == 1
+
+
 def test_a_member_that_no_longer_exists_is_replaced():
     result = schedule(pick(2), FLEET[:2], {"a", "gone"})
     assert (result.selected, result.dropped) == ({"a", "b"}, {"gone": "Policy"})
