@@ -68,6 +68,8 @@ class SyncRequest(Caller):
 
     If the hub never delivered that much, it has been restored from a backup, and it holds the member.
     """
+    seen_hub: Text | None = None
+    """The hub whose work `seen` counts. Any other hub ignores `seen`."""
     holding: bool = False
     """Whether the last reply had `hold` set."""
     wait_seconds: float = Field(default=0, ge=0, le=300)
@@ -85,6 +87,8 @@ class WorkResource(ResourceRef):
     """An earlier manifest that was published but never reported, and so may be what the member holds."""
     uid: str | None = None
     origin: Origin | None = None
+    fingerprint: str | None = None
+    """From the last report."""
     blocked_by: str | None = None
     """The placement that holds this object with other content. Report OwnedByOtherPlacement, and write nothing."""
     pending: bool = False
@@ -153,6 +157,8 @@ class ResourceReport(Model):
     """The digest that the live object now holds. None leaves the hub's record as it is, as for uid and origin."""
     uid: Text | None = None
     origin: Origin | None = None
+    fingerprint: Text | None = None
+    """Lets a restarted agent see that the object is unchanged without its manifest. Kept as it is sent, even None."""
     gone: Literal["Deleted", "Released"] | None = None
     """Settles a tombstone; `applied.message` says why an object was released. The hub forgets the resource."""
     cluster_scoped: bool = False
