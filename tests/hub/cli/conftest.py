@@ -1,5 +1,8 @@
 import pytest
 
+from tests.support.command_line import CommandLine
+from tests.support.fleet import Fleet
+
 
 @pytest.fixture(autouse=True)
 def no_saved_hub(monkeypatch, tmp_path):
@@ -7,3 +10,14 @@ def no_saved_hub(monkeypatch, tmp_path):
     monkeypatch.setenv("FLEETHUB_CONTEXT_FILE", str(tmp_path / "context.json"))
     for name in ("URL", "TOKEN", "CA_FILE"):
         monkeypatch.delenv(f"FLEETHUB_{name}", raising=False)
+
+
+@pytest.fixture(scope="module")
+def live_fleet(tmp_path_factory):
+    with Fleet(tmp_path_factory.mktemp("fleet")) as fleet:
+        yield fleet
+
+
+@pytest.fixture
+def cli(live_fleet):
+    return CommandLine(live_fleet)

@@ -39,7 +39,7 @@ def modules_after(*command_lines):
         f"for words in {command_lines!r}:\n"
         "    sys.argv[1:] = words.split()\n"
         "    with contextlib.suppress(SystemExit): main()\n"
-        "print(json.dumps([name.partition('.')[0] for name in sys.modules]))"
+        "print(json.dumps([name.partition('.')[0] for name, module in sys.modules.items() if module]))"
     )
     env = {"FLEETHUB_URL": f"http://127.0.0.1:{reserve_port()}", "FLEETHUB_TOKEN": "none"}
     return set(json.loads(run_command([sys.executable, "-c", script], env).stdout.splitlines()[-1]))
