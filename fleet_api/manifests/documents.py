@@ -41,7 +41,7 @@ def read_stream(data: bytes, source: str, budget: Budget | None = None) -> list[
         return _yaml_documents(data, source, budget)
     unspent = replace(budget)
     try:
-        return [Document(content, source, line) for content, line, _ in read_json(data, source, budget)]
+        return [Document(content, source, line) for content, line in read_json(data, source, budget)]
     except json.JSONDecodeError as error:
         not_json = InputError(f"{source}:{error.lineno}: not valid JSON: {error.msg} (column {error.colno}).")
     # YAML's flow style starts with a brace too.

@@ -58,7 +58,7 @@ def _why_not_exported(manifest: Manifest, identity: Identity, selecting_services
     ):
         return f"Service {identity.name} makes it"
     if kind == "/ServiceAccount" and identity.name == "default":
-        customised = manifest.keys() - {"apiVersion", "kind", "metadata", "secrets"}
+        customised = manifest.keys() - {"apiVersion", "kind", "metadata", "secrets", "status"}
         if not (customised or metadata.get("annotations") or metadata.get("labels")):
             return "every namespace gets its own"
     return None

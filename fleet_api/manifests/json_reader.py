@@ -10,20 +10,23 @@ from typing import Any
 from fleet_api.errors import InputError, LimitError
 from fleet_api.manifests.budget import TOO_DEEP, Budget
 
-_NOT_SPACE = re.compile(r"[^ \t\r\n]")
+_NEXT = re.compile(r"(?P<separator>^---(?=\s|\Z))|[^ \t\r\n]", re.MULTILINE)
 _CHUNK = 1 << 20
 
 
-def read_json(data: bytes, source: str, budget: Budget) -> Iterator[tuple[Any, int, tuple[int, ...]]]:
+def read_json(data: bytes, source: str, budget: Budget) -> Iterator[tuple[Any, int]]:
     """Each value of a UTF-8 stream, with its line. Raises json.JSONDecodeError, since the text may yet be YAML."""
     spend_json_values(data, source, budget)
     text, decoder = data.decode(), json.JSONDecoder()
     start, end, line = 0, 0, 1
-    while found := _NOT_SPACE.search(text, end):
+    while found := _NEXT.search(text, end):
         line += text.count("\n", start, found.start())
         start = found.start()
         budget.documents -= 1
         budget.check(f"{source}:{line}")
+        if found["separator"]:
+            end = found.end()
+            continue
         try:
             content, end = decoder.raw_decode(text, start)
         except RecursionError:
@@ -32,7 +35,7 @@ def read_json(data: bytes, source: str, budget: Budget) -> Iterator[tuple[Any, i
             raise
         except ValueError:
             raise InputError(f"{source}:{line}: a number has thousands of digits. Put it in quotes.") from None
-        yield content, line, ()
+        yield content, line
 
 
 def spend_json_values(data: bytes, source: str, budget: Budget) -> None:

@@ -16,11 +16,11 @@ _WORDS: dict[str, Scalar] = {
     **{sign + word: math.inf for sign in ("", "+", "-") for word in (".inf", ".Inf", ".INF")},
 }
 _INTEGER = re.compile(
-    r"[-+]?0*(?<=0)(?P<octal>[0-7]{0,22})"
-    r"|[-+]?(?:[1-9][0-9]{0,19}|0[xX][0-9a-fA-F]{1,64}|0[oO][0-7]{1,64}|0[bB][01]{1,128})"
+    r"(?P<octal>[-+]?0[0-7]*+)|0b(?P<binary>[-+][01]++)"
+    r"|[-+]?(?:[1-9][0-9]{0,19}|0[xX][0-9a-fA-F]++|0[oO][0-7]++|0[bB][01]++)"
 )
 _FLOAT = re.compile(r"[-+]?(?:\.[0-9]++|[0-9]++(?:\.[0-9]*+)?)(?:[eE][-+]?[0-9]++)?")
-_FRACTION = re.compile(r"\.[0-9]++(?:_[0-9]++)*+(?:[eE][-+]?[0-9]++(?:_[0-9]++)*+)?")
+_FRACTION = re.compile(r"\.[0-9]++(?:_[0-9]++){0,99}(?:[eE][-+]?[0-9]++(?:_[0-9]++){0,99})?")
 _NUMBER_STARTS = frozenset("+-.0123456789")
 INT64 = range(-(2**63), 2**63)
 
@@ -33,7 +33,7 @@ def resolve(text: str) -> Scalar:
         return text
     digits = text.replace("_", "")
     if match := _INTEGER.fullmatch(digits):
-        whole = int(digits, 0) if match["octal"] is None else int(f"{digits[0].strip('0')}0{match['octal']}", 8)
+        whole = int(match["binary"], 2) if match["binary"] else int(digits, 8 if match["octal"] else 0)
         if -(2**63) <= whole < 2**64:
             return canonical_number(whole)
     if _FLOAT.fullmatch(digits) and math.isfinite(number := float(digits)):

@@ -6,9 +6,11 @@ No message here quotes the input: an alias, a tag or a malformed scalar may be a
 from __future__ import annotations
 
 import base64
+import io
 import math
 import re
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 import yaml
@@ -36,6 +38,7 @@ _HINTS = {
     "cannot start any token": "Indent with spaces, not tabs, and quote a value that starts with @, ` or %.",
     "mapping values are not allowed": "Check the indentation, and quote a value that holds ': '.",
     "expected key": "Check the indentation and the quotes.",
+    "Unicode character escape": "YAML has no surrogate pairs: write the character itself, or as in \\U0001F600.",
     "unknown escape": "Within double quotes a backslash is written twice.",
 }
 # A List and its `items` hold a manifest two levels down.
@@ -47,7 +50,7 @@ def read_yaml(data: bytes, source: str, budget: Budget) -> Iterator[tuple[Any, i
     """Each document of a UTF-8 stream, with its line and the lines of its `items`."""
     if (at := data.find("\x85".encode())) >= 0:
         cause = "YAML would turn the character U+0085 into a space. Write it as \\u0085 within double quotes."
-        raise InputError(f"{source}:{line_at(data, at)}: {cause}")
+        raise InputError(f"{source}:{_line_at(data, at)}: {cause}")
     # kubectl reads each document by itself and line by line: each may have a BOM, and the last line gets its end.
     if b"\xef\xbb\xbf" in data:
         data = _BOM_AFTER_SEPARATOR.sub(rb"\1", data)
@@ -56,26 +59,30 @@ def read_yaml(data: bytes, source: str, budget: Budget) -> Iterator[tuple[Any, i
         yield from _Builder(data, source, budget).documents()
     except yaml.reader.ReaderError as error:
         cause = "a control character is not allowed in YAML. Remove it, or write it as \\uXXXX within double quotes."
-        raise InputError(f"{source}:{line_at(data, error.position)}: {cause}") from None
+        raise InputError(f"{source}:{_line_at(data, error.position)}: {cause}") from None
     except yaml.MarkedYAMLError as error:
-        raise InputError(_describe(error, data, source)) from None
+        raise _explained(error, data, source) from None
     except UnicodeDecodeError:
         raise InputError(f"{source}: {_BAD_TAG}") from None
 
 
-def line_at(data: bytes, offset: int) -> int:
+def _line_at(data: bytes, offset: int) -> int:
     return data.count(b"\n", 0, offset) + 1
 
 
-def _describe(error: yaml.MarkedYAMLError, data: bytes, source: str) -> str:
+def _explained(error: yaml.MarkedYAMLError, data: bytes, source: str) -> InputError:
     line = error.problem_mark.line + 1 if error.problem_mark else 1
+    start = error.context_mark.line + 1 if error.context_mark else line
     cause = str(error.problem)
-    if error.context_mark and error.context_mark.line + 1 != line:
-        cause += f" ({error.context} that starts on line {error.context_mark.line + 1})"
+    # Looking ahead, libyaml may reach a limit of its own before the builder reaches ours.
+    if "nesting depth" in cause:
+        return LimitError(f"{source}:{line}: {TOO_DEEP}")
+    if start != line:
+        cause += f" ({error.context} that starts on line {start})"
     hint = next((hint for sign, hint in _HINTS.items() if sign in cause), "")
-    if re.match(rb"(?:.*+\n){%d}+.*?\{\{" % (line - 1), data):
+    if any(b"{{" in text for number in (start, line) for text in islice(io.BytesIO(data), number - 1, number)):
         hint = _TEMPLATE
-    return f"{source}:{line}: not valid YAML: {cause}. {hint}".rstrip()
+    return InputError(f"{source}:{line}: not valid YAML: {cause}. {hint}".rstrip())
 
 
 class _Builder:

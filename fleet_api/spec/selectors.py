@@ -47,6 +47,8 @@ class LabelRequirement(StrictModel):
         return found == (self.operator in ("In", "Exists"))
 
     def __str__(self) -> str:
+        if self.values == [""]:
+            return f"{self.key}=" if self.operator == "In" else f"{self.key}!="
         if self.values:
             return f"{self.key} {self.operator.lower()} ({','.join(self.values)})"
         return self.key if self.operator == "Exists" else f"!{self.key}"

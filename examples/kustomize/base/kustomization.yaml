@@ -1,0 +1,4 @@
+resources: [web.yaml]
+configMapGenerator:
+  - name: settings
+    literals: [MODE=test]
