@@ -1,0 +1,31 @@
+"""The hub's refusals, each with the HTTP status that it is reported as."""
+
+from fleet_api.errors import FleethubError
+
+
+class RefusedError(FleethubError):
+    status = 400
+
+
+class UnauthenticatedError(RefusedError):
+    status = 401
+
+
+class ForbiddenError(RefusedError):
+    status = 403
+
+
+class NotFoundError(RefusedError):
+    status = 404
+
+
+class ConflictError(RefusedError):
+    status = 409
+
+
+class StaleError(RefusedError):
+    status = 412
+
+
+class UnavailableError(RefusedError):
+    status = 503

@@ -1,0 +1,43 @@
+"""The hub's settings, each read from the environment variable FLEETHUB_<NAME>."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, SecretStr, ValidationError
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from fleet_api.errors import FleethubError
+
+
+def _default_data_dir() -> Path:
+    return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share") / "fleethub" / "hub"
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="FLEETHUB_", env_ignore_empty=True, str_strip_whitespace=True)
+
+    data_dir: Path = Field(default_factory=_default_data_dir)
+    database_url: SecretStr | None = None
+    redis_url: SecretStr | None = None
+    admin_token: SecretStr | None = None
+    encryption_keys: SecretStr | None = None
+    lease_seconds: float = Field(default=60, ge=1, le=3600)
+    event_retention_days: float = Field(default=30, gt=0, le=36500)
+    collect_seconds: float = Field(default=300, gt=0, le=86400)
+    tls_cert_file: Path | None = None
+    tls_key_file: Path | None = None
+    public_url: str | None = None
+    log_level: Annotated[Literal["DEBUG", "INFO", "WARNING", "ERROR"], BeforeValidator(str.upper)] = "INFO"
+    log_format: Literal["json", "text"] | None = None
+
+
+def load_settings(**flags: Any) -> Settings:
+    """The environment's settings, except where a command-line flag was given."""
+    try:
+        return Settings(**{name: value for name, value in flags.items() if value is not None})
+    except ValidationError as error:
+        causes = (f"FLEETHUB_{'_'.join(map(str, each['loc'])).upper()}: {each['msg']}" for each in error.errors())
+        raise FleethubError("\n".join(causes)) from None

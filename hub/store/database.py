@@ -1,0 +1,96 @@
+"""The open database: runs functions in transactions, and passes their hints on after the commit."""
+
+from __future__ import annotations
+
+import contextlib
+import random
+import secrets
+import threading
+import time
+from collections.abc import Callable
+from typing import Concatenate, ParamSpec, TypeVar
+
+from sqlalchemy import Engine, exc, select
+
+from hub.errors import UnavailableError
+from hub.store.engine import for_reading, upsert
+from hub.store.schema import blobs, hub_state
+from hub.store.transaction import Hints, Txn
+from hub.store.vault import Keyring, MissingKeyError
+
+_Args = ParamSpec("_Args")
+_Result = TypeVar("_Result")
+DIGEST_KEY = "digest key"
+_ATTEMPTS = 6
+_LOST_A_RACE = {"40001", "40P01"}
+
+
+def unavailable(error: exc.SQLAlchemyError) -> UnavailableError:
+    cause = str(getattr(error, "orig", None) or "every connection is busy").partition("\n")[0]
+    return UnavailableError(f"The hub cannot use its database: {cause}")
+
+
+class Database:
+    def __init__(self, engine: Engine, keyring: Keyring, lease_seconds: float = 60) -> None:
+        """Raises MissingKeyError unless the keyring opens all that is stored."""
+        self.engine = engine
+        self.keyring = keyring
+        self.lease_seconds = lease_seconds
+        self.on_commit: Callable[[Hints], None] = lambda hints: None
+        self._reader = for_reading(engine)
+        # SQLite's own waiting for its one writer is by sleeping.
+        self._turn = threading.Lock() if engine.dialect.name == "sqlite" else contextlib.nullcontext()
+        self._digest_key = b""
+        self._digest_key = self.write(_unlock)
+
+    def read(
+        self, function: Callable[Concatenate[Txn, _Args], _Result], /, *args: _Args.args, **kwargs: _Args.kwargs
+    ) -> _Result:
+        """Call `function` on one snapshot of the database."""
+        return self._run(self._reader, lambda txn: function(txn, *args, **kwargs))[0]
+
+    def write(
+        self, function: Callable[Concatenate[Txn, _Args], _Result], /, *args: _Args.args, **kwargs: _Args.kwargs
+    ) -> _Result:
+        """Call `function` in a transaction, and again if that loses a race."""
+        with self._turn:
+            result, hints = self._run(self.engine, lambda txn: function(txn, *args, **kwargs))
+        self.on_commit(hints)
+        return result
+
+    def _run(self, engine: Engine, function: Callable[[Txn], _Result]) -> tuple[_Result, Hints]:
+        for attempt in range(_ATTEMPTS):
+            committing = False
+            try:
+                with engine.begin() as connection:
+                    txn = Txn(connection, self.keyring, self._digest_key, self.lease_seconds)
+                    result = function(txn)
+                    txn.before_commit()
+                    committing = True
+                return result, txn.hints
+            except exc.DBAPIError as error:
+                raced = isinstance(error, exc.IntegrityError) or getattr(error.orig, "sqlstate", None) in _LOST_A_RACE
+                # A commit that broke off may have happened, so it is never repeated.
+                if (raced or (error.connection_invalidated and not committing)) and attempt < _ATTEMPTS - 1:
+                    time.sleep(random.uniform(0, 0.01 * 2**attempt))
+                elif isinstance(error, exc.OperationalError) or error.connection_invalidated:
+                    raise unavailable(error) from None
+                else:
+                    raise
+            except exc.TimeoutError as error:
+                raise unavailable(error) from None
+        raise AssertionError("the last attempt returns or raises")
+
+
+def _unlock(txn: Txn) -> bytes:
+    """The digest key, made along with the hub's identity if the database is new."""
+    first = {
+        "id": 1,
+        "hub_id": secrets.token_hex(8),
+        "epoch": int(txn.now),
+        "digest_key": txn.keyring.seal(secrets.token_bytes(32), DIGEST_KEY),
+    }
+    txn.execute(upsert(txn.dialect, hub_state).on_conflict_do_nothing(), first)
+    if missing := txn.scalar(select(blobs.c.key_id).where(blobs.c.key_id.not_in(txn.keyring.ids)).limit(1)):
+        raise MissingKeyError(missing)
+    return txn.keyring.open(txn.scalar(select(hub_state.c.digest_key)), DIGEST_KEY)

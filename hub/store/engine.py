@@ -1,0 +1,65 @@
+"""Connecting to SQLite and PostgreSQL, and the few statements that differ between them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import orjson
+from sqlalchemy import Connection, Engine, Table, create_engine, event, make_url
+from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.exc import ArgumentError
+
+from fleet_api.errors import FleethubError
+
+_POSTGRESQL_DEFAULTS = {
+    "connect_timeout": "5",
+    "tcp_user_timeout": "15000",
+    "keepalives_idle": "30",
+    # A frozen process must not hold its locks for ever. Compiling a query costs more than any of ours takes.
+    "options": "-c idle_in_transaction_session_timeout=120s -c jit=off",
+}
+
+
+def open_engine(database_url: str) -> Engine:
+    try:
+        url = make_url(database_url)
+    except (ArgumentError, ValueError):
+        url = make_url("unknown://")
+    common: dict[str, Any] = {
+        "json_serializer": lambda value: orjson.dumps(value).decode(),
+        "json_deserializer": orjson.loads,
+        "hide_parameters": True,
+        "pool_size": 12,
+        "max_overflow": 8,
+        "pool_use_lifo": True,
+    }
+    if url.get_backend_name() in ("postgres", "postgresql"):
+        url = url.set(drivername="postgresql+psycopg", query={**_POSTGRESQL_DEFAULTS, **url.query})
+        return create_engine(url, **common)
+    if url.get_backend_name() != "sqlite" or url.database in (None, "", ":memory:"):
+        raise FleethubError("FLEETHUB_DATABASE_URL must look like postgresql://USER:PASSWORD@HOST/NAME or sqlite:///FILE")
+    engine = create_engine(url, connect_args={"timeout": 60, "isolation_level": None}, **common)
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: Any, _: Any) -> None:
+        connection.execute("PRAGMA journal_mode=WAL")
+        connection.execute("PRAGMA foreign_keys=ON")
+
+    @event.listens_for(engine, "begin")
+    def begin(connection: Connection) -> None:
+        # A transaction that reads and then writes can fail at once, whatever the timeout, unless it begins as a writer.
+        connection.exec_driver_sql("BEGIN" if connection.get_execution_options().get("reader") else "BEGIN IMMEDIATE")
+
+    return engine
+
+
+def for_reading(engine: Engine) -> Engine:
+    """The same database, for transactions that see one snapshot and write nothing."""
+    if engine.dialect.name == "sqlite":
+        return engine.execution_options(reader=True)
+    return engine.execution_options(isolation_level="REPEATABLE READ")
+
+
+def upsert(dialect: str, table: Table) -> postgresql.Insert | sqlite.Insert:
+    """An INSERT that takes an ON CONFLICT clause."""
+    return sqlite.insert(table) if dialect == "sqlite" else postgresql.insert(table)
