@@ -1,0 +1,36 @@
+"""All that a rollout keeps between plans. It lives in SQL, so a restart loses nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+from pydantic import BaseModel
+
+
+class Memory(BaseModel):
+    revision: int
+    proven: bool = False
+    """The revision has been available on every selected member, so no deadline applies."""
+    finished: bool = False
+    """It has also passed its last gate, so no stage applies."""
+    passed: list[str] = []
+    """Stages, by name, since the strategy can be edited mid-rollout."""
+    gates: dict[str, float] = {}
+    """When each gate was reached."""
+    clocks: dict[str, float] | None = None
+    """The members whose deadline is running, and when it was last restarted (0 for never). None before any plan."""
+    overdue: list[str] = []
+    announced: list[str] = []
+    moving: list[str] = []
+    """The copies that a drain or failover takes away, and their replacements."""
+
+    @classmethod
+    def recall(cls, saved: Mapping[str, Any], revision: int) -> Self:
+        """A new revision starts afresh, except that a drain carries on."""
+        if saved.get("revision") == revision:
+            return cls.model_validate(saved)
+        return cls(revision=revision, moving=saved.get("moving", []))
+
+    def to_json(self) -> dict[str, Any]:
+        return self.model_dump(exclude_defaults=True)
