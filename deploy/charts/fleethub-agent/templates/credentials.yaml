@@ -1,5 +1,5 @@
 {{- if eq (empty .Values.joinToken) (empty .Values.joinTokenSecret) }}
-{{- fail "Set one of joinToken and joinTokenSecret. `fleethub member add NAME --join` makes a join token." }}
+{{- fail "Set one of joinToken and joinTokenSecret. `fleethub member add NAME --ttl 1h` makes a join token." }}
 {{- end }}
 {{- with .Values.joinToken }}
 apiVersion: v1
