@@ -50,12 +50,12 @@ def convert(
     if not placements:
         raise _no_placement(entries)
     if name:
-        placements = {name: _chosen(placements, name)[1]}
+        placement = _chosen(placements, name)[1]
+        placements = {_checked(name, placement): placement}
     printed, notes = [], _unconverted(entries)
     for own_name, placement in placements.items():
         converted = _converted(placement, documents, default_namespace)
         printed.append(placement_document(own_name, converted.written))
-        read_placement(Document(printed[-1], placement.document.source, placement.document.line))
         notes += converted.notes
         if converted.left_out or not converted.documents:
             notes.append(_which_files(own_name, converted))
@@ -97,10 +97,15 @@ def _placements(entries: Sequence[Entry]) -> dict[str, Entry]:
     named: dict[str, Entry] = {}
     for entry in found:
         _, _, namespace, name = entry.identity
-        name = f"{namespace}.{name}" if namespace and uses[name] > 1 else name
+        name = _checked(f"{namespace}.{name}" if namespace and uses[name] > 1 else name, entry)
         if named.setdefault(name, entry) is not entry:
             raise entry.document.refusal(f"{entry} and {named[name]} would both be named {name}. Rename one.")
     return named
+
+
+def _checked(name: str, placement: Entry) -> str:
+    read_placement(Document(placement_document(name, {}), placement.document.source, placement.document.line))
+    return name
 
 
 def _chosen(placements: dict[str, Entry], name: str | None) -> tuple[str, Entry]:

@@ -50,6 +50,7 @@ def assemble(
     default_namespace: str | None = None,
     include_generated: bool = False,
 ) -> Bundle:
+    notes = [f"{document.source} has no objects." for document in documents if document.content is None]
     documents = flatten(documents)
     placements = [document for document in documents if is_placement(document)]
     objects = [document for document in documents if not is_placement(document)]
@@ -58,12 +59,11 @@ def assemble(
     own_name, spec = read_placement(placements[0]) if placements else (None, None)
     namespace = default_namespace or (spec.default_namespace if spec else None)
     skipped: list[Skipped] = []
-    notes: list[str] = []
     if any(is_kubefleet(document.content) for document in objects):
         from fleet_api.kubefleet.convert import adopt  # here, because most input has no use for it
 
         adopted = adopt(objects, name=name, default_namespace=namespace)
-        objects, skipped, notes = adopted.documents, adopted.skipped, adopted.notes
+        objects, skipped, notes = adopted.documents, adopted.skipped, notes + adopted.notes
         if adopted.spec and placements:
             raise placements[0].refusal(f"the input also has the KubeFleet placement {adopted.name}. Keep one of them.")
         if adopted.spec:

@@ -51,7 +51,7 @@ def read_stream(data: bytes, source: str, budget: Budget | None = None) -> list[
     except LimitError:
         raise
     except InputError:
-        if re.match(rb'[\s\[]*+\{\s*+"', data):
+        if re.match(rb'[\s\[]*+\{\s*+["/]', data):
             raise not_json from None
         raise
 

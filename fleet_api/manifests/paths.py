@@ -20,7 +20,10 @@ _NEEDS_RENDERING = {
 
 
 def read_paths(paths: Sequence[str], *, recursive: bool = False) -> list[Document]:
-    """Read files, folders and `-`, which is standard input. A file that is reached twice is read once."""
+    """Read files, folders and `-`, which is standard input. A file that is reached twice is read once.
+
+    An empty file gives one document whose content is None, so that it can be reported.
+    """
     budget = Budget()
     seen: set[str] = set()
     documents = []
@@ -92,4 +95,4 @@ def _read(path: str, budget: Budget) -> list[Document]:
     # An empty pipe is what a failed command leaves. Placing the other files alone would prune its objects.
     if not documents and (path == "-" or Path(path).is_fifo()):
         raise InputError(f"There are no objects in {source}. Check the command that feeds it.")
-    return documents
+    return documents or [Document(None, source, 0)]

@@ -17,7 +17,7 @@ class _Dumper(yaml.CSafeDumper):
 
 def _represent_text(dumper: _Dumper, text: str) -> yaml.ScalarNode:
     style = None
-    if resolve(text) is not text or any(character in text for character in "\x85\u2028\u2029"):
+    if resolve(text) is not text or any(character in text for character in "\x85\xa0\u2028\u2029"):
         style = '"'
     elif "\n" in text:
         style = "|"

@@ -69,6 +69,9 @@ def _check_type(document: Document) -> None:
         if not (isinstance(content[field], str) and pattern.fullmatch(content[field])):
             raise document.refusal(f"{field} must be a name such as {example}.")
     group = content["apiVersion"].rpartition("/")[0]
+    # Under another spelling a Secret would not be known for one, and its values would be shown.
+    if "." not in group and content["kind"] in (content["kind"].lower(), content["kind"].upper()):
+        raise document.refusal(f"there is no kind {content['kind']}. Kinds have capitals, as in Secret and ConfigMap.")
     if group == "kustomize.config.k8s.io":
         raise document.refusal("this is a kustomization. Use -k with its folder.")
     if group == "fleethub":

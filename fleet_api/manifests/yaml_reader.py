@@ -41,6 +41,13 @@ _HINTS = {
     "Unicode character escape": "YAML has no surrogate pairs: write the character itself, or as in \\U0001F600.",
     "unknown escape": "Within double quotes a backslash is written twice.",
 }
+_NO_BREAK_SPACE = "There is a no-break space (U+00A0) here, as in text copied from a web page. Make it a plain space."
+_TEXT_HINTS = {
+    rb"(?m)^```": "Remove the Markdown fence, the lines of ```.",
+    rb"\xc2\xa0": _NO_BREAK_SPACE,
+    rb"(?m)^[ \t]*+//": "A comment starts with #.",
+    rb"\{\{": _TEMPLATE,
+}
 # A List and its `items` hold a manifest two levels down.
 _MAX_LEVELS = MAX_DEPTH + 2
 _BOM_AFTER_SEPARATOR = re.compile(rb"(?m)^(---.*\n)\xef\xbb\xbf|^\xef\xbb\xbf(?=---)")
@@ -53,7 +60,7 @@ def read_yaml(data: bytes, source: str, budget: Budget) -> Iterator[tuple[Any, i
         raise InputError(f"{source}:{_line_at(data, at)}: {cause}")
     # kubectl reads each document by itself and line by line: each may have a BOM, and the last line gets its end.
     if b"\xef\xbb\xbf" in data:
-        data = _BOM_AFTER_SEPARATOR.sub(rb"\1", data)
+        data = _BOM_AFTER_SEPARATOR.sub(rb"\1", data, count=2 * budget.documents + 1)
     data = data if data.endswith(b"\n") else data + b"\n"
     try:
         yield from _Builder(data, source, budget).documents()
@@ -79,10 +86,11 @@ def _explained(error: yaml.MarkedYAMLError, data: bytes, source: str) -> InputEr
         return LimitError(f"{source}:{line}: {TOO_DEEP}")
     if start != line:
         cause += f" ({error.context} that starts on line {start})"
-    hint = next((hint for sign, hint in _HINTS.items() if sign in cause), "")
-    if any(b"{{" in text for number in (start, line) for text in islice(io.BytesIO(data), number - 1, number)):
-        hint = _TEMPLATE
-    return InputError(f"{source}:{line}: not valid YAML: {cause}. {hint}".rstrip())
+    # A fault often shows only on the line after it.
+    nearby = b"".join(islice(io.BytesIO(data), max(line - 2, 0), line))
+    hints = [hint for sign, hint in _TEXT_HINTS.items() if re.search(sign, nearby)]
+    hints += [hint for sign, hint in _HINTS.items() if sign in cause]
+    return InputError(" ".join([f"{source}:{line}: not valid YAML: {cause}.", *hints[:1]]))
 
 
 class _Builder:
@@ -173,7 +181,9 @@ class _Builder:
     def _key(self, event: Any, level: int) -> str:
         key = self._value(event, level + 1)
         if isinstance(key, str):
-            if key and key != "<<" and len(self._keys) < 10_000 and resolve(key) is key:
+            if key.startswith("\xa0") and not getattr(event, "style", None):
+                raise self._refuse(event, _NO_BREAK_SPACE)
+            if key and key[0] not in "<\xa0" and len(self._keys) < 10_000 and resolve(key) is key:
                 self._keys[key] = key
             return key
         if isinstance(key, dict | list):

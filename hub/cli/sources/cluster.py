@@ -15,6 +15,8 @@ _FORBIDDEN = re.compile(r"Error from server \(Forbidden\): (\S+) is forbidden")
 # Field ownership tells the cleaner which node ports were chosen by a person.
 _AS_JSON = ("--output=json", "--show-managed-fields")
 
+_API_STATES = '{range .items[*]}{.metadata.name} {.status.conditions[?(@.type=="Available")].status}{"\\n"}{end}'
+
 
 def from_cluster(namespace: str, *, kubeconfig: str | None, context: str | None) -> tuple[list[Document], list[str]]:
     """The Namespace and its objects as the server has them. They are cleaned later, like any other export."""
@@ -27,12 +29,13 @@ def from_cluster(namespace: str, *, kubeconfig: str | None, context: str | None)
     itself = run("kubectl", [*options, "get", *_AS_JSON, "--", "namespace", namespace])
     if not itself.succeeded:
         raise itself.failure(cannot)
-    # One aggregated API without a backend fails this command, which lists the others all the same.
+    # An aggregated API without a backend may fail this command, which lists the others all the same.
     served = run("kubectl", [*options, "api-resources", "--namespaced", "--verbs=list,patch", "--output=name"])
     resources = [name for name in served.output.decode().split() if name not in _EVENTS]
     if not resources:
         raise served.failure(cannot)
     notes = [] if served.succeeded else [f"Some kinds are not captured: {line}" for line in served.messages[-1:]]
+    notes += _unavailable_apis(options)
 
     listed = run("kubectl", [*options, "get", *_AS_JSON, "--", ",".join(resources)])
     if not listed.succeeded:
@@ -49,6 +52,13 @@ def from_cluster(namespace: str, *, kubeconfig: str | None, context: str | None)
         notes.append(f"Not captured, because this user may not list them: {', '.join(forbidden)}.")
     documents = flatten(read_stream(itself.output, source) + read_stream(listed.output, source))
     return documents, notes + _left_behind(documents)
+
+
+def _unavailable_apis(options: list[str]) -> list[str]:
+    """Discovery leaves these out without a word. A user who may not list them gets no output here."""
+    states = run("kubectl", [*options, "get", "apiservices", f"--output=jsonpath={_API_STATES}"]).output.decode()
+    down = [line.split()[0] for line in states.splitlines() if not line.endswith(" True")]
+    return [f"Some kinds are not captured: the API {name} is not available." for name in down]
 
 
 def _left_behind(documents: list[Document]) -> list[str]:

@@ -192,6 +192,7 @@ def test_a_stage_without_a_selector_does_not_come_to_hold_every_member():
         ([crp(strategy={"applyStrategy": {"novel": 1}})], "strategy.applyStrategy: unknown field 'novel'"),
         ([{**crp(), "policy": {}}], "Indent it under spec"),
         ([crp({**SHOP, "name": "gone"})], "selects Namespace gone, and the input has no such object"),
+        ([crp(name="P q")], "metadata.name: a name has lower-case"),
         ([crp(), crp(name="q")], "Name one: p, q"),
         ([crp(), crp(CONFIG_A)], "in:2: ClusterResourcePlacement p is also at in:1"),
         ([override("o")], "Add the ClusterResourcePlacement or ResourcePlacement"),
@@ -241,7 +242,9 @@ def test_every_shared_kubefleet_file_converts_or_says_what_it_needs(shared):
                 outcomes[path.stem] = re.search(r"Add (the|a) \w+|is not converted", str(error))[0]
     parts = ["config-ro", "test-cro1", "test-crp-disruptionbudget", "updateStrategy"]
     assert outcomes == {
-        **{"place-all-crp": "afd-crp", "test-crp5": "crp-5", "test-crp8": "crp-8"},
+        "place-all-crp": "afd-crp",
+        "test-crp5": "crp-5",
+        "test-crp8": "crp-8",
         **dict.fromkeys(parts, "Add the ClusterResourcePlacement"),
         **dict.fromkeys(["approvalRequest", "clusterStagedUpdateRun"], "is not converted"),
         "example-crp": "Add a ClusterStagedUpdateStrategy",

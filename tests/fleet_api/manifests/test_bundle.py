@@ -51,6 +51,12 @@ def test_a_placement_alone_is_an_empty_input():
         bundle(PLACEMENT)
 
 
+def test_an_empty_file_among_others_is_pointed_out(tmp_path):
+    (tmp_path / "a.yaml").write_text(CONFIG)
+    (tmp_path / "placement.yaml").touch()
+    assert fleet_api.read_bundle(tmp_path).notes == [f"{tmp_path / 'placement.yaml'} has no objects."]
+
+
 def test_every_shared_set_is_read_whole(shared):
     sets = sorted((shared / "manifests").iterdir())
     bundles = {path.name: fleet_api.read_bundle(path, recursive=True) for path in sets}

@@ -87,7 +87,7 @@ def test_objects_are_limited():
         assemble(documents)
 
 
-@pytest.mark.parametrize("document", [b"---\n", b"{}"])
+@pytest.mark.parametrize("document", [b"---\n", b"---\n\xef\xbb\xbf", b"{}"])
 def test_endless_empty_documents_are_refused(document):
     with pytest.raises(LimitError, match="objects"):
         read_stream(document * 1_000_000, "in")

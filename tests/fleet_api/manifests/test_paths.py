@@ -22,7 +22,7 @@ def write(tmp_path, monkeypatch):
 
 
 def files(*paths, **options):
-    return [document.content["file"] for document in read_paths(paths, **options)]
+    return [document.content["file"] for document in read_paths(paths, **options) if document.content]
 
 
 def test_a_folder_gives_its_manifests_in_order_and_nothing_else(write):

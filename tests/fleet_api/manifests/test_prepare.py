@@ -54,8 +54,8 @@ def test_only_missing_namespaces_are_filled_and_cluster_scoped_kinds_get_none():
 
 def test_an_object_may_repeat_only_with_the_same_content():
     assert names(thing(), thing(metadata={"namespace": "default"})) == ["ConfigMap default/a"]
-    with pytest.raises(InputError, match=r"^in:2: HPA default/a is also at in:1, with different content"):
-        prepare(thing("HPA", api="autoscaling/v1"), thing("HPA", api="autoscaling/v2"))
+    with pytest.raises(InputError, match=r"^in:2: Scaler default/a is also at in:1, with different content"):
+        prepare(thing("Scaler", api="autoscaling/v1"), thing("Scaler", api="autoscaling/v2"))
 
 
 @pytest.mark.parametrize("contents", [[], [None], [{"apiVersion": "v1", "kind": "List", "items": []}]])
@@ -91,6 +91,7 @@ def test_rbac_names_may_be_longer_than_others():
         ([thing()], "found a list"),
         ({"replicas": 424242}, "no apiVersion and no kind"),
         (thing(api="a/b/c"), "apiVersion must be"),
+        (thing("secret", stringData={"pin": "424242"}), "Kinds have capitals"),
         (thing(kind="A\0"), "kind must be"),
         ({"apiVersion": "v1", "kind": "Pod"}, "no metadata.name"),
         (thing(name=None, metadata={"generateName": "a-"}), "generateName cannot be used"),

@@ -18,7 +18,7 @@ from fleet_api.manifests.prepare import prepare_manifests
 from fleet_api.manifests.printing import dump_yaml
 
 TRICKY = ["y", "on", "~", "", "1e3", "0644", "0o7", "1_0", ".inf", "<<", "=", "22:22", "2024-01-01", "---", "kind"]
-PIECES = [*TRICKY, *" \n\t\r:#'\"\\-[]{},&*!|>%?\x00\x7f\x85\u2028\ufeff😀", "\n  ", ": ", "- ", "!!binary ", "..."]
+PIECES = [*TRICKY, *" \n\t\r:#'\"\\-[]{},&*!|>%?\x00\x7f\x85\xa0\u2028\ufeff😀", "\n  ", ": ", "- ", "!!binary ", "..."]
 texts = st.lists(st.sampled_from(PIECES), max_size=6).map("".join) | st.text()
 numbers = st.integers(-(2**63), 2**63 - 1) | st.floats(-1e30, 1e30).filter(lambda number: not number.is_integer())
 values = st.recursive(

@@ -157,6 +157,19 @@ def test_a_capture_names_what_its_user_may_not_list_and_needs_the_secrets(cluste
     assert any("may not list them" in note and "podtemplates" in note for note in notes)
 
 
+def test_a_capture_goes_on_past_an_api_without_a_backend_and_names_it(fresh_cluster):
+    cluster = fresh_cluster(controllers=False)
+    spec = {"group": "x.example.com", "version": "v1", "groupPriorityMinimum": 1, "versionPriority": 1}
+    spec |= {"service": {"name": "none", "namespace": "default"}}
+    api = {"apiVersion": "apiregistration.k8s.io/v1", "kind": "APIService", "metadata": {"name": "v1.x.example.com"}}
+    cluster.create({**api, "spec": spec})
+
+    documents, notes = from_cluster(cluster.namespace(), kubeconfig=str(cluster.kubeconfig), context=None)
+
+    assert "Namespace" in by_kind(documents)
+    assert "Some kinds are not captured: the API v1.x.example.com is not available." in notes
+
+
 def test_a_namespace_that_is_not_there_is_refused(cluster):
     with pytest.raises(InputError, match=r"(?s)Cannot capture the namespace absent.*not found"):
         from_cluster("absent", kubeconfig=str(cluster.kubeconfig), context=None)
