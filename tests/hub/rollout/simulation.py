@@ -1,0 +1,121 @@
+"""A stand-in for the hub, in virtual time: it holds the copies, calls `plan` and carries out its decisions."""
+
+import json
+from dataclasses import replace
+
+from fleet_api.spec.strategy import DisruptionBudget, Strategy
+from hub.rollout.plan import plan
+from hub.rollout.state import Copy, Rollout
+
+APPROVAL = {"type": "Approval"}
+
+
+def timed(wait):
+    return {"type": "TimedWait", "waitTime": wait}
+
+
+def stage(name, before=(), after=(), **fields):
+    tasks = {"beforeStageTasks": list(before), "afterStageTasks": list(after)}
+    return {"name": name, "labelSelector": {"matchLabels": {"env": name}}, **tasks, **fields}
+
+
+class Simulation:
+    """Members are named `ENV-N`, and have the label `env=ENV`."""
+
+    def __init__(self, members, *, running=False, budget=None, **strategy):
+        """With `running`, revision 1 has already been rolled out."""
+        self.copies, self.events, self.memory, self.approvals = {}, [], {}, set()
+        self.now, self.revision, self.paused, self.wanted = 1000.0, 1, False, None
+        self.last_good = self.restores = None
+        self.good = False
+        self.budget = budget and DisruptionBudget.model_validate(budget)
+        self.strategy = Strategy()
+        self.join(*members.split())
+        if running:
+            self.step()
+            self.succeed()
+            self.events.clear()
+        self.strategy = Strategy.model_validate(strategy)
+
+    def rollout(self):
+        copies = list(self.copies.values())
+        return Rollout(
+            self.strategy,
+            self.revision,
+            copies,
+            sum(copy.selected for copy in copies) if self.wanted is None else self.wanted,
+            self.now,
+            paused=self.paused,
+            disruption_budget=self.budget,
+            approvals=frozenset(self.approvals),
+            last_good=self.last_good,
+            restores=self.restores,
+            memory=self.memory,
+            name="shop",
+        )
+
+    def step(self):
+        """Plan once, and return who was given the revision."""
+        self.plan = plan(self.rollout())
+        self.memory = json.loads(json.dumps(self.plan.memory, allow_nan=False))
+        self.good |= self.plan.fully_available
+        self.events += self.plan.events
+        for member in self.plan.give:
+            health = "Silent" if self.copies[member].silent else "InFlight"
+            self.set(member, revision=self.revision, withdrawn=False, given_at=self.now, health=health, failure="")
+        for member in self.plan.withdraw:
+            self.set(member, withdrawn=True)
+        return set(self.plan.give)
+
+    @property
+    def state(self):
+        return self.plan.status.state
+
+    @property
+    def message(self):
+        return self.plan.status.message
+
+    @property
+    def stages(self):
+        return {each.name: each.state for each in self.plan.status.stages}
+
+    def count(self, event_type):
+        return sum(type_ == event_type for type_, _ in self.events)
+
+    def set(self, *members, **changes):
+        for member in members:
+            self.copies[member] = replace(self.copies[member], **changes)
+
+    def join(self, *members, **fields):
+        for member in members:
+            self.copies[member] = Copy(member, {"env": member.split("-")[0]}, **fields)
+
+    def drop(self, *members, why="Policy"):
+        self.set(*members, selected=False, leaving=why)
+
+    def submit(self, *, restores=None):
+        self.last_good = self.revision if self.good else self.last_good
+        self.revision, self.restores, self.good, self.approvals = self.revision + 1, restores, False, set()
+        return self.step()
+
+    def succeed(self, *members, **changes):
+        """These members, or all that are in flight, report that they are available."""
+        members = members or [c.member for c in self.copies.values() if c.placed and c.health == "InFlight"]
+        self.set(*members, health="Available", available_since=self.now, **changes)
+        return self.step()
+
+    def fail(self, *members):
+        self.set(*members, health="Failed", failure="Deployment shop/web: ImagePullBackOff")
+        return self.step()
+
+    def confirm_withdrawals(self):
+        self.copies = {member: copy for member, copy in self.copies.items() if not copy.withdrawn}
+        return self.step()
+
+    def approve(self, name, when="After"):
+        self.approvals.add((name, when))
+        return self.step()
+
+    def wait(self, seconds):
+        self.now += seconds
+        return self.step()
