@@ -1,1 +1,1 @@
-"""What the hub does, as functions over a transaction, shared by routes, pages and tasks."""
+"""What the API, the console and the tasks do, each as a function of one transaction."""

@@ -147,7 +147,8 @@ placements = _numbered(
     # What the placement task made of it.
     _required("observed_generation", Integer, 0),
     Column("scheduled_policy", Text),
-    _required("wants_members", Boolean, True),
+    _required("wants_members", Boolean, True),  # a change to a member that it is not on may matter to it
+    _required("reads_properties", Boolean, False),
     _required("wanted", Integer, 0),
     _required("fulfilled", Boolean, False),
     _required("schedule_message", Text, ""),
@@ -168,6 +169,7 @@ revisions = _numbered(
     "revisions",
     _part_of("placement"),
     _required("number", Integer),
+    _required("generation", Integer),
     _required("content", Text),  # a digest of all that decides what members get
     _blob("options"),
     _required("apply_strategy", _JSON),

@@ -1,0 +1,1 @@
+"""The hub's side of the agent protocol, and the placed resources that it keeps."""

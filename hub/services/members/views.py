@@ -1,0 +1,34 @@
+"""Members as the API shows them."""
+
+from __future__ import annotations
+
+from sqlalchemy import func, select
+
+from fleet_api.base import Page
+from fleet_api.models.members import Member
+from fleet_api.spec.selectors import LabelSelector
+from hub.services.members.presence import PRESENCE, describe_absence, find_member, member_state, silence_cutoff
+from hub.services.paging import Window, page_by
+from hub.store.schema import bindings, leases, members
+from hub.store.transaction import Record, Txn
+
+_PLACEMENT_COUNT = select(func.count()).where(bindings.c.member_id == members.c.id).scalar_subquery()
+_MEMBERS = select(members, *PRESENCE, _PLACEMENT_COUNT.label("placement_count")).join_from(members, leases)
+
+
+def get_member(txn: Txn, name: str) -> Member:
+    return _view(txn, txn.first(_MEMBERS.where(members.c.id == find_member(txn, name).id)))
+
+
+def list_members(txn: Txn, window: Window, selector: LabelSelector | None = None) -> Page[Member]:
+    query = _MEMBERS
+    if selector:
+        labelled = txn.all(select(members.c.id, members.c.labels))
+        query = query.where(members.c.id.in_([id for id, labels in labelled if selector.matches(labels)]))
+    rows, cursor = page_by(txn, query, members.c.name, window)
+    return Page[Member](items=[_view(txn, row) for row in rows], next=cursor)
+
+
+def _view(txn: Txn, row: Record) -> Member:
+    state = member_state(row, silence_cutoff(txn))
+    return Member.model_validate({**row._mapping, "state": state, "message": describe_absence(state, row)})

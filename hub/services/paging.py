@@ -1,0 +1,38 @@
+"""Cutting a query into pages."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import ColumnElement, Select, Text
+
+from fleet_api.errors import InputError
+from hub.store.transaction import Record, Txn
+
+
+@dataclass(frozen=True)
+class Window:
+    limit: int = 500
+    cursor: str | None = None
+
+    @property
+    def number(self) -> int:
+        """The cursor, where it is an id or an offset."""
+        text = self.cursor or "0"
+        if not re.fullmatch(r"-?[0-9]{1,18}", text):
+            raise InputError("The cursor is not one that this list gave out.")
+        return int(text)
+
+
+def page_by(
+    txn: Txn, query: Select[*tuple[Any, ...]], key: ColumnElement[Any], window: Window, *, descending: bool = False
+) -> tuple[list[Record], str | None]:
+    """One page in the order of a unique column, and the cursor of the next."""
+    if window.cursor:
+        after = window.cursor if isinstance(key.type, Text) else window.number
+        query = query.where(key < after if descending else key > after)
+    query = query.add_columns(key.label("page_key")).order_by(key.desc() if descending else key)
+    rows = list(txn.all(query.limit(window.limit + 1)))
+    return rows[: window.limit], str(rows[-2].page_key) if len(rows) > window.limit else None

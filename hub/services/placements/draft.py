@@ -1,0 +1,88 @@
+"""A submitted placement, read and checked, but not yet stored."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from pydantic import ValidationError
+
+from fleet_api.base import Manifest, describe_invalid
+from fleet_api.errors import InputError
+from fleet_api.identity import Identity, version_of
+from fleet_api.manifests.bundle import Bundle, assemble
+from fleet_api.manifests.documents import Document, read_stream
+from fleet_api.manifests.prepare import prepare_manifests
+from fleet_api.models.placements import Skipped
+from fleet_api.spec.placement import PlacementRequest, PlacementSpec
+from hub.rendering.tailor import divisible_replicas, is_tailored
+from hub.scheduling.footprint import footprint
+from hub.services.access.caller import Caller
+from hub.services.placements.contents import Contents, Entry
+from hub.store import blobs
+from hub.store.keys import key_of
+from hub.store.transaction import Txn
+from hub.store.vault import keyed_digest
+
+
+class DraftObject(NamedTuple):
+    version: str
+    content: bytes
+
+
+@dataclass(frozen=True)
+class Draft:
+    spec: PlacementSpec
+    objects: dict[str, DraftObject]
+    tailorable: dict[str, Manifest]
+    replicas: dict[str, int]
+    namespaces: list[str]
+    footprint: tuple[float, float]
+    skipped: list[Skipped]
+    notes: list[str]
+
+    def contents(self, txn: Txn) -> Contents:
+        entries = {
+            key: Entry(version, keyed_digest(txn.digest_key, content))
+            for key, (version, content) in sorted(self.objects.items())
+        }
+        return Contents(entries, self.tailorable, self.spec.overrides)
+
+    def require_scope(self, caller: Caller, name: str) -> None:
+        caller.require_placement(name)
+        caller.require_members(self.spec.policy.cluster_names)
+        caller.require_namespaces(self.namespaces)
+
+
+def read_draft(name: str, body: bytes, *, include_generated: bool = False, namespace: str | None = None) -> Draft:
+    """From JSON `{spec, manifests}`, or from the stream that `apply -f` reads."""
+    documents = read_stream(body, "request")
+    match [document.content for document in documents]:
+        case [dict(request)] if "kind" not in request and request.keys() & {"spec", "manifests"}:
+            bundle = _from_request(request, include_generated, namespace)
+        case _:
+            bundle = assemble(documents, name=name, default_namespace=namespace, include_generated=include_generated)
+    spec = bundle.spec or PlacementSpec(default_namespace=namespace)
+    objects, tailorable, replicas, namespaces = {}, {}, {}, set()
+    for manifest in bundle.manifests:
+        identity = Identity.of(manifest)
+        key = key_of(identity)
+        objects[key] = DraftObject(version_of(manifest), blobs.canonical(manifest))
+        namespaces.add(identity.namespace)
+        if (total := divisible_replicas(manifest, spec.replica_scheduling)) is not None:
+            replicas[key] = total
+        if key in replicas or is_tailored(manifest, spec.overrides):
+            tailorable[key] = manifest
+    needs = footprint(bundle.manifests)
+    return Draft(spec, objects, tailorable, replicas, sorted(namespaces), needs, bundle.skipped, bundle.notes)
+
+
+def _from_request(content: dict[str, Any], include_generated: bool, namespace: str | None) -> Bundle:
+    try:
+        request = PlacementRequest.model_validate(content)
+    except ValidationError as error:
+        raise InputError(describe_invalid(error.errors())) from None
+    spec = request.spec.model_copy(update={"default_namespace": namespace or request.spec.default_namespace})
+    documents = [Document(manifest, f"manifests[{index}]", 0) for index, manifest in enumerate(request.manifests)]
+    found = prepare_manifests(documents, default_namespace=spec.default_namespace, include_generated=include_generated)
+    return Bundle(None, spec, found.manifests, found.skipped, found.notes)
