@@ -119,14 +119,15 @@ class CheckedFleet(Simulation):
 
 class AnyHistory(RuleBasedStateMachine):
     @initialize(
-        names=st.sets(members, min_size=1),
+        names=st.just(set(NAMES)) | st.sets(members, min_size=1),
         running=st.booleans(),
         stages=stages,
         unavailable=amounts,
         surge=amounts,
         on_failure=st.sampled_from(["Halt", "Rollback"]),
+        last_faults=st.sets(st.sampled_from(NAMES[2:])),
     )
-    def start(self, names, running, stages, unavailable, surge, on_failure):
+    def start(self, names, running, stages, unavailable, surge, on_failure, last_faults):
         self.fleet = CheckedFleet(
             " ".join(sorted(names)),
             running=running,
@@ -137,7 +138,7 @@ class AnyHistory(RuleBasedStateMachine):
         )
         # What each member last reported: the revision that it was about, and how that went.
         self.reports = {name: (1, "Available") for name in names if running}
-        self.silent = set()
+        self.silent, self.last_faults = set(), last_faults
         self.step()
 
     def step(self):
@@ -241,6 +242,8 @@ class AnyHistory(RuleBasedStateMachine):
         fleet = self.fleet
         fleet.paused, self.silent = False, set()
         fleet.set(*fleet.copies, waits_for=None)
+        for name in sorted(self.last_faults):
+            self.break_down(name)
         fleet.bad = set(range(fleet.revision + 1))
         fleet.submit()
         final = fleet.revision

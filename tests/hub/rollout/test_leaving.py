@@ -121,3 +121,12 @@ def test_old_copies_on_silent_members_do_not_crowd_out_new_ones():
     assert moves(fleet) == (3, 0)
     fleet.succeed()
     assert moves(fleet) == (0, 3)
+
+
+def test_a_fix_reaches_a_new_canary_although_a_fault_keeps_the_old_one_from_making_room():
+    stages = [stage("canary"), stage("prod")]
+    fleet = Simulation("canary-1 prod-1", running=True, stages=stages, rollingUpdate={"maxSurge": 0})
+    fleet.fail("prod-1")
+    fleet.drop("canary-1")
+    fleet.join("canary-2")
+    assert [fleet.submit(), fleet.succeed("canary-2")] == [{"canary-2"}, {"prod-1"}]
