@@ -1,0 +1,21 @@
+# Each revision goes to the canary, waits for approval, and then goes to production one member at a time.
+# One that is not available on a member in time is rolled back.
+apiVersion: fleethub/v1
+kind: Placement
+metadata:
+  name: storefront
+spec:
+  defaultNamespace: storefront
+  strategy:
+    stages:
+      - name: canary
+        labelSelector:
+          matchLabels: {env: canary}
+        afterStageTasks:
+          - type: Approval
+      - name: prod
+        labelSelector:
+          matchLabels: {env: prod}
+    # Short, so that a rehearsal is quick. The default is 600.
+    progressDeadlineSeconds: 20
+    onFailure: Rollback

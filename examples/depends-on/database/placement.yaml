@@ -1,0 +1,6 @@
+apiVersion: fleethub/v1
+kind: Placement
+metadata:
+  name: database
+spec:
+  defaultNamespace: database
