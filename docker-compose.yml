@@ -79,7 +79,12 @@ x-agent: &agent
     - fleethub-agent
   healthcheck:
     <<: *check
-    test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:9090/metrics')"]
+    # Healthy means joined and holding the lease, so that `up --wait` returns a fleet that can take work.
+    test:
+      - CMD
+      - python
+      - -c
+      - import urllib.request as r; assert b"_may_write 1" in r.urlopen("http://127.0.0.1:9090/metrics").read()
 
 services:
   secrets:

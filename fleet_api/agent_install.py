@@ -102,6 +102,7 @@ def _pod(hub_url: str, image: str, namespace: str, *, private_ca: bool) -> dict[
     if private_ca:
         args.append("--ca-file=/etc/fleethub/ca/ca.crt")
         volumes.append({"name": "ca", "configMap": {"name": f"{_NAME}-ca"}})
+    mounts = [{"name": v["name"], "mountPath": f"/etc/fleethub/{v['name']}", "readOnly": True} for v in volumes]
     container = {
         "name": "agent",
         "image": image,
@@ -116,15 +117,13 @@ def _pod(hub_url: str, image: str, namespace: str, *, private_ca: bool) -> dict[
             "readOnlyRootFilesystem": True,
             "capabilities": {"drop": ["ALL"]},
         },
-        "volumeMounts": [
-            {"name": volume["name"], "mountPath": f"/etc/fleethub/{volume['name']}", "readOnly": True}
-            for volume in volumes
-        ],
+        "volumeMounts": [*mounts, {"name": "tmp", "mountPath": "/tmp"}],
     }
     return {
         "serviceAccountName": _NAME,
         "enableServiceLinks": False,
         "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
         "containers": [container],
-        "volumes": volumes,
+        # The agent keeps its name in /tmp, so that after a crash it need not wait out its own lease.
+        "volumes": [*volumes, {"name": "tmp", "emptyDir": {}}],
     }

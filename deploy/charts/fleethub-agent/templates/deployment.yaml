@@ -67,6 +67,7 @@ spec:
             {{- if .Values.caPem }}
             - {name: ca, mountPath: /etc/fleethub/ca, readOnly: true}
             {{- end }}
+            - {name: tmp, mountPath: /tmp}
       volumes:
         - name: join
           secret: {secretName: {{ .Values.joinTokenSecret | default "fleethub-agent-join" | quote }}}
@@ -74,3 +75,5 @@ spec:
         - name: ca
           configMap: {name: fleethub-agent-ca}
         {{- end }}
+        # The agent keeps its name here, so that after a crash it need not wait out its own lease.
+        - {name: tmp, emptyDir: {}}
