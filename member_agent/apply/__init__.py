@@ -1,0 +1,1 @@
+"""Placing and withdrawing one object."""

@@ -1,0 +1,80 @@
+"""The bodies that are sent for one manifest, and what is said when the server refuses them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from fleet_api.base import Manifest
+from fleet_api.protocol import Verdict
+from fleet_api.reasons import Reason
+from member_agent.apply import failures, yielding
+from member_agent.apply.marker import Marker
+from member_agent.apply.outcome import Context
+from member_agent.apply.scrubbing import scrub, scrub_error
+from member_agent.cluster.api import KubeError
+from member_agent.cluster.handle import Handle
+
+
+class Refused(Exception):
+    """A failure that did not come from the API server."""
+
+    def __init__(self, verdict: Verdict) -> None:
+        self.verdict = verdict
+
+
+@dataclass
+class Draft:
+    context: Context
+    handle: Handle
+    digest: str
+    sent: Manifest | None = None
+    """The latest body."""
+    _yielded: list[str] = field(default_factory=list)
+    _secrets: list[Manifest] = field(default_factory=list)
+
+    def body(self, marker: Marker | None, live: Manifest | None = None) -> Manifest:
+        manifest = self.context.manifest(self.digest)
+        if manifest is None:
+            message = f"{self.handle.identity}: the hub did not give its manifest."
+            raise Refused(failures.failed(Reason.APPLY_FAILED, message, "manifest missing"))
+        self._yielded = self._prepare(manifest, live)
+        self.sent = marker.stamp(manifest) if marker else manifest
+        return self.sent
+
+    def previous(self, held: Marker, live: Manifest) -> Manifest | None:
+        """The manifest that the live object holds, if the hub still has it."""
+        manifest = self.context.manifest(held.digest)
+        if manifest is None:
+            return None
+        manifest["apiVersion"] = live["apiVersion"]
+        self._prepare(manifest, live)
+        return held.stamp(manifest)
+
+    def warnings(self) -> list[str]:
+        said = self.handle.warnings
+        return self._yielded + ([scrub(warning, self._secrets) for warning in said] if self._secrets else said)
+
+    def explain(self, error: KubeError, live: Manifest | None) -> Verdict:
+        error = scrub_error(error, self._secrets) if self._secrets else error
+        return failures.classify(error, self.handle.identity, self.handle.kind.version, self.sent, live)
+
+    def _prepare(self, manifest: Manifest, live: Manifest | None) -> list[str]:
+        if self.handle.identity.is_secret:
+            self._secrets += filter(None, (manifest, live))
+        yielding.normalise(manifest, self.handle.kind)
+        if live is None:
+            return []
+        return yielding.yield_fields(manifest, live, self.handle.kind, self.context.strategy, self._has_autoscaler)
+
+    def _has_autoscaler(self) -> bool:
+        identity = self.handle.identity
+        if not identity.namespace:
+            return False
+        path = f"/apis/autoscaling/v2/namespaces/{identity.namespace}/horizontalpodautoscalers"
+        try:
+            targets = [item["spec"]["scaleTargetRef"] for item in self.context.cluster.objects(path)]
+        except KubeError as error:
+            if error.status in (403, 404):
+                return False
+            raise
+        return any((target["kind"], target["name"]) == (identity.kind, identity.name) for target in targets)

@@ -1,0 +1,34 @@
+"""Drift: where a live object differs from what a dry run of its manifest would store."""
+
+from __future__ import annotations
+
+from itertools import islice
+
+from fleet_api.base import Manifest
+from fleet_api.field_diff import differences, presentable
+from fleet_api.models.resources import Drift
+
+_MOST_FIELDS = 100
+_BOOKKEEPING = ("managedFields", "resourceVersion", "generation")
+
+MISSING = [Drift(path="/", hub_value="the object")]
+
+
+def find_drift(live: Manifest, rehearsed: Manifest, *, secret: bool) -> list[Drift]:
+    """Both sides have been through the server, so defaults and `0.5` against `500m` cannot differ."""
+    found = islice(differences(_content(live), _content(rehearsed)), _MOST_FIELDS)
+    shown = (presentable(*difference, secret=secret) for difference in found)
+    return [Drift(path=field.path, hub_value=field.after, member_value=field.before) for field in shown]
+
+
+def describe(drift: list[Drift]) -> str:
+    def value(found: object) -> str:
+        return "absent" if found is None else repr(found)[:80]
+
+    fields = [f"{d.path} is {value(d.member_value)} on the member and {value(d.hub_value)} on the hub" for d in drift]
+    return "; ".join(fields[:3]) + (f"; and {len(fields) - 3} more" if len(fields) > 3 else "")
+
+
+def _content(manifest: Manifest) -> Manifest:
+    metadata = {key: value for key, value in manifest["metadata"].items() if key not in _BOOKKEEPING}
+    return {**manifest, "metadata": metadata, "status": None}

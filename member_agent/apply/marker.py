@@ -1,0 +1,59 @@
+"""The marker on every placed object: one label and a few annotations, whose size never depends on the manifest."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from fleet_api.base import Manifest
+from fleet_api.protocol import Origin
+from member_agent.cluster.handle import with_metadata
+
+HUB_LABEL = "fleethub/hub"
+DIGEST = "fleethub/digest"
+_ORIGIN = "fleethub/origin"
+_POSITION = "fleethub/position"
+_REPLACES = "fleethub/replaces"
+_ANNOTATIONS = (DIGEST, _ORIGIN, _POSITION, _REPLACES)
+_FENCE = re.compile(r"([0-9]{1,18})\.([0-9]{1,18})")
+
+REMOVAL: Manifest = {"metadata": {"labels": {HUB_LABEL: None}, "annotations": dict.fromkeys(_ANNOTATIONS)}}
+"""A merge patch."""
+
+
+class Fence(NamedTuple):
+    """A position in the member's stream of work, in a form that compares."""
+
+    epoch: int = 0
+    cursor: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Marker:
+    hub_id: str
+    digest: str
+    origin: Origin
+    fence: Fence
+    replaces: str | None = None
+    """The UID that the hub had on record when this object took its place.
+
+    It tells an object that we recreated, but could not report, from somebody's copy of ours, marker and all.
+    """
+
+    @classmethod
+    def read(cls, metadata: Manifest) -> Marker | None:
+        hub_id, annotations = (metadata.get("labels") or {}).get(HUB_LABEL), metadata.get("annotations") or {}
+        fence = _FENCE.fullmatch(annotations.get(_POSITION, ""))
+        if not (hub_id and fence and DIGEST in annotations):
+            return None
+        origin: Origin = "Created" if annotations.get(_ORIGIN) == "Created" else "Adopted"
+        return cls(hub_id, annotations[DIGEST], origin, Fence(int(fence[1]), int(fence[2])), annotations.get(_REPLACES))
+
+    def stamp(self, body: Manifest) -> Manifest:
+        ours = {DIGEST: self.digest, _ORIGIN: self.origin, _POSITION: f"{self.fence.epoch}.{self.fence.cursor}"}
+        if self.replaces:
+            ours[_REPLACES] = self.replaces
+        labels, annotations = (body["metadata"].get(field) or {} for field in ("labels", "annotations"))
+        theirs = {key: value for key, value in annotations.items() if key not in _ANNOTATIONS}
+        return with_metadata(body, labels={**labels, HUB_LABEL: self.hub_id}, annotations=theirs | ours)

@@ -1,0 +1,81 @@
+"""What placing or withdrawing one object starts from, and what comes of it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Literal
+
+from fleet_api.base import Manifest
+from fleet_api.models.resources import Drift
+from fleet_api.protocol import Notice, Origin, Verdict
+from fleet_api.spec.strategy import ApplyStrategy
+from member_agent.apply.marker import Fence, Marker
+from member_agent.cluster.member import Cluster
+from member_agent.health.readiness import Health
+
+RACES = 5
+"""How often in one attempt an object may change between our read and our write."""
+
+
+class Interrupted(Exception):
+    """The agent may not write now, or the work is out of date. Nothing is reported, and it is all tried again."""
+
+
+@dataclass(frozen=True, slots=True)
+class Context:
+    """What all the objects of one work have in common."""
+
+    cluster: Cluster
+    hub_id: str
+    strategy: ApplyStrategy
+    namespaced_only: bool
+    permit: Callable[[], None]
+    """Raises Interrupted unless a write is allowed at this moment."""
+    fence: Callable[[Fence], Fence]
+    """Takes a live marker's fence and gives the one to write. Raises Interrupted if the marker's is newer."""
+    manifest: Callable[[str], Manifest | None]
+    """A copy, which the caller may change. None if the hub will not give it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    """What is known of an object from the last time that it was placed."""
+
+    uid: str | None = None
+    origin: Origin | None = None
+    last_applied: str | None = None
+    fingerprint: str | None = None
+    reported_uid: str | None = None
+    """The UID that the hub has on record, which lags behind `uid` until a report is accepted."""
+
+    def origin_if_ours(self, metadata: Manifest, hub_id: str) -> Origin | None:
+        """None for somebody else's object, even one that has our name or a copy of our marker."""
+        marker, known = Marker.read(metadata), {self.uid, self.reported_uid} - {None}
+        if marker is None:
+            return self.origin if metadata["uid"] == self.uid else None
+        if marker.hub_id != hub_id or (known and not known & {metadata["uid"], marker.replaces}):
+            return None
+        return "Adopted" if (metadata["uid"], "Adopted") == (self.uid, self.origin) else marker.origin
+
+
+@dataclass(slots=True)
+class Outcome:
+    applied: Verdict
+    record: Record
+    health: Health | None = None
+    version: str | None = None
+    """The resourceVersion of the live object, if there is one."""
+    marked: bool = True
+    """False if the live object lacks this hub's label, so that only a list of all objects shows it."""
+    wrote: bool = False
+    gone: Literal["Deleted", "Released"] | None = None
+    drift: list[Drift] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    write_warnings: list[str] = field(default_factory=list)
+    """What came of a write or a dry run."""
+    live_bytes: int | None = None
+    notice: Notice | None = None
+    retry_after: float = 0
+    defines: frozenset[tuple[str, str, str]] = frozenset()
+    """The group, version and kind that a CRD which was just written will serve."""

@@ -1,0 +1,126 @@
+"""Acting on a tombstone: deleting an object that is ours alone, and releasing any other."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Literal
+
+from fleet_api.base import Manifest
+from fleet_api.identity import Identity
+from fleet_api.protocol import Verdict
+from fleet_api.pruning import why_kept
+from member_agent.apply import failures, marker
+from member_agent.apply.marker import Marker
+from member_agent.apply.outcome import RACES, Context, Outcome, Record
+from member_agent.apply.scrubbing import scrub_error
+from member_agent.cluster.api import KubeError
+from member_agent.cluster.handle import Handle, is_addressable
+
+DELETING = Verdict(status="False", reason="Deleting", message="It is being deleted.")
+DEFERRED = Verdict(status="False", reason="PruneDeferred", message="It is kept until the other objects are applied.")
+# Finalizers get this long to run before they count as blocking. Even an empty Namespace takes several seconds.
+_PATIENCE_SECONDS = 5
+_NAMESPACE_PATIENCE_SECONDS = 30
+
+
+class Wanted:
+    """The objects that some work on this member wants."""
+
+    def __init__(self, identities: Iterable[Identity]) -> None:
+        self._identities = set(identities)
+        # Until it has heard otherwise, the hub gives a namespace to every custom kind.
+        self._names = {identity._replace(namespace="") for identity in self._identities}
+        self._namespaces = {identity.namespace for identity in self._identities}
+        self._kinds = {identity.group_kind for identity in self._identities}
+
+    def __contains__(self, identity: Identity) -> bool:
+        return identity in (self._identities if identity.namespace else self._names)
+
+    def lives_in(self, identity: Identity, live: Manifest) -> bool:
+        """Whether deleting this object would take a wanted one with it."""
+        if identity.group_kind == "apiextensions.k8s.io/CustomResourceDefinition":
+            return f"{live['spec']['group']}/{live['spec']['names']['kind']}" in self._kinds
+        return identity.group_kind == "/Namespace" and identity.name in self._namespaces
+
+
+@dataclass(frozen=True)
+class Pruning:
+    context: Context
+    identity: Identity
+    version: str
+    record: Record
+    wanted: Callable[[], Wanted]
+    abandon: bool
+    deferred: bool
+    """The applies that this prune has to wait for have not all succeeded."""
+    waited_seconds: float
+    """For how long the object has been seen to be on its way out."""
+    _secrets: list[Manifest] = field(default_factory=list)
+
+    def run(self) -> Outcome:
+        if self.context.strategy.type == "ReportDiff":
+            return _released("the placement only reports differences")
+        races, discovery = RACES, self.context.cluster.discovery
+        while True:
+            try:
+                return self._attempt()
+            except KubeError as error:
+                races -= 1
+                if error.is_unserved:
+                    discovery.forget(self.identity.group, self.version)
+                if not races or not (error.is_race or error.is_unserved):
+                    said = scrub_error(error, self._secrets) if self._secrets else error
+                    verdict = failures.classify(said, self.identity, self.version)
+                    return Outcome(verdict, self.record, retry_after=error.retry_after)
+
+    def _attempt(self) -> Outcome:
+        cluster, group, name = self.context.cluster, self.identity.group, self.identity.kind
+        # The object outlives the version that it was written in.
+        kind = cluster.discovery.find(group, self.version, name) or cluster.discovery.find_any_version(group, name)
+        if kind is None or not is_addressable(self.identity) or (kind.namespaced and not self.identity.namespace):
+            return _gone("Deleted", "It was already gone.")
+        identity = kind.identity(self.identity.namespace, self.identity.name)
+        if identity in self.wanted():
+            return _released("another placement holds it")
+        if self.context.namespaced_only and not kind.namespaced and not self.record.uid:
+            return _released("the placement was never allowed to write it")
+        if self.deferred:
+            return Outcome(DEFERRED, self.record)
+        handle = Handle(cluster.api, kind, identity, self.context.permit)
+        live = handle.get()
+        return self._withdraw(handle, live) if live else _gone("Deleted", "It was already gone.")
+
+    def _withdraw(self, handle: Handle, live: Manifest) -> Outcome:
+        metadata, identity = live["metadata"], handle.identity
+        if identity.is_secret:
+            self._secrets.append(live)
+        found, origin = Marker.read(metadata), self.record.origin_if_ours(metadata, self.context.hub_id)
+        if not (found and origin):
+            return _released("the object of that name is not the one that was placed")
+        self.context.fence(found.fence)
+        if not metadata.get("deletionTimestamp"):
+            why = why_kept(identity, metadata["annotations"], adopted=origin == "Adopted")
+            if self.abandon:
+                why = "the placement abandons its objects"
+            elif not why and self.wanted().lives_in(identity, live):
+                why = "it holds objects that are still placed"
+            if why:
+                handle.merge(live, marker.REMOVAL)
+                return _released(why)
+            left = handle.delete(live)
+            if left is None:
+                return _gone("Deleted", "")
+            live = left
+        patience = _NAMESPACE_PATIENCE_SECONDS if identity.kind == "Namespace" else _PATIENCE_SECONDS
+        blocked = self.waited_seconds > patience + metadata.get("deletionGracePeriodSeconds", 0)
+        verdict = failures.deletion_blocked(identity, live) if blocked else DELETING
+        return Outcome(verdict, self.record, version=live["metadata"]["resourceVersion"])
+
+
+def _released(why: str) -> Outcome:
+    return _gone("Released", why)
+
+
+def _gone(how: Literal["Deleted", "Released"], message: str) -> Outcome:
+    return Outcome(Verdict(status="True", reason=how, message=message), Record(), gone=how)

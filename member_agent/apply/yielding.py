@@ -1,0 +1,165 @@
+"""Turning a manifest into what is sent: without the fields that are somebody else's to set."""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from fleet_api.base import Manifest
+from fleet_api.spec.selectors import selects
+from fleet_api.spec.strategy import ApplyStrategy
+from member_agent.apply import managers
+from member_agent.cluster.discovery import Kind, is_built_in
+
+_REPLICAS = ("f:spec", "f:replicas")
+# In these, null is a key with an empty value. Anywhere else in a built-in kind it means unset.
+_STRING_MAPS = {"annotations", "binaryData", "data", "labels", "matchLabels", "nodeSelector"}
+_BLANK_BUNDLES = ("", "Cg==", "XG4=")
+_BUNDLE_HOLDERS = {
+    "APIService": ("spec",),
+    "CustomResourceDefinition": ("spec", "conversion", "webhook", "clientConfig"),
+}
+
+
+def normalise(manifest: Manifest, kind: Kind) -> None:
+    """Drop, in place, what generators leave behind. To send it would claim fields that a controller is to fill."""
+    if not kind.namespaced:
+        manifest["metadata"].pop("namespace", None)
+    # Null can be a value in a custom resource, and so in a CRD's defaults.
+    has_null_values = not is_built_in(kind.group) or kind.name == "CustomResourceDefinition"
+    _drop_nulls(manifest["metadata"] if has_null_values else manifest)
+    if kind.scalable and _dig(manifest, "spec").get("replicas", 0) is None:
+        del manifest["spec"]["replicas"]
+    if is_built_in(kind.group):
+        if kind.name == "ClusterRole" and manifest.get("aggregationRule"):
+            manifest.pop("rules", None)
+        for holder, _, _ in _bundle_holders(manifest, {}):
+            if holder.get("caBundle") in _BLANK_BUNDLES:
+                del holder["caBundle"]
+
+
+def yield_fields(
+    body: Manifest, live: Manifest, kind: Kind, strategy: ApplyStrategy, has_autoscaler: Callable[[], bool]
+) -> list[str]:
+    """Change `body`, in place, so that applying it leaves others' fields as they are in `live`. Returns warnings."""
+    rules = [r for r in strategy.ignore_fields if not r.resource_selectors or selects(r.resource_selectors, body)]
+    for pointer in (pointer for rule in rules for pointer in rule.paths):
+        path = [part.replace("~1", "/").replace("~0", "~") for part in pointer.split("/")[1:]]
+        _keep_live(body, live, path)
+    if is_built_in(kind.group):
+        _keep_filled_placeholders(body, live)
+    if not kind.scalable:
+        return []
+    return _yield_replicas(body, live, strategy.server_side_apply_config.force, has_autoscaler)
+
+
+def _drop_nulls(value: Any) -> None:
+    if isinstance(value, list):
+        for item in value:
+            _drop_nulls(item)
+    elif isinstance(value, dict):
+        for key, item in list(value.items()):
+            if item is None:
+                del value[key]
+            elif key in _STRING_MAPS and isinstance(item, dict):
+                value[key] = {name: "" if text is None else text for name, text in item.items()}
+            else:
+                _drop_nulls(item)
+
+
+def _keep_live(wanted: Any, live: Any, path: Sequence[str]) -> None:
+    step, rest = path[0], path[1:]
+    if isinstance(wanted, dict) and isinstance(live, dict):
+        for key in [key for key in wanted if step in ("*", key)]:
+            if rest:
+                _keep_live(wanted[key], live.get(key, {}), rest)
+            elif key in live:
+                wanted[key] = live[key]
+            else:
+                del wanted[key]
+    elif isinstance(wanted, list) and isinstance(live, list):
+        named = _by_name(live)
+        for index, item in enumerate(wanted):
+            name = _dig(item).get("name")
+            twin = named.get(name) if isinstance(name, str) else (live[index] if index < len(live) else None)
+            # An item that the member lacks is new, and gets the manifest's values as a new object would.
+            if step in ("*", str(index)) and twin is not None:
+                if rest:
+                    _keep_live(item, twin, rest)
+                else:
+                    wanted[index] = twin
+
+
+def _keep_filled_placeholders(body: Manifest, live: Manifest) -> None:
+    def keep(wanted: Manifest, found: Manifest, key: str, path: Sequence[str]) -> None:
+        if found.get(key) and not _is_ours_alone(live, (*path, f"f:{key}")):
+            wanted[key] = found[key]
+
+    if body["kind"] == "Secret":
+        for key in [key for key, value in _dig(body, "data").items() if value == ""]:
+            keep(body["data"], _dig(live, "data"), key, ["f:data"])
+    for wanted, found, path in _bundle_holders(body, live):
+        if "caBundle" in wanted and not _is_certificate(wanted["caBundle"]):
+            keep(wanted, found, "caBundle", path)
+
+
+def _bundle_holders(body: Manifest, live: Manifest) -> Iterator[tuple[Manifest, Manifest, list[str]]]:
+    """Each mapping that can hold a caBundle, in the body and in the live object, with its path in a field set."""
+    if path := _BUNDLE_HOLDERS.get(body["kind"]):
+        yield _dig(body, *path), _dig(live, *path), [f"f:{step}" for step in path]
+    found = _by_name(live.get("webhooks"))
+    for name, webhook in _by_name(body.get("webhooks")).items():
+        fields = ["f:webhooks", f'k:{{"name":"{name}"}}', "f:clientConfig"]
+        yield _dig(webhook, "clientConfig"), _dig(found.get(name), "clientConfig"), fields
+
+
+def _is_certificate(bundle: Any) -> bool:
+    with contextlib.suppress(ValueError, TypeError):
+        return b"-----BEGIN" in base64.b64decode(bundle)
+    return False
+
+
+def _yield_replicas(body: Manifest, live: Manifest, force: bool, has_autoscaler: Callable[[], bool]) -> list[str]:
+    spec, actual = _dig(body, "spec"), _dig(live, "spec").get("replicas")
+    wanted = spec.get("replicas")
+    if actual is None:
+        return []
+    owners = managers.owners(live["metadata"], _REPLICAS)
+    scalers = [
+        owner["manager"]
+        for owner in owners
+        if not managers.is_overridable(owner["manager"])
+        and (owner.get("subresource") == "scale" or owner["manager"] == "kube-controller-manager")
+    ]
+    if wanted is None:
+        # To let go of a field that nobody else owns would reset it to 1.
+        if not scalers and (owners or not managers.is_tracked(live["metadata"])):
+            others = [o for o in owners if not managers.is_ours(o) and o["manager"] != managers.CLIENT_SIDE]
+            spec |= {} if others else {"replicas": actual}
+        return []
+    if wanted == actual or _is_ours_alone(live, _REPLICAS) or not ((scalers and not force) or has_autoscaler()):
+        return []
+    if scalers:
+        del spec["replicas"]
+    else:
+        spec["replicas"] = actual
+    return [f"spec.replicas is left to an autoscaler; the manifest's {wanted} is not applied."]
+
+
+def _is_ours_alone(live: Manifest, path: Sequence[str]) -> bool:
+    owners = managers.owners(live["metadata"], path)
+    return len(owners) == 1 and managers.is_ours(owners[0])
+
+
+def _by_name(items: Any) -> dict[str, Manifest]:
+    named = items if isinstance(items, list) else ()
+    return {item["name"]: item for item in named if isinstance(_dig(item).get("name"), str)}
+
+
+def _dig(value: Any, *path: str) -> Manifest:
+    """The mapping at a path, or an empty one. A manifest can be malformed; refusing it is the server's job."""
+    for key in path:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value if isinstance(value, dict) else {}

@@ -1,0 +1,162 @@
+"""The one module that uses the kubernetes package: its credentials and connections, without its typed models."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import threading
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from importlib.metadata import version
+from typing import Any
+from urllib.parse import urlencode
+
+import orjson
+import urllib3
+from kubernetes import client, config
+
+from fleet_api.base import Manifest
+from fleet_api.errors import FleethubError
+from member_agent.metrics import API_REQUESTS
+
+AGENT_VERSION = version("fleethub")
+_CONNECTIONS = 32
+_THROTTLED_ATTEMPTS = 4
+_LONGEST_THROTTLE_SECONDS = 5
+_RELOAD_SECONDS = 5
+_WARNING = re.compile(r'299 \S+ "(.*)"')
+
+
+class KubeError(Exception):
+    """The API server refused a request, or, with status 0, did not answer. The message can quote a Secret."""
+
+    def __init__(
+        self, status: int, message: str, details: Mapping[str, Any] | None = None, retry_after: float = 0
+    ) -> None:
+        super().__init__(message)
+        self.status = status
+        self.message = message
+        self.details = details or {}
+        self.retry_after = retry_after
+
+    @property
+    def causes(self) -> list[dict[str, str]]:
+        return self.details.get("causes") or []
+
+    @property
+    def is_race(self) -> bool:
+        """The object is no longer the one that was read. A conflict between field managers has causes."""
+        return self.status == 409 and not self.causes and "denied the request" not in self.message
+
+    @property
+    def is_unserved(self) -> bool:
+        """The route itself is unknown. A missing object is named in the details."""
+        return self.status == 404 and not self.details.get("name")
+
+    @property
+    def is_outage(self) -> bool:
+        return self.status in (0, 401, 429, 502, 503, 504) or (self.status >= 500 and self.retry_after > 0)
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    body: Manifest
+    warnings: list[str]
+
+
+class KubeApi:
+    def __init__(self, kubeconfig: str | None) -> None:
+        self._kubeconfig = kubeconfig
+        self._reloading = threading.Lock()
+        self._loaded_at = time.monotonic()
+        self._client = self._load()
+
+    def get(self, path: str, **query: str) -> Manifest:
+        return self.request("GET", path, query=query).body
+
+    def request(
+        self,
+        method: str,
+        path: str,
+        body: bytes | None = None,
+        *,
+        query: Mapping[str, str] | None = None,
+        headers: Mapping[str, str] | None = None,
+        timeout: float = 65,
+        permit: Callable[[], None] = lambda: None,
+    ) -> Reply:
+        """Raises KubeError. `permit` runs just before each attempt, and raises to stop it."""
+        target = f"{path}?{urlencode(query)}" if query else path
+        attempts = _THROTTLED_ATTEMPTS
+        while True:
+            permit()
+            try:
+                return self._send(method, target, body, headers or {}, timeout)
+            except KubeError as error:
+                if error.status in (0, 401) or "system:anonymous" in error.message:
+                    self._reload()
+                attempts -= 1
+                if error.status != 429 or not attempts or error.retry_after > _LONGEST_THROTTLE_SECONDS:
+                    raise
+                time.sleep(error.retry_after or 1)
+
+    def _send(self, method: str, target: str, body: bytes | None, extra: Mapping[str, str], timeout: float) -> Reply:
+        api = self._client
+        headers = {"Accept": "application/json", "User-Agent": f"fleethub-agent/{AGENT_VERSION}", **extra}
+        try:
+            headers |= {auth["key"]: auth["value"] for auth in api.configuration.auth_settings().values()}
+            # The client's own call_api escapes every non-ASCII character, which can triple a large body.
+            response = api.rest_client.pool_manager.urlopen(
+                method,
+                api.configuration.host + target,
+                body=body,
+                headers=headers,
+                timeout=urllib3.Timeout(connect=10, read=timeout),
+                retries=False,
+                redirect=False,
+            )
+        except (urllib3.exceptions.HTTPError, OSError, config.ConfigException) as error:
+            API_REQUESTS.labels(method, 0).inc()
+            raise KubeError(0, f"no reply from {api.configuration.host}: {error.__cause__ or error}") from None
+        API_REQUESTS.labels(method, response.status).inc()
+        return _read(response)
+
+    def _load(self) -> Any:
+        configuration = client.Configuration()
+        try:
+            if self._kubeconfig:
+                config.load_kube_config(self._kubeconfig, client_configuration=configuration, persist_config=False)
+            elif "KUBERNETES_SERVICE_HOST" in os.environ:
+                config.load_incluster_config(configuration)
+            else:
+                raise config.ConfigException("this is not a pod, so pass --kubeconfig")
+        except Exception as error:  # The loader lets YAML, file and type errors through.
+            # A YAML error quotes the file, which holds credentials.
+            cause = error if isinstance(error, config.ConfigException | OSError) else "it is not a valid kubeconfig"
+            raise FleethubError(f"Cannot load {self._kubeconfig or 'in-cluster credentials'}: {cause}") from None
+        configuration.connection_pool_maxsize = _CONNECTIONS
+        configuration.keep_alive = True
+        return client.ApiClient(configuration)
+
+    def _reload(self) -> None:
+        """The client never re-reads a token file or a CA, and goes on anonymously once an exec plugin has failed."""
+        with self._reloading, contextlib.suppress(FleethubError):
+            if time.monotonic() - self._loaded_at > _RELOAD_SECONDS:
+                self._loaded_at = time.monotonic()
+                self._client = self._load()
+
+
+def _read(response: urllib3.BaseHTTPResponse) -> Reply:
+    try:
+        body = orjson.loads(response.data)
+    except orjson.JSONDecodeError:
+        body = None
+    if response.status < 300 and isinstance(body, dict):
+        warnings = (_WARNING.fullmatch(header) for header in response.headers.getlist("Warning"))
+        return Reply(body, [match[1].replace('\\"', '"') for match in warnings if match])
+    status = body if isinstance(body, dict) else {}
+    message = status.get("message") or response.data[:500].decode(errors="replace").strip() or f"HTTP {response.status}"
+    retry_after = response.headers.get("Retry-After", "")
+    raise KubeError(response.status, message, status.get("details"), int(retry_after) if retry_after.isdecimal() else 0)

@@ -1,0 +1,1 @@
+"""Whether a placed object is available."""

@@ -1,0 +1,44 @@
+"""Jobs that Kubernetes removes once they have finished, often before we could read how they ended."""
+
+from __future__ import annotations
+
+from fleet_api.base import Manifest
+from fleet_api.identity import Identity
+from fleet_api.protocol import Verdict
+from fleet_api.reasons import Reason
+from member_agent.cluster.api import KubeError
+from member_agent.cluster.member import Cluster
+from member_agent.health.readiness import Health, broken
+
+REMOVED = "removed"
+"""The fingerprint of such a Job."""
+ENDED_UNSEEN = Verdict(
+    status="True", reason="NotTrackable", message="It was removed, and left no word of how it ended."
+)
+_COMPLETED = Verdict(status="True", reason="Available", message="It completed, and was removed.")
+_FAILURES = {
+    "BackoffLimitExceeded",
+    "DeadlineExceeded",
+    "FailedIndexes",
+    "MaxFailedIndexesExceeded",
+    "PodFailurePolicy",
+}
+
+
+def has_time_to_live(job: Manifest) -> bool:
+    return "ttlSecondsAfterFinished" in job.get("spec", {})
+
+
+def outcome_of_removed(cluster: Cluster, identity: Identity, uid: str | None) -> Health:
+    """The Job's events outlive it, by an hour on most clusters. Raises KubeError."""
+    path = f"/api/v1/namespaces/{identity.namespace}/events"
+    try:
+        for event in cluster.objects(path, fieldSelector=f"involvedObject.uid={uid}"):
+            if event.get("reason") == "Completed":
+                return Health(_COMPLETED)
+            if event.get("reason") in _FAILURES:
+                return Health(broken(identity, f"{event['reason']}: {event.get('message', '')}", Reason.JOB_FAILED))
+    except KubeError as error:
+        if error.status != 403:
+            raise
+    return Health(ENDED_UNSEEN)

@@ -1,0 +1,82 @@
+"""Why a workload's pods are not running, which the workload's own status never says."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from fleet_api.base import Manifest
+from fleet_api.identity import Identity
+from fleet_api.protocol import Verdict
+from fleet_api.reasons import Reason
+from fleet_api.spec.selectors import LabelSelector
+from member_agent.cluster.discovery import Kind
+from member_agent.cluster.member import Cluster
+
+_REASONS = {
+    **dict.fromkeys(
+        ("ImagePullBackOff", "ErrImagePull", "ErrImageNeverPull", "InvalidImageName"), Reason.IMAGE_PULL_FAILED
+    ),
+    "CrashLoopBackOff": Reason.CRASH_LOOPING,
+    **dict.fromkeys(
+        ("CreateContainerConfigError", "CreateContainerError", "RunContainerError"), Reason.WORKLOAD_FAILED
+    ),
+}
+_REVISION = "deployment.kubernetes.io/revision"
+_REPLICA_SETS = Kind("apps", "v1", "ReplicaSet", "replicasets", namespaced=True)
+
+
+@dataclass(frozen=True, slots=True)
+class Pods:
+    """The pods made from a workload's present template. Those of an older one say nothing about this revision."""
+
+    owner: Identity
+    selector: str
+    revision: str | None = None
+    """A Deployment's, whose pods are told apart through their ReplicaSet."""
+
+    def trouble(self, cluster: Cluster) -> Verdict | None:
+        """Raises KubeError."""
+        selector, namespace = self.selector, self.owner.namespace
+        if self.revision:
+            sets = (metadata for _, metadata in cluster.metadata(_REPLICA_SETS, namespace, labelSelector=selector))
+            current = next((m for m in sets if m.get("annotations", {}).get(_REVISION) == self.revision), None)
+            if current is None:
+                return None
+            selector += f",pod-template-hash={current['labels'].get('pod-template-hash', '')}"
+        pods = cluster.objects(f"/api/v1/namespaces/{namespace}/pods", labelSelector=selector)
+        staying = (pod for pod in pods if not pod["metadata"].get("deletionTimestamp"))
+        return next(filter(None, (pod_trouble(self.owner, pod) for pod in staying)), None)
+
+
+def pods_of(identity: Identity, live: Manifest) -> Pods | None:
+    if identity.group != "apps" and identity.group_kind != "batch/Job":
+        return None
+    if "selector" not in live["spec"]:
+        return None
+    selector = str(LabelSelector.model_validate(live["spec"]["selector"]))
+    annotations = live["metadata"].get("annotations", {})
+    if identity.kind == "StatefulSet":
+        selector += f",controller-revision-hash={live['status'].get('updateRevision', '')}"
+    elif identity.kind == "DaemonSet":
+        selector += f",pod-template-generation={annotations.get('deprecated.daemonset.template.generation', '')}"
+    return Pods(identity, selector, annotations.get(_REVISION) if identity.kind == "Deployment" else None)
+
+
+def pod_trouble(owner: Identity, pod: Manifest) -> Verdict | None:
+    def verdict(reason: Reason, what: str, cause: str) -> Verdict:
+        subject = str(owner) if owner.kind == "Pod" else f"{owner}: pod {pod['metadata']['name']}"
+        return Verdict(status="False", reason=reason, message=f"{subject}: {what}", cause=cause)
+
+    status = pod.get("status", {})
+    for container in (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())):
+        state = container.get("state", {}).get("waiting", {})
+        if reason := _REASONS.get(state.get("reason")):
+            what = f"container {container['name']} is in {state['reason']}: {state.get('message', '')}"
+            return verdict(reason, what, container["image"] if reason is Reason.IMAGE_PULL_FAILED else str(owner))
+    for condition in status.get("conditions", ()):
+        if (condition["type"], condition.get("reason")) == ("PodScheduled", "Unschedulable"):
+            why = condition.get("message", "")
+            # Members differ in their numbers of nodes, and the rest of the sentence is the cause.
+            return verdict(Reason.UNSCHEDULABLE, f"Unschedulable: {why}", re.sub(r"\d+", "N", why.partition(". ")[0]))
+    return None

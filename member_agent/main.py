@@ -1,0 +1,98 @@
+"""The `fleethub-agent` command."""
+
+import logging
+import os
+import re
+import signal
+import threading
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+from prometheus_client import start_http_server
+
+from fleet_api.errors import FleethubError
+from fleet_api.logs import configure_logging
+from fleet_api.transport import Transport
+from member_agent.agent import Agent
+from member_agent.cluster.api import KubeApi
+from member_agent.sync.enrolment import Enrolment, TokenFile, TokenSecret
+from member_agent.sync.hub import Hub
+from member_agent.sync.lease import claim_instance
+
+log = logging.getLogger("member_agent")
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+@app.command(
+    context_settings={"auto_envvar_prefix": "FLEETHUB_AGENT"},
+    epilog="Example: fleethub-agent --hub https://hub.example.com --token-file member-1.token --kubeconfig config",
+)
+def run(
+    hub: Annotated[str, typer.Option(metavar="URL", help="The hub's address.")],
+    token_file: Annotated[
+        Path | None, typer.Option(help="Holds the member's token, or is given it on joining.")
+    ] = None,
+    token_secret: Annotated[
+        str | None, typer.Option(metavar="NAMESPACE/NAME", help="A Secret to keep the token in, instead of a file.")
+    ] = None,
+    join_token_file: Annotated[Path | None, typer.Option(help="Holds a one-time token to join with.")] = None,
+    kubeconfig: Annotated[Path | None, typer.Option(help="By default, the pod's own credentials are used.")] = None,
+    ca_file: Annotated[Path | None, typer.Option(help="The CA of the hub's certificate, if it is private.")] = None,
+    resync: Annotated[float, typer.Option(metavar="SECONDS", help="The time between checks for drift.")] = 60,
+    metrics_port: Annotated[int | None, typer.Option(min=1, max=65535, help="Serve /metrics on this port.")] = None,
+    metrics_host: Annotated[str, typer.Option(help="The address to serve /metrics on.")] = "127.0.0.1",
+    log_level: Annotated[Literal["debug", "info", "warning", "error"], typer.Option(case_sensitive=False)] = "info",
+    log_format: Annotated[Literal["json", "text"] | None, typer.Option(help="By default, text on a terminal.")] = None,
+) -> None:
+    """Keep one member cluster as the hub wants it."""
+    if (token_file is None) == (token_secret is None):
+        raise typer.BadParameter("give either --token-file or --token-secret")
+    if token_secret and not re.fullmatch(r"[a-z0-9][-a-z0-9]*/[a-z0-9][-a-z0-9.]*", token_secret):
+        raise typer.BadParameter("must be NAMESPACE/NAME", param_hint="--token-secret")
+    if not 0.1 <= resync <= 86400:
+        raise typer.BadParameter("must be from 0.1 to 86400 seconds", param_hint="--resync")
+    configure_logging(log_level, log_format)
+    try:
+        api = KubeApi(str(kubeconfig) if kubeconfig else None)
+        transport = Transport(hub, "none-yet", ca_file=str(ca_file) if ca_file else None, timeout=60)
+        store = TokenFile(token_file.absolute()) if token_file else TokenSecret(api, *str(token_secret).split("/"))
+        if token_file and not join_token_file:
+            if not store.read():
+                raise FleethubError(f"There is no token in {store}. `fleethub member add` prints one.")
+            transport.set_token(store.read())
+        if metrics_port:
+            _serve_metrics(metrics_host, metrics_port)
+    except FleethubError as error:
+        log.error("%s", error)
+        raise typer.Exit(1) from None
+    instance = claim_instance(transport.url, str(store), str(kubeconfig and kubeconfig.absolute()))
+    enrolment = Enrolment(transport, store, TokenFile(join_token_file) if join_token_file else None)
+    _run_until_signalled(Agent(api, Hub(transport, instance), enrolment, resync))
+
+
+def _serve_metrics(host: str, port: int) -> None:
+    try:
+        start_http_server(port, host)
+    except OSError as error:
+        raise FleethubError(f"Cannot serve metrics on {host}:{port}: {error.strerror}.") from None
+
+
+def _run_until_signalled(agent: Agent) -> None:
+    signalled = threading.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: signalled.set())
+    threading.Thread(target=agent.run, name="sync", daemon=True).start()
+    signalled.wait()
+    agent.stop()
+    log.info("Stopped.")
+    # A normal exit would wait for every pool thread, and one can be stuck on an API server that does not answer.
+    os._exit(0)
+
+
+def main() -> None:
+    app(prog_name="fleethub-agent")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,13 @@
+"""The agent's Prometheus metrics. Every label has a fixed, small set of values."""
+
+from prometheus_client import Counter, Gauge, Histogram
+
+API_REQUESTS = Counter(
+    "fleethub_agent_api_requests", "Requests to the member's API server; code 0 is no reply.", ["method", "code"]
+)
+APPLY_SECONDS = Histogram("fleethub_agent_apply_seconds", "Time to apply, check or withdraw one object.")
+FAILURES = Gauge("fleethub_agent_failures", "Placed resources that are failing now.", ["reason"])
+RESOURCES = Gauge("fleethub_agent_resources", "Placed resources that the agent looks after.")
+NOTICES = Counter("fleethub_agent_notices", "Objects repaired, recreated or taken over.", ["type"])
+MAY_WRITE = Gauge("fleethub_agent_may_write", "1 while the agent has the lease and the hub is not holding it back.")
+LAST_SYNC = Gauge("fleethub_agent_last_sync_timestamp_seconds", "When the hub last answered a sync.")

@@ -1,0 +1,1 @@
+"""Following the hub: the lease, works, reports and surveys."""

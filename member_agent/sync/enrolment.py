@@ -1,0 +1,98 @@
+"""The agent's token: where it is kept, and how a join token is traded for one."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import logging
+import secrets
+from dataclasses import dataclass
+from pathlib import Path
+
+from fleet_api.context import write_private
+from fleet_api.errors import FleethubError
+from fleet_api.protocol import JoinRequest
+from fleet_api.transport import Transport
+from member_agent.cluster.api import KubeApi
+from member_agent.cluster.discovery import Kind
+from member_agent.cluster.handle import Handle
+
+log = logging.getLogger(__name__)
+_SECRETS = Kind("", "v1", "Secret", "secrets", namespaced=True)
+
+
+@dataclass(frozen=True)
+class TokenFile:
+    path: Path
+
+    def read(self) -> str:
+        """Empty if there is none."""
+        try:
+            return self.path.read_text(encoding="utf-8-sig").strip()
+        except FileNotFoundError:
+            return ""
+        except OSError as error:
+            raise FleethubError(f"Cannot read {self.path}: {error.strerror}.") from None
+        except UnicodeDecodeError:
+            raise FleethubError(f"{self.path} is not UTF-8 text. Save the token again.") from None
+
+    def write(self, token: str) -> None:
+        try:
+            write_private(self.path, token)
+        except OSError as error:
+            raise FleethubError(f"Cannot store the agent's token at {self.path}: {error.strerror}.") from None
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+
+class TokenSecret:
+    """Methods raise KubeError."""
+
+    def __init__(self, api: KubeApi, namespace: str, name: str) -> None:
+        self._handle = Handle(api, _SECRETS, _SECRETS.identity(namespace, name), permit=lambda: None)
+
+    def read(self) -> str:
+        stored = (self._handle.get() or {}).get("data", {}).get("token", "")
+        return base64.b64decode(stored).decode(errors="replace").strip()
+
+    def write(self, token: str) -> None:
+        metadata = {"name": self._handle.identity.name}
+        data = {"token": base64.b64encode(token.encode()).decode()}
+        self._handle.apply({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data}, force=True)
+
+    def __str__(self) -> str:
+        return str(self._handle.identity)
+
+
+@dataclass
+class Enrolment:
+    transport: Transport
+    store: TokenFile | TokenSecret
+    join_token_file: TokenFile | None
+    _token: str = ""
+
+    def refresh(self, cluster_uid: str) -> None:
+        """Find a token, at start or after the hub has refused ours."""
+        stored = self.store.read()
+        if stored and stored != self._token:
+            self.transport.set_token(stored)
+            self._token = stored
+            return
+        join_token = self.join_token_file.read() if self.join_token_file else ""
+        if not join_token:
+            if stored:
+                return
+            raise FleethubError(f"There is no token in {self.store}, and no join token to get one with.")
+        # A token that was made for this join token is offered again, so that a crash in between loses nothing.
+        suffix = hashlib.sha256(join_token.encode()).hexdigest()[:8]
+        if not stored.endswith(suffix):
+            stored = secrets.token_urlsafe(32) + suffix
+            self.store.write(stored)
+        self._token = stored
+        try:
+            self.transport.set_token(join_token)
+            self.transport.request("POST", "/agent/join", JoinRequest(token=stored, cluster_uid=cluster_uid).to_json())
+        finally:
+            self.transport.set_token(stored)
+        log.info("Joined the hub. The agent's token is in %s.", self.store)

@@ -1,0 +1,55 @@
+"""The agent's calls to the hub."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import TypeVar
+
+import orjson
+from pydantic import ValidationError
+
+from fleet_api import protocol
+from fleet_api.base import LENIENT, Model
+from fleet_api.errors import FleethubError
+from fleet_api.transport import Transport
+
+_Reply = TypeVar("_Reply", bound=Model)
+_DIGESTS_A_REQUEST = 1000
+
+
+class Hub:
+    """Methods raise FleethubError."""
+
+    def __init__(self, transport: Transport, instance: str) -> None:
+        self.transport = transport
+        self.instance = instance
+
+    def sync(self, request: protocol.SyncRequest, timeout: float) -> protocol.SyncReply:
+        return self._read(protocol.SyncReply, self.send("sync", request, timeout))
+
+    def report(self, report: protocol.Report) -> protocol.ReportReply:
+        return self._read(protocol.ReportReply, self.send("report", report))
+
+    def preview(self, id: int) -> protocol.Preview:
+        return self._read(protocol.Preview, self.transport.request("GET", f"/agent/previews/{id}"))
+
+    def blobs(self, digests: Collection[str]) -> dict[str, bytes]:
+        """Each manifest that the hub gives, as JSON, which takes a fraction of the memory of the parsed form."""
+        found: dict[str, bytes] = {}
+        missing = list(digests)
+        while missing:
+            asked = missing[:_DIGESTS_A_REQUEST]
+            reply = orjson.loads(self.send("blobs", protocol.BlobRequest(digests=asked)))
+            given = {digest: orjson.dumps(reply[digest]) for digest in asked if digest in reply}
+            found |= given
+            missing = [digest for digest in missing if digest not in given] if given else missing[len(asked) :]
+        return found
+
+    def send(self, route: str, message: Model, timeout: float | None = None) -> bytes:
+        return self.transport.request("POST", f"/agent/{route}", message.to_json(), timeout=timeout)
+
+    def _read(self, reply: type[_Reply], content: bytes) -> _Reply:
+        try:
+            return reply.model_validate(orjson.loads(content), context=LENIENT)
+        except (ValidationError, orjson.JSONDecodeError):
+            raise FleethubError(f"{self.transport.url} did not answer as a fleethub hub does.") from None
