@@ -50,14 +50,18 @@ _TEXT_HINTS = {
 }
 # A List and its `items` hold a manifest two levels down.
 _MAX_LEVELS = MAX_DEPTH + 2
+# U+0085 becomes a space. U+2028 and U+2029 swallow the spaces beside them; two or more after one are the indentation
+# that kubectl prints there.
+_LOSSY_LINE_BREAK = re.compile(rb"\xc2\x85|\xe2\x80[\xa8\xa9](?:(?<=\S[ \t]...)|(?= \S))(?![\r\n])")
 _BOM_AFTER_SEPARATOR = re.compile(rb"(?m)^(---.*\n)\xef\xbb\xbf|^\xef\xbb\xbf(?=---)")
 
 
 def read_yaml(data: bytes, source: str, budget: Budget) -> Iterator[tuple[Any, int, tuple[int, ...]]]:
     """Each document of a UTF-8 stream, with its line and the lines of its `items`."""
-    if (at := data.find("\x85".encode())) >= 0:
-        cause = "YAML would turn the character U+0085 into a space. Write it as \\u0085 within double quotes."
-        raise InputError(f"{source}:{_line_at(data, at)}: {cause}")
+    if not data.isascii() and (found := _LOSSY_LINE_BREAK.search(data)):
+        code = f"{ord(found[0].decode()[0]):04X}"
+        cause = f"YAML takes U+{code} for a line break and would change the text. Write \\u{code} within double quotes."
+        raise InputError(f"{source}:{_line_at(data, found.start())}: {cause}")
     # kubectl reads each document by itself and line by line: each may have a BOM, and the last line gets its end.
     if b"\xef\xbb\xbf" in data:
         data = _BOM_AFTER_SEPARATOR.sub(rb"\1", data, count=2 * budget.documents + 1)

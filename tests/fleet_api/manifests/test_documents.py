@@ -85,6 +85,10 @@ def test_escaped_awkward_characters_arrive_unchanged(form):
     assert read(form % r"\u007f \u0085 \u2028 \u0000 \ufeff 😀") == [{"v": "\x7f \x85 \u2028 \x00 \ufeff 😀"}]
 
 
+def test_a_raw_line_separator_that_loses_nothing_is_read():
+    assert read('a: "x\u2028y"\nb: |-\n  x\u2028  y\n') == [{"a": "x\u2028y", "b": "x\u2028y"}]
+
+
 def test_documents_know_their_lines():
     assert [each.where for each in read_stream(f"# note\n{TEXT}---\n\n{TEXT}".encode(), "f")] == ["f:2", "f:12"]
     assert [each.where for each in read_stream(b'\n{"a":\n1}\n\n{}', "f")] == ["f:2", "f:5"]
@@ -120,6 +124,8 @@ def test_an_alias_is_a_copy():
         ("```yaml\na: hunter2\n```", 1, "Markdown fence"),
         ("// note\na: hunter2", 2, "starts with #"),
         ('{\n// note\n"a": "hunter2"}', 2, "not valid JSON"),
+        ('a: 1\nb: "hunter2 \u2028x"\n', 2, "U+2028"),
+        ('a: 1\nb: "hunter2\u2029 x"\n', 2, "U+2029"),
         ("a: 1\nb: .nan\n", 2, "NaN"),
         ("a: 1\n1.10: b\n", 2, "Put it in quotes"),
         ("a: 1\n~: b\n", 2, "Put it in quotes"),
