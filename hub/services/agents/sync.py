@@ -9,7 +9,7 @@ from typing import Any
 import orjson
 from sqlalchemy import bindparam, delete, or_, select, update
 
-from fleet_api.protocol import Position, SyncRequest
+from fleet_api.protocol import SyncRequest
 from hub.services.agents.identity import find_agent, lease_taken, require_same_cluster
 from hub.services.members.presence import lock_member
 from hub.store import schema
@@ -38,6 +38,7 @@ _WORKS = (
     select(
         *(_b.id, _b.generation, _b.sequence, _b.work, schema.blobs.c.sealed, _r.id.label("resource_id"), _r.key),
         *(_r.version, _r.desired, _r.last_applied, _r.unconfirmed, _r.uid, _r.origin, _r.blocked_by, _r.pending),
+        _r.state["fingerprint"].as_string(),
     )
     .select_from(bindings.outerjoin(resources).outerjoin(schema.blobs, _SMALL_AND_DUE))
     .where(_b.member_id == bindparam("member"), _b.cursor > bindparam("after"))
@@ -64,7 +65,7 @@ class Answer:
 def begin_sync(txn: Txn, token: str, request: SyncRequest) -> Answer:
     agent = find_agent(txn, token)
     require_same_cluster(agent, request.cluster_uid)
-    if agent.unused or agent.cluster_uid is None or (_is_ahead(request.seen, agent) and not agent.hold):
+    if agent.unused or agent.cluster_uid is None or (_is_ahead(request, agent) and not agent.hold):
         _admit(txn, agent, request)
         agent = find_agent(txn, token)
     until = txn.now + txn.lease_seconds
@@ -94,8 +95,9 @@ def release(txn: Txn, token: str, instance: str) -> None:
     txn.execute(update(leases).where(_l.member_id == agent.id, _l.holder == instance).values(holder=None, expires_at=0))
 
 
-def _is_ahead(seen: Position, agent: Record) -> bool:
-    return bool((seen.epoch, seen.cursor) > (agent.epoch, agent.delivered))
+def _is_ahead(request: SyncRequest, agent: Record) -> bool:
+    ours = request.seen_hub in (None, agent.hub_id)
+    return ours and (request.seen.epoch, request.seen.cursor) > (agent.epoch, agent.delivered)
 
 
 def _admit(txn: Txn, agent: Record, request: SyncRequest) -> None:
@@ -110,7 +112,7 @@ def _admit(txn: Txn, agent: Record, request: SyncRequest) -> None:
     if agent.unused:
         txn.execute(delete(tokens).where(tokens.c.member_id == member.id, tokens.c.id < agent.token_id))
         txn.update(tokens, {agent.token_id: {"unused": False}})
-    if _is_ahead(request.seen, agent) and not agent.hold:
+    if _is_ahead(request, agent) and not agent.hold:
         txn.update(members, {member.id: {"held": _RESTORED}})
         txn.request("member", [member.id], replan=True)
         txn.log("MemberHeld", _RESTORED, member=member.name)
@@ -155,7 +157,8 @@ def _works(txn: Txn, member_id: int, after: int) -> tuple[list[dict[str, Any]], 
 
 def _resource(id: int, key: str, version: str, *rest: Any) -> dict[str, Any]:
     group, kind, namespace, name = key.split("/", 3)
-    known = zip(("digest", "lastApplied", "unconfirmed", "uid", "origin", "blockedBy", "pending"), rest, strict=True)
+    fields = ("digest", "lastApplied", "unconfirmed", "uid", "origin", "blockedBy", "pending", "fingerprint")
+    known = zip(fields, rest, strict=True)
     identity = {"id": id, "group": group, "version": version, "kind": kind, "namespace": namespace, "name": name}
     return identity | {field: value for field, value in known if value}
 

@@ -33,11 +33,13 @@ def reported_columns(row: Record, report: ResourceReport, work: dict[str, Any], 
         "history": history,
         "drift": [(_masked(each) if identity.is_secret else each).to_json() for each in report.drift],
         "warnings": report.warnings,
+        "fingerprint": report.fingerprint,
         "liveBytes": report.live_bytes or row.state.get("liveBytes"),
     }
     # Any other digest would let the agent read a blob that is not of its work.
     confirmed = report.last_applied and report.last_applied in (row.desired, row.last_applied, row.unconfirmed)
-    note = f"{identity}: {telling.reason}: {telling.message}".removesuffix(": ")[:_NOTE_CHARACTERS]
+    said = telling.message.removeprefix(f"{identity}: ")
+    note = f"{identity}: {telling.reason}: {said}".removesuffix(": ")[:_NOTE_CHARACTERS]
     return {
         "pending": False,
         "applied": applied,
