@@ -22,7 +22,7 @@ from member_agent.sync import survey
 from member_agent.sync.briefing import Briefing
 from member_agent.sync.dispatcher import Dispatcher
 from member_agent.sync.enrolment import Enrolment
-from member_agent.sync.hub import Hub
+from member_agent.sync.hub import REFUSALS, Hub
 from member_agent.sync.lease import Lease
 from member_agent.sync.monitor import Monitor
 from member_agent.sync.preview import answer_preview
@@ -89,7 +89,7 @@ class Agent:
     def _react(self, error: Exception) -> str:
         if isinstance(error, KubeError):
             return f"Cannot use the member's API server: {error.message}"
-        if isinstance(error, ApiError) and error.status in (401, 403, 409):
+        if isinstance(error, ApiError) and error.status in REFUSALS:
             self._unfollow()
             self._needs_token = error.status == 401
             return f"The hub refused this agent: {error.detail}"

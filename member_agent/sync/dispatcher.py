@@ -11,12 +11,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import orjson
 
-from fleet_api.errors import FleethubError
+from fleet_api.errors import ApiError, FleethubError
 from fleet_api.protocol import SyncReply, Work
 from fleet_api.reasons import Reason
 from member_agent import metrics
 from member_agent.apply.marker import Fence
 from member_agent.apply.outcome import Interrupted
+from member_agent.sync.hub import REFUSALS
 from member_agent.sync.placed import NEVER, Placed
 from member_agent.sync.runner import Runner
 from member_agent.sync.session import Session
@@ -118,6 +119,8 @@ class Dispatcher:
                     runner.reporter.flush(work, complete=False)
         except FleethubError as error:
             log.debug("The pass over %s could not reach the hub: %s", work.placement, error)
+            if isinstance(error, ApiError) and error.status in REFUSALS:
+                self._session.lease.revoke()
         except Exception:
             log.exception("The pass over %s failed.", work.placement)
         if runner.made_room:

@@ -16,6 +16,9 @@ from fleet_api.transport import Transport
 _Reply = TypeVar("_Reply", bound=Model)
 _DIGESTS_A_REQUEST = 1000
 
+REFUSALS = (401, 403, 409)
+"""An unknown token, another cluster's token, and another agent's lease."""
+
 
 class Hub:
     """Methods raise FleethubError."""

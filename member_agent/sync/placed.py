@@ -100,6 +100,9 @@ class Placed:
         asked = (resource.digest, resource.version, resource.blocked_by)
         changed = asked != (self.resource.digest, self.resource.version, self.resource.blocked_by)
         failure = self.failure
+        if self.resource.blocked_by:
+            # The hub hands on what the placement that let go knew of the object.
+            self.record = Placed.of(resource).record
         self.resource, self.attempts = resource, 0
         self.rerun = retried and failure is Reason.JOB_FAILED and not changed
         if restrategised and self.record.fingerprint != jobs.REMOVED:
