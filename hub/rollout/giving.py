@@ -54,8 +54,8 @@ def choose_recipients(rollout: Rollout, waves: Sequence[Wave], *, failed: bool) 
                 giving.crowded_out += 1
                 continue
             room -= 1
-        elif copy.silent:
-            # It already counts as unavailable, but silent members that return together must not all break at once.
+        elif not copy.available:
+            # It counts as unavailable already, but may well be serving: such members must not all break at once.
             if at_risk >= budget:
                 continue
         elif spare > 0 or overdraft:
@@ -78,15 +78,16 @@ def _is_due(rollout: Rollout, wave: Wave, copy: Copy) -> bool:
 
 
 def _costs_nothing(rollout: Rollout, copy: Copy) -> bool:
-    """The copy is down already, or has the same content, or would otherwise return to a revision that was undone."""
+    """The copy is broken already, or has the same content, or would otherwise return to a revision that was undone."""
     if copy.placed and rollout.goes_back(copy):
         return copy.down or copy.revision == rollout.restores or (copy.silent and copy.revision != rollout.last_good)
-    return copy.down
+    # In flight on a good revision is no fault: dividing replicas anew puts every member there for a moment.
+    return copy.down and (copy.health == "Failed" or copy.revision != rollout.last_good)
 
 
-def _turn(copy: Copy) -> tuple[bool, bool]:
+def _turn(copy: Copy) -> tuple[bool, bool, bool]:
     """New copies go first, since they disturb nothing, and silent ones last, since they would block a slot."""
-    return copy.silent, copy.placed
+    return copy.silent, copy.placed, copy.available
 
 
 def _surge_room(rollout: Rollout) -> int:

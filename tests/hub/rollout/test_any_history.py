@@ -125,7 +125,7 @@ class AnyHistory(RuleBasedStateMachine):
         unavailable=amounts,
         surge=amounts,
         on_failure=st.sampled_from(["Halt", "Rollback"]),
-        last_faults=st.sets(st.sampled_from(NAMES[2:])),
+        last_faults=st.dictionaries(st.sampled_from(NAMES[2:]), st.sampled_from(["Failed", "InFlight"])),
     )
     def start(self, names, running, stages, unavailable, surge, on_failure, last_faults):
         self.fleet = CheckedFleet(
@@ -187,10 +187,10 @@ class AnyHistory(RuleBasedStateMachine):
             self.reports[name] = ((self.fleet.copies[name].revision or 0) - 1, health)
         self.step()
 
-    @rule(name=members)
-    def break_down(self, name):
+    @rule(name=members, health=st.sampled_from(["Failed", "InFlight"]))
+    def break_down(self, name, health):
         if name in self.fleet.copies:
-            self.reports[name] = (self.fleet.copies[name].revision, "Failed")
+            self.reports[name] = (self.fleet.copies[name].revision, health)
         self.step()
 
     @rule(name=members)
@@ -242,8 +242,8 @@ class AnyHistory(RuleBasedStateMachine):
         fleet = self.fleet
         fleet.paused, self.silent = False, set()
         fleet.set(*fleet.copies, waits_for=None)
-        for name in sorted(self.last_faults):
-            self.break_down(name)
+        for name, health in self.last_faults.items():
+            self.break_down(name, health)
         fleet.bad = set(range(fleet.revision + 1))
         fleet.submit()
         final = fleet.revision

@@ -46,9 +46,10 @@ def test_a_silent_member_spends_the_budget_and_status_says_so():
     assert fleet.succeed("m-3") == {"m-1"}
 
 
-def test_members_that_fall_silent_together_do_not_all_return_to_an_untried_revision():
+@pytest.mark.parametrize("health", ["Silent", "InFlight"])
+def test_members_in_doubt_on_a_good_revision_do_not_all_get_an_untried_one(health):
     fleet = Simulation(EIGHT, running=True)
-    fleet.set(*EIGHT.split(), health="Silent")
+    fleet.set(*EIGHT.split(), health=health)
     assert fleet.submit() == {"m-1", "m-2"}
     assert fleet.step() == set()
 

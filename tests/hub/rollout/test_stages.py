@@ -120,9 +120,9 @@ def test_a_member_that_joins_mid_rollout_waits_for_its_stage_and_blocks_nobody()
     assert [fleet.approve("canary"), fleet.succeed()] == [{"canary-2"}, {"prod-1", "prod-3"}]
 
 
-@pytest.mark.parametrize("health", ["Failed", "InFlight"])
-def test_a_fix_passes_the_gates_to_reach_members_whose_fault_has_spent_the_budget(health):
+@pytest.mark.parametrize(("health", "mended"), [("Failed", {"prod-1", "prod-2"}), ("InFlight", {"prod-1"})])
+def test_a_fix_passes_the_gates_to_reach_members_whose_fault_has_spent_the_budget(health, mended):
     fleet = Simulation(f"{MEMBERS} canary-2", running=True, stages=[GATED[0] | {"maxConcurrency": 2}, stage("prod")])
     fleet.set("prod-1", "prod-2", health=health)
     assert [fleet.submit(), fleet.step(), fleet.succeed("canary-1")] == [{"canary-1"}, set(), {"canary-2"}]
-    assert [fleet.succeed("canary-2"), fleet.approve("canary")] == [set(), {"prod-1", "prod-2"}]
+    assert [fleet.succeed("canary-2"), fleet.approve("canary")] == [set(), mended]
