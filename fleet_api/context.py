@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import tempfile
@@ -33,6 +34,17 @@ def write_private(path: Path, text: str) -> None:
 
 def save_context(context: Context) -> None:
     write_private(context_file(), json.dumps(asdict(context), indent=2))
+
+
+def switch_context(context: Context) -> Path | None:
+    """Save a context. Returns where another that it replaces was kept, since that may be its token's only copy."""
+    backup = None
+    with contextlib.suppress(FleethubError):
+        if (previous := saved_context()) and previous.token != context.token:
+            backup = context_file().with_suffix(".previous.json")
+            write_private(backup, context_file().read_text(encoding="utf-8"))
+    save_context(context)
+    return backup
 
 
 def saved_context() -> Context | None:

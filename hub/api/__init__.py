@@ -1,1 +1,1 @@
-"""The HTTP routes: each checks access, calls a service and returns its result."""
+"""The HTTP API under /api/v1."""

@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from fleet_api.client import Client
-from fleet_api.context import Context, context_file, save_context, saved_context, write_private
+from fleet_api.context import Context, saved_context, switch_context
 from fleet_api.errors import FleethubError
 from hub.cli.terminal import note, say
 
@@ -44,13 +44,8 @@ def login(
 
 
 def switch_to(context: Context) -> None:
-    previous = readable_context()
-    if previous and previous.token != context.token:
-        # A token is shown only once, so this may be its only copy.
-        backup = context_file().with_suffix(".previous.json")
-        write_private(backup, context_file().read_text())
-        note(f"Your earlier context, for {previous.url}, is kept in {backup}.")
-    save_context(context)
+    if backup := switch_context(context):
+        note(f"Your earlier context is kept in {backup}.")
     for variable, ours in (("FLEETHUB_URL", context.url), ("FLEETHUB_TOKEN", context.token)):
         if os.environ.get(variable, "").rstrip("/") not in ("", ours):
             note(f"{variable} is set to something else, and wins over the saved context. Unset it.")

@@ -37,7 +37,9 @@ def open_engine(database_url: str) -> Engine:
         url = url.set(drivername="postgresql+psycopg", query={**_POSTGRESQL_DEFAULTS, **url.query})
         return create_engine(url, **common)
     if url.get_backend_name() != "sqlite" or url.database in (None, "", ":memory:"):
-        raise FleethubError("FLEETHUB_DATABASE_URL must look like postgresql://USER:PASSWORD@HOST/NAME or sqlite:///FILE")
+        raise FleethubError(
+            "FLEETHUB_DATABASE_URL must look like postgresql://USER:PASSWORD@HOST/NAME or sqlite:///FILE"
+        )
     engine = create_engine(url, connect_args={"timeout": 60, "isolation_level": None}, **common)
 
     @event.listens_for(engine, "connect")

@@ -39,6 +39,7 @@ class Hints:
     jobs: list[Job] = field(default_factory=list)
     unhurried: list[Job] = field(default_factory=list)
     """Worth a short delay, so that one run takes in a burst of reports."""
+    delay: float = 0
     members: set[int] = field(default_factory=set)
 
 
@@ -125,7 +126,13 @@ class Txn:
         self.hints.members.add(member_id)
 
     def log(
-        self, type: str, message: str, *, actor: str = "fleethub", placement: str | None = None, member: str | None = None
+        self,
+        type: str,
+        message: str,
+        *,
+        actor: str = "fleethub",
+        placement: str | None = None,
+        member: str | None = None,
     ) -> None:
         event = {"type": type, "actor": actor, "placement": placement, "member": member, "time": self.now}
         self._events.append({**event, "message": message[:_MAX_EVENT_CHARACTERS]})
@@ -148,6 +155,8 @@ class Txn:
     def _mark_done(self, job: Job, ticket: Ticket, due_at: float | None) -> None:
         if queue.finish(self.connection, job, ticket, self.now, due_at):
             self.hints.unhurried.append(job)
+            # However fast reports come, a large placement's task takes only a fraction of a worker.
+            self.hints.delay = min(4 * (time.time() - self.now), 1)
 
 
 _by_id: dict[str, Executable] = {}

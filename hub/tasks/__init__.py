@@ -1,1 +1,1 @@
-"""The Celery tasks and the sweep: load, decide, save."""
+"""The Celery tasks: each loads from SQL, calls the pure decisions, and saves."""

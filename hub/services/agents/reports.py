@@ -51,7 +51,9 @@ def accept_report(txn: Txn, token: str, report: Report) -> ReportReply:
     if ended and end_binding(txn, binding, agent):
         return ReportReply(accepted=True, finished=True)
     _save_summary(txn, binding, report, sums)
-    if kinds := {identity_of(row.key).group_kind for row in remaining if row.namespace and reported[row.id].cluster_scoped}:
+    if kinds := {
+        identity_of(row.key).group_kind for row in remaining if row.namespace and reported[row.id].cluster_scoped
+    }:
         _drop_namespaces(txn, agent, kinds)
     return ReportReply(accepted=True)
 

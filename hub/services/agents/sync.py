@@ -108,7 +108,9 @@ def _admit(txn: Txn, agent: Record, request: SyncRequest) -> None:
     require_same_cluster(member, request.cluster_uid)
     if agent.cluster_uid is None or agent.last_seen_at is None:
         txn.update(members, {member.id: {"cluster_uid": request.cluster_uid}})
-        txn.log("MemberJoined", f"Pinned to the cluster with kube-system UID {request.cluster_uid}.", member=member.name)
+        txn.log(
+            "MemberJoined", f"Pinned to the cluster with kube-system UID {request.cluster_uid}.", member=member.name
+        )
     if agent.unused:
         txn.execute(delete(tokens).where(tokens.c.member_id == member.id, tokens.c.id < agent.token_id))
         txn.update(tokens, {agent.token_id: {"unused": False}})

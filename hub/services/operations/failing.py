@@ -69,7 +69,9 @@ def in_detail(found: Subquery) -> Select[*tuple[Any, ...]]:
 def failure_view(row: Record) -> Failure:
     where = {"cluster_name": row.member, "placement": row.placement}
     if row.key is None:
-        cause = condition("Overridden", "False", row.reason, row.render_error, row.observed_generation, row.failing_since)
+        cause = condition(
+            "Overridden", "False", row.reason, row.render_error, row.observed_generation, row.failing_since
+        )
         return Failure(**where, group="fleethub", version="v1", kind="Placement", name=row.placement, condition=cause)
     cause = Condition.model_validate(next(each for each in row.state["conditions"] if each["reason"] == row.reason))
     return Failure(**where, **identity_of(row.key)._asdict(), version=row.version, resource_id=row.id, condition=cause)

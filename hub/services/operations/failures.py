@@ -145,6 +145,11 @@ def retry(txn: Txn, caller: Caller, request: RetryRequest) -> RetryResult:
             txn.update(bindings, again)
             txn.request("member", [row.member_id for row in rows])
         txn.request("placement", [id], urgent=False)
-        txn.log("Retried", f"Trying again on {count(len(binding_ids), 'member')}.", actor=caller.name, placement=placement.name)
+        txn.log(
+            "Retried",
+            f"Trying again on {count(len(binding_ids), 'member')}.",
+            actor=caller.name,
+            placement=placement.name,
+        )
         retried += len(binding_ids)
     return RetryResult(binding_count=retried)

@@ -18,7 +18,10 @@ from hub.store.transaction import Record, Txn
 _b = bindings.c
 _UNREAD = {"work", "cursor", "sequence", "retry", "failure_group", "rendered_revision", "replicas"}
 BINDINGS = select(
-    *(column for column in bindings.c if column.name not in _UNREAD), members.c.name.label("member"), *PRESENCE
+    *(column for column in bindings.c if column.name not in _UNREAD),
+    members.c.name.label("member"),
+    *members.c["draining", "removing"],
+    *PRESENCE,
 ).select_from(bindings.join(members).join(leases))
 _OF_PLACEMENT = BINDINGS.where(_b.placement_id == bindparam("placement_id"))
 
@@ -65,6 +68,10 @@ class Standing:
         return int(self.row.failed_count + (self.row.render_error is not None))
 
     @property
+    def failing(self) -> bool:
+        return self.render_failed or (self.fresh and self.row.failed_count > 0)
+
+    @property
     def apply_failed(self) -> bool:
         return self.render_failed or (self.fresh and self.row.apply_failed_count > 0)
 
@@ -89,7 +96,12 @@ def load_standings(txn: Txn, placement_id: int, heard_since: float = 0) -> list[
 def condition(type: str, status: Status, reason: str, message: str, generation: int, since: float) -> Condition:
     at = datetime.fromtimestamp(since, UTC)
     return Condition(
-        type=type, status=status, reason=reason, message=message, observed_generation=generation, last_transition_time=at
+        type=type,
+        status=status,
+        reason=reason,
+        message=message,
+        observed_generation=generation,
+        last_transition_time=at,
     )
 
 
@@ -100,7 +112,9 @@ def binding_view(standing: Standing, placement: str, generation: int) -> Binding
     unknown = "Pending" if standing.presence == "Ready" else f"Member{standing.presence}"
     conditions = []
     if standing.render_failed:
-        conditions.append(condition("Overridden", "False", Reason.OVERRIDE_FAILED, message, generation, row.failing_since))
+        conditions.append(
+            condition("Overridden", "False", Reason.OVERRIDE_FAILED, message, generation, row.failing_since)
+        )
     for type, holds, failed, true_since in (
         ("Applied", standing.applied, standing.apply_failed, row.applied_since),
         ("Available", standing.available, standing.state == "Failed", row.available_since),

@@ -47,10 +47,10 @@ _contents = Memo[Contents](32)
 
 
 def contents_of(txn: Txn, revision: Record) -> Contents:
-    """`revision` needs the columns id, content, options and object_count."""
+    """`revision` needs the columns revision_id, content, options and object_count."""
 
     def load() -> Contents:
-        rows = txn.all(select(revision_objects).where(revision_objects.c.revision_id == revision.id))
+        rows = txn.all(select(revision_objects).where(revision_objects.c.revision_id == revision.revision_id))
         if len(rows) != revision.object_count:
             # Taken for the whole, a part would mean tombstones for the rest.
             raise UnavailableError("The revision was collected while it was being read. Try again.")

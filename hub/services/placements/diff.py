@@ -67,7 +67,9 @@ def forecast(txn: Txn, caller: Caller, name: str, draft: Draft) -> Forecast:
     diff.changed |= choice.selected != current
     if placement and content in placement.rejected:
         diff.notes.append("This content was rolled back before, so applying it needs --allow-rolled-back.")
-    result = Forecast(diff, contents={contents.entries[key].digest: each.content for key, each in draft.objects.items()})
+    result = Forecast(
+        diff, contents={contents.entries[key].digest: each.content for key, each in draft.objects.items()}
+    )
 
     before = _held(txn, placement) if placement else {}
     adopted = _adopted(txn, placement) if placement else {}

@@ -15,6 +15,9 @@ from hub.store.transaction import Record, Txn
 
 _NAMED = select(placements).where(placements.c.name == bindparam("name"))
 _LOCKED = _NAMED.with_for_update(key_share=True)
+_REVISION = select(revisions, revisions.c.id.label("revision_id")).where(
+    revisions.c.placement_id == bindparam("placement_id"), revisions.c.number == bindparam("number")
+)
 _specs = Memo[PlacementSpec](256)
 
 
@@ -30,7 +33,7 @@ def find_placement(txn: Txn, name: str, *, lock: bool = False) -> Record:
 
 
 def find_revision(txn: Txn, placement: Record, number: int) -> Record:
-    row = txn.first(select(revisions).where(revisions.c.placement_id == placement.id, revisions.c.number == number))
+    row = txn.first(_REVISION, placement_id=placement.id, number=number)
     if row is None:
         raise NotFoundError(f"{placement.name} has no revision {number}. See fleethub history {placement.name}.")
     return row

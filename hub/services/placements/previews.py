@@ -18,9 +18,7 @@ from hub.store.schema import leases, members, previews
 from hub.store.transaction import Txn, chunks
 
 
-def ask(
-    txn: Txn, caller: Caller, name: str, draft: Draft, forecast: Forecast, timeout: float
-) -> dict[str, int | None]:
+def ask(txn: Txn, caller: Caller, name: str, draft: Draft, forecast: Forecast, timeout: float) -> dict[str, int | None]:
     """Each member's preview id; None for one whose agent is not there to ask."""
     requests = {}
     for names, work in forecast.works:

@@ -64,7 +64,7 @@ def roll_back(
     restored = {"overrides": options.overrides, "replica_scheduling": options.replica_scheduling, "strategy": strategy}
     changed = advance(txn, placement, spec.model_copy(update=restored), revision=placement.revision + 1)
     story = Rollback(from_revision=placement.revision, to_revision=target.number, automatic=automatic, reason=reason)
-    columns = {name: value for name, value in target._mapping.items() if name != "id"}
+    columns = {name: value for name, value in target._mapping.items() if name not in ("id", "revision_id")}
     columns |= {"author": author, "rollback": story.to_json(), "namespaced_only": limited or target.namespaced_only}
     id = _insert(txn, changed, columns)
     kept = [column for column in revision_objects.c if column.name != "revision_id"]
@@ -77,6 +77,7 @@ def roll_back(
 def advance(txn: Txn, placement: Record, spec: PlacementSpec, **columns: Any) -> Record:
     """Give the locked placement a new generation, and have it planned."""
     columns |= {"spec": blobs.put_value(txn, spec.to_json()), "generation": placement.generation + 1}
+    columns["wants_members"] = True
     txn.request("placement", [placement.id], replan=True)
     return txn.first(update(placements).where(placements.c.id == placement.id).values(columns).returning(placements))
 

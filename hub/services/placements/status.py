@@ -24,7 +24,7 @@ def summarize(placement: Record, standings: Sequence[Standing], now: float) -> S
         updated=len(updated),
         applied=sum(each.applied for each in updated),
         available=sum(each.available for each in updated),
-        failed=sum(each.render_failed or (each.fresh and each.failure_count > 0) for each in standings),
+        failed=sum(each.failing for each in standings),
         silent=sum(each.presence != "Ready" for each in selected),
         leaving=len(standings) - len(selected),
     )
@@ -93,14 +93,17 @@ def _phase(
         return "Paused", rollout.message if rollout.state == "Paused" else "Paused."
     if rollout.state == "Halted":
         return "Halted", rollout.message
-    if failing := [each for each in standings if each.render_failed or (each.fresh and each.failure_count)]:
+    if failing := [each for each in standings if each.failing]:
         return "Failed", _first_cause(failing)
     if rollout.state == "AwaitingApproval":
         return "AwaitingApproval", rollout.message
     missing = "" if placement.fulfilled else f" {placement.schedule_message}"
     if counts.applied == counts.selected:
         phase: Phase = "Available" if counts.available == counts.selected else "Applied"
-        return phase, f"Revision {placement.revision} is {phase.lower()} on {count(counts.selected, 'member')}.{missing}"
+        return (
+            phase,
+            f"Revision {placement.revision} is {phase.lower()} on {count(counts.selected, 'member')}.{missing}",
+        )
     if counts.silent and counts.applied + counts.silent >= counts.selected:
         return "Unknown", _first_cause([each for each in absent if each.selected])
     return "Progressing", rollout.message + missing

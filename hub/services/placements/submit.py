@@ -91,7 +91,9 @@ def _record_dependencies(txn: Txn, placement: Record, needs: Sequence[str]) -> N
 
 def refuse_cycle(txn: Txn, name: str, needs: Sequence[str]) -> None:
     graph = defaultdict(list)
-    for dependent, needed in txn.all(select(placements.c.name, dependencies.c.needs).join_from(dependencies, placements)):
+    for dependent, needed in txn.all(
+        select(placements.c.name, dependencies.c.needs).join_from(dependencies, placements)
+    ):
         graph[dependent].append(needed)
     try:
         TopologicalSorter({**graph, name: needs}).prepare()

@@ -1,0 +1,63 @@
+"""Routes for members."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+
+from fleet_api.base import Page
+from fleet_api.models.members import Member, MemberPatch, MemberRequest, MemberTokenRequest, MemberWithToken
+from fleet_api.models.placements import Binding
+from fleet_api.spec.selectors import LabelSelector
+from hub.api.bodies import GuardedRoute
+from hub.api.dependencies import Admin, Paging, Store, Viewer
+from hub.services.members import registry, views
+from hub.services.placements.views import list_member_bindings
+
+router = APIRouter(prefix="/members", route_class=GuardedRoute, tags=["members"])
+
+
+@router.get("")
+def list_members(_: Viewer, store: Store, window: Paging, selector: str | None = None) -> Page[Member]:
+    return store.read(views.list_members, window, LabelSelector.parse(selector) if selector else None)
+
+
+@router.post("", status_code=201)
+def add_member(request: MemberRequest, caller: Admin, store: Store) -> MemberWithToken:
+    return store.write(registry.add_member, caller, request)
+
+
+@router.get("/{name}")
+def get_member(name: str, _: Viewer, store: Store) -> Member:
+    return store.read(views.get_member, name)
+
+
+@router.patch("/{name}")
+def update_member(name: str, patch: MemberPatch, caller: Admin, store: Store) -> Member:
+    return store.write(registry.update_member, caller, name, patch)
+
+
+@router.delete("/{name}", status_code=204)
+def remove_member(
+    name: str, caller: Admin, store: Store, delete_workloads: Annotated[bool, Query(alias="deleteWorkloads")] = False
+) -> None:
+    """Forget the member at once and leave its workloads running; or withdraw them first."""
+    store.write(registry.remove_member, caller, name, delete_workloads=delete_workloads)
+
+
+@router.get("/{name}/placements")
+def list_member_placements(name: str, _: Viewer, store: Store, window: Paging) -> Page[Binding]:
+    return store.read(list_member_bindings, name, window)
+
+
+@router.post("/{name}/rejoin")
+def rejoin_member(name: str, caller: Admin, store: Store) -> Member:
+    """Let a rebuilt cluster take the member's place, and its workloads."""
+    return store.write(registry.rejoin_member, caller, name)
+
+
+@router.post("/{name}/token")
+def new_member_token(
+    name: str, caller: Admin, store: Store, request: MemberTokenRequest | None = None
+) -> MemberWithToken:
+    """The member's earlier tokens stop working when this one is first used."""
+    return store.write(registry.new_member_token, caller, name, request.join_token_seconds if request else None)

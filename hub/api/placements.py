@@ -1,0 +1,130 @@
+"""Routes that read and steer placements."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Header, Path, Query, Response
+
+from fleet_api.base import Page
+from fleet_api.models.operations import Diff
+from fleet_api.models.placements import (
+    Approval,
+    ApprovalRequest,
+    Binding,
+    BindingState,
+    Explanation,
+    Placement,
+    PlacementSummary,
+    Rendered,
+    Revision,
+    RollbackRequest,
+)
+from fleet_api.models.resources import PlacedResource, ResourceDetail
+from hub.api.bodies import GuardedRoute
+from hub.api.dependencies import Deployer, Id, Paging, Store, Viewer
+from hub.services.placements import decisions, history, resources, steer, views
+
+router = APIRouter(prefix="/placements", route_class=GuardedRoute, tags=["placements"])
+_ShowSecrets = Annotated[bool, Query(alias="showSecrets", description="Needs a token that may change the placement.")]
+
+
+@router.get("")
+def list_placements(_: Viewer, store: Store, window: Paging) -> Page[PlacementSummary]:
+    return store.read(views.list_placements, window)
+
+
+@router.get("/{name}")
+def get_placement(name: str, caller: Viewer, store: Store, response: Response) -> Placement:
+    placement = store.read(views.get_placement, name, caller)
+    response.headers["ETag"] = f'"{placement.metadata.generation}"'
+    return placement
+
+
+@router.delete("/{name}", status_code=202)
+def delete_placement(
+    name: str, caller: Deployer, store: Store, abandon: bool = False, if_match: Annotated[str | None, Header()] = None
+) -> Placement:
+    """Start withdrawing the placement. It is gone once every member has confirmed."""
+    return store.write(steer.delete_placement, caller, name, abandon=abandon, if_match=if_match)
+
+
+@router.get("/{name}/members")
+def list_bindings(
+    name: str, _: Viewer, store: Store, window: Paging, state: BindingState | None = None
+) -> Page[Binding]:
+    return store.read(views.list_bindings, name, window, state)
+
+
+@router.get("/{placement}/resources")
+def list_resources(
+    placement: str,
+    _: Viewer,
+    store: Store,
+    window: Paging,
+    member: str | None = None,
+    kind: str | None = None,
+    namespace: str | None = None,
+    name: str | None = None,
+    failed: bool | None = None,
+) -> Page[PlacedResource]:
+    return store.read(
+        resources.list_resources,
+        placement,
+        window,
+        member=member,
+        kind=kind,
+        namespace=namespace,
+        name=name,
+        failed=failed,
+    )
+
+
+@router.get("/{placement}/resources/{id}")
+def get_resource(placement: str, id: Id, caller: Viewer, store: Store, reveal: _ShowSecrets = False) -> ResourceDetail:
+    """One object on one member, with its desired and last-applied manifests."""
+    return store.read(resources.get_resource, placement, id, caller if reveal else None)
+
+
+@router.get("/{name}/explain")
+def explain_placement(name: str, _: Viewer, store: Store) -> Explanation:
+    return store.read(decisions.explain_placement, name)
+
+
+@router.get("/{name}/render")
+def render_placement(name: str, member: str, caller: Viewer, store: Store, reveal: _ShowSecrets = False) -> Rendered:
+    return store.read(decisions.render_placement, name, member, caller if reveal else None)
+
+
+@router.get("/{name}/revisions")
+def list_revisions(name: str, _: Viewer, store: Store, window: Paging) -> Page[Revision]:
+    return store.read(history.list_revisions, name, window)
+
+
+@router.get("/{name}/revisions/{number}/diff")
+def diff_revisions(
+    name: str,
+    number: Annotated[int, Path(ge=1, lt=2**31)],
+    _: Viewer,
+    store: Store,
+    against: Annotated[int | None, Query(ge=1, lt=2**31)] = None,
+) -> Diff:
+    return store.read(history.revision_diff, name, number, against)
+
+
+@router.post("/{name}/rollback")
+def roll_back(name: str, caller: Deployer, store: Store, request: RollbackRequest | None = None) -> Placement:
+    return store.write(steer.rollback, caller, name, request.to if request else None)
+
+
+@router.post("/{name}/approve")
+def approve_stage(name: str, request: ApprovalRequest, caller: Deployer, store: Store) -> Approval:
+    return store.write(steer.approve, caller, name, request.stage, request.revision)
+
+
+@router.post("/{name}/pause")
+def pause_rollout(name: str, caller: Deployer, store: Store) -> Placement:
+    return store.write(steer.set_paused, caller, name, paused=True)
+
+
+@router.post("/{name}/resume")
+def resume_rollout(name: str, caller: Deployer, store: Store) -> Placement:
+    return store.write(steer.set_paused, caller, name, paused=False)

@@ -1,0 +1,88 @@
+"""The commands that run on the hub's side: serve, worker, db and keys."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from fleet_api.errors import FleethubError
+
+if TYPE_CHECKING:
+    from hub.settings import Settings
+
+db_app = typer.Typer(help="Upgrade, back up and restore the database.\n\nExample: fleethub db upgrade")
+keys_app = typer.Typer(help="Generate and rotate encryption keys.\n\nExample: fleethub keys generate")
+_DataDir = Annotated[
+    Path | None,
+    typer.Option(
+        "--data-dir",
+        file_okay=False,
+        show_default="~/.local/share/fleethub/hub",
+        help="The folder for the SQLite database, its key and the first admin token.",
+    ),
+]
+
+
+def _settings(data_dir: Path | None) -> "Settings":
+    from fleet_api.logs import configure_logging
+    from hub.settings import load_settings
+
+    settings = load_settings(data_dir=data_dir)
+    configure_logging(settings.log_level, settings.log_format)
+    return settings
+
+
+def serve(
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on.")] = 8080,
+    data_dir: _DataDir = None,
+) -> None:
+    """Run the hub: its API and console and, unless FLEETHUB_REDIS_URL is set, its worker.
+
+    Example: fleethub serve --data-dir ./hub-data --port 8080
+    """
+    from hub.server.serve import serve
+
+    serve(_settings(data_dir), host, port)
+
+
+def worker(
+    concurrency: Annotated[int, typer.Option(min=1, max=16, help="How many tasks run at once.")] = 2,
+    metrics_port: Annotated[int | None, typer.Option(min=1, max=65535, help="Serve /metrics on this port.")] = None,
+    metrics_host: Annotated[str, typer.Option(help="The address for --metrics-port.")] = "127.0.0.1",
+    data_dir: _DataDir = None,
+) -> None:
+    """Run a Celery worker and the sweep, for a hub with Redis. Run as many as you need.
+
+    Example: FLEETHUB_REDIS_URL=redis://127.0.0.1:6379/0 fleethub worker
+    """
+    from hub.server.work import work
+
+    settings = _settings(data_dir)
+    if not settings.redis_url:
+        raise FleethubError("A worker needs FLEETHUB_REDIS_URL. Without Redis, fleethub serve runs the tasks itself.")
+    work(settings, concurrency, (metrics_host, metrics_port) if metrics_port else None)
+
+
+@db_app.command()
+def upgrade(data_dir: _DataDir = None) -> None:
+    """Create the schema, or bring it up to this version's.
+
+    Example: fleethub db upgrade
+    """
+    from hub.server.opening import engine_of
+    from hub.store import migrate
+
+    upgraded = migrate.upgrade(engine_of(_settings(data_dir)))
+    print("The database was upgraded." if upgraded else "The database is up to date.")
+
+
+@keys_app.command()
+def generate() -> None:
+    """Print a new key for FLEETHUB_ENCRYPTION_KEYS.
+
+    Example: export FLEETHUB_ENCRYPTION_KEYS=$(fleethub keys generate)
+    """
+    from hub.store.vault import new_key
+
+    print(new_key())

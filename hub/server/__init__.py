@@ -1,0 +1,1 @@
+"""Putting the parts together as processes: the hub and the worker."""

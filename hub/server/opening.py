@@ -1,0 +1,62 @@
+"""From settings to an open database and its broker."""
+
+from __future__ import annotations
+
+from sqlalchemy import Engine, select
+
+from fleet_api.context import write_private
+from fleet_api.errors import FleethubError
+from hub.settings import Settings
+from hub.store import migrate
+from hub.store.database import Database
+from hub.store.engine import open_engine
+from hub.store.schema import hub_state
+from hub.store.vault import Keyring, new_key
+from hub.tasks.broker import Broker
+
+
+def engine_of(settings: Settings) -> Engine:
+    if settings.database_url:
+        return open_engine(settings.database_url.get_secret_value())
+    try:
+        settings.data_dir.mkdir(parents=True, exist_ok=True, mode=0o700)
+    except OSError as error:
+        raise FleethubError(f"Cannot use {settings.data_dir} as the data folder: {error.strerror}.") from None
+    return open_engine(f"sqlite:///{str(settings.data_dir / 'fleethub.db').replace('%', '%25').replace('?', '%3F')}")
+
+
+def keyring_of(settings: Settings, engine: Engine) -> Keyring:
+    """With SQLite, a key is made and kept beside the data unless one is set."""
+    if settings.encryption_keys:
+        return Keyring(settings.encryption_keys.get_secret_value())
+    file = settings.data_dir / "encryption-keys"
+    if engine.dialect.name == "sqlite" and file.exists():
+        return Keyring(file.read_text(encoding="utf-8-sig", errors="replace"))
+    with engine.connect() as connection:
+        in_use = connection.scalar(select(hub_state.c.id)) is not None
+    if in_use:
+        raise FleethubError("The database is encrypted, and no key is set. Set FLEETHUB_ENCRYPTION_KEYS to its key.")
+    if engine.dialect.name != "sqlite":
+        raise FleethubError(
+            "Set FLEETHUB_ENCRYPTION_KEYS, to the same value for every hub and worker. fleethub keys generate makes one."
+        )
+    key = new_key()
+    write_private(file, f"{key}\n")
+    return Keyring(key)
+
+
+def open_database(settings: Settings) -> Database:
+    """The hub's own SQLite file is upgraded as it is opened. A database that others may share is not."""
+    engine = engine_of(settings)
+    if settings.database_url:
+        migrate.require_current(engine)
+    else:
+        migrate.upgrade(engine)
+    return Database(engine, keyring_of(settings, engine), settings.lease_seconds)
+
+
+def attach_broker(settings: Settings, database: Database) -> Broker:
+    hub_id = database.read(lambda txn: txn.scalar(select(hub_state.c.hub_id)))
+    broker = Broker(hub_id, settings.redis_url.get_secret_value() if settings.redis_url else None)
+    database.on_commit = broker.publish
+    return broker

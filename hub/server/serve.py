@@ -1,0 +1,132 @@
+"""The hub's process: the API and the console, and without Redis the worker too."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import logging
+import resource
+import signal
+import socket
+import ssl
+from collections.abc import AsyncIterator, Iterable
+
+import uvicorn
+from fastapi import FastAPI
+
+from fleet_api.context import Context, switch_context, write_private
+from fleet_api.errors import FleethubError
+from hub.api.app import create_api
+from hub.api.waiters import Waiters
+from hub.server.opening import attach_broker, open_database
+from hub.services.access.tokens import has_first_admin, new_token, set_first_admin
+from hub.settings import Settings
+from hub.store.database import Database
+from hub.tasks.worker import Worker
+
+_log = logging.getLogger(__name__)
+
+
+def create_app(settings: Settings, database: Database) -> FastAPI:
+    broker = attach_broker(settings, database)
+
+    @contextlib.asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        waiters: Waiters = app.state.waiters
+        loop = asyncio.get_running_loop()
+        followers = [asyncio.create_task(waiters.follow_database(database))]
+        with contextlib.ExitStack() as running:
+            if settings.redis_url:
+                listening = waiters.follow_redis(settings.redis_url.get_secret_value(), broker.channel)
+                followers.append(asyncio.create_task(listening))
+            else:
+
+                def wake(member_ids: Iterable[int]) -> None:
+                    if not loop.is_closed():
+                        loop.call_soon_threadsafe(waiters.wake, member_ids)
+
+                broker.on_wake = wake
+                worker = Worker(database, broker, settings, concurrency=2)
+                worker.start_in_background()
+                running.callback(worker.stop)
+            yield
+        for follower in followers:
+            follower.cancel()
+
+    return create_api(database, lifespan=lifespan)
+
+
+class _Server(uvicorn.Server):
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        assert isinstance(self.config.app, FastAPI)
+        self.config.app.state.waiters.close()
+        await super().shutdown(sockets)
+
+
+def serve(settings: Settings, host: str, port: int) -> None:
+    database = open_database(settings)
+    token = _admin_token(settings, database)
+    config = uvicorn.Config(
+        create_app(settings, database),
+        log_config=None,
+        log_level="warning",
+        access_log=False,
+        server_header=False,
+        ws="none",
+        # Longer than an agent pauses between calls, and than most proxies keep an idle connection.
+        timeout_keep_alive=125,
+        timeout_graceful_shutdown=20,
+        ssl_certfile=settings.tls_cert_file,
+        ssl_keyfile=settings.tls_key_file,
+    )
+    try:
+        config.load()
+    except (OSError, ssl.SSLError, AssertionError) as error:
+        raise FleethubError(f"Cannot use FLEETHUB_TLS_CERT_FILE and FLEETHUB_TLS_KEY_FILE: {error}") from None
+    listener = _listen(host, port)
+    reachable = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    address = f"[{reachable}]" if ":" in reachable else reachable
+    url = f"{'https' if config.is_ssl else 'http'}://{address}:{listener.getsockname()[1]}"
+    if token and not settings.database_url:
+        with contextlib.suppress(OSError):
+            if backup := switch_context(Context(url, token)):
+                _log.info("The fleethub command now talks to this hub. Your earlier context is kept in %s", backup)
+    _log.info("The hub and its console are at %s", url)
+    # uvicorn raises the signal again once it has shut down, which would end the process as if it had been killed.
+    signal.signal(signal.SIGTERM, lambda *_: None)
+    _Server(config).run([listener])
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    # Each connected agent takes a file descriptor or two, and the usual soft limit is 1,024.
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    try:
+        return socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=4096
+        )
+    except (OSError, UnicodeError) as error:
+        raise FleethubError(f"Cannot listen on {host} port {port}: {error}. Choose another --host or --port.") from None
+
+
+def _admin_token(settings: Settings, database: Database) -> str | None:
+    """The first admin token, if this process knows it."""
+    file = settings.data_dir / "admin-token"
+    if settings.admin_token:
+        token = settings.admin_token.get_secret_value().strip()
+    elif settings.database_url and database.read(has_first_admin):
+        return None
+    elif file.exists():
+        token = file.read_text(encoding="utf-8-sig", errors="replace").strip()
+    elif database.read(has_first_admin):
+        return None
+    else:
+        token = new_token()
+        try:
+            write_private(file, f"{token}\n")
+        except OSError as error:
+            raise FleethubError(f"Cannot save an admin token in {file}: {error}. Set FLEETHUB_ADMIN_TOKEN.") from None
+    if not settings.admin_token:
+        _log.info("The admin token is in %s", file)
+    database.write(set_first_admin, token)
+    return token

@@ -1,0 +1,53 @@
+"""Recording what a binding wants, before its agent hears of it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from sqlalchemy import bindparam, select
+
+from hub.services.agents.work import UNREPORTED
+from hub.services.placements.contents import Entry
+from hub.store.keys import identity_of
+from hub.store.schema import resources
+from hub.store.transaction import Record, Txn
+
+_COLUMNS = resources.c["id", "key", "version", "desired", "last_applied", "unconfirmed", "claims", "reason", "pending"]
+_STORED = select(_COLUMNS).where(resources.c.binding_id == bindparam("binding_id")).order_by(resources.c.id)
+
+
+def record_desired(
+    txn: Txn, member_id: int, binding: Record, desired: Mapping[str, Entry], work: Mapping[str, Any]
+) -> set[str]:
+    """Make the binding's placed resources match `desired`, with a tombstone for each that is no longer wanted.
+
+    Returns the keys whose claim may have changed.
+    """
+    claims = work["strategy"].get("type") != "ReportDiff"
+    old = binding.work or work
+    new_rules = (old["strategy"], old["namespacedOnly"]) != (work["strategy"], work["namespacedOnly"])
+    new_intent = binding.intent != binding.rendered_intent
+    missing = dict(desired)
+    changes: dict[int, dict[str, Any]] = {}
+    keys = set()
+    for row in txn.all(_STORED, binding_id=binding.id) if binding.work else ():
+        version, digest = missing.pop(row.key, None) or (row.version, None)
+        if digest != row.desired or new_rules:
+            unconfirmed = row.desired if row.desired not in (None, digest, row.last_applied) else row.unconfirmed
+            wanted = {"version": version, "desired": digest, "unconfirmed": unconfirmed, "claims": claims}
+            changes[row.id] = {**UNREPORTED, **wanted}
+            keys.add(row.key)
+        elif new_intent and not row.pending and (row.reason or digest is None):
+            # It counts as failing until the agent says otherwise, but it gets another chance.
+            changes[row.id] = {"pending": True}
+    txn.update(resources, changes)
+    rows = []
+    for key, (version, digest) in missing.items():
+        _, kind, namespace, name = identity_of(key)
+        where = {"binding_id": binding.id, "member_id": member_id, "key": key, "claims": claims}
+        rows.append(
+            {**where, "kind": kind, "namespace": namespace, "name": name, "version": version, "desired": digest}
+        )
+    txn.insert(resources, rows)
+    return keys | missing.keys()

@@ -1,0 +1,127 @@
+"""The second half of the placement task: one step of the rollout, saved as each binding's intent."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from sqlalchemy import select
+
+from fleet_api.models.placements import Rollback
+from fleet_api.spec.placement import PlacementSpec
+from hub.rollout.plan import plan
+from hub.rollout.state import Copy, Plan, Rollout
+from hub.services.placements.bindings import BINDINGS, Standing
+from hub.services.placements.contents import replica_shares
+from hub.services.placements.decisions import stored_weights
+from hub.services.placements.revisions import last_good
+from hub.services.placements.views import list_approvals
+from hub.store.schema import bindings, members, placements, revisions
+from hub.store.transaction import Record, Txn
+
+
+def next_step(
+    txn: Txn, placement: Record, spec: PlacementSpec, revision: Record, standings: Sequence[Standing]
+) -> tuple[Plan, dict[int, dict[str, Any]]]:
+    """The plan, and the changes to bindings that carry it out."""
+    waits = _unmet_dependencies(txn, spec, standings)
+    labels = {}
+    if spec.strategy.stages:
+        labelled = select(members.c.id, members.c.labels).join_from(bindings, members)
+        labels = dict(txn.all(labelled.where(bindings.c.placement_id == placement.id)))
+    rollback = revision.rollback and Rollback.model_validate(revision.rollback)
+    given = list_approvals(txn, placement) if spec.strategy.stages else []
+    step = plan(
+        Rollout(
+            name=placement.name,
+            strategy=spec.strategy,
+            revision=placement.revision,
+            copies=[
+                _copy(each, labels.get(each.row.member_id, {}), waits.get(each.row.member_id))
+                for each in standings
+                if not each.row.removing
+            ],
+            wanted=placement.wanted,
+            now=txn.now,
+            paused=placement.paused,
+            disruption_budget=spec.disruption_budget,
+            approvals={(each.stage, each.when) for each in given},
+            last_good=last_good(txn, placement) if placement.revision > 1 else None,
+            restores=rollback and rollback.to_revision,
+            memory=placement.rollout_memory,
+        )
+    )
+    step.status.approvals, step.status.rollback = given, rollback
+
+    changes: dict[int, dict[str, Any]] = defaultdict(dict)
+    for row in (each.row for each in standings):
+        if row.member in step.give:
+            changes[row.id] |= {
+                "revision": placement.revision,
+                "given_at": txn.now,
+                "withdrawn": False,
+                "abandon": False,
+            }
+        elif row.member in step.withdraw or (row.removing and not row.withdrawn):
+            changes[row.id] |= {"withdrawn": True, "leaving": row.leaving or "Policy"}
+        waiting = row.leaving is None and row.revision != placement.revision and row.member not in step.give
+        if (waits_for := waits.get(row.member_id) if waiting else None) != row.waits_for:
+            changes[row.id]["waits_for"] = waits_for
+    if not placement.paused and any(each.row.weight is not None for each in standings):
+        _divide_replicas(txn, placement, standings, changes)
+    return step, changes
+
+
+def _copy(standing: Standing, labels: dict[str, str], waits_for: str | None) -> Copy:
+    row = standing.row
+    health: Literal["InFlight", "Failed", "Available", "Silent"]
+    if standing.presence != "Ready":
+        health = "Silent"
+    else:
+        health = "Failed" if standing.state == "Failed" else "Available" if standing.available else "InFlight"
+    return Copy(
+        member=row.member,
+        labels=labels,
+        selected=standing.selected,
+        leaving=row.leaving,
+        revision=row.revision,
+        withdrawn=row.withdrawn,
+        given_at=row.given_at,
+        health=health,
+        available_since=row.available_since if standing.available else None,
+        untrackable=row.untrackable,
+        failure=row.render_error.removeprefix(f"{row.member}: ") if standing.render_failed else row.note,
+        waits_for=waits_for,
+    )
+
+
+def _unmet_dependencies(txn: Txn, spec: PlacementSpec, standings: Sequence[Standing]) -> dict[int, str]:
+    """By member id, the first placement in dependsOn that is not available there."""
+    unmet: dict[int, str] = {}
+    planned = placements.c.observed_generation == placements.c.generation
+    for name in spec.depends_on:
+        needed = map(Standing.of, txn.all(BINDINGS.join(placements).where(placements.c.name == name, planned)))
+        ready = {each.row.member_id for each in needed if each.available and each.selected}
+        unmet = {each.row.member_id: name for each in standings if each.row.member_id not in ready} | unmet
+    return unmet
+
+
+def _divide_replicas(
+    txn: Txn, placement: Record, standings: Sequence[Standing], changes: dict[int, dict[str, Any]]
+) -> None:
+    """Each member gets its part of the totals of the revision that it holds. One that is leaving keeps what it has."""
+    totals = dict(
+        txn.all(select(revisions.c.number, revisions.c.replicas).where(revisions.c.placement_id == placement.id))
+    )
+    stored = dict(txn.all(select(bindings.c.id, bindings.c.replicas).where(bindings.c.placement_id == placement.id)))
+    weights = stored_weights(standings)
+    shares: dict[int, dict[str, dict[str, int]]] = {}
+    for row in (each.row for each in standings if each.selected):
+        number = changes.get(row.id, {}).get("revision", row.revision)
+        if number is None or row.member not in weights:
+            continue
+        if number not in shares:
+            shares[number] = replica_shares(totals.get(number, {}), weights)
+        if shares[number][row.member] != stored.get(row.id):
+            changes[row.id]["replicas"] = shares[number][row.member]

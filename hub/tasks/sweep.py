@@ -1,0 +1,76 @@
+"""The sweep, which finds what no hint announced, and the collection of what is no longer needed."""
+
+from __future__ import annotations
+
+from sqlalchemy import delete, select, update
+
+from hub.store import blobs, queue
+from hub.store.database import Database
+from hub.store.schema import events, hub_state, leases, members, placements, previews, tokens
+from hub.store.schema import queue as queue_table
+from hub.store.transaction import Txn, chunks
+
+SWEEP_SECONDS = 1.0
+_BATCH = 2000
+
+
+def sweep(database: Database, *, lost_after: float, collect_seconds: float) -> bool:
+    """Every worker calls this, and one at a time gets its turn. Returns whether a collection is due."""
+    collection_due = database.write(_take_turn, collect_seconds)
+    if collection_due is not None:
+        database.write(_enqueue_overdue, lost_after)
+    return bool(collection_due)
+
+
+def _take_turn(txn: Txn, collect_seconds: float) -> bool | None:
+    state = txn.first(select(hub_state).with_for_update(skip_locked=True))
+    if state is None or 0 <= txn.now - state.swept_at < SWEEP_SECONDS / 2:
+        return None
+    was_down = txn.now - state.swept_at > max(txn.lease_seconds / 2, 5 * SWEEP_SECONDS)
+    awake_since = txn.now if was_down else state.awake_since
+    collect = bool(txn.now - state.collected_at >= collect_seconds)
+    times = {
+        "swept_at": txn.now,
+        "awake_since": awake_since,
+        "collected_at": txn.now if collect else state.collected_at,
+    }
+    txn.update(hub_state, {state.id: times})
+    if txn.now - awake_since > txn.lease_seconds:
+        _mark_silent(txn)
+    return collect
+
+
+def _mark_silent(txn: Txn) -> None:
+    unheard = ~leases.c.silent, leases.c.last_seen_at < txn.now - txn.lease_seconds
+    ids = txn.scalars(update(leases).where(*unheard).values(silent=True).returning(leases.c.member_id))
+    txn.request("member", ids, replan=True)
+    for some in chunks(ids):
+        for name in txn.scalars(select(members.c.name).where(members.c.id.in_(some))):
+            txn.log("MemberSilent", f"Its agent has not called for {txn.lease_seconds:g} s.", member=name)
+
+
+def _enqueue_overdue(txn: Txn, lost_after: float) -> None:
+    txn.hints.jobs += queue.overdue(txn.connection, txn.now, lost_after)
+
+
+def collect(database: Database, event_retention_days: float) -> None:
+    """In short transactions, and a bounded number of them. What is left waits for the next collection."""
+    database.write(_drop_expired)
+    for _ in range(100):
+        dropped_events = database.write(_drop_old_events, event_retention_days)
+        if max(dropped_events, database.write(blobs.collect, _BATCH)) < _BATCH:
+            break
+
+
+def _drop_expired(txn: Txn) -> None:
+    txn.execute(delete(previews).where(previews.c.expires_at < txn.now - 60))
+    # A person's token stays listed after it expires, so that it can be rotated.
+    txn.execute(delete(tokens).where(tokens.c.expires_at < txn.now, tokens.c.handle.is_(None)))
+    for kind, table in (("member", members), ("placement", placements)):
+        gone = queue_table.c.kind == kind, ~queue.LAGGING, queue_table.c.id.not_in(select(table.c.id))
+        txn.execute(delete(queue_table).where(*gone))
+
+
+def _drop_old_events(txn: Txn, retention_days: float) -> int:
+    old = select(events.c.id).where(events.c.time < txn.now - retention_days * 86400).limit(_BATCH)
+    return txn.execute(delete(events).where(events.c.id.in_(old))).rowcount

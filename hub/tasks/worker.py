@@ -1,0 +1,102 @@
+"""The Celery worker: the tasks by name, and the thread that sweeps."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from fleet_api.errors import FleethubError
+from hub.settings import Settings
+from hub.store.database import Database
+from hub.store.queue import Job
+from hub.store.transaction import Hints
+from hub.tasks.broker import Broker
+from hub.tasks.member import reconcile_member
+from hub.tasks.placement import reconcile_placement
+from hub.tasks.sweep import SWEEP_SECONDS, collect, sweep
+
+_log = logging.getLogger(__name__)
+# How long a job may lag before its hint counts as lost. A busy worker may simply not have reached it.
+_LOST_WHEN_IDLE, _LOST_WHEN_BUSY = 2, 15
+
+
+class Worker:
+    def __init__(self, database: Database, broker: Broker, settings: Settings, concurrency: int) -> None:
+        self._database, self._broker, self._settings = database, broker, settings
+        self._options: dict[str, Any] = {"pool_cls": "threads", "concurrency": concurrency, "quiet": True}
+        self._options |= {"without_gossip": True, "without_mingle": True, "without_heartbeat": True}
+        self._stopping = threading.Event()
+        self._active_at = 0.0
+        task = broker.celery.task
+
+        @task(name="fleethub.placement", shared=False)
+        def placement(id: int) -> None:
+            with self._working():
+                if not self._stopping.is_set():
+                    database.write(reconcile_placement, id)
+
+        @task(name="fleethub.member", shared=False)
+        def member(id: int) -> None:
+            with self._working():
+                if not self._stopping.is_set():
+                    database.write(reconcile_member, id)
+
+        @task(name="fleethub.fan_out", shared=False)
+        def fan_out(jobs: list[Any]) -> None:
+            broker.publish(Hints(jobs=[Job(*job) for job in jobs]))
+
+    def run(self) -> None:
+        """Work until a signal says to stop. Tasks under way finish, and the sweep finds those not begun."""
+        from celery.signals import worker_shutting_down
+
+        worker_shutting_down.connect(lambda **_: self.stop(), weak=False)
+        self._start_sweeping()
+        self._broker.celery.Worker(**self._options, redirect_stdouts=False).start()
+
+    def start_in_background(self) -> None:
+        controller = self._broker.celery.WorkController(**self._options)
+        threading.Thread(target=controller.start, name="worker", daemon=True).start()
+        self._start_sweeping()
+
+    def stop(self) -> None:
+        self._stopping.set()
+
+    @contextlib.contextmanager
+    def _working(self) -> Iterator[None]:
+        self._active_at = time.monotonic()
+        with _logged_failure():
+            yield
+        self._active_at = time.monotonic()
+
+    def _start_sweeping(self) -> None:
+        threading.Thread(target=self._keep_sweeping, name="sweep", daemon=True).start()
+
+    def _keep_sweeping(self) -> None:
+        collector: threading.Thread | None = None
+        while not self._stopping.is_set():
+            lost_after = _LOST_WHEN_IDLE if time.monotonic() - self._active_at > SWEEP_SECONDS else _LOST_WHEN_BUSY
+            with _logged_failure():
+                due = sweep(self._database, lost_after=lost_after, collect_seconds=self._settings.collect_seconds)
+                if due and not (collector and collector.is_alive()):
+                    collector = threading.Thread(target=self._collect, name="collect", daemon=True)
+                    collector.start()
+            self._stopping.wait(SWEEP_SECONDS)
+
+    def _collect(self) -> None:
+        with _logged_failure():
+            collect(self._database, self._settings.event_retention_days)
+
+
+@contextlib.contextmanager
+def _logged_failure() -> Iterator[None]:
+    """A job that fails stays in SQL, so it comes round again."""
+    try:
+        yield
+    except FleethubError as error:
+        _log.warning("%s", error)
+    except Exception:
+        _log.exception("A task failed, and will be tried again")
