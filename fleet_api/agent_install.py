@@ -32,7 +32,8 @@ def agent_install(
     cluster_role = f"{_NAME}:{namespace}"
     cluster_rules = [
         {"apiGroups": [""], "resources": ["namespaces"], "resourceNames": ["kube-system"], "verbs": ["get"]},
-        {"apiGroups": [""], "resources": ["nodes", "pods"], "verbs": ["list"]},
+        {"apiGroups": [""], "resources": ["nodes", "pods", "events"], "verbs": ["list"]},
+        {"apiGroups": ["apps"], "resources": ["replicasets"], "verbs": ["list"]},
         {"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]},
     ]
     token_rules = [

@@ -9,9 +9,10 @@ metadata:
   name: {{ $clusterRole }}
   labels: {{ include "agent.labels" . }}
 rules:
-  # The agent's own needs: the cluster's identity, and its capacity.
+  # The agent's own needs: the cluster's identity, its capacity, and why a workload is not available.
   - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
-  - {apiGroups: [""], resources: [nodes, pods], verbs: [list]}
+  - {apiGroups: [""], resources: [nodes, pods, events], verbs: [list]}
+  - {apiGroups: [apps], resources: [replicasets], verbs: [list]}
   {{- with .Values.rules }}
   {{- toYaml . | nindent 2 }}
   {{- end }}
