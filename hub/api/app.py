@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import warnings
 from importlib.metadata import version
 from typing import Any
 
@@ -33,6 +34,8 @@ class _Api(FastAPI):
 
 
 def create_api(database: Database, **options: Any) -> FastAPI:
+    # FastAPI silences this warning about its own fields, but not for models that are built on first use, as ours are.
+    warnings.filterwarnings("ignore", message="The 'alias' attribute with value")
     # FastAPI's own documentation pages load their scripts from the internet.
     app = _Api(
         title="fleethub",

@@ -38,7 +38,7 @@ def keyring_of(settings: Settings, engine: Engine) -> Keyring:
         raise FleethubError("The database is encrypted, and no key is set. Set FLEETHUB_ENCRYPTION_KEYS to its key.")
     if engine.dialect.name != "sqlite":
         raise FleethubError(
-            "Set FLEETHUB_ENCRYPTION_KEYS, to the same value for every hub and worker. fleethub keys generate makes one."
+            "Set FLEETHUB_ENCRYPTION_KEYS, alike for every hub and worker. fleethub keys generate makes a key."
         )
     key = new_key()
     write_private(file, f"{key}\n")

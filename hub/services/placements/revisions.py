@@ -104,7 +104,9 @@ def collect_revisions(txn: Txn, placement: Record, limit: int) -> None:
     if placement.revision <= limit:
         return
     in_use = select(bindings.c.revision, bindings.c.rendered_revision).where(bindings.c.placement_id == placement.id)
-    kept = {number for pair in txn.all(in_use.distinct()) for number in pair} | {last_good(txn, placement)}
+    kept = {number for pair in txn.all(in_use.distinct()) for number in pair}
+    own = revisions.c.placement_id == placement.id
+    kept.add(txn.scalar(select(func.max(revisions.c.number)).where(own, revisions.c.outcome == "Available")))
     for table, number in ((revisions, revisions.c.number), (approvals, approvals.c.revision)):
         old = number <= placement.revision - limit, number.not_in(kept - {None})
         txn.execute(delete(table).where(table.c.placement_id == placement.id, *old))

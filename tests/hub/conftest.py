@@ -1,0 +1,10 @@
+import pytest
+
+from tests.support.hub import Hub
+
+
+@pytest.fixture
+def hub(database_url):
+    """An in-process hub, once on each database."""
+    with Hub(database_url) as hub:
+        yield hub

@@ -1,0 +1,33 @@
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.runtime.migration import MigrationContext
+from sqlalchemy import text
+
+from fleet_api.errors import FleethubError
+from hub.store import migrate
+from hub.store.engine import open_engine
+from hub.store.schema import metadata
+
+
+@pytest.fixture
+def engine(database_url):
+    engine = open_engine(database_url)
+    yield engine
+    engine.dispose()
+
+
+def test_the_migrations_build_the_schema_that_the_code_uses(engine):
+    with pytest.raises(FleethubError, match="fleethub db upgrade"):
+        migrate.require_current(engine)
+    assert [migrate.upgrade(engine), migrate.upgrade(engine)] == [True, False]
+    migrate.require_current(engine)
+    with engine.connect() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), metadata) == []
+
+
+def test_a_schema_from_a_newer_version_is_left_alone(engine):
+    migrate.upgrade(engine)
+    with engine.begin() as connection:
+        connection.execute(text("UPDATE alembic_version SET version_num = '9999'"))
+    with pytest.raises(FleethubError, match="newer fleethub"):
+        migrate.upgrade(engine)
