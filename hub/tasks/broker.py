@@ -32,7 +32,7 @@ class Broker:
         self.channel = f"fleethub-{hub_id}"
         self.on_wake: Callable[[Iterable[int]], None] = lambda member_ids: None
         self.redis = _connect(redis_url) if redis_url else None
-        self.celery = Celery("fleethub", broker=redis_url or "memory://", set_as_current=False, fixups=[])
+        self.celery = Celery("fleethub", broker=redis_url or "memory://localhost", set_as_current=False, fixups=[])
         on_redis = {
             # Otherwise a worker exits if Redis dies while it holds a message. The sweep covers what is lost.
             "ack_emulation": False,

@@ -58,6 +58,8 @@ class Worker:
         self._broker.celery.Worker(**self._options, redirect_stdouts=False).start()
 
     def start_in_background(self) -> None:
+        # The pool's threads look tasks up in the default application.
+        self._broker.celery.set_default()
         controller = self._broker.celery.WorkController(**self._options)
         threading.Thread(target=controller.start, name="worker", daemon=True).start()
         self._start_sweeping()
