@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -21,7 +22,7 @@ from fleet_api.manifests.prepare import identified
 from fleet_api.spec.placement import PlacementSpec
 
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
-_NAME_LABEL = "kubernetes-fleet.io/member-name"
+_AUTOMATIC_LABEL = re.compile(r"kubernetes-fleet\.io/member-[-a-z]*name|kubefleet\.dev/cluster-alias")
 _REPORTED_PROPERTIES = ("kubernetes-fleet.io/node-count", "resources.kubernetes-fleet.io/")
 
 
@@ -101,8 +102,8 @@ def _convert_policy(written: dict[str, Any], placement: Entry) -> tuple[dict[str
 
 def _unknown_to_members(spec: PlacementSpec, written: dict[str, Any]) -> Iterator[str]:
     """What KubeFleet knows about a member by itself, and fleethub does not."""
-    if _NAME_LABEL in repr(written):
-        yield f"members do not get the label {_NAME_LABEL} by themselves. Set it with fleethub member label."
+    for label in sorted(set(_AUTOMATIC_LABEL.findall(repr(written)))):
+        yield f"members do not get the label {label} by themselves. Set it with fleethub member label."
     required = [term.property_selector for term in spec.policy.required_terms if term.property_selector]
     sorters = [term.preference.property_sorter for term in spec.policy.preferred_terms]
     names = {each.name for selector in required for each in selector.match_expressions}

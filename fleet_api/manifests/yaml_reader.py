@@ -58,7 +58,8 @@ _BOM_AFTER_SEPARATOR = re.compile(rb"(?m)^(---.*\n)\xef\xbb\xbf|^\xef\xbb\xbf(?=
 
 def read_yaml(data: bytes, source: str, budget: Budget) -> Iterator[tuple[Any, int, tuple[int, ...]]]:
     """Each document of a UTF-8 stream, with its line and the lines of its `items`."""
-    if not data.isascii() and (found := _LOSSY_LINE_BREAK.search(data)):
+    suspect = any(character.encode() in data for character in "\x85\u2028\u2029")  # much faster than the pattern
+    if suspect and (found := _LOSSY_LINE_BREAK.search(data)):
         code = f"{ord(found[0].decode()[0]):04X}"
         cause = f"YAML takes U+{code} for a line break and would change the text. Write \\u{code} within double quotes."
         raise InputError(f"{source}:{_line_at(data, found.start())}: {cause}")

@@ -145,7 +145,7 @@ def required(term):
 
 
 COST = {"propertySelector": {"matchExpressions": [{"name": "x.io/cost", "operator": "Lt", "values": ["1"]}]}}
-NAMED = {"labelSelector": {"matchLabels": {"kubernetes-fleet.io/member-name": "a"}}}
+NAMED = {"labelSelector": {"matchLabels": {"kubernetes-fleet.io/member-cluster-name": "a"}}}
 PREFERRED = {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 1, "preference": {}}]}
 
 
