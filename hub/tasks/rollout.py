@@ -30,7 +30,7 @@ def next_step(
     if spec.strategy.stages:
         labelled = select(members.c.id, members.c.labels).join_from(bindings, members)
         labels = dict(txn.all(labelled.where(bindings.c.placement_id == placement.id)))
-    rollback = revision.rollback and Rollback.model_validate(revision.rollback)
+    rollback = Rollback.model_validate(revision.rollback) if revision.rollback else None
     given = list_approvals(txn, placement) if spec.strategy.stages else []
     step = plan(
         Rollout(
@@ -48,7 +48,7 @@ def next_step(
             disruption_budget=spec.disruption_budget,
             approvals={(each.stage, each.when) for each in given},
             last_good=last_good(txn, placement) if placement.revision > 1 else None,
-            restores=rollback and rollback.to_revision,
+            restores=rollback.to_revision if rollback else None,
             memory=placement.rollout_memory,
         )
     )

@@ -92,4 +92,6 @@ def _locked(txn: Txn, name: str) -> Record:
 
 def _issue_named(txn: Txn, name: str, role: str, scope: dict[str, Any], lifetime: float | None) -> IssuedToken:
     columns = {"name": name, "role": role, "scope": scope, "expires_at": lifetime and txn.now + lifetime}
-    return IssuedToken.model_validate({**columns, "created_at": txn.now, "token": issue(txn, handle=name, **columns)})
+    return IssuedToken.model_validate(
+        {**columns, "created_at": txn.now, "token": issue(txn, None, handle=name, **columns)}
+    )

@@ -14,7 +14,7 @@ from hub.store.schema import resources
 from hub.store.transaction import Record, Txn
 
 _COLUMNS = resources.c["id", "key", "version", "desired", "last_applied", "unconfirmed", "claims", "reason", "pending"]
-_STORED = select(_COLUMNS).where(resources.c.binding_id == bindparam("binding_id")).order_by(resources.c.id)
+_STORED = select(*_COLUMNS).where(resources.c.binding_id == bindparam("binding_id")).order_by(resources.c.id)
 
 
 def record_desired(

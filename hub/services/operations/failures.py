@@ -44,7 +44,7 @@ def list_groups(txn: Txn, wanted: Filter, window: Window) -> Page[FailureGroup]:
         spread[id][2].add(kind)
     samples = {row.id: row for row in txn.all(in_detail(found).where(found.c.id.in_([head[3] for head in heads])))}
     changes = _changes(txn, samples.values())
-    fleet = {row.id: row for row in txn.all(select(members.c["id", "name", "labels", "kubernetes_version"]))}
+    fleet = {row.id: row for row in txn.all(select(*members.c["id", "name", "labels", "kubernetes_version"]))}
     names = dict(txn.all(select(placements.c.id, placements.c.name)))
 
     @cache
@@ -140,7 +140,7 @@ def retry(txn: Txn, caller: Caller, request: RetryRequest) -> RetryResult:
         if placement is None or not has_control(txn, caller, placement):
             continue
         for ids in chunks(binding_ids):
-            rows = txn.all(select(bindings.c["id", "member_id", "retry", "intent"]).where(bindings.c.id.in_(ids)))
+            rows = txn.all(select(*bindings.c["id", "member_id", "retry", "intent"]).where(bindings.c.id.in_(ids)))
             again = {row.id: {"retry": row.retry + 1, "intent": row.intent + 1, "given_at": txn.now} for row in rows}
             txn.update(bindings, again)
             txn.request("member", [row.member_id for row in rows])

@@ -10,9 +10,11 @@ from pydantic import ValidationError
 from fleet_api.base import Manifest, describe_invalid
 from fleet_api.errors import InputError
 from fleet_api.identity import Identity, version_of
+from fleet_api.manifests.budget import Budget
 from fleet_api.manifests.bundle import Bundle, assemble
 from fleet_api.manifests.documents import Document, read_stream
 from fleet_api.manifests.prepare import prepare_manifests
+from fleet_api.manifests.values import storable
 from fleet_api.models.placements import Skipped
 from fleet_api.spec.placement import PlacementRequest, PlacementSpec
 from hub.rendering.tailor import divisible_replicas, is_tailored
@@ -78,6 +80,8 @@ def read_draft(name: str, body: bytes, *, include_generated: bool = False, names
 
 
 def _from_request(content: dict[str, Any], include_generated: bool, namespace: str | None) -> Bundle:
+    # An override's value may be any JSON, so it needs the checks that manifests get.
+    content = {**content, "spec": storable(Document(content.get("spec"), "spec", 0), Budget())}
     try:
         request = PlacementRequest.model_validate(content)
     except ValidationError as error:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import Any
 
 import orjson
 from sqlalchemy import delete, insert, select
@@ -20,7 +21,7 @@ from hub.store.transaction import Txn, chunks
 
 def ask(txn: Txn, caller: Caller, name: str, draft: Draft, forecast: Forecast, timeout: float) -> dict[str, int | None]:
     """Each member's preview id; None for one whose agent is not there to ask."""
-    requests = {}
+    requests: dict[str, str] = {}
     for names, work in forecast.works:
         preview = {
             "placement": name,
@@ -47,7 +48,7 @@ def unanswered(txn: Txn, asked: Mapping[str, int | None]) -> bool:
 
 
 def take_answers(txn: Txn, asked: Mapping[str, int | None]) -> list[DryRun]:
-    answers = {}
+    answers: dict[int | None, Any] = {}
     for ids in chunks(filter(None, asked.values())):
         taken = delete(previews).where(previews.c.id.in_(ids)).returning(previews.c.id, previews.c.failures)
         answers |= dict(txn.all(taken))

@@ -117,7 +117,8 @@ def _verdicts(
     else:
         yield "False", "SchedulingPolicyUnfulfilled", placement.schedule_message
     if not selected:
-        yield from [("Unknown", "NoMemberSelected", placement.schedule_message)] * (len(_TYPES) - 1)
+        for _ in _TYPES[1:]:
+            yield "Unknown", "NoMemberSelected", placement.schedule_message
         return
     if len(updated) == len(selected):
         yield "True", "RolloutStarted", f"Every selected member has been given revision {placement.revision}."
