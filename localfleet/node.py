@@ -42,8 +42,9 @@ class SimulatedNode:
         with self._connect() as http:
             while not self._stopped.is_set():
                 try:
-                    # A watch with no resourceVersion begins with every existing object, so nothing is ever missed.
-                    query = {"watch": "true", "fieldSelector": selector}
+                    # From version 0, a watch begins with every existing object, so nothing is missed. Without a version
+                    # it would wait for the server's cache to catch up with etcd, which etcd 3.4 never confirms.
+                    query = {"watch": "true", "resourceVersion": "0", "fieldSelector": selector}
                     with http.stream("GET", f"/api/v1/{resource}", params=query, timeout=None) as events:
                         for line in _lines(events.raise_for_status()):
                             event = json.loads(line)
