@@ -15,7 +15,7 @@ def entry(group: FailureGroup, *, whole: bool = False) -> list[Line]:
     """With `whole`, the instances follow, so nothing is cut and no command to list them is offered."""
     sample, change = group.sample, group.change
     extent = f"{wording.count(group.count, 'resource')} on {wording.count(group.member_count, 'member')}"
-    message = group.message
+    message = wording.about(sample.identity, group.message)
     if not whole and len(message) > _MESSAGE_CHARACTERS:
         message = f"{message[:_MESSAGE_CHARACTERS]}…"
     members = wording.some(group.members, group.member_count)
@@ -45,7 +45,13 @@ def entry(group: FailureGroup, *, whole: bool = False) -> list[Line]:
 
 def instances(failures: Iterable[Failure]) -> list[Line]:
     rows = (
-        (each.placement, each.cluster_name, str(each.identity), each.condition.reason, each.condition.message)
+        (
+            each.placement,
+            each.cluster_name,
+            str(each.identity),
+            each.condition.reason,
+            wording.about(each.identity, each.condition.message),
+        )
         for each in failures
     )
     return table(("PLACEMENT", "MEMBER", "OBJECT", "REASON", "MESSAGE"), rows)

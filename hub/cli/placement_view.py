@@ -17,20 +17,23 @@ _GROUPS_SHOWN = 6
 def overview(client: Client, placement: Placement, *, every_member: bool = False) -> list[Line]:
     name, status = placement.metadata.name, placement.status
     shown = list(client.bindings(name)) if every_member else status.members[:_MEMBERS_SHOWN]
-    members = binding_table(shown)
+    causes = failures(client, placement)
+    members = binding_table(shown, failures_follow=bool(causes))
     if (more := status.member_counts.selected + status.member_counts.leaving - len(shown)) > 0 and shown:
         members.append((f"and {more:,} more: ", wording.command(f"status {name} --all")))
     return paragraphs(
-        _headline(placement),
-        _stages(status),
-        members,
-        _conditions(status),
-        failures(client, placement),
-        next_steps(placement),
+        _headline(placement), _stages(status), members, _conditions(status), causes, next_steps(placement)
     )
 
 
-def binding_table(bindings: Iterable[Binding], *, by_placement: bool = False) -> list[Line]:
+def binding_table(
+    bindings: Iterable[Binding], *, by_placement: bool = False, failures_follow: bool = False
+) -> list[Line]:
+    def message(binding: Binding) -> str:
+        if failures_follow and binding.state == "Failed" and binding.failed_count:
+            return f"{wording.count(binding.failed_count, 'failure')}, below"
+        return binding.message
+
     rows = (
         (
             each.placement if by_placement else each.cluster_name,
@@ -38,7 +41,7 @@ def binding_table(bindings: Iterable[Binding], *, by_placement: bool = False) ->
             str(each.revision or "-"),
             f"{each.applied_count}/{each.resource_count}",
             f"{each.available_count}/{each.resource_count}",
-            "" if each.state == "Available" and each.selected else each.message,
+            message(each),
         )
         for each in bindings
     )
@@ -81,12 +84,15 @@ def _headline(placement: Placement) -> list[Line]:
     ]
     if status.observed_generation < placement.metadata.generation:
         lines.append("The hub has not yet acted on the latest change.")
+    elif status.phase == "Failed" and status.failed_placement_count:
+        where = wording.count(status.member_counts.failed, "member")
+        lines.append(f"{wording.count(status.failed_placement_count, 'failure')} on {where}.")
     elif status.message:
         lines.append(status.message)
     if rollback := status.rollout.rollback:
         how = "automatically " if rollback.automatic else ""
         what = f"Revision {rollback.from_revision} was {how}rolled back to revision {rollback.to_revision}"
-        lines.append(f"{what}: {rollback.reason}")
+        lines.append(f"{what}. {rollback.reason}")
     return lines
 
 
@@ -100,12 +106,13 @@ def _stages(status: PlacementStatus) -> list[Line]:
 
 
 def _conditions(status: PlacementStatus) -> list[Line]:
-    """Those that hold share a line; each of the others says why not."""
-    holding = [each.type for each in status.conditions if each.status == "True"]
-    rows = [(wording.state("True"), ", ".join(holding))] if holding else []
-    rows += [
-        (wording.state(each.status), f"{each.type}: {each.message or each.reason}")
-        for each in status.conditions
-        if each.status != "True"
-    ]
-    return [Styled("CONDITIONS", "faint"), *columns(rows)] if rows else []
+    """A line for each status. The members and the failures say why, so only the scheduler's message is added."""
+    rows = []
+    for value in ("True", "False", "Unknown"):
+        found = [each for each in status.conditions if each.status == value]
+        names = [f"{each.type} ({each.reason})" if value == "False" else each.type for each in found]
+        rows.append((value, ", ".join(names)))
+    scheduled = status.condition("Scheduled")
+    if scheduled and scheduled.status == "False" and scheduled.message not in status.message:
+        rows.append(("Scheduler", scheduled.message))
+    return [Styled("CONDITIONS", "faint"), *columns((wording.state(label), text) for label, text in rows if text)]

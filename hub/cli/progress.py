@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 _MEMBERS_SHOWN = 15
 _QUIET_SECONDS = 5
+_LASTING_SECONDS = 1
+_NO_DIGITS = str.maketrans("", "", "0123456789")
 
 
 class Screen:
@@ -25,8 +27,13 @@ class Screen:
         self._stream = stream
         self._transient = transient
         self._live: Live | None = None
+        self._text = ""
 
     def draw(self, lines: Sequence[Line]) -> None:
+        text = "\n".join(rendered(line, self._stream) for line in lines)
+        if text == self._text:
+            return
+        self._text = text
         from rich.console import Console
         from rich.live import Live
         from rich.text import Text
@@ -35,7 +42,7 @@ class Screen:
             self._live = Live(console=Console(file=self._stream), auto_refresh=False, transient=self._transient)
             self._live.start()
         # The only escape codes left in a rendered line are its own colours.
-        self._live.update(Text.from_ansi("\n".join(rendered(line, self._stream) for line in lines)), refresh=True)
+        self._live.update(Text.from_ansi(text), refresh=True)
 
     def close(self) -> None:
         if self._live:
@@ -49,6 +56,7 @@ class Progress:
         self._screen = Screen(sys.stderr, transient=True) if is_interactive(sys.stderr) else None
         self._started = time.monotonic()
         self._lines: list[Line] = []
+        self._obstacle, self._obstacle_since = "", self._started
         self._printed: dict[str, tuple[object, Line, float]] = {}
 
     def __enter__(self) -> Self:
@@ -70,8 +78,12 @@ class Progress:
         width = max(map(len, names), default=0)
         for name, state, detail in rows:
             self._print_change(name, state, f"  {name:{width}}  {state:11}  {detail}")
-        if waiting_for:
-            self._print_change("", waiting_for.translate(_NO_DIGITS), waiting_for)
+        # Most obstacles pass at once, and are not worth a line.
+        gist = waiting_for.translate(_NO_DIGITS)
+        if gist != self._obstacle:
+            self._obstacle, self._obstacle_since = gist, time.monotonic()
+        elif gist and time.monotonic() - self._obstacle_since > _LASTING_SECONDS:
+            self._print_change("", gist, waiting_for)
 
     def tell(self, line: Line) -> None:
         if self._screen:
@@ -87,9 +99,6 @@ class Progress:
         if gist != old_gist or (line != old_line and now - printed_at > _QUIET_SECONDS):
             self._printed[subject] = gist, line, now
             note(line)
-
-
-_NO_DIGITS = str.maketrans("", "", "0123456789")
 
 
 def _detail(binding: Binding) -> str:

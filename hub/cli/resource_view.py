@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from fleet_api.models.resources import Condition, FieldDiff, PlacedResource, ResourceDetail
+from fleet_api.models.resources import FieldDiff, PlacedResource, ResourceDetail
 from hub.cli import wording
 from hub.cli.diff_view import field_lines
 from hub.cli.terminal import Line, Styled, fields, paragraphs, table
@@ -31,19 +31,20 @@ def details(resource: ResourceDetail) -> list[Line]:
         [(Styled(str(resource.identity), "strong"), f" on {resource.cluster_name}  ", state), *fields(facts, "  ")],
         _pending(resource),
         [Styled("Drift (hub -> member)", "strong"), *field_lines(drift, "  ")] if drift else [],
-        _conditions(resource.history or resource.conditions),
+        _history(resource),
     )
 
 
 def _standing(resource: PlacedResource) -> tuple[Styled, str]:
     """The first condition that does not hold says the most."""
     unmet = next((each for each in resource.conditions if each.status != "True"), None)
+    message = wording.about(resource.identity, unmet.message) if unmet else ""
     if unmet and resource.remedy:
-        return Styled(unmet.reason, "bad"), unmet.message
+        return Styled(unmet.reason, "bad"), message
     if resource.withdrawing:
-        return wording.state("Withdrawing"), unmet.message if unmet else ""
+        return wording.state("Withdrawing"), message
     if unmet:
-        return Styled(unmet.reason, "busy"), unmet.message
+        return Styled(unmet.reason, "busy"), message
     return wording.state(resource.conditions[-1].type if resource.conditions else "Pending"), ""
 
 
@@ -57,9 +58,15 @@ def _pending(resource: ResourceDetail) -> list[Line]:
     return [Styled("Yet to apply (last applied -> desired)", "strong"), *field_lines(resource.changes, "  ")]
 
 
-def _conditions(conditions: Iterable[Condition]) -> list[Line]:
+def _history(resource: ResourceDetail) -> list[Line]:
     rows = (
-        (wording.moment(each.last_transition_time), each.type, wording.state(each.status), each.reason, each.message)
-        for each in conditions
+        (
+            wording.moment(each.last_transition_time),
+            each.type,
+            wording.state(each.status),
+            each.reason,
+            wording.about(resource.identity, each.message),
+        )
+        for each in resource.history or resource.conditions
     )
     return table(("TIME", "CONDITION", "STATUS", "REASON", "MESSAGE"), rows)

@@ -52,10 +52,12 @@ def rollback(
     """
     with connect() as client:
         placement = client.rollback(name, to=to)
-        origin = placement.status.rollout.rollback
-        source = f"revision {origin.to_revision}" if origin else "an earlier one"
         if output == "table":
-            say(f"{name} is rolling back: revision {placement.status.revision} restores {source}.")
+            # The status tells of a rollback only once a worker has planned it.
+            number = placement.status.revision
+            origin = next((each.rollback for each in client.revisions(name) if each.number == number), None)
+            source = f"revision {origin.to_revision}" if origin else "an earlier one"
+            say(f"{name} is rolling back: revision {number} restores {source}.")
         if wait:
             follow(client, placement, wait, timeout, as_json=output == "json")
         elif output == "json":

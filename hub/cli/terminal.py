@@ -81,7 +81,10 @@ def complain(message: str) -> None:
 
 def print_json(reply: Model | Iterable[Model], *, indent: int | None = 2) -> None:
     """Print a reply, or every page of a list as one page. Only ASCII is written, so no control character is."""
-    data = reply.to_json() if hasattr(reply, "to_json") else {"items": [i.to_json() for i in reply], "next": None}
+    if hasattr(reply, "model_dump"):
+        data = reply.model_dump(mode="json")
+    else:
+        data = {"items": [item.model_dump(mode="json") for item in reply], "next": None}
     print(json.dumps(data, indent=indent), flush=True)
 
 

@@ -25,7 +25,9 @@ def judge(submitted: Placement, current: Placement | None, goal: Goal) -> Verdic
     if status.revision != submitted.status.revision:
         rollback = status.rollout.rollback
         if rollback and rollback.from_revision == submitted.status.revision:
-            return Verdict("Failed", f"{subject} was rolled back to revision {rollback.to_revision}: {rollback.reason}")
+            return Verdict(
+                "Failed", f"{subject} was rolled back to revision {rollback.to_revision}.\n{rollback.reason}"
+            )
         return Verdict("Failed", f"{subject} was superseded by revision {status.revision} before it was {goal}.")
     # Until the hub has seen this generation, the status is about the one before.
     if status.observed_generation < generation:
@@ -74,5 +76,5 @@ def _obstacle(name: str, status: PlacementStatus, goal: Goal) -> str:
         silent = [binding.cluster_name for binding in status.members if binding.state == "Unknown"]
         return f"Waiting for word from {wording.some(silent, counts.silent) or 'silent members'} ({tally})"
     if status.failed_placement_count:
-        return f"Waiting while {wording.count(status.failed_placement_count, 'failure')} may still clear ({tally})"
+        return f"Waiting for members and retries ({tally}, {wording.count(status.failed_placement_count, 'failure')})"
     return f"Waiting for members ({tally})"

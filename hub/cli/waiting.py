@@ -6,7 +6,7 @@ import contextlib
 
 from fleet_api.client import Client
 from fleet_api.errors import FleethubError
-from fleet_api.models.placements import Placement
+from fleet_api.models.placements import Binding, Placement
 from hub.cli import placement_view
 from hub.cli.options import Goal
 from hub.cli.polling import TimedOutError, poll, unless_gone
@@ -44,9 +44,8 @@ def _watch(submitted: Placement, goal: Goal, timeout: float) -> tuple[Placement,
         with Progress() as progress:
             for reply in poll(unless_gone(lambda client: client.placement(name)), timeout=timeout, tell=progress.tell):
                 latest, verdict = reply or latest, judge(submitted, reply, goal)
-                is_current = latest.status.observed_generation >= submitted.metadata.generation
                 ongoing = verdict.outcome == "Waiting"
-                progress.show(latest.status.members if is_current else [], verdict.message if ongoing else "")
+                progress.show(_members(submitted, latest), verdict.message if ongoing else "")
                 if not ongoing:
                     break
     except TimedOutError as error:
@@ -55,3 +54,16 @@ def _watch(submitted: Placement, goal: Goal, timeout: float) -> tuple[Placement,
         note("", f"Stopped waiting. The hub carries on: fleethub status {name} --watch")
         raise
     return latest, verdict, None
+
+
+def _members(submitted: Placement, latest: Placement) -> list[Binding]:
+    """How the members stand with the submitted revision. Being available on an older one is not progress."""
+    status = latest.status
+    if status.observed_generation < submitted.metadata.generation or status.revision != submitted.status.revision:
+        return []
+    return [
+        each.model_copy(update={"state": "Waiting", "message": f"Still on revision {each.revision}."})
+        if each.state in ("Applied", "Available") and each.revision != status.revision
+        else each
+        for each in status.members
+    ]

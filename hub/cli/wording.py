@@ -33,6 +33,11 @@ def some(names: Sequence[str], total: int | None = None, *, shown: int = 5) -> s
     return ", ".join(names[:shown]) + (f" and {more:,} more" if more > 0 else "")
 
 
+def about(subject: object, message: str) -> str:
+    """A message without the name that it starts with, for where that name is already shown."""
+    return message.removeprefix(f"{subject}: ")
+
+
 def labels(pairs: Mapping[str, str]) -> str:
     return ",".join(f"{key}={value}" for key, value in sorted(pairs.items()))
 

@@ -41,7 +41,7 @@ def test_a_member_is_added_changed_and_removed(cli, name):
 def test_an_install_is_only_yaml_and_carries_no_private_key(cli, name, tmp_path):
     encoding = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
     key = ec.generate_private_key(ec.SECP256R1()).private_bytes(*encoding)
-    (tmp_path / "ca.pem").write_bytes(key + Credentials(tmp_path / "pki", []).ca_certificate.read_bytes())
+    (tmp_path / "ca.pem").write_bytes(key + Credentials(tmp_path / "pki", ["localhost"]).ca_certificate.read_bytes())
     flags = ["--hub-url", "https://hub.example.com", "--image", "fleethub:own", "--ca-file", tmp_path / "ca.pem"]
 
     result = cli("member", "add", name, "--manifest", "--ttl", "10m", *flags)

@@ -113,6 +113,7 @@ def test_a_wait_ends_at_a_permanent_failure_with_its_cause_and_remedy(cli, place
     view = cli("resource", name, f"configmap/{name}").stdout
     for shown in (failed.stdout, cli("status", name).stdout, cli("failures", name).stdout, view):
         assert all(part in shown for part in ("InvalidManifest", "not a key", "Correct the named field"))
+    assert cli("status", name).stdout.count("a valid config key") == 1
     assert '/data/not a key: (absent) -> "1"' in view
     applied = cli("resource", name, f"ConfigMap/{name}", "--show", "last-applied").stdout
     assert yaml.safe_load(applied)["data"] == {"size": "1"}

@@ -47,7 +47,7 @@ CASES = {
     "stuck": (placement(stuck=True), "Failed", "no retry can fix"),
     "failing, but retried": (placement(failedPlacementCount=2), "Waiting", "2 failures"),
     "halted": (placement(rollout={"state": "Halted", "message": "Too slow."}), "Failed", "halted. Too slow."),
-    "rolled back": (placement(holds=ALL, revision=4, rollout=ROLLED_BACK), "Failed", "to revision 2: bad image"),
+    "rolled back": (placement(holds=ALL, revision=4, rollout=ROLLED_BACK), "Failed", "to revision 2.\nbad image"),
     "superseded": (placement(holds=ALL, revision=4), "Failed", "superseded by revision 4"),
     "paused": (placement(rollout={"state": "Paused"}), "Waiting", "fleethub resume shop"),
     "at a gate": (
