@@ -41,7 +41,7 @@ _Reply = TypeVar("_Reply", bound=Model)
 
 def _path(*parts: str | int) -> str:
     # Dots are escaped too, or the name ".." would lead to another route.
-    return "".join("/" + quote(str(part) or " ", safe="").replace(".", "%2E") for part in parts)
+    return "".join("/" + quote(str(part) or " ", safe="", errors="replace").replace(".", "%2E") for part in parts)
 
 
 def _submission(manifests: Sequence[Manifest], spec: PlacementSpec | None) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from typing import Any
 import httpx
 import orjson
 
-from fleet_api.errors import ApiError, FleethubError, HubUnreachableError
+from fleet_api.errors import ApiError, FleethubError, HubUnreachableError, InputError
 
 
 class Transport:
@@ -53,6 +53,8 @@ class Transport:
                 headers={"Authorization": self._authorization, "Content-Type": "application/json", **(headers or {})},
                 timeout=timeout or self._http.timeout,
             )
+        except (UnicodeEncodeError, orjson.JSONEncodeError) as error:
+            raise InputError(f"Cannot send that to the hub: {error}.") from None
         except httpx.RequestError as error:
             cause = str(error) or type(error).__name__
             raise HubUnreachableError(f"Cannot reach the hub at {self.url}: {cause}") from None
