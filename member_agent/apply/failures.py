@@ -17,7 +17,9 @@ _IMMUTABLE = re.compile(
     r"immutable|may not change|may not be changed|cannot change|cannot be changed|cannot be modified"
     r"|updates to .{1,400} are forbidden"
 )
-_BAD_SHAPE = re.compile(r"failed to (?:create typed patch|convert new) object \(.*?\)(?: to proper version)?: (.*)", re.S)
+_BAD_SHAPE = re.compile(
+    r"failed to (?:create typed patch|convert new) object \(.*?\)(?: to proper version)?: (.*)", re.S
+)
 # The first pattern that matches decides. Denials come first, because the rest of their text can be anything.
 _BY_MESSAGE = [
     (Reason.ADMISSION_DENIED, re.compile(r'admission (webhook "[^"]+") denied the request')),

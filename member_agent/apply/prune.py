@@ -88,7 +88,13 @@ class Pruning:
         if self.deferred:
             return Outcome(DEFERRED, self.record)
         handle = Handle(cluster.api, kind, identity, self.context.permit)
-        live = handle.get()
+        try:
+            live = handle.get()
+        except KubeError as error:
+            # Otherwise an object that failed as Forbidden could never be taken out of its placement.
+            if error.status == 403 and not self.record.uid:
+                return _released("it was never seen on the member, and the agent may not read it")
+            raise
         return self._withdraw(handle, live) if live else _gone("Deleted", "It was already gone.")
 
     def _withdraw(self, handle: Handle, live: Manifest) -> Outcome:

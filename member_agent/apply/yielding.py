@@ -135,9 +135,9 @@ def _yield_replicas(body: Manifest, live: Manifest, force: bool, has_autoscaler:
     ]
     if wanted is None:
         # To let go of a field that nobody else owns would reset it to 1.
-        if not scalers and (owners or not managers.is_tracked(live["metadata"])):
-            others = [o for o in owners if not managers.is_ours(o) and o["manager"] != managers.CLIENT_SIDE]
-            spec |= {} if others else {"replicas": actual}
+        held = any(managers.is_ours(owner) or owner["manager"] == managers.CLIENT_SIDE for owner in owners)
+        if not scalers and (held or not (owners or managers.is_tracked(live["metadata"]))):
+            spec["replicas"] = actual
         return []
     if wanted == actual or _is_ours_alone(live, _REPLICAS) or not ((scalers and not force) or has_autoscaler()):
         return []

@@ -11,7 +11,7 @@ def b64(text):
     return base64.b64encode(text.encode()).decode()
 
 
-def manifest(type, name, namespace=None, *, annotations=None, **fields):
+def manifest(type, name, namespace=None, /, *, annotations=None, **fields):
     api_version, _, kind = type.rpartition("/")
     metadata = {"name": name, "namespace": namespace, "annotations": annotations}
     return {"apiVersion": api_version, "kind": kind, "metadata": {k: v for k, v in metadata.items() if v}, **fields}

@@ -1,0 +1,186 @@
+"""What is deleted, what is only released, and when."""
+
+from fleet_api.models.members import MemberPatch
+from fleet_api.spec.placement import PlacementSpec
+from tests.member_agent.harness import MEMBER, uid_of
+from tests.member_agent.objects import (
+    autoscaler,
+    claim,
+    config_map,
+    definition,
+    manifest,
+    service,
+    volume,
+    webhook,
+    webhooks,
+    widget,
+    workload,
+)
+from tests.support.names import unique
+from tests.support.waiting import eventually
+
+
+def _is_released(cluster, target):
+    metadata = cluster.get(target)["metadata"]
+    keys = [*metadata.get("labels", ()), *metadata.get("annotations", ())]
+    return "deletionTimestamp" not in metadata and not {"fleethub/hub", "fleethub/digest"} & set(keys)
+
+
+def test_d1_dropped_objects_are_pruned_after_the_applies_and_in_reverse_order(placement, cluster, ns):
+    dropped = [
+        manifest("v1/ServiceAccount", "app", ns),
+        config_map(ns, "old"),
+        workload(ns),
+        webhooks(ns, [webhook("a")]),
+    ]
+    mark = cluster.audit_mark()
+    placement.apply(*dropped)
+
+    placement.apply(config_map(ns, "new"))
+
+    writes = [(w.verb, w.resource) for w in cluster.writes(since=mark) if ns in (w.namespace, w.name)]
+    order = ["serviceaccounts", "configmaps", "deployments", "mutatingwebhookconfigurations"]
+    applies = [("patch", resource) for resource in (*order, "configmaps")]
+    assert writes == applies + [("delete", resource) for resource in reversed(order)]
+    assert [cluster.get(each) for each in dropped] == [None] * 4
+    assert [each.name for each in placement.client.resources(placement.name)] == ["new"]
+    assert f"ConfigMap {ns}/old" in "".join(placement.events("Deleted"))
+
+
+def test_d1_nothing_is_pruned_while_an_apply_fails(placement, cluster, ns):
+    placement.apply(service(ns, "old"))
+
+    placement.submit(service(ns, "new", ports=[{"port": 70000}]))
+    placement.expect(service(ns, "old"), "PruneDeferred")
+    assert cluster.get(service(ns, "old"))
+
+    placement.apply(service(ns, "new"))
+    assert cluster.get(service(ns, "old")) is None
+
+
+def test_d1_an_object_that_is_already_gone_counts_as_done(placement, cluster, ns):
+    placement.apply(config_map(ns), whenToApply="IfNotDrifted")
+    cluster.delete(config_map(ns))
+    placement.expect(config_map(ns), "Drifted")
+
+    placement.withdraw()
+
+    assert cluster.get(config_map(ns)) is None and placement.events("Deleted")
+
+
+def test_d1_a_member_that_is_deselected_loses_its_copy(placement, cluster, ns):
+    def selecting(label):
+        terms = {"clusterSelectorTerms": [{"labelSelector": {"matchLabels": {label: "true"}}}]}
+        affinity = {"clusterAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}}
+        return PlacementSpec.model_validate({"policy": {"affinity": affinity}})
+
+    placement.client.update_member(MEMBER, MemberPatch(labels={ns: "true"}))
+    placement.apply(config_map(ns), spec=selecting(ns))
+
+    placement.submit(config_map(ns), spec=selecting("elsewhere"))
+
+    eventually(lambda: not list(placement.client.bindings(placement.name)))
+    assert cluster.get(config_map(ns)) is None
+
+
+def test_d2_what_holds_data_or_was_there_before_is_released_and_listed(placement, cluster, ns):
+    adopted, marked = config_map(ns, "adopted"), config_map(ns, "marked", {"fleethub/prune": "false"})
+    cluster.create(adopted)
+    kept = [manifest("v1/Namespace", unique("kept")), definition(), volume(ns), claim(ns), adopted, marked]
+    placement.apply(*kept)
+
+    placement.withdraw()
+
+    listed = "\n".join(placement.events("Released"))
+    assert all(_is_released(cluster, each) and each["metadata"]["name"] in listed for each in kept)
+
+
+def test_d2_the_annotation_prunes_what_would_be_kept(placement, cluster, ns):
+    prune = {"fleethub/prune": "true"}
+    cluster.create(config_map(ns))
+    pruned = [config_map(ns, annotations=prune), claim(ns, annotations=prune), definition(annotations=prune)]
+    placement.apply(*pruned)
+
+    placement.withdraw()
+
+    assert cluster.get(pruned[0]) is None and cluster.get(pruned[1]) is None and cluster.get(pruned[2]) is None
+
+
+def test_d2_a_namespace_or_crd_is_never_deleted_from_under_another_placement(new_placement, cluster):
+    prune, first, second = {"fleethub/prune": "true"}, new_placement(), new_placement()
+    namespace, crd = manifest("v1/Namespace", unique("home"), annotations=prune), definition(annotations=prune)
+    tenant = widget(crd, namespace["metadata"]["name"])
+    first.apply(namespace, crd)
+    second.apply(tenant)
+
+    first.withdraw()
+
+    assert _is_released(cluster, namespace) and _is_released(cluster, crd) and cluster.get(tenant)
+    assert "holds objects that are still placed" in first.events("Released")[0]
+
+
+def test_abandon_releases_everything(placement, cluster, ns):
+    placement.apply(config_map(ns), workload(ns))
+
+    placement.withdraw(abandon=True)
+
+    assert _is_released(cluster, config_map(ns)) and _is_released(cluster, workload(ns))
+
+
+def test_d3_a_new_api_version_is_the_same_object(placement, cluster, ns):
+    placement.apply(autoscaler(ns, "v1"))
+    uid = uid_of(cluster, autoscaler(ns))
+
+    placement.apply(autoscaler(ns, "v2"))
+
+    resource = placement.resource(autoscaler(ns))
+    assert (uid_of(cluster, autoscaler(ns)), resource.uid, resource.version) == (uid, uid, "v2")
+
+
+def test_d3_an_object_is_pruned_though_its_version_is_no_longer_served(placement, cluster, ns):
+    crd = definition()
+    old = crd["spec"]["versions"][0]
+    cluster.create(crd)
+    placement.apply(widget(crd, ns))
+    cluster.patch(crd, {"spec": {"versions": [{**old, "served": False, "storage": False}, {**old, "name": "v2"}]}})
+    placement.expect(widget(crd), "KindNotServed")
+    moved = {**widget(crd, ns), "apiVersion": f"{crd['spec']['group']}/v2"}
+    assert cluster.get(moved)
+
+    placement.withdraw()
+
+    assert cluster.get(moved) is None
+
+
+def test_d5_a_finalizer_is_named_and_never_stripped_while_other_work_goes_on(placement, cluster, ns):
+    held, other = workload(ns), config_map(ns, "other")
+    placement.apply(held, other)
+    cluster.patch(held, {"metadata": {"finalizers": ["example.com/hold"]}}, manager="holder")
+
+    placement.submit(config_map(ns, "new"))
+
+    assert "finalizer example.com/hold" in placement.expect(held, "DeletionBlocked").message
+    eventually(lambda: cluster.get(other) is None)
+    assert cluster.get(config_map(ns, "new")) and cluster.get(held)["metadata"]["finalizers"] == ["example.com/hold"]
+    cluster.patch(held, {"metadata": {"finalizers": None}}, manager="holder")
+    placement.wait("applied")
+
+
+def test_d7_an_object_that_someone_put_in_the_place_of_ours_stays(placement, cluster, ns):
+    own, copied = config_map(ns, "own", a="ours"), config_map(ns, "copied", a="ours")
+    placement.apply(own, copied)
+    agent = placement.fleet.agents[MEMBER]
+    agent.kill()
+    copy = cluster.get(copied)
+    del copy["metadata"]["uid"], copy["metadata"]["resourceVersion"]
+    cluster.delete(own)
+    cluster.delete(copied)
+    theirs = [cluster.create(config_map(ns, "own", a="theirs")), cluster.create(copy)]
+    placement.client.delete(placement.name)
+    eventually(lambda: all(each.withdrawing for each in placement.client.resources(placement.name)))
+
+    agent.start()
+
+    eventually(placement.is_gone)
+    assert [cluster.get(own), cluster.get(copied)] == theirs
+    assert "is not the one that was placed" in placement.events("Released")[0]

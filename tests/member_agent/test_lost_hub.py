@@ -1,0 +1,96 @@
+"""A hub that is unreachable, empty or restored from a backup deletes nothing."""
+
+import shutil
+
+import pytest
+
+from fleet_api.context import write_private
+from fleet_api.models.members import MemberRequest
+from tests.member_agent.harness import FAST_RESYNC, MEMBER, Placement
+from tests.member_agent.objects import config_map
+from tests.support.waiting import eventually
+
+
+@pytest.fixture
+def placement(make_fleet, cluster):
+    fleet = make_fleet()
+    fleet.add_member(cluster, MEMBER, flags=FAST_RESYNC)
+    return Placement(fleet, cluster)
+
+
+def _while_stopped(fleet, change):
+    fleet.hubs[0].kill()
+    change(fleet.directory / "hub")
+    fleet.hubs[0].start()
+    fleet.wait_ready()
+
+
+def _register_again(fleet):
+    write_private(fleet.directory / f"{MEMBER}.token", fleet.client.add_member(MemberRequest(name=MEMBER)).token)
+    fleet.wait_joined(MEMBER)
+
+
+def _survey(fleet):
+    return eventually(lambda: next((each for each in fleet.client.delivery().members if each.orphans), None))
+
+
+def test_d6_nothing_is_deleted_when_a_member_is_removed_or_the_hub_is_down_or_empty(placement, cluster, ns):
+    fleet, agent = placement.fleet, placement.fleet.agents[MEMBER]
+    placement.apply(config_map(ns))
+    before, mark = cluster.get(config_map(ns)), cluster.audit_mark()
+
+    fleet.client.remove_member(MEMBER)
+    placement.withdraw()
+    _register_again(fleet)
+    assert [orphan.name for orphan in _survey(fleet).orphans] == ["settings"]
+
+    def empty(directory):
+        agent.wait_until(lambda: "Cannot reach the hub" in agent.output())
+        shutil.rmtree(directory)
+
+    _while_stopped(fleet, empty)
+    _register_again(fleet)
+    other = Placement(fleet, cluster)
+    other.apply(config_map(ns, "other"))
+    other.resyncs("configmaps")
+
+    assert cluster.get(config_map(ns)) == before
+    assert [write.name for write in cluster.writes(since=mark) if write.namespace == ns] == ["other"]
+    # Another hub's marker makes it somebody else's object: no orphan, and never ours to delete.
+    assert fleet.client.delivery().members == []
+    other.apply(config_map(ns))
+    assert other.resource(config_map(ns)).origin == "Adopted"
+
+
+@pytest.mark.parametrize("restarted", [False, True], ids=["from-memory", "from-markers"])
+def test_d6_an_unannounced_restore_is_noticed_and_held_until_the_operator_resumes(
+    restarted, placement, cluster, ns, tmp_path
+):
+    fleet, agent = placement.fleet, placement.fleet.agents[MEMBER]
+    placement.apply(config_map(ns, a="1"), config_map(ns, "dropped"))
+    _while_stopped(fleet, lambda directory: shutil.copytree(directory, tmp_path / "backup"))
+    placement.apply(config_map(ns, a="2"))
+    placement.apply(config_map(ns, a="3"), config_map(ns, "added"))
+    mark = cluster.audit_mark()
+
+    def restore(directory):
+        if restarted:
+            agent.kill()
+        shutil.rmtree(directory)
+        shutil.copytree(tmp_path / "backup", directory)
+
+    _while_stopped(fleet, restore)
+    agent.start()
+
+    survey = _survey(fleet)
+    assert survey.held and fleet.client.member(MEMBER).state == "Held"
+    assert {(each.name, each.action) for each in survey.changes} == {("settings", "Change"), ("dropped", "Create")}
+    assert [orphan.name for orphan in survey.orphans] == ["added"]
+    assert [write for write in cluster.writes(since=mark) if write.namespace == ns] == []
+
+    fleet.client.resume_delivery()
+
+    eventually(lambda: cluster.get(config_map(ns))["data"] == {"a": "1"} and cluster.get(config_map(ns, "dropped")))
+    placement.revision = 1
+    placement.wait("applied")
+    assert cluster.get(config_map(ns, "added"))
