@@ -154,7 +154,7 @@ class SimulatedAgent:
         self.sync()
         return [name for name, work in self.works.items() if self._reported.get(work.id) != work.generation]
 
-    def report(self, placement, *, failing=None, cause="", work=None, extra=None, **fields):
+    def report(self, placement, *, failing=None, cause="", work=None, extra=None, run_tasks=True, **fields):
         """Success on every resource, except that `failing` maps names to reasons. `work` may be an outdated one."""
         work = work or self.work(placement)
         resources = [self._outcome(each, (failing or {}).get(each.name), cause) for each in work.resources]
@@ -167,7 +167,8 @@ class SimulatedAgent:
         self._reported[work.id] = work.generation
         if reply.finished:
             del self.works[placement]
-        self.hub.run_tasks()
+        if run_tasks:
+            self.hub.run_tasks()
         return reply
 
     @staticmethod
