@@ -162,6 +162,10 @@ def _trim_start_up() -> None:
 
 def main() -> None:
     _trim_start_up()
+    # A stream that the shell has closed, as with >&-, is None.
+    for stream, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, stream) is None:
+            setattr(sys, stream, open(os.devnull, mode))  # noqa: SIM115
     app(prog_name="fleethub")
 
 

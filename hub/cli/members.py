@@ -156,7 +156,7 @@ def remove(
 
 @app.command()
 def rejoin(name: MemberName, output: Output = "table") -> None:
-    """Let a rebuilt cluster take a member's place, and get its workloads.
+    """Give a member's place and workloads to a rebuilt cluster.
 
     Example: fleethub member rejoin eu-1
     """

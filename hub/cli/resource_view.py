@@ -11,7 +11,7 @@ from hub.cli.terminal import Line, Styled, fields, paragraphs, table
 
 
 def resource_table(resources: Iterable[PlacedResource]) -> list[Line]:
-    rows = ((each.cluster_name, each.kind, each.namespace, each.name, *_standing(each)) for each in resources)
+    rows = sorted((each.cluster_name, each.kind, each.namespace, each.name, *_standing(each)) for each in resources)
     return table(("MEMBER", "KIND", "NAMESPACE", "NAME", "STATE", "MESSAGE"), rows)
 
 

@@ -101,6 +101,11 @@ def test_login_saves_only_a_token_that_works_and_keeps_the_one_before(saved_as, 
     assert json.loads((tmp_path / "context.previous.json").read_text())["token"] == live_fleet.token
 
 
+@pytest.mark.parametrize("words", ["status \udcff", "approve a \udcff", "events \udcff", f"rollback a --to {10**30}"])
+def test_an_argument_that_cannot_be_sent_gets_a_message(words, cli):
+    assert cli(*words.split(), status=1).stderr.startswith("error: ")
+
+
 def test_delivery_is_running_on_a_hub_that_was_never_restored(cli):
     assert cli("delivery", "status").stdout.startswith("Delivery is running")
     assert cli("delivery", "resume").stdout.startswith("Delivery is running")
