@@ -45,6 +45,8 @@ def choose_withdrawals(rollout: Rollout, replacements: AbstractSet[str], crowded
     unfilled = max(0, rollout.wanted - len(selected))
     coming = sum(copy.member in replacements and not rollout.ready(copy) for copy in selected)
     moved = [copy for copy in old if copy.leaving in ("Drain", "Failover")]
+    if rollout.divided and any(not copy.silent and not rollout.ready(copy) for copy in selected):
+        coming = len(moved)
     dropped = [copy for copy in old if copy.leaving not in ("Drain", "Failover")]
     ready = sum(map(rollout.ready, rollout.copies))
 

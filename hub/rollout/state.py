@@ -76,6 +76,8 @@ class Rollout:
     """The last plan's."""
     name: str = "NAME"
     """The placement's, for the commands that messages suggest."""
+    divided: bool = False
+    """The members share the replicas, so all that are selected take over from one that leaves."""
 
     @property
     def selected(self) -> list[Copy]:

@@ -32,13 +32,18 @@ def next_step(
         labels = dict(txn.all(labelled.where(bindings.c.placement_id == placement.id)))
     rollback = Rollback.model_validate(revision.rollback) if revision.rollback else None
     given = list_approvals(txn, placement) if spec.strategy.stages else []
+    divided = not placement.paused and any(each.row.weight is not None for each in standings)
+    # A member that is about to take over replicas has yet to show that it can run them.
+    resized: dict[int, dict[str, Any]] = defaultdict(dict)
+    if divided and not all(each.selected or each.row.withdrawn for each in standings):
+        _divide_replicas(txn, placement, standings, resized)
     step = plan(
         Rollout(
             name=placement.name,
             strategy=spec.strategy,
             revision=placement.revision,
             copies=[
-                _copy(each, labels.get(each.row.member_id, {}), waits.get(each.row.member_id))
+                _copy(each, labels.get(each.row.member_id, {}), waits.get(each.row.member_id), each.row.id in resized)
                 for each in standings
                 if not each.row.removing
             ],
@@ -50,6 +55,7 @@ def next_step(
             last_good=last_good(txn, placement) if placement.revision > 1 else None,
             restores=rollback.to_revision if rollback else None,
             memory=placement.rollout_memory,
+            divided=divided,
         )
     )
     step.status.approvals, step.status.rollback = given, rollback
@@ -68,16 +74,18 @@ def next_step(
         waiting = row.leaving is None and row.revision != placement.revision and row.member not in step.give
         if (waits_for := waits.get(row.member_id) if waiting else None) != row.waits_for:
             changes[row.id]["waits_for"] = waits_for
-    if not placement.paused and any(each.row.weight is not None for each in standings):
+    if divided:
         _divide_replicas(txn, placement, standings, changes)
     return step, changes
 
 
-def _copy(standing: Standing, labels: dict[str, str], waits_for: str | None) -> Copy:
+def _copy(standing: Standing, labels: dict[str, str], waits_for: str | None, resized: bool) -> Copy:
     row = standing.row
     health: Literal["InFlight", "Failed", "Available", "Silent"]
     if standing.presence != "Ready":
         health = "Silent"
+    elif resized and standing.available:
+        health = "InFlight"
     else:
         health = "Failed" if standing.state == "Failed" else "Available" if standing.available else "InFlight"
     return Copy(
