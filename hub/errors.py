@@ -29,3 +29,7 @@ class StaleError(RefusedError):
 
 class UnavailableError(RefusedError):
     status = 503
+
+
+class ReplacedError(UnavailableError):
+    """The database now holds another hub than the one that this process opened."""

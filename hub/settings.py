@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, SecretStr, ValidationError
+from pydantic import AfterValidator, AnyHttpUrl, BeforeValidator, Field, SecretStr, ValidationError, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from fleet_api.errors import FleethubError
@@ -14,6 +14,13 @@ from fleet_api.errors import FleethubError
 
 def _default_data_dir() -> Path:
     return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share") / "fleethub" / "hub"
+
+
+def _http_address(url: SecretStr) -> SecretStr:
+    try:
+        return SecretStr(str(AnyHttpUrl(url.get_secret_value())))
+    except ValidationError:
+        raise FleethubError("FLEETHUB_WEBHOOK_URL must look like https://HOST/PATH") from None
 
 
 class Settings(BaseSettings):
@@ -30,8 +37,18 @@ class Settings(BaseSettings):
     tls_cert_file: Path | None = None
     tls_key_file: Path | None = None
     public_url: str | None = None
+    # Many receivers take a token in the address.
+    webhook_url: Annotated[SecretStr, AfterValidator(_http_address)] | None = None
+    webhook_secret: SecretStr | None = None
     log_level: Annotated[Literal["DEBUG", "INFO", "WARNING", "ERROR"], BeforeValidator(str.upper)] = "INFO"
-    log_format: Literal["json", "text"] | None = None
+    log_format: Annotated[Literal["json", "text"], BeforeValidator(str.lower)] | None = None
+
+    @model_validator(mode="after")
+    def _pairs_are_whole(self) -> Self:
+        for given, needed in (("webhook_url", "webhook_secret"), ("tls_key_file", "tls_cert_file")):
+            if getattr(self, given) and not getattr(self, needed):
+                raise FleethubError(f"FLEETHUB_{given.upper()} is set, so set FLEETHUB_{needed.upper()} too.")
+        return self
 
 
 def load_settings(**flags: Any) -> Settings:

@@ -11,7 +11,7 @@ from fastapi import FastAPI
 from sqlalchemy import select
 
 from fleet_api.spec.placement import PlacementRequest
-from hub.api import agents, members, operations, placements, problems, submissions, tokens
+from hub.api import agents, members, monitoring, operations, placements, problems, submissions, tokens
 from hub.api.waiters import Waiters
 from hub.store.database import Database
 from hub.store.schema import hub_state
@@ -48,6 +48,7 @@ def create_api(database: Database, **options: Any) -> FastAPI:
     )
     app.state.database, app.state.waiters, app.state.large_bodies = database, Waiters(), asyncio.Semaphore(2)
     problems.install(app)
+    monitoring.install(app)
     for module in (agents, placements, submissions, members, operations, tokens):
         app.include_router(module.router, prefix=_PREFIX, responses=problems.DOCUMENTED)
     app.add_api_route(f"{_PREFIX}/openapi.json", app.openapi, include_in_schema=False)

@@ -6,12 +6,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from fleet_api.errors import FleethubError
+from hub.cli.terminal import say
 
 if TYPE_CHECKING:
     from hub.settings import Settings
 
 db_app = typer.Typer(help="Upgrade, back up and restore the database.\n\nExample: fleethub db upgrade")
 keys_app = typer.Typer(help="Generate and rotate encryption keys.\n\nExample: fleethub keys generate")
+_PAUSED = "Delivery is paused. With the hub running, see fleethub delivery status, then run fleethub delivery resume."
 _DataDir = Annotated[
     Path | None,
     typer.Option(
@@ -75,6 +77,61 @@ def upgrade(data_dir: _DataDir = None) -> None:
 
     upgraded = migrate.upgrade(engine_of(_settings(data_dir)))
     print("The database was upgraded." if upgraded else "The database is up to date.")
+
+
+@db_app.command()
+def backup(
+    file: Annotated[str, typer.Argument(metavar="FILE", help="Where to write it, or - for standard output.")],
+    data_dir: _DataDir = None,
+) -> None:
+    """Write one consistent copy of the database, while the hub runs. Manifests stay encrypted, and no key is copied.
+
+    Example: fleethub db backup hub.backup
+    """
+    from hub.server.maintenance import back_up
+
+    back_up(_settings(data_dir), file)
+    if file != "-":
+        say(f"Wrote {file}. Restoring it takes the encryption key, which is not in it.")
+
+
+@db_app.command()
+def restore(
+    file: Annotated[str, typer.Argument(metavar="FILE", help="The backup, or - for standard input.")],
+    replace: Annotated[bool, typer.Option("--replace", help="Discard what the hub holds now.")] = False,
+    data_dir: _DataDir = None,
+) -> None:
+    """Load a backup, with delivery paused: no member changes until you resume it.
+
+    Example: fleethub db restore hub.backup
+    """
+    from hub.server.maintenance import restore
+
+    restored = restore(_settings(data_dir), file, replace=replace)
+    say(restored, _PAUSED)
+
+
+@db_app.command()
+def announce_restore(data_dir: _DataDir = None) -> None:
+    """Pause delivery after restoring the database by other means, such as pg_restore. Run it before the hub starts.
+
+    Example: fleethub db announce-restore
+    """
+    from hub.server.maintenance import announce_restore
+
+    announce_restore(_settings(data_dir))
+    say(_PAUSED)
+
+
+@keys_app.command()
+def rotate(data_dir: _DataDir = None) -> None:
+    """Encrypt everything anew with the first key, while the hub runs. Every hub and worker must have that key already.
+
+    Example: FLEETHUB_ENCRYPTION_KEYS=$NEW_KEY,$OLD_KEY fleethub keys rotate
+    """
+    from hub.server.maintenance import rotate_keys
+
+    say(rotate_keys(_settings(data_dir)))
 
 
 @keys_app.command()

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
 from sqlalchemy import Engine, select
 
 from fleet_api.context import write_private
@@ -15,6 +17,10 @@ from hub.store.vault import Keyring, new_key
 from hub.tasks.broker import Broker
 
 
+def database_file(settings: Settings) -> Path:
+    return settings.data_dir / "fleethub.db"
+
+
 def engine_of(settings: Settings) -> Engine:
     if settings.database_url:
         return open_engine(settings.database_url.get_secret_value())
@@ -22,16 +28,23 @@ def engine_of(settings: Settings) -> Engine:
         settings.data_dir.mkdir(parents=True, exist_ok=True, mode=0o700)
     except OSError as error:
         raise FleethubError(f"Cannot use {settings.data_dir} as the data folder: {error.strerror}.") from None
-    return open_engine(f"sqlite:///{str(settings.data_dir / 'fleethub.db').replace('%', '%25').replace('?', '%3F')}")
+    return open_engine(f"sqlite:///{str(database_file(settings)).replace('%', '%25').replace('?', '%3F')}")
 
 
-def keyring_of(settings: Settings, engine: Engine) -> Keyring:
-    """With SQLite, a key is made and kept beside the data unless one is set."""
+def key_file(settings: Settings) -> Path:
+    return settings.data_dir / "encryption-keys"
+
+
+def given_keyring(settings: Settings, engine: Engine) -> Keyring | None:
     if settings.encryption_keys:
         return Keyring(settings.encryption_keys.get_secret_value())
-    file = settings.data_dir / "encryption-keys"
-    if engine.dialect.name == "sqlite" and file.exists():
-        return Keyring(file.read_text(encoding="utf-8-sig", errors="replace"))
+    if engine.dialect.name == "sqlite" and (file := key_file(settings)).exists():
+        return Keyring(file.read_text(encoding="utf-8-sig", errors="replace"), str(file))
+    return None
+
+
+def _first_keyring(settings: Settings, engine: Engine) -> Keyring:
+    """With SQLite, a key is made and kept beside the data."""
     with engine.connect() as connection:
         in_use = connection.scalar(select(hub_state.c.id)) is not None
     if in_use:
@@ -41,7 +54,7 @@ def keyring_of(settings: Settings, engine: Engine) -> Keyring:
             "Set FLEETHUB_ENCRYPTION_KEYS, alike for every hub and worker. fleethub keys generate makes a key."
         )
     key = new_key()
-    write_private(file, f"{key}\n")
+    write_private(key_file(settings), f"{key}\n")
     return Keyring(key)
 
 
@@ -52,7 +65,8 @@ def open_database(settings: Settings) -> Database:
         migrate.require_current(engine)
     else:
         migrate.upgrade(engine)
-    return Database(engine, keyring_of(settings, engine), settings.lease_seconds)
+    keyring = given_keyring(settings, engine) or _first_keyring(settings, engine)
+    return Database(engine, keyring, settings.lease_seconds)
 
 
 def attach_broker(settings: Settings, database: Database) -> Broker:

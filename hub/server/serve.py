@@ -8,7 +8,6 @@ import logging
 import resource
 import signal
 import socket
-import ssl
 from collections.abc import AsyncIterator, Iterable
 
 import uvicorn
@@ -19,6 +18,7 @@ from fleet_api.errors import FleethubError
 from hub.api.app import create_api
 from hub.api.waiters import Waiters
 from hub.server.opening import attach_broker, open_database
+from hub.server.watchdog import stopping_if_replaced
 from hub.services.access.tokens import has_first_admin, new_token, set_first_admin
 from hub.settings import Settings
 from hub.store.database import Database
@@ -64,8 +64,8 @@ class _Server(uvicorn.Server):
 
 
 def serve(settings: Settings, host: str, port: int) -> None:
+    listener = _listen(host, port)
     database = open_database(settings)
-    token = _admin_token(settings, database)
     config = uvicorn.Config(
         create_app(settings, database),
         log_config=None,
@@ -78,12 +78,17 @@ def serve(settings: Settings, host: str, port: int) -> None:
         timeout_graceful_shutdown=20,
         ssl_certfile=settings.tls_cert_file,
         ssl_keyfile=settings.tls_key_file,
+        # Otherwise OpenSSL asks for the passphrase of an encrypted key.
+        ssl_keyfile_password=" ",
     )
     try:
         config.load()
-    except (OSError, ssl.SSLError, AssertionError) as error:
-        raise FleethubError(f"Cannot use FLEETHUB_TLS_CERT_FILE and FLEETHUB_TLS_KEY_FILE: {error}") from None
-    listener = _listen(host, port)
+    except OSError as error:
+        raise FleethubError(
+            f"Cannot use FLEETHUB_TLS_CERT_FILE and FLEETHUB_TLS_KEY_FILE: {error.strerror}. "
+            "They must name a certificate and its own key, in PEM and with no passphrase."
+        ) from None
+    token = _admin_token(settings, database)
     reachable = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     address = f"[{reachable}]" if ":" in reachable else reachable
     url = f"{'https' if config.is_ssl else 'http'}://{address}:{listener.getsockname()[1]}"
@@ -91,10 +96,14 @@ def serve(settings: Settings, host: str, port: int) -> None:
         with contextlib.suppress(OSError):
             if backup := switch_context(Context(url, token)):
                 _log.info("The fleethub command now talks to this hub. Your earlier context is kept in %s", backup)
-    _log.info("The hub and its console are at %s", url)
+    server = _Server(config)
     # uvicorn raises the signal again once it has shut down, which would end the process as if it had been killed.
-    signal.signal(signal.SIGTERM, lambda *_: None)
-    _Server(config).run([listener])
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: setattr(server, "should_exit", True))
+    _log.info("The hub and its console are at %s", url)
+    with stopping_if_replaced(database):
+        server.run([listener])
+    _log.info("Stopped")
 
 
 def _listen(host: str, port: int) -> socket.socket:
@@ -106,7 +115,8 @@ def _listen(host: str, port: int) -> socket.socket:
             (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=4096
         )
     except (OSError, UnicodeError) as error:
-        raise FleethubError(f"Cannot listen on {host} port {port}: {error}. Choose another --host or --port.") from None
+        cause = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
+        raise FleethubError(f"Cannot listen on {host} port {port}: {cause}. Choose another --host or --port.") from None
 
 
 def _admin_token(settings: Settings, database: Database) -> str | None:

@@ -8,10 +8,11 @@ from typing import Any
 import orjson
 from sqlalchemy import bindparam, delete, exists, select
 
+from hub.errors import ReplacedError
 from hub.store.engine import upsert
-from hub.store.schema import blobs, metadata
+from hub.store.schema import blobs, hub_state, metadata
 from hub.store.transaction import Txn, chunks
-from hub.store.vault import keyed_digest
+from hub.store.vault import DIGEST_KEY, keyed_digest
 
 _WANTED = blobs.c.digest.in_(bindparam("digests", expanding=True))
 _PIN = select(blobs.c.digest).where(_WANTED).with_for_update(read=True, key_share=True)
@@ -53,7 +54,16 @@ def put(txn: Txn, contents: Sequence[bytes]) -> list[str]:
     return digests
 
 
+def require_same_hub(txn: Txn) -> None:
+    """A process keeps the digest key that it started with, and a restore can bring another hub's."""
+    sealed = txn.scalar(select(hub_state.c.digest_key))
+    if sealed is not None and txn.keyring.open(sealed, DIGEST_KEY) != txn.digest_key:
+        raise ReplacedError("The database was restored from another hub's backup. Start this process again.")
+
+
 def put_value(txn: Txn, value: Any) -> str:
+    # Every submission stores its spec this way, so none is filed under the wrong digests.
+    require_same_hub(txn)
     return put(txn, [canonical(value)])[0]
 
 

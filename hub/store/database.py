@@ -16,11 +16,10 @@ from hub.errors import UnavailableError
 from hub.store.engine import for_reading, upsert
 from hub.store.schema import blobs, hub_state
 from hub.store.transaction import Hints, Txn
-from hub.store.vault import Keyring, MissingKeyError
+from hub.store.vault import DIGEST_KEY, Keyring, MissingKeyError
 
 _Args = ParamSpec("_Args")
 _Result = TypeVar("_Result")
-DIGEST_KEY = "digest key"
 _ATTEMPTS = 6
 _LOST_A_RACE = {"40001", "40P01"}
 
@@ -91,6 +90,11 @@ def _unlock(txn: Txn) -> bytes:
         "digest_key": txn.keyring.seal(secrets.token_bytes(32), DIGEST_KEY),
     }
     txn.execute(upsert(txn.dialect, hub_state).on_conflict_do_nothing(), first)
+    return open_digest_key(txn)
+
+
+def open_digest_key(txn: Txn) -> bytes:
+    """Raises MissingKeyError unless the keyring opens all that is stored."""
     if missing := txn.scalar(select(blobs.c.key_id).where(blobs.c.key_id.not_in(txn.keyring.ids)).limit(1)):
         raise MissingKeyError(missing)
     return txn.keyring.open(txn.scalar(select(hub_state.c.digest_key)), DIGEST_KEY)

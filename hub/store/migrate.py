@@ -19,12 +19,28 @@ def alembic_config(connection: Connection) -> Config:
     return config
 
 
+def _scripts(connection: Connection) -> ScriptDirectory:
+    return ScriptDirectory.from_config(alembic_config(connection))
+
+
+def require_known(connection: Connection, revision: str, holder: str) -> None:
+    if revision not in {script.revision for script in _scripts(connection).walk_revisions()}:
+        raise FleethubError(f"The {holder} has schema {revision}, from a newer fleethub. Upgrade fleethub to use it.")
+
+
+def revision_of(connection: Connection) -> str | None:
+    """None if the database is empty."""
+    if found := MigrationContext.configure(connection).get_current_revision():
+        require_known(connection, found, "database")
+    return found
+
+
+def advance(connection: Connection, revision: str = "head") -> None:
+    command.upgrade(alembic_config(connection), revision)
+
+
 def _is_current(connection: Connection) -> bool:
-    scripts = ScriptDirectory.from_config(alembic_config(connection))
-    found = MigrationContext.configure(connection).get_current_revision()
-    if found and found not in {script.revision for script in scripts.walk_revisions()}:
-        raise FleethubError(f"The database has schema {found}, from a newer fleethub. Upgrade fleethub to use it.")
-    return found == scripts.get_current_head()
+    return revision_of(connection) == _scripts(connection).get_current_head()
 
 
 def upgrade(engine: Engine) -> bool:
@@ -34,7 +50,7 @@ def upgrade(engine: Engine) -> bool:
             take_lock(connection, Lock.MIGRATE)
             if _is_current(connection):
                 return False
-            command.upgrade(alembic_config(connection), "head")
+            advance(connection)
             return True
     except exc.DatabaseError as error:
         raise unavailable(error) from None

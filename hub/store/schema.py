@@ -246,6 +246,7 @@ bindings = _numbered(
     _required("stuck", Boolean, False),
     _required("untrackable", Boolean, False),
     _required("note", Text, ""),
+    Column("applied_revision", Integer),  # the last that was applied in full
     Column("applied_since", Double),
     Column("available_since", Double),
     UniqueConstraint("placement_id", "member_id"),
@@ -305,6 +306,16 @@ events = _numbered(
     Column("member", Text),
     Index(None, "placement", "id"),
     Index(None, "member", "id"),
+)
+
+# How far the webhook has got in the event log. The one row is made when a webhook is first set.
+webhook = Table(
+    "webhook",
+    metadata,
+    Column("id", Integer, primary_key=True, autoincrement=False),
+    _required("cursor", BigInteger),
+    _required("attempts", Integer, 0),  # at the event that follows the cursor
+    _required("due_at", Double, 0),  # no attempt starts sooner: one is under way, or has just failed
 )
 
 previews = _numbered(

@@ -13,6 +13,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from fleet_api.errors import FleethubError
 
+DIGEST_KEY = "digest key"
 _ID_BYTES, _NONCE_BYTES = 4, 12
 
 
@@ -22,6 +23,7 @@ class MissingKeyError(FleethubError):
             f"The database holds data encrypted with key {key_id}, which is not among this process's keys. "
             "Add that key to FLEETHUB_ENCRYPTION_KEYS."
         )
+        self.key_id = key_id
 
 
 def new_key() -> str:
@@ -31,7 +33,7 @@ def new_key() -> str:
 class Keyring:
     """The first key encrypts; any decrypts. Sealed data is the key's id, a nonce, and AES-GCM over zstd."""
 
-    def __init__(self, keys: str) -> None:
+    def __init__(self, keys: str, source: str = "FLEETHUB_ENCRYPTION_KEYS") -> None:
         self._ciphers: dict[str, AESGCM] = {}
         for number, text in enumerate(keys.replace(",", " ").split() or [""], 1):
             try:
@@ -40,7 +42,7 @@ class Keyring:
                 key = b""
             if len(key) != 32:
                 raise FleethubError(
-                    f"Encryption key {number} is not 32 bytes in base64. Make one with fleethub keys generate."
+                    f"Key {number} in {source} is not 32 bytes in base64, as fleethub keys generate prints them."
                 )
             self._ciphers[hmac.digest(key, b"key id", "sha256")[:_ID_BYTES].hex()] = AESGCM(key)
         self.ids = list(self._ciphers)

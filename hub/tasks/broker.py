@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import redis
 from celery import Celery
@@ -13,6 +14,7 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from fleet_api.errors import FleethubError
+from hub import metrics
 from hub.store.queue import Job
 from hub.store.transaction import Hints
 
@@ -59,12 +61,23 @@ class Broker:
             self.on_wake(hints.members)
         if not (hints.jobs or hints.unhurried or hints.members) or time.monotonic() < self._resting_until:
             return
-        try:
+        with self._publishing():
             if hints.members and self.redis:
                 self.redis.publish(self.channel, ",".join(map(str, hints.members)))
             self._enqueue(hints.jobs, None)
             self._enqueue(hints.unhurried, max(_SHORT_DELAY, hints.delay))
+
+    def publish_webhook(self) -> None:
+        if time.monotonic() >= self._resting_until:
+            with self._publishing():
+                self.celery.send_task("fleethub.webhook", ignore_result=True)
+
+    @contextlib.contextmanager
+    def _publishing(self) -> Iterator[None]:
+        try:
+            yield
         except (KombuError, redis.RedisError, OSError) as error:
+            metrics.REDIS_FAILURES.inc()
             # A frozen Redis would otherwise cost every request a timeout.
             self._resting_until = time.monotonic() + _REST_SECONDS
             _log.warning("Cannot reach Redis, so the sweep will pick this work up: %s", error)

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from fleet_api.errors import FleethubError
+from hub import metrics
 from hub.settings import Settings
 from hub.store.database import Database
 from hub.store.queue import Job
@@ -18,6 +19,7 @@ from hub.tasks.broker import Broker
 from hub.tasks.member import reconcile_member
 from hub.tasks.placement import reconcile_placement
 from hub.tasks.sweep import SWEEP_SECONDS, collect, sweep
+from hub.tasks.webhook import Webhook
 
 _log = logging.getLogger(__name__)
 # How long a job may lag before its hint counts as lost. A busy worker may simply not have reached it.
@@ -27,6 +29,9 @@ _LOST_WHEN_IDLE, _LOST_WHEN_BUSY = 2, 15
 class Worker:
     def __init__(self, database: Database, broker: Broker, settings: Settings, concurrency: int) -> None:
         self._database, self._broker, self._settings = database, broker, settings
+        self._webhook = Webhook.of(database, settings)
+        # One call is under way at a time, so with a thread to spare a slow receiver holds up nothing else.
+        concurrency += self._webhook is not None
         self._options: dict[str, Any] = {"pool_cls": "threads", "concurrency": concurrency, "quiet": True}
         self._options |= {"without_gossip": True, "without_mingle": True, "without_heartbeat": True}
         self._stopping = threading.Event()
@@ -35,19 +40,25 @@ class Worker:
 
         @task(name="fleethub.placement", shared=False)
         def placement(id: int) -> None:
-            with self._working():
+            with self._working("placement"):
                 if not self._stopping.is_set():
                     database.write(reconcile_placement, id)
 
         @task(name="fleethub.member", shared=False)
         def member(id: int) -> None:
-            with self._working():
+            with self._working("member"):
                 if not self._stopping.is_set():
                     database.write(reconcile_member, id)
 
         @task(name="fleethub.fan_out", shared=False)
         def fan_out(jobs: list[Any]) -> None:
             broker.publish(Hints(jobs=[Job(*job) for job in jobs]))
+
+        @task(name="fleethub.webhook", shared=False)
+        def webhook() -> None:
+            if self._webhook:
+                with _observed("webhook"):
+                    self._webhook.send_waiting(self._stopping)
 
     def run(self) -> None:
         """Work until a signal says to stop. Tasks under way finish, and the sweep finds those not begun."""
@@ -68,9 +79,9 @@ class Worker:
         self._stopping.set()
 
     @contextlib.contextmanager
-    def _working(self) -> Iterator[None]:
+    def _working(self, task: str) -> Iterator[None]:
         self._active_at = time.monotonic()
-        with _logged_failure():
+        with _observed(task):
             yield
         self._active_at = time.monotonic()
 
@@ -81,24 +92,27 @@ class Worker:
         collector: threading.Thread | None = None
         while not self._stopping.is_set():
             lost_after = _LOST_WHEN_IDLE if time.monotonic() - self._active_at > SWEEP_SECONDS else _LOST_WHEN_BUSY
-            with _logged_failure():
+            with _observed("sweep"):
                 due = sweep(self._database, lost_after=lost_after, collect_seconds=self._settings.collect_seconds)
                 if due and not (collector and collector.is_alive()):
                     collector = threading.Thread(target=self._collect, name="collect", daemon=True)
                     collector.start()
+                if self._webhook and self._webhook.is_due():
+                    self._broker.publish_webhook()
             self._stopping.wait(SWEEP_SECONDS)
 
     def _collect(self) -> None:
-        with _logged_failure():
+        with _observed("collect"):
             collect(self._database, self._settings.event_retention_days)
 
 
 @contextlib.contextmanager
-def _logged_failure() -> Iterator[None]:
+def _observed(task: str) -> Iterator[None]:
     """A job that fails stays in SQL, so it comes round again."""
     try:
-        yield
+        with metrics.TASK_SECONDS.labels(task).time(), metrics.TASK_FAILURES.labels(task).count_exceptions():
+            yield
     except FleethubError as error:
-        _log.warning("%s", error)
+        _log.warning("%s", error, extra={"task": task})
     except Exception:
-        _log.exception("A task failed, and will be tried again")
+        _log.exception("A task failed, and will be tried again", extra={"task": task})

@@ -81,6 +81,14 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("kind", "id", name=op.f("pk_queue")),
     )
     op.create_table(
+        "webhook",
+        sa.Column("id", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("cursor", sa.BigInteger(), nullable=False),
+        sa.Column("attempts", sa.Integer(), nullable=False),
+        sa.Column("due_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_webhook")),
+    )
+    op.create_table(
         "leases",
         sa.Column("member_id", _ID, autoincrement=False, nullable=False),
         sa.Column("holder", sa.Text(), nullable=True),
@@ -211,6 +219,7 @@ def upgrade() -> None:
         sa.Column("stuck", sa.Boolean(), nullable=False),
         sa.Column("untrackable", sa.Boolean(), nullable=False),
         sa.Column("note", sa.Text(), nullable=False),
+        sa.Column("applied_revision", sa.Integer(), nullable=True),
         sa.Column("applied_since", sa.Double(), nullable=True),
         sa.Column("available_since", sa.Double(), nullable=True),
         sa.ForeignKeyConstraint(["member_id"], ["members.id"], name=op.f("fk_bindings_member_id"), ondelete="CASCADE"),

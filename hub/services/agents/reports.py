@@ -9,6 +9,7 @@ from typing import Any
 from sqlalchemy import bindparam, delete, select
 
 from fleet_api.protocol import Report, ReportReply, ResourceReport
+from hub import metrics
 from hub.services.agents.claims import settle_claims
 from hub.services.agents.identity import find_lease_holder
 from hub.services.agents.tally import tally
@@ -90,7 +91,11 @@ def _save_summary(txn: Txn, binding: Record, report: Report, sums: dict[str, Any
         "applied_since": (binding.applied_since or txn.now) if applied else None,
         "available_since": (binding.available_since or txn.now) if available else None,
     }
-    txn.update(bindings, {binding.id: {**summary, "sequence": report.sequence}})
+    bookkeeping = {"sequence": report.sequence}
+    if applied and not binding.withdrawn and binding.revision == binding.rendered_revision != binding.applied_revision:
+        bookkeeping["applied_revision"] = binding.revision
+        metrics.PROPAGATION_SECONDS.observe(max(txn.now - binding.given_at, 0))
+    txn.update(bindings, {binding.id: summary | bookkeeping})
     # Mere progress is no news to the rollout.
     progress = {"resource_count", "applied_count", "available_count", *([] if sums["failed_count"] else ["note"])}
     if any(getattr(binding, name) != value for name, value in summary.items() if name not in progress):

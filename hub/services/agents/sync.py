@@ -116,6 +116,7 @@ def _admit(txn: Txn, agent: Record, request: SyncRequest) -> None:
         txn.update(tokens, {agent.token_id: {"unused": False}})
     if _is_ahead(request, agent) and not agent.hold:
         txn.update(members, {member.id: {"held": _RESTORED}})
+        txn.execute(delete(schema.surveys).where(schema.surveys.c.member_id == member.id))
         txn.request("member", [member.id], replan=True)
         txn.log("MemberHeld", _RESTORED, member=member.name)
 

@@ -16,7 +16,7 @@ from hub.store.schema import bindings, leases, members
 from hub.store.transaction import Record, Txn
 
 _b = bindings.c
-_UNREAD = {"work", "cursor", "sequence", "retry", "failure_group", "rendered_revision", "replicas"}
+_UNREAD = {"work", "cursor", "sequence", "retry", "failure_group", "rendered_revision", "applied_revision", "replicas"}
 BINDINGS = select(
     *(column for column in bindings.c if column.name not in _UNREAD),
     members.c.name.label("member"),

@@ -1,0 +1,17 @@
+"""What each hub and worker process counts for Prometheus. Every label has a fixed, small set of values."""
+
+from prometheus_client import Counter, Histogram
+
+_BRIEF = (0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30)
+
+REQUESTS = Counter("fleethub_requests", "HTTP requests answered.", ["operation", "code"])
+REQUEST_SECONDS = Histogram("fleethub_request_seconds", "Time to answer a request.", ["operation"], buckets=_BRIEF)
+TASK_SECONDS = Histogram("fleethub_task_seconds", "Time to run a task.", ["task"], buckets=_BRIEF)
+TASK_FAILURES = Counter("fleethub_task_failures", "Tasks that failed, and will run again.", ["task"])
+PROPAGATION_SECONDS = Histogram(
+    "fleethub_propagation_seconds",
+    "Time from giving a member a revision until its agent reports all of it applied.",
+    buckets=(0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800),
+)
+REDIS_FAILURES = Counter("fleethub_redis_failures", "Times that Redis did not take a hint.")
+WEBHOOK_CALLS = Counter("fleethub_webhook_calls", "Calls to the webhook's receiver.", ["outcome"])

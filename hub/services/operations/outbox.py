@@ -1,0 +1,68 @@
+"""The webhook's place in the event log: which event is next, and when it may be tried."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from sqlalchemy import func, select, update
+
+from fleet_api.models.operations import Event
+from hub.store.engine import upsert
+from hub.store.schema import events, hub_state, webhook
+from hub.store.transaction import Txn
+
+CALL_SECONDS = 10
+_TYPES = ("Failed", "Recovered", "AwaitingApproval", "RolloutHalted", "RolledBack")
+_CLAIM_SECONDS = 3 * CALL_SECONDS
+_LONGEST_PAUSE_SECONDS = 300
+_STALE_SECONDS = 24 * 3600
+_NEWEST = select(func.coalesce(func.max(events.c.id), 0))
+
+
+@dataclass(frozen=True)
+class Claim:
+    """The right to make one call. It lapses, in case its worker dies."""
+
+    hub_id: str
+    event: Event
+    attempt: int
+    until: float
+
+
+def begin(txn: Txn) -> None:
+    """The first time, start from the present."""
+    txn.execute(upsert(txn.dialect, webhook).on_conflict_do_nothing(), {"id": 1, "cursor": txn.scalar(_NEWEST)})
+
+
+def skip_to_present(txn: Txn) -> None:
+    txn.execute(update(webhook).values(cursor=_NEWEST.scalar_subquery(), attempts=0, due_at=0))
+
+
+def is_due(txn: Txn) -> bool:
+    """Also true if the row is missing, as it is after restoring a backup that is older than the webhook."""
+    state = txn.first(select(webhook, _NEWEST.scalar_subquery().label("newest")))
+    return state is None or (state.due_at <= txn.now and state.cursor < state.newest)
+
+
+def claim(txn: Txn) -> Claim | None:
+    begin(txn)
+    state = txn.first(select(webhook).with_for_update())
+    if state.due_at > txn.now:
+        return None
+    # Ids commit in order, so nothing up to this one can still turn up.
+    newest = txn.scalar(_NEWEST)
+    unsent = events.c.id > state.cursor, events.c.type.in_(_TYPES), events.c.time > txn.now - _STALE_SECONDS
+    event = txn.first(select(events).where(*unsent).order_by(events.c.id).limit(1))
+    if event is None:
+        txn.execute(update(webhook).values(cursor=max(newest, state.cursor), attempts=0))
+        return None
+    attempt, until = state.attempts + 1, txn.now + _CLAIM_SECONDS
+    txn.execute(update(webhook).values(cursor=event.id - 1, attempts=attempt, due_at=until))
+    return Claim(txn.scalar(select(hub_state.c.hub_id)), Event.model_validate(event._mapping), attempt, until)
+
+
+def settle(txn: Txn, claimed: Claim, *, delivered: bool) -> None:
+    """Does nothing if the claim has passed to another worker."""
+    pause = min(2 ** min(claimed.attempt - 1, 10), _LONGEST_PAUSE_SECONDS)
+    changes = {"cursor": claimed.event.id, "attempts": 0, "due_at": 0} if delivered else {"due_at": txn.now + pause}
+    txn.execute(update(webhook).where(webhook.c.due_at == claimed.until).values(changes))
