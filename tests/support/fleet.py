@@ -52,7 +52,7 @@ class Fleet:
     recent: ClassVar[list["Fleet"]] = []
     """Those that are open, or were during the present test."""
 
-    def __init__(self, directory, *, database_url=None, redis_url=None, hubs=1, workers=1, env=None):
+    def __init__(self, directory, *, database_url=None, redis_url=None, hubs=1, workers=1, env=None, worker_flags=()):
         self.directory = directory
         self.token = secrets.token_urlsafe(32)
         self.env = {
@@ -72,7 +72,7 @@ class Fleet:
         self.url = self.urls[0]
         self.hubs = [hub_process(f"hub-{n}", port, self._log(f"hub-{n}"), self.env) for n, port in enumerate(ports)]
         self.workers = [
-            Process(f"worker-{n}", [*FLEETHUB, "worker"], self._log(f"worker-{n}"), self.env)
+            Process(f"worker-{n}", [*FLEETHUB, "worker", *worker_flags], self._log(f"worker-{n}"), self.env)
             for n in range(workers if redis_url else 0)
         ]
         self.agents = {}
