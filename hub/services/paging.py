@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from sqlalchemy import ColumnElement, Select, Text
 
 from fleet_api.errors import InputError
 from hub.store.transaction import Record, Txn
+
+_Item = TypeVar("_Item")
+_Other = TypeVar("_Other")
 
 
 @dataclass(frozen=True)
@@ -36,3 +40,28 @@ def page_by(
     query = query.add_columns(key.label("page_key")).order_by(key.desc() if descending else key)
     rows = list(txn.all(query.limit(window.limit + 1)))
     return rows[: window.limit], str(rows[-2].page_key) if len(rows) > window.limit else None
+
+
+@dataclass(frozen=True)
+class Span:
+    """A numbered page, for a list whose order changes too often for a cursor."""
+
+    number: int
+    size: int
+
+    def of(self, items: Sequence[_Item]) -> Slice[_Item]:
+        """A list that has shrunk gives its last page."""
+        number = min(self.number, max(1, -(-len(items) // self.size)))
+        start = (number - 1) * self.size
+        return Slice(items[start : start + self.size], number, start, len(items))
+
+
+@dataclass(frozen=True)
+class Slice(Generic[_Item]):
+    items: Sequence[_Item]
+    number: int
+    start: int
+    total: int
+
+    def holding(self, items: Sequence[_Other]) -> Slice[_Other]:
+        return Slice(items, self.number, self.start, self.total)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from sqlalchemy import func, select
 
 from fleet_api.base import Page
@@ -18,6 +20,10 @@ _MEMBERS = select(members, *PRESENCE, _PLACEMENT_COUNT.label("placement_count"))
 
 def get_member(txn: Txn, name: str) -> Member:
     return _view(txn, txn.first(_MEMBERS.where(members.c.id == find_member(txn, name).id)))
+
+
+def members_by_id(txn: Txn, ids: Sequence[int]) -> dict[int, Member]:
+    return {row.id: _view(txn, row) for row in txn.all(_MEMBERS.where(members.c.id.in_(ids)))}
 
 
 def list_members(txn: Txn, window: Window, selector: LabelSelector | None = None) -> Page[Member]:

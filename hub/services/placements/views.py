@@ -29,7 +29,7 @@ from hub.store.schema import approvals, bindings, placements
 from hub.store.transaction import Record, Txn
 
 _SHOWN = 100
-_URGENCY = ("Failed", "Unknown", "Withdrawing", "Applying", "Applied", "Waiting", "Available")
+URGENCY = ("Failed", "Unknown", "Withdrawing", "Applying", "Applied", "Waiting", "Available")
 
 
 def get_placement(txn: Txn, name: str, caller: Caller | None = None) -> Placement:
@@ -44,7 +44,7 @@ def placement_view(txn: Txn, placement: Record, *, show_secrets: bool) -> Placem
     summary = summarize(placement, standings, txn.now)
     if spec.strategy.stages:
         summary.rollout.approvals = list_approvals(txn, placement)
-    first = heapq.nsmallest(_SHOWN, standings, key=lambda each: (_URGENCY.index(each.state), each.row.member))
+    first = heapq.nsmallest(_SHOWN, standings, key=lambda each: (URGENCY.index(each.state), each.row.member))
     status = PlacementStatus(
         **dict(summary),
         failed_placements=first_failures(txn, placement.name, _SHOWN) if summary.failed_placement_count else [],
@@ -55,11 +55,11 @@ def placement_view(txn: Txn, placement: Record, *, show_secrets: bool) -> Placem
 
 def list_placements(txn: Txn, window: Window) -> Page[PlacementSummary]:
     rows, cursor = page_by(txn, select(placements), placements.c.name, window)
-    items = [PlacementSummary(metadata=_metadata(row), status=_stored_summary(txn, row)) for row in rows]
+    items = [PlacementSummary(metadata=_metadata(row), status=stored_summary(txn, row)) for row in rows]
     return Page[PlacementSummary](items=items, next=cursor)
 
 
-def _stored_summary(txn: Txn, placement: Record) -> StatusSummary:
+def stored_summary(txn: Txn, placement: Record) -> StatusSummary:
     if placement.observed_generation == placement.generation:
         return StatusSummary.model_validate(placement.summary)
     return summarize(placement, load_standings(txn, placement.id, silence_cutoff(txn)), txn.now)
