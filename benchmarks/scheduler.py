@@ -1,7 +1,5 @@
 """How long the scheduler takes to pick 100 of 5,000 generated members, with affinity and spread.
 
-    python -m benchmarks.scheduler
-
 It counts CPU time, which other work on the machine disturbs less than it does the clock.
 """
 
@@ -9,22 +7,22 @@ from __future__ import annotations
 
 import random
 import statistics
-import sys
 import time
 
+from benchmarks.results import BenchmarkError, Results
 from fleet_api.protocol import AVAILABLE_CPU, AVAILABLE_MEMORY, NODE_COUNT
 from fleet_api.quantity import parse_quantity
 from fleet_api.spec.policy import Policy, Taint
 from hub.scheduling.candidate import Candidate
 from hub.scheduling.schedule import schedule
 
-TARGET_MS = 100
 _MEMBERS = 5000
 _PICKED = 100
 _RUNS = 15
 
 
-def run() -> dict[str, float]:
+def run(results: Results) -> None:
+    results.section("The scheduler alone")
     fleet, policy = _fleet(), _policy()
     times = []
     for number in range(_RUNS):
@@ -34,8 +32,8 @@ def run() -> dict[str, float]:
         result = schedule(policy, fleet, frozenset(), seed=f"placement-{number}")
         times.append((time.process_time() - start) * 1000)
         if len(result.selected) != _PICKED:
-            raise RuntimeError(result.message)
-    return {"median_cpu_ms": statistics.median(times), "max_cpu_ms": max(times)}
+            raise BenchmarkError(result.message)
+    results.add(f"CPU to pick {_PICKED} of {_MEMBERS:,} members", statistics.median(times), "ms", goal=100)
 
 
 def _fleet() -> list[Candidate]:
@@ -85,16 +83,3 @@ def _policy() -> Policy:
             ],
         }
     )
-
-
-def main() -> int:
-    result = run()
-    print(
-        f"PickN {_PICKED} of {_MEMBERS:,} members: median {result['median_cpu_ms']:.0f} ms of CPU, "
-        f"slowest of {_RUNS} runs {result['max_cpu_ms']:.0f} ms (target: a median under {TARGET_MS} ms)"
-    )
-    return int(result["median_cpu_ms"] >= TARGET_MS)
-
-
-if __name__ == "__main__":
-    sys.exit(main())

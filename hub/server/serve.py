@@ -17,6 +17,7 @@ from fleet_api.context import Context, switch_context, write_private
 from fleet_api.errors import FleethubError
 from hub.api.app import create_api
 from hub.api.waiters import Waiters
+from hub.console.app import mount_console
 from hub.server.opening import attach_broker, open_database
 from hub.server.watchdog import stopping_if_replaced
 from hub.services.access.tokens import has_first_admin, new_token, set_first_admin
@@ -53,7 +54,9 @@ def create_app(settings: Settings, database: Database) -> FastAPI:
         for follower in followers:
             follower.cancel()
 
-    return create_api(database, lifespan=lifespan)
+    app = create_api(database, lifespan=lifespan)
+    mount_console(app)
+    return app
 
 
 class _Server(uvicorn.Server):

@@ -12,14 +12,11 @@ def command(tmp_path, monkeypatch):
     # Each command sets logging up for its own process, on a stream that is closed afterwards.
     monkeypatch.setattr(logging, "basicConfig", lambda **_: None)
 
-    def run(*args, url=None, keys=None, **options):
+    def run(*args, url=None, keys=None, settings=None, **options):
         __tracebackhide__ = True
-        env = {
-            "FLEETHUB_DATA_DIR": str(tmp_path / "data"),
-            "FLEETHUB_DATABASE_URL": url,
-            "FLEETHUB_ENCRYPTION_KEYS": keys,
-        }
-        return run_cli(*args, env=env, **options)
+        env = {"DATA_DIR": str(tmp_path / "data"), "DATABASE_URL": url, "ENCRYPTION_KEYS": keys, **(settings or {})}
+        env["CONTEXT_FILE"] = str(tmp_path / "context.json")
+        return run_cli(*args, env={f"FLEETHUB_{name}": value for name, value in env.items()}, **options)
 
     return run
 

@@ -1,0 +1,118 @@
+"""One real member: the whole `fleethub apply --wait applied` against `kubectl apply --server-side`.
+
+Each tool gets a new control plane for each install, and only one is running at a time.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import shutil
+import statistics
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+
+import orjson
+
+from benchmarks.results import BenchmarkError, Results, figure
+from benchmarks.running_hub import peak_memory, running_hub, timed
+from benchmarks.workloads import config_maps
+from fleet_api.context import write_private
+from fleet_api.manifests.paths import read_paths
+from fleet_api.manifests.printing import dump_yaml
+from fleet_api.models.members import MemberRequest
+from localfleet.control_plane import ControlPlane
+from localfleet.credentials import AGENT_USER
+from localfleet.product import agent_has_called, agent_process
+from localfleet.programs import find_program
+
+_WRITE_VERBS = {"create", "update", "patch", "delete", "deletecollection"}
+# For the controllers to finish with one step before the next is timed.
+_REST_SECONDS = 2
+_Samples = dict[str, list[float]]
+
+
+def run(results: Results, manifests: Path, runs: int) -> None:
+    results.section(f"One real member, as a share of kubectl's time; median of {runs}")
+    ours: _Samples = defaultdict(list)
+    theirs: _Samples = defaultdict(list)
+    with tempfile.TemporaryDirectory(prefix="fleethub-bench-") as directory:
+        changed, generated = Path(directory, "changed"), Path(directory, "generated.yaml")
+        _copy_with_one_change(manifests, changed)
+        generated.write_text(dump_yaml(config_maps("generated", 500)))
+        for steps in ({"install": manifests, "same": manifests, "changed": changed}, {"generated": generated}):
+            for _ in range(runs):
+                _with_kubectl(steps, theirs)
+                _with_fleethub(steps, ours)
+    for step, what, goal, writes in (
+        ("install", f"First install of {manifests.name}", 0.7, None),
+        ("same", "The same again, unchanged", 0.2, 0),
+        ("changed", "The same with one object changed", 0.25, 1),
+        ("generated", "500 new ConfigMaps of 1 KB", 0.7, None),
+    ):
+        own, other = statistics.median(ours[step]), statistics.median(theirs[step])
+        results.add(what, own / other, "", goal=goal, detail=f"{figure(own)} s against {figure(other)} s")
+        results.add("  writes to the API server", max(ours[f"{step} writes"]), "", goal=writes)
+    results.add(
+        f"Memory of the agent holding {manifests.name}, at its peak", max(ours["changed memory"]), "MB", goal=150
+    )
+
+
+def _copy_with_one_change(source: Path, target: Path) -> None:
+    shutil.copytree(source, target, copy_function=shutil.copyfile)
+    for file in sorted(target.glob("*.yaml")):
+        match [document.content for document in read_paths([str(file)])]:
+            case [{"kind": "ConfigMap", "data": data} as manifest]:
+                data["changed"] = "yes"
+                file.write_text(dump_yaml([manifest]))
+                return
+    raise BenchmarkError(f"{source} has no file with just a ConfigMap to change.")
+
+
+@contextlib.contextmanager
+def _new_member() -> Iterator[ControlPlane]:
+    with (
+        tempfile.TemporaryDirectory(prefix="fleethub-bench-") as folder,
+        ControlPlane(Path(folder), audit=True) as plane,
+    ):
+        yield plane
+
+
+def _with_kubectl(steps: dict[str, Path], samples: _Samples) -> None:
+    with _new_member() as plane:
+        kubectl = [str(find_program("kubectl")), f"--kubeconfig={plane.kubeconfig}", f"--cache-dir={plane.directory}"]
+        apply = [*kubectl, "apply", "--server-side", "-f"]
+        for step, path in steps.items():
+            commands = [[*apply, str(path), "--recursive"]]
+            if step == "install":
+                established = [*kubectl, "wait", "--for=condition=Established", "--all", "CustomResourceDefinition"]
+                commands = [[*apply, str(path / "setup")], established, [*apply, str(path)]]
+            time.sleep(_REST_SECONDS)
+            samples[step].append(sum(map(timed, commands)))
+
+
+def _with_fleethub(steps: dict[str, Path], samples: _Samples) -> None:
+    with _new_member() as plane, running_hub() as hub, contextlib.ExitStack() as stack:
+        token_file, since = hub.directory / "token", datetime.now(UTC)
+        write_private(token_file, hub.client.add_member(MemberRequest(name="real")).token)
+        agent = agent_process("real", hub.url, token_file, plane.agent_kubeconfig, hub.directory / "agent.log")
+        agent.start()
+        stack.callback(agent.kill)
+        agent.wait_until(lambda: agent_has_called(hub.client, "real", since))
+        peak = stack.enter_context(peak_memory([agent]))
+        time.sleep(_REST_SECONDS)
+        for step, path in steps.items():
+            before = _writes(plane)
+            samples[step].append(hub.command("apply", "bench", "-R", "-f", path, "--wait", "applied"))
+            time.sleep(_REST_SECONDS)
+            samples[f"{step} writes"].append(_writes(plane) - before)
+            samples[f"{step} memory"].append(peak.megabytes)
+
+
+def _writes(plane: ControlPlane) -> int:
+    """All that the agent has attempted so far, dry runs included."""
+    requests = map(orjson.loads, plane.audit_log.read_bytes().split(b"\n")[:-1])
+    return sum(each["verb"] in _WRITE_VERBS and each["user"].get("username") == AGENT_USER for each in requests)

@@ -1,0 +1,117 @@
+"""A real hub and worker on PostgreSQL and Redis, with simulated members, that can be grown and given work."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from sqlalchemy import Engine, Executable, create_engine, func, select, text
+
+from benchmarks.cloning import clone_delivery
+from benchmarks.results import BenchmarkError
+from benchmarks.running_hub import RunningHub, running_hub
+from benchmarks.simulated_members import FAILING, SimulatedMembers
+from benchmarks.workloads import application, pick
+from fleet_api.base import Manifest
+from fleet_api.models.members import MemberRequest
+from fleet_api.spec.placement import PlacementSpec
+from hub.store import queue, schema
+from hub.store.vault import new_key
+from localfleet.backends import Postgres, Redis
+from localfleet.process import Process
+
+_PATIENCE_SECONDS = 600
+_DELIVERED = 10
+
+
+class SimulatedFleet:
+    def __init__(self, hub: RunningHub, members: SimulatedMembers, engine: Engine, backends: list[Process]) -> None:
+        self.hub, self.members, self.backends, self._engine = hub, members, backends, engine
+        self.size = 0
+        self.filled: list[str] = []
+        self._numbers = itertools.count()
+
+    def new_name(self, prefix: str) -> str:
+        return f"{prefix}-{next(self._numbers)}"
+
+    def grow(self, size: int) -> None:
+        for number in range(self.size, size):
+            name, labels = f"simulated-{number}", {"simulated": "true", "region": f"region-{number % 10}"}
+            self.members.add(name, self.hub.client.add_member(MemberRequest(name=name, labels=labels)).token)
+        self.size = size
+        self.settle()
+
+    def fill(self, total: int, width: int) -> None:
+        """Add applications on `width` members each until there are `total`. One in ten fails on all its members.
+
+        The first ten are delivered. The rest are submitted too, but their delivery records are clones of those ten's.
+        """
+        names = [self.new_name(FAILING if number % 10 == 9 else "app") for number in range(len(self.filled), total)]
+        originals, clones = names[:_DELIVERED], names[_DELIVERED:]
+        for name in originals:
+            self.place(name, application(name), pick(width))
+        self.settle()
+        self.hub.worker.stop()
+        for name in clones:
+            self.hub.client.apply(name, application(name), pick(width))
+        for number, (name, original) in enumerate(zip(clones, itertools.cycle(originals)), 1):
+            with self._engine.begin() as connection:
+                clone_delivery(connection, name, original)
+                if number in (1, 10, 100, len(clones)):
+                    # Autovacuum would have, in the time that so many deliveries take.
+                    connection.execute(text("ANALYZE"))
+        self.hub.worker.start()
+        self.filled += names
+        self.place_application(1)
+        self.settle()
+
+    def place(self, name: str, manifests: Sequence[Manifest], spec: PlacementSpec | None = None) -> float:
+        """The seconds from submitting a placement until its status says that every member has answered."""
+        started = time.perf_counter()
+        self.hub.client.apply(name, manifests, spec)
+        self.wait(lambda: self.has_arrived(name), name)
+        return time.perf_counter() - started
+
+    def place_application(self, width: int) -> float:
+        name = self.new_name("new")
+        return self.place(name, application(name), pick(width))
+
+    def has_arrived(self, name: str) -> bool:
+        status = self.hub.client.placement(name).status
+        if name.startswith(FAILING):
+            return 0 < status.member_counts.failed == status.member_counts.selected
+        return any(each.type == "Applied" and each.status == "True" for each in status.conditions)
+
+    def settle(self) -> None:
+        """Until every member is connected and the worker has nothing to do."""
+        lagging = select(func.count()).select_from(schema.queue).where(queue.LAGGING)
+        self.wait(lambda: len(self.members.connected) == self.size and not self.scalar(lagging), "the fleet to settle")
+
+    def scalar(self, query: Executable) -> Any:
+        with self._engine.connect() as connection:
+            return connection.scalar(query)
+
+    def wait(self, done: Callable[[], bool], what: str) -> None:
+        """It asks as often as `fleethub apply --wait` does, so the hub bears that load too."""
+        started = time.monotonic()
+        while not done():
+            waited = time.monotonic() - started
+            if self.members.errors or waited > _PATIENCE_SECONDS:
+                logs = "\n".join(process.output(10) for process in self.hub.processes)
+                raise BenchmarkError(f"Gave up waiting for {what}. {self.members.errors[:1]}\n{logs}")
+            time.sleep(max(0.025, waited * 0.02))
+
+
+@contextlib.contextmanager
+def simulated_fleet() -> Iterator[SimulatedFleet]:
+    with Postgres(durable=True) as postgres, Redis() as redis, contextlib.ExitStack() as stack:
+        url = postgres.create_database("bench")
+        settings = {"DATABASE_URL": url, "REDIS_URL": redis.url, "ENCRYPTION_KEYS": new_key()}
+        hub = stack.enter_context(running_hub({f"FLEETHUB_{name}": value for name, value in settings.items()}))
+        members = stack.enter_context(contextlib.closing(SimulatedMembers(hub.port)))
+        engine = create_engine(url)
+        stack.callback(engine.dispose)
+        yield SimulatedFleet(hub, members, engine, [postgres.process, redis.process])

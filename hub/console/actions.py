@@ -1,0 +1,112 @@
+"""What the buttons do. Each acts on what its page showed, or is refused."""
+
+from typing import Annotated, Literal, TypeVar
+
+from fastapi import APIRouter, Depends, Response
+from pydantic import Field, ValidationError
+
+from fleet_api.base import Model, Name, describe_invalid
+from fleet_api.errors import InputError
+from fleet_api.models.operations import RetryRequest
+from hub.console.session import NOTICE, keep, require_own_form
+from hub.console.visit import ConsoleRoute, Form, SignedIn, Visit, go_to
+from hub.errors import ConflictError
+from hub.services.operations import delivery, failures
+from hub.services.placements import steer
+from hub.services.placements.lookup import lock_for_change
+from hub.services.wording import count
+from hub.store.transaction import Txn
+
+_Fields = TypeVar("_Fields", bound=Model)
+_Revision = Annotated[int, Field(ge=1, lt=2**31)]
+
+
+class _Approval(Model):
+    stage: Name
+    gate: Literal["Before", "After"]
+    revision: _Revision
+
+
+class _Rollback(Model):
+    revision: _Revision
+    to: _Revision
+
+
+class _Post:
+    """A form from one of our own pages."""
+
+    def __init__(self, visit: SignedIn, form: Form) -> None:
+        require_own_form(visit.request, form.pop("proof", ""), visit.session_token)
+        self.visit: Visit = visit
+        self._back = form.pop("back", "/")
+        self._form = form
+
+    def fields(self, model: type[_Fields]) -> _Fields:
+        try:
+            return model.model_validate(self._form)
+        except ValidationError as error:
+            raise InputError(describe_invalid(error.errors())) from None
+
+    def done(self, notice: str) -> Response:
+        response = go_to(self._back)
+        keep(self.visit.request, response, NOTICE, notice)
+        return response
+
+
+router = APIRouter(route_class=ConsoleRoute)
+_Posted = Annotated[_Post, Depends()]
+
+
+@router.post("/placements/{name}/approve")
+def approve(name: str, post: _Posted) -> Response:
+    shown = post.fields(_Approval)
+
+    def approve_gate(txn: Txn) -> None:
+        if steer.approve(txn, post.visit.caller, name, shown.stage, shown.revision).when != shown.gate:
+            raise ConflictError(
+                f"The stage {shown.stage} is at another approval than the page showed. Review it first."
+            )
+
+    post.visit.store.write(approve_gate)
+    return post.done(f"Approved revision {shown.revision} {shown.gate.lower()} stage {shown.stage}.")
+
+
+@router.post("/placements/{name}/pause")
+def pause(name: str, post: _Posted) -> Response:
+    post.visit.store.write(steer.set_paused, post.visit.caller, name, paused=True)
+    return post.done(f"Paused the rollout of {name}.")
+
+
+@router.post("/placements/{name}/resume")
+def resume(name: str, post: _Posted) -> Response:
+    post.visit.store.write(steer.set_paused, post.visit.caller, name, paused=False)
+    return post.done(f"Resumed the rollout of {name}.")
+
+
+@router.post("/placements/{name}/rollback")
+def roll_back(name: str, post: _Posted) -> Response:
+    shown = post.fields(_Rollback)
+
+    def from_shown_revision(txn: Txn) -> int:
+        current = lock_for_change(txn, post.visit.caller, name).revision
+        if current != shown.revision:
+            raise ConflictError(f"{name} is at revision {current}, not {shown.revision}. Review that one first.")
+        return steer.rollback(txn, post.visit.caller, name, shown.to).status.revision
+
+    revision = post.visit.store.write(from_shown_revision)
+    return post.done(f"Revision {revision} goes back to the content of revision {shown.to}.")
+
+
+@router.post("/failures/retry")
+def retry(post: _Posted) -> Response:
+    retried = post.visit.store.write(failures.retry, post.visit.caller, post.fields(RetryRequest)).binding_count
+    if not retried:
+        return post.done("Nothing there that your token may retry is failing.")
+    return post.done(f"Trying again in {count(retried, 'place')}.")
+
+
+@router.post("/delivery/resume")
+def resume_delivery(post: _Posted) -> Response:
+    post.visit.caller.require("admin")
+    post.visit.store.write(delivery.resume_delivery, post.visit.caller)
+    return post.done("Delivery has resumed.")

@@ -1,0 +1,30 @@
+"""Adding the console to the hub's application."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from typing import cast
+
+from fastapi import FastAPI, Request, Response
+from fastapi.staticfiles import StaticFiles
+from starlette.exceptions import HTTPException
+
+from hub.console import actions, fleet_pages, placement_pages, sign_in
+from hub.console.templating import STATIC, error_page
+
+_Handler = Callable[[Request, HTTPException], Awaitable[Response]]
+
+
+def mount_console(app: FastAPI) -> None:
+    for module in (fleet_pages, placement_pages, actions, sign_in):
+        app.include_router(module.router, include_in_schema=False)
+    app.mount("/static", StaticFiles(directory=STATIC))
+    as_problem = cast(_Handler, app.exception_handlers[HTTPException])
+
+    @app.exception_handler(HTTPException)
+    async def unroutable(request: Request, error: HTTPException) -> Response:
+        if request.scope["path"].startswith("/api/") or "text/html" not in request.headers.get("accept", ""):
+            return await as_problem(request, error)
+        response = error_page(request, error.status_code, "The console has no page at this address.")
+        response.headers.update(error.headers or {})
+        return response

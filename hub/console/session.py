@@ -1,0 +1,56 @@
+"""What the browser keeps, and the proof that a form came from one of our pages.
+
+The session is the token itself, sealed with the hub's key. So every replica can read it, and it ends with the token.
+"""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import hmac
+import time
+
+import orjson
+from fastapi import Request, Response
+
+from fleet_api.errors import FleethubError
+from hub.api.dependencies import database_of
+from hub.errors import ForbiddenError
+
+SESSION, SIGN_IN, NOTICE = "fleethub_session", "fleethub_sign_in", "fleethub_notice"
+_SECONDS = {SESSION: 12 * 3600, SIGN_IN: 12 * 3600, NOTICE: 30}
+
+
+def keep(request: Request, response: Response, cookie: str, text: str) -> None:
+    content = orjson.dumps([text, time.time() + _SECONDS[cookie]])
+    sealed = database_of(request).keyring.seal(content, cookie)
+    # A proxy that ends TLS is believed from any address, since the claim can only make the cookie safer.
+    secure = request.scope["scheme"] == "https" or request.headers.get("x-forwarded-proto", "").startswith("https")
+    # Lax and not Strict, so that a link in a chat message opens the page and not the sign-in form.
+    value = base64.urlsafe_b64encode(sealed).decode().rstrip("=")
+    response.set_cookie(cookie, value, max_age=_SECONDS[cookie], httponly=True, samesite="lax", secure=secure)
+
+
+def recall(request: Request, cookie: str) -> str | None:
+    """None if the cookie is absent, expired, or not sealed with a key of this hub."""
+    try:
+        sealed = base64.urlsafe_b64decode(request.cookies[cookie] + "==")
+        text, expires_at = orjson.loads(database_of(request).keyring.open(sealed, cookie))
+    except (KeyError, ValueError, FleethubError):
+        return None
+    return str(text) if time.time() < expires_at else None
+
+
+def proof_of(secret: str) -> str:
+    """For a form's hidden field. Only someone who can read our pages, or knows the secret, can have it."""
+    return hmac.new(secret.encode(), b"console form", hashlib.sha256).hexdigest()
+
+
+def require_own_form(request: Request, proof: str, secret: str | None) -> None:
+    # A neighbouring host or port can plant cookies of its choice, but browsers say where a post comes from.
+    ours = request.headers.get("sec-fetch-site", "same-origin") in ("same-origin", "none")
+    if not (ours and secret and hmac.compare_digest(proof.encode(), proof_of(secret).encode())):
+        raise ForbiddenError(
+            "The form has expired or did not come from this console, so nothing was done. "
+            "Reload its page, with cookies allowed, and try again."
+        )

@@ -1,0 +1,103 @@
+"""Turning templates into responses."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from http import HTTPStatus
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from fastapi import Request
+from fastapi.responses import HTMLResponse
+from jinja2 import Environment, PackageLoader, StrictUndefined, pass_context
+
+from fleet_api.manifests.printing import dump_yaml
+from fleet_api.models.resources import PlacedResource
+from hub.services.wording import count
+
+STATIC = Path(__file__).with_name("static")
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; connect-src 'self'; "
+        "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "Cache-Control": "no-store",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+_SPACED = {"AwaitingApproval": "Awaiting approval", "NotJoined": "Not joined"}
+
+
+def link(path: str, /, **query: object) -> str:
+    """Parameters that are empty are left out."""
+    given = urlencode({name: value for name, value in query.items() if value})
+    return quote(path) + (f"?{given}" if given else "")
+
+
+def address_of(request: Request, **changes: object) -> str:
+    return link(request.scope["path"], **{**request.query_params, **changes})
+
+
+@pass_context
+def _here(context: Mapping[str, Any], **changes: object) -> str:
+    return address_of(context["request"], **changes)
+
+
+def _resource_state(resource: PlacedResource) -> str:
+    holds = {each.type for each in resource.conditions if each.status == "True"}
+    if any(each.status == "Unknown" and each.reason.startswith("Member") for each in resource.conditions):
+        return "Unknown"
+    if resource.remedy:
+        return "Failed"
+    if resource.withdrawing:
+        return "Withdrawing"
+    return "Available" if "Available" in holds else "Applied" if "Applied" in holds else "Applying"
+
+
+def _field(value: Any) -> str:
+    """As JSON, so that "1" and 1 look different. Text of several lines keeps its lines."""
+    return value if isinstance(value, str) and "\n" in value else json.dumps(value, ensure_ascii=False, indent=2)
+
+
+def _utc(time: datetime) -> str:
+    return f"{time.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
+
+
+_templates = Environment(
+    loader=PackageLoader(__package__),
+    autoescape=True,
+    undefined=StrictUndefined,
+    auto_reload=False,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.globals.update(
+    link=link,
+    here=_here,
+    count=count,
+    # It is in the address of each static file, so that a browser never pairs new pages with old styles.
+    assets=hashlib.sha256(b"".join(file.read_bytes() for file in sorted(STATIC.iterdir()))).hexdigest()[:12],
+)
+_templates.filters.update(
+    number="{:,}".format,
+    spaced=lambda state: _SPACED.get(state, state),
+    yaml=lambda document: dump_yaml([document]),
+    resource_state=_resource_state,
+    field=_field,
+    utc=_utc,
+)
+
+
+def render(request: Request, template: str, values: Mapping[str, Any], status: int = 200) -> HTMLResponse:
+    defaults = {"request": request, "visit": None, "notice": None}
+    return HTMLResponse(_templates.get_template(template).render({**defaults, **values}), status, _HEADERS)
+
+
+def error_page(request: Request, status: int, message: str) -> HTMLResponse:
+    visit = getattr(request.state, "visit", None)
+    values = {"visit": visit, "status": status, "phrase": HTTPStatus(status).phrase, "message": message}
+    return render(request, "error.html", values, status)

@@ -1,0 +1,69 @@
+from hub.services.operations.delivery import start_epoch
+from tests.support.hub import config_map
+
+_APPROVAL = [{"type": "Approval"}]
+_GATED = {"strategy": {"stages": [{"name": "all", "beforeStageTasks": _APPROVAL, "afterStageTasks": _APPROVAL}]}}
+
+
+def test_buttons_and_actions_follow_the_role_and_scope_of_the_token(small_hub):
+    east = small_hub.add_member("east")
+    for value in "12":
+        small_hub.apply("shop", [config_map("a", value)])
+    east.report("shop", failing={"a": "Forbidden"})
+    small_hub.apply("gated", [config_map("b")], _GATED)
+    resource = f"/placements/shop/resources/{east.resources('shop')['a'].id}"
+    pages = ("/placements/shop", "/placements/gated", "/placements/shop/rollback", resource)
+    viewer, outsider = small_hub.visitor("viewer"), small_hub.visitor("deployer", placements=["other-*"])
+    owner = small_hub.visitor("deployer", placements=["shop", "gated"])
+
+    def forms(visitor, page):
+        return visitor.read(page).count('method="post"') - 1  # the one for signing out
+
+    assert all(forms(owner, page) for page in (*pages, "/failures", "/members/east"))
+    assert not any(forms(viewer, page) for page in (*pages, "/failures", "/members/east"))
+    assert not any(forms(outsider, page) for page in pages)
+    for visitor in (viewer, outsider):
+        assert visitor.submit("/placements/shop/pause").status_code == 403
+        assert visitor.submit("/placements/shop/resume").status_code == 403
+        assert visitor.submit("/placements/shop/rollback", revision=2, to=1).status_code == 403
+        assert visitor.submit("/placements/gated/approve", stage="all", gate="Before", revision=1).status_code == 403
+        assert visitor.submit("/failures/retry", placement="shop").status_code == 403
+    assert owner.submit("/failures/retry", placement="shop").is_redirect
+    small_hub.run_tasks()
+    assert east.work("shop").retry == 1
+
+
+def test_an_outdated_page_approves_and_rolls_back_nothing(small_hub):
+    small_hub.add_member("east")
+    for value in "123":
+        small_hub.apply("shop", [config_map("a", value)], _GATED)
+    visitor = small_hub.visitor("deployer")
+
+    def approve(revision):
+        return visitor.submit("/placements/shop/approve", stage="all", gate="Before", revision=revision)
+
+    assert "shop is at revision 3, not 2" in approve(2).text
+    assert visitor.submit("/placements/shop/rollback", revision=2, to=1).status_code == 409
+    assert approve(3).is_redirect
+    small_hub.converge()
+    assert approve(3).status_code == 409
+    status = small_hub.status("shop")
+    assert (status.revision, [each.when for each in status.rollout.approvals]) == (3, ["Before"])
+
+
+def test_held_delivery_shows_on_every_page_until_an_admin_resumes_it(small_hub):
+    east = small_hub.add_member("east")
+    small_hub.apply("shop", [config_map("a")])
+    small_hub.database.write(start_epoch, paused="The hub was restored.")
+    east.sync()
+    change = {"placement": "shop", "kind": "ConfigMap", "namespace": "default", "name": "old", "action": "Prune"}
+    east.post("survey", {"instance": east.instance, "changes": [change]})
+    admin, deployer = small_hub.visitor(), small_hub.visitor("deployer")
+
+    for page in ("/", "/failures", "/members/east", "/placements/shop"):
+        assert "Delivery to the whole fleet is held" in deployer.read(page)
+    review = deployer.read("/delivery")
+    assert "ConfigMap default/old" in review and "Resume delivery" not in review
+    assert deployer.submit("/delivery/resume").status_code == 403
+    assert admin.submit("/delivery/resume").is_redirect
+    assert "fleet is held" not in admin.read("/")

@@ -1,0 +1,144 @@
+import contextlib
+import hmac
+import json
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from fleet_api.models.members import MemberRequest
+from fleet_api.spec.placement import PlacementSpec
+from hub.services.operations import outbox
+from hub.store import schema
+from hub.tasks.webhook import Webhook
+from tests.support.hub import config_map
+from tests.support.waiting import eventually
+
+SECRET = "a shared secret"
+
+
+class Receiver(BaseHTTPRequestHandler):
+    """Answers with each of `server.statuses` and then with 200, whenever `server.answering` is set."""
+
+    def do_POST(self):
+        body = self.rfile.read(int(self.headers["Content-Length"]))
+        self.server.calls.append((self.headers["Fleethub-Signature"], body))
+        self.server.answering.wait(60)
+        with contextlib.suppress(OSError):
+            self.send_response(self.server.statuses.pop(0) if self.server.statuses else 200)
+            self.send_header("Location", "/elsewhere")
+            self.end_headers()
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def receiver():
+    with ThreadingHTTPServer(("127.0.0.1", 0), Receiver) as server:
+        server.calls, server.statuses, server.answering = [], [], threading.Event()
+        server.url = f"http://127.0.0.1:{server.server_port}/hooks/a-token"
+        server.heard = lambda field: [json.loads(body)[field] for _, body in server.calls]
+        server.answering.set()
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        yield server
+        server.answering.set()
+        server.shutdown()
+
+
+def log(hub, type, message):
+    hub.database.write(lambda txn: txn.log(type, message, placement="shop"))
+
+
+def send(webhook):
+    if webhook.is_due():
+        webhook.send_waiting(threading.Event())
+
+
+def test_only_news_since_it_was_switched_on_is_sent_in_order_and_once(hub, receiver):
+    log(hub, "Failed", "long ago")
+    webhook = Webhook(hub.database, receiver.url, SECRET)
+    east = hub.add_member("east")
+    hub.apply("shop", [config_map("a")])
+    east.report("shop", failing={"a": "Forbidden"})
+    east.report("shop")
+    hub.apply(
+        "blog",
+        [config_map("b")],
+        {"strategy": {"stages": [{"name": "all", "beforeStageTasks": [{"type": "Approval"}]}]}},
+    )
+
+    send(webhook)
+    send(Webhook(hub.database, receiver.url, SECRET))
+
+    assert receiver.heard("type") == ["Failed", "Recovered", "AwaitingApproval"]
+    assert receiver.heard("placement") == ["shop", "shop", "blog"]
+    assert not webhook.is_due()
+
+
+def test_pauses_grow_to_a_bound_and_an_event_is_given_up_after_a_day(hub, receiver):
+    webhook = Webhook(hub.database, receiver.url, SECRET)
+    receiver.statuses += [500, 307, 401] * 4
+    log(hub, "Failed", "first")
+    pauses = []
+    for _ in range(11):
+        send(webhook)
+        pauses.append(hub.rows(schema.webhook)[0].due_at - hub.database.read(lambda txn: txn.now))
+        hub._ahead += pauses[-1] + 0.01
+    assert len(receiver.calls) == 11 and 256 < max(pauses) <= 300 and pauses[0] <= 1
+    send(webhook)
+    assert not webhook.is_due()
+
+    hub._ahead += 24 * 3600
+    log(hub, "Recovered", "second")
+    send(webhook)
+    assert receiver.heard("message") == ["first"] * 12 + ["second"]
+
+
+def test_a_call_that_a_dead_worker_began_is_made_again_and_a_silent_receiver_is_left(
+    hub, receiver, monkeypatch, caplog
+):
+    webhook = Webhook(hub.database, receiver.url, SECRET)
+    log(hub, "Failed", "first")
+    lost = hub.database.write(outbox.claim)
+    webhook.send_waiting(threading.Event())
+    assert not receiver.calls
+
+    hub._ahead += 31
+    receiver.answering.clear()
+    monkeypatch.setattr(outbox, "CALL_SECONDS", 0.2)
+    send(webhook)
+    hub.database.write(outbox.settle, lost, delivered=True)
+
+    assert "at attempt 2: no answer" in caplog.text
+    assert hub.rows(schema.webhook)[0].attempts == 2
+
+
+def test_a_worker_on_redis_signs_retries_and_keeps_working_while_the_receiver_is_slow(
+    make_fleet, postgres_url, redis_url, redis_server, receiver
+):
+    env = {"FLEETHUB_WEBHOOK_URL": receiver.url, "FLEETHUB_WEBHOOK_SECRET": SECRET}
+    fleet = make_fleet(database_url=postgres_url, redis_url=redis_url, env=env, worker_flags=["--concurrency", "1"])
+    fleet.workers[0].wait_until(lambda: "The worker is running" in fleet.workers[0].output())
+    receiver.answering.clear()
+    receiver.statuses.append(503)
+    fleet.client.add_member(MemberRequest(name="east"))
+    gated = {"strategy": {"stages": [{"name": "all", "beforeStageTasks": [{"type": "Approval"}]}]}}
+    fleet.client.apply("shop", [config_map("a")], PlacementSpec.model_validate(gated))
+    eventually(lambda: receiver.calls)
+
+    fleet.client.apply("blog", [config_map("b")])
+    eventually(lambda: fleet.client.placement("blog").status.observed_generation == 1)
+    assert "did not take" not in fleet.logs()
+    receiver.answering.set()
+    eventually(lambda: "it answered 503" in fleet.logs())
+    redis_server.flush()
+
+    eventually(lambda: receiver.heard("type") == ["AwaitingApproval"] * 2)
+    for header, body in receiver.calls:
+        parts = dict(part.split("=") for part in header.split(","))
+        assert parts["v1"] == hmac.new(SECRET.encode(), f"{parts['t']}.".encode() + body, "sha256").hexdigest()
+        assert time.time() - 300 < int(parts["t"]) <= time.time()
+    assert receiver.calls[0][1] == receiver.calls[1][1]
+    assert "a-token" not in fleet.logs() and SECRET not in fleet.logs()
