@@ -15,7 +15,7 @@ _KUBE_PROMETHEUS = Path(__file__).absolute().parents[2] / "shared" / "manifests"
 
 
 def _main() -> int:
-    results = Results()
+    results, options = Results(), argparse.Namespace()
     groups = {
         "member": lambda: one_member.run(results, options.manifests, options.runs),
         "fleet": lambda: fleet.run(results, options.scale, options.manifests),
@@ -27,7 +27,7 @@ def _main() -> int:
     parser.add_argument("--scale", type=float, default=1, help="a share of the simulated fleet's size, such as 0.1")
     parser.add_argument("--runs", type=int, default=3, help="how often each step on a real member is timed")
     parser.add_argument("--manifests", type=Path, default=_KUBE_PROMETHEUS, help="kube-prometheus's manifests folder")
-    options = parser.parse_args()
+    parser.parse_args(namespace=options)
     chosen = options.groups or list(groups)
     if unknown := set(chosen) - groups.keys():
         parser.error(f"there is no group {min(unknown)}; choose from {', '.join(groups)}")

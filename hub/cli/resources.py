@@ -8,6 +8,7 @@ import typer
 
 from fleet_api.client import Client
 from fleet_api.errors import FleethubError
+from fleet_api.identity import Identity
 from fleet_api.models.resources import PlacedResource
 from hub.cli import resource_view, wording
 from hub.cli.options import KindFilter, MemberFilter, Output, PlacementName, ShowSecrets, connect
@@ -73,7 +74,9 @@ def resource(
         raise FleethubError(f"{detail.identity} has no {show} manifest on {detail.cluster_name}.")
 
 
-def _find(client: Client, placement: str, target: str, member: str | None, namespace: str | None) -> list[PlacedResource]:
+def _find(
+    client: Client, placement: str, target: str, member: str | None, namespace: str | None
+) -> list[PlacedResource]:
     """The one object that the words name, on each member that has it, failures first."""
     kind, _, name = target.partition("/")
     if not (kind and name):
@@ -87,9 +90,10 @@ def _find(client: Client, placement: str, target: str, member: str | None, names
         where = f" on {member}" if member else ""
         raise FleethubError(f"{placement} has no {target}{where}. To list what it has: fleethub resources {placement}")
     if len(identities := sorted({each.identity for each in found})) > 1:
-        choices = [
-            f"{each.kind}{f'.{each.group}' if each.group else ''}/{name}{f' -n {each.namespace}' if each.namespace else ''}"
-            for each in identities
-        ]
-        raise FleethubError("\n".join([f"{placement} has several such objects. Name one:", *choices]))
+        raise FleethubError("\n".join([f"{placement} has several such objects. Name one:", *map(_words, identities)]))
     return sorted(found, key=lambda each: (each.remedy is None, each.cluster_name))
+
+
+def _words(identity: Identity) -> str:
+    kind = f"{identity.kind}.{identity.group}" if identity.group else identity.kind
+    return f"{kind}/{identity.name}" + (f" -n {identity.namespace}" if identity.namespace else "")
