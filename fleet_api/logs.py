@@ -37,6 +37,7 @@ def configure_logging(level: str = "INFO", format: str | None = None) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(_TextFormatter("%(asctime)s %(levelname)-7s %(message)s") if as_text else _JsonFormatter())
     logging.basicConfig(level=level.upper(), handlers=[handler], force=True)
+    logging.captureWarnings(True)
     # These log every request or task, and at debug level their bodies, which can hold Secrets.
     for name in ("alembic", "celery", "httpcore", "httpx", "kombu", "kubernetes", "urllib3"):
         logging.getLogger(name).setLevel(logging.WARNING)

@@ -63,7 +63,17 @@ class _Server(uvicorn.Server):
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         assert isinstance(self.config.app, FastAPI)
         self.config.app.state.waiters.close()
+        hanging_up = asyncio.create_task(self._hang_up())
         await super().shutdown(sockets)
+        hanging_up.cancel()
+
+    async def _hang_up(self) -> None:
+        """Closing a TLS connection waits for the peer's goodbye, which an idle client never sends."""
+        while self.server_state.connections:
+            await asyncio.sleep(1)
+            for transport in [each.transport for each in self.server_state.connections]:
+                if transport.is_closing() and not transport.get_write_buffer_size():
+                    transport.abort()
 
 
 def serve(settings: Settings, host: str, port: int) -> None:

@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import logging
+import signal
 import threading
 import time
 from collections.abc import Iterator
 from typing import Any
+
+from celery.worker import WorkController
+from celery.worker import state as celery_state
 
 from fleet_api.errors import FleethubError
 from hub import metrics
@@ -32,7 +36,7 @@ class Worker:
         self._webhook = Webhook.of(database, settings)
         # One call is under way at a time, so with a thread to spare a slow receiver holds up nothing else.
         concurrency += self._webhook is not None
-        self._options: dict[str, Any] = {"pool_cls": "threads", "concurrency": concurrency, "quiet": True}
+        self._options: dict[str, Any] = {"pool_cls": "threads", "concurrency": concurrency}
         self._options |= {"without_gossip": True, "without_mingle": True, "without_heartbeat": True}
         self._stopping = threading.Event()
         self._active_at = 0.0
@@ -62,18 +66,28 @@ class Worker:
 
     def run(self) -> None:
         """Work until a signal says to stop. Tasks under way finish, and the sweep finds those not begun."""
-        from celery.signals import worker_shutting_down
 
-        worker_shutting_down.connect(lambda **_: self.stop(), weak=False)
+        def shut_down(*_: object) -> None:
+            self.stop()
+            celery_state.should_stop = 0
+
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, shut_down)
         self._start_sweeping()
-        self._broker.celery.Worker(**self._options, redirect_stdouts=False).start()
+        controller = self._controller(ready_callback=lambda _: _log.info("The worker is running"))
+        controller.start()
+        if controller.exitcode:
+            raise FleethubError("The worker stopped on an error, which its log gives above.")
 
     def start_in_background(self) -> None:
+        threading.Thread(target=self._controller().start, name="worker", daemon=True).start()
+        self._start_sweeping()
+
+    def _controller(self, **options: Any) -> WorkController:
+        """Not Celery's own worker program, which prints beside our logs."""
         # The pool's threads look tasks up in the default application.
         self._broker.celery.set_default()
-        controller = self._broker.celery.WorkController(**self._options)
-        threading.Thread(target=controller.start, name="worker", daemon=True).start()
-        self._start_sweeping()
+        return self._broker.celery.WorkController(**self._options, **options)
 
     def stop(self) -> None:
         self._stopping.set()

@@ -80,7 +80,7 @@ def test_apply_reports_what_it_did_and_skipped_and_delete_takes_it_away(cli, pla
     assert "one  Available" in first.stderr
     again = json.loads(place(shop(generated), "-o", "json").stdout)
     assert (again["result"], again["status"]["phase"], len(again["skipped"])) == ("Unchanged", "Available", 1)
-    assert [name, "Available", "1", "1/1"] in [line.split()[:4] for line in cli("list").stdout.splitlines()]
+    eventually(lambda: [name, "Available", "1", "1/1"] in [row.split()[:4] for row in cli("list").stdout.splitlines()])
 
     assert cli("delete", name, "--wait").stdout == f"{name} deleted.\n"
     assert not cluster.get("ConfigMap", name, namespace)
@@ -95,6 +95,7 @@ def test_delete_can_leave_the_objects(cli, place, shop, name, namespace, cluster
 
 def test_json_output_is_the_apis_and_names_complete(cli, place, shop, name, live_fleet):
     place(shop())
+    eventually(lambda: f"{name} Available" in " ".join(cli("list").stdout.split()))
     headers = {"Authorization": f"Bearer {live_fleet.token}"}
     for words, path in ((["status", name], ""), (["history", name], "/revisions"), (["resources", name], "/resources")):
         url = f"{live_fleet.url}/api/v1/placements/{name}{path}"

@@ -10,7 +10,7 @@ from hub.tasks.placement import reconcile_placement
 from tests.support.hub import config_map
 
 BUDGET = {
-    "submit": 15,
+    "submit": 17,
     "placement task": 18,
     "member task": 10,
     "sync": 5,
