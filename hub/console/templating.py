@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import re
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from http import HTTPStatus
@@ -14,6 +15,7 @@ from urllib.parse import quote, urlencode
 from fastapi import Request
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined, pass_context
+from markupsafe import Markup, escape
 
 from fleet_api.manifests.printing import dump_yaml
 from fleet_api.models.resources import PlacedResource
@@ -63,6 +65,10 @@ def _field(value: Any) -> str:
     return value if isinstance(value, str) and "\n" in value else json.dumps(value, ensure_ascii=False, indent=2)
 
 
+def _with_commands(message: str) -> Markup:
+    return Markup(re.sub(r"`(fleethub [^`]+)`", r"<code>\1</code>", str(escape(message))))
+
+
 def _utc(time: datetime) -> str:
     return f"{time.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
 
@@ -88,6 +94,7 @@ _templates.filters.update(
     yaml=lambda document: dump_yaml([document]),
     resource_state=_resource_state,
     field=_field,
+    with_commands=_with_commands,
     utc=_utc,
 )
 
