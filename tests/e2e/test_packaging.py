@@ -1,17 +1,21 @@
-"""The built wheel, installed away from the checkout. Its dependencies are borrowed from this environment."""
+"""The built wheel, installed away from the checkout. Only the dependencies it declares are lent to it."""
 
 import json
 import re
 import shutil
 import sys
 import sysconfig
+import tomllib
 import venv
+from importlib.metadata import distribution
 from pathlib import Path
 
 import httpx
 import psutil
 import pytest
+from packaging.requirements import Requirement
 
+from hub.store.vault import new_key
 from localfleet.home import Home
 from localfleet.ports import reserve_port
 from localfleet.process import Process
@@ -19,7 +23,6 @@ from localfleet.product import hub_is_ready
 from tests.support.fleet import run_command
 
 CHECKOUT = Path(__file__).resolve().parents[2]
-LOCAL_EXTRA = ("psutil", "rattler", "py_rattler")
 
 
 @pytest.fixture(scope="module")
@@ -29,16 +32,31 @@ def wheel(tmp_path_factory):
     return next(folder.glob("*.whl"))
 
 
+def declared_files(extra):
+    """What installing the project would put at the top of site-packages."""
+    project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]
+    wanted = [*map(Requirement, project["dependencies"] + project["optional-dependencies"].get(extra, []))]
+    files = set()
+    for requirement in wanted:
+        installed = distribution(requirement.name)
+        files |= {file.parts[0] for file in installed.files}
+        for need in map(Requirement, installed.requires or ()):
+            applies = not need.marker or any(need.marker.evaluate({"extra": e}) for e in ("", *requirement.extras))
+            if applies and need not in wanted:
+                wanted.append(need)
+    return files - {"..", "__pycache__"}
+
+
 class Installation:
-    def __init__(self, folder, wheel, without=()):
+    def __init__(self, folder, wheel, extra=None):
         self.folder = folder
         self.bin = folder / "venv" / "bin"
         venv.create(folder / "venv", symlinks=True)
         packages = next((folder / "venv").glob("lib/*/site-packages"))
-        for entry in Path(sysconfig.get_path("purelib")).iterdir():
-            if "fleethub" not in entry.name and not entry.name.startswith(without):
-                (packages / entry.name).symlink_to(entry)
-        run_command([self.bin / "python", "-m", "pip", "install", "--no-deps", "--no-index", wheel], {}, cwd=folder)
+        for name in declared_files(extra):
+            (packages / name).symlink_to(Path(sysconfig.get_path("purelib"), name))
+        pip = [sys.executable, "-m", "pip", "--python", self.bin / "python"]
+        run_command([*pip, "install", "--no-deps", "--no-index", wheel], {}, cwd=folder)
         self.env = {
             "FLEETHUB_CONTEXT_FILE": str(folder / "context.json"),
             "FLEETHUB_LOCAL_DIR": str(folder / "fleet"),
@@ -55,7 +73,7 @@ class Installation:
 
 
 def test_the_demo_runs_on_a_local_fleet_that_comes_back_as_it_was(wheel, tmp_path, programs, request):
-    installed = Installation(tmp_path, wheel)
+    installed = Installation(tmp_path, wheel, extra="local")
     request.addfinalizer(lambda: installed.run("down", "--purge"))
     home = Home.at(tmp_path / "fleet")
     shutil.copytree(CHECKOUT / "examples" / "demo", tmp_path / "examples" / "demo")
@@ -90,7 +108,7 @@ def test_the_demo_runs_on_a_local_fleet_that_comes_back_as_it_was(wheel, tmp_pat
 
 
 def test_the_hub_and_the_agent_need_no_extra(wheel, tmp_path, cluster, request):
-    installed = Installation(tmp_path, wheel, without=LOCAL_EXTRA)
+    installed = Installation(tmp_path, wheel)
     refusal = installed.run("up", status=1).stderr
     assert "'local' extra" in refusal
     assert "Traceback" not in refusal
@@ -107,3 +125,13 @@ def test_the_hub_and_the_agent_need_no_extra(wheel, tmp_path, cluster, request):
     manifest = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a", "namespace": cluster.namespace()}}
     installed.run("apply", "settings", "-f", "-", "--wait", "applied", input=json.dumps(manifest))
     assert cluster.get(manifest)
+
+
+def test_a_worker_on_postgresql_and_redis_needs_no_extra(wheel, tmp_path, postgres_url, redis_url, request):
+    installed = Installation(tmp_path, wheel)
+    settings = {"DATABASE_URL": postgres_url, "REDIS_URL": redis_url, "ENCRYPTION_KEYS": new_key()}
+    installed.env |= {f"FLEETHUB_{name}": value for name, value in settings.items()}
+    installed.run("db", "upgrade")
+    worker = installed.spawn("fleethub", "worker")
+    request.addfinalizer(worker.kill)
+    worker.wait_until(lambda: "The worker is running" in worker.output())
