@@ -25,6 +25,7 @@ x-healthy: &healthy
   condition: service_healthy
 x-done: &done
   condition: service_completed_successfully
+# A check with spaces in an argument is written for the shell, because Podman splits the list form again.
 x-check: &check
   interval: 5s
   timeout: 10s
@@ -80,11 +81,8 @@ x-agent: &agent
   healthcheck:
     <<: *check
     # Healthy means joined and holding the lease, so that `up --wait` returns a fleet that can take work.
-    test:
-      - CMD
-      - python
-      - -c
-      - import urllib.request as r; assert b"_may_write 1" in r.urlopen("http://127.0.0.1:9090/metrics").read()
+    test: >-
+      python -c "import urllib.request as r; assert b'_may_write 1' in r.urlopen('http://127.0.0.1:9090/metrics').read()"
 
 services:
   secrets:
@@ -134,14 +132,14 @@ services:
     networks: [default, storage]
     healthcheck:
       <<: *check
-      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8080/readyz')"]
+      test: python -c "import urllib.request as r; r.urlopen('http://127.0.0.1:8080/readyz')"
 
   worker:
     <<: *hub
     command: [worker, --metrics-port=9090]
     healthcheck:
       <<: *check
-      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:9090/metrics')"]
+      test: python -c "import urllib.request as r; r.urlopen('http://127.0.0.1:9090/metrics')"
 
   register:
     <<: *register

@@ -58,8 +58,9 @@ python examples/demo/dashboards.py >"$scratch/dashboards.json"
 cli apply -f examples/demo/shop -f - --wait available <"$scratch/dashboards.json"
 
 step "Place something that the members refuse"
-cli apply reports -f examples/demo/reports.yaml --wait applied </dev/null && exit 1
-cli failures </dev/null
+# Judged by what the hub reports, because `run --rm` on Podman loses the exit status.
+cli apply reports -f examples/demo/reports.yaml --wait applied </dev/null || true
+cli failures -o json </dev/null | expect "InvalidManifest:3" '*("{reason}:{count}".format(**g) for g in it["items"])'
 check_state </dev/null
 for member in $members; do
     on "$member" $dashboards >"$scratch/$member.before"
