@@ -67,6 +67,7 @@ x-member: &member
     <<: *check
     test: [CMD, kubectl, --kubeconfig=/data/kubeconfig, get, --raw=/api/v1/namespaces/default/serviceaccounts/default]
 
+# Each depends on the hub so that it stops first, and can hand its lease back.
 x-agent: &agent
   <<: *product
   entrypoint:
@@ -158,7 +159,7 @@ services:
     <<: *agent
     command: [member-1]
     volumes: [agent-1:/data, member-1:/member:ro, join-tokens:/join-tokens:ro]
-    depends_on: {register: *done, member-1: *healthy}
+    depends_on: {hub: *healthy, register: *done, member-1: *healthy}
 
   member-2:
     <<: *member
@@ -170,7 +171,7 @@ services:
     <<: *agent
     command: [member-2]
     volumes: [agent-2:/data, member-2:/member:ro, join-tokens:/join-tokens:ro]
-    depends_on: {register: *done, member-2: *healthy}
+    depends_on: {hub: *healthy, register: *done, member-2: *healthy}
 
   member-3:
     <<: *member
@@ -182,7 +183,7 @@ services:
     <<: *agent
     command: [member-3]
     volumes: [agent-3:/data, member-3:/member:ro, join-tokens:/join-tokens:ro]
-    depends_on: {register: *done, member-3: *healthy}
+    depends_on: {hub: *healthy, register: *done, member-3: *healthy}
 
   cli:
     <<: *local
@@ -226,7 +227,7 @@ services:
     profiles: [k3s]
     command: [k3s]
     volumes: [agent-k3s:/data, k3s-config:/member:ro, join-tokens:/join-tokens:ro]
-    depends_on: {register-k3s: *done, k3s: *healthy}
+    depends_on: {hub: *healthy, register-k3s: *done, k3s: *healthy}
 
 networks:
   storage:
