@@ -18,6 +18,7 @@ from benchmarks.workloads import application, pick
 from fleet_api.base import Manifest
 from fleet_api.models.members import MemberRequest
 from fleet_api.spec.placement import PlacementSpec
+from hub.cli.polling import next_pause
 from hub.store import queue, schema
 from hub.store.vault import new_key
 from localfleet.backends import Postgres, Redis
@@ -96,13 +97,14 @@ class SimulatedFleet:
 
     def wait(self, done: Callable[[], bool], what: str) -> None:
         """It asks as often as `fleethub apply --wait` does, so the hub bears that load too."""
-        started = time.monotonic()
+        started = asked = time.monotonic()
         while not done():
-            waited = time.monotonic() - started
+            waited, took = time.monotonic() - started, time.monotonic() - asked
             if self.members.errors or waited > _PATIENCE_SECONDS:
                 logs = "\n".join(process.output(10) for process in self.hub.processes)
                 raise BenchmarkError(f"Gave up waiting for {what}. {self.members.errors[:1]}\n{logs}")
-            time.sleep(max(0.025, waited * 0.02))
+            time.sleep(next_pause(waited, took))
+            asked = time.monotonic()
 
 
 @contextlib.contextmanager

@@ -154,10 +154,9 @@ def _trim_start_up() -> None:
     sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     # pydantic would read the metadata of every installed package, in search of plugins.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
-    # A short run makes little garbage, and needs no search for it at the end.
-    if sys.argv[1:2] not in (["serve"], ["worker"]):
-        gc.set_threshold(200_000)
-        atexit.register(gc.freeze)
+    # Manifests and rows are many small objects with no cycles, so frequent searches for garbage find none.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
 
 
 def main() -> None:

@@ -17,6 +17,8 @@ _SHORTEST_PAUSE = 0.025
 _LONGEST_PAUSE = 1.0
 # The pause grows with the time waited, so that noticing late adds a small share to any wait, short or long.
 _PAUSE_SHARE = 0.02
+# And with the time that an answer takes, so that watching a large placement does not slow its delivery.
+_PAUSE_PER_ANSWER = 3
 _REQUEST_TIMEOUT = 30
 
 
@@ -24,21 +26,26 @@ class TimedOutError(FleethubError):
     """The time ran out. The message says so, and the caller adds what was still awaited."""
 
 
+def next_pause(waited: float, answer_took: float) -> float:
+    return min(max(_SHORTEST_PAUSE, waited * _PAUSE_SHARE, answer_took * _PAUSE_PER_ANSWER), _LONGEST_PAUSE)
+
+
 def poll(
     ask: Callable[[Client], _Reply],
     *,
     timeout: float = 0,
-    shortest_pause: float = _SHORTEST_PAUSE,
+    shortest_pause: float = 0,
     tell: Callable[[Line], None] = note,
 ) -> Iterator[_Reply]:
     """Yield reply after reply, each after a pause. With a timeout above 0, it ends in TimedOutError."""
-    started = time.monotonic()
+    started, took = time.monotonic(), 0.0
     deadline = started + (timeout or math.inf)
     outage: FleethubError | None = None
     with connect(timeout=min(_REQUEST_TIMEOUT, max(timeout or math.inf, 2))) as client:
         while (now := time.monotonic()) < deadline:
-            pause = _LONGEST_PAUSE if outage else max(shortest_pause, (now - started) * _PAUSE_SHARE)
-            time.sleep(min(pause, _LONGEST_PAUSE, deadline - now))
+            pause = _LONGEST_PAUSE if outage else max(shortest_pause, next_pause(now - started, took))
+            time.sleep(min(pause, deadline - now))
+            asked = time.monotonic()
             try:
                 reply = ask(client)
             except (HubUnreachableError, ApiError) as error:
@@ -50,7 +57,7 @@ def poll(
                 continue
             if outage:
                 tell("The hub is back.")
-            outage = None
+            outage, took = None, time.monotonic() - asked
             yield reply
     raise TimedOutError(f"Timed out after {timeout:g}s" + (", with no answer from the hub" if outage else ""))
 

@@ -20,13 +20,19 @@ _POSTGRESQL_DEFAULTS = {
 }
 
 
+def _json_text(value: Any) -> str:
+    """PostgreSQL stores JSON that holds a NUL, as a drifted value may, but can then read no field out of it."""
+    text = orjson.dumps(value).decode()
+    return text.replace(r"\\", r"\u005c").replace(r"\u0000", r"\ufffd") if r"\u0000" in text else text
+
+
 def open_engine(database_url: str) -> Engine:
     try:
         url = make_url(database_url)
     except (ArgumentError, ValueError):
         url = make_url("unknown://")
     common: dict[str, Any] = {
-        "json_serializer": lambda value: orjson.dumps(value).decode(),
+        "json_serializer": _json_text,
         "json_deserializer": orjson.loads,
         "hide_parameters": True,
         "pool_size": 12,

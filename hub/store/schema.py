@@ -50,9 +50,8 @@ def _blob(name: str, *, nullable: bool = False) -> Column[str]:
     return Column(name, Text, ForeignKey("blobs.digest"), nullable=nullable, index=True)
 
 
-def _sparse_index(table: str, column: str) -> Index:
-    present = text(f"{column} IS NOT NULL")
-    return Index(f"ix_{table}_{column}", column, sqlite_where=present, postgresql_where=present)
+def _partial_index(name: str, column: str, *, where: str) -> Index:
+    return Index(name, column, sqlite_where=text(where), postgresql_where=text(where))
 
 
 hub_state = Table(
@@ -210,10 +209,13 @@ approvals = Table(
     _required("approved_at", Double),
 )
 
+# The member task has yet to render this binding. PostgreSQL would expect `>` to match a third of the rows.
+UNRENDERED = text("sign(intent - rendered_intent) = 1")
+
 bindings = _numbered(
     "bindings",
     _part_of("placement"),
-    _part_of("member", index=True),
+    _part_of("member"),
     _required("created_at", Double),
     # Written by the placement task. `intent` rises with each change that the member task has to render.
     Column("leaving", Text),
@@ -250,7 +252,10 @@ bindings = _numbered(
     Column("applied_since", Double),
     Column("available_since", Double),
     UniqueConstraint("placement_id", "member_id"),
-    _sparse_index("bindings", "failure_group"),
+    # With these two, a change costs a member the same however many other placements it holds.
+    Index(None, "member_id", "cursor"),
+    _partial_index("ix_bindings_unrendered", "member_id", where=UNRENDERED.text),
+    _partial_index("ix_bindings_failure_group", "failure_group", where="failure_group IS NOT NULL"),
 )
 
 resources = _numbered(
@@ -280,7 +285,7 @@ resources = _numbered(
     Column("failing_revision", Integer),
     _required("state", _JSON, dict),  # conditions, their history, drift, warnings and live size
     Index(None, "member_id", "key"),
-    _sparse_index("resources", "failure_group"),
+    _partial_index("ix_resources_failure_group", "failure_group", where="failure_group IS NOT NULL"),
 )
 
 queue = Table(

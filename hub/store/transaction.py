@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -10,7 +11,7 @@ from typing import Any, TypeVar
 
 from sqlalchemy import Connection, CursorResult, Executable, Table, bindparam, func, insert, select, update
 
-from hub.store import queue
+from hub.store import bulk, queue
 from hub.store.queue import Job, Kind, Ticket
 from hub.store.schema import events
 from hub.store.vault import Keyring
@@ -90,8 +91,22 @@ class Txn:
         return self.connection.scalars(statement, values).all()
 
     def insert(self, table: Table, rows: Sequence[Values]) -> None:
-        if rows:
+        """All the rows have the same columns, and none is binary."""
+        if len(rows) > 1 and self.dialect == "postgresql":
+            self.execute(bulk.insert_rows(table, tuple(rows[0])), {"rows": rows})
+        elif rows:
             self.execute(insert(table), rows)
+
+    def update_guarded(self, table: Table, changes: Mapping[int, Values]) -> None:
+        """As `update`, but quicker, for rows that another lock already guards."""
+        if len(changes) < 2 or self.dialect != "postgresql":
+            self.update(table, changes)
+            return
+        alike = defaultdict(list)
+        for id, columns in changes.items():
+            alike[tuple(columns)].append({**columns, "id": id})
+        for names, rows in alike.items():
+            self.execute(bulk.update_rows(table, names), {"rows": rows})
 
     def update(self, table: Table, changes: Mapping[int, Values]) -> None:
         """Set columns of rows by id, locking them in the order of their ids."""
@@ -156,7 +171,7 @@ class Txn:
         if queue.finish(self.connection, job, ticket, self.now, due_at):
             self.hints.unhurried.append(job)
             # However fast reports come, a large placement's task takes only a fraction of a worker.
-            self.hints.delay = min(4 * (time.time() - self.now), 1)
+            self.hints.delay = min(8 * (time.time() - self.now), 1)
 
 
 _by_id: dict[str, Executable] = {}

@@ -6,6 +6,7 @@ import contextlib
 import logging
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import groupby
 
 import redis
 from celery import Celery
@@ -16,14 +17,16 @@ from redis.retry import Retry
 from fleet_api.errors import FleethubError
 from hub import metrics
 from hub.store.queue import Job
-from hub.store.transaction import Hints
+from hub.store.transaction import Hints, chunks
 
 _log = logging.getLogger(__name__)
 _SOCKET_SECONDS = 2
 _REST_SECONDS = 2
 _SHORT_DELAY = 0.1
 # A larger fan-out is queued a slice at a time, so that a small placement never waits behind all of a huge one.
-_AT_ONCE, _SLICE = 200, 50
+_SLICE = 20
+# A message costs a third as much as the member's work itself, so those of a large fan-out are shared.
+_MEMBERS_A_MESSAGE = 10
 
 
 class Broker:
@@ -85,10 +88,13 @@ class Broker:
     def _enqueue(self, jobs: Sequence[Job], delay: float | None) -> None:
         if not jobs:
             return
-        now, later = (jobs, []) if len(jobs) <= _AT_ONCE else (jobs[:_SLICE], jobs[_SLICE:])
+        now, later = (jobs, []) if delay else (jobs[:_SLICE], jobs[_SLICE:])
         with self.celery.producer_or_acquire() as producer:
-            for kind, id in now:
-                self.celery.send_task(f"fleethub.{kind}", (id,), countdown=delay, producer=producer, ignore_result=True)
+            for kind, same in groupby(now, lambda job: job.kind):
+                ids = [job.id for job in same]
+                for some in chunks(ids, _MEMBERS_A_MESSAGE if kind == "member" and len(ids) >= _SLICE else 1):
+                    name = f"fleethub.{kind}"
+                    self.celery.send_task(name, some, countdown=delay, producer=producer, ignore_result=True)
             if later:
                 self.celery.send_task("fleethub.fan_out", (later,), producer=producer, ignore_result=True)
 

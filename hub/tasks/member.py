@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from sqlalchemy import bindparam, select
+from sqlalchemy import bindparam, or_, select
 
 from fleet_api.reasons import Reason
 from hub.rendering.errors import OverrideError
@@ -19,7 +19,7 @@ from hub.services.placements.contents import Entry, contents_of, tailor_contents
 from hub.store import blobs, queue
 from hub.store.keys import identity_of, key_of
 from hub.store.queue import Job
-from hub.store.schema import bindings, placements, resources, revisions
+from hub.store.schema import UNRENDERED, bindings, placements, resources, revisions
 from hub.store.transaction import Record, Txn
 
 _b, _v = bindings.c, revisions.c
@@ -40,8 +40,8 @@ _BINDINGS = (
     .where(_b.member_id == bindparam("member_id"))
     .order_by(_b.id)
 )
-_CHANGED = _BINDINGS.where(_b.intent != _b.rendered_intent)
-_CHANGED_OR_TAILORED = _BINDINGS.where((_b.intent != _b.rendered_intent) | (_v.tailored & ~_b.withdrawn))
+_CHANGED = _BINDINGS.where(UNRENDERED)
+_CHANGED_OR_TAILORED = _BINDINGS.where(or_(UNRENDERED, _v.tailored & ~_b.withdrawn))
 _NO_ERROR = {"render_error": None, "failure_group": None, "failing_since": None}
 
 

@@ -49,10 +49,11 @@ class Worker:
                     database.write(reconcile_placement, id)
 
         @task(name="fleethub.member", shared=False)
-        def member(id: int) -> None:
-            with self._working("member"):
-                if not self._stopping.is_set():
-                    database.write(reconcile_member, id)
+        def member(*ids: int) -> None:
+            for id in ids:
+                with self._working("member"):
+                    if not self._stopping.is_set():
+                        database.write(reconcile_member, id)
 
         @task(name="fleethub.fan_out", shared=False)
         def fan_out(jobs: list[Any]) -> None:

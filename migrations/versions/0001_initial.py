@@ -237,7 +237,14 @@ def upgrade() -> None:
         sqlite_where=sa.text("failure_group IS NOT NULL"),
         postgresql_where=sa.text("failure_group IS NOT NULL"),
     )
-    op.create_index(op.f("ix_bindings_member_id"), "bindings", ["member_id"])
+    op.create_index(op.f("ix_bindings_member_id_cursor"), "bindings", ["member_id", "cursor"])
+    op.create_index(
+        "ix_bindings_unrendered",
+        "bindings",
+        ["member_id"],
+        sqlite_where=sa.text("sign(intent - rendered_intent) = 1"),
+        postgresql_where=sa.text("sign(intent - rendered_intent) = 1"),
+    )
     op.create_table(
         "dependencies",
         sa.Column("placement_id", _ID, nullable=False),

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from sqlalchemy import delete, select
+from sqlalchemy import delete, exists, select
 
 from fleet_api.protocol import JoinRequest
 from hub.errors import ConflictError, ForbiddenError
 from hub.services.access.caller import IS_THIS_TOKEN, find_token, hash_token, unknown_token
 from hub.services.access.tokens import issue
 from hub.services.members.presence import PRESENCE, lock_member
-from hub.store.schema import hub_state, leases, members, tokens
+from hub.store.schema import hub_state, leases, members, previews, tokens
 from hub.store.transaction import Record, Txn
 
 _m = members.c
@@ -19,6 +19,7 @@ _AGENT = (
         *(leases.c.holder, leases.c.expires_at, leases.c.delivered, *PRESENCE),
         tokens.c.id.label("token_id"),
         tokens.c.unused,
+        exists().where(previews.c.member_id == _m.id).label("has_previews"),
         select(hub_state.c.hub_id).scalar_subquery().label("hub_id"),
         select(hub_state.c.epoch).scalar_subquery().label("epoch"),
     )

@@ -41,7 +41,7 @@ def record_desired(
         elif new_intent and not row.pending and (row.reason or digest is None):
             # It counts as failing until the agent says otherwise, but it gets another chance.
             changes[row.id] = {"pending": True}
-    txn.update(resources, changes)
+    txn.update_guarded(resources, changes)
     rows = []
     for key, (version, digest) in missing.items():
         _, kind, namespace, name = identity_of(key)

@@ -41,7 +41,8 @@ def accept_report(txn: Txn, token: str, report: Report) -> ReportReply:
     rows = [row for ids in chunks(reported) for row in txn.all(_REPORTED, binding_id=binding.id, ids=ids)]
     settled = {row.id: row for row in rows if row.desired is None and reported[row.id].gone}
     remaining = [row for row in rows if row.id not in settled]
-    txn.update(resources, {row.id: reported_columns(row, reported[row.id], binding.work, txn.now) for row in remaining})
+    told = {row.id: reported_columns(row, reported[row.id], binding.work, txn.now) for row in remaining}
+    txn.update_guarded(resources, told)
     where = {"placement": binding.work["placement"], "member": agent.name, "actor": "agent"}
     _forget(txn, list(settled.values()), reported, where)
     for notice in report.notices[:_MAX_NOTICES]:

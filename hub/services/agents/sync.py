@@ -137,7 +137,8 @@ def _answer(txn: Txn, agent: Record, request: SyncRequest, *, urgent: bool) -> A
     after = 0 if full else held.cursor
     reply["works"], reply["blobs"] = _works(txn, agent.id, after)
     if not holding:
-        reply["previews"] = list(txn.scalars(_PREVIEWS, member=agent.id, after=after))
+        if agent.has_previews:
+            reply["previews"] = list(txn.scalars(_PREVIEWS, member=agent.id, after=after))
         if agent.delivered < agent.cursor:
             txn.execute(_DELIVERED, {"member": agent.id, "cursor": agent.cursor})
     return Answer(agent.id, reply, urgent=True)

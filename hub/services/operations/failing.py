@@ -31,13 +31,17 @@ class Filter:
 
 def failing(wanted: Filter) -> Subquery:
     """A render failure has the negative of its binding's id, so that ids are unique."""
-    owner = _b.id.label("binding_id"), _b.placement_id, _b.member_id
-    of_resources = select(_r.id, *owner, _r.failure_group, _r.reason, _r.kind, _r.failing_since, _r.failing_revision)
+    of_resources = select(
+        *(_r.id, _r.binding_id, _b.placement_id, _r.member_id, _r.failure_group),
+        *(_r.reason, _r.kind, _r.failing_since, _r.failing_revision),
+    )
     of_renders = select(
-        -_b.id, *owner, _b.failure_group, literal(Reason.OVERRIDE_FAILED.value), literal("Placement"), _b.failing_since
-    ).add_columns(_b.revision)
+        *(-_b.id, _b.id, _b.placement_id, _b.member_id, _b.failure_group),
+        *(literal(Reason.OVERRIDE_FAILED.value), literal("Placement"), _b.failing_since, _b.revision),
+    )
     every = union_all(
-        of_resources.join_from(resources, bindings).where(_r.failure_group.is_not(None)),
+        # An outer join, which the database leaves out where the placement is not asked for.
+        of_resources.outerjoin_from(resources, bindings).where(_r.failure_group.is_not(None)),
         of_renders.where(_b.failure_group.is_not(None)),
     ).subquery()
     query = select(every)
@@ -84,5 +88,6 @@ def first_failures(txn: Txn, placement: str, limit: int) -> list[FailedPlacement
 
 def list_failures(txn: Txn, wanted: Filter, window: Window) -> Page[Failure]:
     found = failing(wanted)
-    rows, cursor = page_by(txn, in_detail(found), found.c.id, window)
+    page, cursor = page_by(txn, select(found.c.id), found.c.id, window)
+    rows = txn.all(in_detail(found).where(found.c.id.in_([row.id for row in page])).order_by(found.c.id))
     return Page[Failure](items=[failure_view(row) for row in rows], next=cursor)

@@ -165,8 +165,8 @@ def _tally(states: Sequence[str], order: Sequence[str]) -> dict[str, int]:
 def failure_totals(txn: Txn) -> tuple[int, int]:
     """How many failures there are, and how many causes."""
     found = failing(Filter())
-    failures, causes = txn.first(select(func.count(), func.count(found.c.failure_group.distinct())))
-    return failures, causes
+    counts = txn.scalars(select(func.count()).group_by(found.c.failure_group))
+    return sum(counts), len(counts)
 
 
 def current_hold(txn: Txn) -> Hold | None:
