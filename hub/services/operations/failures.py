@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from functools import cache
 
-from sqlalchemy import func, select, tuple_
+from sqlalchemy import ColumnElement, Text, cast, func, select, tuple_
 
 from fleet_api.base import Page
 from fleet_api.models.operations import Change, FailureGroup, RetryRequest, RetryResult
@@ -37,31 +36,27 @@ def list_groups(txn: Txn, wanted: Filter, window: Window) -> Page[FailureGroup]:
         return Page[FailureGroup](items=[])
 
     spread: dict[str, tuple[set[int], set[int], set[str]]] = defaultdict(lambda: (set(), set(), set()))
-    parts = select(group, found.c.member_id, found.c.placement_id, found.c.kind).distinct()
-    for id, member, placement, kind in txn.all(parts.where(group.in_([head[0] for head in heads]))):
-        spread[id][0].add(member)
+    split = group, found.c.placement_id, found.c.kind
+    parts = select(*split, _joined(found.c.member_id)).group_by(*split)
+    for id, placement, kind, joined in txn.all(parts.where(group.in_([head[0] for head in heads]))):
+        spread[id][0].update(_split(joined))
         spread[id][1].add(placement)
         spread[id][2].add(kind)
     samples = {row.id: row for row in txn.all(in_detail(found).where(found.c.id.in_([head[3] for head in heads])))}
     changes = _changes(txn, samples.values())
-    fleet = {row.id: row for row in txn.all(select(*members.c["id", "name", "labels", "kubernetes_version"]))}
+    fleet = txn.all(select(*members.c["id", "name", "labels", "kubernetes_version"]))
+    member_names, traits = {row.id: row.name for row in fleet}, {row.id: _traits(row) for row in fleet}
     names = dict(txn.all(select(placements.c.id, placements.c.name)))
-
-    @cache
-    def tried_on(placement_ids: tuple[int, ...]) -> set[int]:
-        """The members that have reported on the latest revision of these placements."""
-        b = bindings.c
-        reported = b.revision == placements.c.revision, b.observed_generation == b.generation, b.generation > 0
-        query = select(b.member_id).join_from(bindings, placements).where(b.placement_id.in_(placement_ids), *reported)
-        return set(txn.scalars(query))
+    # With one member singled out, the others are not known to be well.
+    compared = {id: [] if wanted.member else sorted(each[1])[:_NAMED] for id, each in spread.items()}
+    tried = _tried_on(txn, {placement for some in compared.values() for placement in some})
 
     items = []
     for id, total, since, sample_id in heads:
         member_ids, placement_ids, kinds = spread[id]
         row = samples[sample_id]
         sample, reason = failure_view(row), known_reason(row.reason)
-        # With one member singled out, the others are not known to be well.
-        spared = set() if wanted.member else tried_on(tuple(sorted(placement_ids)[:_NAMED])) - member_ids
+        spared = {member for each in compared[id] for member in tried.get(each, ())} - member_ids
         items.append(
             FailureGroup(
                 id=id,
@@ -71,17 +66,35 @@ def list_groups(txn: Txn, wanted: Filter, window: Window) -> Page[FailureGroup]:
                 permanent=reason.permanent,
                 count=total,
                 member_count=len(member_ids),
-                members=sorted(fleet[each].name for each in member_ids)[:_NAMED],
+                members=sorted(member_names[each] for each in member_ids)[:_NAMED],
                 placement_count=len(placement_ids),
                 placements=sorted(names[each] for each in placement_ids)[:_NAMED],
                 kinds=sorted(kinds)[:_NAMED],
                 since=since,
                 sample=sample,
                 change=changes.get((row.placement_id, row.failing_revision)),
-                distinguished_by=_set_apart([fleet[each] for each in member_ids], [fleet[each] for each in spared]),
+                distinguished_by=_set_apart([traits[each] for each in member_ids], [traits[each] for each in spared]),
             )
         )
     return Page[FailureGroup](items=items, next=cursor)
+
+
+def _joined(ids: ColumnElement[int]) -> ColumnElement[str]:
+    """A group's ids as one value, which is much quicker to fetch than a row for each."""
+    return func.aggregate_strings(cast(ids, Text), ",")
+
+
+def _split(joined: str) -> list[int]:
+    return list(map(int, joined.split(",")))
+
+
+def _tried_on(txn: Txn, placement_ids: Collection[int]) -> dict[int, list[int]]:
+    """For each placement, the members that have reported on its latest revision."""
+    b = bindings.c
+    reported = b.revision == placements.c.revision, b.observed_generation == b.generation, b.generation > 0
+    query = select(b.placement_id, _joined(b.member_id)).join_from(bindings, placements).group_by(b.placement_id)
+    rows = (row for some in chunks(placement_ids) for row in txn.all(query.where(b.placement_id.in_(some), *reported)))
+    return {id: _split(member_ids) for id, member_ids in rows}
 
 
 def _require_known(txn: Txn, wanted: Filter) -> None:
@@ -109,16 +122,9 @@ def _traits(member: Record) -> set[str]:
     return traits
 
 
-def _set_apart(failed: Sequence[Record], spared: Sequence[Record]) -> list[str]:
-    """What every failing member has and no spared one does."""
-    if not spared:
-        return []
-    traits = set.intersection(*map(_traits, failed))
-    for member in spared:
-        if not traits:
-            break
-        traits -= _traits(member)
-    return sorted(traits)[:5]
+def _set_apart(failed: Sequence[set[str]], spared: Sequence[set[str]]) -> list[str]:
+    """The traits that every failing member has and no spared one does."""
+    return sorted(set.intersection(*failed).difference(*spared))[:5] if spared else []
 
 
 def retry(txn: Txn, caller: Caller, request: RetryRequest) -> RetryResult:

@@ -165,7 +165,7 @@ def _tally(states: Sequence[str], order: Sequence[str]) -> dict[str, int]:
 def failure_totals(txn: Txn) -> tuple[int, int]:
     """How many failures there are, and how many causes."""
     found = failing(Filter())
-    counts = txn.scalars(select(func.count()).group_by(found.c.failure_group))
+    counts = txn.scalars(select(func.count(found.c.id)).group_by(found.c.failure_group))
     return sum(counts), len(counts)
 
 
