@@ -70,7 +70,7 @@ class Worker:
 
         def shut_down(*_: object) -> None:
             self.stop()
-            celery_state.should_stop = 0
+            celery_state.should_stop = 0  # type: ignore[assignment]  # The exit status.
 
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, shut_down)
