@@ -1,6 +1,7 @@
 """The agents' routes. `fleet_api.protocol` describes the conversation."""
 
 import asyncio
+import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -18,16 +19,22 @@ from hub.services.agents import downloads, findings, identity, reports, sync
 
 router = APIRouter(prefix="/agent", route_class=GuardedRoute, tags=["agents"])
 _Result = TypeVar("_Result")
-# Threads of their own, so that a whole fleet calling at once does not keep people waiting.
-_threads = ThreadPoolExecutor(4, thread_name_prefix="agents")
+# Threads of their own, so that a whole fleet calling at once does not keep people waiting. A call takes the first
+# lane that allows as many objects as it names, so that a small placement does not queue behind a large one.
+_LANES = {
+    most: ThreadPoolExecutor(threads, thread_name_prefix="agents") for most, threads in ((9, 4), (99, 1), (math.inf, 1))
+}
 _SHARE_OF_LEASE = 0.4
 
 
-async def _call(request: Request, service: Callable[..., _Result], *args: Any, writes: bool = True) -> _Result:
+async def _call(
+    request: Request, service: Callable[..., _Result], *args: Any, writes: bool = True, objects: int = 0
+) -> _Result:
     """Each service checks the token in its own transaction."""
     database = database_of(request)
     run = partial(database.write if writes else database.read, service, bearer_token(request), *args)
-    result: _Result = await asyncio.get_running_loop().run_in_executor(_threads, run)
+    lane = next(threads for most, threads in _LANES.items() if objects <= most)
+    result: _Result = await asyncio.get_running_loop().run_in_executor(lane, run)
     return result
 
 
@@ -49,12 +56,12 @@ async def sync_work(body: protocol.SyncRequest, request: Request) -> Response:
 
 @router.post("/blobs", response_model=dict[str, Manifest])
 async def fetch_blobs(body: protocol.BlobRequest, request: Request) -> Response:
-    return _json(await _call(request, downloads.own_blobs, body.digests, writes=False))
+    return _json(await _call(request, downloads.own_blobs, body.digests, writes=False, objects=len(body.digests)))
 
 
 @router.post("/report")
 async def report_work(body: protocol.Report, request: Request) -> protocol.ReportReply:
-    return await _call(request, reports.accept_report, body)
+    return await _call(request, reports.accept_report, body, objects=len(body.resources))
 
 
 @router.post("/facts", status_code=204)

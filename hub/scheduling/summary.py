@@ -37,7 +37,7 @@ def summarize(policy: Policy, selection: Selection, outage: Outage) -> str:
     """It holds no time and no property value, so it changes only when the decision does."""
     kind, count = policy.placement_type, len(selection.members)
     if count < selection.wanted:
-        sentences = [f"Selected {count} of {_members(selection.wanted)}."]
+        sentences = [f"Selected {count:,} of {_members(selection.wanted)}."]
     else:
         sentences = [f"Selected {_members(count)}." if count else "Selected no member."]
 
@@ -73,7 +73,7 @@ def _rejections(policy: Policy, rejected: Mapping[str, Rejection]) -> list[str]:
 
 
 def _members(count: int) -> str:
-    return "1 member" if count == 1 else f"{count} members"
+    return "1 member" if count == 1 else f"{count:,} members"
 
 
 def _names(names: Iterable[str]) -> str:

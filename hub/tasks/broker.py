@@ -16,17 +16,16 @@ from redis.retry import Retry
 
 from fleet_api.errors import FleethubError
 from hub import metrics
-from hub.store.queue import Job
-from hub.store.transaction import Hints, chunks
+from hub.store.queue import Job, Kind
+from hub.store.transaction import Hints
 
 _log = logging.getLogger(__name__)
 _SOCKET_SECONDS = 2
 _REST_SECONDS = 2
 _SHORT_DELAY = 0.1
-# A larger fan-out is queued a slice at a time, so that a small placement never waits behind all of a huge one.
-_SLICE = 20
-# A message costs a third as much as the member's work itself, so those of a large fan-out are shared.
-_MEMBERS_A_MESSAGE = 10
+# A fan-out of any size is this many messages at most, which take turns with all others. See `take_turn`.
+_STRANDS = 8
+_TURN_SECONDS = 0.05
 
 
 class Broker:
@@ -70,6 +69,16 @@ class Broker:
             self._enqueue(hints.jobs, None)
             self._enqueue(hints.unhurried, max(_SHORT_DELAY, hints.delay))
 
+    def take_turn(self, kind: Kind, ids: Sequence[int]) -> Iterator[int]:
+        """The ids that one task has time for. The rest go to the back of the queue, so that small work gets by."""
+        until = time.monotonic() + _TURN_SECONDS
+        for index, id in enumerate(ids):
+            if index and time.monotonic() > max(until, self._resting_until):
+                with self._publishing():
+                    self._send(kind, ids[index:])
+                    return
+            yield id
+
     def publish_webhook(self) -> None:
         if time.monotonic() >= self._resting_until:
             with self._publishing():
@@ -86,17 +95,13 @@ class Broker:
             _log.warning("Cannot reach Redis, so the sweep will pick this work up: %s", error)
 
     def _enqueue(self, jobs: Sequence[Job], delay: float | None) -> None:
-        if not jobs:
-            return
-        now, later = (jobs, []) if delay else (jobs[:_SLICE], jobs[_SLICE:])
-        with self.celery.producer_or_acquire() as producer:
-            for kind, same in groupby(now, lambda job: job.kind):
-                ids = [job.id for job in same]
-                for some in chunks(ids, _MEMBERS_A_MESSAGE if kind == "member" and len(ids) >= _SLICE else 1):
-                    name = f"fleethub.{kind}"
-                    self.celery.send_task(name, some, countdown=delay, producer=producer, ignore_result=True)
-            if later:
-                self.celery.send_task("fleethub.fan_out", (later,), producer=producer, ignore_result=True)
+        for kind, same in groupby(jobs, lambda job: job.kind):
+            ids = [job.id for job in same]
+            for strand in range(min(len(ids), _STRANDS)):
+                self._send(kind, ids[strand::_STRANDS], delay)
+
+    def _send(self, kind: Kind, ids: Sequence[int], delay: float | None = None) -> None:
+        self.celery.send_task(f"fleethub.{kind}", ids, countdown=delay, ignore_result=True)
 
 
 def _connect(url: str) -> redis.Redis:

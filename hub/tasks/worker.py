@@ -7,7 +7,7 @@ import logging
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from celery.worker import WorkController
@@ -17,8 +17,8 @@ from fleet_api.errors import FleethubError
 from hub import metrics
 from hub.settings import Settings
 from hub.store.database import Database
-from hub.store.queue import Job
-from hub.store.transaction import Hints
+from hub.store.queue import Kind
+from hub.store.transaction import Txn
 from hub.tasks.broker import Broker
 from hub.tasks.member import reconcile_member
 from hub.tasks.placement import reconcile_placement
@@ -43,21 +43,12 @@ class Worker:
         task = broker.celery.task
 
         @task(name="fleethub.placement", shared=False)
-        def placement(id: int) -> None:
-            with self._working("placement"):
-                if not self._stopping.is_set():
-                    database.write(reconcile_placement, id)
+        def placement(*ids: int) -> None:
+            self._reconcile("placement", reconcile_placement, ids)
 
         @task(name="fleethub.member", shared=False)
         def member(*ids: int) -> None:
-            for id in ids:
-                with self._working("member"):
-                    if not self._stopping.is_set():
-                        database.write(reconcile_member, id)
-
-        @task(name="fleethub.fan_out", shared=False)
-        def fan_out(jobs: list[Any]) -> None:
-            broker.publish(Hints(jobs=[Job(*job) for job in jobs]))
+            self._reconcile("member", reconcile_member, ids)
 
         @task(name="fleethub.webhook", shared=False)
         def webhook() -> None:
@@ -93,12 +84,14 @@ class Worker:
     def stop(self) -> None:
         self._stopping.set()
 
-    @contextlib.contextmanager
-    def _working(self, task: str) -> Iterator[None]:
-        self._active_at = time.monotonic()
-        with _observed(task):
-            yield
-        self._active_at = time.monotonic()
+    def _reconcile(self, kind: Kind, reconcile: Callable[[Txn, int], None], ids: Sequence[int]) -> None:
+        for id in self._broker.take_turn(kind, ids):
+            if self._stopping.is_set():
+                return
+            self._active_at = time.monotonic()
+            with _observed(kind):
+                self._database.write(reconcile, id)
+            self._active_at = time.monotonic()
 
     def _start_sweeping(self) -> None:
         threading.Thread(target=self._keep_sweeping, name="sweep", daemon=True).start()

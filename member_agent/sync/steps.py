@@ -23,7 +23,8 @@ from member_agent.sync.session import Session
 log = logging.getLogger(__name__)
 
 # How long a CRD that was just written gets before a refusal of its resources is believed.
-_DEFINITION_SECONDS = {Reason.KIND_NOT_SERVED.value: 15, Reason.INVALID_MANIFEST.value: 2}
+# A busy API server can take over 15 s to serve a large one.
+_DEFINITION_SECONDS = {Reason.KIND_NOT_SERVED.value: 45, Reason.INVALID_MANIFEST.value: 2}
 
 
 @dataclass

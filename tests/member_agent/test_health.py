@@ -68,7 +68,7 @@ def test_h4_availability_follows_the_current_generation_and_ignores_old_pods(pla
     placement.expect(workload(ns), "ImagePullFailed", "Available")
 
     # The fix is slow to become available, and in the meantime the broken pod is still there.
-    placement.apply(workload(ns, image="web:2", minReadySeconds=3600))
+    placement.apply(workload(ns, image="web:2", minReadySeconds=300))
     placement.resyncs("pods", 1)
     placement.expect(workload(ns), "Progressing", "Available")
 

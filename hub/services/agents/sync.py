@@ -16,7 +16,8 @@ from hub.store import schema
 from hub.store.schema import bindings, leases, members, previews, resources, tokens
 from hub.store.transaction import Record, Txn
 
-_INLINE_BLOB_BYTES, _INLINE_TOTAL_BYTES = 16 * 1024, 1024 * 1024
+# Small works carry their small manifests. For the rest the agent asks, so that no sync keeps the others waiting.
+_INLINE_RESOURCES, _INLINE_BLOB_BYTES, _INLINE_TOTAL_BYTES = 20, 16 * 1024, 1024 * 1024
 _RESTORED = "Its agent has seen newer work than this hub ever sent, so the hub's database has been restored."
 _b, _r, _l = bindings.c, resources.c, leases.c
 _OWN_LEASE = _l.member_id == bindparam("member")
@@ -29,6 +30,7 @@ _RENEW = (
 _DELIVERED = update(leases).where(_OWN_LEASE, _l.delivered < bindparam("cursor")).values(delivered=bindparam("cursor"))
 _SMALL_AND_DUE = (
     (schema.blobs.c.digest == _r.desired)
+    & (_b.resource_count <= _INLINE_RESOURCES)
     & _r.pending
     & _r.desired.is_distinct_from(_r.last_applied)
     & (schema.blobs.c.size <= _INLINE_BLOB_BYTES)

@@ -212,3 +212,16 @@ def test_applying_again_revives_a_placement_that_is_being_deleted(hub):
     assert not east.report("shop", work=withdrawal).accepted
     hub.converge()
     assert hub.status("shop").phase == "Available"
+
+
+def test_a_drifted_value_that_holds_a_nul_does_not_stop_the_members_syncs(hub):
+    east = hub.add_member("east")
+    hub.apply("shop", [config_map("a")])
+    drift = [{"path": "/data/value", "hubValue": "\\u0000", "memberValue": "a\x00b"}]
+    east.report("shop", failing={"a": "Drifted"}, extra={"drift": drift})
+
+    hub.apply("shop", [config_map("a"), config_map("b")])
+
+    assert set(east.resources("shop")) == {"a", "b"}
+    [stored] = hub.rows(schema.resources)[0].state["drift"]
+    assert (stored["hubValue"], stored["memberValue"]) == ("\\u0000", "a\N{REPLACEMENT CHARACTER}b")
