@@ -33,6 +33,7 @@ def clone_delivery(connection: Connection, name: str, original: str) -> None:
     for each in connection.execute(objects).all():
         own = {
             "binding_id": new.c.id,
+            "placement_id": literal(target.id),
             "key": literal(each.key),
             "name": literal(name),
             "desired": literal(each.digest),

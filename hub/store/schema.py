@@ -261,7 +261,8 @@ bindings = _numbered(
 resources = _numbered(
     "resources",
     _part_of("binding", index=True),
-    _required("member_id", _ID),
+    _required("member_id", _ID),  # its binding's, as is the next, to save a join
+    _required("placement_id", _ID),
     _required("key", Text),
     _required("kind", Text),
     _required("namespace", Text),
@@ -286,6 +287,7 @@ resources = _numbered(
     _required("state", _JSON, dict),  # conditions, their history, drift, warnings and live size
     Index(None, "member_id", "key"),
     _partial_index("ix_resources_failure_group", "failure_group", where="failure_group IS NOT NULL"),
+    _partial_index("ix_resources_failing", "placement_id", where="failure_group IS NOT NULL"),
 )
 
 queue = Table(

@@ -291,6 +291,7 @@ def upgrade() -> None:
         sa.Column("id", _ID, nullable=False),
         sa.Column("binding_id", _ID, nullable=False),
         sa.Column("member_id", _ID, nullable=False),
+        sa.Column("placement_id", _ID, nullable=False),
         sa.Column("key", sa.Text(), nullable=False),
         sa.Column("kind", sa.Text(), nullable=False),
         sa.Column("namespace", sa.Text(), nullable=False),
@@ -328,6 +329,13 @@ def upgrade() -> None:
         "ix_resources_failure_group",
         "resources",
         ["failure_group"],
+        sqlite_where=sa.text("failure_group IS NOT NULL"),
+        postgresql_where=sa.text("failure_group IS NOT NULL"),
+    )
+    op.create_index(
+        "ix_resources_failing",
+        "resources",
+        ["placement_id"],
         sqlite_where=sa.text("failure_group IS NOT NULL"),
         postgresql_where=sa.text("failure_group IS NOT NULL"),
     )

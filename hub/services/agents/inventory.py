@@ -43,11 +43,10 @@ def record_desired(
             changes[row.id] = {"pending": True}
     txn.update_guarded(resources, changes)
     rows = []
+    owner = {"binding_id": binding.id, "member_id": member_id, "placement_id": binding.placement_id, "claims": claims}
     for key, (version, digest) in missing.items():
         _, kind, namespace, name = identity_of(key)
-        where = {"binding_id": binding.id, "member_id": member_id, "key": key, "claims": claims}
-        rows.append(
-            {**where, "kind": kind, "namespace": namespace, "name": name, "version": version, "desired": digest}
-        )
+        named = {"key": key, "kind": kind, "namespace": namespace, "name": name}
+        rows.append({**owner, **named, "version": version, "desired": digest})
     txn.insert(resources, rows)
     return keys | missing.keys()

@@ -32,7 +32,7 @@ class Filter:
 def failing(wanted: Filter) -> Subquery:
     """A render failure has the negative of its binding's id, so that ids are unique."""
     of_resources = select(
-        *(_r.id, _r.binding_id, _b.placement_id, _r.member_id, _r.failure_group),
+        *(_r.id, _r.binding_id, _r.placement_id, _r.member_id, _r.failure_group),
         *(_r.reason, _r.kind, _r.failing_since, _r.failing_revision),
     )
     of_renders = select(
@@ -40,8 +40,7 @@ def failing(wanted: Filter) -> Subquery:
         *(literal(Reason.OVERRIDE_FAILED.value), literal("Placement"), _b.failing_since, _b.revision),
     )
     every = union_all(
-        # An outer join, which the database leaves out where the placement is not asked for.
-        of_resources.outerjoin_from(resources, bindings).where(_r.failure_group.is_not(None)),
+        of_resources.where(_r.failure_group.is_not(None)),
         of_renders.where(_b.failure_group.is_not(None)),
     ).subquery()
     query = select(every)
