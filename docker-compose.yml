@@ -47,7 +47,6 @@ x-hub: &hub
     HOME: /tmp
     FLEETHUB_DATA_DIR: /tmp/hub
     FLEETHUB_REDIS_URL: redis://redis:6379/0
-    FLEETHUB_PUBLIC_URL: http://127.0.0.1:${FLEETHUB_HUB_PORT:-8080}
   volumes: [secrets:/secrets:ro]
   networks: [storage]
   depends_on: {migrate: *done, redis: *healthy}

@@ -82,6 +82,8 @@ class WorkResource(ResourceRef):
     id: int
     digest: str | None = None
     """The manifest to apply. None is a tombstone: the only thing that ever means delete."""
+    keep: bool = False
+    """Of a tombstone: release the object, since its newest manifest forbids pruning."""
     last_applied: str | None = None
     unconfirmed: str | None = None
     """An earlier manifest that was published but never reported, and so may be what the member holds."""
@@ -226,6 +228,7 @@ class PreviewFailure(ResourceRef):
 
 class PreviewResult(Model):
     failures: list[PreviewFailure] = []
+    unchecked: Counter = 0
 
 
 class JoinRequest(Model):

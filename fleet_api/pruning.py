@@ -6,6 +6,7 @@ from typing import Any
 from fleet_api.identity import Identity
 
 PRUNE_ANNOTATION = "fleethub/prune"
+FORBIDDEN_BY_ANNOTATION = f'its {PRUNE_ANNOTATION} annotation is not "true"'
 _HOLDS_DATA = {
     "/Namespace",
     "/PersistentVolume",
@@ -14,14 +15,17 @@ _HOLDS_DATA = {
 }
 
 
+def forbids_pruning(annotations: Mapping[str, Any]) -> bool:
+    """A mistyped value must never lead to a deletion."""
+    return annotations.get(PRUNE_ANNOTATION) not in (None, "true")
+
+
 def why_kept(identity: Identity, annotations: Mapping[str, Any], *, adopted: bool) -> str | None:
     """Why a withdrawn object is released instead of deleted; None if it is deleted."""
-    choice = annotations.get(PRUNE_ANNOTATION)
-    if choice == "true":
+    if forbids_pruning(annotations):
+        return FORBIDDEN_BY_ANNOTATION
+    if annotations.get(PRUNE_ANNOTATION) == "true":
         return None
-    # A mistyped value must never lead to a deletion.
-    if choice is not None:
-        return f'its {PRUNE_ANNOTATION} annotation is not "true"'
     if identity.group_kind in _HOLDS_DATA:
         return f"deleting a {identity.kind} would destroy what it holds"
     return "it existed before the placement" if adopted else None

@@ -36,7 +36,6 @@ class Settings(BaseSettings):
     collect_seconds: float = Field(default=300, gt=0, le=86400)
     tls_cert_file: Path | None = None
     tls_key_file: Path | None = None
-    public_url: str | None = None
     # Many receivers take a token in the address.
     webhook_url: Annotated[SecretStr, AfterValidator(_http_address)] | None = None
     webhook_secret: SecretStr | None = None

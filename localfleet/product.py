@@ -8,6 +8,7 @@ from pathlib import Path
 import httpx
 
 from fleet_api.client import Client
+from fleet_api.errors import ApiError
 from localfleet.process import Process
 
 # -P keeps a folder named "hub" in the working directory from hiding the package.
@@ -38,3 +39,14 @@ def agent_has_called(client: Client, member: str, since: datetime) -> bool:
     """A member's state can still be Ready from an earlier agent, so the time of the last call decides."""
     seen = client.member(member).last_seen_at
     return seen is not None and seen >= since
+
+
+def token_works(url: str, token: str) -> bool:
+    try:
+        with Client(url, token) as client:
+            client.whoami()
+    except ApiError as error:
+        if error.status != 401:
+            raise
+        return False
+    return True

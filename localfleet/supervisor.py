@@ -2,6 +2,7 @@
 
 import functools
 import os
+import secrets
 import sys
 import time
 from collections.abc import Callable, Iterable
@@ -17,7 +18,7 @@ from localfleet.control_plane import ControlPlane
 from localfleet.home import Home, Layout, Run
 from localfleet.ports import reserve_port
 from localfleet.process import Process
-from localfleet.product import agent_has_called, agent_process, hub_is_ready, hub_process
+from localfleet.product import agent_has_called, agent_process, hub_is_ready, hub_process, token_works
 from localfleet.stop_signals import exit_on_signals
 
 _HUB_PORT = 8080
@@ -63,6 +64,11 @@ class _Supervisor:
             plane.launch()
         self._report("Starting the hub and the members' control planes")
         self._hub.wait_until(lambda: hub_is_ready(layout.hub_url))
+        if not token_works(layout.hub_url, self._home.admin_token()):
+            self._report("The admin token was rotated or revoked, so the fleet gets a new one")
+            write_private(self._home.admin_token_file, f"fh_{secrets.token_urlsafe(32)}\n")
+            self._hub.restart()
+            self._hub.wait_until(lambda: hub_is_ready(layout.hub_url))
 
         with Client(layout.hub_url, self._home.admin_token()) as client:
             started = datetime.now(UTC)

@@ -96,6 +96,8 @@ class DryRun(Model):
     answered: bool
     """False if the member's agent did not answer in time."""
     failures: list[DryRunFailure] = []
+    unchecked_count: int = 0
+    """Objects that could not be tried, because the same change brings their Namespace or CRD."""
 
 
 class Diff(Model):

@@ -33,6 +33,7 @@ class Metadata(Model):
     """Rises with every change to the spec or the manifests. It is also the ETag."""
     creation_timestamp: datetime
     deletion_timestamp: datetime | None = None
+    paused: bool = False
 
 
 class Binding(Model):
@@ -97,6 +98,8 @@ class Rollback(Model):
 class RolloutStatus(Model):
     state: Literal["Progressing", "AwaitingApproval", "Waiting", "Paused", "Halted", "Complete"] = "Progressing"
     message: str = ""
+    kept: str = ""
+    """The end of `message`: why old copies stay on members that are no longer selected."""
     stages: list[StageStatus] = []
     approvals: list[Approval] = []
     rollback: Rollback | None = None

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from fleet_api.wording import count
 from hub.cli import wording
 from hub.cli.inputs import Inputs, report_left_out, takes_inputs, with_own_findings
 from hub.cli.options import DEFAULT_TIMEOUT, Output, Timeout, WaitFor, connect
@@ -44,7 +45,7 @@ def apply(
         result = result.model_copy(update=with_own_findings(submission, result.skipped, result.notes))
         report_left_out(result.skipped, result.notes)
         if output == "table":
-            objects = wording.count(len(submission.manifests), "object")
+            objects = count(len(submission.manifests), "object")
             say(f"{submission.name} {result.result.lower()}: revision {result.status.revision}, {objects}.")
         if wait:
             follow(client, result, wait, timeout, as_json=output == "json")

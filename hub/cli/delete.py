@@ -10,7 +10,8 @@ import typer
 from fleet_api.client import Client
 from fleet_api.errors import FleethubError
 from fleet_api.models.placements import Placement
-from hub.cli import placement_view, wording
+from fleet_api.wording import some
+from hub.cli import placement_view
 from hub.cli.options import DEFAULT_TIMEOUT, Output, PlacementName, Timeout, connect
 from hub.cli.polling import TimedOutError, poll, unless_gone
 from hub.cli.progress import Progress
@@ -56,7 +57,7 @@ def _wait_until_gone(client: Client, latest: Placement, timeout: float) -> None:
     except TimedOutError as error:
         with contextlib.suppress(FleethubError):
             note(*placement_view.failures(client, latest))
-        remaining = wording.some([binding.cluster_name for binding in latest.status.members])
+        remaining = some([binding.cluster_name for binding in latest.status.members])
         raise FleethubError(
             f"{error}. {name} is still on {remaining or 'the hub'}.\n"
             f"The hub carries on. To leave the objects where they are: fleethub delete {name} --abandon\n"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import typer
 
 from fleet_api.models.operations import Delivery, MemberSurvey
+from fleet_api.wording import count
 from hub.cli import wording
 from hub.cli.diff_view import action_line
 from hub.cli.options import Output, connect
@@ -40,7 +41,7 @@ def _overview(delivery: Delivery) -> list[Line]:
     if delivery.paused:
         headline: Line = ("Delivery is ", Styled("paused", "bad"), f", in epoch {delivery.epoch}: {delivery.paused}")
     else:
-        exception = f", but held on {wording.count(len(held), 'member')}" if held else ""
+        exception = f", but held on {count(len(held), 'member')}" if held else ""
         headline = ("Delivery is ", Styled("running", "good"), f", in epoch {delivery.epoch}{exception}.")
     advice: list[Line] = [
         "To keep what a member runs now, first apply those manifests again.",
@@ -56,7 +57,7 @@ def _survey(survey: MemberSurvey, paused: str | None) -> list[Line]:
     if survey.surveyed_at is None:
         lines.append("  Its agent has not yet said what resuming would change.")
     elif survey.changes:
-        lines.append(f"  Resuming would make {wording.count(len(survey.changes), 'change')}:")
+        lines.append(f"  Resuming would make {count(len(survey.changes), 'change')}:")
         lines += [action_line(each.action, f"{each.identity} ({each.placement})", "    ") for each in survey.changes]
     elif survey.held or paused:
         lines.append("  Resuming would change nothing.")

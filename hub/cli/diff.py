@@ -8,7 +8,8 @@ import typer
 
 from fleet_api.errors import FleethubError
 from fleet_api.models.operations import Diff
-from hub.cli import diff_view, wording
+from fleet_api.wording import some
+from hub.cli import diff_view
 from hub.cli.inputs import Inputs, report_left_out, takes_inputs, with_own_findings
 from hub.cli.options import Output, connect, duration_option
 from hub.cli.terminal import note, print_json, say
@@ -48,7 +49,8 @@ def diff(
     else:
         say(*diff_view.changes(result))
         if not result.changed:
-            note(f"{submission.name} would not change.")
+            pending = " What is shown has been submitted, and is still rolling out." if result.groups else ""
+            note(f"{submission.name} would not change.{pending}")
     if problems := _problems(result):
         raise FleethubError("\n".join(problems))
     raise typer.Exit(1 if result.changed else 0)
@@ -61,4 +63,4 @@ def _problems(result: Diff) -> list[str]:
         "The change would be refused on": [run.cluster_name for run in runs if run.failures],
         "The dry run got no answer in time from": [run.cluster_name for run in runs if not run.answered],
     }
-    return [f"{finding} {wording.some(members)}." for finding, members in findings.items() if members]
+    return [f"{finding} {some(members)}." for finding, members in findings.items() if members]

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 
 from fleet_api.models.operations import Diff, DiffGroup, DryRun, ObjectChange
 from fleet_api.models.resources import FieldDiff
+from fleet_api.wording import count, some
 from hub.cli import wording
 from hub.cli.terminal import Line, Styled, Tone, fields, paragraphs
 
@@ -22,7 +23,7 @@ _RELEASED = " (stays on the member, no longer managed)"
 
 def changes(diff: Diff) -> list[Line]:
     moves = (("Create", diff.members_gained), ("Prune", diff.members_lost))
-    members = [action_line(action, wording.some(names, shown=20)) for action, names in moves if names]
+    members = [action_line(action, some(names, shown=20)) for action, names in moves if names]
     return paragraphs(
         [Styled("Spec", "strong"), *field_lines(diff.spec_changes, "  ")] if diff.spec_changes else [],
         [Styled("Members", "strong"), *members] if members else [],
@@ -60,7 +61,7 @@ def _group(group: DiffGroup) -> list[Line]:
         return []
     tally = Counter[str](change.action for change in group.changes)
     summary = ", ".join(f"{tally[action]:,} to {action.lower()}" for action in _MARKS if tally[action])
-    title = f"On {wording.some(group.members)}" if group.members else "Objects"
+    title = f"On {some(group.members)}" if group.members else "Objects"
     lines: list[Line] = [(Styled(title, "strong"), f": {summary}" if summary else "")]
     if group.error:
         lines.append(("  ", Styled("OverrideFailed", "bad"), f"  {group.error}"))
@@ -70,7 +71,7 @@ def _group(group: DiffGroup) -> list[Line]:
 def _object(change: ObjectChange) -> list[Line]:
     lines = [action_line(change.action, str(change.identity)), *field_lines(change.fields, "      ")]
     if change.omitted_field_count:
-        lines.append(f"      and {wording.count(change.omitted_field_count, 'more field')}")
+        lines.append(f"      and {count(change.omitted_field_count, 'more field')}")
     return lines
 
 
@@ -80,8 +81,11 @@ def _dry_runs(runs: Sequence[DryRun]) -> list[list[Line]]:
         for each in run.failures:
             refusals[each.reason, str(each.identity), each.message, each.remedy].append(run.cluster_name)
     passed = [run.cluster_name for run in runs if run.answered and not run.failures]
-    blocks: list[list[Line]] = [[f"The dry run passed on {wording.some(passed)}."]] if passed else []
+    blocks: list[list[Line]] = [[f"The dry run passed on {some(passed)}."]] if passed else []
+    if unchecked := max((run.unchecked_count for run in runs), default=0):
+        where = some(run.cluster_name for run in runs if run.unchecked_count)
+        blocks.append([f"Not checked on {where}: {count(unchecked, 'object')} whose Namespace or CRD is new."])
     for (reason, subject, message, remedy), members in refusals.items():
-        title = (Styled(reason, "bad"), f"  {subject}, in the dry run on {wording.some(members)}")
+        title = (Styled(reason, "bad"), f"  {subject}, in the dry run on {some(members)}")
         blocks.append([title, *fields([("Cause", message), ("Remedy", remedy)], "  ")])
     return blocks

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from fleet_api.reasons import Reason
+from fleet_api.wording import count
 from hub.cli import failure_view, wording
 from hub.cli.options import KindFilter, MemberFilter, Output, PlacementFilter, connect
 from hub.cli.terminal import note, paragraphs, print_json, say
@@ -54,11 +55,6 @@ def failures(
         else:
             lines = paragraphs(*map(failure_view.entry, client.failures(name, **filters)))
         if not lines:
-            # A mistyped name must not read as good news.
-            if name:
-                client.placement(name)
-            if member:
-                client.member(member)
             note("No failure matches." if group or any(filters.values()) else "Nothing has failed.")
     say(*lines)
 
@@ -82,7 +78,7 @@ def retry(
     if output == "json":
         print_json(result)
     elif result.binding_count:
-        where = wording.count(result.binding_count, "member" if name else "placement" if member else "binding")
+        where = count(result.binding_count, "member" if name else "placement" if member else "binding")
         say(f"Trying again: {where}.")
         note(("See how it went: ", wording.command(f"failures {name or ''}".strip())))
     else:

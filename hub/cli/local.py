@@ -41,11 +41,17 @@ def up(members: _Members = None, data_dir: _DataDir = None) -> None:
     _require_local_fleet()
     from localfleet.home import Home
     from localfleet.lifecycle import start
+    from localfleet.product import token_works
     from localfleet.programs import find_program
 
     home = Home.at(data_dir)
     layout = start(home, members, report=lambda step: note(f"{step}."))
     context = Context(layout.hub_url, home.admin_token())
+    if not token_works(context.url, context.token):
+        raise FleethubError(
+            "The local fleet is running, but its admin token has been rotated or revoked. Go on with the token that "
+            "you have, or get a new one: fleethub down && fleethub up"
+        )
     switch_to(context)
     with Client(context.url, context.token) as client:
         labels = {member.name: member.labels for member in client.members()}

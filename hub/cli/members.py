@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from typing import Annotated, Any
 
 import typer
@@ -11,6 +12,7 @@ from fleet_api.client import Client
 from fleet_api.errors import FleethubError
 from fleet_api.models.members import Member, MemberPatch
 from fleet_api.models.placements import Binding
+from fleet_api.wording import count
 from hub.cli import enrolment, member_view, wording
 from hub.cli.member_flags import parse_label, parse_taint
 from hub.cli.options import DEFAULT_TIMEOUT, MemberName, Output, Timeout, checked, connect, label_selector
@@ -180,12 +182,22 @@ def _wait_until_empty(name: str, timeout: float, *, until_gone: bool = False) ->
     def bindings(client: Client) -> list[Binding]:
         return list(client.member_bindings(name))
 
+    left: list[Binding] | None = None
     try:
         with Progress() as progress:
             for left in poll(unless_gone(bindings), timeout=timeout, tell=progress.tell):
                 if left is None or not (left or until_gone):
                     return
-                waiting_for = f"Waiting for {wording.count(len(left), 'placement')} to leave {name}"
+                waiting_for = f"Waiting for {count(len(left), 'placement')} to leave {name}"
                 progress.show(left, waiting_for, by_placement=True)
     except TimedOutError as error:
-        raise FleethubError(f"{error}. The hub carries on. To see what is left: fleethub member show {name}") from None
+        lines = [f"{error}.", *_why_left(left or []), f"The hub carries on. See: fleethub member show {name}"]
+        raise FleethubError("\n".join(lines)) from None
+
+
+def _why_left(bindings: list[Binding]) -> Iterator[str]:
+    with contextlib.suppress(FleethubError), connect() as client:
+        for binding in bindings[:3]:
+            status = client.placement(binding.placement).status
+            scheduled = status.condition("Scheduled")
+            yield f"{binding.placement}: {status.rollout.kept or (scheduled.message if scheduled else status.message)}"

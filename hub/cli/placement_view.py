@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 from fleet_api.client import Client
 from fleet_api.models.placements import Binding, Placement, PlacementStatus
+from fleet_api.wording import count
 from hub.cli import failure_view, wording
 from hub.cli.terminal import Line, Styled, columns, fields, paragraphs, table
 
@@ -31,7 +32,7 @@ def binding_table(
 ) -> list[Line]:
     def message(binding: Binding) -> str:
         if failures_follow and binding.state == "Failed" and binding.failed_count:
-            return f"{wording.count(binding.failed_count, 'failure')}, below"
+            return f"{count(binding.failed_count, 'failure')}, below"
         return binding.message
 
     rows = (
@@ -85,8 +86,8 @@ def _headline(placement: Placement) -> list[Line]:
     if status.observed_generation < placement.metadata.generation:
         lines.append("The hub has not yet acted on the latest change.")
     elif status.phase == "Failed" and status.failed_placement_count:
-        where = wording.count(status.member_counts.failed, "member")
-        lines.append(f"{wording.count(status.failed_placement_count, 'failure')} on {where}.")
+        where = count(status.member_counts.failed, "member")
+        lines.append(f"{count(status.failed_placement_count, 'failure')} on {where}.")
     elif status.message:
         lines.append(status.message)
     if rollback := status.rollout.rollback:

@@ -10,7 +10,8 @@ from fleet_api.client import Client
 from fleet_api.errors import FleethubError
 from fleet_api.identity import Identity
 from fleet_api.models.resources import PlacedResource
-from hub.cli import resource_view, wording
+from fleet_api.wording import some
+from hub.cli import resource_view
 from hub.cli.options import KindFilter, MemberFilter, Output, PlacementName, ShowSecrets, connect
 from hub.cli.terminal import note, print_json, print_yaml, say
 
@@ -62,7 +63,7 @@ def resource(
         chosen, *others = _find(client, name, target, member, namespace)
         detail = client.resource(name, chosen.id, show_secrets=show_secrets)
     if others:
-        elsewhere = wording.some([each.cluster_name for each in others])
+        elsewhere = some([each.cluster_name for each in others])
         note(f"This is on {chosen.cluster_name}. Use --member to see it on {elsewhere}.")
     if output == "json":
         print_json(detail)

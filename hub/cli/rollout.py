@@ -58,6 +58,8 @@ def rollback(
             origin = next((each.rollback for each in client.revisions(name) if each.number == number), None)
             source = f"revision {origin.to_revision}" if origin else "an earlier one"
             say(f"{name} is rolling back: revision {number} restores {source}.")
+        if placement.metadata.paused:
+            note((f"{name} is paused, so nothing moves until you run: ", wording.command(f"resume {name}")))
         if wait:
             follow(client, placement, wait, timeout, as_json=output == "json")
         elif output == "json":

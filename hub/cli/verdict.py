@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Literal, NamedTuple
 
 from fleet_api.models.placements import Placement, PlacementStatus
+from fleet_api.wording import count, some
 from hub.cli import wording
 from hub.cli.options import Goal
 
@@ -35,9 +36,9 @@ def judge(submitted: Placement, current: Placement | None, goal: Goal) -> Verdic
 
     selected = status.member_counts.selected
     if selected and all(_holds(status, condition, generation) for condition in ("Scheduled", goal.capitalize())):
-        return Verdict("Succeeded", f"{subject} is {goal} on {wording.count(selected, 'member')}.")
+        return Verdict("Succeeded", f"{subject} is {goal} on {count(selected, 'member')}.")
     if status.phase == "Unscheduled":
-        return Verdict("Failed", f"{name} selects no member. {_schedule_message(status)}")
+        return Verdict("Failed", f"{name} selects no member. {status.message}")
     if status.rollout.state == "Halted":
         return Verdict("Failed", f"{subject} is halted. {status.rollout.message}")
     if status.stuck:
@@ -62,7 +63,7 @@ def _schedule_message(status: PlacementStatus) -> str:
 def _obstacle(name: str, status: PlacementStatus, goal: Goal) -> str:
     counts, rollout = status.member_counts, status.rollout
     done = counts.applied if goal == "applied" else counts.available
-    tally = f"{done} of {wording.count(counts.selected, 'member')} {goal}"
+    tally = f"{done} of {count(counts.selected, 'member')} {goal}"
     if rollout.state == "Paused":
         return f"Waiting while the rollout is paused ({tally}). To go on: fleethub resume {name}"
     for stage in rollout.stages:
@@ -74,7 +75,7 @@ def _obstacle(name: str, status: PlacementStatus, goal: Goal) -> str:
         return f"Waiting for more members ({tally}). {_schedule_message(status)}"
     if counts.silent:
         silent = [binding.cluster_name for binding in status.members if binding.state == "Unknown"]
-        return f"Waiting for word from {wording.some(silent, counts.silent) or 'silent members'} ({tally})"
+        return f"Waiting for word from {some(silent, total=counts.silent) or 'silent members'} ({tally})"
     if status.failed_placement_count:
-        return f"Waiting for members and retries ({tally}, {wording.count(status.failed_placement_count, 'failure')})"
+        return f"Waiting for members and retries ({tally}, {count(status.failed_placement_count, 'failure')})"
     return f"Waiting for members ({tally})"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
 
@@ -21,16 +21,6 @@ def state(word: str) -> Styled:
 
 def command(text: str) -> Styled:
     return Styled(f"fleethub {text}", "strong")
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def some(names: Sequence[str], total: int | None = None, *, shown: int = 5) -> str:
-    """The first few names, and how many more there are. `total` is for a list that was already cut."""
-    more = (len(names) if total is None else total) - len(names[:shown])
-    return ", ".join(names[:shown]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def about(subject: object, message: str) -> str:

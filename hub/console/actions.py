@@ -8,13 +8,13 @@ from pydantic import Field, ValidationError
 from fleet_api.base import Model, Name, describe_invalid
 from fleet_api.errors import InputError
 from fleet_api.models.operations import RetryRequest
+from fleet_api.wording import count
 from hub.console.session import NOTICE, keep, require_own_form
 from hub.console.visit import ConsoleRoute, Form, SignedIn, Visit, go_to
 from hub.errors import ConflictError
 from hub.services.operations import delivery, failures
 from hub.services.placements import steer
 from hub.services.placements.lookup import lock_for_change
-from hub.services.wording import count
 from hub.store.transaction import Txn
 
 _Fields = TypeVar("_Fields", bound=Model)

@@ -19,7 +19,7 @@ from markupsafe import Markup, escape
 
 from fleet_api.manifests.printing import dump_yaml
 from fleet_api.models.resources import PlacedResource
-from hub.services.wording import count
+from fleet_api.wording import count
 
 STATIC = Path(__file__).with_name("static")
 _HEADERS = {

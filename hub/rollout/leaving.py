@@ -10,7 +10,7 @@ from fleet_api.spec.strategy import resolve_amount
 from hub.rollout.memory import Memory
 from hub.rollout.state import Copy, Rollout
 
-Hold = Literal["Replacement", "NoReplacement", "DisruptionBudget", "MaxUnavailable"]
+Hold = Literal["Replacement", "NoReplacement", "NoMember", "DisruptionBudget", "MaxUnavailable"]
 
 
 @dataclass(slots=True)
@@ -69,7 +69,10 @@ def choose_withdrawals(rollout: Rollout, replacements: AbstractSet[str], crowded
     gated = sum(not copy.placed for copy in selected) - crowded_out
     policy_floor = _policy_floor(rollout)
     for index, copy in enumerate(dropped):
-        if index >= len(dropped) - gated and not copy.down:
+        if not selected and not rollout.fulfilled:
+            # A mistyped name or label must not take the workload off the whole fleet.
+            leaving.held.setdefault("NoMember", []).append(copy)
+        elif index >= len(dropped) - gated and not copy.down:
             leaving.held.setdefault("Replacement", []).append(copy)
         else:
             withdraw_above(policy_floor, copy, "MaxUnavailable")
@@ -79,8 +82,11 @@ def choose_withdrawals(rollout: Rollout, replacements: AbstractSet[str], crowded
 def _policy_floor(rollout: Rollout) -> int:
     limits = rollout.strategy.rolling_update
     unavailable = resolve_amount(limits.max_unavailable, rollout.wanted)
+    if resolve_amount(limits.max_surge, rollout.wanted):
+        # The last available copy waits for its replacement.
+        return max(rollout.wanted - unavailable, min(rollout.wanted, 1))
     # With no surge either, nothing could move.
-    return rollout.wanted - (unavailable if resolve_amount(limits.max_surge, rollout.wanted) else max(1, unavailable))
+    return rollout.wanted - max(1, unavailable)
 
 
 def _drain_floor(rollout: Rollout, replacements: int) -> int:

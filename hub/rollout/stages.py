@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from itertools import dropwhile
 from typing import Literal
 
 from fleet_api.spec.strategy import Stage, resolve_amount
@@ -44,6 +45,8 @@ class Wave:
 def open_waves(rollout: Rollout, memory: Memory) -> list[Wave]:
     """Open each wave that is due, up to the first that is unfinished or at a gate, and note the progress."""
     waves = _sort_into_waves(rollout)
+    if memory.finished:
+        memory.finished = not _reaches_new_stages(rollout, memory, waves)
     if memory.finished or all(rollout.goes_back(copy) for copy in rollout.selected):
         for wave in waves:
             wave.open = wave.cleared = True
@@ -72,6 +75,14 @@ def open_waves(rollout: Rollout, memory: Memory) -> list[Wave]:
         wave.cleared = True
         memory.passed.append(wave.name)
     return waves
+
+
+def _reaches_new_stages(rollout: Rollout, memory: Memory, waves: list[Wave]) -> bool:
+    """Whether a finished revision has gained members in or behind a stage that it never went through."""
+    reached = max((index for index, wave in enumerate(waves) if any(map(rollout.updated, wave.copies))), default=-1)
+    memory.passed += [wave.name for wave in waves[: reached + 1] if wave.stage and wave.name not in memory.passed]
+    ahead = dropwhile(lambda wave: wave.stage is None or wave.name in memory.passed, waves)
+    return any(wave.copies for wave in ahead)
 
 
 def _sort_into_waves(rollout: Rollout) -> list[Wave]:

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from fleet_api.models.placements import RolloutStatus
 from fleet_api.spec.strategy import DisruptionBudget, Strategy
+from hub.rollout.restoring import Restoring
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,6 +65,8 @@ class Rollout:
     wanted: int
     """How many members the policy asks for. Percentages are of this."""
     now: float
+    fulfilled: bool = True
+    """The policy got the members that it asks for."""
     paused: bool = False
     disruption_budget: DisruptionBudget | None = None
     approvals: AbstractSet[tuple[str, str]] = frozenset()
@@ -72,6 +75,7 @@ class Rollout:
     """The newest earlier revision that was fully available."""
     restores: int | None = None
     """If `revision` is a rollback, the revision that it went back to."""
+    restoring: Restoring = field(default_factory=Restoring)
     memory: Mapping[str, Any] = field(default_factory=dict)
     """The last plan's."""
     name: str = "NAME"
@@ -86,19 +90,14 @@ class Rollout:
     @property
     def retraces(self) -> bool:
         """This is a rollback to a point that the whole fleet had reached."""
-        return self.restores is not None and self.restores <= (self.last_good or 0)
+        return self.restoring.retraces
 
     def updated(self, copy: Copy) -> bool:
         return copy.revision == self.revision and not copy.withdrawn
 
     def goes_back(self, copy: Copy) -> bool:
-        """Whether this is a rollback for the copy.
-
-        It is not for a copy that never got as far as the target, or rolling back would be a way round an approval.
-        """
-        if self.restores is None:
-            return False
-        return self.retraces or (copy.placed and (copy.revision or 0) >= self.restores)
+        """Whether this is a rollback for the copy, and so needs no approval."""
+        return self.retraces or (copy.placed and copy.revision in self.restoring.undoes)
 
     def settles_at(self, copy: Copy) -> float:
         """When an available copy may be relied on. Only the revision on trial has anything to prove."""

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 
 from fleet_api.models.placements import RolloutStatus, StageStatus
+from fleet_api.wording import count
 from hub.rollout.giving import update_budget
 from hub.rollout.leaving import Hold, Leaving
 from hub.rollout.stages import Gate, Wave
@@ -17,6 +18,7 @@ _LAST_TIME = 253402300799
 _HOLDS: dict[Hold, str] = {
     "Replacement": "until a replacement is available",
     "NoReplacement": "because no other member can take over; see `fleethub explain {name}`",
+    "NoMember": "until the policy selects a member; to withdraw it everywhere, run `fleethub delete {name}`",
     "DisruptionBudget": "until the disruptionBudget allows",
     "MaxUnavailable": "until enough other members are available (maxUnavailable)",
 }
@@ -30,12 +32,12 @@ def names(members: Iterable[str]) -> str:
 
 
 def describe_failure(rollout: Rollout, waves: Sequence[Wave], overdue: Sequence[Copy]) -> str:
-    reached = sum(map(rollout.updated, rollout.selected))
+    reached, selected = sum(map(rollout.updated, rollout.selected)), count(len(rollout.selected), "member")
     stages = [wave.name for wave in waves if wave.stage and overdue[0] in wave.copies]
     return (
         f"Revision {rollout.revision} was not available on {_members(overdue)} within "
         f"{rollout.strategy.progress_deadline_seconds}s{_cause(overdue)}. It stopped "
-        f"{f'in stage {stages[0]}, ' if stages else ''}after reaching {reached} of {_count(len(rollout.selected))}."
+        f"{f'in stage {stages[0]}, ' if stages else ''}after reaching {reached} of {selected}."
     )
 
 
@@ -64,7 +66,7 @@ def describe(
     gates = [(wave, wave.gate) for wave in waves if wave.gate]
     selected = rollout.selected
     available = sum(rollout.updated(copy) and copy.available for copy in selected)
-    progress = f"Revision {rollout.revision} is available on {available} of {_count(len(selected))}."
+    progress = f"Revision {rollout.revision} is available on {available} of {count(len(selected), 'member')}."
 
     if rollout.paused:
         status.state, lines = "Paused", [failed or progress, f"Paused; run `fleethub resume {rollout.name}`."]
@@ -81,9 +83,11 @@ def describe(
         status.state, lines = "Complete", [progress]
     else:
         lines = [progress if selected else "No member is selected.", *_waits(rollout, waves)]
-    for hold, copies in leaving.held.items():
-        lines.append(f"Keeping the old copy on {_members(copies)} {_HOLDS[hold].format(name=rollout.name)}.")
-    status.message = " ".join(lines)
+    status.kept = " ".join(
+        f"Keeping the old copy on {_members(copies)} {_HOLDS[hold].format(name=rollout.name)}."
+        for hold, copies in leaving.held.items()
+    )
+    status.message = " ".join([*lines, status.kept]).rstrip()
     return status
 
 
@@ -139,10 +143,6 @@ def _stage(rollout: Rollout, wave: Wave, late: set[str]) -> StageStatus:
 
 def _members(copies: Iterable[Copy]) -> str:
     return names(copy.member for copy in copies)
-
-
-def _count(members: int) -> str:
-    return f"{members} member{'' if members == 1 else 's'}"
 
 
 def _cause(copies: Sequence[Copy]) -> str:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from fleet_api.spec.policy import Policy
+from fleet_api.wording import count, some
 from hub.scheduling.affinity import describe_terms
 from hub.scheduling.failover import Outage
 from hub.scheduling.filters import Rejection
@@ -35,15 +36,15 @@ def is_fulfilled(policy: Policy, selection: Selection) -> bool:
 
 def summarize(policy: Policy, selection: Selection, outage: Outage) -> str:
     """It holds no time and no property value, so it changes only when the decision does."""
-    kind, count = policy.placement_type, len(selection.members)
-    if count < selection.wanted:
-        sentences = [f"Selected {count:,} of {_members(selection.wanted)}."]
+    kind, picked = policy.placement_type, len(selection.members)
+    if picked < selection.wanted:
+        sentences = [f"Selected {picked:,} of {count(selection.wanted, 'member')}."]
     else:
-        sentences = [f"Selected {_members(count)}." if count else "Selected no member."]
+        sentences = [f"Selected {count(picked, 'member')}." if picked else "Selected no member."]
 
     stuck = [member.name for member in selection.members if member.draining]
     if stuck:
-        sentences.append(f"The copy on {_names(stuck)} stays despite the drain: {_NO_REPLACEMENT[kind]}.")
+        sentences.append(f"The copy on {some(stuck, _NAMES_SHOWN)} stays despite the drain: {_NO_REPLACEMENT[kind]}.")
     if silent := [member.name for member in selection.members if outage.overdue(member) and not member.draining]:
         if kind != "PickN":
             why = "only a PickN placement has members to spare"
@@ -51,10 +52,10 @@ def summarize(policy: Policy, selection: Selection, outage: Outage) -> str:
             why = f"it is held back while more than half of the fleet is silent ({outage.silent} of {outage.joined})"
         else:
             why, stuck = _NO_REPLACEMENT[kind], silent
-        sentences.append(f"No failover from {_names(silent)}: {why}.")
+        sentences.append(f"No failover from {some(silent, _NAMES_SHOWN)}: {why}.")
 
     if not is_fulfilled(policy, selection) and not selection.rejected:
-        sentences.append(f"The fleet has no {'other ' if count else ''}member; add one with `fleethub member add`.")
+        sentences.append(f"The fleet has no {'other ' if picked else ''}member; add one with `fleethub member add`.")
     elif stuck or not is_fulfilled(policy, selection):
         sentences += _rejections(policy, selection.rejected)
     return " ".join(sentences)
@@ -66,17 +67,7 @@ def _rejections(policy: Policy, rejected: Mapping[str, Rejection]) -> list[str]:
         by_reason[reason].append(name)
     affinity = describe_terms(policy.required_terms)
     return [
-        f"{text.format(affinity=affinity)}: {_names(by_reason[reason])}."
+        f"{text.format(affinity=affinity)}: {some(by_reason[reason], _NAMES_SHOWN)}."
         for reason, text in _REJECTIONS.items()
         if reason in by_reason
     ]
-
-
-def _members(count: int) -> str:
-    return "1 member" if count == 1 else f"{count:,} members"
-
-
-def _names(names: Iterable[str]) -> str:
-    ordered = sorted(names)
-    more = f" and {len(ordered) - _NAMES_SHOWN} more" if len(ordered) > _NAMES_SHOWN else ""
-    return ", ".join(ordered[:_NAMES_SHOWN]) + more

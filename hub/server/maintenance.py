@@ -13,9 +13,9 @@ from typing import IO
 from sqlalchemy import exc
 
 from fleet_api.errors import FleethubError
+from fleet_api.wording import count
 from hub.server.opening import database_file, engine_of, given_keyring, key_file, open_database
 from hub.services.operations import backups
-from hub.services.wording import count
 from hub.settings import Settings
 from hub.store import backup_file, rotation
 from hub.store.database import unavailable

@@ -18,8 +18,10 @@ from fleet_api.errors import FleethubError
 from hub.api.app import create_api
 from hub.api.waiters import Waiters
 from hub.console.app import mount_console
+from hub.errors import UnauthenticatedError
 from hub.server.opening import attach_broker, open_database
 from hub.server.watchdog import stopping_if_replaced
+from hub.services.access.caller import find_token
 from hub.services.access.tokens import has_first_admin, new_token, set_first_admin
 from hub.settings import Settings
 from hub.store.database import Database
@@ -149,7 +151,12 @@ def _admin_token(settings: Settings, database: Database) -> str | None:
             write_private(file, f"{token}\n")
         except OSError as error:
             raise FleethubError(f"Cannot save an admin token in {file}: {error}. Set FLEETHUB_ADMIN_TOKEN.") from None
+    database.write(set_first_admin, token)
+    try:
+        database.read(find_token, token)
+    except UnauthenticatedError:
+        # It has been rotated or revoked.
+        return None
     if not settings.admin_token:
         _log.info("The admin token is in %s", file)
-    database.write(set_first_admin, token)
     return token

@@ -88,3 +88,14 @@ def load(connection: Connection, revision: str, batches: Iterable[Batch]) -> Non
         if connection.dialect.name == "postgresql" and (id := table.autoincrement_column) is not None:
             connection.execute(select(func.setval(func.pg_get_serial_sequence(table.name, id.name), func.max(id))))
     migrate.advance(connection)
+
+
+def skip_ids(connection: Connection, table: Table, last: int) -> None:
+    """Have the table's next id be above `last` too."""
+    if last <= (connection.scalar(select(func.max(table.c.id))) or 0):
+        return
+    if connection.dialect.name == "postgresql":
+        connection.execute(select(func.setval(func.pg_get_serial_sequence(table.name, "id"), last)))
+    else:
+        connection.exec_driver_sql("DELETE FROM sqlite_sequence WHERE name = ?", (table.name,))
+        connection.exec_driver_sql("INSERT INTO sqlite_sequence VALUES (?, ?)", (table.name, last))

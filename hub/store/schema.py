@@ -196,6 +196,7 @@ revision_objects = Table(
     _required("version", Text),
     _blob("digest"),
     _required("tailored", Boolean),  # can differ between members
+    _required("kept", Boolean),  # its annotation forbids pruning
 )
 
 approvals = Table(
@@ -274,6 +275,7 @@ resources = _numbered(
     Column("uid", Text),
     Column("origin", Text),
     _required("claims", Boolean),
+    _required("keep", Boolean, False),  # a tombstone that releases
     Column("blocked_by", Text),
     _required("pending", Boolean, True),
     _required("applied", Boolean, False),
@@ -331,5 +333,6 @@ previews = _numbered(
     _required("cursor", BigInteger),
     _blob("request"),
     Column("failures", _JSON),  # NULL until the agent answers
+    _required("unchecked", BigInteger, 0),
     _required("expires_at", Double),
 )

@@ -72,7 +72,7 @@ def reconcile_member(txn: Txn, id: int) -> None:
             quiet[binding.id] = _failure(txn, binding, error)
             continue
         work = _work(binding)
-        changed = record_desired(txn, member.id, binding, desired, work)
+        changed = record_desired(txn, member, binding, desired, work)
         keys |= changed
         if changed or binding.intent != binding.rendered_intent or binding.render_error:
             rendered = {"work": work, "rendered_intent": binding.intent, "rendered_revision": work["revision"]}

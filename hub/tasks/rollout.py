@@ -11,10 +11,12 @@ from sqlalchemy import select
 from fleet_api.models.placements import Rollback
 from fleet_api.spec.placement import PlacementSpec
 from hub.rollout.plan import plan
+from hub.rollout.restoring import Past, Restoring, trace
 from hub.rollout.state import Copy, Plan, Rollout
 from hub.services.placements.bindings import BINDINGS, Standing
 from hub.services.placements.contents import replica_shares
 from hub.services.placements.decisions import stored_weights
+from hub.services.placements.lookup import load_spec
 from hub.services.placements.revisions import last_good
 from hub.services.placements.views import list_approvals
 from hub.store.schema import bindings, members, placements, revisions
@@ -48,12 +50,14 @@ def next_step(
                 if not each.row.removing
             ],
             wanted=placement.wanted,
+            fulfilled=placement.fulfilled,
             now=txn.now,
             paused=placement.paused,
             disruption_budget=spec.disruption_budget,
             approvals={(each.stage, each.when) for each in given},
             last_good=last_good(txn, placement) if placement.revision > 1 else None,
             restores=rollback.to_revision if rollback else None,
+            restoring=_restoring(txn, placement) if rollback else Restoring(),
             memory=placement.rollout_memory,
             divided=divided,
         )
@@ -77,6 +81,12 @@ def next_step(
     if divided:
         _divide_replicas(txn, placement, standings, changes)
     return step, changes
+
+
+def _restoring(txn: Txn, placement: Record) -> Restoring:
+    columns = revisions.c.number, revisions.c.content, revisions.c.outcome == "Available"
+    history = select(*columns).where(revisions.c.placement_id == placement.id).order_by(revisions.c.number)
+    return trace([Past(*row) for row in txn.all(history)])
 
 
 def _copy(standing: Standing, labels: dict[str, str], waits_for: str | None, resized: bool) -> Copy:
@@ -118,18 +128,25 @@ def _unmet_dependencies(txn: Txn, spec: PlacementSpec, standings: Sequence[Stand
 def _divide_replicas(
     txn: Txn, placement: Record, standings: Sequence[Standing], changes: dict[int, dict[str, Any]]
 ) -> None:
-    """Each member gets its part of the totals of the revision that it holds. One that is leaving keeps what it has."""
-    totals = dict(
-        txn.all(select(revisions.c.number, revisions.c.replicas).where(revisions.c.placement_id == placement.id))
-    )
+    """Each member gets its part of the totals of the revision that it holds. One that is leaving keeps what it has.
+
+    So does one whose revision divides in another way: the weights are the newest revision's, and roll out with it.
+    """
+    own = select(*revisions.c["number", "replicas", "options"]).where(revisions.c.placement_id == placement.id)
+    scheme = load_spec(txn, placement.spec).replica_scheduling
+    totals = {
+        number: replicas
+        for number, replicas, options in txn.all(own)
+        if load_spec(txn, options).replica_scheduling == scheme
+    }
     stored = dict(txn.all(select(bindings.c.id, bindings.c.replicas).where(bindings.c.placement_id == placement.id)))
     weights = stored_weights(standings)
     shares: dict[int, dict[str, dict[str, int]]] = {}
     for row in (each.row for each in standings if each.selected):
         number = changes.get(row.id, {}).get("revision", row.revision)
-        if number is None or row.member not in weights:
+        if number not in totals or row.member not in weights:
             continue
         if number not in shares:
-            shares[number] = replica_shares(totals.get(number, {}), weights)
+            shares[number] = replica_shares(totals[number], weights)
         if shares[number][row.member] != stored.get(row.id):
             changes[row.id]["replicas"] = shares[number][row.member]

@@ -9,12 +9,12 @@ from typing import Any
 from sqlalchemy import select
 
 from fleet_api.spec.placement import PlacementSpec
+from fleet_api.wording import some
 from hub.scheduling.schedule import Schedule, schedule
 from hub.services.members.candidates import load_candidates, reads_properties
 from hub.services.placements.bindings import Standing
 from hub.services.placements.decisions import policy_digest, stored_weights, weigh
 from hub.services.placements.lookup import load_spec
-from hub.services.wording import some
 from hub.store.schema import bindings, revisions
 from hub.store.transaction import Lock, Record, Txn
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import re
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -15,7 +16,8 @@ DIGEST = "fleethub/digest"
 _ORIGIN = "fleethub/origin"
 _POSITION = "fleethub/position"
 _REPLACES = "fleethub/replaces"
-_ANNOTATIONS = (DIGEST, _ORIGIN, _POSITION, _REPLACES)
+_SUBJECT = "fleethub/subject"
+_ANNOTATIONS = (DIGEST, _ORIGIN, _POSITION, _REPLACES, _SUBJECT)
 _FENCE = re.compile(r"([0-9]{1,18})\.([0-9]{1,18})")
 
 REMOVAL: Manifest = {"metadata": {"labels": {HUB_LABEL: None}, "annotations": dict.fromkeys(_ANNOTATIONS)}}
@@ -45,15 +47,21 @@ class Marker:
     def read(cls, metadata: Manifest) -> Marker | None:
         hub_id, annotations = (metadata.get("labels") or {}).get(HUB_LABEL), metadata.get("annotations") or {}
         fence = _FENCE.fullmatch(annotations.get(_POSITION, ""))
-        if not (hub_id and fence and DIGEST in annotations):
+        if not (hub_id and fence and DIGEST in annotations and annotations.get(_SUBJECT) == _subject(metadata)):
             return None
         origin: Origin = "Created" if annotations.get(_ORIGIN) == "Created" else "Adopted"
         return cls(hub_id, annotations[DIGEST], origin, Fence(int(fence[1]), int(fence[2])), annotations.get(_REPLACES))
 
     def stamp(self, body: Manifest) -> Manifest:
         ours = {DIGEST: self.digest, _ORIGIN: self.origin, _POSITION: f"{self.fence.epoch}.{self.fence.cursor}"}
+        ours[_SUBJECT] = _subject(body["metadata"])
         if self.replaces:
             ours[_REPLACES] = self.replaces
         labels, annotations = (body["metadata"].get(field) or {} for field in ("labels", "annotations"))
         theirs = {key: value for key, value in annotations.items() if key not in _ANNOTATIONS}
         return with_metadata(body, labels={**labels, HUB_LABEL: self.hub_id}, annotations=theirs | ours)
+
+
+def _subject(metadata: Manifest) -> str:
+    """Ties a marker to its object, so that a copy under another name or in another namespace is not taken for ours."""
+    return hashlib.sha256(f"{metadata.get('namespace', '')}/{metadata['name']}".encode()).hexdigest()[:12]

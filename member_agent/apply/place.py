@@ -100,7 +100,7 @@ class Placing:
             return self._failure(failures.deletion_blocked(self._identity, live))
         if origin is None:
             return self._take_over(live, marker)
-        if self._rerun:
+        if self._rerun and recreate.may_rerun(self._identity, live, adopted=origin == "Adopted"):
             return self._recreate(live, origin, "it had failed, and a retry was asked for")
         if not current:
             return self._update(live, origin, managers.end_sharing(metadata), marker)
@@ -163,7 +163,7 @@ class Placing:
 
     def _recreate(self, live: Manifest, origin: Origin, why: str) -> Outcome:
         body = self._draft.body(self._new_marker(origin))
-        recreate.check_replacement(self._handle, body)
+        recreate.check_replacement(self._handle, body, live)
         if self._dry_run:
             return self._settled(live, origin, None)
         self._live = self._handle.delete(live)

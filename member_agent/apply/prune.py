@@ -9,7 +9,7 @@ from typing import Literal
 from fleet_api.base import Manifest
 from fleet_api.identity import Identity
 from fleet_api.protocol import Verdict
-from fleet_api.pruning import why_kept
+from fleet_api.pruning import FORBIDDEN_BY_ANNOTATION, why_kept
 from member_agent.apply import failures, marker
 from member_agent.apply.marker import Marker
 from member_agent.apply.outcome import RACES, Context, Outcome, Record
@@ -52,6 +52,7 @@ class Pruning:
     record: Record
     wanted: Callable[[], Wanted]
     abandon: bool
+    keep: bool
     deferred: bool
     """The applies that this prune has to wait for have not all succeeded."""
     waited_seconds: float
@@ -109,6 +110,8 @@ class Pruning:
             why = why_kept(identity, metadata["annotations"], adopted=origin == "Adopted")
             if self.abandon:
                 why = "the placement abandons its objects"
+            elif self.keep:
+                why = FORBIDDEN_BY_ANNOTATION
             elif not why and self.wanted().lives_in(identity, live):
                 why = "it holds objects that are still placed"
             if why:

@@ -2,27 +2,60 @@
 
 from __future__ import annotations
 
+import re
+from decimal import Decimal
+
 from fleet_api.base import Manifest
 from fleet_api.identity import Identity
 from fleet_api.pruning import why_kept
+from fleet_api.quantity import parse_quantity
 from member_agent.cluster.api import KubeError
 from member_agent.cluster.handle import Handle
 
 _ANNOTATION = "fleethub/recreate"
-# What the old object itself causes, and its deletion cures.
-_TAKEN_BY_OLD_OBJECT = ("already allocated", "exceeded quota")
+_OVER_QUOTA = re.compile(r"exceeded quota: \S+, requested: (\S+), used: (\S+), limited: (\S+)")
 
 
 def is_allowed(identity: Identity, body: Manifest) -> bool:
     holds_data = why_kept(identity, {}, adopted=False) is not None
-    return body["metadata"]["annotations"].get(_ANNOTATION) == "true" and not holds_data
+    return body["metadata"].get("annotations", {}).get(_ANNOTATION) == "true" and not holds_data
 
 
-def check_replacement(handle: Handle, body: Manifest) -> None:
+def may_rerun(identity: Identity, live: Manifest, *, adopted: bool) -> bool:
+    """A retry deletes only a Job that pruning would delete too, or one that asks to be recreated."""
+    annotations = live["metadata"].get("annotations", {})
+    return why_kept(identity, annotations, adopted=adopted) is None or is_allowed(identity, live)
+
+
+def check_replacement(handle: Handle, body: Manifest, live: Manifest) -> None:
     """Raise KubeError if the new object would be refused, while the old one is still there to be kept."""
     try:
         handle.create(body, dry_run=True)
     except KubeError as error:
         # The server finds that the name is taken only after validation and admission have passed.
-        if not error.is_race and not any(text in error.message for text in _TAKEN_BY_OLD_OBJECT):
+        if not (error.is_race or "already allocated" in error.message or _fits_in_its_place(handle, live, error)):
             raise
+
+
+def _fits_in_its_place(handle: Handle, live: Manifest, refusal: KubeError) -> bool:
+    """Whether a quota refuses the new object only because the old one still has its share."""
+    requested, used, limited = _amounts(refusal)
+    if not requested:
+        return False
+    plural = handle.kind.plural
+    freed = {name: Decimal(1) for name in requested if name.removeprefix("count/").partition(".")[0] == plural}
+    if freed.keys() != requested.keys():
+        # The server names the old object's share only in refusing a second one like it.
+        twin: Manifest = {key: live[key] for key in ("apiVersion", "kind", "spec") if key in live}
+        try:
+            handle.create({**twin, "metadata": {"name": handle.identity.name}}, dry_run=True)
+        except KubeError as error:
+            freed |= _amounts(error)[0]
+    return all(used.get(name, 0) - freed.get(name, 0) + more <= limited[name] for name, more in requested.items())
+
+
+def _amounts(error: KubeError) -> list[dict[str, Decimal]]:
+    """What was requested, what is used and the limits, each by the quota's name for the resource."""
+    match = _OVER_QUOTA.search(error.message)
+    lists = (re.findall(r"([^,=]+)=([^,]+)", text) for text in (match.groups() if match else ("", "", "")))
+    return [{name: parse_quantity(amount) for name, amount in pairs} for pairs in lists]

@@ -10,7 +10,7 @@ from typing import Any
 from fleet_api.base import Manifest
 from fleet_api.spec.selectors import selects
 from fleet_api.spec.strategy import ApplyStrategy
-from member_agent.apply import managers
+from member_agent.apply import ignoring, managers
 from member_agent.cluster.discovery import Kind, is_built_in
 
 _REPLICAS = ("f:spec", "f:replicas")
@@ -45,9 +45,8 @@ def yield_fields(
 ) -> list[str]:
     """Change `body`, in place, so that applying it leaves others' fields as they are in `live`. Returns warnings."""
     rules = [r for r in strategy.ignore_fields if not r.resource_selectors or selects(r.resource_selectors, body)]
-    for pointer in (pointer for rule in rules for pointer in rule.paths):
-        path = [part.replace("~1", "/").replace("~0", "~") for part in pointer.split("/")[1:]]
-        _keep_live(body, live, path)
+    if rules:
+        ignoring.keep_live(body, live, [pointer for rule in rules for pointer in rule.paths])
     if is_built_in(kind.group):
         _keep_filled_placeholders(body, live)
     if not kind.scalable:
@@ -67,29 +66,6 @@ def _drop_nulls(value: Any) -> None:
                 value[key] = {name: "" if text is None else text for name, text in item.items()}
             else:
                 _drop_nulls(item)
-
-
-def _keep_live(wanted: Any, live: Any, path: Sequence[str]) -> None:
-    step, rest = path[0], path[1:]
-    if isinstance(wanted, dict) and isinstance(live, dict):
-        for key in [key for key in wanted if step in ("*", key)]:
-            if rest:
-                _keep_live(wanted[key], live.get(key, {}), rest)
-            elif key in live:
-                wanted[key] = live[key]
-            else:
-                del wanted[key]
-    elif isinstance(wanted, list) and isinstance(live, list):
-        named = _by_name(live)
-        for index, item in enumerate(wanted):
-            name = _dig(item).get("name")
-            twin = named.get(name) if isinstance(name, str) else (live[index] if index < len(live) else None)
-            # An item that the member lacks is new, and gets the manifest's values as a new object would.
-            if step in ("*", str(index)) and twin is not None:
-                if rest:
-                    _keep_live(item, twin, rest)
-                else:
-                    wanted[index] = twin
 
 
 def _keep_filled_placeholders(body: Manifest, live: Manifest) -> None:

@@ -25,14 +25,14 @@ _NO_DIGEST = "preview"
 def answer_preview(session: Session, id: int) -> None:
     try:
         preview = session.hub.preview(id)
-        session.hub.send(f"previews/{id}", PreviewResult(failures=_dry_run(session, preview)))
+        session.hub.send(f"previews/{id}", _dry_run(session, preview))
     except FleethubError as error:
         log.warning("Cannot answer a preview: %s", error)
     except Exception:
         log.exception("A preview failed.")
 
 
-def _dry_run(session: Session, preview: Preview) -> list[PreviewFailure]:
+def _dry_run(session: Session, preview: Preview) -> PreviewResult:
     def rehearse(manifest: Manifest) -> Outcome:
         context = Context(
             session.cluster,
@@ -55,7 +55,7 @@ def _dry_run(session: Session, preview: Preview) -> list[PreviewFailure]:
     namespaces = {identity.name for identity in identities if identity.group_kind == "/Namespace"}
     defined = {kind for outcome in outcomes for kind in outcome.defines}
 
-    failures = []
+    failures, unchecked = [], 0
     for manifest, identity, outcome in zip(preview.manifests, identities, outcomes, strict=True):
         verdict, version = outcome.applied, version_of(manifest)
         # A dry run cannot see the Namespaces and CRDs that the same change brings.
@@ -64,10 +64,11 @@ def _dry_run(session: Session, preview: Preview) -> list[PreviewFailure]:
         else:
             schema = verdict.reason in (Reason.KIND_NOT_SERVED, Reason.INVALID_MANIFEST)
             excused = schema and (identity.group, version, identity.kind) in defined
+        unchecked += excused
         if verdict.status != "True" and not excused:
             ref = identity._asdict()
             failures.append(PreviewFailure(**ref, version=version, reason=verdict.reason, message=verdict.message))
-    return failures
+    return PreviewResult(failures=failures, unchecked=unchecked)
 
 
 def _never() -> None:

@@ -90,6 +90,7 @@ class Steps:
             placed.record,
             self.session.wanted,
             abandon=self.work.abandon,
+            keep=placed.resource.keep,
             deferred=self.deferring,
             waited_seconds=time.monotonic() - placed.since if placed.since else 0,
         ).run()

@@ -75,7 +75,7 @@ def changes(
             identity = resource.identity if resource.identity in ours else resource.identity._replace(namespace="")
             live = ours.get(identity)
             if resource.digest is None:
-                released = live and (live.kept or work.abandon)
+                released = live and (live.kept or resource.keep or work.abandon)
                 action = None if not live or identity in wanted else "Release" if released else "Prune"
             else:
                 action = _apply_action(resource, live)

@@ -136,6 +136,7 @@ def upgrade() -> None:
         sa.Column("cursor", sa.BigInteger(), nullable=False),
         sa.Column("request", sa.Text(), nullable=False),
         sa.Column("failures", sa.JSON(), nullable=True),
+        sa.Column("unchecked", sa.BigInteger(), nullable=False),
         sa.Column("expires_at", sa.Double(), nullable=False),
         sa.ForeignKeyConstraint(["member_id"], ["members.id"], name=op.f("fk_previews_member_id"), ondelete="CASCADE"),
         sa.ForeignKeyConstraint(["request"], ["blobs.digest"], name=op.f("fk_previews_request")),
@@ -303,6 +304,7 @@ def upgrade() -> None:
         sa.Column("uid", sa.Text(), nullable=True),
         sa.Column("origin", sa.Text(), nullable=True),
         sa.Column("claims", sa.Boolean(), nullable=False),
+        sa.Column("keep", sa.Boolean(), nullable=False),
         sa.Column("blocked_by", sa.Text(), nullable=True),
         sa.Column("pending", sa.Boolean(), nullable=False),
         sa.Column("applied", sa.Boolean(), nullable=False),
@@ -349,6 +351,7 @@ def upgrade() -> None:
         sa.Column("version", sa.Text(), nullable=False),
         sa.Column("digest", sa.Text(), nullable=False),
         sa.Column("tailored", sa.Boolean(), nullable=False),
+        sa.Column("kept", sa.Boolean(), nullable=False),
         sa.ForeignKeyConstraint(["digest"], ["blobs.digest"], name=op.f("fk_revision_objects_digest")),
         sa.ForeignKeyConstraint(
             ["revision_id"], ["revisions.id"], name=op.f("fk_revision_objects_revision_id"), ondelete="CASCADE"

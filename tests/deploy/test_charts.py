@@ -20,7 +20,6 @@ POD_OPTIONS = {
 }
 EVERY_HUB_OPTION = {
     **POD_OPTIONS,
-    "publicUrl": "https://hub.example",
     "settings": {"FLEETHUB_LEASE_SECONDS": 30, "FLEETHUB_LOG_LEVEL": "DEBUG"},
     "tlsSecret": "tls",
     "worker": {"extraArgs": ["--concurrency", 4]},

@@ -94,6 +94,8 @@ def test_the_demo_runs_on_a_local_fleet_that_comes_back_as_it_was(wheel, tmp_pat
     assert before["data"] == json.loads(dashboards)["data"]
 
     assert "already running" in installed.run("up").stderr
+    installed.run("token", "rotate", "admin")
+    assert "rotated or revoked" in installed.run("up", status=1).stderr
     processes = [psutil.Process(pid) for pid in home.run().pids]
     installed.run("down")
     assert [p for p in processes if p.is_running() and p.status() != psutil.STATUS_ZOMBIE] == []

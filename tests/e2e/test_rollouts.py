@@ -171,3 +171,6 @@ def test_a_server_preview_finds_a_denial_on_one_member_and_writes_to_none(fleet,
     assert not any(writes(members, marks, name).values())
     assert all(cluster.writes(since=marks[member], dry_runs=True) for member, cluster in members.items())
     assert fleet.client.placement(name).status.revision == 1
+
+    new = fleet.cli("diff", "-f", "-", "--server", input=canary(f"{name}-new", GOOD), status=1).stdout
+    assert "Not checked on member-1, member-2, member-3: 1 object whose Namespace or CRD is new." in new

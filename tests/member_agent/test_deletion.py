@@ -1,6 +1,5 @@
 """What is deleted, what is only released, and when."""
 
-from fleet_api.models.members import MemberPatch
 from fleet_api.spec.placement import PlacementSpec
 from tests.member_agent.harness import MEMBER, uid_of
 from tests.member_agent.objects import (
@@ -69,15 +68,12 @@ def test_d1_an_object_that_is_already_gone_counts_as_done(placement, cluster, ns
 
 
 def test_d1_a_member_that_is_deselected_loses_its_copy(placement, cluster, ns):
-    def selecting(label):
-        terms = {"clusterSelectorTerms": [{"labelSelector": {"matchLabels": {label: "true"}}}]}
-        affinity = {"clusterAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}}
-        return PlacementSpec.model_validate({"policy": {"affinity": affinity}})
+    def picking(count):
+        return PlacementSpec.model_validate({"policy": {"placementType": "PickN", "numberOfClusters": count}})
 
-    placement.client.update_member(MEMBER, MemberPatch(labels={ns: "true"}))
-    placement.apply(config_map(ns), spec=selecting(ns))
+    placement.apply(config_map(ns), spec=picking(1))
 
-    placement.submit(config_map(ns), spec=selecting("elsewhere"))
+    placement.submit(config_map(ns), spec=picking(0))
 
     eventually(lambda: not list(placement.client.bindings(placement.name)))
     assert cluster.get(config_map(ns)) is None

@@ -3,8 +3,6 @@
 settingsSecret: fleethub
 # Other settings, such as FLEETHUB_LEASE_SECONDS: 30.
 settings: {}
-# The address at which people and agents reach the hub.
-publicUrl: ""
 
 # Empty means fleethub:<appVersion>. No registry publishes it: build deploy/Dockerfile and push it to yours.
 image: ""

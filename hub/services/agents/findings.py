@@ -30,4 +30,5 @@ def record_survey(txn: Txn, token: str, survey: Survey) -> None:
 def record_preview(txn: Txn, token: str, id: int, result: PreviewResult) -> None:
     """An answer that comes too late is dropped."""
     own = previews.c.id == id, previews.c.member_id == find_agent(txn, token).id
-    txn.execute(update(previews).where(*own).values(failures=[failure.to_json() for failure in result.failures]))
+    failures = [failure.to_json() for failure in result.failures]
+    txn.execute(update(previews).where(*own).values(failures=failures, unchecked=result.unchecked))

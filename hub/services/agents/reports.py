@@ -9,13 +9,13 @@ from typing import Any
 from sqlalchemy import bindparam, delete, select
 
 from fleet_api.protocol import Report, ReportReply, ResourceReport
+from fleet_api.wording import some
 from hub import metrics
 from hub.services.agents.claims import settle_claims
 from hub.services.agents.identity import find_lease_holder
 from hub.services.agents.tally import tally
 from hub.services.agents.verdicts import reported_columns
 from hub.services.agents.work import publish
-from hub.services.wording import some
 from hub.store.keys import identity_of, key_of
 from hub.store.schema import bindings, members, resources
 from hub.store.transaction import Record, Txn, chunks

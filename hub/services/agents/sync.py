@@ -40,7 +40,7 @@ _WORKS = (
     select(
         *(_b.id, _b.generation, _b.sequence, _b.work, schema.blobs.c.sealed, _r.id.label("resource_id"), _r.key),
         *(_r.version, _r.desired, _r.last_applied, _r.unconfirmed, _r.uid, _r.origin, _r.blocked_by, _r.pending),
-        _r.state["fingerprint"].as_string(),
+        *(_r.state["fingerprint"].as_string(), _r.keep),
     )
     .select_from(bindings.outerjoin(resources).outerjoin(schema.blobs, _SMALL_AND_DUE))
     .where(_b.member_id == bindparam("member"), _b.cursor > bindparam("after"))
@@ -163,7 +163,7 @@ def _works(txn: Txn, member_id: int, after: int) -> tuple[list[dict[str, Any]], 
 
 def _resource(id: int, key: str, version: str, *rest: Any) -> dict[str, Any]:
     group, kind, namespace, name = key.split("/", 3)
-    fields = ("digest", "lastApplied", "unconfirmed", "uid", "origin", "blockedBy", "pending", "fingerprint")
+    fields = ("digest", "lastApplied", "unconfirmed", "uid", "origin", "blockedBy", "pending", "fingerprint", "keep")
     known = zip(fields, rest, strict=True)
     identity = {"id": id, "group": group, "version": version, "kind": kind, "namespace": namespace, "name": name}
     return identity | {field: value for field, value in known if value}

@@ -8,13 +8,13 @@ from typing import IO
 from sqlalchemy import Connection, Engine, delete, func, select, update
 
 from fleet_api.errors import FleethubError
+from fleet_api.wording import count
 from hub.services.operations import outbox
 from hub.services.operations.delivery import start_epoch
-from hub.services.wording import count
 from hub.store import backup_file, copying, migrate
 from hub.store.database import open_digest_key
 from hub.store.engine import for_reading
-from hub.store.schema import hub_state, members, placements, surveys, tokens
+from hub.store.schema import events, hub_state, members, placements, surveys, tokens
 from hub.store.transaction import Lock, Txn, take_lock
 from hub.store.vault import Keyring, MissingKeyError
 
@@ -40,7 +40,7 @@ def restore(engine: Engine, keyring: Keyring, file: IO[bytes], *, replace: bool)
     with engine.begin() as connection:
         migrate.require_known(connection, header.schema_revision, "backup")
         take_lock(connection, Lock.MIGRATE)
-        reached = _clear(connection, replace=replace)
+        reached, last_event = _clear(connection, replace=replace)
         copying.load(connection, header.schema_revision, batches)
         txn = Txn(connection, keyring, digest_key=b"", lease_seconds=0)
         try:
@@ -51,6 +51,8 @@ def restore(engine: Engine, keyring: Keyring, file: IO[bytes], *, replace: bool)
                 "Nothing was changed. Add that key to FLEETHUB_ENCRYPTION_KEYS, here and for every hub and worker."
             ) from None
         txn.execute(update(hub_state).where(hub_state.c.epoch < reached).values(epoch=reached))
+        # Whoever follows the log asks for ids above the last that it saw.
+        copying.skip_ids(connection, events, last_event)
         taken = f"the backup of {header.created_at:%Y-%m-%d %H:%M:%S} UTC"
         announce(txn, f"The database was restored from {taken}.")
         txn.before_commit()
@@ -59,6 +61,8 @@ def restore(engine: Engine, keyring: Keyring, file: IO[bytes], *, replace: bool)
 
 def announce(txn: Txn, news: str = "The database was restored.") -> None:
     start_epoch(txn, paused=news)
+    # The stored summaries tell of the members as they were.
+    txn.request("placement", txn.scalars(select(placements.c.id)))
     # What agents found back then would pass for what resuming would change now.
     txn.execute(delete(surveys))
     # Whatever was waiting for the webhook has been sent since, or is no longer true.
@@ -66,17 +70,18 @@ def announce(txn: Txn, news: str = "The database was restored.") -> None:
     txn.log("Restored", f"{news} Delivery is paused.")
 
 
-def _clear(connection: Connection, *, replace: bool) -> int:
-    """Drop the hub's tables, and return the epoch that it had reached."""
+def _clear(connection: Connection, *, replace: bool) -> tuple[int, int]:
+    """Drop the hub's tables, and return the epoch and the event id that it had reached."""
     revision = migrate.revision_of(connection)
     if revision is None:
-        return 0
+        return 0, 0
     copying.lock_out(connection, revision)
     if not replace and (held := _holdings(connection)):
         raise FleethubError(f"This hub has {held}. To discard them for the backup's, add --replace.")
     epoch: int = connection.scalar(select(hub_state.c.epoch)) or 0
+    last_event: int = connection.scalar(select(func.max(events.c.id))) or 0
     copying.drop(connection, revision)
-    return epoch
+    return epoch, last_event
 
 
 def _holdings(connection: Connection) -> str:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from sqlalchemy import select, update
 
 from fleet_api.models.operations import Delivery, MemberSurvey
+from fleet_api.wording import count
 from hub.services.access.caller import Caller
 from hub.services.agents.work import ask_again
-from hub.services.wording import count
 from hub.store.schema import hub_state, members, surveys
 from hub.store.transaction import Txn
 

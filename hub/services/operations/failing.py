@@ -11,8 +11,10 @@ from fleet_api.base import Page
 from fleet_api.models.operations import Failure
 from fleet_api.models.resources import Condition, FailedPlacement
 from fleet_api.reasons import Reason
+from hub.services.members.presence import find_member
 from hub.services.paging import Window, page_by
 from hub.services.placements.bindings import condition
+from hub.services.placements.lookup import find_placement
 from hub.store.keys import identity_of
 from hub.store.schema import bindings, members, placements, resources
 from hub.store.transaction import Record, Txn
@@ -58,6 +60,14 @@ def failing(wanted: Filter) -> Subquery:
     return query.subquery()
 
 
+def require_known(txn: Txn, wanted: Filter) -> None:
+    """A mistyped name must not read as "no failures"."""
+    if wanted.placement is not None:
+        find_placement(txn, wanted.placement)
+    if wanted.member is not None:
+        find_member(txn, wanted.member)
+
+
 def in_detail(found: Subquery) -> Select[*tuple[Any, ...]]:
     """The rows that `failure_view` reads."""
     names = members.c.name.label("member"), placements.c.name.label("placement"), placements.c.observed_generation
@@ -86,6 +96,7 @@ def first_failures(txn: Txn, placement: str, limit: int) -> list[FailedPlacement
 
 
 def list_failures(txn: Txn, wanted: Filter, window: Window) -> Page[Failure]:
+    require_known(txn, wanted)
     found = failing(wanted)
     page, cursor = page_by(txn, select(found.c.id), found.c.id, window)
     rows = txn.all(in_detail(found).where(found.c.id.in_([row.id for row in page])).order_by(found.c.id))

@@ -10,13 +10,12 @@ from sqlalchemy import ColumnElement, Text, cast, func, select, tuple_
 from fleet_api.base import Page
 from fleet_api.models.operations import Change, FailureGroup, RetryRequest, RetryResult
 from fleet_api.reasons import known_reason
+from fleet_api.wording import count
 from hub.errors import NotFoundError
 from hub.services.access.caller import Caller
-from hub.services.members.presence import find_member
-from hub.services.operations.failing import Filter, failing, failure_view, in_detail
+from hub.services.operations.failing import Filter, failing, failure_view, in_detail, require_known
 from hub.services.paging import Window
 from hub.services.placements.lookup import find_placement, has_control, require_control
-from hub.services.wording import count
 from hub.store.schema import bindings, members, placements, revisions
 from hub.store.transaction import Record, Txn, chunks
 
@@ -25,7 +24,7 @@ _NAMED = 10
 
 def list_groups(txn: Txn, wanted: Filter, window: Window) -> Page[FailureGroup]:
     """The largest first. The cursor is an offset."""
-    _require_known(txn, wanted)
+    require_known(txn, wanted)
     found = failing(wanted)
     group, offset = found.c.failure_group, max(window.number, 0)
     sums = select(group, func.count().label("total"), func.min(found.c.failing_since), func.min(found.c.id))
@@ -97,14 +96,6 @@ def _tried_on(txn: Txn, placement_ids: Collection[int]) -> dict[int, list[int]]:
     return {id: _split(member_ids) for id, member_ids in rows}
 
 
-def _require_known(txn: Txn, wanted: Filter) -> None:
-    """A mistyped name must not read as "no failures"."""
-    if wanted.placement is not None:
-        find_placement(txn, wanted.placement)
-    if wanted.member is not None:
-        find_member(txn, wanted.member)
-
-
 def _changes(txn: Txn, samples: Collection[Record]) -> dict[tuple[int, int], Change]:
     r = revisions.c
     wanted = tuple_(r.placement_id, r.number).in_({(row.placement_id, row.failing_revision) for row in samples})
@@ -131,7 +122,7 @@ def retry(txn: Txn, caller: Caller, request: RetryRequest) -> RetryResult:
     """Without a placement's name, those beyond the caller's scope are left alone."""
     caller.require("deployer")
     wanted = Filter(placement=request.placement, member=request.member, group=request.group)
-    _require_known(txn, wanted)
+    require_known(txn, wanted)
     if request.placement:
         require_control(txn, caller, find_placement(txn, request.placement))
     found = failing(wanted)

@@ -8,13 +8,14 @@ from typing import get_args
 
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
-from sqlalchemy import case, func, select
+from sqlalchemy import func, select
 
 from fleet_api.models.placements import Phase
 from fleet_api.reasons import Reason
 from hub.errors import UnavailableError
 from hub.services.members.presence import PRESENCE, MemberState, member_state, silence_cutoff
 from hub.services.operations.failing import Filter, failing
+from hub.services.placements.views import STORED_PHASE
 from hub.store import queue
 from hub.store.database import Database
 from hub.store.schema import hub_state, leases, members, placements, surveys, webhook
@@ -22,12 +23,6 @@ from hub.store.schema import queue as jobs
 from hub.store.transaction import Txn
 
 _p = placements.c
-# The summary is the placement task's, and so says nothing of what that task has yet to see.
-_PHASE = case(
-    (_p.deleted_at.is_not(None), "Deleting"),
-    (_p.observed_generation != _p.generation, "Pending"),
-    else_=_p.summary["phase"].as_string(),
-)
 
 
 class FleetGauges(Collector):
@@ -45,7 +40,7 @@ class FleetGauges(Collector):
 def _of_the_fleet(txn: Txn) -> list[Metric]:
     presences = txn.all(select(*PRESENCE).select_from(members.join(leases)))
     states = Counter[str](member_state(row, silence_cutoff(txn)) for row in presences)
-    phases = Counter(txn.scalars(select(_PHASE)))
+    phases = Counter(txn.scalars(select(STORED_PHASE)))
     reason = failing(Filter()).c.reason
     reasons = dict(txn.all(select(reason, func.count()).group_by(reason)))
     orphans = txn.scalar(select(func.sum(func.json_array_length(surveys.c.orphans))))

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from sqlalchemy import case, func, select
+from sqlalchemy import func, select
 
 from fleet_api.models.placements import Binding, BindingState, StatusSummary
 from fleet_api.spec.selectors import LabelSelector
@@ -17,7 +17,7 @@ from hub.services.operations.failing import Filter, failing
 from hub.services.paging import Slice, Span
 from hub.services.placements.bindings import BINDINGS, Standing, binding_view, load_standings
 from hub.services.placements.lookup import find_placement
-from hub.services.placements.views import URGENCY, stored_summary
+from hub.services.placements.views import STORED_PHASE, URGENCY, stored_summary
 from hub.store.schema import bindings, hub_state, leases, members, placements
 from hub.store.transaction import Record, Txn
 
@@ -28,11 +28,6 @@ _PHASES = (
 )
 _PRESENCES = ("Silent", "Held", "NotJoined", "Ready")
 _p, _b = placements.c, bindings.c
-_PHASE = case(
-    (_p.deleted_at.is_not(None), "Deleting"),
-    (_p.observed_generation != _p.generation, "Pending"),
-    else_=_p.summary["phase"].as_string(),
-)
 _FLEET = select(members.c.id, members.c.name, *PRESENCE).join_from(members, leases)
 
 
@@ -85,7 +80,7 @@ def health_grid(txn: Txn, rows: Span, columns: Span, *, name: str = "", phase: s
 
 
 def _rank_placements(txn: Txn, span: Span, name: str, phase: str) -> Ranking[PlacementLine]:
-    every = txn.all(select(_PHASE, _p.name, _p.id))
+    every = txn.all(select(STORED_PHASE, _p.name, _p.id))
     part = name.strip().lower()
     wanted = [(_PHASES.index(its), called, id) for its, called, id in every if part in called and phase in ("", its)]
     page = span.of(sorted(wanted))

@@ -67,6 +67,7 @@ def render_placement(txn: Txn, name: str, member_name: str, reveal_to: Caller | 
     placement, member = find_placement(txn, name), find_member(txn, member_name)
     if reveal_to:
         require_control(txn, reveal_to, placement)
+        reveal_to.require_members([member.name])
     revision = find_revision(txn, placement, placement.revision)
     shares = replica_shares(revision.replicas, stored_weights(load_standings(txn, placement.id)))
     try:

@@ -21,7 +21,7 @@ from hub.services.placements.decisions import policy_digest, stored_weights, wei
 from hub.services.placements.draft import Draft
 from hub.services.placements.lookup import find_revision, load_spec, placement_or_none, require_control
 from hub.services.placements.revisions import content_digest
-from hub.services.placements.submit import refuse_cycle
+from hub.services.placements.submit import novelty, refuse_cycle
 from hub.store.keys import identity_of
 from hub.store.schema import bindings, members, resources
 from hub.store.transaction import Record, Txn
@@ -50,6 +50,10 @@ def forecast(txn: Txn, caller: Caller, name: str, draft: Draft) -> Forecast:
     candidates = list(load_candidates(txn, spec.policy, placement and placement.id, caller.scope.members).values())
     changed = placement is None or placement.scheduled_policy != policy_digest(txn, spec, caller.scope.members)
     choice = schedule(spec.policy, candidates, current, policy_changed=changed, failover=spec.failover, seed=name)
+    notes = [*draft.notes, *([] if choice.fulfilled else [choice.message])]
+    if current and not (choice.selected or choice.fulfilled):
+        notes.append("With no member selected, the copies that are running would stay as they are.")
+        current = set()
     chosen = {each.name: each for each in candidates if each.name in choice.selected}
     shares = replica_shares(draft.replicas, weigh(spec, list(chosen.values()), stored_weights(standings), old_spec))
 
@@ -57,12 +61,12 @@ def forecast(txn: Txn, caller: Caller, name: str, draft: Draft) -> Forecast:
     content = content_digest(txn, contents, spec)
     latest = find_revision(txn, placement, placement.revision) if placement else None
     diff = Diff(
-        changed=latest is None or latest.content != content or old_spec != spec or placement.deleted_at is not None,
+        changed=novelty(txn, caller, placement, draft, content)[1],
         spec_changes=spec_changes(old_spec, spec) if old_spec else [],
         members_gained=sorted(choice.selected - current),
         members_lost=sorted(current - choice.selected),
         skipped=draft.skipped,
-        notes=[*draft.notes, *([] if choice.fulfilled else [choice.message])],
+        notes=notes,
     )
     diff.changed |= choice.selected != current
     if placement and content in placement.rejected:

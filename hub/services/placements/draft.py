@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -16,7 +17,9 @@ from fleet_api.manifests.documents import Document, read_stream
 from fleet_api.manifests.prepare import prepare_manifests
 from fleet_api.manifests.values import storable
 from fleet_api.models.placements import Skipped
+from fleet_api.pruning import forbids_pruning
 from fleet_api.spec.placement import PlacementRequest, PlacementSpec
+from fleet_api.spec.selectors import selects
 from hub.rendering.tailor import divisible_replicas, is_tailored
 from hub.scheduling.footprint import footprint
 from hub.services.access.caller import Caller
@@ -30,6 +33,7 @@ from hub.store.vault import keyed_digest
 class DraftObject(NamedTuple):
     version: str
     content: bytes
+    kept: bool
 
 
 @dataclass(frozen=True)
@@ -46,7 +50,7 @@ class Draft:
     def contents(self, txn: Txn) -> Contents:
         entries = {
             key: Entry(version, keyed_digest(txn.digest_key, content))
-            for key, (version, content) in sorted(self.objects.items())
+            for key, (version, content, _) in sorted(self.objects.items())
         }
         return Contents(entries, self.tailorable, self.spec.overrides)
 
@@ -69,14 +73,34 @@ def read_draft(name: str, body: bytes, *, include_generated: bool = False, names
     for manifest in bundle.manifests:
         identity = Identity.of(manifest)
         key = key_of(identity)
-        objects[key] = DraftObject(version_of(manifest), blobs.canonical(manifest))
+        kept = forbids_pruning(manifest["metadata"].get("annotations") or {})
+        objects[key] = DraftObject(version_of(manifest), blobs.canonical(manifest), kept)
         namespaces.add(identity.namespace)
         if (total := divisible_replicas(manifest, spec.replica_scheduling)) is not None:
             replicas[key] = total
         if key in replicas or is_tailored(manifest, spec.overrides):
             tailorable[key] = manifest
     needs = footprint(bundle.manifests)
-    return Draft(spec, objects, tailorable, replicas, sorted(namespaces), needs, bundle.skipped, bundle.notes)
+    notes = [*bundle.notes, *_idle_rules(spec, bundle.manifests, divides=bool(replicas))]
+    return Draft(spec, objects, tailorable, replicas, sorted(namespaces), needs, bundle.skipped, notes)
+
+
+def _idle_rules(spec: PlacementSpec, manifests: Sequence[Manifest], *, divides: bool) -> Iterator[str]:
+    """A note on each rule that does nothing, which is most often a typo."""
+    applying = spec.strategy.apply_strategy
+    lists: dict[str, Sequence[Any]] = {
+        "overrides": spec.overrides,
+        "ignoreFields": applying.ignore_fields,
+        "healthChecks": applying.health_checks,
+    }
+    for name, rules in lists.items():
+        for index, rule in enumerate(rules):
+            if rule.resource_selectors and not any(selects(rule.resource_selectors, each) for each in manifests):
+                yield f"{name}[{index}] does nothing: its resourceSelectors match no object. Check the kind and name."
+    if spec.replica_scheduling and not divides:
+        yield "replicaScheduling does nothing: no object that it selects has spec.replicas."
+    if spec.failover and spec.policy.placement_type != "PickN":
+        yield "failover does nothing: only a PickN placement has members to spare."
 
 
 def _from_request(content: dict[str, Any], include_generated: bool, namespace: str | None) -> Bundle:

@@ -49,7 +49,15 @@ def require_control(txn: Txn, caller: Caller, placement: Record) -> None:
     caller.require_placement(placement.name)
     own = bindings.c.placement_id == placement.id
     if caller.scope.members is not None:
-        caller.require_members(txn.scalars(select(members.c.name).join_from(bindings, members).where(own)))
+        bound = txn.scalars(select(members.c.name).join_from(bindings, members).where(own))
+        named = load_spec(txn, placement.spec).policy.cluster_names
+        caller.require_members([*bound, *named])
+        confined = placement.member_scope is not None and set(placement.member_scope) <= set(caller.scope.members)
+        if not (bound or named or confined):
+            raise ForbiddenError(
+                f"The token {caller.name} is limited to members, and {placement.name} is on none yet but may select "
+                "others. Ask an admin to change it."
+            )
     if caller.scope.namespaces is not None:
         given, rendered = (select(column).where(own) for column in (bindings.c.revision, bindings.c.rendered_revision))
         number = revisions.c.number

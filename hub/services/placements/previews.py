@@ -49,13 +49,16 @@ def unanswered(txn: Txn, asked: Mapping[str, int | None]) -> bool:
 
 def take_answers(txn: Txn, asked: Mapping[str, int | None]) -> list[DryRun]:
     answers: dict[int | None, Any] = {}
+    unchecked: dict[int | None, int] = {}
     for ids in chunks(filter(None, asked.values())):
-        taken = delete(previews).where(previews.c.id.in_(ids)).returning(previews.c.id, previews.c.failures)
-        answers |= dict(txn.all(taken))
+        taken = delete(previews).where(previews.c.id.in_(ids)).returning(*previews.c["id", "failures", "unchecked"])
+        for row in txn.all(taken):
+            answers[row.id], unchecked[row.id] = row.failures, row.unchecked
     return [
         DryRun(
             cluster_name=member,
             answered=answers.get(id) is not None,
+            unchecked_count=unchecked.get(id, 0),
             failures=[
                 DryRunFailure(**failure, remedy=known_reason(failure["reason"]).remedy)
                 for failure in answers.get(id) or []

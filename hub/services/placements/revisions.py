@@ -49,7 +49,8 @@ def add_revision(
     }
     id = _insert(txn, placement, {**columns, "author": author})
     rows = [
-        {"revision_id": id, "key": key, "version": version, "digest": digest, "tailored": key in draft.tailorable}
+        {"revision_id": id, "key": key, "version": version, "digest": digest}
+        | {"tailored": key in draft.tailorable, "kept": draft.objects[key].kept}
         for key, (version, digest) in contents.entries.items()
     ]
     txn.insert(revision_objects, rows)

@@ -8,8 +8,8 @@ from datetime import UTC, datetime
 from fleet_api.models.placements import MemberCounts, Phase, RolloutStatus, StatusSummary
 from fleet_api.models.resources import Condition, Status
 from fleet_api.reasons import Reason
+from fleet_api.wording import count, some
 from hub.services.placements.bindings import Standing
-from hub.services.wording import count, some
 from hub.store.transaction import Record
 
 _TYPES = ("Scheduled", "RolloutStarted", "Overridden", "WorkSynchronized", "Applied", "Available")
@@ -88,7 +88,7 @@ def _phase(
     if placement.observed_generation != placement.generation:
         return "Pending", "Waiting for a worker to plan it."
     if not counts.selected:
-        return "Unscheduled", placement.schedule_message
+        return "Unscheduled", f"{placement.schedule_message} {rollout.kept}".rstrip()
     if placement.paused:
         return "Paused", rollout.message if rollout.state == "Paused" else "Paused."
     if rollout.state == "Halted":
@@ -100,10 +100,8 @@ def _phase(
     missing = "" if placement.fulfilled else f" {placement.schedule_message}"
     if counts.applied == counts.selected:
         phase: Phase = "Available" if counts.available == counts.selected else "Applied"
-        return (
-            phase,
-            f"Revision {placement.revision} is {phase.lower()} on {count(counts.selected, 'member')}.{missing}",
-        )
+        reached = f"Revision {placement.revision} is {phase.lower()} on {count(counts.selected, 'member')}."
+        return phase, f"{reached}{missing} {rollout.kept}".rstrip()
     if counts.silent and counts.applied + counts.silent >= counts.selected:
         return "Unknown", _first_cause([each for each in absent if each.selected])
     return "Progressing", rollout.message + missing

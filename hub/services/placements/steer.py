@@ -51,6 +51,8 @@ def rollback(txn: Txn, caller: Caller, name: str, to: int | None = None) -> Plac
     if to is None and target.content in placement.rejected:
         raise ConflictError(f"Revision {number} failed and was rolled back. Name the revision you want with --to.")
     caller.require_namespaces(target.namespaces)
+    if caller.scope.members is not None:
+        txn.update(placements, {placement.id: {"member_scope": caller.scope.members}})
     limited, reason = caller.scope.namespaces is not None, f"{caller.name} asked for it."
     roll_back(txn, placement, target, author=caller.name, reason=reason, automatic=False, limited=limited)
     return get_placement(txn, name, caller)

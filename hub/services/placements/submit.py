@@ -11,13 +11,13 @@ from sqlalchemy import delete, insert, select
 
 from fleet_api.errors import InputError
 from fleet_api.models.placements import ApplyResult
+from fleet_api.wording import count
 from hub.errors import ConflictError, StaleError
 from hub.services.access.caller import Caller
 from hub.services.placements.draft import Draft
 from hub.services.placements.lookup import find_revision, load_spec, placement_or_none, require_control
 from hub.services.placements.revisions import add_revision, advance, content_digest
 from hub.services.placements.views import placement_view
-from hub.services.wording import count
 from hub.store import blobs
 from hub.store.schema import dependencies, placements
 from hub.store.transaction import Lock, Record, Txn
@@ -35,13 +35,11 @@ def submit(
     content = content_digest(txn, contents, draft.spec)
     limited = caller.scope.namespaces is not None
 
-    # Applying again what is being deleted brings it back, through a rollout of its own.
-    current = find_revision(txn, old, old.revision) if old and old.deleted_at is None else None
-    revised = current is None or (current.content, current.namespaced_only) != (content, limited)
+    revised, changed = novelty(txn, caller, old, draft, content)
     result: Literal["Created", "Changed", "Unchanged"]
     if old is None:
         result, placement = "Created", _create(txn, caller, name, draft)
-    elif revised or old.member_scope != caller.scope.members or load_spec(txn, old.spec) != draft.spec:
+    elif changed:
         if revised and content in old.rejected and not allow_rolled_back:
             raise ConflictError(
                 f"This content failed before and was rolled back; see fleethub history {name}. Change it, or insist "
@@ -61,6 +59,15 @@ def submit(
         txn.log(f"Placement{result}", what if revised else "The spec changed.", actor=caller.name, placement=name)
     view = placement_view(txn, placement, show_secrets=True)
     return ApplyResult(**dict(view), result=result, skipped=draft.skipped, notes=draft.notes)
+
+
+def novelty(txn: Txn, caller: Caller, old: Record, draft: Draft, content: str) -> tuple[bool, bool]:
+    """Whether submitting the draft makes a revision, and whether it changes anything."""
+    # Applying again what is being deleted brings it back, through a rollout of its own.
+    current = find_revision(txn, old, old.revision) if old and old.deleted_at is None else None
+    limited = caller.scope.namespaces is not None
+    revised = current is None or (current.content, current.namespaced_only) != (content, limited)
+    return revised, revised or old.member_scope != caller.scope.members or load_spec(txn, old.spec) != draft.spec
 
 
 def require_match(name: str, placement: Record, if_match: str | None) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import heapq
 
-from sqlalchemy import select
+from sqlalchemy import case, select
 
 from fleet_api.base import Page
 from fleet_api.models.placements import (
@@ -30,6 +30,12 @@ from hub.store.transaction import Record, Txn
 
 _SHOWN = 100
 URGENCY = ("Failed", "Unknown", "Withdrawing", "Applying", "Applied", "Waiting", "Available")
+# The summary is the placement task's, and so says nothing of what that task has yet to see.
+STORED_PHASE = case(
+    (placements.c.deleted_at.is_not(None), "Deleting"),
+    (placements.c.observed_generation != placements.c.generation, "Pending"),
+    else_=placements.c.summary["phase"].as_string(),
+)
 
 
 def get_placement(txn: Txn, name: str, caller: Caller | None = None) -> Placement:
@@ -71,6 +77,7 @@ def _metadata(placement: Record) -> Metadata:
         generation=placement.generation,
         creation_timestamp=placement.created_at,
         deletion_timestamp=placement.deleted_at,
+        paused=placement.paused,
     )
 
 

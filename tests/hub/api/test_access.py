@@ -159,3 +159,24 @@ def test_a_members_old_token_works_until_the_new_one_is_used(hub):
     east = hub.add_member("east")
     renewed = SimulatedAgent(hub, hub.client.new_member_token("east").token, cluster_uid=east.cluster_uid)
     assert [status_of(agent.sync) for agent in (east, renewed, east)] == [200, 200, 401]
+
+
+@pytest.mark.parametrize("policy", [{"placementType": "PickFixed", "clusterNames": ["west"]}, {}])
+def test_a_deployer_limited_to_members_does_not_control_a_placement_that_is_on_none_yet(policy, hub):
+    team = hub.client_with("deployer", members=["east"])
+    for value in "12":
+        hub.apply("shop", [config_map("a", value)], {"policy": policy})
+
+    assert [status_of(call, "shop") for call in (team.rollback, team.delete)] == [403, 403]
+
+
+def test_a_limited_deployers_rollback_and_secrets_stay_within_its_members(hub):
+    hub.add_member("east")
+    team = hub.client_with("deployer", members=["east"])
+    for value in "12":
+        hub.apply("shop", [config_map("a", value)])
+
+    team.rollback("shop")
+
+    assert hub.add_member("west").work("shop") is None
+    assert status_of(team.render, "shop", "west", show_secrets=True) == 403

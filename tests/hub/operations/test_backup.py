@@ -51,7 +51,8 @@ def test_a_backup_moves_a_hub_to_the_other_kind_of_database(hub, database_url, p
 
     assert "Restored 1 member, 1 placement and 1 token" in restored.stdout
     with Hub(other, keys=hub.keys) as copy:
-        assert contents(copy, without=("hub_state", "events")) == contents(hub, without=("hub_state", "events"))
+        renewed = ("hub_state", "events", "queue")
+        assert contents(copy, without=renewed) == contents(hub, without=renewed)
         assert copy.rows(schema.events)[:-1] == sorted(hub.rows(schema.events))
         unset = select(func.count()).where(schema.revisions.c.rollback.is_(None))
         assert copy.database.read(lambda txn: txn.scalar(unset)) == 2
@@ -191,3 +192,20 @@ def test_a_later_release_upgrades_an_earlier_backup(saved, command, tmp_path, mo
 
     with open_engine(database_url).connect() as connection:
         assert connection.execute(text("SELECT name, renamed FROM members")).all() == [("east", None)]
+
+
+def test_after_a_restore_lists_tell_of_the_present_and_followers_of_the_log_hear_of_it(
+    hub, database_url, command, tmp_path
+):
+    hub.add_member("east")
+    hub.apply("shop", [config_map("a")])
+    hub.converge()
+    command("db", "backup", tmp_path / "old", url=database_url)
+    hub.apply("blog", [config_map("b")])
+    last_seen = next(hub.client.events()).id
+
+    command("db", "restore", tmp_path / "old", "--replace", url=database_url, keys=hub.keys)
+    hub.run_tasks()
+
+    assert [each.status.phase for each in hub.client.placements()] == ["Unknown"]
+    assert "Restored" in [event.type for event in hub.client.events(after=last_seen)]

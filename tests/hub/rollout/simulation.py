@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from fleet_api.spec.strategy import DisruptionBudget, Strategy
 from hub.rollout.plan import plan
+from hub.rollout.restoring import Past, Restoring, trace
 from hub.rollout.state import Copy, Rollout
 
 APPROVAL = {"type": "Approval"}
@@ -27,7 +28,9 @@ class Simulation:
         self.copies, self.events, self.memory, self.approvals = {}, [], {}, set()
         self.now, self.revision, self.paused, self.wanted = 1000.0, 1, False, None
         self.last_good = self.restores = None
+        self.fulfilled = True
         self.good = False
+        self.history = [Past(1, 1, good=False)]
         self.budget = budget and DisruptionBudget.model_validate(budget)
         self.strategy = Strategy()
         self.join(*members.split())
@@ -50,6 +53,8 @@ class Simulation:
             approvals=frozenset(self.approvals),
             last_good=self.last_good,
             restores=self.restores,
+            restoring=trace(self.history) if self.restores else Restoring(),
+            fulfilled=self.fulfilled,
             memory=self.memory,
             name="shop",
         )
@@ -95,6 +100,9 @@ class Simulation:
 
     def submit(self, *, restores=None):
         self.last_good = self.revision if self.good else self.last_good
+        self.history[-1] = self.history[-1]._replace(good=self.good)
+        content = self.history[restores - 1].content if restores else self.revision + 1
+        self.history.append(Past(self.revision + 1, content, good=False))
         self.revision, self.restores, self.good, self.approvals = self.revision + 1, restores, False, set()
         return self.step()
 

@@ -59,7 +59,10 @@ class CheckedFleet(Simulation):
         return [copy for copy in before.copies if copy.member in self.plan.give]
 
     def is_restored(self, copy):
-        return self.restores and (self.restores <= (self.last_good or 0) or (copy.revision or 0) >= self.restores)
+        """The content has been good, or the copy holds a later one that never was. Content is its first revision."""
+        good, content = {each.content for each in self.history if each.good}, self.history[-1].content
+        held = self.history[copy.revision - 1].content if copy.revision else 0
+        return self.restores and (content in good or (held >= content and held not in good))
 
     def check_rules(self, before):
         assert all(copy.selected for copy in self.given(before))

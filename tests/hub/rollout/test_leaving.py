@@ -40,7 +40,18 @@ def test_an_old_copy_stays_while_its_replacement_waits_at_a_gate():
     fleet.submit()
     assert moves(fleet) == (0, 0)
     fleet.approve("n", "Before")
-    assert moves(fleet) == (1, 1)
+    assert moves(fleet) == (1, 0)
+
+
+def test_the_last_available_copy_waits_for_its_replacement():
+    fleet = Simulation("m-1", running=True)
+    fleet.drop("m-1")
+    fleet.join("n-1")
+    fleet.submit()
+    fleet.fail("n-1")
+    assert not fleet.copies["m-1"].withdrawn
+    fleet.succeed("n-1")
+    assert fleet.plan.withdraw == {"m-1"}
 
 
 @pytest.mark.parametrize("why", ["Policy", "Drain", "Failover"])

@@ -102,10 +102,13 @@ def test_an_empty_stage_keeps_its_gate_only_while_members_follow_it():
 
 
 def test_a_member_that_joins_a_finished_rollout_meets_no_gate():
-    fleet = Simulation("canary-1", stages=[stage("canary", after=[timed("1m")]), stage("prod", before=[APPROVAL])])
+    stages = [stage("canary", after=[timed("1m")]), stage("prod", before=[APPROVAL])]
+    fleet = Simulation("canary-1 prod-0", stages=stages)
     fleet.step()
     fleet.succeed()
     fleet.wait(60)
+    fleet.approve("prod", "Before")
+    fleet.succeed()
     fleet.join("canary-2", "canary-3", "prod-1")
     assert fleet.step() == {"canary-2", "canary-3", "prod-1"}
     fleet.succeed()

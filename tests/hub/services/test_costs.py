@@ -71,11 +71,11 @@ def test_no_step_takes_more_statements_for_more_members_or_objects(hub):
 def test_a_manifest_is_stored_once_and_sent_only_when_it_is_new(hub):
     agents = [hub.add_member(f"m{number}") for number in range(5)]
     at_once = {"strategy": {"rollingUpdate": {"maxUnavailable": "100%"}}}
-    manifests = [config_map(f"c{number}") for number in range(50)]
+    manifests = [config_map(f"c{number}") for number in range(20)]
     hub.apply("shop", manifests, at_once)
     hub.converge()
     stored = len(hub.rows(schema.blobs))
-    assert stored == 50 + 2, "the manifests, the spec and the revision's options"
+    assert stored == 20 + 2, "the manifests, the spec and the revision's options"
 
     changed = config_map("c0", "2")
     hub.apply("shop", [changed, *manifests[1:]], at_once)

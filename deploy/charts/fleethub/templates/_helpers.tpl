@@ -63,9 +63,6 @@ spec:
           valueFrom:
             secretKeyRef: {name: {{ quote $values.settingsSecret }}, key: {{ . }}}
         {{- end }}
-        {{- with $values.publicUrl }}
-        - {name: FLEETHUB_PUBLIC_URL, value: {{ quote . }}}
-        {{- end }}
         {{- if $tls }}
         - {name: FLEETHUB_TLS_CERT_FILE, value: /etc/fleethub/tls/tls.crt}
         - {name: FLEETHUB_TLS_KEY_FILE, value: /etc/fleethub/tls/tls.key}

@@ -1,0 +1,14 @@
+"""Counts and lists as they read in a message."""
+
+from collections.abc import Iterable
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def some(names: Iterable[str], shown: int = 5, *, total: int | None = None) -> str:
+    """The first few names, and how many more there are. `total` is for a list that was already cut."""
+    listed = sorted(names)
+    more = (len(listed) if total is None else total) - len(listed[:shown])
+    return ", ".join(listed[:shown]) + (f" and {more:,} more" if more > 0 else "")
