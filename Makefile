@@ -9,7 +9,7 @@ demo: .venv/.installed
 	PATH="$(CURDIR)/$(BIN):$$PATH" examples/demo/run.sh
 
 test: .venv/.installed-dev
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check

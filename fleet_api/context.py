@@ -64,7 +64,9 @@ def load_context() -> Context:
     if saved and url.rstrip("/") in ("", saved.url.rstrip("/")):
         return Context(saved.url, token or saved.token, ca_file or saved.ca_file)
     if not url:
-        raise FleethubError("No hub is set. Run fleethub up, serve or login, or set FLEETHUB_URL and FLEETHUB_TOKEN.")
+        raise FleethubError(
+            "No hub is set. Run fleethub up, fleethub serve or fleethub login, or set FLEETHUB_URL and FLEETHUB_TOKEN."
+        )
     if not token:
         raise FleethubError(f"No token is set for {url}. Set FLEETHUB_TOKEN, or run fleethub login.")
     return Context(url, token, ca_file or None)

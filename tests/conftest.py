@@ -1,4 +1,4 @@
-"""Fixtures for the whole suite. Servers start on first use and last for the session.
+"""Fixtures for the whole suite. Servers start on first use and last as long as the pytest process.
 
 Kubernetes (each is a `tests.support.cluster.Cluster`, with a controller manager, a scheduler and a simulated node):
 

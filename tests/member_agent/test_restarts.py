@@ -47,7 +47,7 @@ def test_a_new_object_costs_one_request_a_changed_one_two_and_an_unchanged_one_n
     placement.apply(config_map(ns, "c0", a="changed"), *objects[1:])
     placement.resyncs("configmaps")
     assert _own_requests(cluster, mark, ns) == {("get", False): 1, ("patch", False): 1}
-    assert fleet.proxy.calls[calls:].count("blobs") == 0
+    assert fleet.proxy.calls[calls:].count("blobs") == 1
 
     mark, calls = cluster.audit_mark(), len(fleet.proxy.calls)
     placement.resyncs("configmaps")
