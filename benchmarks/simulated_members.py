@@ -98,8 +98,7 @@ class _Member:
         pending = [each for each in work["resources"] if each.get("pending")]
         missing = [each["digest"] for each in pending if each["digest"] not in inlined]
         while missing:
-            manifests = await self._insist("blobs", digests=missing[:1000])
-            missing = [digest for digest in missing if f'"{digest}":'.encode() not in manifests]
+            missing = _not_in(await self._insist("blobs", digests=missing[:1000]), missing)
         if pending:
             fence = {"epoch": epoch, "work": work["id"], "generation": work["generation"]}
             outcomes = [_outcome(work["placement"], each) for each in pending]
@@ -136,6 +135,15 @@ class _Member:
 
 async def _back_off(failures: int) -> None:
     await asyncio.sleep(min(5, 0.1 * 2 ** min(failures, 10)) * random.uniform(0.5, 1))
+
+
+def _not_in(manifests: bytes, digests: list[str]) -> list[str]:
+    """One pass, as the reply keeps the order asked. Megabytes of parsing would hold up all the other members."""
+    position = 0
+    for index, digest in enumerate(digests):
+        if (position := manifests.find(f'"{digest}":'.encode(), position)) < 0:
+            return digests[index:]
+    return []
 
 
 def _outcome(placement: str, placed: dict[str, Any]) -> dict[str, Any]:

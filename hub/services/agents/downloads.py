@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import orjson
-from sqlalchemy import select
+from sqlalchemy import bindparam, or_, select
 
 from hub.errors import NotFoundError
 from hub.services.agents.identity import find_agent
@@ -14,15 +14,20 @@ from hub.store.schema import previews, resources
 from hub.store.transaction import Txn
 
 _REPLY_BYTES = 4 * 1024 * 1024
+_blob = schema.blobs.c
+_NAMED = [
+    select(column).where(resources.c.member_id == bindparam("member"))
+    for column in resources.c["desired", "last_applied", "unconfirmed"]
+]
+_OWN_SIZES = select(_blob.digest, _blob.size).where(
+    _blob.digest.in_(bindparam("digests", expanding=True)), or_(*map(_blob.digest.in_, _NAMED))
+)
 
 
 def own_blobs(txn: Txn, token: str, digests: Sequence[str]) -> bytes:
-    """A JSON object of manifests by digest. Another member's digest is treated as unknown."""
+    """A JSON object of manifests by digest, in the order asked. Another member's digest is treated as unknown."""
     agent = find_agent(txn, token)
-    named = select(resources.c.desired, resources.c.last_applied, resources.c.unconfirmed)
-    own = {digest for row in txn.all(named.where(resources.c.member_id == agent.id)) for digest in row}
-    sized = select(schema.blobs.c.digest, schema.blobs.c.size).where(schema.blobs.c.digest.in_(own & set(digests)))
-    sizes = dict(txn.all(sized))
+    sizes = dict(txn.all(_OWN_SIZES, member=agent.id, digests=list(digests)))
     chosen: list[str] = []
     total = 0
     for digest in filter(sizes.__contains__, digests):
@@ -30,7 +35,8 @@ def own_blobs(txn: Txn, token: str, digests: Sequence[str]) -> bytes:
         if chosen and total > _REPLY_BYTES:
             break
         chosen.append(digest)
-    return orjson.dumps({digest: orjson.Fragment(content) for digest, content in blobs.read(txn, chosen).items()})
+    contents = blobs.read(txn, chosen)
+    return orjson.dumps({digest: orjson.Fragment(contents[digest]) for digest in chosen})
 
 
 def own_preview(txn: Txn, token: str, id: int) -> bytes:

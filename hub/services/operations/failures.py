@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable
+from functools import cache
 
 from sqlalchemy import ColumnElement, Text, cast, func, select, tuple_
 
@@ -44,7 +45,8 @@ def list_groups(txn: Txn, wanted: Filter, window: Window) -> Page[FailureGroup]:
     samples = {row.id: row for row in txn.all(in_detail(found).where(found.c.id.in_([head[3] for head in heads])))}
     changes = _changes(txn, samples.values())
     fleet = txn.all(select(*members.c["id", "name", "labels", "kubernetes_version"]))
-    member_names, traits = {row.id: row.name for row in fleet}, {row.id: _traits(row) for row in fleet}
+    member_names, by_id = {row[0]: row[1] for row in fleet}, {row[0]: row for row in fleet}
+    traits = cache(lambda id: _traits(by_id[id]))
     names = dict(txn.all(select(placements.c.id, placements.c.name)))
     # With one member singled out, the others are not known to be well.
     compared = {id: [] if wanted.member else sorted(each[1])[:_NAMED] for id, each in spread.items()}
@@ -72,7 +74,7 @@ def list_groups(txn: Txn, wanted: Filter, window: Window) -> Page[FailureGroup]:
                 since=since,
                 sample=sample,
                 change=changes.get((row.placement_id, row.failing_revision)),
-                distinguished_by=_set_apart([traits[each] for each in member_ids], [traits[each] for each in spared]),
+                distinguished_by=_set_apart(map(traits, member_ids), map(traits, spared)) if spared else [],
             )
         )
     return Page[FailureGroup](items=items, next=cursor)
@@ -113,9 +115,9 @@ def _traits(member: Record) -> set[str]:
     return traits
 
 
-def _set_apart(failed: Sequence[set[str]], spared: Sequence[set[str]]) -> list[str]:
+def _set_apart(failed: Iterable[set[str]], spared: Iterable[set[str]]) -> list[str]:
     """The traits that every failing member has and no spared one does."""
-    return sorted(set.intersection(*failed).difference(*spared))[:5] if spared else []
+    return sorted(set.intersection(*failed).difference(*spared))[:5]
 
 
 def retry(txn: Txn, caller: Caller, request: RetryRequest) -> RetryResult:
