@@ -1,6 +1,6 @@
 """Placements keep changing while everything that can fail does, on two hubs, two workers and two real members.
 
-Each kind of fault comes once. For a longer run: FLEETHUB_FAULTS=200 make test ARGS="-s tests/faults/test_faults.py"
+Each kind of fault comes once. For more: FLEETHUB_FAULTS=200 make test ARGS="-n0 -s tests/faults/test_faults.py"
 """
 
 import contextlib
