@@ -62,6 +62,11 @@ class Writer:
         raise AssertionError("no hub took the change")
 
 
+def wait_for_start(worker, earlier=0):
+    """One that finds no database as it starts exits, for its supervisor to try again, and here it has none."""
+    worker.wait_until(lambda: "The worker is running" in worker.output()[earlier:])
+
+
 def faults_of(fleet, postgres, redis, members, proxy, chance):
     """Each is a function that breaks something, and returns the function that mends it."""
 
@@ -69,6 +74,12 @@ def faults_of(fleet, postgres, redis, members, proxy, chance):
         process = chance.choice(list(processes))
         process.kill()
         return process.start
+
+    def kill_a_worker():
+        worker = chance.choice(fleet.workers)
+        worker.kill()
+        earlier = len(worker.output())
+        return lambda: (worker.start(), wait_for_start(worker, earlier))
 
     def pair(break_it, mend_it):
         return lambda: (break_it(), mend_it)[1]
@@ -85,7 +96,7 @@ def faults_of(fleet, postgres, redis, members, proxy, chance):
         "flush Redis": pair(redis.flush, lambda: None),
         "restart an API server": stop_an_api_server,
         "kill a hub": lambda: kill_one_of(fleet.hubs),
-        "kill a worker": lambda: kill_one_of(fleet.workers),
+        "kill a worker": kill_a_worker,
         "kill an agent": lambda: kill_one_of(fleet.agents.values()),
         "cut an agent off": pair(lambda: proxy.dropped.update({"sync", "report", "blobs"}), proxy.dropped.clear),
     }
@@ -113,6 +124,8 @@ def test_every_acknowledged_change_arrives_and_nothing_is_wrongly_deleted(make_f
         fleet.add_member(members[0], "direct", wait=False)
         fleet.add_member(members[1], "proxied", hub_url=proxy.url, wait=False)
         fleet.wait_joined()
+        for worker in fleet.workers:
+            wait_for_start(worker)
         faults = faults_of(fleet, postgres, redis, members, proxy, chance)
         count = int(os.environ.get("FLEETHUB_FAULTS", len(faults)))
 
