@@ -12,6 +12,7 @@ x-product: &product
   image: fleethub:compose
   pull_policy: never
   restart: unless-stopped
+  stop_grace_period: 30s
   read_only: true
   tmpfs: [/tmp]
   cap_drop: [ALL]
@@ -50,7 +51,6 @@ x-hub: &hub
   volumes: [secrets:/secrets:ro]
   networks: [storage]
   depends_on: {migrate: *done, redis: *healthy}
-  stop_grace_period: 30s
 
 x-register: &register
   <<: *local
@@ -82,7 +82,8 @@ x-agent: &agent
     <<: *check
     # Healthy means joined and holding the lease, so that `up --wait` returns a fleet that can take work.
     test: >-
-      python -c "import urllib.request as r; assert b'_may_write 1' in r.urlopen('http://127.0.0.1:9090/metrics').read()"
+      python -c "import urllib.request as r;
+      assert b'fleethub_agent_may_write 1.0' in r.urlopen('http://127.0.0.1:9090/metrics').read().splitlines()"
 
 services:
   secrets:
@@ -96,6 +97,7 @@ services:
   postgres:
     image: ${FLEETHUB_POSTGRES_IMAGE:-docker.io/library/postgres:17}
     restart: unless-stopped
+    stop_grace_period: 30s
     environment:
       POSTGRES_USER: fleethub
       POSTGRES_PASSWORD_FILE: /secrets/postgres-password

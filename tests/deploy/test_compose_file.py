@@ -1,9 +1,14 @@
 """What can be checked without a container engine. `make compose-test` runs the fleet."""
 
 import json
+import shlex
+import subprocess
+import sys
 
 import pytest
+from prometheus_client import generate_latest
 
+from member_agent.metrics import MAY_WRITE
 from tests.deploy.charts import ROOT
 from tests.support.fleet import run_command
 
@@ -28,6 +33,19 @@ def test_up_wait_can_tell_when_each_service_is_ready(services):
         if dependency["condition"] == "service_completed_successfully"
     }
     assert {name for name, service in services.items() if "healthcheck" not in service} == {*awaited, "cli"}
+
+
+@pytest.mark.parametrize("may_write", [0, 1])
+def test_an_agent_is_healthy_only_with_the_lease(services, tmp_path, may_write):
+    MAY_WRITE.set_function(lambda: may_write)
+    (metrics := tmp_path / "metrics").write_bytes(generate_latest())
+    _, *args = shlex.split(services["agent-1"]["healthcheck"]["test"][1])
+    args[-1] = args[-1].replace("http://127.0.0.1:9090/metrics", metrics.as_uri())
+    assert subprocess.run([sys.executable, *args], capture_output=True, timeout=60).returncode == 1 - may_write
+
+
+def test_our_processes_get_time_to_stop_cleanly(services):
+    assert {each["stop_grace_period"] for each in services.values() if each["image"].startswith("fleethub")} == {"30s"}
 
 
 def test_only_k3s_is_privileged_and_it_is_off_by_default(services):
