@@ -26,11 +26,15 @@ def placed(shared, cluster, tmp_path_factory):
     with Fleet(tmp_path_factory.mktemp("fleet")) as fleet:
         fleet.add_member(cluster, MEMBER, flags=["--resync", "1"])
         placements = {}
-        for folder in sorted(path for path in (shared / "manifests").iterdir() if path.is_dir()):
+        folders = [path for path in (shared / "manifests").iterdir() if path.is_dir()]
+        for folder in sorted(folders, key=lambda path: (path.name != "kube-prometheus", path)):
             manifests = assemble(read_paths([str(folder)], recursive=True), default_namespace="default").manifests
             random.Random(1).shuffle(manifests)
             placements[folder.name] = Placement(fleet, cluster)
             placements[folder.name].submit(*manifests)
+            if folder.name == "kube-prometheus":
+                # First and alone: behind the others' CRDs, its own can take longer to be served than a pass waits.
+                placements[folder.name].wait("applied", timeout=300)
         for placement in placements.values():
             placement.wait("applied", timeout=300)
         yield placements
