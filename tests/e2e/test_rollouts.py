@@ -55,6 +55,7 @@ def released(fleet):
     reaches(fleet, name, "AwaitingApproval", 1)
     fleet.client.approve(name, "canary")
     reaches(fleet, name, "Available", 1)
+    eventually(lambda: [each.outcome for each in fleet.client.revisions(name)] == ["Available"])
     return name
 
 
