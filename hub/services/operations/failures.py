@@ -44,9 +44,8 @@ def list_groups(txn: Txn, wanted: Filter, window: Window) -> Page[FailureGroup]:
         spread[id][2].add(kind)
     samples = {row.id: row for row in txn.all(in_detail(found).where(found.c.id.in_([head[3] for head in heads])))}
     changes = _changes(txn, samples.values())
-    fleet = txn.all(select(*members.c["id", "name", "labels", "kubernetes_version"]))
-    member_names, by_id = {row[0]: row[1] for row in fleet}, {row[0]: row for row in fleet}
-    traits = cache(lambda id: _traits(by_id[id]))
+    fleet = {row.id: row for row in txn.all(select(*members.c["id", "name", "labels", "kubernetes_version"]))}
+    traits = cache(lambda id: _traits(fleet[id]))
     names = dict(txn.all(select(placements.c.id, placements.c.name)))
     # With one member singled out, the others are not known to be well.
     compared = {id: [] if wanted.member else sorted(each[1])[:_NAMED] for id, each in spread.items()}
@@ -67,7 +66,7 @@ def list_groups(txn: Txn, wanted: Filter, window: Window) -> Page[FailureGroup]:
                 permanent=reason.permanent,
                 count=total,
                 member_count=len(member_ids),
-                members=sorted(member_names[each] for each in member_ids)[:_NAMED],
+                members=sorted(fleet[each].name for each in member_ids)[:_NAMED],
                 placement_count=len(placement_ids),
                 placements=sorted(names[each] for each in placement_ids)[:_NAMED],
                 kinds=sorted(kinds)[:_NAMED],
