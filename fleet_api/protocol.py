@@ -3,6 +3,8 @@
     POST /sync            SyncRequest -> SyncReply: renews the lease, then waits for new work
     POST /blobs           BlobRequest -> {digest: manifest}: as many as fit one reply, and at least one that is known
     POST /report          Report -> ReportReply
+    POST /report-error    ReportError: the hub, or something on the way to it, refuses a work's report
+    POST /outage          Outage: sent in place of a sync while the member's API server does not answer
     POST /facts           Facts
     POST /survey          Survey
     GET  /previews/{id}   -> Preview
@@ -115,6 +117,8 @@ class Work(Model):
     """Only tombstones are left, or nothing. The work ends when a complete report has settled them all."""
     abandon: bool = False
     """Release tombstoned objects instead of deleting them."""
+    forced_rollback: bool = False
+    """This is a rollback under `onFailure: Rollback`: delete a StatefulSet's outdated pod that never became Ready."""
     resources: list[WorkResource] = []
 
 
@@ -195,6 +199,20 @@ class ReportReply(Model):
     """False if the report is fenced by epoch, generation or sequence. Its news is due again with the newer work."""
     finished: bool = False
     """The hub no longer has this work: forget it."""
+
+
+class ReportError(Caller):
+    """The hub shows this as the binding's failure until it accepts a report on the work."""
+
+    work: Counter
+    generation: Counter
+    message: Message
+
+
+class Outage(Caller):
+    """The member counts as silent, for this cause, until the agent's next sync."""
+
+    message: Message
 
 
 class Facts(Caller):

@@ -67,6 +67,13 @@ class Reason(StrEnum):
     # Overridden is False: the hub could not render the member's work.
     OVERRIDE_FAILED = "OverrideFailed", True, "Correct the named override rule, or narrow its selectors."
 
+    # The hub and the agent could not finish their part, so the state on the member is not known.
+    REPORT_REJECTED = (
+        "ReportRejected",
+        False,
+        "Read the hub's log, and check the body limits of any proxy between the agent and the hub.",
+    )
+
 
 def known_reason(name: str) -> Reason:
     """The reason of that name. One from a newer agent is treated as the general one."""
