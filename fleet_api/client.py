@@ -119,8 +119,9 @@ class Client:
         path, body = _path("placements", name, "diff"), _submission(manifests, spec)
         return self._call(Diff, "POST", path, body, query=query, timeout=timeout_seconds + 120)
 
-    def placement(self, name: str) -> Placement:
-        return self._call(Placement, "GET", _path("placements", name))
+    def placement(self, name: str, *, show_secrets: bool = False) -> Placement:
+        """Override values that may reach a Secret are masked. Sent back to `apply`, a mask means the stored value."""
+        return self._call(Placement, "GET", _path("placements", name), query={"showSecrets": show_secrets})
 
     def placements(self) -> Iterator[PlacementSummary]:
         return self._pages(PlacementSummary, "/placements")

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 from fleet_api.base import Manifest
 from fleet_api.identity import Identity
 
 MASK = "(hidden)"
-_VALUE_FIELDS = ("data", "stringData")
+# Every other field is hidden, since a misspelt `stringdata` holds the same values.
+_READABLE_FIELDS = ("apiVersion", "kind", "metadata", "type", "immutable")
 
 
 def mask_values(value: Any) -> Any:
@@ -22,11 +24,17 @@ def mask_manifest(manifest: Manifest) -> Manifest:
     """A Secret with its values hidden; any other manifest as it is."""
     if not Identity.of(manifest).is_secret:
         return manifest
-    masked = {key: mask_values(value) if key in _VALUE_FIELDS else value for key, value in manifest.items()}
+    masked = {key: value if key in _READABLE_FIELDS else mask_values(value) for key, value in manifest.items()}
     # Tools copy whole Secrets into annotations.
     if annotations := manifest["metadata"].get("annotations"):
         masked["metadata"] = {**manifest["metadata"], "annotations": mask_values(annotations)}
     return masked
+
+
+def hidden_parts(secret: Manifest) -> Iterator[Any]:
+    """The fields of a Secret that `mask_manifest` hides."""
+    yield from (value for key, value in secret.items() if key not in _READABLE_FIELDS)
+    yield secret["metadata"].get("annotations")
 
 
 def is_secret_path(pointer: str) -> bool:

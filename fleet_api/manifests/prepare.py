@@ -17,6 +17,7 @@ from fleet_api.manifests.cleaning import USER_ANNOTATIONS, clean
 from fleet_api.manifests.documents import Document
 from fleet_api.manifests.generated import why_generated
 from fleet_api.manifests.lists import flatten
+from fleet_api.manifests.secrets import check_secret
 from fleet_api.manifests.validation import NAMESPACE, NAMESPACE_RULE, check_namespace, validated
 from fleet_api.manifests.values import storable
 from fleet_api.models.placements import Skipped
@@ -66,10 +67,7 @@ def identified(documents: Sequence[Document], default_namespace: str | None) -> 
     """Each object, checked and with its namespace settled, in a copy that `clean` may change."""
     check_namespace(default_namespace or "default")
     budget = Budget()
-    checked = [
-        Document(validated(Document(storable(each, budget), each.source, each.line)), each.source, each.line)
-        for each in flatten(documents)
-    ]
+    checked = [_checked(each, budget) for each in flatten(documents)]
     cluster_kinds = BUILT_IN_CLUSTER_KINDS | cluster_kinds_defined_by(document.content for document in checked)
     objects = []
     for document in checked:
@@ -83,6 +81,12 @@ def identified(documents: Sequence[Document], default_namespace: str | None) -> 
             raise document.refusal(f"{identity.kind} {identity.name} is in {namespace!r}, but {NAMESPACE_RULE}.")
         objects.append((Identity.of(document.content), document))
     return objects
+
+
+def _checked(document: Document, budget: Budget) -> Document:
+    document = Document(storable(document, budget), document.source, document.line)
+    check_secret(document)
+    return Document(validated(document), document.source, document.line)
 
 
 def _has_selector(manifest: Manifest) -> bool:

@@ -33,8 +33,10 @@ def list_placements(_: Viewer, store: Store, window: Paging) -> Page[PlacementSu
 
 
 @router.get("/{name}")
-def get_placement(name: str, caller: Viewer, store: Store, response: Response) -> Placement:
-    placement = store.read(views.get_placement, name, caller)
+def get_placement(
+    name: str, caller: Viewer, store: Store, response: Response, reveal: _ShowSecrets = False
+) -> Placement:
+    placement = store.read(views.get_placement, name, reveal_to=caller if reveal else None)
     response.headers["ETag"] = f'"{placement.metadata.generation}"'
     return placement
 

@@ -12,7 +12,7 @@ import typer
 from fleet_api.client import Client
 from fleet_api.models.placements import Placement, PlacementSummary
 from hub.cli import placement_view, wording
-from hub.cli.options import Output, PlacementName, connect
+from hub.cli.options import Output, PlacementName, ShowSecrets, connect
 from hub.cli.polling import poll, unless_gone
 from hub.cli.progress import Screen
 from hub.cli.terminal import Line, is_interactive, note, print_json, say, table
@@ -24,6 +24,7 @@ def status(
     name: PlacementName,
     watch: Annotated[bool, typer.Option("--watch", "-w", help="Keep showing changes, until Ctrl-C.")] = False,
     every_member: Annotated[bool, typer.Option("--all", help="List every member, not only the first 20.")] = False,
+    show_secrets: ShowSecrets = False,
     output: Output = "table",
 ) -> None:
     """Show a placement's members, stages and conditions, and what has failed and why.
@@ -33,7 +34,7 @@ def status(
     """
 
     def look(client: Client) -> tuple[Placement, list[Line]]:
-        placement = client.placement(name)
+        placement = client.placement(name, show_secrets=show_secrets)
         wanted = output == "table"
         return placement, placement_view.overview(client, placement, every_member=every_member) if wanted else []
 

@@ -14,20 +14,26 @@ def mask_spec(spec: PlacementSpec) -> PlacementSpec:
     return spec.model_copy(update={"overrides": [_masked(override) for override in spec.overrides]})
 
 
-def _masked(override: Override) -> Override:
+def hides(override: Override, pointer: str) -> bool:
+    """Whether a value that the override writes to this field is masked."""
     selectors = override.resource_selectors
     # A mistyped selector, such as `kind: secret` or `group: v1`, matches nothing but still comes with a secret.
-    names_secret = any((selector.kind or "").lower() in ("secret", "secrets") for selector in selectors)
-    if not names_secret and all(selector.kind or selector.group for selector in selectors):
+    if any((selector.kind or "").lower() in ("secret", "secrets") for selector in selectors):
+        return is_secret_path(pointer)
+    if all(selector.kind or selector.group not in (None, "", "v1", "core") for selector in selectors):
+        return False
+    # A Secret has no spec, so that patch is meant for something else that the selector matches.
+    return is_secret_path(pointer) and pointer.split("/")[1] != "spec"
+
+
+def _masked(override: Override) -> Override:
+    if not hides(override, "/data"):
         return override
 
     def hide(path: str, value: Any) -> Any:
-        # A Secret has no spec, so that patch is meant for something else that the selector matches.
-        if not is_secret_path(path) or (not names_secret and path.split("/")[1] == "spec"):
-            return value
         if path == "/metadata" and isinstance(value, dict):
             return {key: hide(f"{path}/{key}", item) for key, item in value.items()}
-        return mask_values(value)
+        return mask_values(value) if hides(override, path) else value
 
     masked = override.model_copy(deep=True)
     for rule in masked.override_rules:

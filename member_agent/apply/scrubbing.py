@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from fleet_api.base import Manifest
-from fleet_api.masking import MASK
+from fleet_api.masking import MASK, hidden_parts
 from member_agent.cluster.api import KubeError
 
 # How the server prints a value of the wrong type, or a list of bytes.
@@ -36,7 +36,7 @@ def scrub_error(error: KubeError, secrets: Sequence[Manifest]) -> KubeError:
 
 
 def _values(secret: Manifest) -> Iterator[str]:
-    pending: list[Any] = [secret.get("data"), secret.get("stringData"), secret["metadata"].get("annotations")]
+    pending: list[Any] = list(hidden_parts(secret))
     while pending:
         value = pending.pop()
         if isinstance(value, dict | list):

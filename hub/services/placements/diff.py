@@ -43,6 +43,7 @@ def forecast(txn: Txn, caller: Caller, name: str, draft: Draft) -> Forecast:
     placement = placement_or_none(txn, name)
     if placement:
         require_control(txn, caller, placement)
+    draft = draft.unmasked(txn, placement)
     refuse_cycle(txn, name, draft.spec.depends_on)
     spec, old_spec = draft.spec, load_spec(txn, placement.spec) if placement else None
     standings = load_standings(txn, placement.id) if placement else []

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from pydantic import ValidationError
@@ -21,12 +21,14 @@ from fleet_api.pruning import forbids_pruning
 from fleet_api.spec.placement import PlacementRequest, PlacementSpec
 from fleet_api.spec.selectors import selects
 from hub.rendering.tailor import divisible_replicas, is_tailored
+from hub.rendering.unmasking import unmask_spec
 from hub.scheduling.footprint import footprint
 from hub.services.access.caller import Caller
 from hub.services.placements.contents import Contents, Entry
+from hub.services.placements.lookup import load_spec
 from hub.store import blobs
 from hub.store.keys import key_of
-from hub.store.transaction import Txn
+from hub.store.transaction import Record, Txn
 from hub.store.vault import keyed_digest
 
 
@@ -53,6 +55,10 @@ class Draft:
             for key, (version, content, _) in sorted(self.objects.items())
         }
         return Contents(entries, self.tailorable, self.spec.overrides)
+
+    def unmasked(self, txn: Txn, placement: Record | None) -> Draft:
+        """With the stored override values in place of masks. Only for a caller who may change the placement."""
+        return replace(self, spec=unmask_spec(self.spec, load_spec(txn, placement.spec) if placement else None))
 
     def require_scope(self, caller: Caller, name: str) -> None:
         caller.require_placement(name)

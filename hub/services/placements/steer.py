@@ -26,7 +26,7 @@ def delete_placement(
         advance(txn, placement, spec, deleted_at=placement.deleted_at or txn.now, abandon=abandon)
         message = "Deleting, and leaving its objects running." if abandon else "Deleting."
         txn.log("PlacementDeleting", message, actor=caller.name, placement=name)
-    return get_placement(txn, name, caller)
+    return get_placement(txn, name)
 
 
 def set_paused(txn: Txn, caller: Caller, name: str, *, paused: bool) -> Placement:
@@ -36,7 +36,7 @@ def set_paused(txn: Txn, caller: Caller, name: str, *, paused: bool) -> Placemen
         txn.request("placement", [placement.id])
         verb = "Paused" if paused else "Resumed"
         txn.log(verb, f"{verb} at revision {placement.revision}.", actor=caller.name, placement=name)
-    return get_placement(txn, name, caller)
+    return get_placement(txn, name)
 
 
 def rollback(txn: Txn, caller: Caller, name: str, to: int | None = None) -> Placement:
@@ -55,7 +55,7 @@ def rollback(txn: Txn, caller: Caller, name: str, to: int | None = None) -> Plac
         txn.update(placements, {placement.id: {"member_scope": caller.scope.members}})
     limited, reason = caller.scope.namespaces is not None, f"{caller.name} asked for it."
     roll_back(txn, placement, target, author=caller.name, reason=reason, automatic=False, limited=limited)
-    return get_placement(txn, name, caller)
+    return get_placement(txn, name)
 
 
 def approve(txn: Txn, caller: Caller, name: str, stage_name: str, revision: int | None = None) -> Approval:

@@ -31,6 +31,7 @@ def submit(
     if old:
         require_control(txn, caller, old)
     require_match(name, old, if_match)
+    draft = draft.unmasked(txn, old)
     contents = draft.contents(txn)
     content = content_digest(txn, contents, draft.spec)
     limited = caller.scope.namespaces is not None
@@ -57,7 +58,7 @@ def submit(
         _record_dependencies(txn, placement, draft.spec.depends_on)
         what = f"Revision {placement.revision} has {count(len(draft.objects), 'object')}."
         txn.log(f"Placement{result}", what if revised else "The spec changed.", actor=caller.name, placement=name)
-    view = placement_view(txn, placement, show_secrets=True)
+    view = placement_view(txn, placement, show_secrets=False)
     return ApplyResult(**dict(view), result=result, skipped=draft.skipped, notes=draft.notes)
 
 

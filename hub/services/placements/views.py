@@ -23,7 +23,7 @@ from hub.services.members.presence import find_member, silence_cutoff
 from hub.services.operations.failing import first_failures
 from hub.services.paging import Window, page_by
 from hub.services.placements.bindings import BINDINGS, Standing, binding_view, load_standings
-from hub.services.placements.lookup import find_placement, has_control, load_spec
+from hub.services.placements.lookup import find_placement, load_spec, require_control
 from hub.services.placements.status import summarize
 from hub.store.schema import approvals, bindings, placements
 from hub.store.transaction import Record, Txn
@@ -38,10 +38,12 @@ STORED_PHASE = case(
 )
 
 
-def get_placement(txn: Txn, name: str, caller: Caller | None = None) -> Placement:
-    """Override values that may reach a Secret are masked, except for a caller who could replace them."""
+def get_placement(txn: Txn, name: str, *, reveal_to: Caller | None = None) -> Placement:
+    """Override values that may reach a Secret are masked, unless `reveal_to` is a caller who could replace them."""
     placement = find_placement(txn, name)
-    return placement_view(txn, placement, show_secrets=caller is not None and has_control(txn, caller, placement))
+    if reveal_to:
+        require_control(txn, reveal_to, placement)
+    return placement_view(txn, placement, show_secrets=reveal_to is not None)
 
 
 def placement_view(txn: Txn, placement: Record, *, show_secrets: bool) -> Placement:
