@@ -73,6 +73,7 @@ class Reason(StrEnum):
         False,
         "Read the hub's log, and check the body limits of any proxy between the agent and the hub.",
     )
+    TASK_FAILED = "TaskFailed", False, "Read the worker's log. The task is tried again, and at once on the next change."
 
 
 def known_reason(name: str) -> Reason:

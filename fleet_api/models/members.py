@@ -8,6 +8,8 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, StringConstraints, model_validator
 
 from fleet_api.base import Model, Name, StrictModel
+from fleet_api.models.resources import Condition
+from fleet_api.reasons import Reason
 from fleet_api.spec.policy import Taint
 from fleet_api.spec.selectors import LabelKey, Labels, LabelValue
 
@@ -20,6 +22,8 @@ class Member(Model):
     name: str
     state: Literal["NotJoined", "Ready", "Silent", "Held"]
     message: str = ""
+    conditions: list[Condition] = []
+    """Ready, which is Unknown whenever the hub cannot see the cluster."""
     labels: dict[str, str] = {}
     taints: list[Taint] = []
     cordoned: bool = False
@@ -32,6 +36,11 @@ class Member(Model):
     created_at: datetime
     placement_count: int = 0
     removing: bool = False
+
+    @property
+    def api_server_down(self) -> bool:
+        """Its agent calls, but cannot use the API server."""
+        return any(each.reason == Reason.MEMBER_API_UNAVAILABLE for each in self.conditions)
 
 
 class MemberWithToken(Member):

@@ -64,6 +64,16 @@ async def report_work(body: protocol.Report, request: Request) -> protocol.Repor
     return await _call(request, reports.accept_report, body, objects=len(body.resources))
 
 
+@router.post("/report-error", status_code=204)
+async def report_error(body: protocol.ReportError, request: Request) -> None:
+    await _call(request, reports.record_report_error, body)
+
+
+@router.post("/outage", status_code=204)
+async def report_outage(body: protocol.Outage, request: Request) -> None:
+    await _call(request, sync.record_outage, body)
+
+
 @router.post("/facts", status_code=204)
 async def report_facts(body: protocol.Facts, request: Request) -> None:
     await _call(request, findings.record_facts, body)

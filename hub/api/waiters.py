@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import logging
 from collections import defaultdict
 from collections.abc import Iterable
@@ -67,7 +66,7 @@ class Waiters:
                     while not self._closed:
                         if message := await subscription.get_message(timeout=60):
                             self.wake(int(id) for id in message["data"].split(b",") if id.isdigit())
-            except (redis.RedisError, OSError) as error:
+            except Exception as error:
                 _log.warning("Cannot listen to Redis, so agents hear of work within %s s: %s", _CHECK_SECONDS, error)
             await asyncio.sleep(_CHECK_SECONDS)
 
@@ -76,10 +75,15 @@ class Waiters:
         while not self._closed:
             await asyncio.sleep(_CHECK_SECONDS)
             parked = [(id, position) for id, futures in self._parked.items() for position in futures.values()]
-            if parked:
-                with contextlib.suppress(FleethubError):
-                    current = await run_in_threadpool(database.read, positions)
-                    self.wake(id for id, at in parked if current.get(id) != at and at in self._parked[id].values())
+            if not parked:
+                continue
+            try:
+                current = await run_in_threadpool(database.read, positions)
+            except Exception as error:
+                # Nothing would start this loop again.
+                _log.warning("Cannot look for lost hints: %s", error, exc_info=not isinstance(error, FleethubError))
+            else:
+                self.wake(id for id, at in parked if current.get(id) != at and at in self._parked[id].values())
 
 
 def _resolve(future: asyncio.Future[bool], result: bool) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from fleet_api.models.members import Member
 from fleet_api.models.placements import Binding
+from fleet_api.reasons import Reason
 from hub.cli import wording
 from hub.cli.placement_view import binding_table
 from hub.cli.terminal import Line, Styled, fields, paragraphs, table
@@ -21,10 +22,11 @@ def member_table(members: Iterable[Member]) -> list[Line]:
             _last_seen(member),
             ",".join(map(str, member.taints)),
             wording.labels(member.labels),
+            member.message if member.api_server_down else "",
         )
         for member in members
     )
-    return table(("NAME", "STATE", "KUBERNETES", "PLACEMENTS", "SEEN", "TAINTS", "LABELS"), rows)
+    return table(("NAME", "STATE", "KUBERNETES", "PLACEMENTS", "SEEN", "TAINTS", "LABELS", "MESSAGE"), rows)
 
 
 def details(member: Member, bindings: Iterable[Binding]) -> list[Line]:
@@ -49,7 +51,7 @@ def details(member: Member, bindings: Iterable[Binding]) -> list[Line]:
 def _state(member: Member) -> Styled:
     marks = (("Removing", member.removing), ("Draining", member.draining), ("Cordoned", member.cordoned))
     mark = next((word for word, holds in marks if holds), None)
-    state = wording.state(member.state)
+    state = wording.state("Unknown" if member.api_server_down else member.state)
     return Styled(f"{state},{mark}", "busy" if state.tone == "good" else state.tone) if mark else state
 
 
@@ -58,6 +60,8 @@ def _last_seen(member: Member) -> str:
 
 
 def _next_step(member: Member) -> list[Line]:
+    if member.api_server_down:
+        return [f"Its workloads are left as they are. {Reason.MEMBER_API_UNAVAILABLE.remedy}"]
     if member.state == "NotJoined":
         return [("To install its agent: ", wording.command(f"member token {member.name} --manifest"))]
     if member.state == "Held":

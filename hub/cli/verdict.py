@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Literal, NamedTuple
 
 from fleet_api.models.placements import Placement, PlacementStatus
+from fleet_api.reasons import Reason
 from fleet_api.wording import count, some
 from hub.cli import wording
 from hub.cli.options import Goal
@@ -30,6 +31,8 @@ def judge(submitted: Placement, current: Placement | None, goal: Goal) -> Verdic
                 "Failed", f"{subject} was rolled back to revision {rollback.to_revision}.\n{rollback.reason}"
             )
         return Verdict("Failed", f"{subject} was superseded by revision {status.revision} before it was {goal}.")
+    if any(condition.reason == Reason.TASK_FAILED for condition in status.conditions):
+        return Verdict("Waiting", status.message)
     # Until the hub has seen this generation, the status is about the one before.
     if status.observed_generation < generation:
         return Verdict("Waiting", "Waiting for the hub to schedule it")

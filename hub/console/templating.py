@@ -51,7 +51,7 @@ def _here(context: Mapping[str, Any], **changes: object) -> str:
 
 def _resource_state(resource: PlacedResource) -> str:
     holds = {each.type for each in resource.conditions if each.status == "True"}
-    if any(each.status == "Unknown" and each.reason.startswith("Member") for each in resource.conditions):
+    if any(each.status == "Unknown" and each.reason.startswith(("Member", "Report")) for each in resource.conditions):
         return "Unknown"
     if resource.remedy:
         return "Failed"

@@ -21,7 +21,7 @@ def plan(rollout: Rollout) -> Plan:
     selected = rollout.selected
     fully_available = bool(selected) and all(rollout.updated(copy) and copy.available for copy in selected)
     waves = open_waves(rollout, memory)
-    memory.proven |= fully_available
+    memory.proven |= fully_available or rollout.proven
     memory.finished |= fully_available and all(wave.cleared for wave in waves if wave.copies)
 
     overdue = find_overdue(rollout, memory)

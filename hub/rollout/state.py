@@ -34,7 +34,7 @@ class Copy:
     failure: str = ""
     """A line on what failed, or what it is waiting for."""
     waits_for: str | None = None
-    """A dependsOn placement that is not available on the member."""
+    """A dependsOn placement whose newest revision is not available on the member."""
 
     @property
     def placed(self) -> bool:
@@ -68,6 +68,8 @@ class Rollout:
     fulfilled: bool = True
     """The policy got the members that it asks for."""
     paused: bool = False
+    proven: bool = False
+    """The revision is on record as having been available on every selected member."""
     disruption_budget: DisruptionBudget | None = None
     approvals: AbstractSet[tuple[str, str]] = frozenset()
     """This revision's, as (stage, "Before" or "After")."""

@@ -112,7 +112,8 @@ def _waits(rollout: Rollout, waves: Sequence[Wave]) -> list[str]:
         budget = update_budget(rollout)
         blocks = sum(copy.placed for copy in silent) >= budget and any(copy.available for copy in due)
         lines.append(
-            f"No word from {_members(silent)}{f', which uses up maxUnavailable ({budget})' if blocks else ''}; "
+            f"No word from {_members(silent)}{_cause(silent)}"
+            f"{f', which uses up maxUnavailable ({budget})' if blocks else ''}; "
             f"check the agent, or run `fleethub member drain {min(copy.member for copy in silent)}`."
         )
     return lines

@@ -26,6 +26,7 @@ class Ticket(NamedTuple):
     replan: bool
 
 
+_LONGEST_PAUSE_SECONDS = 300
 _q = queue.c
 LAGGING = _q.requested > _q.processed
 _THIS = and_(_q.kind == bindparam("job_kind"), _q.id == bindparam("job_id"))
@@ -33,7 +34,7 @@ _READ = select(_q.requested, _q.replan > _q.processed).where(_THIS, LAGGING)
 _FINISH = (
     update(queue)
     .where(_THIS)
-    .values(processed=bindparam("ticket"), due_at=bindparam("due"), lagging_since=bindparam("started"))
+    .values(processed=bindparam("ticket"), due_at=bindparam("due"), lagging_since=bindparam("started"), failures=0)
     .returning(LAGGING)
 )
 
@@ -71,6 +72,15 @@ def finish(connection: Connection, job: Job, ticket: Ticket, started: float, due
     """Returns whether more was requested meanwhile."""
     values = {"job_kind": job.kind, "job_id": job.id, "ticket": ticket.requested, "due": due_at, "started": started}
     return bool(connection.scalar(_FINISH, values))
+
+
+def back_off(connection: Connection, job: Job, now: float) -> int:
+    """Keep the sweep from a failed job, for twice as long each time. Returns how many times in a row it has failed."""
+    this = {"job_kind": job.kind, "job_id": job.id}
+    failures: int = (connection.scalar(select(_q.failures).where(_THIS).with_for_update(), this) or 0) + 1
+    pause = min(2 ** min(failures - 1, 20), _LONGEST_PAUSE_SECONDS)
+    connection.execute(update(queue).where(_THIS).values(failures=failures, enqueued_at=now + pause), this)
+    return failures
 
 
 def overdue(connection: Connection, now: float, lost_after: float) -> list[Job]:

@@ -16,6 +16,7 @@ from sqlalchemy import (
     Table,
     Text,
     UniqueConstraint,
+    false,
     text,
 )
 
@@ -105,6 +106,7 @@ leases = Table(
     _required("expires_at", Double, 0),
     Column("last_seen_at", Double),
     _required("silent", Boolean, False),
+    Column("outage", Text),  # why its agent cannot use the member's API server
     _required("delivered", BigInteger),  # the highest cursor that any agent was given
 )
 
@@ -143,7 +145,10 @@ placements = _numbered(
     Column("deleted_at", Double),
     _required("abandon", Boolean, False),
     _required("rejected", _JSON, list),  # the content of revisions that were rolled back automatically
+    Column("confirm", Text),  # the last deleteStrategy.confirm given, while leaving it out must not lift it
     # What the placement task made of it.
+    Column("task_error", Text),
+    Column("removal", _JSON),  # what is held, and what is confirmed but not yet carried out
     _required("observed_generation", Integer, 0),
     Column("scheduled_policy", Text),
     _required("wants_members", Boolean, True),  # a change to a member that it is not on may matter to it
@@ -185,6 +190,22 @@ revisions = _numbered(
     _required("outcome", Text),
     _required("message", Text),
     Column("rollback", _JSON),
+    _required("forced_rollback", Boolean, False, server_default=false()),
+    UniqueConstraint("placement_id", "number"),
+)
+
+# One row for each change to a placement's policy.
+policies = _numbered(
+    "policies",
+    _part_of("placement"),
+    _required("number", Integer),
+    _required("generation", Integer),
+    _required("revision", Integer),  # the latest when it was submitted
+    _blob("spec"),  # only its policy is read
+    Column("member_scope", _JSON),
+    _required("author", Text),
+    _required("created_at", Double),
+    Column("selected", _JSON),  # the members that it chose at first
     UniqueConstraint("placement_id", "number"),
 )
 
@@ -224,6 +245,9 @@ bindings = _numbered(
     Column("revision", Integer),
     _required("given_at", Double, 0),
     _required("replicas", _JSON, dict),
+    Column("labels", _JSON),  # the member's when it was given a revision with overrides
+    _required("relabelled", Boolean, False, server_default=false()),  # its labels now would render differently
+    Column("retained", _JSON),  # keys of objects that its revision lacks, and that must not be pruned yet
     _required("withdrawn", Boolean, False),
     _required("abandon", Boolean, False),
     Column("waits_for", Text),
@@ -235,7 +259,8 @@ bindings = _numbered(
     Column("work", _JSON),
     _required("generation", Integer, 0),
     _required("cursor", BigInteger, 0),
-    Column("render_error", Text),
+    Column("render_error", Text),  # a failure of the whole binding
+    Column("failure_reason", Text),  # its Reason; NULL is OverrideFailed
     Column("failure_group", Text),
     Column("failing_since", Double),
     # Written by reports.
@@ -303,6 +328,7 @@ queue = Table(
     _required("lagging_since", Double),
     _required("enqueued_at", Double),
     Column("due_at", Double),
+    _required("failures", Integer, 0, server_default="0"),  # in a row
 )
 
 events = _numbered(

@@ -7,9 +7,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
+from functools import cache
 from typing import Any, TypeVar
 
-from sqlalchemy import Connection, CursorResult, Executable, Table, bindparam, func, insert, select, update
+from sqlalchemy import Connection, CursorResult, Executable, Table, Update, bindparam, func, insert, select, update
 
 from hub.store import bulk, queue
 from hub.store.queue import Job, Kind, Ticket
@@ -57,7 +58,7 @@ def take_lock(connection: Connection, lock: Lock) -> None:
 
 
 class Txn:
-    """Rows are locked in this order: placement or member, bindings by id, queue, event log."""
+    """Rows are locked in this order: placement or member, revision, bindings by id, queue, event log."""
 
     def __init__(self, connection: Connection, keyring: Keyring, digest_key: bytes, lease_seconds: float) -> None:
         self.connection = connection
@@ -108,11 +109,9 @@ class Txn:
         for names, rows in alike.items():
             self.execute(bulk.update_rows(table, names), {"rows": rows})
 
-    def update(self, table: Table, changes: Mapping[int, Values]) -> None:
-        """Set columns of rows by id, locking them in the order of their ids."""
-        statement = _by_id.get(table.name)
-        if statement is None:
-            statement = _by_id[table.name] = update(table).where(table.c.id == bindparam("row_id"))
+    def update(self, table: Table, changes: Mapping[int, Values], statement: Executable | None = None) -> None:
+        """Set columns of rows by id, locking them in the order of their ids. `statement` extends `update_by_id`."""
+        statement = update_by_id(table) if statement is None else statement
         run: list[Values] = []
         for id in sorted(changes):
             row = {**changes[id], "row_id": id}
@@ -174,4 +173,6 @@ class Txn:
             self.hints.delay = min(8 * (time.time() - self.now), 1)
 
 
-_by_id: dict[str, Executable] = {}
+@cache
+def update_by_id(table: Table) -> Update:
+    return update(table).where(table.c.id == bindparam("row_id"))

@@ -12,7 +12,7 @@ from hub.rendering.errors import OverrideError
 from hub.services.agents.claims import settle_claims
 from hub.services.agents.inventory import record_desired
 from hub.services.agents.reports import end_binding
-from hub.services.agents.work import failure_group, publish
+from hub.services.agents.work import NO_BINDING_FAILURE, binding_failure, publish
 from hub.services.members.presence import lock_member
 from hub.services.members.registry import forget_member, request_replans
 from hub.services.placements.contents import Entry, contents_of, tailor_contents
@@ -27,7 +27,7 @@ _BINDINGS = (
     select(
         *_b["id", "placement_id", "revision", "replicas", "withdrawn", "abandon", "retry", "intent", "rendered_intent"],
         *_b["work", "generation", "render_error", "failure_group", "failing_since", "failed_count"],
-        *_v["content", "options", "object_count", "apply_strategy", "namespaced_only"],
+        *_v["content", "options", "object_count", "apply_strategy", "namespaced_only", "forced_rollback"],
         _v.id.label("revision_id"),
         _v.generation.label("placement_generation"),
         placements.c.name.label("placement"),
@@ -42,7 +42,6 @@ _BINDINGS = (
 )
 _CHANGED = _BINDINGS.where(UNRENDERED)
 _CHANGED_OR_TAILORED = _BINDINGS.where(or_(UNRENDERED, _v.tailored & ~_b.withdrawn))
-_NO_ERROR = {"render_error": None, "failure_group": None, "failing_since": None}
 
 
 def reconcile_member(txn: Txn, id: int) -> None:
@@ -76,7 +75,7 @@ def reconcile_member(txn: Txn, id: int) -> None:
         keys |= changed
         if changed or binding.intent != binding.rendered_intent or binding.render_error:
             rendered = {"work": work, "rendered_intent": binding.intent, "rendered_revision": work["revision"]}
-            news[binding.id] = {**_NO_ERROR, **rendered, "generation": binding.generation + 1}
+            news[binding.id] = {**NO_BINDING_FAILURE, **rendered, "generation": binding.generation + 1}
             if binding.intent == binding.rendered_intent or binding.render_error or binding.failed_count:
                 txn.request("placement", [binding.placement_id], urgent=False)
     publish(txn, member, {id: {} for id in settle_claims(txn, member.id, keys)} | news, quiet)
@@ -109,16 +108,12 @@ def _work(binding: Record) -> dict[str, Any]:
         "strategy": binding.apply_strategy,
         "namespacedOnly": binding.namespaced_only,
         "withdrawn": False,
+        "forcedRollback": binding.forced_rollback,
     }
 
 
 def _failure(txn: Txn, binding: Record, error: OverrideError) -> dict[str, Any]:
     """The member keeps the work that it has."""
     txn.request("placement", [binding.placement_id], urgent=False)
-    group = failure_group(Reason.OVERRIDE_FAILED, f"{binding.placement}: {error.cause}")
-    return {
-        "rendered_intent": binding.intent,
-        "render_error": str(error).replace("\x00", "\N{REPLACEMENT CHARACTER}"),
-        "failure_group": group,
-        "failing_since": binding.failing_since if group == binding.failure_group else txn.now,
-    }
+    failure = binding_failure(txn, binding, Reason.OVERRIDE_FAILED, str(error), f"{binding.placement}: {error.cause}")
+    return {**failure, "rendered_intent": binding.intent}

@@ -8,13 +8,15 @@ from typing import Any
 from sqlalchemy import bindparam, delete, select, update
 
 from hub.rollout.state import Plan
+from hub.services.agents.work import save_intents
+from hub.services.placements.availability import lock_unproven
 from hub.services.placements.bindings import Standing, load_standings
 from hub.services.placements.lookup import find_revision, load_spec
 from hub.services.placements.revisions import collect_revisions, last_good, roll_back
 from hub.services.placements.status import summarize
 from hub.store import queue
 from hub.store.queue import Job
-from hub.store.schema import bindings, dependencies, placements, revisions
+from hub.store.schema import dependencies, placements, revisions
 from hub.store.transaction import Record, Txn
 from hub.tasks.rollout import next_step
 from hub.tasks.selection import may_move, select_members
@@ -34,6 +36,8 @@ def reconcile_placement(txn: Txn, id: int) -> None:
         return
     due_at = None
     if placement is not None:
+        if placement.task_error:
+            placement = txn.first(_SAVE, placement_id=id, task_error=None)
         txn.request("placement", txn.scalars(_DEPENDENTS, name=placement.name), urgent=False)
         if placement.deleted_at is None:
             due_at = _advance(txn, placement, replan=ticket.replan)
@@ -55,25 +59,27 @@ def _advance(txn: Txn, placement: Record, *, replan: bool) -> float | None:
     step, changes = next_step(txn, placement, spec, revision, standings)
     for type, message in step.events:
         txn.log(type, message, placement=placement.name)
-    judged = _judge(txn, revision, step)
-    if step.roll_back:
+    outcome = _judge(txn, revision, step)
+    if step.roll_back and outcome == "Failed":
         _roll_back(txn, placement, revision, str(step.failed))
         return None
     standings = _save_intents(txn, placement, standings, changes)
     planned = {"rollout": step.status.to_json(), "rollout_memory": step.memory}
     _save_status(txn, placement, standings, planned)
-    if new_generation or judged:
+    if new_generation or step.memory.get("proven") != placement.rollout_memory.get("proven"):
         collect_revisions(txn, placement, spec.revision_history_limit)
     return min(filter(None, (step.due_at, placement.reschedule_at)), default=None)
 
 
-def _judge(txn: Txn, revision: Record, step: Plan) -> bool:
-    """Record that the revision has proved good or bad. Returns whether that is news."""
-    outcome = "Available" if step.fully_available else "Failed" if step.failed else revision.outcome
+def _judge(txn: Txn, revision: Record, step: Plan) -> str:
+    """Record that the revision has proved good or bad, and return its outcome."""
+    outcome = "Available" if step.fully_available else "Failed" if step.failed else str(revision.outcome)
     if revision.outcome in (outcome, "Available"):
-        return False
+        return str(revision.outcome)
+    if not lock_unproven(txn, revision.placement_id, revision.number):
+        return "Available"  # The last report came in meanwhile.
     txn.update(revisions, {revision.id: {"outcome": outcome, "message": step.failed or ""}})
-    return True
+    return outcome
 
 
 def _roll_back(txn: Txn, placement: Record, failed: Record, reason: str) -> None:
@@ -102,8 +108,7 @@ def _save_intents(
     if not changes:
         return standings
     to_render = [each.row for each in standings if changes.get(each.row.id, {}).keys() - {"waits_for"}]
-    txn.update(bindings, {**changes, **{row.id: {**changes[row.id], "intent": row.intent + 1} for row in to_render}})
-    txn.request("member", [row.member_id for row in to_render])
+    save_intents(txn, changes, {row.id: row.member_id for row in to_render})
     return load_standings(txn, placement.id)
 
 

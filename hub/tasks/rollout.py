@@ -53,6 +53,7 @@ def next_step(
             fulfilled=placement.fulfilled,
             now=txn.now,
             paused=placement.paused,
+            proven=revision.outcome == "Available",
             disruption_budget=spec.disruption_budget,
             approvals={(each.stage, each.when) for each in given},
             last_good=last_good(txn, placement) if placement.revision > 1 else None,
@@ -92,12 +93,15 @@ def _restoring(txn: Txn, placement: Record) -> Restoring:
 def _copy(standing: Standing, labels: dict[str, str], waits_for: str | None, resized: bool) -> Copy:
     row = standing.row
     health: Literal["InFlight", "Failed", "Available", "Silent"]
-    if standing.presence != "Ready":
+    if standing.unknown_reason:
         health = "Silent"
     elif resized and standing.available:
         health = "InFlight"
     else:
         health = "Failed" if standing.state == "Failed" else "Available" if standing.available else "InFlight"
+    failure = row.render_error.removeprefix(f"{row.member}: ") if standing.render_failed else row.note
+    if health == "Silent":
+        failure = standing.message if row.outage or standing.stalled else ""
     return Copy(
         member=row.member,
         labels=labels,
@@ -109,17 +113,18 @@ def _copy(standing: Standing, labels: dict[str, str], waits_for: str | None, res
         health=health,
         available_since=row.available_since if standing.available else None,
         untrackable=row.untrackable,
-        failure=row.render_error.removeprefix(f"{row.member}: ") if standing.render_failed else row.note,
+        failure=failure,
         waits_for=waits_for,
     )
 
 
 def _unmet_dependencies(txn: Txn, spec: PlacementSpec, standings: Sequence[Standing]) -> dict[int, str]:
-    """By member id, the first placement in dependsOn that is not available there."""
+    """By member id, the first placement in dependsOn whose newest revision is not available there."""
     unmet: dict[int, str] = {}
-    planned = placements.c.observed_generation == placements.c.generation
+    planned = placements.c.observed_generation == placements.c.generation, placements.c.deleted_at.is_(None)
+    newest = BINDINGS.join(placements).where(*planned, bindings.c.revision == placements.c.revision)
     for name in spec.depends_on:
-        needed = map(Standing.of, txn.all(BINDINGS.join(placements).where(placements.c.name == name, planned)))
+        needed = map(Standing.of, txn.all(newest.where(placements.c.name == name)))
         ready = {each.row.member_id for each in needed if each.available and each.selected}
         unmet = {each.row.member_id: name for each in standings if each.row.member_id not in ready} | unmet
     return unmet

@@ -7,7 +7,7 @@ import logging
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from celery.worker import WorkController
@@ -18,10 +18,8 @@ from hub import metrics
 from hub.settings import Settings
 from hub.store.database import Database
 from hub.store.queue import Kind
-from hub.store.transaction import Txn
+from hub.tasks.attempts import attempt
 from hub.tasks.broker import Broker
-from hub.tasks.member import reconcile_member
-from hub.tasks.placement import reconcile_placement
 from hub.tasks.sweep import SWEEP_SECONDS, collect, sweep
 from hub.tasks.webhook import Webhook
 
@@ -44,11 +42,11 @@ class Worker:
 
         @task(name="fleethub.placement", shared=False)
         def placement(*ids: int) -> None:
-            self._reconcile("placement", reconcile_placement, ids)
+            self._reconcile("placement", ids)
 
         @task(name="fleethub.member", shared=False)
         def member(*ids: int) -> None:
-            self._reconcile("member", reconcile_member, ids)
+            self._reconcile("member", ids)
 
         @task(name="fleethub.webhook", shared=False)
         def webhook() -> None:
@@ -84,13 +82,13 @@ class Worker:
     def stop(self) -> None:
         self._stopping.set()
 
-    def _reconcile(self, kind: Kind, reconcile: Callable[[Txn, int], None], ids: Sequence[int]) -> None:
+    def _reconcile(self, kind: Kind, ids: Sequence[int]) -> None:
         for id in self._broker.take_turn(kind, ids):
             if self._stopping.is_set():
                 return
             self._active_at = time.monotonic()
             with _observed(kind):
-                self._database.write(reconcile, id)
+                attempt(self._database, kind, id)
             self._active_at = time.monotonic()
 
     def _start_sweeping(self) -> None:

@@ -55,7 +55,6 @@ def released(fleet):
     reaches(fleet, name, "AwaitingApproval", 1)
     fleet.client.approve(name, "canary")
     reaches(fleet, name, "Available", 1)
-    eventually(lambda: [each.outcome for each in fleet.client.revisions(name)] == ["Available"])
     return name
 
 
@@ -77,8 +76,7 @@ def test_a_failing_image_stops_at_the_canary_and_is_rolled_back(fleet, members):
     assert [member for member, made in writes(members, marks, name).items() if made] == ["member-1"]
     rollback = status.rollout.rollback
     assert (rollback.from_revision, rollback.to_revision, rollback.automatic) == (2, 1, True)
-    # Status is worked out when it is read, and the outcome is recorded by a task a moment later.
-    eventually(lambda: [each.outcome for each in fleet.client.revisions(name)] == ["Available", "Failed", "Available"])
+    assert [each.outcome for each in fleet.client.revisions(name)] == ["Available", "Failed", "Available"]
     assert len(list(fleet.client.events(name, type="RolloutHalted"))) == 1
 
     story = " ".join(fleet.cli("status", name).stdout.splitlines()[:4])

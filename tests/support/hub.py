@@ -109,6 +109,9 @@ class Hub:
                 return
         raise AssertionError("the fleet does not settle")
 
+    def move_clock(self, seconds):
+        self._ahead += seconds
+
     def pass_time(self, seconds, *, silent=()):
         """Move the hub's clock on, sweeping as it goes. Agents keep calling, except those named."""
         while seconds > 0:

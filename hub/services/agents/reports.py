@@ -8,14 +8,16 @@ from typing import Any
 
 from sqlalchemy import bindparam, delete, select
 
-from fleet_api.protocol import Report, ReportReply, ResourceReport
+from fleet_api.protocol import Report, ReportError, ReportReply, ResourceReport
+from fleet_api.reasons import Reason
 from fleet_api.wording import some
 from hub import metrics
 from hub.services.agents.claims import settle_claims
 from hub.services.agents.identity import find_lease_holder
 from hub.services.agents.tally import tally
 from hub.services.agents.verdicts import reported_columns
-from hub.services.agents.work import publish
+from hub.services.agents.work import NO_BINDING_FAILURE, binding_failure, publish
+from hub.services.placements.availability import lock_unproven, record_if_available
 from hub.store.keys import identity_of, key_of
 from hub.store.schema import bindings, members, resources
 from hub.store.transaction import Record, Txn, chunks
@@ -60,6 +62,19 @@ def accept_report(txn: Txn, token: str, report: Report) -> ReportReply:
     return ReportReply(accepted=True)
 
 
+def record_report_error(txn: Txn, token: str, error: ReportError) -> None:
+    agent = find_lease_holder(txn, token, error.instance)
+    binding = txn.first(_BINDING, id=error.work, member_id=agent.id)
+    if binding is None or binding.generation != error.generation:
+        return
+    # A failure to render says more, and must outlast the next report.
+    if binding.render_error is None or binding.failure_reason == Reason.REPORT_REJECTED:
+        message = f"Its agent's reports do not get through: {error.message}"
+        failure = binding_failure(txn, binding, Reason.REPORT_REJECTED, message, error.message)
+        txn.update(bindings, {binding.id: failure})
+        txn.request("placement", [binding.placement_id], urgent=False)
+
+
 def end_binding(txn: Txn, binding: Record, member: Record) -> bool:
     """Remove a withdrawn binding, unless the rollout has just given it something new."""
     unchanged = bindings.c.id == binding.id, bindings.c.intent == binding.intent, bindings.c.withdrawn
@@ -92,11 +107,16 @@ def _save_summary(txn: Txn, binding: Record, report: Report, sums: dict[str, Any
         "applied_since": (binding.applied_since or txn.now) if applied else None,
         "available_since": (binding.available_since or txn.now) if available else None,
     }
+    if binding.failure_reason == Reason.REPORT_REJECTED:
+        summary |= NO_BINDING_FAILURE
     bookkeeping = {"sequence": report.sequence}
     if applied and not binding.withdrawn and binding.revision == binding.rendered_revision != binding.applied_revision:
         bookkeeping["applied_revision"] = binding.revision
         metrics.PROPAGATION_SECONDS.observe(max(txn.now - binding.given_at, 0))
+    may_prove = available and not binding.withdrawn and lock_unproven(txn, binding.placement_id, binding.revision)
     txn.update(bindings, {binding.id: summary | bookkeeping})
+    if may_prove:
+        record_if_available(txn, binding.placement_id, binding.revision)
     # Mere progress is no news to the rollout.
     progress = {"resource_count", "applied_count", "available_count", *([] if sums["failed_count"] else ["note"])}
     if any(getattr(binding, name) != value for name, value in summary.items() if name not in progress):

@@ -9,7 +9,7 @@ from typing import Any
 import orjson
 from sqlalchemy import bindparam, delete, or_, select, update
 
-from fleet_api.protocol import SyncRequest
+from fleet_api.protocol import Outage, SyncRequest
 from hub.services.agents.identity import find_agent, lease_taken, require_same_cluster
 from hub.services.members.presence import lock_member
 from hub.store import schema
@@ -21,9 +21,10 @@ _INLINE_RESOURCES, _INLINE_BLOB_BYTES, _INLINE_TOTAL_BYTES = 20, 16 * 1024, 1024
 _RESTORED = "Its agent has seen newer work than this hub ever sent, so the hub's database has been restored."
 _b, _r, _l = bindings.c, resources.c, leases.c
 _OWN_LEASE = _l.member_id == bindparam("member")
+_MAY_HOLD = _OWN_LEASE, or_(_l.holder == bindparam("instance"), _l.expires_at <= bindparam("now"))
 _RENEW = (
     update(leases)
-    .where(_OWN_LEASE, or_(_l.holder == bindparam("instance"), _l.expires_at <= bindparam("now")))
+    .where(*_MAY_HOLD)
     .values(holder=bindparam("instance"), expires_at=bindparam("until"), last_seen_at=bindparam("now"))
     .returning(_l.silent)
 )
@@ -75,8 +76,9 @@ def begin_sync(txn: Txn, token: str, request: SyncRequest) -> Answer:
     if lease is None:
         raise lease_taken(agent)
     if lease.silent:
-        txn.execute(update(leases).where(_l.member_id == agent.id).values(silent=False))
-        txn.log("MemberReturned", "Its agent is calling again.", member=agent.name)
+        txn.execute(update(leases).where(_l.member_id == agent.id).values(silent=False, outage=None))
+        news = "Its API server answers again." if agent.outage else "Its agent is calling again."
+        txn.log("MemberReturned", news, member=agent.name)
     if lease.silent or agent.last_seen_at is None:
         txn.request("member", [agent.id], replan=True)
     return _answer(txn, agent, request, urgent=agent.holder != request.instance or agent.expires_at <= txn.now)
@@ -90,6 +92,18 @@ def resume_sync(txn: Txn, token: str, request: SyncRequest) -> Answer:
         return _answer(txn, agent, request, urgent=False)
     # The lease was given up or taken away, so this is no time to renew it.
     raise lease_taken(agent)
+
+
+def record_outage(txn: Txn, token: str, outage: Outage) -> None:
+    """The lease is not renewed, so that a standby agent with a working path to the API server can take over."""
+    agent = find_agent(txn, token)
+    marked = update(leases).where(*_MAY_HOLD).values(silent=True, outage=outage.message)
+    if not txn.execute(marked, {"member": agent.id, "instance": outage.instance, "now": txn.now}).rowcount:
+        raise lease_taken(agent)
+    if outage.message != agent.outage:
+        txn.request("member", [agent.id], replan=True)
+    if agent.outage is None:
+        txn.log("MemberSilent", f"Its agent cannot use the API server: {outage.message}", member=agent.name)
 
 
 def release(txn: Txn, token: str, instance: str) -> None:

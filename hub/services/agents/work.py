@@ -6,12 +6,13 @@ import hashlib
 from collections.abc import Mapping
 from typing import Any
 
-from sqlalchemy import select, update
+from sqlalchemy import bindparam, select, update
 
+from fleet_api.reasons import Reason
 from hub.services.agents.tally import tally
 from hub.services.members.presence import announce
 from hub.store.schema import bindings, resources
-from hub.store.transaction import Record, Txn, Values
+from hub.store.transaction import Record, Txn, Values, update_by_id
 
 # A placed resource of which nothing is known until its agent reports.
 UNREPORTED = {
@@ -25,6 +26,27 @@ UNREPORTED = {
     "failing_since": None,
     "failing_revision": None,
 }
+NO_BINDING_FAILURE = {"render_error": None, "failure_reason": None, "failure_group": None, "failing_since": None}
+# Raised in SQL, since some who raise it hold the placement's lock and others the member's.
+_RAISE_INTENT = update_by_id(bindings).values(intent=bindings.c.intent + bindparam("rise"))
+
+
+def save_intents(txn: Txn, changes: Mapping[int, Values], to_render: Mapping[int, int]) -> None:
+    """Save the changes. `to_render` maps the bindings whose work they alter to their members."""
+    rows = {id: {**columns, "rise": int(id in to_render)} for id, columns in changes.items()}
+    txn.update(bindings, rows, _RAISE_INTENT)
+    txn.request("member", to_render.values())
+
+
+def binding_failure(txn: Txn, binding: Record, reason: Reason, message: str, cause: str) -> Values:
+    """The columns for a failure of the whole binding, as opposed to one of its resources."""
+    group = failure_group(reason, cause)
+    return {
+        "render_error": message.replace("\x00", "\N{REPLACEMENT CHARACTER}"),
+        "failure_reason": reason.value,
+        "failure_group": group,
+        "failing_since": binding.failing_since if group == binding.failure_group else txn.now,
+    }
 
 
 def failure_group(reason: str, cause: str) -> str:

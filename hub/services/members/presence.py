@@ -6,6 +6,7 @@ from typing import Literal
 
 from sqlalchemy import bindparam, func, select
 
+from fleet_api.reasons import Reason
 from hub.errors import NotFoundError
 from hub.store.schema import hub_state, leases, members
 from hub.store.transaction import Record, Txn
@@ -15,6 +16,7 @@ MemberState = Literal["NotJoined", "Ready", "Silent", "Held"]
 PRESENCE = (
     leases.c.last_seen_at,
     leases.c.silent,
+    leases.c.outage,
     func.coalesce(select(hub_state.c.paused).scalar_subquery(), members.c.held).label("hold"),
 )
 _LOCK = select(members).where(members.c.id == bindparam("member_id")).with_for_update(key_share=True)
@@ -34,12 +36,18 @@ def silence_cutoff(txn: Txn) -> float:
 
 
 def describe_absence(state: MemberState, row: Record) -> str:
+    if row.outage:
+        return f"Its state is unknown, since its agent cannot use the API server: {row.outage}"
     return {
         "NotJoined": "Its agent has not called the hub yet. Start one with the member's token.",
         "Silent": "Its agent has stopped calling the hub. Check the agent, its API server and its path to the hub.",
         "Held": f"{row.hold} See fleethub delivery status.",
         "Ready": "",
     }[state]
+
+
+def absence_reason(state: MemberState, row: Record) -> str:
+    return Reason.MEMBER_API_UNAVAILABLE.value if row.outage else f"Member{state}"
 
 
 def lock_member(txn: Txn, member_id: int) -> Record:

@@ -8,8 +8,16 @@ from sqlalchemy import func, select
 
 from fleet_api.base import Page
 from fleet_api.models.members import Member
+from fleet_api.models.resources import Condition
 from fleet_api.spec.selectors import LabelSelector
-from hub.services.members.presence import PRESENCE, describe_absence, find_member, member_state, silence_cutoff
+from hub.services.members.presence import (
+    PRESENCE,
+    absence_reason,
+    describe_absence,
+    find_member,
+    member_state,
+    silence_cutoff,
+)
 from hub.services.paging import Window, page_by
 from hub.store.schema import bindings, leases, members
 from hub.store.transaction import Record, Txn
@@ -37,4 +45,12 @@ def list_members(txn: Txn, window: Window, selector: LabelSelector | None = None
 
 def _view(txn: Txn, row: Record) -> Member:
     state = member_state(row, silence_cutoff(txn))
-    return Member.model_validate({**row._mapping, "state": state, "message": describe_absence(state, row)})
+    message = describe_absence(state, row)
+    ready = Condition(
+        type="Ready",
+        status="True" if state == "Ready" else "Unknown",
+        reason="Ready" if state == "Ready" else absence_reason(state, row),
+        message=message,
+        last_transition_time=row.last_seen_at if state == "Silent" else row.created_at,
+    )
+    return Member.model_validate({**row._mapping, "state": state, "message": message, "conditions": [ready]})

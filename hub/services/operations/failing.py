@@ -1,4 +1,4 @@
-"""Everything that is failing now, one row each: placed resources, and work that could not be rendered."""
+"""Everything that is failing now, one row each: placed resources, and bindings that fail as a whole."""
 
 from __future__ import annotations
 
@@ -32,14 +32,15 @@ class Filter:
 
 
 def failing(wanted: Filter) -> Subquery:
-    """A render failure has the negative of its binding's id, so that ids are unique."""
+    """A binding's failure has the negative of the binding's id, so that ids are unique."""
     of_resources = select(
         *(_r.id, _r.binding_id, _r.placement_id, _r.member_id, _r.failure_group),
         *(_r.reason, _r.kind, _r.failing_since, _r.failing_revision),
     )
     of_renders = select(
         *(-_b.id, _b.id, _b.placement_id, _b.member_id, _b.failure_group),
-        *(literal(Reason.OVERRIDE_FAILED.value), literal("Placement"), _b.failing_since, _b.revision),
+        *(func.coalesce(_b.failure_reason, Reason.OVERRIDE_FAILED.value), literal("Placement")),
+        *(_b.failing_since, _b.revision),
     )
     every = union_all(
         of_resources.where(_r.failure_group.is_not(None)),
@@ -82,9 +83,8 @@ def in_detail(found: Subquery) -> Select[*tuple[Any, ...]]:
 def failure_view(row: Record) -> Failure:
     where = {"cluster_name": row.member, "placement": row.placement}
     if row.key is None:
-        cause = condition(
-            "Overridden", "False", row.reason, row.render_error, row.observed_generation, row.failing_since
-        )
+        type = "Overridden" if row.reason == Reason.OVERRIDE_FAILED else "WorkSynchronized"
+        cause = condition(type, "False", row.reason, row.render_error, row.observed_generation, row.failing_since)
         return Failure(**where, group="fleethub", version="v1", kind="Placement", name=row.placement, condition=cause)
     cause = Condition.model_validate(next(each for each in row.state["conditions"] if each["reason"] == row.reason))
     return Failure(**where, **identity_of(row.key)._asdict(), version=row.version, resource_id=row.id, condition=cause)

@@ -14,6 +14,7 @@ from fleet_api.reasons import known_reason
 from fleet_api.wording import count
 from hub.errors import NotFoundError
 from hub.services.access.caller import Caller
+from hub.services.agents.work import save_intents
 from hub.services.operations.failing import Filter, failing, failure_view, in_detail, require_known
 from hub.services.paging import Window
 from hub.services.placements.lookup import find_placement, has_control, require_control
@@ -138,10 +139,9 @@ def retry(txn: Txn, caller: Caller, request: RetryRequest) -> RetryResult:
         if placement is None or not has_control(txn, caller, placement):
             continue
         for ids in chunks(binding_ids):
-            rows = txn.all(select(*bindings.c["id", "member_id", "retry", "intent"]).where(bindings.c.id.in_(ids)))
-            again = {row.id: {"retry": row.retry + 1, "intent": row.intent + 1, "given_at": txn.now} for row in rows}
-            txn.update(bindings, again)
-            txn.request("member", [row.member_id for row in rows])
+            rows = txn.all(select(*bindings.c["id", "member_id", "retry"]).where(bindings.c.id.in_(ids)))
+            again = {row.id: {"retry": row.retry + 1, "given_at": txn.now} for row in rows}
+            save_intents(txn, again, {row.id: row.member_id for row in rows})
         txn.request("placement", [id], urgent=False)
         txn.log(
             "Retried",

@@ -59,11 +59,13 @@ def _of_the_hub(txn: Txn) -> list[Metric]:
     rows = txn.all(lagging.group_by(jobs.c.kind))
     counts = {kind: count for kind, count, _ in rows}
     ages = {kind: max(txn.now - since, 0) for kind, _, since in rows}
+    failing_jobs = dict(txn.all(select(jobs.c.kind, func.count()).where(jobs.c.failures > 0).group_by(jobs.c.kind)))
     kinds = get_args(queue.Kind)
     return [
         _gauge("delivery_paused", "1 while a restore has delivery to the whole fleet paused.", paused),
         _gauge("sweep_age_seconds", "Time since any worker swept.", max(txn.now - swept_at, 0)),
         _gauges("pending_tasks", "Tasks that have yet to run.", "task", kinds, counts),
+        _gauges("failing_tasks", "Tasks whose last attempt failed.", "task", kinds, failing_jobs),
         _gauges("oldest_pending_task_seconds", "How long the oldest of them has waited.", "task", kinds, ages),
         _gauge("webhook_attempts", "Calls so far for the event being sent.", txn.scalar(select(webhook.c.attempts))),
     ]

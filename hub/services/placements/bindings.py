@@ -11,12 +11,13 @@ from sqlalchemy import bindparam, select
 from fleet_api.models.placements import Binding, BindingState
 from fleet_api.models.resources import Condition, Status
 from fleet_api.reasons import Reason
-from hub.services.members.presence import PRESENCE, MemberState, describe_absence, member_state
+from hub.services.members.presence import PRESENCE, MemberState, absence_reason, describe_absence, member_state
 from hub.store.schema import bindings, leases, members
 from hub.store.transaction import Record, Txn
 
 _b = bindings.c
 _UNREAD = {"work", "cursor", "sequence", "retry", "failure_group", "rendered_revision", "applied_revision", "replicas"}
+_UNREAD |= {"labels", "retained"}
 BINDINGS = select(
     *(column for column in bindings.c if column.name not in _UNREAD),
     members.c.name.label("member"),
@@ -34,6 +35,8 @@ class Standing:
     presence: MemberState
     state: BindingState
     render_failed: bool
+    stalled: Reason | None
+    """TaskFailed or ReportRejected: the fault is fleethub's own, and how the member stands is not known."""
     fresh: bool
     applied: bool
     available: bool
@@ -42,8 +45,10 @@ class Standing:
     def of(cls, row: Record, heard_since: float = 0) -> Standing:
         presence = member_state(row, heard_since)
         rendered = row.revision is not None and row.intent == row.rendered_intent
-        render_failed = rendered and row.render_error is not None
-        fresh = rendered and not render_failed and presence == "Ready" and row.observed_generation == row.generation
+        failure = None if row.render_error is None else Reason(row.failure_reason or Reason.OVERRIDE_FAILED)
+        render_failed = rendered and failure == Reason.OVERRIDE_FAILED
+        stalled = failure if failure != Reason.OVERRIDE_FAILED and presence == "Ready" else None
+        fresh = rendered and not failure and presence == "Ready" and row.observed_generation == row.generation
         applied = fresh and not row.withdrawn and row.applied_since is not None
         available = applied and row.available_since is not None
         state: BindingState
@@ -51,13 +56,13 @@ class Standing:
             state = "Withdrawing"
         elif row.revision is None:
             state = "Waiting"
-        elif render_failed or (fresh and row.failed_count):
+        elif render_failed or stalled or (fresh and row.failed_count):
             state = "Failed"
         elif presence != "Ready":
             state = "Unknown"
         else:
             state = "Available" if available else "Applied" if applied else "Applying"
-        return cls(row, presence, state, render_failed, fresh, applied, available)
+        return cls(row, presence, state, render_failed, stalled, fresh, applied, available)
 
     @property
     def selected(self) -> bool:
@@ -69,15 +74,20 @@ class Standing:
 
     @property
     def failing(self) -> bool:
-        return self.render_failed or (self.fresh and self.row.failed_count > 0)
+        return self.render_failed or bool(self.stalled) or (self.fresh and self.row.failed_count > 0)
 
     @property
     def apply_failed(self) -> bool:
         return self.render_failed or (self.fresh and self.row.apply_failed_count > 0)
 
     @property
+    def unknown_reason(self) -> str | None:
+        """Why the hub cannot see how the member stands."""
+        return self.stalled if self.presence == "Ready" else absence_reason(self.presence, self.row)
+
+    @property
     def message(self) -> str:
-        if self.render_failed:
+        if self.render_failed or self.stalled:
             return str(self.row.render_error)
         if self.presence != "Ready":
             return describe_absence(self.presence, self.row)
@@ -109,7 +119,7 @@ def binding_view(standing: Standing, placement: str, generation: int) -> Binding
     """`generation` is the placement's, as last planned."""
     row, message = standing.row, standing.message
     since = row.given_at or row.created_at
-    unknown = "Pending" if standing.presence == "Ready" else f"Member{standing.presence}"
+    unknown = standing.unknown_reason or "Pending"
     conditions = []
     if standing.render_failed:
         conditions.append(
@@ -117,7 +127,7 @@ def binding_view(standing: Standing, placement: str, generation: int) -> Binding
         )
     for type, holds, failed, true_since in (
         ("Applied", standing.applied, standing.apply_failed, row.applied_since),
-        ("Available", standing.available, standing.state == "Failed", row.available_since),
+        ("Available", standing.available, standing.state == "Failed" and not standing.stalled, row.available_since),
     ):
         if holds:
             conditions.append(condition(type, "True", type, "", generation, true_since))

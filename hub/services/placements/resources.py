@@ -10,10 +10,10 @@ from fleet_api.base import Page
 from fleet_api.field_diff import differences, presentable
 from fleet_api.masking import mask_manifest
 from fleet_api.models.resources import Condition, PlacedResource, ResourceDetail
-from fleet_api.reasons import known_reason
+from fleet_api.reasons import Reason, known_reason
 from hub.errors import NotFoundError
 from hub.services.access.caller import Caller
-from hub.services.members.presence import PRESENCE, describe_absence, member_state, silence_cutoff
+from hub.services.members.presence import PRESENCE, absence_reason, describe_absence, member_state, silence_cutoff
 from hub.services.paging import Window, page_by
 from hub.services.placements.bindings import condition
 from hub.services.placements.lookup import find_placement, require_control
@@ -29,7 +29,8 @@ _RESOURCES = select(
     members.c.name.label("member"),
     schema.blobs.c.size,
     _b.given_at,
-    _b.rendered_revision,
+    *_b["rendered_revision", "failure_reason", "render_error"],
+    _b.failing_since.label("rejected_since"),
     (_b.observed_generation == _b.generation).label("reported"),
     *PRESENCE,
 ).select_from(
@@ -109,7 +110,10 @@ def _fields(txn: Txn, placement: Record, row: Record) -> dict[str, Any]:
 def _conditions(txn: Txn, placement: Record, row: Record) -> list[Condition]:
     presence = member_state(row, silence_cutoff(txn))
     if presence != "Ready":
-        reason, message, since = f"Member{presence}", describe_absence(presence, row), row.last_seen_at or row.given_at
+        reason, message = absence_reason(presence, row), describe_absence(presence, row)
+        since = row.last_seen_at or row.given_at
+    elif row.failure_reason == Reason.REPORT_REJECTED:
+        reason, message, since = row.failure_reason, row.render_error, row.rejected_since
     elif row.pending and not row.reason:
         reason, message, since = "Pending", "The agent has yet to report on it.", row.given_at
     else:

@@ -9,6 +9,7 @@ from sqlalchemy import delete, func, insert, literal, select, update
 from fleet_api.models.placements import Rollback
 from fleet_api.spec.placement import PlacementSpec
 from fleet_api.spec.strategy import Strategy
+from hub.services.placements.availability import record_if_available
 from hub.services.placements.contents import Contents
 from hub.services.placements.draft import Draft
 from hub.services.placements.lookup import load_spec
@@ -67,6 +68,7 @@ def roll_back(
     story = Rollback(from_revision=placement.revision, to_revision=target.number, automatic=automatic, reason=reason)
     columns = {name: value for name, value in target._mapping.items() if name not in ("id", "revision_id")}
     columns |= {"author": author, "rollback": story.to_json(), "namespaced_only": limited or target.namespaced_only}
+    columns["forced_rollback"] = spec.strategy.on_failure == "Rollback"
     id = _insert(txn, changed, columns)
     kept = [column for column in revision_objects.c if column.name != "revision_id"]
     source = select(literal(id), *kept).where(revision_objects.c.revision_id == target.id)
@@ -84,8 +86,11 @@ def advance(txn: Txn, placement: Record, spec: PlacementSpec, **columns: Any) ->
 
 
 def _insert(txn: Txn, placement: Record, columns: dict[str, Any]) -> int:
-    own = revisions.c.placement_id == placement.id
-    txn.execute(update(revisions).where(own, revisions.c.outcome == "Rolling").values(outcome="Superseded"))
+    if placement.revision > 1:
+        # Not only a report can complete a revision: so can a member that returns from silence.
+        record_if_available(txn, placement.id, placement.revision - 1)
+        rolling = revisions.c.placement_id == placement.id, revisions.c.outcome == "Rolling"
+        txn.execute(update(revisions).where(*rolling).values(outcome="Superseded"))
     fresh = {"number": placement.revision, "generation": placement.generation, "created_at": txn.now}
     row = {**columns, **fresh, "placement_id": placement.id, "outcome": "Rolling", "message": ""}
     return int(txn.scalar(insert(revisions).values(row).returning(revisions.c.id)))

@@ -31,7 +31,9 @@ def summarize(placement: Record, standings: Sequence[Standing], now: float) -> S
     planned = placement.observed_generation == placement.generation
     rollout = RolloutStatus.model_validate(placement.rollout if planned else {})
     phase, message = _phase(placement, standings, counts, rollout)
-    if planned and placement.deleted_at is None:
+    if placement.task_error:
+        verdicts: list[_Verdict] = [("Unknown", Reason.TASK_FAILED, message)] * len(_TYPES)
+    elif planned and placement.deleted_at is None:
         verdicts = list(_verdicts(placement, selected, updated, rollout))
     else:
         verdicts = [("Unknown", phase, message)] * len(_TYPES)
@@ -80,6 +82,8 @@ def _phase(
     placement: Record, standings: Sequence[Standing], counts: MemberCounts, rollout: RolloutStatus
 ) -> tuple[Phase, str]:
     absent = [each for each in standings if each.presence != "Ready"]
+    if placement.task_error:
+        return "Failed", placement.task_error
     if placement.deleted_at is not None:
         message = f"Withdrawing from {count(len(standings), 'member')}."
         if absent:
@@ -120,9 +124,12 @@ def _verdicts(
         return
     if len(updated) == len(selected):
         yield "True", "RolloutStarted", f"Every selected member has been given revision {placement.revision}."
+    elif rollout.state == "Halted":
+        yield "False", "RolloutHalted", rollout.message
     else:
-        yield "False", "RolloutNotStartedYet", rollout.message
-    absent = [each for each in selected if each.presence != "Ready"]
+        # Waiting for a turn, a timer or a person is no failure.
+        yield "True" if updated else "Unknown", rollout.state, rollout.message
+    absent = [each for each in selected if each.unknown_reason]
 
     def verdict(done: int, failed: Sequence[Standing], good: str, bad: str) -> _Verdict:
         share = f"{done:,} of {count(len(selected), 'member')}."
@@ -131,13 +138,13 @@ def _verdicts(
         if done == len(selected):
             return "True", good, share
         if absent:
-            return "Unknown", f"Member{absent[0].presence}", f"{share} {_first_cause(absent)}"
+            return "Unknown", str(absent[0].unknown_reason), f"{share} {_first_cause(absent)}"
         return "Unknown", "Pending", share
 
     unrendered = [each for each in updated if each.render_failed]
     rendered = sum(each.row.intent == each.row.rendered_intent for each in updated)
     unapplied = [each for each in updated if each.apply_failed]
-    unavailable = [each for each in updated if each.state == "Failed"]
+    unavailable = [each for each in updated if each.state == "Failed" and not each.stalled]
     yield verdict(rendered, unrendered, "Overridden", Reason.OVERRIDE_FAILED)
     yield verdict(sum(each.fresh for each in updated), unrendered, "WorkSynchronized", Reason.OVERRIDE_FAILED)
     yield verdict(sum(each.applied for each in updated), unapplied, "Applied", "NotApplied")

@@ -32,6 +32,7 @@ _SHOWN = 100
 URGENCY = ("Failed", "Unknown", "Withdrawing", "Applying", "Applied", "Waiting", "Available")
 # The summary is the placement task's, and so says nothing of what that task has yet to see.
 STORED_PHASE = case(
+    (placements.c.task_error.is_not(None), "Failed"),
     (placements.c.deleted_at.is_not(None), "Deleting"),
     (placements.c.observed_generation != placements.c.generation, "Pending"),
     else_=placements.c.summary["phase"].as_string(),
@@ -68,7 +69,7 @@ def list_placements(txn: Txn, window: Window) -> Page[PlacementSummary]:
 
 
 def stored_summary(txn: Txn, placement: Record) -> StatusSummary:
-    if placement.observed_generation == placement.generation:
+    if placement.observed_generation == placement.generation and not placement.task_error:
         return StatusSummary.model_validate(placement.summary)
     return summarize(placement, load_standings(txn, placement.id, silence_cutoff(txn)), txn.now)
 

@@ -14,7 +14,7 @@ BUDGET = {
     "placement task": 18,
     "member task": 10,
     "sync": 5,
-    "report": 7,
+    "report": 9,
     "heartbeat": 2,
     "status": 3,
     "submit again": 4,

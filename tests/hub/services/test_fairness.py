@@ -8,7 +8,7 @@ from hub.services.agents import reports
 from hub.settings import Settings
 from hub.store.queue import Job
 from hub.store.transaction import Hints
-from hub.tasks import worker
+from hub.tasks import attempts, worker
 from hub.tasks.broker import Broker
 from tests.support.hub import config_map
 from tests.support.names import unique
@@ -22,7 +22,7 @@ def test_a_job_queued_behind_a_fan_out_runs_long_before_that_ends(hub, redis_url
         time.sleep(0.01)
         ran.append(id)
 
-    monkeypatch.setattr(worker, "reconcile_member", reconcile)
+    monkeypatch.setattr(attempts, "reconcile_member", reconcile)
     broker = Broker(unique("hub"), redis_url)
     broker.publish(Hints(jobs=[Job("member", id) for id in range(1, 201)]))
     broker.publish(Hints(jobs=[Job("member", 0)]))

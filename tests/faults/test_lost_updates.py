@@ -1,0 +1,80 @@
+"""Two transactions that cross, on PostgreSQL, where a second writer can get between a read and a write."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from sqlalchemy import event, text
+
+from fleet_api.models.operations import RetryRequest
+from hub.services.access.caller import Caller
+from hub.services.operations.failures import retry
+from hub.tasks.member import reconcile_member
+from hub.tasks.placement import reconcile_placement
+from tests.support.hub import Hub, config_map
+from tests.support.waiting import eventually
+
+
+@pytest.fixture
+def hub(postgres_url):
+    with Hub(postgres_url) as hub:
+        yield hub
+
+
+def before_first(hub, start_of_statement, interloper):
+    """Run `interloper` to its end, once, just before a statement that starts so."""
+    due = [interloper]
+
+    @event.listens_for(hub.database.engine, "before_cursor_execute")
+    def interpose(connection, cursor, statement, *_):
+        if statement.startswith(start_of_statement) and due:
+            with ThreadPoolExecutor(1) as thread:
+                thread.submit(due.pop()).result(30)
+
+    return due
+
+
+def rejoin_and_render(hub):
+    hub.client.rejoin_member("east")
+    hub.agents["east"].sync()
+    hub.database.write(reconcile_member, 1)
+
+
+def test_a_revision_is_not_lost_to_a_rejoin_that_is_rendered_while_it_is_given(hub):
+    east = hub.add_member("east")
+    hub.apply("shop", [config_map("a", "1")])
+    hub.converge()
+    hub.client.apply("shop", [config_map("a", "2")])
+
+    due = before_first(hub, "UPDATE bindings", lambda: rejoin_and_render(hub))
+    hub.database.write(reconcile_placement, 1)
+    hub.converge()
+    assert (due, east.work("shop").revision) == ([], 2)
+
+
+def test_a_retry_is_not_lost_to_a_rejoin(hub):
+    east = hub.add_member("east")
+    hub.apply("shop", [config_map("a")])
+    east.report("shop", failing={"a": "Forbidden"})
+
+    due = before_first(hub, "UPDATE bindings", lambda: rejoin_and_render(hub))
+    hub.database.write(retry, Caller("admin", "admin"), RetryRequest(placement="shop"))
+    hub.run_tasks()
+    assert (due, east.work("shop").retry) == ([], 1)
+
+
+def test_the_last_two_reports_at_once_record_the_revision_as_available(hub):
+    east, west = hub.add_member("east"), hub.add_member("west")
+    hub.apply("shop", [config_map("a")])
+    works = {agent: agent.work("shop") for agent in (east, west)}
+    second = threading.Thread(target=lambda: west.report("shop", work=works[west], run_tasks=False))
+    blocked = text("SELECT count(*) FROM pg_locks WHERE NOT granted")
+
+    def start_the_second():
+        second.start()
+        eventually(lambda: not second.is_alive() or hub.database.read(lambda txn: txn.scalar(blocked)))
+
+    due = before_first(hub, "INSERT INTO queue", start_the_second)
+    east.report("shop", work=works[east], run_tasks=False)
+    second.join(30)
+    assert (due, [each.outcome for each in hub.client.revisions("shop")]) == ([], ["Available"])
