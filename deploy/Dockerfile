@@ -67,4 +67,4 @@ COPY --from=build /built /
 # A number, because Kubernetes cannot check runAsNonRoot against a name.
 USER 10001:10001
 EXPOSE 8080
-CMD ["fleethub", "serve", "--host", "0.0.0.0"]
+CMD ["fleethub", "serve", "--host", "::"]

@@ -96,7 +96,7 @@ def _pod(hub_url: str, image: str, namespace: str, *, private_ca: bool) -> dict[
         f"--hub={hub_url}",
         "--join-token-file=/etc/fleethub/join/token",
         f"--token-secret={namespace}/{_NAME}-token",
-        "--metrics-host=0.0.0.0",
+        "--metrics-host=::",
         f"--metrics-port={_METRICS_PORT}",
     ]
     volumes: list[dict[str, Any]] = [{"name": "join", "secret": {"secretName": f"{_NAME}-join"}}]

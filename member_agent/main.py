@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
-from prometheus_client import start_http_server
 
 from fleet_api.errors import FleethubError
+from fleet_api.listening import serve_metrics
 from fleet_api.logs import configure_logging
 from fleet_api.transport import Transport
 from member_agent.agent import Agent
@@ -41,7 +41,7 @@ def run(
     ca_file: Annotated[Path | None, typer.Option(help="The CA of the hub's certificate, if it is private.")] = None,
     resync: Annotated[float, typer.Option(metavar="SECONDS", help="The time between checks for drift.")] = 60,
     metrics_port: Annotated[int | None, typer.Option(min=1, max=65535, help="Serve /metrics on this port.")] = None,
-    metrics_host: Annotated[str, typer.Option(help="The address to serve /metrics on.")] = "127.0.0.1",
+    metrics_host: Annotated[str, typer.Option(help="The address to serve /metrics on; :: for all.")] = "127.0.0.1",
     log_level: Annotated[Literal["debug", "info", "warning", "error"], typer.Option(case_sensitive=False)] = "info",
     log_format: Annotated[Literal["json", "text"] | None, typer.Option(help="By default, text on a terminal.")] = None,
 ) -> None:
@@ -62,20 +62,13 @@ def run(
                 raise FleethubError(f"There is no token in {store}. `fleethub member add` prints one.")
             transport.set_token(store.read())
         if metrics_port:
-            _serve_metrics(metrics_host, metrics_port)
+            serve_metrics(metrics_host, metrics_port)
     except FleethubError as error:
         log.error("%s", error)
         raise typer.Exit(1) from None
     instance = claim_instance(transport.url, str(store), str(kubeconfig and kubeconfig.absolute()))
     enrolment = Enrolment(transport, store, TokenFile(join_token_file) if join_token_file else None)
     _run_until_signalled(Agent(api, Hub(transport, instance), enrolment, resync))
-
-
-def _serve_metrics(host: str, port: int) -> None:
-    try:
-        start_http_server(port, host)
-    except OSError as error:
-        raise FleethubError(f"Cannot serve metrics on {host}:{port}: {error.strerror}.") from None
 
 
 def _run_until_signalled(agent: Agent) -> None:

@@ -35,7 +35,7 @@ def _settings(data_dir: Path | None) -> "Settings":
 
 
 def serve(
-    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    host: Annotated[str, typer.Option(help="The address to listen on; :: for all, IPv4 and IPv6.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on.")] = 8080,
     data_dir: _DataDir = None,
 ) -> None:
@@ -51,7 +51,7 @@ def serve(
 def worker(
     concurrency: Annotated[int, typer.Option(min=1, max=16, help="How many tasks run at once.")] = 2,
     metrics_port: Annotated[int | None, typer.Option(min=1, max=65535, help="Serve /metrics on this port.")] = None,
-    metrics_host: Annotated[str, typer.Option(help="The address for --metrics-port.")] = "127.0.0.1",
+    metrics_host: Annotated[str, typer.Option(help="The address for --metrics-port; :: for all.")] = "127.0.0.1",
     data_dir: _DataDir = None,
 ) -> None:
     """Run a Celery worker and the sweep, for a hub with Redis. Run as many as you need.

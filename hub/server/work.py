@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from prometheus_client import REGISTRY, start_http_server
+from prometheus_client import REGISTRY
 
-from fleet_api.errors import FleethubError
+from fleet_api.listening import serve_metrics
 from hub.server.opening import attach_broker, open_database
 from hub.server.watchdog import stopping_if_replaced
 from hub.services.operations.gauges import FleetGauges
@@ -16,11 +16,7 @@ def work(settings: Settings, concurrency: int, metrics_address: tuple[str, int] 
     database = open_database(settings)
     worker = Worker(database, attach_broker(settings, database), settings, concurrency)
     if metrics_address:
-        host, port = metrics_address
         REGISTRY.register(FleetGauges(database))
-        try:
-            start_http_server(port, host)
-        except (OSError, UnicodeError) as error:
-            raise FleethubError(f"Cannot serve metrics on {host} port {port}: {error}.") from None
+        serve_metrics(*metrics_address)
     with stopping_if_replaced(database):
         worker.run()

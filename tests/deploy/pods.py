@@ -22,12 +22,15 @@ class LocalPod:
         [self._container] = self._spec["containers"]
         ports = self._container.get("ports", [])
         self.ports = {port["name"]: reserve_port() for port in ports}
-        self._local = {"=0.0.0.0": "=127.0.0.1"}
+        self._local = {"host=::": "host=127.0.0.1"}
         self._local |= {f"port={port['containerPort']}": f"port={self.ports[port['name']]}" for port in ports}
         for mount in self._container["volumeMounts"]:
             self._mount(mount, directory / mount["name"])
 
-        program, *args = map(self._localize, self._container["command"] + self._container.get("args", []))
+        words = self._container["command"] + self._container.get("args", [])
+        # Probes go to the pod's own address, which may be IPv6.
+        assert not ports or any(word.endswith("host=::") for word in words), words
+        program, *args = map(self._localize, words)
         env = {entry["name"]: self._value(entry) for entry in self._container.get("env", [])}
         env |= {"FLEETHUB_DATA_DIR": str(directory), "FLEETHUB_CONTEXT_FILE": str(directory / "context.json")}
         if account := self._spec.get("serviceAccountName"):

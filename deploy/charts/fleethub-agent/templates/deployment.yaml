@@ -40,7 +40,7 @@ spec:
             - {{ required "Set hubUrl to the hub's address." .Values.hubUrl | print "--hub=" | quote }}
             - --join-token-file=/etc/fleethub/join/token
             - --token-secret={{ .Release.Namespace }}/fleethub-agent-token
-            - --metrics-host=0.0.0.0
+            - "--metrics-host=::"
             - --metrics-port=9090
             {{- if .Values.caPem }}
             - --ca-file=/etc/fleethub/ca/ca.crt

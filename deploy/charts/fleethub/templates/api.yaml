@@ -11,7 +11,7 @@ spec:
     matchLabels: {{ include "hub.labels" $api }}
   template:
     {{- include "hub.pod" $api | nindent 4 }}
-          command: [fleethub, serve, --host=0.0.0.0, --port=8080]
+          command: [fleethub, serve, "--host=::", --port=8080]
           resources: {{ toJson .Values.api.resources }}
           ports:
             - {name: api, containerPort: 8080}

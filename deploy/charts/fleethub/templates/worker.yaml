@@ -8,7 +8,7 @@ spec:
     matchLabels: {{ include "hub.labels" $worker }}
   template:
     {{- include "hub.pod" $worker | nindent 4 }}
-          command: [fleethub, worker, --metrics-host=0.0.0.0, --metrics-port=9090]
+          command: [fleethub, worker, "--metrics-host=::", --metrics-port=9090]
           args: {{ toStrings .Values.worker.extraArgs | toJson }}
           resources: {{ toJson .Values.worker.resources }}
           ports:
