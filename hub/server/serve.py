@@ -15,6 +15,7 @@ from fastapi import FastAPI
 
 from fleet_api.context import Context, switch_context, write_private
 from fleet_api.errors import FleethubError
+from fleet_api.listening import EVERY_ADDRESS, listen
 from hub.api.app import create_api
 from hub.api.waiters import Waiters
 from hub.console.app import mount_console
@@ -39,8 +40,8 @@ def create_app(settings: Settings, database: Database) -> FastAPI:
         loop = asyncio.get_running_loop()
         followers = [asyncio.create_task(waiters.follow_database(database))]
         with contextlib.ExitStack() as running:
-            if settings.redis_url:
-                listening = waiters.follow_redis(settings.redis_url.get_secret_value(), broker.channel)
+            if broker.redis_url:
+                listening = waiters.follow_redis(broker.redis_url, broker.channel)
                 followers.append(asyncio.create_task(listening))
             else:
 
@@ -79,7 +80,7 @@ class _Server(uvicorn.Server):
 
 
 def serve(settings: Settings, host: str, port: int) -> None:
-    listener = _listen(host, port)
+    listeners = _listen(host, port)
     database = open_database(settings)
     config = uvicorn.Config(
         create_app(settings, database),
@@ -104,9 +105,9 @@ def serve(settings: Settings, host: str, port: int) -> None:
             "They must name a certificate and its own key, in PEM and with no passphrase."
         ) from None
     token = _admin_token(settings, database)
-    reachable = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    reachable = "127.0.0.1" if host in ("0.0.0.0", EVERY_ADDRESS) else host
     address = f"[{reachable}]" if ":" in reachable else reachable
-    url = f"{'https' if config.is_ssl else 'http'}://{address}:{listener.getsockname()[1]}"
+    url = f"{'https' if config.is_ssl else 'http'}://{address}:{listeners[0].getsockname()[1]}"
     if token and not settings.database_url:
         with contextlib.suppress(OSError):
             if backup := switch_context(Context(url, token)):
@@ -117,21 +118,15 @@ def serve(settings: Settings, host: str, port: int) -> None:
         signal.signal(number, lambda *_: setattr(server, "should_exit", True))
     _log.info("The hub and its console are at %s", url)
     with stopping_if_replaced(database):
-        server.run([listener])
+        server.run(listeners)
     _log.info("Stopped")
 
 
-def _listen(host: str, port: int) -> socket.socket:
+def _listen(host: str, port: int) -> list[socket.socket]:
     # Each connected agent takes a file descriptor or two, and the usual soft limit is 1,024.
     with contextlib.suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    try:
-        return socket.create_server(
-            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=4096
-        )
-    except (OSError, UnicodeError) as error:
-        cause = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
-        raise FleethubError(f"Cannot listen on {host} port {port}: {cause}. Choose another --host or --port.") from None
+    return listen(host, port, "--host or --port")
 
 
 def _admin_token(settings: Settings, database: Database) -> str | None:

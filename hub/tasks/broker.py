@@ -7,6 +7,7 @@ import logging
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby
+from urllib.parse import parse_qsl, urlencode
 
 import redis
 from celery import Celery
@@ -26,6 +27,8 @@ _SHORT_DELAY = 0.1
 # A fan-out of any size is this many messages at most, which take turns with all others. See `take_turn`.
 _STRANDS = 8
 _TURN_SECONDS = 0.05
+# The first spelling of each is one that both Celery and redis-py understand.
+_TLS_CHECKS = {"ssl_cert_reqs": ("required", "cert_required"), "ssl_check_hostname": ("true", "yes", "1")}
 
 
 class Broker:
@@ -35,6 +38,7 @@ class Broker:
         # Named after the hub, so that two hubs can share one Redis.
         self.channel = f"fleethub-{hub_id}"
         self.on_wake: Callable[[Iterable[int]], None] = lambda member_ids: None
+        self.redis_url = redis_url = _verifying(redis_url) if redis_url else None
         self.redis = _connect(redis_url) if redis_url else None
         self.celery = Celery("fleethub", broker=redis_url or "memory://localhost", set_as_current=False, fixups=[])
         on_redis = {
@@ -102,6 +106,22 @@ class Broker:
 
     def _send(self, kind: Kind, ids: Sequence[int], delay: float | None = None) -> None:
         self.celery.send_task(f"fleethub.{kind}", ids, countdown=delay, ignore_result=True)
+
+
+def _verifying(url: str) -> str:
+    """The address with both TLS checks spelled out. Given a bare rediss://, Celery would accept any certificate."""
+    if not url.startswith("rediss://"):
+        return url
+    address, _, query = url.partition("?")
+    options = dict(parse_qsl(query))
+    for name, accepted in _TLS_CHECKS.items():
+        if options.get(name, accepted[0]).lower() not in accepted:
+            raise FleethubError(
+                f"Redis's certificate is always checked, so remove {name} from FLEETHUB_REDIS_URL. "
+                "To trust a private CA, add ssl_ca_certs=FILE."
+            )
+        options[name] = accepted[0]
+    return f"{address}?{urlencode(options)}"
 
 
 def _connect(url: str) -> redis.Redis:
