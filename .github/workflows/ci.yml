@@ -26,13 +26,19 @@ jobs:
     env:
       # The real manifests in ../shared are not part of the repository, so the tests that read them skip.
       FLEETHUB_REQUIRE_SHARED: ""
+      FLEETHUB_REQUIRE_RELEASES: "1"
     steps:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
+          # tests/compatibility runs released commits.
+          fetch-depth: 0
       - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
           cache: pip
           cache-dependency-path: constraints.txt
+      # conda-forge has no PgBouncer, and the tests that need one skip without it.
+      - if: matrix.name == 'tests'
+        run: sudo apt-get update -qq && sudo apt-get install -qq --no-install-recommends pgbouncer
       - run: ${{ matrix.command }}

@@ -5,9 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 import orjson
+import psycopg
 from sqlalchemy import Connection, Engine, Table, create_engine, event, make_url
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError
+from sqlalchemy.pool import ConnectionPoolEntry
 
 from fleet_api.errors import FleethubError
 
@@ -15,9 +17,9 @@ _POSTGRESQL_DEFAULTS = {
     "connect_timeout": "5",
     "tcp_user_timeout": "15000",
     "keepalives_idle": "30",
-    # A frozen process must not hold its locks for ever. Compiling a query costs more than any of ours takes.
-    "options": "-c idle_in_transaction_session_timeout=120s -c jit=off",
 }
+# A frozen process must not hold its locks for ever. Compiling a query costs more than any of ours takes.
+_POSTGRESQL_SETTINGS = {"idle_in_transaction_session_timeout": "120s", "jit": "off"}
 
 
 def _json_text(value: Any) -> str:
@@ -41,7 +43,7 @@ def open_engine(database_url: str) -> Engine:
     }
     if url.get_backend_name() in ("postgres", "postgresql"):
         url = url.set(drivername="postgresql+psycopg", query={**_POSTGRESQL_DEFAULTS, **url.query})
-        return create_engine(url, **common)
+        return _with_settings(create_engine(url, **common))
     if url.get_backend_name() != "sqlite" or url.database in (None, "", ":memory:"):
         raise FleethubError(
             "FLEETHUB_DATABASE_URL must look like postgresql://USER:PASSWORD@HOST/NAME or sqlite:///FILE"
@@ -59,6 +61,38 @@ def open_engine(database_url: str) -> Engine:
         connection.exec_driver_sql("BEGIN" if connection.get_execution_options().get("reader") else "BEGIN IMMEDIATE")
 
     return engine
+
+
+def _with_settings(engine: Engine) -> Engine:
+    """Apply our settings in SQL, since poolers refuse libpq's `options`. Those that the URL's `options` set are kept.
+
+    Behind a pooler, each transaction may run in another session, which other clients use too. So there the settings
+    last for one transaction, and no statement is prepared. A direct connection is spared the cost of both.
+    """
+    given = str(engine.url.query.get("options", ""))
+    settings = [f"{name} = '{value}'" for name, value in _POSTGRESQL_SETTINGS.items() if name not in given]
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: psycopg.Connection, entry: ConnectionPoolEntry) -> None:
+        entry.info["pooled"] = _is_pooled(connection)
+        if entry.info["pooled"]:
+            connection.prepare_threshold = None
+        else:
+            for setting in settings:
+                connection.execute(f"SET {setting}")
+        connection.commit()
+
+    @event.listens_for(engine, "begin")
+    def begin(connection: Connection) -> None:
+        if settings and connection.info["pooled"]:
+            connection.exec_driver_sql("; ".join(f"SET LOCAL {setting}" for setting in settings))
+
+    return engine
+
+
+def _is_pooled(connection: psycopg.Connection) -> bool:
+    """A pooler has no one server process to name when a client connects, so it makes a process id up."""
+    return connection.execute("SELECT pg_backend_pid()").fetchone() != (connection.info.backend_pid,)
 
 
 def for_reading(engine: Engine) -> Engine:
