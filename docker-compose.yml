@@ -17,6 +17,9 @@ x-product: &product
   tmpfs: [/tmp]
   cap_drop: [ALL]
   security_opt: [no-new-privileges]
+  # Docker passes its client's proxy settings into containers, and no proxy can reach these services.
+  environment: &direct
+    no_proxy: "*"
 
 x-local: &local
   <<: *product
@@ -45,6 +48,7 @@ x-hub: &hub
       exec fleethub "$$@"
     - fleethub
   environment:
+    <<: *direct
     HOME: /tmp
     FLEETHUB_DATA_DIR: /tmp/hub
     FLEETHUB_REDIS_URL: redis://redis:6379/0
@@ -192,7 +196,7 @@ services:
     restart: "no"
     entrypoint: [sh, -ec, 'FLEETHUB_TOKEN="$$(cat /secrets/admin-token)" exec fleethub "$$@"', fleethub]
     command: [--help]
-    environment: {HOME: /tmp, FLEETHUB_URL: "http://hub:8080"}
+    environment: {<<: *direct, HOME: /tmp, FLEETHUB_URL: "http://hub:8080"}
     working_dir: /checkout
     volumes: [secrets:/secrets:ro, .:/checkout:ro]
 

@@ -10,6 +10,7 @@ import httpx
 import orjson
 
 from fleet_api.errors import ApiError, FleethubError, HubUnreachableError, InputError
+from fleet_api.proxy import proxy_for
 
 
 class Transport:
@@ -22,7 +23,10 @@ class Transport:
             # Loading the system's certificates takes longer than a whole request, so plain HTTP skips it.
             secure = self.url.startswith("https://")
             trust = ssl.create_default_context(cafile=ca_file) if secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-            self._http = httpx.Client(base_url=f"{self.url}/api/v1", verify=trust, timeout=httpx.Timeout(timeout))
+            api = httpx.URL(f"{self.url}/api/v1")
+            self._http = httpx.Client(
+                base_url=api, verify=trust, timeout=timeout, proxy=proxy_for(api), trust_env=False
+            )
         except OSError as error:
             raise FleethubError(f"Cannot use the CA file {ca_file}: {error}") from None
         except httpx.InvalidURL as error:

@@ -12,6 +12,7 @@ import httpx
 import orjson
 
 from fleet_api.errors import FleethubError
+from fleet_api.proxy import proxy_for
 from hub import metrics
 from hub.services.operations import outbox
 from hub.settings import Settings
@@ -28,6 +29,7 @@ class Webhook:
             self._trust = httpx.create_ssl_context()
         except OSError as error:
             raise FleethubError(f"Cannot use SSL_CERT_FILE for the webhook: {error}") from None
+        self._proxy = proxy_for(httpx.URL(url))
         database.write(outbox.begin)
 
     @classmethod
@@ -61,7 +63,7 @@ class Webhook:
         try:
             async with (
                 asyncio.timeout(outbox.CALL_SECONDS),
-                httpx.AsyncClient(verify=self._trust, timeout=None) as client,
+                httpx.AsyncClient(verify=self._trust, timeout=None, proxy=self._proxy, trust_env=False) as client,
                 client.stream("POST", self._url, content=body, headers=headers) as response,
             ):
                 return None if response.is_success else f"it answered {response.status_code}"

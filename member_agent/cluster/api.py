@@ -125,6 +125,8 @@ class KubeApi:
 
     def _load(self) -> Any:
         configuration = client.Configuration()
+        # HTTPS_PROXY and NO_PROXY are for the way to the hub. Only a kubeconfig's proxy-url applies to the member.
+        configuration.proxy = configuration.no_proxy = None
         try:
             if self._kubeconfig:
                 config.load_kube_config(self._kubeconfig, client_configuration=configuration, persist_config=False)

@@ -12,6 +12,7 @@ from fleet_api.spec.placement import PlacementSpec
 from hub.services.operations import outbox
 from hub.store import schema
 from hub.tasks.webhook import Webhook
+from tests.support.forward_proxy import forward_proxy
 from tests.support.hub import config_map
 from tests.support.waiting import eventually
 
@@ -142,3 +143,15 @@ def test_a_worker_on_redis_signs_retries_and_keeps_working_while_the_receiver_is
         assert time.time() - 300 < int(parts["t"]) <= time.time()
     assert receiver.calls[0][1] == receiver.calls[1][1]
     assert "a-token" not in fleet.logs() and SECRET not in fleet.logs()
+
+
+def test_calls_go_through_the_proxy_unless_the_receiver_is_exempt(hub, receiver, monkeypatch):
+    monkeypatch.setenv("no_proxy", "fd00::/8")
+    with forward_proxy() as proxy:
+        monkeypatch.setenv("http_proxy", proxy.url)
+        for host in ("127.0.0.1", "hooks.test"):
+            webhook = Webhook(hub.database, receiver.url.replace("127.0.0.1", host), SECRET)
+            log(hub, "Failed", host)
+            send(webhook)
+    assert receiver.heard("message") == ["127.0.0.1", "hooks.test"]
+    assert proxy.asked == [f"hooks.test:{receiver.server_port}"]
