@@ -23,6 +23,9 @@ _ETCD_PEER_URL = "unix://etcd-peer.sock:0"
 # The simulated node sends no heartbeat, and Kubernetes refuses its pods' loopback addresses as endpoints.
 _CONTROLLERS = "*,-nodelifecycle,-endpoint,-endpointslice,-endpointslicemirroring"
 
+# etcd 3.4 exits on arm64 unless that variable names it. On x86-64 it is ignored.
+_ENVIRONMENT = {"GOGC": "200", "ETCD_UNSUPPORTED_ARCH": "arm64"}
+
 _AUDIT_POLICY = {
     "apiVersion": "audit.k8s.io/v1",
     "kind": "Policy",
@@ -157,7 +160,7 @@ class ControlPlane:
             f"{self.name} {program}",
             [find_program(program), *flags],
             log=self.directory / f"{program}.log",
-            env={"GOGC": "200"},
+            env=_ENVIRONMENT,
             cwd=self.directory,
             stop_signal=stop_signal,
         )

@@ -1,3 +1,5 @@
+import psutil
+
 from tests.support.waiting import eventually
 
 
@@ -10,6 +12,10 @@ def test_a_control_plane_starts_again_with_its_state_on_its_port(fresh_cluster):
     cluster.start()
 
     assert cluster.get("ConfigMap", "kept", "default")["metadata"]["uid"] == made["metadata"]["uid"]
+
+
+def test_etcd_runs_with_the_variable_without_which_it_exits_on_arm64(cluster):
+    assert psutil.Process(cluster.etcd.pid).environ()["ETCD_UNSUPPORTED_ARCH"] == "arm64"
 
 
 def test_the_audit_log_tells_the_agents_writes_from_other_requests(cluster):
