@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from pydantic import Field
 
 from fleet_api.base import StrictModel, Text
 from fleet_api.kubefleet.inventory import Entry
+from fleet_api.spec.selectors import LabelSelector
 from fleet_api.spec.strategy import DisruptionBudget, Stage
 
 STRATEGY_KINDS = ("ClusterStagedUpdateStrategy", "StagedUpdateStrategy")
 RUN_KINDS = ("ClusterStagedUpdateRun", "StagedUpdateRun")
 BUDGET_KIND = "ClusterResourcePlacementDisruptionBudget"
+# An update run knows no limit but each stage's maxConcurrency, which our defaults of 25% would cut short.
+_ONLY_STAGES_LIMIT = {"maxUnavailable": "100%", "maxSurge": "100%"}
 
 
 class _StrategySpec(StrictModel):
@@ -41,6 +44,8 @@ def convert_strategy(
         staged = _staged_strategy(placement, candidates, steering)
         strategy["stages"] = _stages(staged, notes)
         notes.append(f"{placement}: each revision goes through the stages of {staged}, with no update run to start it.")
+        strategy["rollingUpdate"] = strategy.get("rollingUpdate") or dict(_ONLY_STAGES_LIMIT)
+        notes += [f"{placement}: {note}" for note in _unlike_an_update_run(strategy["stages"])]
     notes += [f"{entry} is left out of {placement}, which does not use it." for entry in candidates if entry != staged]
     if strategy.pop("reportBackStrategy", None) not in (None, {}, {"type": "Disabled"}):
         notes.append(f"{placement}: reportBackStrategy is not supported; fleethub status shows each object's health.")
@@ -97,6 +102,22 @@ def _stages(entry: Entry, notes: list[str]) -> list[dict[str, Any]]:
     if not stages:
         raise entry.document.refusal(f"no stage of {entry} has a labelSelector, so none matches a member.")
     return stages
+
+
+def _unlike_an_update_run(written: Sequence[dict[str, Any]]) -> Iterator[str]:
+    """Which members these concern depends on their labels, which conversion cannot see."""
+    stages = [Stage.model_validate(stage) for stage in written]
+    refused = "where KubeFleet would refuse the run."
+    if all(stage.label_selector != LabelSelector() for stage in stages):
+        yield (
+            f"a member in no stage is updated after the last stage, {refused} "
+            "To hold such members, end with a stage that has labelSelector: {} and an Approval in beforeStageTasks."
+        )
+    if len(stages) > 1:
+        yield f"a member in several stages goes with the first, {refused}"
+    if any(stage.sorting_label_key for stage in stages):
+        yield f"a member without a whole number under sortingLabelKey goes last in its stage, {refused}"
+    yield "a member that is no longer selected can lose its copy during the stages; KubeFleet waits until they end."
 
 
 def convert_budget(placement: Entry, steering: Sequence[Entry]) -> tuple[dict[str, Any] | None, list[str]]:

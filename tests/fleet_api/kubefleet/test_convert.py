@@ -13,6 +13,7 @@ from fleet_api.manifests.bundle import assemble
 from fleet_api.manifests.documents import Document, read_stream
 from fleet_api.manifests.paths import read_paths
 from fleet_api.manifests.printing import dump_yaml
+from tests.support.hub import Hub, config_map
 
 FLEET = "placement.kubernetes-fleet.io/v1beta1"
 SHOP = {"group": "", "version": "v1", "kind": "Namespace", "name": "shop"}
@@ -176,6 +177,33 @@ RUN = fleet("ClusterStagedUpdateRun", "r", placementName="p", stagedRolloutStrat
 def test_an_external_strategy_takes_the_stages_that_its_run_names_or_the_only_ones():
     assert [stage.name for stage in bundle(EXTERNAL, *STRATEGIES, RUN).spec.strategy.stages] == ["t"]
     assert [stage.name for stage in bundle(EXTERNAL, STRATEGIES[0]).spec.strategy.stages] == ["s"]
+
+
+def test_only_max_concurrency_limits_a_stage_of_an_external_strategy(tmp_path):
+    wide = fleet("ClusterStagedUpdateStrategy", "s", stages=[{"name": "all", "labelSelector": {}, "maxConcurrency": 3}])
+    spec = bundle(EXTERNAL, wide).spec.to_json()
+    with Hub(f"sqlite:///{tmp_path / 'hub.db'}") as hub:
+        agents = [hub.add_member(f"m{number}") for number in range(4)]
+        hub.apply("p", [config_map("a", "1")], spec)
+        hub.converge()
+        hub.apply("p", [config_map("a", "2")], spec)
+        assert [agent.work("p").revision for agent in agents] == [2, 2, 2, 1]
+
+
+def test_limits_written_beside_an_external_strategy_are_kept():
+    own = crp(strategy={"type": "External", "rollingUpdate": {"maxUnavailable": 2}})
+    assert bundle(own, STRATEGIES[0]).spec.strategy.rolling_update.max_unavailable == 2
+
+
+def test_conversion_says_where_kubefleet_would_refuse_the_run():
+    def notes(*stages):
+        return " ".join(bundle(EXTERNAL, fleet("ClusterStagedUpdateStrategy", "s", stages=list(stages))).notes)
+
+    prod = {"name": "prod", "labelSelector": {"matchLabels": {"env": "prod"}}}
+    assert "a member in no stage is updated" in notes(prod)
+    assert "a member in several stages" in notes(prod, STAGE) and "in no stage" not in notes(prod, STAGE)
+    assert "without a whole number" in notes({**STAGE, "sortingLabelKey": "order"})
+    assert "refuse" not in notes(STAGE)
 
 
 def test_a_stage_without_a_selector_does_not_come_to_hold_every_member():
