@@ -63,6 +63,11 @@ def conflicts(error: KubeError) -> dict[str, list[str]]:
     return fields
 
 
+def refuses_result(error: KubeError) -> bool:
+    """Whether validation or admission refused the merged object, and not the request or the manifest's shape."""
+    return error.status in (400, 403, 422) and not _BAD_SHAPE.search(error.message)
+
+
 def lacks_namespace(error: KubeError, identity: Identity) -> bool:
     missing = error.status == 404 and error.details.get("kind") == "namespaces"
     leaving = any(cause.get("reason") == "NamespaceTerminating" for cause in error.causes)

@@ -10,7 +10,7 @@ import orjson
 FieldSet = dict[str, Any]
 
 # Others keep entries of their own in these, so only our entries go. Any other mapping is a structure and goes whole.
-_SHARED_MAPPINGS = {"annotations", "binaryData", "data", "labels", "metadata", "spec"}
+SHARED_MAPPINGS = {"annotations", "binaryData", "data", "labels", "metadata", "spec"}
 
 
 def contains(fields: FieldSet, path: Sequence[str]) -> bool:
@@ -49,7 +49,7 @@ def remove_dropped(value: Any, before: FieldSet, after: FieldSet) -> None:
             name = key.removeprefix("f:")
             if name == key or name not in value:
                 continue
-            shared = isinstance(value[name], dict) and name in _SHARED_MAPPINGS
+            shared = isinstance(value[name], dict) and name in SHARED_MAPPINGS
             if key in after or shared or (children and isinstance(value[name], list)):
                 remove_dropped(value[name], children, after.get(key, {}))
             else:

@@ -16,9 +16,14 @@ from member_agent.cluster.handle import FIELD_MANAGER
 
 Entry = dict[str, Any]
 
-CLIENT_SIDE = "kubectl-client-side-apply"
-_LAST_APPLIED = "f:kubectl.kubernetes.io/last-applied-configuration"
-_DIGEST_PATH = ("f:metadata", "f:annotations", f"f:{DIGEST}")
+_CLIENT_SIDE = "kubectl-client-side-apply"
+_INSTALLER_ANNOTATIONS = (
+    "f:kubectl.kubernetes.io/last-applied-configuration",
+    "f:meta.helm.sh/release-name",
+    "f:meta.helm.sh/release-namespace",
+)
+_ANNOTATIONS = ("f:metadata", "f:annotations")
+_DIGEST_PATH = (*_ANNOTATIONS, f"f:{DIGEST}")
 
 
 def is_overridable(manager: str) -> bool:
@@ -57,28 +62,63 @@ def has_controllers(metadata: Manifest) -> bool:
     return any(not is_overridable(e.get("manager", "")) and e.get("subresource") != "status" for e in entries(metadata))
 
 
-def inherit_client_side(metadata: Manifest, *, everything: bool) -> list[Entry]:
-    """The entries once we own what `kubectl apply` did, or only its annotation. Our next apply drops what we omit."""
-    old = next((entry for entry in entries(metadata) if entry.get("manager") == CLIENT_SIDE), None)
-    if old is None:
-        return entries(metadata)
-    taken = old["fieldsV1"] if everything else {"f:metadata": {"f:annotations": {_LAST_APPLIED: {}}}}
-    ours = {**old, "manager": FIELD_MANAGER, "operation": "Apply"}
-    ours["fieldsV1"] = field_sets.union(our_fields(metadata), taken)
-    rest = field_sets.without(old["fieldsV1"], taken)
-    others = [entry for entry in entries(metadata) if entry is not old and not is_ours(entry)]
-    return [ours, *others, *([{**old, "fieldsV1": rest}] if rest else [])]
+def is_helm(manager: str) -> bool:
+    """Helm 3 updates and Helm 4 applies under this name. Before 3.7 it was the program's file name."""
+    return manager in ("helm", "helm3", "helm.exe")
 
 
-def end_sharing(metadata: Manifest) -> list[Entry]:
-    """The entries once no person shares a field with us. A shared field would stay when a revision drops it."""
-    ours, kept = our_fields(metadata), []
-    for entry in entries(metadata):
-        if is_ours(entry) or not is_overridable(entry.get("manager", "")):
+def is_installer(entry: Entry) -> bool:
+    """Whether Helm or `kubectl apply` wrote these fields, from a manifest that ours replaces."""
+    manager = entry.get("manager", "")
+    server_side = (manager, entry.get("operation")) == ("kubectl", "Apply")
+    return (manager == _CLIENT_SIDE or server_side or is_helm(manager)) and not entry.get("subresource")
+
+
+def at_takeover(metadata: Manifest, *, everything: bool) -> list[Entry]:
+    """The entries once we own what the installers did, or only their annotations. Our next apply drops what we omit."""
+    return _inherit(metadata, [entry for entry in entries(metadata) if is_installer(entry)], everything)
+
+
+def at_update(metadata: Manifest, *, adopted: bool, everything: bool) -> list[Entry]:
+    """The entries once no person shares a field with us. A shared field would stay when a revision drops it.
+
+    Earlier agents adopted objects and left Helm its fields. Those are inherited here, with the next change.
+    """
+    helm = [entry for entry in entries(metadata) if adopted and is_installer(entry) and is_helm(entry["manager"])]
+    inherited = _inherit(metadata, helm, everything)
+    ours, kept = our_fields({"managedFields": inherited}), []
+    for entry in inherited:
+        manager = entry.get("manager", "")
+        if is_ours(entry) or not (is_overridable(manager) or (adopted and is_helm(manager))):
             kept.append(entry)
         elif rest := field_sets.without(entry.get("fieldsV1", {}), ours):
             kept.append({**entry, "fieldsV1": rest})
     return kept
+
+
+def _inherit(metadata: Manifest, installers: list[Entry], everything: bool) -> list[Entry]:
+    fields, rests = our_fields(metadata), []
+    for entry in installers:
+        theirs = entry.get("fieldsV1", {})
+        notes = [key for key in _INSTALLER_ANNOTATIONS if field_sets.contains(theirs, (*_ANNOTATIONS, key))]
+        if everything:
+            fields = field_sets.union(fields, _as_stored(theirs))
+        elif notes:
+            taken: FieldSet = {"f:metadata": {"f:annotations": {key: {} for key in notes}}}
+            fields = field_sets.union(fields, taken)
+            rests += [{**entry, "fieldsV1": rest}] if (rest := field_sets.without(theirs, taken)) else []
+        else:
+            rests.append(entry)
+    if rests == installers:
+        return entries(metadata)
+    ours = {**installers[0], "manager": FIELD_MANAGER, "operation": "Apply", "fieldsV1": fields}
+    return [ours, *(entry for entry in entries(metadata) if entry not in installers and not is_ours(entry)), *rests]
+
+
+def _as_stored(fields: FieldSet) -> FieldSet:
+    """Who applies a Secret's `stringData` owns that field, which is never stored. Nobody owns the `data` made of it."""
+    stored = {key: children for key, children in fields.items() if key != "f:stringData"}
+    return field_sets.union(stored, {"f:data": fields["f:stringData"]}) if "f:stringData" in fields else fields
 
 
 def fingerprint(metadata: Manifest, *, owning: bool) -> str:

@@ -103,7 +103,9 @@ class Placing:
         if self._rerun and recreate.may_rerun(self._identity, live, adopted=origin == "Adopted"):
             return self._recreate(live, origin, "it had failed, and a retry was asked for")
         if not current:
-            return self._update(live, origin, managers.end_sharing(metadata), marker)
+            everything = self._strategy.when_to_take_over == "Always"
+            owners = managers.at_update(metadata, adopted=origin == "Adopted", everything=everything)
+            return self._update(live, origin, owners, marker)
         if recorded and managers.is_unchanged(metadata, self._record.fingerprint):
             return self._settled(live, origin, self._record.fingerprint)
         return self._check_drift(live, origin, marker)
@@ -121,7 +123,7 @@ class Placing:
         return self._written(repaired, origin, Notice(type="Repaired", message=message))
 
     def _compare(self, live: Manifest, marker: Marker | None) -> Outcome:
-        if found := self._differences(live, marker)[0]:
+        if found := self._differences_from_installed(live, marker):
             return self._drifted(found)
         unclaimed = replace(self._record, fingerprint=None)
         return replace(self._settled(live, "Adopted", None), applied=_MATCHES, record=unclaimed)
@@ -134,10 +136,10 @@ class Placing:
             return self._failure(failed(Reason.NOT_TAKEN_OVER, message, f"hub {marker.hub_id}"))
         if rule == "Never":
             return self._failure(failed(Reason.NOT_TAKEN_OVER, f"{exists}, and whenToTakeOver is Never.", rule))
-        if rule == "IfNoDiff" and (found := self._differences(live, marker)[0]):
+        if rule == "IfNoDiff" and (found := self._differences_from_installed(live, marker)):
             message = f"{exists} and differs, and whenToTakeOver is IfNoDiff: {drift.describe(found)}."
             return self._failure(failed(Reason.NOT_TAKEN_OVER, message, rule), found)
-        owners = managers.inherit_client_side(live["metadata"], everything=rule == "Always")
+        owners = managers.at_takeover(live["metadata"], everything=rule == "Always")
         outcome = self._update(live, "Adopted", owners)
         if outcome.wrote and not outcome.notice:
             outcome.notice = Notice(type="TakenOver", message=f"{exists}, and was taken over.")
@@ -147,13 +149,14 @@ class Placing:
         self, live: Manifest, origin: Origin, owners: list[managers.Entry], held: Marker | None = None
     ) -> Outcome:
         body = self._draft.body(self._new_marker(origin, live), live)
+        writer = replace(self._writer, replaces_helm=origin == "Adopted")
         try:
             if self._dry_run:
-                result = self._writer.rehearse(body, live)
+                result = writer.dry_run_update(body, live, owners)
             elif held and not managers.is_tracked(live["metadata"]):
-                result = self._writer.update_untracked(body, live, self._draft.previous(held, live))
+                result = writer.update_untracked(body, live, self._draft.previous(held, live))
             else:
-                result = self._writer.update(body, live, owners)
+                result = writer.update(body, live, owners)
         except KubeError as error:
             immutable = self._draft.explain(error, live).reason == Reason.IMMUTABLE_FIELD
             if not (immutable and recreate.is_allowed(self._identity, body)):
@@ -181,6 +184,23 @@ class Placing:
     def _differences(self, live: Manifest, marker: Marker | None) -> tuple[list[Drift], Manifest]:
         result = self._writer.rehearse(self._draft.body(marker, live), live, force=True)
         return drift.find_drift(live, result, secret=self._identity.is_secret), result
+
+    def _differences_from_installed(self, live: Manifest, marker: Marker | None) -> list[Drift]:
+        """For an object that is not ours, whose installer may hold a field that excludes one of the manifest's."""
+        try:
+            return self._differences(live, marker)[0]
+        except KubeError as error:
+            if not (
+                failures.refuses_result(error) and any(map(managers.is_installer, managers.entries(live["metadata"])))
+            ):
+                raise
+        owners = managers.at_takeover(live["metadata"], everything=True)
+        result = self._writer.dry_run_merged(self._draft.body(marker, live), live, owners)
+        # The installer's own annotations are no difference, so those that the merge removed are put back.
+        for field in ("labels", "annotations"):
+            if field in live["metadata"]:
+                result["metadata"][field] = live["metadata"][field] | result["metadata"].get(field, {})
+        return drift.find_drift(live, result, secret=self._identity.is_secret)
 
     def _new_marker(self, origin: Origin, live: Manifest | None = None) -> Marker:
         reported = self._record.reported_uid

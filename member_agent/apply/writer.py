@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from fleet_api.base import Manifest
-from member_agent.apply import field_sets, managers, sizes
-from member_agent.apply.failures import conflicts
+from member_agent.apply import field_sets, managers, merging, sizes
+from member_agent.apply.failures import conflicts, refuses_result
 from member_agent.cluster.api import KubeError
 from member_agent.cluster.handle import ONLY_IF_ABSENT, Handle, pinned, with_metadata
 
@@ -24,6 +24,8 @@ class Writer:
     handle: Handle
     force: bool
     """Whether to take fields from controllers too. Those of people are always taken."""
+    replaces_helm: bool = False
+    """Whether to take Helm's fields, as for an adopted object's new manifest. A repair never takes them."""
 
     def create(self, body: Manifest, *, dry_run: bool = False) -> Manifest:
         """Fails with a race, and changes nothing, if the object exists."""
@@ -45,6 +47,32 @@ class Writer:
         result["spec"][field] = body["spec"][field]
         return result
 
+    def dry_run_update(self, body: Manifest, live: Manifest, owners: list[managers.Entry]) -> Manifest:
+        """What `update` would store, without the inherited fields that it would remove."""
+        if owners == managers.entries(live["metadata"]):
+            return self.rehearse(body, live)
+        self._check_request(body, live)
+        return self.dry_run_merged(body, live, owners)
+
+    def dry_run_merged(self, body: Manifest, live: Manifest, owners: list[managers.Entry]) -> Manifest:
+        merged = merging.merge(body, live, owners)
+        if field := self._stale_strategy(body, live):
+            merged["spec"][field] = body["spec"][field]
+        return self.handle.replace(pinned(merged, live), dry_run=True)
+
+    def _check_request(self, body: Manifest, live: Manifest) -> bool:
+        """Whether a dry run passes. Raises on a conflict or a malformed manifest, which the server looks for first.
+
+        Any other refusal may be due to a field that is yet to be removed, as an old `value` beside a new `valueFrom`.
+        """
+        try:
+            self.rehearse(body, live)
+        except KubeError as error:
+            if not refuses_result(error):
+                raise
+            return False
+        return True
+
     def update(self, body: Manifest, live: Manifest, owners: list[managers.Entry] | None = None) -> Manifest:
         """`owners` replaces managedFields first."""
         changes: Manifest = {}
@@ -53,15 +81,26 @@ class Writer:
         if field := self._stale_strategy(body, live):
             changes["spec"] = {field: {**body["spec"][field], "rollingUpdate": None}}
         if changes:
-            # Nothing is prepared for an apply that would then be refused.
-            self.rehearse(body, live)
-            live = self.handle.merge(live, changes)
+            live = self._prepare(body, live, owners or managers.entries(live["metadata"]), changes)
         try:
             return self._apply(body, live)
         except KubeError as error:
             if not sizes.overflows_storage(error):
                 raise
         return self._replace(self.rehearse(body, live), live)
+
+    def _prepare(self, body: Manifest, live: Manifest, owners: list[managers.Entry], changes: Manifest) -> Manifest:
+        """Nothing is prepared for an apply that would then be refused."""
+        if self._check_request(body, live):
+            return self.handle.merge(live, changes)
+        merged = self.dry_run_merged(body, live, owners)
+        try:
+            return self.handle.merge(live, changes)
+        except KubeError as error:
+            if not refuses_result(error):
+                raise
+        # A policy refuses every write that keeps an old field, even one to managedFields alone.
+        return self.handle.replace(pinned(with_metadata(merged, managedFields=owners), live))
 
     def update_untracked(self, body: Manifest, live: Manifest, previous: Manifest | None) -> Manifest:
         """Update an object whose field ownership is lost, by a three-way merge with the manifest that it holds.
@@ -95,9 +134,12 @@ class Writer:
             return self.handle.apply(body, force=force, dry_run=dry_run)
         except KubeError as error:
             rivals = conflicts(error)
-            if not rivals or not all(managers.is_overridable(manager) for manager in rivals):
+            if not rivals or not all(map(self._may_override, rivals)):
                 raise
         return self.handle.apply(body, force=True, dry_run=dry_run)
+
+    def _may_override(self, manager: str) -> bool:
+        return managers.is_overridable(manager) or (self.replaces_helm and managers.is_helm(manager))
 
     def _stale_strategy(self, body: Manifest, live: Manifest) -> str | None:
         """The field whose defaulted `rollingUpdate` the new type forbids. Nobody owns it, so an apply keeps it."""

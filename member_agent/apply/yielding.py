@@ -111,7 +111,7 @@ def _yield_replicas(body: Manifest, live: Manifest, force: bool, has_autoscaler:
     ]
     if wanted is None:
         # To let go of a field that nobody else owns would reset it to 1.
-        held = any(managers.is_ours(owner) or owner["manager"] == managers.CLIENT_SIDE for owner in owners)
+        held = any(managers.is_ours(owner) or managers.is_installer(owner) for owner in owners)
         if not scalers and (held or not (owners or managers.is_tracked(live["metadata"]))):
             spec["replicas"] = actual
         return []

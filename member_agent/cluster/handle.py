@@ -58,8 +58,8 @@ class Handle:
     def create(self, body: Manifest, *, dry_run: bool = False) -> Manifest:
         return self._write("POST", self.kind.path(self.identity.namespace), orjson.dumps(body), "json", dry_run)
 
-    def replace(self, body: Manifest) -> Manifest:
-        return self._write("PUT", self._path, orjson.dumps(body), "json")
+    def replace(self, body: Manifest, *, dry_run: bool = False) -> Manifest:
+        return self._write("PUT", self._path, orjson.dumps(body), "json", dry_run)
 
     def merge(self, live: Manifest, changes: Manifest) -> Manifest:
         return self._write("PATCH", self._path, orjson.dumps(pinned(changes, live)), "merge-patch+json")
