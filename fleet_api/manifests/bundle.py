@@ -13,6 +13,7 @@ from fleet_api.manifests.lists import flatten
 from fleet_api.manifests.paths import read_paths
 from fleet_api.manifests.placement_document import is_placement, read_placement
 from fleet_api.manifests.prepare import prepare_manifests
+from fleet_api.manifests.sops import refuse_ciphertext
 from fleet_api.models.placements import Skipped
 from fleet_api.spec.placement import PlacementSpec
 
@@ -50,6 +51,8 @@ def assemble(
     default_namespace: str | None = None,
     include_generated: bool = False,
 ) -> Bundle:
+    for document in documents:
+        refuse_ciphertext(document.content, document.where)
     notes = [f"{document.source} has no objects." for document in documents if document.content is None]
     documents = flatten(documents)
     placements = [document for document in documents if is_placement(document)]

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from fleet_api.errors import InputError, LimitError
+from fleet_api.manifests import sops
 from fleet_api.manifests.budget import Budget
 from fleet_api.manifests.json_reader import read_json
 
@@ -37,6 +38,18 @@ def read_stream(data: bytes, source: str, budget: Budget | None = None) -> list[
     budget.size -= len(data)
     budget.check(source)
     data = _as_utf8(data, source)
+    try:
+        return _documents(data, source, budget)
+    except LimitError:
+        raise
+    except InputError:
+        # SOPS also writes dotenv and INI files.
+        if sops.is_encrypted_file(data) and b"apiVersion" not in data:
+            raise sops.refusal(source) from None
+        raise
+
+
+def _documents(data: bytes, source: str, budget: Budget) -> list[Document]:
     if not _LOOKS_LIKE_JSON.match(data):
         return _yaml_documents(data, source, budget)
     unspent = replace(budget)

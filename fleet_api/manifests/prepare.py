@@ -16,6 +16,7 @@ from fleet_api.manifests.budget import TOO_MANY_OBJECTS, Budget
 from fleet_api.manifests.cleaning import USER_ANNOTATIONS, clean
 from fleet_api.manifests.documents import Document
 from fleet_api.manifests.generated import why_generated
+from fleet_api.manifests.hooks import without_unplaced_hooks
 from fleet_api.manifests.lists import flatten
 from fleet_api.manifests.secrets import check_secret
 from fleet_api.manifests.validation import NAMESPACE, NAMESPACE_RULE, check_namespace, validated
@@ -35,11 +36,11 @@ class Prepared:
 def prepare_manifests(
     documents: Sequence[Document], *, default_namespace: str | None, include_generated: bool = False
 ) -> Prepared:
+    documents, notes = without_unplaced_hooks(flatten(documents), default_namespace)
     objects = identified(documents, default_namespace)
     selecting_services = {identity for identity, document in objects if _has_selector(document.content)}
     kept: dict[Identity, Document] = {}
     skipped: list[Skipped] = []
-    notes: list[str] = []
     for identity, document in objects:
         manifest = document.content
         if not include_generated and (why := why_generated(manifest, identity, selecting_services)):
@@ -58,6 +59,8 @@ def prepare_manifests(
             f"There are no objects to place: all {len(skipped)} are generated, such as {objects[0][0]} "
             f"({skipped[0].why}). Use --include-generated to place them."
         )
+    if notes and not kept:
+        raise InputError(f"There are no objects to place. {notes[0]} {_NEVER_PRUNES}")
     if not kept:
         raise InputError(f"There are no objects in the input. {_NEVER_PRUNES}")
     return Prepared([document.content for document in kept.values()], skipped, notes)

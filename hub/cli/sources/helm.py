@@ -5,16 +5,19 @@ from __future__ import annotations
 import bisect
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 from fleet_api.errors import InputError
 from fleet_api.identity import Identity
 from fleet_api.manifests.documents import Document, read_stream
+from fleet_api.manifests.hooks import helm_hooks, without_unplaced_hooks
+from fleet_api.manifests.lists import flatten
 from fleet_api.manifests.prepare import identified
+from fleet_api.manifests.sops import refuse_ciphertext
 from fleet_api.pruning import PRUNE_ANNOTATION
+from hub.cli.sources.helm_values import Values
 from hub.cli.sources.programs import run
 
-_HOOK = "helm.sh/hook"
-_PLACED_HOOKS = {"pre-install", "post-install", "pre-upgrade", "post-upgrade", "crd-install"}
 _SOURCE_COMMENT = re.compile(rb"# Source: (.+)")
 
 
@@ -27,25 +30,32 @@ def from_helm(
     arguments += [f"--set={setting}" for setting in sets]
     arguments += [f"--version={version}"] if version else []
     arguments += ["--", release, chart]
-    objects, notes = _render(chart, arguments, namespace)
+    given = Values.read(values, sets)
+    objects, notes = _render(chart, arguments, namespace, given)
     if not objects:
         raise InputError(f"The chart {chart} renders no objects with these values.")
-    if any(identity.is_secret for identity, _ in objects) and "-" not in values:
-        notes += _unstable(objects, _render(chart, arguments, namespace)[0])
+    if any(identity.is_secret for identity, _ in objects) and given.repeatable:
+        notes += _unstable(objects, _render(chart, arguments, namespace, given)[0])
     documents, hook_notes = _settle_hooks(objects)
     return documents, notes + hook_notes
 
 
 def _render(
-    chart: str, arguments: Sequence[str], namespace: str | None
+    chart: str, arguments: Sequence[str], namespace: str | None, values: Values
 ) -> tuple[list[tuple[Identity, Document]], list[str]]:
-    rendered = run("helm", arguments)
+    rendered = run("helm", arguments, values.stdin or None)
+    rendered = replace(rendered, messages=values.hide("\n".join(rendered.messages)).splitlines())
     if not rendered.succeeded:
+        values.refuse_ciphertext(chart, [])
         raise rendered.failure(f"helm cannot render {chart}")
     documents = _by_template(read_stream(rendered.output, f"helm template {chart}"), rendered.output)
     # Some versions report an OCI pull on standard output.
     documents = [each for each in documents if not (isinstance(each.content, dict) and "Pulled" in each.content)]
-    return identified(documents, namespace), [f"helm: {message}" for message in rendered.messages[:20]]
+    values.refuse_ciphertext(chart, documents)
+    for document in documents:
+        refuse_ciphertext(document.content, document.where)
+    documents, notes = without_unplaced_hooks(flatten(documents), namespace)
+    return identified(documents, namespace), [*(f"helm: {message}" for message in rendered.messages[:20]), *notes]
 
 
 def _by_template(documents: Sequence[Document], output: bytes) -> list[Document]:
@@ -71,17 +81,14 @@ def _unstable(first: Sequence[tuple[Identity, Document]], second: Sequence[tuple
 
 
 def _settle_hooks(objects: Sequence[tuple[Identity, Document]]) -> tuple[list[Document], list[str]]:
-    taken = {identity for identity, document in objects if not _hooks(document)}
+    taken = {identity for identity, document in objects if not helm_hooks(document.content)}
     documents, notes = [], []
     for identity, document in objects:
         annotations = document.content["metadata"].get("annotations", {})
         if annotations.get("helm.sh/resource-policy") == "keep":
             annotations.setdefault(PRUNE_ANNOTATION, "false")
-        if hooks := _hooks(document):
+        if hooks := helm_hooks(document.content):
             title = f"{identity}, a Helm {', '.join(hooks)[:200]} hook,"
-            if _PLACED_HOOKS.isdisjoint(hooks):
-                notes.append(f"{title} is left out: only install and upgrade hooks are placed.")
-                continue
             if identity in taken:
                 notes.append(f"{title} is left out: the chart has another object of that name.")
                 continue
@@ -92,8 +99,3 @@ def _settle_hooks(objects: Sequence[tuple[Identity, Document]]) -> tuple[list[Do
                 annotations.setdefault("fleethub/recreate", "true")
         documents.append(document)
     return documents, notes
-
-
-def _hooks(document: Document) -> list[str]:
-    written: str = document.content["metadata"].get("annotations", {}).get(_HOOK, "")
-    return written.lower().replace(",", " ").split()

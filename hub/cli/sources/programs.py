@@ -6,6 +6,7 @@ Callers join a user's text to its option with `=`, or put it after `--`, so that
 from __future__ import annotations
 
 import importlib.util
+import re
 import shutil
 import subprocess
 import tempfile
@@ -14,9 +15,18 @@ from dataclasses import dataclass
 
 from fleet_api.errors import FleethubError, InputError
 from fleet_api.limits import MAX_REQUEST_BYTES
+from fleet_api.masking import MASK
 
 _TIMEOUT_SECONDS = 600
 _SHOWN_CHARACTERS = 4000
+# Where kustomize and Go's YAML libraries quote their input, which may be a Secret's value.
+_QUOTED_INPUT = re.compile(
+    r"(?<=literal sources ).*(?=, expected key=value)"
+    r"|(?<=line )\[[\d ]+\](?= has invalid utf8)|(?<=invalid utf8 bytes : ).*"
+    r"|(?<=unknown anchor ').*(?=' referenced)|(?<=!!str `).*?(?=` into)"
+    r"|(?<=with config: `)(?s:.*?)(?=\n`)|(?<=\[patch: ).*"
+    r"|(?<=invalid map key: ).*"
+)
 
 
 @dataclass(frozen=True)
@@ -27,14 +37,18 @@ class Outcome:
     messages: list[str]
 
     def failure(self, what: str) -> InputError:
-        return InputError(f"{what}:\n" + ("\n".join(self.messages)[-_SHOWN_CHARACTERS:] or "it gave no reason"))
+        said = _QUOTED_INPUT.sub(MASK, "\n".join(self.messages))
+        return InputError(f"{what}:\n" + (said[-_SHOWN_CHARACTERS:] or "it gave no reason"))
 
 
-def run(program: str, arguments: Sequence[str]) -> Outcome:
+def run(program: str, arguments: Sequence[str], stdin: bytes | None = None) -> Outcome:
     command = [_find(program), *arguments]
     with tempfile.TemporaryFile() as output:
         try:
-            result = subprocess.run(command, stdout=output, stderr=subprocess.PIPE, timeout=_TIMEOUT_SECONDS)
+            # The shell passes `<(sops -d FILE)` as an open descriptor. Python's own are closed anyway.
+            result = subprocess.run(
+                command, input=stdin, close_fds=False, stdout=output, stderr=subprocess.PIPE, timeout=_TIMEOUT_SECONDS
+            )
         except subprocess.TimeoutExpired:
             raise FleethubError(f"{program} did not finish within {_TIMEOUT_SECONDS} seconds.") from None
         except (OSError, ValueError) as error:

@@ -15,6 +15,7 @@ from fleet_api.manifests.budget import Budget
 from fleet_api.manifests.bundle import Bundle, assemble
 from fleet_api.manifests.documents import Document, read_stream
 from fleet_api.manifests.prepare import prepare_manifests
+from fleet_api.manifests.sops import refuse_ciphertext
 from fleet_api.manifests.values import storable
 from fleet_api.models.placements import Skipped
 from fleet_api.pruning import forbids_pruning
@@ -110,6 +111,7 @@ def _idle_rules(spec: PlacementSpec, manifests: Sequence[Manifest], *, divides: 
 
 
 def _from_request(content: dict[str, Any], include_generated: bool, namespace: str | None) -> Bundle:
+    refuse_ciphertext(content, "request")
     # An override's value may be any JSON, so it needs the checks that manifests get.
     content = {**content, "spec": storable(Document(content.get("spec"), "spec", 0), Budget())}
     try:

@@ -1,6 +1,7 @@
 """A spec is shown with its Secret values hidden, and can be edited and sent back like that."""
 
 import base64
+from unittest import mock
 
 import pytest
 
@@ -73,3 +74,23 @@ def test_a_secret_that_was_read_hidden_is_not_taken_back(shop):
         with pytest.raises(ApiError, match="--show-secrets"):
             shop.client.apply("shop", [manifest], PlacementSpec())
     assert password(shop) == "hunter2"
+
+
+def test_a_revision_that_was_stored_before_these_checks_still_renders_and_rolls_back(hub):
+    hub.add_member("east")
+    ciphertext = "ENC[AES256_GCM,data:AAAA,iv:AAAA,tag:AAAA,type:str]"
+    old = secret("login", ciphertext)
+    old["stringData"]["other"] = MASK
+    labelled = {"resourceSelectors": [{}], "overrideRules": [{"mergePatch": {"metadata": {"labels": {"a": "b"}}}}]}
+    with (
+        mock.patch("hub.services.placements.draft.refuse_ciphertext"),
+        mock.patch("fleet_api.manifests.prepare.check_secret"),
+    ):
+        hub.apply("shop", [old], {"overrides": [labelled]})
+    hub.apply("shop", MANIFESTS)
+
+    hub.client.rollback("shop")
+    hub.converge()
+
+    assert password(hub) == ciphertext and hub.status("shop").phase == "Available"
+    assert hub.client.revision_diff("shop", 3).changed
