@@ -1,0 +1,173 @@
+"""Calling every API route, console page and command. Each list comes from the product, so a new one is called too.
+
+Each must succeed, or it would show nothing. If a new one needs more than the defaults, add a line to a table here.
+"""
+
+import html
+import importlib
+import itertools
+import pkgutil
+import re
+
+import httpx
+from typer.testing import CliRunner
+
+import hub.console
+from hub.cli import main
+from tests.support.command_line import CommandLine
+
+PLACEMENT, MEMBER, SPARE = "vault", "member-1", "spare"
+"""SPARE names both a token and a member that holds nothing, for the routes that change one."""
+
+# By operationId.
+BODIES = {
+    "approve_stage": {"stage": "all"},
+    "retry_failures": {"placement": PLACEMENT},
+    "add_member": {"name": "added"},
+    "update_member": {"labels": {"a": "b"}},
+    "create_token": {"name": "added", "role": "viewer"},
+}
+EXPECTED_REFUSALS = {"resume_delivery": 409}
+REQUIRED_QUERIES = {"member": MEMBER}
+
+# By command. The default is the placement's name alone.
+ARGUMENTS = {
+    "list": [[]],
+    "render": [[PLACEMENT, "--member", MEMBER]],
+    "failures": [[], [PLACEMENT, "--all"]],
+    "history": [[PLACEMENT], [PLACEMENT, "--revision", "1"], [PLACEMENT, "--revision", "2"]],
+    "approve": [[PLACEMENT, "all"]],
+    "member": [["list"], ["show", MEMBER]],
+    "token": [["list"]],
+    "delivery": [["status"]],
+}
+# These read no placement. `convert` prints the files that it is given, as asked.
+NOT_RUN = {"convert", "login", *main._SECTIONS["Run a hub"]}
+
+
+def _client(fleet, token):
+    return httpx.Client(base_url=fleet.url, headers={"Authorization": f"Bearer {token}"}, trust_env=False, timeout=60)
+
+
+def _addresses(fleet, template, *, changes=False):
+    """The template with each value of each parameter, which is known by the segment before it."""
+    values = {
+        "placements": lambda: [PLACEMENT],
+        "members": lambda: [SPARE if changes else MEMBER],
+        "tokens": lambda: [SPARE],
+        "resources": lambda: [each.id for each in fleet.client.resources(PLACEMENT)],
+        "revisions": lambda: [each.number for each in fleet.client.revisions(PLACEMENT)],
+        "previews": lambda: [1],
+    }
+    parts = template.split("/")
+    choices = [values[before]() if "{" in part else [part] for before, part in itertools.pairwise(["", *parts])]
+    return ["/".join(map(str, each)) for each in itertools.product(*choices)]
+
+
+def _operations(fleet):
+    paths = httpx.get(f"{fleet.url}/openapi.json", trust_env=False).json()["paths"]
+    found = [(method.upper(), path, each) for path, methods in paths.items() for method, each in methods.items()]
+    return sorted(found, key=lambda each: (each[0] == "DELETE", each[0] != "GET"))
+
+
+def api_replies(fleet, submission, *, deleting, bad_value):
+    """The admin's replies, with each flag but showSecrets off and on, and the replies to bodies that are refused."""
+    with _client(fleet, fleet.token) as http:
+        for method, template, operation in _operations(fleet):
+            if "agents" in operation["tags"] or (method == "DELETE") != deleting:
+                continue
+            name, body = operation["operationId"], operation.get("requestBody", {})
+            content = submission if "PlacementRequest" in str(body) else BODIES.get(name, {}) if body else None
+            queries = [each for each in operation.get("parameters", []) if each["in"] == "query"]
+            query = {each["name"]: REQUIRED_QUERIES[each["name"]] for each in queries if each["required"]}
+            flags = {each["name"]: True for each in queries if "boolean" in str(each["schema"])}
+            flags.pop("showSecrets", None)
+            for address in _addresses(fleet, template, changes=method != "GET"):
+                reply = http.request(method, address, params=query, json=content)
+                assert reply.is_success or reply.status_code == EXPECTED_REFUSALS.get(name), (name, reply.text)
+                replies = [reply]
+                if flags:
+                    replies.append(http.request(method, address, params=query | flags, json=content))
+                for bad in ([bad_value], {"spec": bad_value, "manifests": bad_value, "to": bad_value}) if body else ():
+                    replies.append(http.request(method, address, params=query, json=bad))
+                yield f"{method} {address}", "".join(f"{each.headers}{each.text}" for each in replies)
+
+
+def agent_replies(fleet, token, digests):
+    """What the agents' routes give to a token that is not the member's own."""
+    body = {"instance": "other", "clusterUid": "other", "digests": digests}
+    with _client(fleet, token) as http:
+        for method, template, operation in _operations(fleet):
+            for address in _addresses(fleet, template) if "agents" in operation["tags"] else ():
+                reply = http.request(method, address, json=body)
+                assert not reply.is_server_error, (address, reply.text)
+                yield f"{method} {address}", reply.text
+
+
+def asked_replies(fleet, token):
+    """The replies of each route that takes showSecrets, with it on."""
+    with _client(fleet, token) as http:
+        for method, template, operation in _operations(fleet):
+            if any(each["name"] == "showSecrets" for each in operation.get("parameters", [])):
+                query = {**REQUIRED_QUERIES, "showSecrets": True}
+                yield template, [http.request(method, each, params=query) for each in _addresses(fleet, template)]
+
+
+def console_pages(fleet):
+    """Each of the console's routes, each form sent with the fields that a page gives it, and where links lead."""
+    modules = [
+        importlib.import_module(f"hub.console.{each.name}") for each in pkgutil.iter_modules(hub.console.__path__)
+    ]
+    routes = [route for module in modules if hasattr(module, "router") for route in module.router.routes]
+    pages = {}
+    with httpx.Client(base_url=fleet.url, trust_env=False, follow_redirects=True, timeout=60) as http:
+
+        def proof(page):
+            return re.search(r'name="proof" value="(\w+)"', http.get(page).text)[1]
+
+        http.post("/sign-in", data={"token": fleet.token, "proof": proof("/sign-in")}).raise_for_status()
+        for route in routes:
+            for address in _addresses(fleet, route.path) if "GET" in route.methods else ():
+                pages[address] = http.get(address).raise_for_status().text
+        for page in list(pages.values()):
+            links = {html.unescape(link) for link in re.findall(r'href="(/[^"#]*)', page)}
+            pages |= {link: http.get(link).text for link in links - pages.keys()}
+        hidden = re.findall(r'type="hidden" name="(\w+)" value="([^"]*)"', "".join(pages.values()))
+        fields = {name: html.unescape(value) for name, value in hidden} | {"proof": proof("/events")}
+        for route in routes:
+            for address in (
+                _addresses(fleet, route.path) if "POST" in route.methods and "/sign-" not in route.path else ()
+            ):
+                reply = http.post(address, data=fields)
+                assert not reply.is_server_error, address
+                pages[f"POST {address}"] = reply.text
+    return pages.items()
+
+
+def command_output(fleet, *words, input=None):
+    """With and without -o json: the first exit status, and all that was printed."""
+    results = [
+        CliRunner().invoke(
+            main.app, [*map(str, words), *more], env=CommandLine(fleet).env, input=input, catch_exceptions=False
+        )
+        for more in ([], ["-o", "json"])
+    ]
+    return results[0].exit_code, "".join(result.output for result in results)
+
+
+def command_outputs(fleet, source, *, deleting):
+    """`source` is the options that give `apply` and `diff` their input."""
+    objects = [f"{each.kind}/{each.name}" for each in fleet.client.resources(PLACEMENT)]
+    shows = [], ["--show", "desired"], ["--show", "last-applied"]
+    arguments = ARGUMENTS | {
+        "apply": [[PLACEMENT, *source]],
+        "diff": [[PLACEMENT, *source, "--server"]],
+        "resource": [[PLACEMENT, each, *show] for each in objects for show in shows],
+    }
+    for command in main._COMMANDS:
+        if command not in NOT_RUN and (command == "delete") == deleting:
+            results = [command_output(fleet, command, *words) for words in arguments.get(command, [[PLACEMENT]])]
+            text = "".join(text for _, text in results)
+            # `diff` exits with 2 for the Secrets that the member refuses.
+            assert command == "diff" or any(status == 0 for status, _ in results), (command, text)
+            yield f"fleethub {command}", text
