@@ -32,6 +32,12 @@ _GROUPS = (
     _Group("helm", ("kubernetes-helm==4.2.0",), ("helm",)),
     _Group("kustomize", ("kustomize==5.8.1",), ("kustomize",)),
     _Group("docker-compose", ("docker-compose==5.5.1",), ("docker-compose",)),
+    # The firefox package does not name the libraries that it needs.
+    _Group(
+        "firefox",
+        ("firefox==157.0", "geckodriver==0.37.1", "gtk3==3.24.52", "alsa-lib==1.2.16.1", "dbus==1.16.2"),
+        ("firefox", "geckodriver"),
+    ),
 )
 _GROUP_OF = {program: group for group in _GROUPS for program in group.programs}
 

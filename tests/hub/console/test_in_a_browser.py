@@ -1,20 +1,18 @@
-"""Headless Chromium on a real `fleethub serve`. The agents are simulated: they speak HTTP, and have no cluster."""
-
-import shutil
+"""Headless Firefox on a real `fleethub serve`. The agents are simulated: they speak HTTP, and have no cluster."""
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from selenium.webdriver import Keys
 
 from fleet_api.client import Client
 from fleet_api.models.members import MemberRequest, TokenRequest
 from fleet_api.reasons import Reason
 from fleet_api.spec.placement import PlacementSpec
+from tests.hub.console.browser import Browser
 from tests.support.fleet import Fleet
 from tests.support.hub import SimulatedAgent, config_map
 from tests.support.waiting import eventually
 
 _MARKUP = "<img src=x onerror=document.title='run'><b>bold</b>"
-expect.set_options(timeout=30_000)
 
 
 class _Hub(Fleet):
@@ -45,36 +43,27 @@ def hub(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def browser():
-    program = shutil.which("chromium") or shutil.which("google-chrome")
-    assert program, "These tests need chromium or google-chrome on the PATH."
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
+def browser(hub):
+    browser = Browser(hub.url)
+    yield browser
+    browser.driver.quit()
 
 
 @pytest.fixture
 def page(browser, hub):
     """Signed in, at the overview. A script error or a breach of the content policy fails the test."""
-    with browser.new_context(base_url=hub.url, viewport={"width": 1280, "height": 500}) as context:
-        page, complaints = context.new_page(), []
-        page.on("pageerror", lambda error: complaints.append(error))
-        page.on("console", lambda line: "Content Security Policy" in line.text and complaints.append(line.text))
-        page.clock.install()
-        _sign_in(page, hub.token)
-        yield page
-        assert not complaints
+    _sign_in(browser, hub.token)
+    yield browser
+    complaints = browser.take_complaints()
+    browser.run("localStorage.clear()")
+    browser.driver.delete_all_cookies()
+    assert not complaints
 
 
 def _sign_in(page, token):
-    page.goto("/sign-in")
-    page.get_by_label("Token").fill(token)
-    page.keyboard.press("Enter")
-    expect(page.get_by_role("heading", name="Fleet overview")).to_be_visible()
-
-
-def _updates_until(page, check):
-    """Skip the waits between live updates."""
-    eventually(lambda: page.clock.fast_forward(15_000) or page.wait_for_timeout(100) or check())
+    page.open("/sign-in")
+    page.find("input", "Token").send_keys(token, Keys.ENTER)
+    page.wait_for_text("h1", "Fleet overview")
 
 
 def _report(agent, placement, revision=1, **outcome):
@@ -82,60 +71,65 @@ def _report(agent, placement, revision=1, **outcome):
     agent.report(placement, **outcome)
 
 
+def test_a_script_error_and_a_breach_of_the_content_policy_are_noticed(page):
+    page.run("document.body.append(Object.assign(document.createElement('script'), {textContent: '1'}))")
+    eventually(lambda: "script-src" in page.take_complaints())
+    page.run("document.getElementById('theme').remove(); document.dispatchEvent(new Event('DOMContentLoaded'))")
+    eventually(lambda: "null" in page.take_complaints())
+
+
 def test_two_clicks_lead_from_the_overview_to_the_cause_and_a_third_retries(page, hub):
     hub.apply("shop")
     _report(hub.east, "shop")
     _report(hub.west, "shop", failing={"shop-settings": "AdmissionDenied"}, cause=_MARKUP)
-    page.reload()
 
-    page.get_by_role("link", name="shop on west: Failed").click()
-    page.get_by_role("link", name="ConfigMap default/shop-settings").click()
+    page.click("a", "shop on west: Failed")
+    page.click("a", "ConfigMap default/shop-settings")
 
-    cause = page.locator("#cause")
     for words in ("AdmissionDenied", f"refused: {_MARKUP}", Reason.ADMISSION_DENIED.remedy):
-        expect(cause).to_contain_text(words)
-    assert page.locator("main img, main b").count() == 0
-    page.get_by_role("button", name="Retry on west").click()
-    expect(page.get_by_role("status")).to_contain_text("Trying again")
+        page.wait_for_text("#cause", words)
+    assert page.texts("main img, main b") == []
+    page.click("button", "Retry on west")
+    page.wait_for_text("[role=status]", "Trying again")
     eventually(lambda: hub.west.work("shop").retry == 1)
     hub.west.report("shop")
-    _updates_until(page, lambda: cause.count() == 0 and "Available" in page.locator("#heading").inner_text())
+    page.wait_for_text("#heading", "Available")
+    eventually(lambda: page.texts("#cause") == [])
 
-    page.goto("/members/east")
-    expect(page.get_by_text(f"note={_MARKUP}")).to_be_visible()
+    page.open("/members/east")
+    page.wait_for_text("main", f"note={_MARKUP}")
 
 
 def test_a_stage_is_approved_from_the_page(page, hub):
     canary = {"name": "canary", "labelSelector": {"matchLabels": {"env": "canary"}}}
     prod = {"name": "prod", "labelSelector": {"matchLabels": {"env": "prod"}}}
     hub.apply("staged", strategy={"stages": [{**canary, "afterStageTasks": [{"type": "Approval"}]}, prod]})
-    page.goto("/placements/staged")
+    page.open("/placements/staged")
     _report(hub.east, "staged")
-    approve = page.get_by_role("button", name="Approve revision 1")
-    _updates_until(page, approve.count)
+    page.find("button", "Approve revision 1")
     assert hub.west.work("staged") is None
 
-    approve.click()
+    page.click("button", "Approve revision 1")
 
-    expect(page.locator("#stages")).to_contain_text("Approved to go on by admin")
+    page.wait_for_text("#stages", "Approved to go on by admin")
     eventually(lambda: hub.west.work("staged"))
 
 
 def test_pausing_resuming_and_rolling_back_after_a_look_at_the_changes(page, hub):
     hub.apply("blog", "good")
     hub.apply("blog", "bad")
-    page.goto("/placements/blog")
-    page.get_by_role("button", name="Pause", exact=True).click()
+    page.open("/placements/blog")
+    page.click("button", "Pause")
     eventually(lambda: hub.client.placement("blog").status.phase == "Paused")
-    page.get_by_role("button", name="Resume", exact=True).click()
+    page.click("button", "Resume")
+    page.find("button", "Pause")
 
-    page.get_by_role("link", name="Roll back…").click()
-    expect(page.locator("del")).to_have_text('"bad"')
-    expect(page.locator("ins")).to_have_text('"good"')
+    page.click("a", "Roll back…")
+    eventually(lambda: (page.texts("del"), page.texts("ins")) == (['"bad"'], ['"good"']))
     assert hub.client.placement("blog").status.revision == 2
-    page.get_by_role("button", name="Roll back to revision 1").click()
+    page.click("button", "Roll back to revision 1")
 
-    expect(page.get_by_role("status")).to_contain_text("Revision 3 goes back")
+    page.wait_for_text("[role=status]", "Revision 3 goes back")
     assert hub.client.render("blog", "east").manifests[0]["data"] == {"value": "good"}
 
 
@@ -144,42 +138,43 @@ def test_live_updates_keep_typed_text_scroll_and_the_focus_of_a_row_that_moves(p
         hub.apply(name)
         for agent in (hub.east, hub.west):
             _report(agent, name)
-    page.goto("/?placement=live")
-    page.keyboard.press("/")
-    page.keyboard.press("End")
-    page.keyboard.type("-half typed")
-    page.get_by_role("link", name="live-b", exact=True).focus()
-    for key in ("ArrowRight", "ArrowRight", "ArrowUp", "ArrowDown"):
-        page.keyboard.press(key)
-    expect(page.get_by_role("link", name="live-b on west: Available")).to_be_focused()
-    page.mouse.wheel(0, 1000)
-    eventually(lambda: page.evaluate("scrollY"))
+    page.open("/?placement=live")
+    page.find("a", "live-b on west: Available")
+    eventually(lambda: page.texts(".grid tbody th") == ["live-a", "live-b"])
+    page.press("/", Keys.END, "-half typed")
+    page.run("arguments[0].focus()", page.find(".grid a", "live-b"))
+    page.press(Keys.RIGHT, Keys.RIGHT, Keys.UP, Keys.DOWN)
+    assert page.focused() == "live-b on west: Available"
+    page.run("scrollTo(0, 1000)")
+    eventually(lambda: page.run("return scrollY"))
 
     hub.west.report("live-b", failing={"live-b-settings": "Forbidden"})
 
-    _updates_until(page, lambda: page.locator(".grid tbody th").all_inner_texts() == ["live-b", "live-a"])
-    expect(page.get_by_role("link", name="live-b on west: Failed")).to_be_focused()
-    expect(page.locator(".grid th.member")).to_have_text(["west", "east"])
-    expect(page.get_by_label("Placement name")).to_have_value("live-half typed")
-    assert page.evaluate("scrollY") > 0
+    eventually(lambda: page.texts(".grid tbody th") == ["live-b", "live-a"])
+    eventually(lambda: page.focused() == "live-b on west: Failed")
+    assert page.texts(".grid th.member") == ["west", "east"]
+    assert page.find("input", "Placement name").get_property("value") == "live-half typed"
+    assert page.run("return scrollY") > 0
 
 
 def test_an_open_page_says_when_it_is_out_of_date_and_signs_out_with_its_token(page, hub):
     _sign_in(page, hub.client.create_token(TokenRequest(name="guest")).token)
-    page.context.set_offline(True)
-    _updates_until(page, page.get_by_text("Out of date").count)
-    page.context.set_offline(False)
+    hub.hubs[0].kill()
+    try:
+        page.wait_for_text("#live", "Out of date")
+    finally:
+        hub.hubs[0].start()
+        hub.wait_ready()
+    page.wait_for_text("#live", "Live")
     hub.client.revoke_token("guest")
-    _updates_until(page, lambda: page.url.endswith("/sign-in"))
+    eventually(lambda: page.driver.current_url.endswith("/sign-in"))
 
 
 def test_the_theme_follows_the_system_until_one_is_chosen(page):
-    def background():
-        return page.locator("body").evaluate("body => getComputedStyle(body).backgroundColor")
-
-    light = background()
-    page.emulate_media(color_scheme="dark")
-    assert background() != light
-    page.get_by_role("button", name="Theme: system").click()
-    page.reload()
-    assert background() == light
+    light = page.background()
+    page.set_system_theme(dark=True)
+    eventually(lambda: page.background() != light)
+    page.click("button", "Theme: system")
+    page.driver.refresh()
+    assert page.background() == light
+    page.set_system_theme(dark=False)
