@@ -2,6 +2,7 @@
 
 import contextlib
 import shutil
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
@@ -25,7 +26,7 @@ def members(clusters):
 
 @pytest.fixture(scope="module")
 def running_fleet(tmp_path_factory, members):
-    with Fleet(tmp_path_factory.mktemp("fleet"), env={"FLEETHUB_LEASE_SECONDS": "6"}) as fleet:
+    with Fleet(tmp_path_factory.mktemp("fleet")) as fleet:
         for name, cluster in members.items():
             fleet.add_member(cluster, name, LABELS[name], wait=False)
         fleet.wait_joined()
@@ -166,6 +167,11 @@ def test_a_drain_removes_the_old_copy_only_when_its_replacement_is_available(fle
 
 
 def test_a_silent_member_is_replaced_and_gives_up_its_copy_when_that_is_safe(fleet, members):
+    # Only this last test has a short lease, under which a busy machine can make any member silent for a moment.
+    fleet.env["FLEETHUB_LEASE_SECONDS"] = "6"
+    fleet.hubs[0].restart()
+    fleet.wait_ready()
+    fleet.wait_joined(since=datetime.now(UTC))
     place(fleet, "failover")
     (lost,) = copies(members, "failover")
 

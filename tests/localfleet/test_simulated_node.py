@@ -33,12 +33,14 @@ def pods(cluster, owner):
     [("Deployment", "availableReplicas"), ("StatefulSet", "availableReplicas"), ("DaemonSet", "numberAvailable")],
 )
 def test_a_workload_becomes_available_and_its_pods_go_with_it(cluster, namespace, kind, counter):
-    manifest = workload(kind, namespace, "web:1", initContainers=[{"name": "setup", "image": "setup:1"}])
+    # With this grace period, only the node can make the pods go.
+    pod = {"initContainers": [{"name": "setup", "image": "setup:1"}], "terminationGracePeriodSeconds": 3600}
+    manifest = workload(kind, namespace, "web:1", **pod)
     cluster.create(manifest)
     eventually(lambda: cluster.get(manifest)["status"].get(counter) == 1)
 
     cluster.delete(manifest)
-    eventually(lambda: not pods(cluster, manifest), timeout=25)  # less than the pods' grace period
+    eventually(lambda: not pods(cluster, manifest))
 
 
 @pytest.mark.parametrize(

@@ -18,8 +18,9 @@ from tests.support.waiting import eventually
 
 
 @pytest.fixture(scope="module")
-def fleet(tmp_path_factory):
-    with Fleet(tmp_path_factory.mktemp("fleet"), env={"FLEETHUB_LEASE_SECONDS": "4"}) as fleet:
+def fleet(request, tmp_path_factory):
+    """A busy machine can make an agent lose a short lease, so only a test that waits one out asks for it."""
+    with Fleet(tmp_path_factory.mktemp("fleet"), env=getattr(request, "param", {})) as fleet:
         yield fleet
 
 
@@ -61,6 +62,7 @@ def test_of_two_agents_one_writes_and_the_other_takes_over_when_it_stops(name, p
     assert [w.user for w in cluster.writes(None, mark) if w.namespace == ns] == ["admin"]
 
 
+@pytest.mark.parametrize("fleet", [{"FLEETHUB_LEASE_SECONDS": "4"}], ids=["short-lease"], indirect=True)
 def test_an_agent_that_is_cut_off_stops_writing_and_never_brings_back_old_work(name, placement, fleet, cluster, ns):
     with Proxy(fleet.url) as proxy:
         fleet.add_member(cluster, name, hub_url=proxy.url, flags=FAST_RESYNC)

@@ -132,7 +132,7 @@ class Cluster(ControlPlane):
             name, namespace = metadata.get("name", "-"), metadata.get("namespace")
             kind = f"{kind['apiVersion']}/{kind['kind']}"
         if kind not in self._kinds:
-            eventually(lambda: self._discover(kind), timeout=15)
+            eventually(lambda: self._discover(kind))
         root, plural, namespaced = self._kinds[kind]
         if namespaced and (namespace or not all_namespaces):
             root += f"/namespaces/{namespace or 'default'}"

@@ -99,7 +99,8 @@ def test_json_output_is_the_apis_and_names_complete(cli, place, shop, name, live
     headers = {"Authorization": f"Bearer {live_fleet.token}"}
     for words, path in ((["status", name], ""), (["history", name], "/revisions"), (["resources", name], "/resources")):
         url = f"{live_fleet.url}/api/v1/placements/{name}{path}"
-        assert cli.json(*words) == httpx.get(url, headers=headers, trust_env=False).json()
+        # A task may still change something between the two reads.
+        eventually(lambda w=words, u=url: cli.json(*w) == httpx.get(u, headers=headers, trust_env=False).json())
     for line, expected in ((f"status {name[:-1]}", name), (f"render {name} --member on", "one")):
         env = {"_FLEETHUB_COMPLETE": "complete_bash", "COMP_WORDS": f"fleethub {line}"}
         assert cli(env=env | {"COMP_CWORD": str(len(line.split()))}).stdout.split() == [expected]

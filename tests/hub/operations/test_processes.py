@@ -19,12 +19,12 @@ from tests.support.fleet import Fleet
 from tests.support.hub import Hub, config_map
 from tests.support.waiting import eventually
 
-# Less than a long-poll lasts, and than the hub waits for requests to end.
-PROMPTLY = 15
+# A long-poll then never ends by itself, and a hub that gives up waiting for one logs an error.
+LONG_POLLS = {"FLEETHUB_LEASE_SECONDS": "3600"}
 
 
 def stops_cleanly(process):
-    process.stop(timeout=PROMPTLY)
+    process.stop(timeout=120)
     assert process.exit_status == 0, process.output(20)
     assert all(json.loads(line)["level"] != "ERROR" for line in process.output().splitlines()), process.output()
 
@@ -32,7 +32,7 @@ def stops_cleanly(process):
 def test_hub_cli_and_agent_work_with_a_private_ca_and_stop_on_sigterm(cluster, tmp_path):
     ours, other = (Credentials(tmp_path / name, ["127.0.0.1"]) for name in ("ours", "other"))
     tls = {"FLEETHUB_TLS_CERT_FILE": str(ours.server_certificate), "FLEETHUB_TLS_KEY_FILE": str(ours.server_key)}
-    fleet = Fleet(tmp_path, env=tls)
+    fleet = Fleet(tmp_path, env=tls | LONG_POLLS)
     fleet.urls = [fleet.url.replace("http:", "https:")]
     fleet.url = fleet.urls[0]
     fleet.client = Client(fleet.url, fleet.token, ca_file=str(ours.ca_certificate))
@@ -58,7 +58,8 @@ def test_hub_cli_and_agent_work_with_a_private_ca_and_stop_on_sigterm(cluster, t
 
 def test_a_worker_serves_metrics_and_sigterm_answers_parked_polls(make_fleet, postgres_url, redis_url):
     port = reserve_port()
-    fleet = make_fleet(database_url=postgres_url, redis_url=redis_url, worker_flags=["--metrics-port", str(port)])
+    flags = ["--metrics-port", str(port)]
+    fleet = make_fleet(database_url=postgres_url, redis_url=redis_url, worker_flags=flags, env=LONG_POLLS)
     headers = {"Authorization": f"Bearer {fleet.client.add_member(MemberRequest(name='east')).token}"}
     with httpx.Client(base_url=f"{fleet.url}/api/v1/agent", headers=headers, trust_env=False, timeout=60) as agent:
         call = {"instance": "first", "clusterUid": "uid"}

@@ -1,6 +1,7 @@
 import contextlib
 import hmac
 import json
+import sys
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -12,11 +13,19 @@ from fleet_api.spec.placement import PlacementSpec
 from hub.services.operations import outbox
 from hub.store import schema
 from hub.tasks.webhook import Webhook
+from localfleet.process import Process
 from tests.support.forward_proxy import forward_proxy
 from tests.support.hub import config_map
 from tests.support.waiting import eventually
 
 SECRET = "a shared secret"
+# It does not give up on a call while the test holds that.
+PATIENT_WORKER = """
+from hub.cli.main import main
+from hub.services.operations import outbox
+outbox.CALL_SECONDS = outbox._CLAIM_SECONDS = 600
+main()
+"""
 
 
 class Receiver(BaseHTTPRequestHandler):
@@ -25,7 +34,7 @@ class Receiver(BaseHTTPRequestHandler):
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"]))
         self.server.calls.append((self.headers["Fleethub-Signature"], body))
-        self.server.answering.wait(60)
+        self.server.answering.wait(300)
         with contextlib.suppress(OSError):
             self.send_response(self.server.statuses.pop(0) if self.server.statuses else 200)
             self.send_header("Location", "/elsewhere")
@@ -120,8 +129,11 @@ def test_a_worker_on_redis_signs_retries_and_keeps_working_while_the_receiver_is
     make_fleet, postgres_url, redis_url, redis_server, receiver
 ):
     env = {"FLEETHUB_WEBHOOK_URL": receiver.url, "FLEETHUB_WEBHOOK_SECRET": SECRET}
-    fleet = make_fleet(database_url=postgres_url, redis_url=redis_url, env=env, worker_flags=["--concurrency", "1"])
-    fleet.workers[0].wait_until(lambda: "The worker is running" in fleet.workers[0].output())
+    fleet, started = make_fleet(database_url=postgres_url, redis_url=redis_url, env=env, workers=0), int(time.time())
+    program = [sys.executable, "-c", PATIENT_WORKER, "worker", "--concurrency", "1"]
+    fleet.workers.append(worker := Process("worker", program, fleet.directory / "worker.log", fleet.env))
+    worker.start()
+    worker.wait_until(lambda: "The worker is running" in worker.output())
     receiver.answering.clear()
     receiver.statuses.append(503)
     fleet.client.add_member(MemberRequest(name="east"))
@@ -140,7 +152,7 @@ def test_a_worker_on_redis_signs_retries_and_keeps_working_while_the_receiver_is
     for header, body in receiver.calls:
         parts = dict(part.split("=") for part in header.split(","))
         assert parts["v1"] == hmac.new(SECRET.encode(), f"{parts['t']}.".encode() + body, "sha256").hexdigest()
-        assert time.time() - 300 < int(parts["t"]) <= time.time()
+        assert started <= int(parts["t"]) <= time.time()
     assert receiver.calls[0][1] == receiver.calls[1][1]
     assert "a-token" not in fleet.logs() and SECRET not in fleet.logs()
 

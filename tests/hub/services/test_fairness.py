@@ -1,8 +1,8 @@
 """A huge placement does not keep a small one waiting, in the workers' queue or in the hub's threads."""
 
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 from hub.services.agents import reports
 from hub.settings import Settings
@@ -18,8 +18,10 @@ from tests.support.waiting import eventually
 def test_a_job_queued_behind_a_fan_out_runs_long_before_that_ends(hub, redis_url, monkeypatch):
     ran = []
 
+    # By this clock, each member takes 10 ms.
+    monkeypatch.setattr("hub.tasks.broker.time", SimpleNamespace(monotonic=lambda: len(ran) * 0.01))
+
     def reconcile(txn, id):
-        time.sleep(0.01)
         ran.append(id)
 
     monkeypatch.setattr(attempts, "reconcile_member", reconcile)
@@ -50,7 +52,7 @@ def test_a_small_report_is_taken_in_while_large_ones_queue(hub, monkeypatch):
     def slow_for_large(function, *args):
         if function is accept and len(args[1].resources) > 1:
             begun.set()
-            may_go_on.wait(30)
+            may_go_on.wait(300)
         return write(function, *args)
 
     monkeypatch.setattr(hub.database, "write", slow_for_large)
