@@ -22,7 +22,8 @@ _WATCH = """() => {
   window.setTimeout = (action, delay, ...rest) => later(action, Math.min(delay, 200), ...rest);
 }"""
 _CONTROLS = """return [...document.querySelectorAll(arguments[0])].filter((each) =>
-  [each.ariaLabel, each.title, each.labels?.[0]?.textContent, each.textContent].some((name) => name?.trim() === arguments[1]))"""
+  [each.ariaLabel, each.title, each.labels?.[0]?.textContent, each.textContent]
+    .some((name) => name?.trim() === arguments[1]))"""
 
 
 class Browser:
