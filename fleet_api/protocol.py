@@ -24,7 +24,7 @@ from pydantic import BeforeValidator, Field
 
 from fleet_api.base import Manifest, Model, Text
 from fleet_api.models.operations import PendingChange
-from fleet_api.models.resources import Drift, ResourceRef, Status
+from fleet_api.models.resources import Drift, ResourceRef, Status, Takeover
 from fleet_api.spec.selectors import LabelKey, Quantity
 from fleet_api.spec.strategy import ApplyStrategy
 
@@ -246,6 +246,7 @@ class PreviewFailure(ResourceRef):
 
 class PreviewResult(Model):
     failures: list[PreviewFailure] = []
+    takeovers: list[Takeover] = []
     unchecked: Counter = 0
 
 

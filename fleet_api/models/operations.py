@@ -7,7 +7,7 @@ from typing import Literal
 
 from fleet_api.base import Model, Name, StrictModel, Text
 from fleet_api.models.placements import Skipped
-from fleet_api.models.resources import FailedPlacement, FieldDiff, ResourceRef
+from fleet_api.models.resources import FailedPlacement, FieldDiff, ResourceRef, Takeover
 
 
 class Failure(FailedPlacement):
@@ -96,6 +96,8 @@ class DryRun(Model):
     answered: bool
     """False if the member's agent did not answer in time."""
     failures: list[DryRunFailure] = []
+    takeovers: list[Takeover] = []
+    """The first 200 that would change a field."""
     unchecked_count: int = 0
     """Objects that could not be tried, because the same change brings their Namespace or CRD."""
 

@@ -76,3 +76,9 @@ class ResourceDetail(PlacedResource):
     """From the last-applied manifest to the desired one."""
     history: list[Condition] = []
     """The latest transitions, oldest first."""
+
+
+class Takeover(ResourceRef):
+    """An object that is on the member already, and what adopting it would change there."""
+
+    fields: list[FieldDiff] = []

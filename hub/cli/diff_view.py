@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 from fleet_api.models.operations import Diff, DiffGroup, DryRun, ObjectChange
-from fleet_api.models.resources import FieldDiff
+from fleet_api.models.resources import FieldDiff, Takeover
 from fleet_api.wording import count, some
 from hub.cli import wording
 from hub.cli.terminal import Line, Styled, Tone, fields, paragraphs
@@ -28,6 +28,7 @@ def changes(diff: Diff) -> list[Line]:
         [Styled("Spec", "strong"), *field_lines(diff.spec_changes, "  ")] if diff.spec_changes else [],
         [Styled("Members", "strong"), *members] if members else [],
         *map(_group, diff.groups),
+        *_takeovers(diff.dry_runs or []),
         *_dry_runs(diff.dry_runs or []),
     )
 
@@ -73,6 +74,17 @@ def _object(change: ObjectChange) -> list[Line]:
     if change.omitted_field_count:
         lines.append(f"      and {count(change.omitted_field_count, 'more field')}")
     return lines
+
+
+def _takeovers(runs: Sequence[DryRun]) -> list[list[Line]]:
+    alike: dict[str, tuple[Takeover, list[str]]] = {}
+    for run in runs:
+        for each in run.takeovers:
+            alike.setdefault(each.model_dump_json(), (each, []))[1].append(run.cluster_name)
+    return [
+        [Styled(f"Taking over {each.identity} on {some(members)} changes", "strong"), *field_lines(each.fields, "  ")]
+        for each, members in alike.values()
+    ]
 
 
 def _dry_runs(runs: Sequence[DryRun]) -> list[list[Line]]:

@@ -361,4 +361,5 @@ previews = _numbered(
     Column("failures", _JSON),  # NULL until the agent answers
     _required("unchecked", BigInteger, 0),
     _required("expires_at", Double),
+    Column("takeovers", _JSON),
 )

@@ -6,7 +6,9 @@ from itertools import islice
 
 from fleet_api.base import Manifest
 from fleet_api.field_diff import differences, presentable
-from fleet_api.models.resources import Drift
+from fleet_api.models.resources import Drift, FieldDiff
+from member_agent.apply.managers import INSTALLER_ANNOTATIONS
+from member_agent.apply.marker import REMOVAL
 
 _MOST_FIELDS = 100
 _BOOKKEEPING = ("managedFields", "resourceVersion", "generation")
@@ -19,6 +21,20 @@ def find_drift(live: Manifest, rehearsed: Manifest, *, secret: bool) -> list[Dri
     found = islice(differences(_content(live), _content(rehearsed)), _MOST_FIELDS)
     shown = (presentable(*difference, secret=secret) for difference in found)
     return [Drift(path=field.path, hub_value=field.after, member_value=field.before) for field in shown]
+
+
+def takeover_changes(live: Manifest, result: Manifest, *, secret: bool) -> list[FieldDiff]:
+    """Without our marker and the installer's annotations, which change in every takeover."""
+
+    def unmarked(manifest: Manifest) -> Manifest:
+        metadata = dict(manifest["metadata"])
+        for field, ours in REMOVAL["metadata"].items():
+            texts = metadata.get(field) or {}
+            metadata[field] = {key: texts[key] for key in texts.keys() - {*ours, *INSTALLER_ANNOTATIONS}}
+        return {**manifest, "metadata": metadata}
+
+    found = find_drift(unmarked(live), unmarked(result), secret=secret)
+    return [FieldDiff(path=each.path, before=each.member_value, after=each.hub_value) for each in found]
 
 
 def describe(drift: list[Drift]) -> str:

@@ -17,10 +17,10 @@ from member_agent.cluster.handle import FIELD_MANAGER
 Entry = dict[str, Any]
 
 _CLIENT_SIDE = "kubectl-client-side-apply"
-_INSTALLER_ANNOTATIONS = (
-    "f:kubectl.kubernetes.io/last-applied-configuration",
-    "f:meta.helm.sh/release-name",
-    "f:meta.helm.sh/release-namespace",
+INSTALLER_ANNOTATIONS = (
+    "kubectl.kubernetes.io/last-applied-configuration",
+    "meta.helm.sh/release-name",
+    "meta.helm.sh/release-namespace",
 )
 _ANNOTATIONS = ("f:metadata", "f:annotations")
 _DIGEST_PATH = (*_ANNOTATIONS, f"f:{DIGEST}")
@@ -67,6 +67,10 @@ def is_helm(manager: str) -> bool:
     return manager in ("helm", "helm3", "helm.exe")
 
 
+def has_helm(metadata: Manifest) -> bool:
+    return any(is_helm(entry.get("manager", "")) for entry in entries(metadata))
+
+
 def is_installer(entry: Entry) -> bool:
     """Whether Helm or `kubectl apply` wrote these fields, from a manifest that ours replaces."""
     manager = entry.get("manager", "")
@@ -100,7 +104,9 @@ def _inherit(metadata: Manifest, installers: list[Entry], everything: bool) -> l
     fields, rests = our_fields(metadata), []
     for entry in installers:
         theirs = entry.get("fieldsV1", {})
-        notes = [key for key in _INSTALLER_ANNOTATIONS if field_sets.contains(theirs, (*_ANNOTATIONS, key))]
+        notes = [
+            f"f:{key}" for key in INSTALLER_ANNOTATIONS if field_sets.contains(theirs, (*_ANNOTATIONS, f"f:{key}"))
+        ]
         if everything:
             fields = field_sets.union(fields, _as_stored(theirs))
         elif notes:

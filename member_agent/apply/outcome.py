@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from fleet_api.base import Manifest
-from fleet_api.models.resources import Drift
+from fleet_api.models.resources import Drift, FieldDiff
 from fleet_api.protocol import Notice, Origin, Verdict
 from fleet_api.spec.strategy import ApplyStrategy
 from member_agent.apply.marker import Fence, Marker
@@ -74,6 +74,8 @@ class Outcome:
     warnings: list[str] = field(default_factory=list)
     write_warnings: list[str] = field(default_factory=list)
     """What came of a write or a dry run."""
+    takeover: list[FieldDiff] = field(default_factory=list)
+    """In a dry run, what would change in taking over the object, or the fields that Helm still has in it."""
     live_bytes: int | None = None
     notice: Notice | None = None
     retry_after: float = 0

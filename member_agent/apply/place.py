@@ -162,7 +162,10 @@ class Placing:
             if not (immutable and recreate.is_allowed(self._identity, body)):
                 raise
             return self._recreate(live, origin, "an immutable field changed")
-        return self._written(result, origin)
+        outcome = self._written(result, origin)
+        if self._dry_run and origin == "Adopted" and (not held or managers.has_helm(live["metadata"])):
+            outcome.takeover = drift.takeover_changes(live, result, secret=self._identity.is_secret)
+        return outcome
 
     def _recreate(self, live: Manifest, origin: Origin, why: str) -> Outcome:
         body = self._draft.body(self._new_marker(origin))

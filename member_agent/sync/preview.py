@@ -10,6 +10,7 @@ import orjson
 from fleet_api.base import Manifest
 from fleet_api.errors import FleethubError
 from fleet_api.identity import Identity, version_of
+from fleet_api.models.resources import Takeover
 from fleet_api.protocol import Preview, PreviewFailure, PreviewResult
 from fleet_api.reasons import Reason
 from member_agent.apply.draft import Refused
@@ -20,6 +21,7 @@ from member_agent.sync.session import Session
 
 log = logging.getLogger(__name__)
 _NO_DIGEST = "preview"
+_MOST_TAKEOVERS = 200
 
 
 def answer_preview(session: Session, id: int) -> None:
@@ -68,7 +70,12 @@ def _dry_run(session: Session, preview: Preview) -> PreviewResult:
         if verdict.status != "True" and not excused:
             ref = identity._asdict()
             failures.append(PreviewFailure(**ref, version=version, reason=verdict.reason, message=verdict.message))
-    return PreviewResult(failures=failures, unchecked=unchecked)
+    takeovers = [
+        Takeover(**identity._asdict(), version=version_of(manifest), fields=outcome.takeover)
+        for manifest, identity, outcome in zip(preview.manifests, identities, outcomes, strict=True)
+        if outcome.takeover
+    ]
+    return PreviewResult(failures=failures, takeovers=takeovers[:_MOST_TAKEOVERS], unchecked=unchecked)
 
 
 def _never() -> None:

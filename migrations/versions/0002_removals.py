@@ -14,6 +14,7 @@ _ID = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 
 def upgrade() -> None:
     op.add_column("leases", sa.Column("outage", sa.Text()))
+    op.add_column("previews", sa.Column("takeovers", sa.JSON()))
     op.add_column("queue", sa.Column("failures", sa.Integer(), nullable=False, server_default="0"))
     op.add_column("placements", sa.Column("task_error", sa.Text()))
     op.add_column("placements", sa.Column("confirm", sa.Text()))

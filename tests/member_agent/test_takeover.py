@@ -4,8 +4,10 @@ import json
 
 import pytest
 
+from member_agent.apply.drift import takeover_changes
 from tests.member_agent.harness import install_policy
 from tests.member_agent.objects import b64, config_map, job, policy, secret, service, workload
+from tests.support.command_line import CommandLine
 from tests.support.fleet import run_command
 
 DEBUG = {"env": [{"name": "DEBUG", "value": "1"}]}
@@ -59,10 +61,18 @@ def test_a_takeover_changes_and_removes_what_the_earlier_tool_applied(install, p
     uid, address = cluster.get(workload(ns))["metadata"]["uid"], cluster.get(service(ns))["spec"]["clusterIP"]
     wanted = workload(ns, image="web:2", container=after), secret(ns, stringData={"kept": "1"}), service(ns)
 
-    mark = cluster.audit_mark()
-    assert predicted(placement, *wanted) == []
+    mark, installed = cluster.audit_mark(), [cluster.get(each) for each in wanted]
+    [run] = placement.client.diff(placement.name, wanted, server=True).dry_runs
+    assert run.answered and run.failures == []
     assert [write for write in cluster.writes(since=mark) if write.namespace == ns] == []
     placement.apply(*wanted)
+
+    happened = [takeover_changes(old, cluster.get(old), secret=old["kind"] == "Secret") for old in installed]
+    # The Deployment's controller counts its revisions in an annotation.
+    happened = [[field for field in fields if "revision" not in field.path] for fields in happened]
+    assert {each.kind: each.fields for each in run.takeovers} == dict(
+        zip(("Deployment", "Secret", "Service"), happened, strict=True)
+    )
 
     live, main = cluster.get(workload(ns)), container(cluster, ns)
     assert (main["image"], main["env"], "httpGet" in main["livenessProbe"]) == ("web:2", after["env"], False)
@@ -149,7 +159,9 @@ def test_fields_that_helm_kept_in_an_earlier_takeover_go_with_the_next_change_an
     assert [write for write in cluster.writes(since=mark) if write.namespace == ns] == []
     assert container(cluster, ns)["env"] == DEBUG["env"]
 
-    assert predicted(placement, workload(ns, image="web:2")) == []
+    cli = CommandLine(placement.fleet)
+    shown = cli("diff", placement.name, "-f", "-", "--server", input=[workload(ns, image="web:2")], status=1).stdout
+    assert f"Taking over Deployment {ns}/web on member" in shown and "containers/0/env: " in shown
     placement.apply(workload(ns, image="web:2"))
 
     assert (container(cluster, ns)["image"], container(cluster, ns).get("env")) == ("web:2", None)

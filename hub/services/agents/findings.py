@@ -31,4 +31,5 @@ def record_preview(txn: Txn, token: str, id: int, result: PreviewResult) -> None
     """An answer that comes too late is dropped."""
     own = previews.c.id == id, previews.c.member_id == find_agent(txn, token).id
     failures = [failure.to_json() for failure in result.failures]
-    txn.execute(update(previews).where(*own).values(failures=failures, unchecked=result.unchecked))
+    takeovers = [takeover.to_json() for takeover in result.takeovers]
+    txn.execute(update(previews).where(*own).values(failures=failures, takeovers=takeovers, unchecked=result.unchecked))

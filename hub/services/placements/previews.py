@@ -9,6 +9,7 @@ import orjson
 from sqlalchemy import delete, insert, select
 
 from fleet_api.models.operations import DryRun, DryRunFailure
+from fleet_api.models.resources import Takeover
 from fleet_api.reasons import known_reason
 from hub.services.access.caller import Caller
 from hub.services.members.presence import PRESENCE, announce, member_state, silence_cutoff
@@ -50,15 +51,22 @@ def unanswered(txn: Txn, asked: Mapping[str, int | None]) -> bool:
 def take_answers(txn: Txn, asked: Mapping[str, int | None]) -> list[DryRun]:
     answers: dict[int | None, Any] = {}
     unchecked: dict[int | None, int] = {}
+    takeovers: dict[int | None, list[Takeover]] = {}
     for ids in chunks(filter(None, asked.values())):
-        taken = delete(previews).where(previews.c.id.in_(ids)).returning(*previews.c["id", "failures", "unchecked"])
+        taken = (
+            delete(previews)
+            .where(previews.c.id.in_(ids))
+            .returning(*previews.c["id", "failures", "unchecked", "takeovers"])
+        )
         for row in txn.all(taken):
             answers[row.id], unchecked[row.id] = row.failures, row.unchecked
+            takeovers[row.id] = [Takeover.model_validate(each) for each in row.takeovers or ()]
     return [
         DryRun(
             cluster_name=member,
             answered=answers.get(id) is not None,
             unchecked_count=unchecked.get(id, 0),
+            takeovers=takeovers.get(id, []),
             failures=[
                 DryRunFailure(**failure, remedy=known_reason(failure["reason"]).remedy)
                 for failure in answers.get(id) or []
