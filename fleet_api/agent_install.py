@@ -32,7 +32,9 @@ def agent_install(
     cluster_role = f"{_NAME}:{namespace}"
     cluster_rules = [
         {"apiGroups": [""], "resources": ["namespaces"], "resourceNames": ["kube-system"], "verbs": ["get"]},
-        {"apiGroups": [""], "resources": ["nodes", "pods", "events"], "verbs": ["list"]},
+        {"apiGroups": [""], "resources": ["nodes", "events"], "verbs": ["list"]},
+        {"apiGroups": [""], "resources": ["pods"], "verbs": ["list", "watch"]},
+        {"apiGroups": ["storage.k8s.io"], "resources": ["storageclasses"], "verbs": ["get"]},
         {"apiGroups": ["apps"], "resources": ["replicasets"], "verbs": ["list"]},
         {"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]},
     ]

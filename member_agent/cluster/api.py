@@ -7,7 +7,7 @@ import os
 import re
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Any
@@ -86,14 +86,14 @@ class KubeApi:
         headers: Mapping[str, str] | None = None,
         timeout: float = 65,
         permit: Callable[[], None] = lambda: None,
+        attempts: int = _THROTTLED_ATTEMPTS,
     ) -> Reply:
         """Raises KubeError. `permit` runs just before each attempt, and raises to stop it."""
         target = f"{path}?{urlencode(query)}" if query else path
-        attempts = _THROTTLED_ATTEMPTS
         while True:
             permit()
             try:
-                return self._send(method, target, body, headers or {}, timeout)
+                return _read(self._send(method, target, body, headers or {}, timeout))
             except KubeError as error:
                 if error.status in (0, 401) or "system:anonymous" in error.message:
                     self._reload()
@@ -102,26 +102,49 @@ class KubeApi:
                     raise
                 time.sleep(error.retry_after or 1)
 
-    def _send(self, method: str, target: str, body: bytes | None, extra: Mapping[str, str], timeout: float) -> Reply:
+    def changes(self, path: str, since: str, **query: str) -> Iterator[tuple[str, Manifest]]:
+        """The type and object of each watch event after a resourceVersion, for one second. Raises KubeError."""
+        query |= {"watch": "true", "resourceVersion": since, "allowWatchBookmarks": "true", "timeoutSeconds": "1"}
+        with self._send("GET", f"{path}?{urlencode(query)}", None, {}, 30, stream=True) as response:
+            try:
+                if response.status != 200:
+                    _read(response)
+                for event in map(orjson.loads, response):
+                    if event["type"] == "ERROR":
+                        raise KubeError(event["object"].get("code", 500), event["object"].get("message", ""))
+                    yield event["type"], event["object"]
+            except (urllib3.exceptions.HTTPError, OSError, orjson.JSONDecodeError) as error:
+                raise KubeError(0, f"the watch of {path} broke off: {type(error).__name__}") from None
+
+    def _send(
+        self,
+        method: str,
+        target: str,
+        body: bytes | None,
+        extra: Mapping[str, str],
+        timeout: float,
+        stream: bool = False,
+    ) -> urllib3.BaseHTTPResponse:
         api = self._client
         headers = {"Accept": "application/json", "User-Agent": f"fleethub-agent/{AGENT_VERSION}", **extra}
         try:
             headers |= {auth["key"]: auth["value"] for auth in api.configuration.auth_settings().values()}
             # The client's own call_api escapes every non-ASCII character, which can triple a large body.
-            response = api.rest_client.pool_manager.urlopen(
+            response: urllib3.BaseHTTPResponse = api.rest_client.pool_manager.urlopen(
                 method,
                 api.configuration.host + target,
                 body=body,
                 headers=headers,
-                timeout=urllib3.Timeout(connect=10, read=timeout),
+                timeout=urllib3.Timeout(connect=min(10, timeout), read=timeout),
                 retries=False,
                 redirect=False,
+                preload_content=not stream,
             )
         except (urllib3.exceptions.HTTPError, OSError, config.ConfigException) as error:
             API_REQUESTS.labels(method, 0).inc()
             raise KubeError(0, f"no reply from {api.configuration.host}: {error.__cause__ or error}") from None
         API_REQUESTS.labels(method, response.status).inc()
-        return _read(response)
+        return response
 
     def _load(self) -> Any:
         configuration = client.Configuration()

@@ -7,6 +7,7 @@ import re
 import threading
 import time
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from urllib.parse import quote
 
@@ -67,10 +68,13 @@ class Discovery:
         return (known and known[1].get(kind)) or self._read(group, version).get(kind)
 
     def find_any_version(self, group: str, kind: str) -> Kind | None:
+        return next(self.each_version(group, kind), None)
+
+    def each_version(self, group: str, kind: str) -> Iterator[Kind]:
         if group and not _GROUP_OR_VERSION.fullmatch(group):
-            return None
+            return iter(())
         versions = [entry["version"] for entry in self._get(f"/apis/{group}", "versions")] if group else ["v1"]
-        return next(filter(None, (self.find(group, version, kind) for version in versions)), None)
+        return filter(None, (self.find(group, version, kind) for version in versions))
 
     def forget(self, group: str, version: str) -> None:
         self._served.pop((group, version), None)

@@ -7,12 +7,13 @@ from collections.abc import Iterator
 
 from fleet_api.base import Manifest
 from fleet_api.identity import Identity
-from member_agent.cluster.api import KubeApi
+from member_agent.cluster.api import KubeApi, KubeError
 from member_agent.cluster.discovery import Discovery, Kind
 
 _METADATA_ONLY = {"Accept": "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"}
 _PAGE = "500"
 _IDENTITY_FRESH_SECONDS = 1
+LIST_SECONDS = 30
 
 
 class Cluster:
@@ -20,36 +21,54 @@ class Cluster:
         """Raises KubeError."""
         self.api = api
         self.discovery = Discovery(api)
-        self.uid = self._read_uid()
+        self.uid = self._read_uid(10)
         self.replaced = False
         self.marked: set[Identity] = set()
         """Objects last seen with a marker. A hint that saves requests; no decision rests on it."""
         self._verified_at = time.monotonic()
 
-    def is_still_itself(self) -> bool:
-        """False once another cluster answers at this address. Raises KubeError."""
+    def is_still_itself(self, timeout: float = 10) -> bool:
+        """False once another cluster answers at this address. Raises KubeError if the API server is unusable."""
         if not self.replaced and time.monotonic() - self._verified_at > _IDENTITY_FRESH_SECONDS:
-            self.replaced = self._read_uid() != self.uid
-            self._verified_at = time.monotonic()
+            self.probe(timeout)
         return not self.replaced
 
+    def probe(self, timeout: float = 10) -> None:
+        """Raises KubeError unless the API server takes our credentials and reads from its etcd, or is only busy."""
+        try:
+            self.replaced |= self._read_uid(timeout) != self.uid
+        except KubeError as error:
+            if error.status != 429:
+                raise
+        else:
+            self._verified_at = time.monotonic()
+
     def objects(self, path: str, **query: str) -> Iterator[Manifest]:
-        return self._pages(path, query, {})
+        return (item for page in self.pages(path, query) for item in page.get("items") or ())
 
-    def metadata(self, kind: Kind, namespace: str = "", **query: str) -> Iterator[tuple[Identity, Manifest]]:
+    def metadata(
+        self, kind: Kind, namespace: str = "", *, selector: str = "", timeout: float = LIST_SECONDS
+    ) -> Iterator[tuple[Identity, Manifest]]:
         """The `metadata` of each object of a kind, in one namespace or all."""
-        for item in self._pages(kind.path(namespace), query, _METADATA_ONLY):
-            metadata = item["metadata"]
-            yield kind.identity(metadata.get("namespace", ""), metadata["name"]), metadata
+        for page in self.pages(
+            kind.path(namespace), {"labelSelector": selector} if selector else {}, _METADATA_ONLY, timeout
+        ):
+            for metadata in (item["metadata"] for item in page.get("items") or ()):
+                yield kind.identity(metadata.get("namespace", ""), metadata["name"]), metadata
 
-    def _pages(self, path: str, query: dict[str, str], headers: dict[str, str]) -> Iterator[Manifest]:
+    def pages(
+        self, path: str, query: dict[str, str], headers: dict[str, str] | None = None, timeout: float = LIST_SECONDS
+    ) -> Iterator[Manifest]:
         query = {**query, "limit": _PAGE}
         while True:
-            page = self.api.request("GET", path, query=query, headers=headers, timeout=30).body
-            yield from page.get("items") or ()
+            page = self.api.request("GET", path, query=query, headers=headers, timeout=timeout).body
+            yield page
             query["continue"] = page.get("metadata", {}).get("continue", "")
             if not query["continue"]:
                 return
 
-    def _read_uid(self) -> str:
-        return str(self.api.request("GET", "/api/v1/namespaces/kube-system", timeout=10).body["metadata"]["uid"])
+    def _read_uid(self, timeout: float) -> str:
+        # The server gives up before we do, which tells one that waits for its etcd (504) from one that hangs.
+        query = {"timeout": f"{int(timeout * 750)}ms"}
+        reply = self.api.request("GET", "/api/v1/namespaces/kube-system", query=query, timeout=timeout, attempts=1)
+        return str(reply.body["metadata"]["uid"])

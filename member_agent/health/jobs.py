@@ -8,7 +8,8 @@ from fleet_api.protocol import Verdict
 from fleet_api.reasons import Reason
 from member_agent.cluster.api import KubeError
 from member_agent.cluster.member import Cluster
-from member_agent.health.readiness import Health, broken
+from member_agent.health.conditions import broken
+from member_agent.health.readiness import Health
 
 REMOVED = "removed"
 """The fingerprint of such a Job."""

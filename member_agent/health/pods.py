@@ -39,7 +39,7 @@ class Pods:
         """Raises KubeError."""
         selector, namespace = self.selector, self.owner.namespace
         if self.revision:
-            sets = (metadata for _, metadata in cluster.metadata(_REPLICA_SETS, namespace, labelSelector=selector))
+            sets = (metadata for _, metadata in cluster.metadata(_REPLICA_SETS, namespace, selector=selector))
             current = next((m for m in sets if m.get("annotations", {}).get(_REVISION) == self.revision), None)
             if current is None:
                 return None
@@ -56,27 +56,38 @@ def pods_of(identity: Identity, live: Manifest) -> Pods | None:
         return None
     selector = str(LabelSelector.model_validate(live["spec"]["selector"]))
     annotations = live["metadata"].get("annotations", {})
-    if identity.kind == "StatefulSet":
-        selector += f",controller-revision-hash={live['status'].get('updateRevision', '')}"
-    elif identity.kind == "DaemonSet":
+    if identity.kind == "DaemonSet":
         selector += f",pod-template-generation={annotations.get('deprecated.daemonset.template.generation', '')}"
     return Pods(identity, selector, annotations.get(_REVISION) if identity.kind == "Deployment" else None)
 
 
-def pod_trouble(owner: Identity, pod: Manifest) -> Verdict | None:
-    def verdict(reason: Reason, what: str, cause: str) -> Verdict:
-        subject = str(owner) if owner.kind == "Pod" else f"{owner}: pod {pod['metadata']['name']}"
-        return Verdict(status="False", reason=reason, message=f"{subject}: {what}", cause=cause)
+@dataclass(frozen=True, slots=True)
+class Problem:
+    reason: Reason
+    text: str
+    cause: str | None = None
+    """What it is grouped by across the fleet, if not by the workload."""
 
+
+def pod_trouble(owner: Identity, pod: Manifest) -> Verdict | None:
+    problem = pod_problem(pod)
+    if problem is None:
+        return None
+    subject = str(owner) if owner.kind == "Pod" else f"{owner}: pod {pod['metadata']['name']}"
+    message = f"{subject}: {problem.text}"
+    return Verdict(status="False", reason=problem.reason, message=message, cause=problem.cause or str(owner))
+
+
+def pod_problem(pod: Manifest) -> Problem | None:
     status = pod.get("status", {})
     for container in (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())):
         state = container.get("state", {}).get("waiting", {})
         if reason := _REASONS.get(state.get("reason")):
             what = f"container {container['name']} is in {state['reason']}: {state.get('message', '')}"
-            return verdict(reason, what, container["image"] if reason is Reason.IMAGE_PULL_FAILED else str(owner))
+            return Problem(reason, what, container["image"] if reason is Reason.IMAGE_PULL_FAILED else None)
     for condition in status.get("conditions", ()):
         if (condition["type"], condition.get("reason")) == ("PodScheduled", "Unschedulable"):
             why = condition.get("message", "")
             # Members differ in their numbers of nodes, and the rest of the sentence is the cause.
-            return verdict(Reason.UNSCHEDULABLE, f"Unschedulable: {why}", re.sub(r"\d+", "N", why.partition(". ")[0]))
+            return Problem(Reason.UNSCHEDULABLE, f"Unschedulable: {why}", re.sub(r"\d+", "N", why.partition(". ")[0]))
     return None

@@ -11,13 +11,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import orjson
 
-from fleet_api.errors import ApiError, FleethubError
+from fleet_api.errors import FleethubError
 from fleet_api.protocol import SyncReply, Work
 from fleet_api.reasons import Reason
 from member_agent import metrics
 from member_agent.apply.marker import Fence
 from member_agent.apply.outcome import Interrupted
-from member_agent.sync.hub import REFUSALS
+from member_agent.sync.hub import ends_lease
 from member_agent.sync.placed import NEVER, Placed
 from member_agent.sync.runner import Runner
 from member_agent.sync.session import Session
@@ -73,6 +73,9 @@ class Dispatcher:
 
     def publish_metrics(self) -> None:
         failures = Counter(placed.failure for _, placed in self.resources())
+        with self._changed:
+            rejected = sum(bool(each.retries.cause or each.reporter.retries.cause) for each in self._runners.values())
+        metrics.REJECTED_REPORTS.set(rejected)
         metrics.RESOURCES.set(failures.total())
         for reason in Reason:
             metrics.FAILURES.labels(reason.value).set(failures[reason])
@@ -115,14 +118,21 @@ class Dispatcher:
             log.debug("The pass over %s was interrupted.", work.placement)
             if self._session.ended and self._session.lease.may_write:
                 # So that the next agent does not run a Job again whose start the hub never heard of.
-                with contextlib.suppress(FleethubError, Interrupted):
+                runner.reporter.retries.skip_pause()
+                with contextlib.suppress(FleethubError):
                     runner.reporter.flush(work, complete=False)
         except FleethubError as error:
             log.debug("The pass over %s could not reach the hub: %s", work.placement, error)
-            if isinstance(error, ApiError) and error.status in REFUSALS:
+            if ends_lease(error):
                 self._session.lease.revoke()
-        except Exception:
-            log.exception("The pass over %s failed.", work.placement)
+            else:
+                runner.retries.failed(work, "The agent cannot fetch manifests from the hub", error)
+                due = runner.retries.backoff.due
+        except Exception as error:
+            if not runner.retries.backoff.failures:
+                log.exception("The pass over %s failed.", work.placement)
+            runner.retries.failed(work, f"The agent met an unexpected {type(error).__name__}; see its log")
+            due = runner.retries.backoff.due
         if runner.made_room:
             runner.made_room = False
             self.wake([(id, p) for id, p in self.resources() if id != work.id and p.failure in _WAITING_FOR_ROOM])

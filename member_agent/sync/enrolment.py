@@ -72,6 +72,13 @@ class Enrolment:
     join_token_file: TokenFile | None
     _token: str = ""
 
+    def use_token_file(self) -> bool:
+        """While the API server is down, when a Secret cannot be read and there is no cluster UID to join with."""
+        stored = self.store.read() if isinstance(self.store, TokenFile) else ""
+        if stored:
+            self.transport.set_token(stored)
+        return bool(stored)
+
     def refresh(self, cluster_uid: str) -> None:
         """Find a token, at start or after the hub has refused ours."""
         stored = self.store.read()

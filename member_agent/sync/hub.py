@@ -10,14 +10,20 @@ from pydantic import ValidationError
 
 from fleet_api import protocol
 from fleet_api.base import LENIENT, Model
-from fleet_api.errors import FleethubError
+from fleet_api.errors import ApiError, FleethubError
 from fleet_api.transport import Transport
+from member_agent.metrics import HUB_ERRORS
 
 _Reply = TypeVar("_Reply", bound=Model)
 _DIGESTS_A_REQUEST = 1000
 
 REFUSALS = (401, 403, 409)
 """An unknown token, another cluster's token, and another agent's lease."""
+
+
+def ends_lease(error: Exception) -> bool:
+    """Of any call but a sync. The hub checks the cluster only in a sync, so a 403 elsewhere is a proxy's."""
+    return isinstance(error, ApiError) and error.status in (401, 409)
 
 
 class Hub:
@@ -49,7 +55,11 @@ class Hub:
         return found
 
     def send(self, route: str, message: Model, timeout: float | None = None) -> bytes:
-        return self.transport.request("POST", f"/agent/{route}", message.to_json(), timeout=timeout)
+        try:
+            return self.transport.request("POST", f"/agent/{route}", message.to_json(), timeout=timeout)
+        except FleethubError as error:
+            HUB_ERRORS.labels(route.partition("/")[0], error.status if isinstance(error, ApiError) else 0).inc()
+            raise
 
     def _read(self, reply: type[_Reply], content: bytes) -> _Reply:
         try:

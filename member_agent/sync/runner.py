@@ -7,6 +7,7 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from dataclasses import replace
 from itertools import groupby, islice
 from typing import TypeVar
 
@@ -14,14 +15,16 @@ import orjson
 
 from fleet_api.base import Manifest
 from fleet_api.errors import FleethubError
-from fleet_api.protocol import Verdict, Work
+from fleet_api.protocol import Notice, Verdict, Work
+from fleet_api.reasons import Reason
 from member_agent import metrics
 from member_agent.apply import prune
 from member_agent.apply.ordering import phase_of
-from member_agent.apply.outcome import Context, Interrupted, Outcome
+from member_agent.apply.outcome import Context, Outcome
 from member_agent.cluster.api import KubeError
 from member_agent.sync.placed import NEVER, Placed, reason_of
 from member_agent.sync.reporter import Reporter
+from member_agent.sync.retries import Retries
 from member_agent.sync.session import Session
 from member_agent.sync.steps import Steps
 
@@ -32,6 +35,10 @@ _Result = TypeVar("_Result")
 _IN_FLIGHT = 12
 _PROGRESS_SECONDS = 1
 _POD_LISTS_A_SECOND = 10
+# How long a CRD that was just written gets before a refusal of its resources is believed.
+# A busy API server can take over 15 s to serve a large one.
+_DEFINITION_SECONDS = {Reason.KIND_NOT_SERVED.value: 45, Reason.INVALID_MANIFEST.value: 2}
+_AWAITING_CRD = Verdict(status="False", reason="AwaitingCRD", message="It waits for the member to serve its new CRD.")
 
 
 class Runner:
@@ -43,10 +50,13 @@ class Runner:
         self.blobs: dict[str, bytes] = {}
         """The manifests that are not applied yet. The others are fetched again if they are ever needed."""
         self.reporter = Reporter(session)
+        self.retries = Retries(session.hub)
+        """Of passes that failed as a whole."""
         self.made_room = False
         """The last pass wrote a Namespace or a CRD, which other works may be waiting for."""
         self._session, self._resync_seconds = session, resync_seconds
         self._reported_at = 0.0
+        self._defined_at: dict[tuple[str, str, str], float] = {}
 
     def run(self, work: Work) -> float:
         """Make one pass, and return when the next is due. Raises Interrupted and FleethubError."""
@@ -68,16 +78,21 @@ class Runner:
             self._manifest,
         )
         steps, self._reported_at = Steps(session, work, context), time.monotonic()
-        self._apply(steps)
+        postponed = self._apply(steps)
         self._prune(steps)
-        self._look_at_pods(work)
-        self.reporter.flush(work, complete=True)
+        self._look_at_pods(steps)
+        # If the hub shows why the last passes failed, only a report ends that.
+        self.reporter.owes_complete |= self.retries.cause is not None
+        self.retries.succeeded()
+        self.reporter.flush(work, complete=not postponed)
         self.placed = {id: placed for id, placed in self.placed.items() if not (placed.sent and placed.sent.gone)}
         unapplied = {placed.resource.digest for placed in self.placed.values() if not placed.is_applied}
         if session.works.get(work.id) is work:
             for digest in set(self.blobs) - unapplied:
                 del self.blobs[digest]
-        return min((min(placed.due, placed.pods_due) for placed in self.placed.values()), default=NEVER)
+        times = (min(placed.due, placed.pods_due) for placed in self.placed.values() if placed not in postponed)
+        backoff = self.reporter.retries.backoff
+        return min(min(times, default=NEVER), backoff.due if backoff.failures and not postponed else NEVER)
 
     def _take_in(self, work: Work) -> None:
         earlier, placed = self.work or work, {}
@@ -90,8 +105,10 @@ class Runner:
         self.work, self.placed = work, placed
         self.reporter.unsent = set(placed.values())
         self.reporter.owes_complete = True
+        self.reporter.retries.skip_pause()
 
-    def _apply(self, steps: Steps) -> None:
+    def _apply(self, steps: Steps) -> set[Placed]:
+        """Returns those that are due, but whose phase comes after that of a resource which waits for its CRD."""
         now = time.monotonic()
         due = [placed for placed in self.placed.values() if placed.resource.digest and placed.due <= now]
         needed = {placed.resource.digest or "" for placed in due if placed.needs_manifest}
@@ -99,10 +116,22 @@ class Runner:
         # The largest go first, so that none of them is left to run alone at the end of its phase.
         due.sort(key=lambda placed: (phase_of(placed.identity), -len(self.blobs.get(placed.resource.digest or "", ""))))
         for phase, group in groupby(due, lambda placed: phase_of(placed.identity)):
+            if any(_is(placed, _AWAITING_CRD) and phase_of(placed.identity) < phase for placed in self.placed.values()):
+                return {placed for placed in due if phase_of(placed.identity) >= phase}
             for placed, outcome in self._each(list(group), steps.look, steps.work):
-                self._settle(placed, outcome, steps.work)
-                steps.defined_at |= dict.fromkeys(outcome.defines, time.monotonic())
+                self._settle_or_await_crd(placed, outcome, steps.work)
+                self._defined_at |= dict.fromkeys(outcome.defines, time.monotonic())
                 self.made_room |= outcome.wrote and phase == 0
+        return set()
+
+    def _settle_or_await_crd(self, placed: Placed, outcome: Outcome, work: Work) -> None:
+        resource, now = placed.resource, time.monotonic()
+        waited = now - self._defined_at.get((resource.group, resource.version, resource.kind), -NEVER)
+        if waited < _DEFINITION_SECONDS.get(outcome.applied.reason, 0):
+            self._settle(placed, replace(outcome, applied=_AWAITING_CRD), work)
+            placed.due = now + min(1, 0.1 + waited / 20)
+        else:
+            self._settle(placed, outcome, work)
 
     def _prune(self, steps: Steps) -> None:
         tombstones = [placed for placed in self.placed.values() if not placed.resource.digest]
@@ -116,16 +145,12 @@ class Runner:
             # Finalizers get a moment to run before the workloads that may be running them go too.
             steps.deferring |= any(_is(placed, prune.DELETING) for placed in group)
 
-    def _look_at_pods(self, work: Work) -> None:
-        def trouble(placed: Placed) -> Verdict | None:
-            assert placed.outcome and placed.outcome.health and placed.outcome.health.pods
-            try:
-                return placed.outcome.health.pods.trouble(self._session.cluster)
-            except KubeError:
-                return placed.trouble
-
+    def _look_at_pods(self, steps: Steps) -> None:
         waiting, now = [placed for placed in self.placed.values() if placed.pods_due != NEVER], time.monotonic()
-        for placed, found in self._each([placed for placed in waiting if placed.pods_due <= now], trouble, work):
+        due = [placed for placed in waiting if placed.pods_due <= now]
+        for placed, (found, notice) in self._each(due, steps.look_at_pods, steps.work):
+            if notice:
+                self._note(notice, {"placement": steps.work.placement, "object": str(placed.identity)})
             pause = max(1, min((now - placed.since) / 60, self._resync_seconds), len(waiting) / _POD_LISTS_A_SECOND)
             placed.trouble, placed.pods_due = found, now + pause
             self.reporter.unsent.add(placed)
@@ -149,7 +174,7 @@ class Runner:
                     yield placed, future.result()
             if not error and time.monotonic() - self._reported_at > _PROGRESS_SECONDS:
                 # The report at the end of the pass finds out whether this mattered.
-                with contextlib.suppress(FleethubError, Interrupted):
+                with contextlib.suppress(FleethubError):
                     self.reporter.flush(work, complete=False)
                 self._reported_at = time.monotonic()
         if error:
@@ -161,14 +186,17 @@ class Runner:
         self.reporter.unsent.add(placed)
         extra = {"placement": work.placement, "object": str(placed.identity), "reason": outcome.applied.reason}
         if notice := outcome.notice:
-            self.reporter.notices.append(notice)
-            metrics.NOTICES.labels(notice.type).inc()
-            log.info("%s", notice.message, extra=extra)
+            self._note(notice, extra)
         elif reason_of(outcome.applied) and outcome.applied != earlier:
             log.warning("%s", outcome.applied.message, extra=extra)
         elif outcome.wrote or outcome.gone:
             level = logging.INFO if outcome.gone else logging.DEBUG
             log.log(level, "%s %s", outcome.gone or "Applied", placed.identity, extra=extra)
+
+    def _note(self, notice: Notice, extra: dict[str, str]) -> None:
+        self.reporter.notices.append(notice)
+        metrics.NOTICES.labels(notice.type).inc()
+        log.info("%s", notice.message, extra=extra)
 
     def _manifest(self, digest: str) -> Manifest | None:
         if digest not in self.blobs:

@@ -5,26 +5,25 @@ from __future__ import annotations
 import logging
 import time
 import traceback
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from fleet_api.errors import FleethubError
-from fleet_api.protocol import Work
+from fleet_api.protocol import Notice, Verdict, Work
 from fleet_api.reasons import Reason
 from member_agent.apply.draft import Refused
 from member_agent.apply.failures import failed
+from member_agent.apply.forced_rollback import delete_stuck_pod
 from member_agent.apply.locating import locate
 from member_agent.apply.outcome import Context, Interrupted, Outcome
 from member_agent.apply.place import Placing
 from member_agent.apply.prune import Pruning
+from member_agent.cluster.api import KubeError
+from member_agent.health.stateful_sets import StatefulPods
 from member_agent.metrics import APPLY_SECONDS
 from member_agent.sync.placed import Placed
 from member_agent.sync.session import Session
 
 log = logging.getLogger(__name__)
-
-# How long a CRD that was just written gets before a refusal of its resources is believed.
-# A busy API server can take over 15 s to serve a large one.
-_DEFINITION_SECONDS = {Reason.KIND_NOT_SERVED.value: 45, Reason.INVALID_MANIFEST.value: 2}
 
 
 @dataclass
@@ -34,14 +33,13 @@ class Steps:
     session: Session
     work: Work
     context: Context
-    defined_at: dict[tuple[str, str, str], float] = field(default_factory=dict)
     deferring: bool = False
 
     def look(self, placed: Placed) -> Outcome:
         self.context.permit()
         try:
             with self.session.lock(placed.identity), APPLY_SECONDS.time():
-                return self._place_once_defined(placed) if placed.resource.digest else self._prune(placed)
+                return self._place(placed) if placed.resource.digest else self._prune(placed)
         except (Interrupted, FleethubError):
             raise
         except Exception as error:
@@ -51,15 +49,17 @@ class Steps:
             message = f"{placed.identity}: the agent met an unexpected {type(error).__name__}."
             return Outcome(failed(Reason.APPLY_FAILED, message, type(error).__name__), placed.record)
 
-    def _place_once_defined(self, placed: Placed) -> Outcome:
-        resource = placed.resource
-        defined_at = self.defined_at.get((resource.group, resource.version, resource.kind))
-        while True:
-            outcome = self._place(placed)
-            if not defined_at or time.monotonic() > defined_at + _DEFINITION_SECONDS.get(outcome.applied.reason, 0):
-                return outcome
-            self.context.permit()
-            time.sleep(0.1)
+    def look_at_pods(self, placed: Placed) -> tuple[Verdict | None, Notice | None]:
+        assert placed.outcome and placed.outcome.health and placed.outcome.health.pods
+        pods = placed.outcome.health.pods
+        try:
+            if self.work.forced_rollback and isinstance(pods, StatefulPods):
+                with self.session.lock(placed.identity):
+                    if notice := delete_stuck_pod(self.context, pods):
+                        return None, notice
+            return pods.trouble(self.session.cluster), None
+        except KubeError:
+            return placed.trouble, None
 
     def _place(self, placed: Placed) -> Outcome:
         resource, record, strategy = placed.resource, placed.record, self.work.strategy

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -17,7 +18,7 @@ from member_agent.apply.marker import HUB_LABEL, Fence, Marker
 from member_agent.apply.prune import Wanted
 from member_agent.cluster.api import KubeError
 from member_agent.cluster.discovery import Kind
-from member_agent.cluster.member import Cluster
+from member_agent.cluster.member import LIST_SECONDS, Cluster
 from member_agent.health import jobs
 
 
@@ -29,26 +30,49 @@ class Marked:
     """Whether a tombstone would release it."""
 
 
-def scan(cluster: Cluster, kinds: Iterable[Kind] | None = None) -> dict[Identity, Marked]:
+@dataclass(frozen=True, slots=True)
+class Scan:
+    found: dict[Identity, Marked]
+    unlisted: dict[Kind, str]
+    """The kinds that could not be listed, each with the cause. They may hold marked objects."""
+
+
+def scan(cluster: Cluster, kinds: Iterable[Kind] | None = None, timeout: float = LIST_SECONDS) -> Scan:
     """The objects that any hub has marked, by default of every kind. Raises KubeError if the member is down."""
 
     def marked(kind: Kind) -> dict[Identity, Marked]:
+        return {
+            identity: Marked(kind, marker, _is_kept(identity, metadata, marker))
+            for identity, metadata in cluster.metadata(kind, selector=HUB_LABEL, timeout=timeout)
+            # Operators copy labels and annotations to the objects that they make.
+            if (marker := Marker.read(metadata)) and not _has_controller(metadata)
+        }
+
+    def scan_kind(kind: Kind) -> Scan:
         try:
-            return {
-                identity: Marked(kind, marker, _is_kept(identity, metadata, marker))
-                for identity, metadata in cluster.metadata(kind, labelSelector=HUB_LABEL)
-                # Operators copy labels and annotations to the objects that they make.
-                if (marker := Marker.read(metadata)) and not _has_controller(metadata)
-            }
+            return Scan(marked(kind), {})
         except KubeError as error:
-            if error.status in (0, 401):
-                raise
-            return {}
+            if error.status in (403, 404, 405):
+                return Scan({}, {})
+            cause = error.message
+        # Only a kind that fails while the server works may be left out. Otherwise the restore fence would be too low.
+        cluster.probe()
+        # The version that the objects are stored in needs no conversion webhook.
+        with contextlib.suppress(KubeError):
+            for other in cluster.discovery.each_version(kind.group, kind.name):
+                if other.version != kind.version:
+                    with contextlib.suppress(KubeError):
+                        return Scan(marked(other), {})
+        return Scan({}, {kind: cause})
 
     if kinds is None:
         kinds = cluster.discovery.every_kind()
-    with ThreadPoolExecutor(4, "scan") as pool:
-        return {identity: each for found in pool.map(marked, kinds) for identity, each in found.items()}
+    with ThreadPoolExecutor(8, "scan") as pool:
+        scans = list(pool.map(scan_kind, kinds))
+    return Scan(
+        {identity: marked for each in scans for identity, marked in each.found.items()},
+        {kind: cause for each in scans for kind, cause in each.unlisted.items()},
+    )
 
 
 def newest_fences(found: Mapping[Identity, Marked]) -> dict[str, Fence]:
@@ -66,15 +90,17 @@ def orphans(found: Mapping[Identity, Marked], hub_id: str, works: Iterable[Work]
     ]
 
 
-def changes(
-    found: Mapping[Identity, Marked], hub_id: str, works: Iterable[Work], wanted: Wanted
-) -> Iterator[PendingChange]:
-    ours = {identity: each for identity, each in found.items() if each.marker.hub_id == hub_id}
+def changes(scanned: Scan, hub_id: str, works: Iterable[Work], wanted: Wanted) -> Iterator[PendingChange]:
+    ours = {identity: each for identity, each in scanned.found.items() if each.marker.hub_id == hub_id}
+    unlisted = {(kind.group, kind.name) for kind in scanned.unlisted}
     for work in works:
         for resource in work.resources if work.strategy.type != "ReportDiff" else ():
             identity = resource.identity if resource.identity in ours else resource.identity._replace(namespace="")
             live = ours.get(identity)
-            if resource.digest is None:
+            if (resource.group, resource.kind) in unlisted:
+                # What the member holds is not known, so the operator is shown the most that could happen.
+                action: str | None = "Change" if resource.digest else "Prune"
+            elif resource.digest is None:
                 released = live and (live.kept or resource.keep or work.abandon)
                 action = None if not live or identity in wanted else "Release" if released else "Prune"
             else:

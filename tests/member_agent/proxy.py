@@ -1,4 +1,4 @@
-"""A proxy between an agent and its hub, which records calls and can drop them."""
+"""A proxy between an agent and its hub, which records calls and can drop or answer them."""
 
 import contextlib
 import ssl
@@ -14,6 +14,8 @@ class Proxy:
         self.calls = []
         """The last part of each path, such as "sync"."""
         self.dropped = set()
+        self.answers = {}
+        """By route: a function of the body, which gives the status and body to answer with, or None to pass it on."""
         proxy, http = self, httpx.Client(trust_env=False, verify=False, timeout=60)
 
         class Handler(BaseHTTPRequestHandler):
@@ -22,7 +24,11 @@ class Proxy:
                 proxy.calls.append(route)
                 headers = {name: self.headers[name] for name in ("Authorization", "Content-Type")}
                 with contextlib.suppress(httpx.TransportError, OSError):
-                    if route not in proxy.dropped:
+                    if route in proxy.answers and (answer := proxy.answers[route](body)):
+                        self.send_response(answer[0])
+                        self.end_headers()
+                        self.wfile.write(answer[1])
+                    elif route not in proxy.dropped:
                         reply = http.post(proxy.target + self.path, content=body, headers=headers)
                         if route not in proxy.dropped:
                             self.send_response(reply.status_code)

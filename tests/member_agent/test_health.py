@@ -150,3 +150,25 @@ def test_h3_a_job_that_ends_while_the_agent_is_down_keeps_its_outcome(image, rea
 
     placement.expect(wanted, reason, "Available")
     assert len(_creations(cluster, mark, ns)) == 1
+
+
+def test_a_claim_that_waits_for_its_first_consumer_is_available_until_a_pod_waits_for_it(placement, cluster, ns):
+    mode = {"provisioner": "example.com/none", "volumeBindingMode": "WaitForFirstConsumer"}
+    waiting, classless = claim(ns, storageClassName=ns), claim(ns, "classless", storageClassName="absent")
+
+    placement.apply(manifest("storage.k8s.io/v1/StorageClass", ns, **mode), waiting, classless)
+
+    assert "waits for its first consumer" in placement.expect(waiting, "Available", "Available").message
+    eventually(lambda: "absent does not exist" in placement.expect(classless, "Progressing", "Available").message)
+    volumes = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
+    cluster.create(manifest("v1/Pod", "user", ns, spec={**pod_spec(), "volumes": volumes}))
+    assert "not bound" in placement.expect(waiting, "Progressing", "Available").message
+
+
+def test_a_paused_deployment_says_that_it_is_paused(placement, ns):
+    placement.apply(workload(ns))
+    placement.wait("available")
+
+    placement.apply(workload(ns, image="web:2", paused=True))
+
+    eventually(lambda: "it is paused" in placement.expect(workload(ns), "Progressing", "Available").message, 20)

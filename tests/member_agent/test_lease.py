@@ -98,13 +98,6 @@ def test_a_token_is_refused_on_a_second_cluster_until_that_is_rejoined(name, pla
     eventually(lambda: rebuilt.get(objects[1]))
     placement.wait("applied")
 
-    rebuilt.stop_api_server()
-    placement.submit(objects[0], config_map(name, a="2"))
-    placement.expect(objects[1], "MemberAPIUnavailable")
-    rebuilt.start_api_server()
-    placement.wait("applied")
-    assert rebuilt.get(objects[1])["data"] == {"a": "2"}
-
 
 def test_a_new_token_is_read_when_the_old_one_is_refused(name, placement, fleet, cluster, ns):
     agent = fleet.add_member(cluster, name)

@@ -79,7 +79,7 @@ def test_three_resync_periods_pass_with_no_drift_no_write_and_no_request_for_a_s
     any_placement.resyncs("configmaps", 3)
 
     requests = [request for request in cluster.requests(since=mark) if request.resource]
-    assert {(r.verb, r.name) for r in requests} == {("list", ""), ("get", "kube-system")}
+    assert {(r.verb, r.name) for r in requests} - {("watch", "")} == {("list", ""), ("get", "kube-system")}
     assert [write for write in cluster.writes() if write.status != 201] == []
     assert [event for placement in placed.values() for event in placement.events("Repaired")] == []
 

@@ -11,7 +11,9 @@ metadata:
 rules:
   # The agent's own needs: the cluster's identity, its capacity, and why a workload is not available.
   - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
-  - {apiGroups: [""], resources: [nodes, pods, events], verbs: [list]}
+  - {apiGroups: [""], resources: [nodes, events], verbs: [list]}
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+  - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [get]}
   - {apiGroups: [apps], resources: [replicasets], verbs: [list]}
   {{- with .Values.rules }}
   {{- toYaml . | nindent 2 }}
