@@ -26,12 +26,16 @@ from fleet_api.models.placements import (
     ApplyResult,
     Approval,
     Binding,
+    ChangedPlacement,
     Explanation,
     Placement,
     PlacementSummary,
+    PolicyVersion,
     Rendered,
     Revision,
+    RollbackPreview,
 )
+from fleet_api.models.removals import MemberPreview, MemberPreviewRequest, Removal
 from fleet_api.models.resources import PlacedResource, ResourceDetail
 from fleet_api.spec.placement import PlacementSpec
 from fleet_api.transport import Transport
@@ -126,9 +130,9 @@ class Client:
     def placements(self) -> Iterator[PlacementSummary]:
         return self._pages(PlacementSummary, "/placements")
 
-    def delete(self, name: str, *, abandon: bool = False) -> Placement:
+    def delete(self, name: str, *, abandon: bool = False) -> ChangedPlacement:
         """Start withdrawing a placement. It is gone when `placement` raises ApiError with status 404."""
-        return self._call(Placement, "DELETE", _path("placements", name), query={"abandon": abandon})
+        return self._call(ChangedPlacement, "DELETE", _path("placements", name), query={"abandon": abandon})
 
     def bindings(self, name: str, *, state: str | None = None) -> Iterator[Binding]:
         return self._pages(Binding, _path("placements", name, "members"), state=state)
@@ -166,8 +170,34 @@ class Client:
         path = _path("placements", name, "revisions", number, "diff")
         return self._call(Diff, "GET", path, query={"against": against})
 
-    def rollback(self, name: str, *, to: int | None = None) -> Placement:
-        return self._call(Placement, "POST", _path("placements", name, "rollback"), {"to": to})
+    def policies(self, name: str) -> Iterator[PolicyVersion]:
+        """The history of the choice of members, newest first."""
+        return self._pages(PolicyVersion, _path("placements", name, "policies"))
+
+    def rollback(
+        self,
+        name: str,
+        *,
+        to: int | None = None,
+        with_policy: bool = False,
+        policy: int | None = None,
+        revision: int | None = None,
+        if_generation: int | None = None,
+    ) -> ChangedPlacement:
+        """With `revision` or `if_generation`, the hub refuses unless that is still the current one."""
+        body = {"to": to, "withPolicy": with_policy, "policy": policy}
+        body |= {"revision": revision, "generation": if_generation}
+        return self._call(ChangedPlacement, "POST", _path("placements", name, "rollback"), body)
+
+    def preview_rollback(
+        self, name: str, *, to: int | None = None, with_policy: bool = False, policy: int | None = None
+    ) -> RollbackPreview:
+        query = {"to": to, "withPolicy": with_policy, "policy": policy}
+        return self._call(RollbackPreview, "GET", _path("placements", name, "rollback"), query=query)
+
+    def confirm(self, name: str, *, id: str | None = None) -> Removal:
+        """Release the held removal. With `id`, the hub refuses if that is no longer what is held."""
+        return self._call(Removal, "POST", _path("placements", name, "confirm"), {"id": id})
 
     def approve(self, name: str, stage: str, *, revision: int | None = None) -> Approval:
         body = {"stage": stage, "revision": revision}
@@ -233,6 +263,10 @@ class Client:
 
     def update_member(self, name: str, patch: MemberPatch) -> Member:
         return self._call(Member, "PATCH", _path("members", name), patch.model_dump(mode="json"))
+
+    def preview_member(self, name: str, request: MemberPreviewRequest) -> MemberPreview:
+        """What a relabel, a drain or a removal would take away from the member."""
+        return self._call(MemberPreview, "POST", _path("members", name, "preview"), request.model_dump(mode="json"))
 
     def remove_member(self, name: str, *, delete_workloads: bool = False) -> None:
         """Forget a member at once and leave its workloads running; or withdraw them first, and then forget it."""

@@ -10,6 +10,7 @@ from pydantic import AfterValidator, AnyHttpUrl, BeforeValidator, Field, SecretS
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from fleet_api.errors import FleethubError
+from fleet_api.spec.strategy import Confirm
 
 
 def _default_data_dir() -> Path:
@@ -34,6 +35,7 @@ class Settings(BaseSettings):
     lease_seconds: float = Field(default=60, ge=1, le=3600)
     event_retention_days: float = Field(default=30, gt=0, le=36500)
     collect_seconds: float = Field(default=300, gt=0, le=86400)
+    confirm_removals: Annotated[Confirm, BeforeValidator(str.capitalize)] = "Never"
     tls_cert_file: Path | None = None
     tls_key_file: Path | None = None
     # Many receivers take a token in the address.

@@ -7,6 +7,7 @@ from typing import Literal
 
 from fleet_api.base import Model, Name, StrictModel, Text
 from fleet_api.models.placements import Skipped
+from fleet_api.models.removals import Impact
 from fleet_api.models.resources import FailedPlacement, FieldDiff, ResourceRef, Takeover
 
 
@@ -102,8 +103,10 @@ class DryRun(Model):
     """Objects that could not be tried, because the same change brings their Namespace or CRD."""
 
 
-class Diff(Model):
+class Diff(Impact):
     changed: bool
+    generation: int | None = None
+    """The placement's, if it exists. As If-Match, it makes sure that what is applied has these effects."""
     spec_changes: list[FieldDiff] = []
     members_gained: list[str] = []
     members_lost: list[str] = []

@@ -8,8 +8,10 @@ from typing import Literal
 from pydantic import Field
 
 from fleet_api.base import Manifest, Model, Name, StrictModel
+from fleet_api.models.removals import Impact, Removal
 from fleet_api.models.resources import Condition, FailedPlacement, ResourceRef
 from fleet_api.spec.placement import PlacementSpec
+from fleet_api.spec.policy import Policy
 
 Phase = Literal[
     "Pending",
@@ -103,6 +105,8 @@ class RolloutStatus(Model):
     stages: list[StageStatus] = []
     approvals: list[Approval] = []
     rollback: Rollback | None = None
+    last_available_revision: int | None = None
+    """The newest earlier revision that was available on every selected member."""
 
 
 class StatusSummary(Model):
@@ -114,6 +118,8 @@ class StatusSummary(Model):
     member_counts: MemberCounts = Field(default_factory=MemberCounts)
     failed_placement_count: int = 0
     rollout: RolloutStatus = Field(default_factory=RolloutStatus)
+    held_removal: Removal | None = None
+    """What waits for `fleethub confirm`."""
     stuck: bool = False
     """Nothing is in flight, and what has failed is beyond any retry."""
 
@@ -147,7 +153,11 @@ class Skipped(ResourceRef):
     why: str
 
 
-class ApplyResult(Placement):
+class ChangedPlacement(Placement, Impact):
+    """A placement just after a change, with what that change will do."""
+
+
+class ApplyResult(ChangedPlacement):
     result: Literal["Created", "Changed", "Unchanged"]
     skipped: list[Skipped] = []
     notes: list[str] = []
@@ -163,6 +173,19 @@ class Revision(Model):
     """Available once it has been available on every selected member."""
     message: str = ""
     rollback: Rollback | None = None
+
+
+class PolicyVersion(Model):
+    """The policy, from one change of it until the next."""
+
+    number: int
+    revision: int
+    """The latest when it was submitted."""
+    author: str
+    created_at: datetime
+    policy: Policy
+    selected: list[str] | None = None
+    """The members that it chose at first. None if it was replaced before the hub acted on it."""
 
 
 class MemberDecision(Model):
@@ -189,6 +212,19 @@ class Rendered(Model):
 
 class RollbackRequest(StrictModel):
     to: int | None = Field(default=None, ge=1, le=2**31 - 1, description="By default, the previous revision.")
+    with_policy: bool = Field(default=False, description="Bring the choice of members back too.")
+    policy: int | None = Field(default=None, ge=1, le=2**31 - 1, description="Bring this version of the policy back.")
+    revision: int | None = Field(default=None, ge=1, description="Refuse unless this is the current revision.")
+    generation: int | None = Field(default=None, ge=1, description="Refuse unless this is the current generation.")
+
+
+class RollbackPreview(Impact):
+    """What a rollback from this revision and generation would restore. What it would leave alone is None."""
+
+    revision: int
+    generation: int
+    to: int | None
+    policy: PolicyVersion | None
 
 
 class ApprovalRequest(StrictModel):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, model_validator
@@ -36,6 +37,10 @@ class OverrideRule(StrictModel):
     override_type: Literal["JSONPatch", "MergePatch", "Delete"] = "JSONPatch"
     json_patch_overrides: list[JsonPatchOverride] = []
     merge_patch: dict[str, Any] | None = None
+
+    def applies_to(self, labels: Mapping[str, str]) -> bool:
+        terms = self.cluster_selector.cluster_selector_terms if self.cluster_selector else []
+        return not terms or any(not term.label_selector or term.label_selector.matches(labels) for term in terms)
 
     @model_validator(mode="after")
     def _patch_suits_type(self) -> Self:

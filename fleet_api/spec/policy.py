@@ -15,6 +15,7 @@ from fleet_api.spec.selectors import (
     LabelValue,
     ResourceSelector,
 )
+from fleet_api.wording import some
 
 
 class Taint(StrictModel):
@@ -90,6 +91,12 @@ class Policy(StrictModel):
     def preferred_terms(self) -> list[PreferredClusterSelector]:
         affinity = self.affinity.cluster_affinity if self.affinity else None
         return affinity.preferred_during_scheduling_ignored_during_execution if affinity else []
+
+    def __str__(self) -> str:
+        count = "" if self.number_of_clusters is None else f" {self.number_of_clusters}"
+        names = f" {some(self.cluster_names)}" if self.cluster_names else ""
+        where = " or ".join(filter(None, (str(term.label_selector or "") for term in self.required_terms)))
+        return f"{self.placement_type}{count}{names}{where and f' where {where}'}"
 
     @model_validator(mode="after")
     def _fields_suit_type(self) -> Self:

@@ -111,8 +111,14 @@ class ApplyStrategy(StrictModel):
     health_checks: list[HealthCheck] = []
 
 
+Confirm = Literal["Never", "Large", "Always"]
+
+
 class DeleteStrategy(StrictModel):
     propagation_policy: Literal["Delete", "Abandon"] = "Delete"
+    confirm: Confirm | None = Field(
+        default=None, description="Which removals wait for `fleethub confirm`. By default, the hub's setting."
+    )
 
 
 class Strategy(StrictModel):

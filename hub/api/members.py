@@ -7,10 +7,12 @@ from fastapi import APIRouter, Query
 from fleet_api.base import Page
 from fleet_api.models.members import Member, MemberPatch, MemberRequest, MemberTokenRequest, MemberWithToken
 from fleet_api.models.placements import Binding
+from fleet_api.models.removals import MemberPreview, MemberPreviewRequest
 from fleet_api.spec.selectors import LabelSelector
 from hub.api.bodies import GuardedRoute
 from hub.api.dependencies import Admin, Paging, Store, Viewer
 from hub.services.members import registry, views
+from hub.services.placements import impact
 from hub.services.placements.views import list_member_bindings
 
 router = APIRouter(prefix="/members", route_class=GuardedRoute, tags=["members"])
@@ -34,6 +36,12 @@ def get_member(name: str, _: Viewer, store: Store) -> Member:
 @router.patch("/{name}")
 def update_member(name: str, patch: MemberPatch, caller: Admin, store: Store) -> Member:
     return store.write(registry.update_member, caller, name, patch)
+
+
+@router.post("/{name}/preview")
+def preview_member(name: str, change: MemberPreviewRequest, _: Viewer, store: Store) -> MemberPreview:
+    """What a relabel, a drain or a removal would take away from the member. Nothing is changed."""
+    return store.read(impact.preview_member, name, change)
 
 
 @router.delete("/{name}", status_code=204)

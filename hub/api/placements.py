@@ -11,19 +11,24 @@ from fleet_api.models.placements import (
     ApprovalRequest,
     Binding,
     BindingState,
+    ChangedPlacement,
     Explanation,
     Placement,
     PlacementSummary,
+    PolicyVersion,
     Rendered,
     Revision,
+    RollbackPreview,
     RollbackRequest,
 )
+from fleet_api.models.removals import ConfirmRequest, Removal
 from fleet_api.models.resources import PlacedResource, ResourceDetail
 from hub.api.bodies import GuardedRoute
 from hub.api.dependencies import Deployer, Id, Paging, Store, Viewer
-from hub.services.placements import decisions, history, resources, steer, views
+from hub.services.placements import decisions, history, policies, resources, rollback, steer, views
 
 router = APIRouter(prefix="/placements", route_class=GuardedRoute, tags=["placements"])
+_Number = Annotated[int | None, Query(ge=1, lt=2**31)]
 _ShowSecrets = Annotated[bool, Query(alias="showSecrets", description="Needs a token that may change the placement.")]
 
 
@@ -44,7 +49,7 @@ def get_placement(
 @router.delete("/{name}", status_code=202)
 def delete_placement(
     name: str, caller: Deployer, store: Store, abandon: bool = False, if_match: Annotated[str | None, Header()] = None
-) -> Placement:
+) -> ChangedPlacement:
     """Start withdrawing the placement. It is gone once every member has confirmed."""
     return store.write(steer.delete_placement, caller, name, abandon=abandon, if_match=if_match)
 
@@ -107,14 +112,40 @@ def diff_revisions(
     number: Annotated[int, Path(ge=1, lt=2**31)],
     _: Viewer,
     store: Store,
-    against: Annotated[int | None, Query(ge=1, lt=2**31)] = None,
+    against: _Number = None,
 ) -> Diff:
     return store.read(history.revision_diff, name, number, against)
 
 
+@router.get("/{name}/policies")
+def list_policies(name: str, _: Viewer, store: Store, window: Paging) -> Page[PolicyVersion]:
+    """The history of the choice of members, newest first."""
+    return store.read(policies.list_policies, name, window)
+
+
+@router.get("/{name}/rollback")
+def preview_rollback(
+    name: str,
+    caller: Viewer,
+    store: Store,
+    to: _Number = None,
+    with_policy: Annotated[bool, Query(alias="withPolicy")] = False,
+    policy: _Number = None,
+) -> RollbackPreview:
+    """What a rollback would restore and take away."""
+    request = RollbackRequest(to=to, with_policy=with_policy, policy=policy)
+    return store.read(rollback.preview_rollback, caller, name, request)
+
+
 @router.post("/{name}/rollback")
-def roll_back(name: str, caller: Deployer, store: Store, request: RollbackRequest | None = None) -> Placement:
-    return store.write(steer.rollback, caller, name, request.to if request else None)
+def roll_back(name: str, caller: Deployer, store: Store, request: RollbackRequest | None = None) -> ChangedPlacement:
+    return store.write(rollback.rollback, caller, name, request or RollbackRequest())
+
+
+@router.post("/{name}/confirm")
+def confirm_removal(name: str, caller: Deployer, store: Store, request: ConfirmRequest | None = None) -> Removal:
+    """Release the removal that `status.heldRemoval` lists."""
+    return store.write(steer.confirm_removal, caller, name, request.id if request else None)
 
 
 @router.post("/{name}/approve")

@@ -15,6 +15,7 @@ from hub.cli import placement_view
 from hub.cli.options import DEFAULT_TIMEOUT, Output, PlacementName, Timeout, connect
 from hub.cli.polling import TimedOutError, poll, unless_gone
 from hub.cli.progress import Progress
+from hub.cli.removals import impact_lines
 from hub.cli.terminal import note, print_json, say
 
 
@@ -39,6 +40,7 @@ def delete(
             print_json(placement)
         elif not wait:
             say(f"{name} is being deleted{kept}.")
+        (say if output == "table" else note)(*impact_lines(name, placement))
         if wait:
             _wait_until_gone(client, placement, timeout)
             (note if output == "json" else say)(f"{name} deleted{kept}.")
@@ -53,10 +55,13 @@ def _wait_until_gone(client: Client, latest: Placement, timeout: float) -> None:
                 if reply is None or reply.metadata.deletion_timestamp is None:
                     return
                 latest = reply
-                progress.show(reply.status.members, f"Waiting for the members to withdraw {name}")
+                awaited = f"fleethub confirm {name}" if reply.status.held_removal else f"the members to withdraw {name}"
+                progress.show(reply.status.members, f"Waiting for {awaited}")
     except TimedOutError as error:
         with contextlib.suppress(FleethubError):
             note(*placement_view.failures(client, latest))
+        if latest.status.held_removal:
+            raise FleethubError(f"{error}. {latest.status.message}") from None
         remaining = some([binding.cluster_name for binding in latest.status.members])
         raise FleethubError(
             f"{error}. {name} is still on {remaining or 'the hub'}.\n"

@@ -48,6 +48,9 @@ def diff(
         print_json(result)
     else:
         say(*diff_view.changes(result))
+        if result.removal:
+            held = " That would wait for fleethub confirm." if result.removal.needs_confirmation else ""
+            note(f"{submission.name} would lose {result.removal.message}.{held}")
         if not result.changed:
             pending = " What is shown has been submitted, and is still rolling out." if result.groups else ""
             note(f"{submission.name} would not change.{pending}")

@@ -36,6 +36,7 @@ _SECTIONS = {
     },
     "Steer": {
         "approve": ("rollout:approve", "Let a rollout pass a stage's approval."),
+        "confirm": ("removals:confirm", "Let a held removal go ahead."),
         "pause": ("rollout:pause", "Hold a rollout where it is."),
         "resume": ("rollout:resume", "Continue a paused rollout."),
         "rollback": ("rollout:rollback", "Go back to an earlier revision."),

@@ -12,13 +12,15 @@ from fleet_api.client import Client
 from fleet_api.errors import FleethubError
 from fleet_api.models.members import Member, MemberPatch
 from fleet_api.models.placements import Binding
+from fleet_api.models.removals import MemberPreviewRequest
 from fleet_api.wording import count
 from hub.cli import enrolment, member_view, wording
 from hub.cli.member_flags import parse_label, parse_taint
 from hub.cli.options import DEFAULT_TIMEOUT, MemberName, Output, Timeout, checked, connect, label_selector
 from hub.cli.polling import TimedOutError, poll, unless_gone
 from hub.cli.progress import Progress
-from hub.cli.terminal import note, print_json, report, say
+from hub.cli.removals import Yes, ask_if_large, may_ask, removal_lines
+from hub.cli.terminal import Line, note, print_json, report, say
 
 app = typer.Typer(
     help="Add, label, drain and remove members.\n\nExample: fleethub member add eu-1 --label env=prod --manifest"
@@ -71,15 +73,19 @@ def show(name: MemberName, output: Output = "table") -> None:
 def label(
     name: MemberName,
     changes: Annotated[list[str], typer.Argument(metavar="KEY=VALUE", help="KEY- removes a label.")],
+    yes: Yes = False,
     output: Output = "table",
 ) -> None:
-    """Set or remove a member's labels.
+    """Set or remove a member's labels. What that changes in overrides goes through each placement's rollout.
 
     Example: fleethub member label eu-1 env=prod spot-
     """
     added, removed = _added_and_removed(changes)
-    member = _update(name, {"labels": dict.fromkeys(removed) | dict(map(parse_label, added))})
+    change = {"labels": dict.fromkeys(removed) | dict(map(parse_label, added))}
+    losses = _preview(name, change, yes)
+    member = _update(name, change)
     report(member, output, f"{name} has the labels {wording.labels(member.labels) or '(none)'}")
+    (say if output == "table" else note)(*losses)
 
 
 @app.command()
@@ -118,15 +124,23 @@ def uncordon(name: MemberName, output: Output = "table") -> None:
 
 
 @app.command()
-def drain(name: MemberName, wait: _Wait = False, timeout: Timeout = DEFAULT_TIMEOUT, output: Output = "table") -> None:
+def drain(
+    name: MemberName,
+    yes: Yes = False,
+    wait: _Wait = False,
+    timeout: Timeout = DEFAULT_TIMEOUT,
+    output: Output = "table",
+) -> None:
     """Cordon a member and move its placements away.
 
     A replacement comes up before the old copy goes, within each placement's disruption budget.
 
     Example: fleethub member drain eu-1 --wait
     """
+    losses = _preview(name, {"draining": True}, yes)
     member = _update(name, {"draining": True})
     report(member, output, f"{name} is draining. To end that: fleethub member uncordon {name}")
+    (say if output == "table" else note)(*losses)
     if wait:
         _wait_until_empty(name, timeout)
         (note if output == "json" else say)(f"{name} is drained.")
@@ -138,6 +152,7 @@ def remove(
     delete_workloads: Annotated[
         bool, typer.Option("--delete-workloads", help="First withdraw what was placed on it. Its agent must be up.")
     ] = False,
+    yes: Yes = False,
     wait: _Wait = False,
     timeout: Timeout = DEFAULT_TIMEOUT,
 ) -> None:
@@ -145,8 +160,10 @@ def remove(
 
     Example: fleethub member remove eu-1
     """
+    losses = _preview(name, {"deleteWorkloads": True}, yes) if delete_workloads else []
     with connect() as client:
         client.remove_member(name, delete_workloads=delete_workloads)
+    say(*losses)
     if not delete_workloads:
         say(f"{name} removed. Its workloads keep running; its agent's token no longer works.")
     elif wait:
@@ -170,6 +187,16 @@ def rejoin(name: MemberName, output: Output = "table") -> None:
 
 def _added_and_removed(changes: Sequence[str]) -> tuple[list[str], list[str]]:
     return [text for text in changes if not text.endswith("-")], [text[:-1] for text in changes if text.endswith("-")]
+
+
+def _preview(name: str, change: dict[str, Any], yes: bool) -> list[Line]:
+    """What the change takes away, to be said once it is made. On a terminal, this asks before a large removal."""
+    request = checked(MemberPreviewRequest, change)
+    with connect() as client:
+        removals = client.preview_member(name, request).removals
+    if may_ask(yes):
+        ask_if_large(removals)
+    return removal_lines(removals)
 
 
 def _update(name: str, changes: dict[str, Any]) -> Member:
@@ -200,4 +227,5 @@ def _why_left(bindings: list[Binding]) -> Iterator[str]:
         for binding in bindings[:3]:
             status = client.placement(binding.placement).status
             scheduled = status.condition("Scheduled")
-            yield f"{binding.placement}: {status.rollout.kept or (scheduled.message if scheduled else status.message)}"
+            why = status.rollout.kept or (scheduled.message if scheduled else status.message)
+            yield f"{binding.placement}: {status.message if status.held_removal else why}"

@@ -9,6 +9,7 @@ from fleet_api.client import Client
 from fleet_api.models.placements import Binding, Placement, PlacementStatus
 from fleet_api.wording import count
 from hub.cli import failure_view, wording
+from hub.cli.removals import object_lines
 from hub.cli.terminal import Line, Styled, columns, fields, paragraphs, table
 
 _MEMBERS_SHOWN = 20
@@ -22,8 +23,11 @@ def overview(client: Client, placement: Placement, *, every_member: bool = False
     members = binding_table(shown, failures_follow=bool(causes))
     if (more := status.member_counts.selected + status.member_counts.leaving - len(shown)) > 0 and shown:
         members.append((f"and {more:,} more: ", wording.command(f"status {name} --all")))
+    held: list[Line] = []
+    if removal := status.held_removal:
+        held = [(Styled("HELD REMOVAL", "faint"), f"  {removal.id}"), *object_lines(removal, everything=every_member)]
     return paragraphs(
-        _headline(placement), _stages(status), members, _conditions(status), causes, next_steps(placement)
+        _headline(placement), _stages(status), members, held, _conditions(status), causes, next_steps(placement)
     )
 
 
@@ -68,7 +72,12 @@ def next_steps(placement: Placement) -> list[Line]:
     if rollout.state == "Paused":
         steps.append(("To go on", f"resume {name}"))
     if rollout.state == "Halted" and status.revision > 1:
-        steps.append(("To go back", f"rollback {name}"))
+        good = rollout.last_available_revision
+        steps.append(
+            ("To go back", f"rollback {name}{f' --to {good}' if good not in (None, status.revision - 1) else ''}")
+        )
+    if status.held_removal:
+        steps.append(("To let the removal go ahead", f"confirm {name} --id {status.held_removal.id}"))
     if rollout.rollback and rollout.rollback.automatic:
         steps.append(("What had changed", f"history {name} --revision {rollout.rollback.from_revision}"))
     if status.phase == "Unscheduled" or (scheduled and scheduled.status == "False"):

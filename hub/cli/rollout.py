@@ -6,10 +6,12 @@ from typing import Annotated
 
 import typer
 
-from fleet_api.models.placements import Revision
+from fleet_api.models.placements import PolicyVersion, Revision
+from fleet_api.wording import count, some
 from hub.cli import diff_view, wording
 from hub.cli.options import DEFAULT_TIMEOUT, Output, PlacementName, Timeout, WaitFor, connect
-from hub.cli.terminal import note, print_json, report, say, table
+from hub.cli.removals import Yes, ask_if_large, impact_lines, may_ask
+from hub.cli.terminal import Line, note, paragraphs, print_json, report, say, table
 from hub.cli.waiting import follow
 
 
@@ -19,9 +21,12 @@ def history(
     against: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Compare --revision with this one, not the one before it.")
     ] = None,
+    policies: Annotated[
+        bool, typer.Option("--policies", help="List only the changes to the choice of members.")
+    ] = False,
     output: Output = "table",
 ) -> None:
-    """List a placement's revisions, newest first, or show what one of them changed.
+    """List a placement's revisions and policies, newest first, or show what one revision changed.
 
     Example: fleethub history shop
     Example: fleethub history shop --revision 3
@@ -32,32 +37,58 @@ def history(
         if revision:
             diff = client.revision_diff(name, revision, against=against)
             report(diff, output, *(diff_view.changes(diff) or ["There are no differences."]))
+        elif policies:
+            versions = list(client.policies(name))
+            report(versions, output, *_policy_table(versions))
         else:
-            revisions = list(client.revisions(name))
+            revisions, versions = list(client.revisions(name)), list(client.policies(name))
             header = ("REVISION", "OUTCOME", "AUTHOR", "AGE", "OBJECTS", "SIZE", "NOTE")
-            report(revisions, output, *table(header, map(_row, revisions)))
+            report(
+                revisions,
+                output,
+                *paragraphs(table(header, map(_row, revisions)), _policy_table(versions) if len(versions) > 1 else []),
+            )
 
 
 def rollback(
     name: PlacementName,
     to: Annotated[int | None, typer.Option(min=1, metavar="N", help="The revision; by default, the previous.")] = None,
+    with_policy: Annotated[bool, typer.Option("--with-policy", help="Bring the choice of members back too.")] = False,
+    policy: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Bring this policy back; see history --policies.")
+    ] = None,
+    revision: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Refuse unless this is the current revision.")
+    ] = None,
+    yes: Yes = False,
     wait: WaitFor = None,
     timeout: Timeout = DEFAULT_TIMEOUT,
     output: Output = "table",
 ) -> None:
     """Go back to an earlier revision, by making a new one with its content.
 
+    If the latest change was to the choice of members alone, --with-policy undoes just that.
+
     Example: fleethub rollback shop --wait available
     Example: fleethub rollback shop --to 2
+    Example: fleethub rollback shop --with-policy
     """
     with connect() as client:
-        placement = client.rollback(name, to=to)
+        preview = client.preview_rollback(name, to=to, with_policy=with_policy, policy=policy)
+        if may_ask(yes):
+            ask_if_large([preview.removal])
+        placement = client.rollback(
+            name,
+            to=preview.to,
+            policy=preview.policy.number if preview.policy else None,
+            revision=revision or preview.revision,
+            if_generation=preview.generation,
+        )
         if output == "table":
-            # The status tells of a rollback only once a worker has planned it.
-            number = placement.status.revision
-            origin = next((each.rollback for each in client.revisions(name) if each.number == number), None)
-            source = f"revision {origin.to_revision}" if origin else "an earlier one"
-            say(f"{name} is rolling back: revision {number} restores {source}.")
+            restored = [f"revision {placement.status.revision} restores revision {preview.to}"] if preview.to else []
+            restored += [f"the policy is {preview.policy.policy} again"] if preview.policy else []
+            say(f"{name} is rolling back: {', and '.join(restored)}.")
+        (say if output == "table" else note)(*impact_lines(name, placement))
         if placement.metadata.paused:
             note((f"{name} is paused, so nothing moves until you run: ", wording.command(f"resume {name}")))
         if wait:
@@ -102,6 +133,19 @@ def resume(name: PlacementName, output: Output = "table") -> None:
     """
     with connect() as client:
         report(client.resume(name), output, f"{name} is resumed.")
+
+
+def _policy_table(versions: list[PolicyVersion]) -> list[Line]:
+    rows = (
+        (
+            *(str(each.number), each.author, wording.age(each.created_at), str(each.revision), str(each.policy)),
+            "-"
+            if each.selected is None
+            else f"{count(len(each.selected), 'member')}: {some(each.selected)}".rstrip(": "),
+        )
+        for each in versions
+    )
+    return table(("POLICY", "AUTHOR", "AGE", "AT REVISION", "RULE", "SELECTED"), rows)
 
 
 def _row(revision: Revision) -> tuple[str, ...]:

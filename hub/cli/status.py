@@ -23,7 +23,9 @@ _WATCH_PAUSE = 0.5
 def status(
     name: PlacementName,
     watch: Annotated[bool, typer.Option("--watch", "-w", help="Keep showing changes, until Ctrl-C.")] = False,
-    every_member: Annotated[bool, typer.Option("--all", help="List every member, not only the first 20.")] = False,
+    every_member: Annotated[
+        bool, typer.Option("--all", help="List every member and held object, not only 20.")
+    ] = False,
     show_secrets: ShowSecrets = False,
     output: Output = "table",
 ) -> None:
@@ -68,7 +70,7 @@ def list_placements(output: Output = "table") -> None:
     if output == "json":
         print_json(placements)
     elif placements:
-        header = ("NAME", "PHASE", "REVISION", "UPDATED", "APPLIED", "AVAILABLE", "FAILURES", "AGE")
+        header = ("NAME", "PHASE", "REVISION", "UPDATED", "APPLIED", "AVAILABLE", "FAILURES", "AGE", "NOTE")
         say(*table(header, map(_row, placements)))
     else:
         note(("There are no placements. Make one: ", wording.command("apply NAME -f FILE")))
@@ -83,4 +85,5 @@ def _row(placement: PlacementSummary) -> tuple[str, ...]:
         *(f"{number}/{counts.selected}" for number in (counts.updated, counts.applied, counts.available)),
         str(status.failed_placement_count),
         wording.age(placement.metadata.creation_timestamp),
+        "a removal waits for confirmation" if status.held_removal else "",
     )

@@ -7,7 +7,7 @@ import contextlib
 from fleet_api.client import Client
 from fleet_api.errors import FleethubError
 from fleet_api.models.placements import Binding, Placement
-from hub.cli import placement_view
+from hub.cli import placement_view, wording
 from hub.cli.options import Goal
 from hub.cli.polling import TimedOutError, poll, unless_gone
 from hub.cli.progress import Progress
@@ -22,6 +22,8 @@ def follow(client: Client, submitted: Placement, goal: Goal, timeout: float, *, 
         print_json(submitted.model_copy(update={"metadata": latest.metadata, "status": latest.status}))
     elif verdict.outcome == "Succeeded":
         say(Styled(verdict.message, "good"))
+        if latest.status.held_removal:
+            note(("A removal is held. Review it: ", wording.command(f"status {submitted.metadata.name}")))
     elif not timed_out or latest.status.failed_placement_count:
         # The verdict matters more than its details, which a hub that has just gone away cannot give.
         with contextlib.suppress(FleethubError):

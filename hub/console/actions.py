@@ -5,16 +5,16 @@ from typing import Annotated, Literal, TypeVar
 from fastapi import APIRouter, Depends, Response
 from pydantic import Field, ValidationError
 
-from fleet_api.base import Model, Name, describe_invalid
+from fleet_api.base import Model, Name, Text, describe_invalid
 from fleet_api.errors import InputError
 from fleet_api.models.operations import RetryRequest
+from fleet_api.models.placements import RollbackRequest
 from fleet_api.wording import count
 from hub.console.session import NOTICE, keep, require_own_form
 from hub.console.visit import ConsoleRoute, Form, SignedIn, Visit, go_to
 from hub.errors import ConflictError
 from hub.services.operations import delivery, failures
-from hub.services.placements import steer
-from hub.services.placements.lookup import lock_for_change
+from hub.services.placements import rollback, steer
 from hub.store.transaction import Txn
 
 _Fields = TypeVar("_Fields", bound=Model)
@@ -27,9 +27,12 @@ class _Approval(Model):
     revision: _Revision
 
 
-class _Rollback(Model):
+class _Rollback(RollbackRequest):
     revision: _Revision
-    to: _Revision
+
+
+class _Confirmation(Model):
+    id: Text
 
 
 class _Post:
@@ -86,15 +89,16 @@ def resume(name: str, post: _Posted) -> Response:
 @router.post("/placements/{name}/rollback")
 def roll_back(name: str, post: _Posted) -> Response:
     shown = post.fields(_Rollback)
+    revision = post.visit.store.write(rollback.rollback, post.visit.caller, name, shown).status.revision
+    content = f"Revision {revision} goes back to the content of revision {shown.to}. " if shown.to else ""
+    policy = f"The policy goes back to version {shown.policy}." if shown.policy else ""
+    return post.done((content + policy).strip() or "Rolled back.")
 
-    def from_shown_revision(txn: Txn) -> int:
-        current = lock_for_change(txn, post.visit.caller, name).revision
-        if current != shown.revision:
-            raise ConflictError(f"{name} is at revision {current}, not {shown.revision}. Review that one first.")
-        return steer.rollback(txn, post.visit.caller, name, shown.to).status.revision
 
-    revision = post.visit.store.write(from_shown_revision)
-    return post.done(f"Revision {revision} goes back to the content of revision {shown.to}.")
+@router.post("/placements/{name}/confirm")
+def confirm_removal(name: str, post: _Posted) -> Response:
+    removal = post.visit.store.write(steer.confirm_removal, post.visit.caller, name, post.fields(_Confirmation).id)
+    return post.done(f"Taking {removal.message}.")
 
 
 @router.post("/failures/retry")

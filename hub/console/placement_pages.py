@@ -5,9 +5,9 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Path, Query, Response
 
 from fleet_api.models.operations import Diff
+from fleet_api.models.placements import RollbackRequest
 from hub.api.dependencies import Id
 from hub.console.visit import ConsoleRoute, PageNumber, SignedIn, Visit
-from hub.errors import ConflictError
 from hub.services.operations.events import list_events
 from hub.services.operations.failing import Filter
 from hub.services.operations.failures import list_groups
@@ -16,7 +16,9 @@ from hub.services.paging import Span, Window
 from hub.services.placements.decisions import explain_placement
 from hub.services.placements.history import list_revisions, revision_diff
 from hub.services.placements.lookup import find_placement, has_control
+from hub.services.placements.policies import list_policies
 from hub.services.placements.resources import get_resource, list_resources
+from hub.services.placements.rollback import preview_rollback
 from hub.services.placements.views import placement_view
 from hub.store.transaction import Txn
 
@@ -27,11 +29,13 @@ _Revision = Annotated[int | None, Query(ge=1, lt=2**31)]
 
 def _heading(txn: Txn, visit: Visit, name: str) -> dict[str, Any]:
     row = find_placement(txn, name)
+    controls = bool(visit.proof) and has_control(txn, visit.caller, row)
     return {
         "name": name,
         "placement": placement_view(txn, row, show_secrets=False),
         "paused": row.paused,
-        "steers": bool(visit.proof) and row.deleted_at is None and has_control(txn, visit.caller, row),
+        "controls": controls,
+        "steers": controls and row.deleted_at is None,
     }
 
 
@@ -84,7 +88,10 @@ def show_scheduling(visit: SignedIn, name: str, search: str = "", page: PageNumb
 
 @router.get("/revisions")
 def show_history(visit: SignedIn, name: str, cursor: str = "") -> Response:
-    return _tab(visit, name, "history", revisions=visit.store.read(list_revisions, name, Window(_ROWS, cursor)))
+    revisions = visit.store.read(list_revisions, name, Window(_ROWS, cursor))
+    return _tab(
+        visit, name, "history", revisions=revisions, policies=visit.store.read(list_policies, name, Window(_ROWS))
+    )
 
 
 @router.get("/revisions/{number}")
@@ -102,14 +109,20 @@ def show_revision(
 
 
 @router.get("/rollback")
-def confirm_rollback(visit: SignedIn, name: str, to: _Revision = None, page: PageNumber = 1) -> Response:
+def show_rollback(
+    visit: SignedIn,
+    name: str,
+    to: _Revision = None,
+    with_policy: bool = False,
+    policy: _Revision = None,
+    page: PageNumber = 1,
+) -> Response:
     def read(txn: Txn) -> dict[str, Any]:
-        current, *earlier = list_revisions(txn, name, Window()).items
-        if not earlier:
-            raise ConflictError(f"{name} has no earlier revision to go back to.")
-        target = to or next((each for each in earlier if each.outcome == "Available"), earlier[0]).number
-        diff = revision_diff(txn, name, target, current.number)
-        return {**_heading(txn, visit, name), **_changes(diff, page), "to": target, "earlier": earlier}
+        request = RollbackRequest(to=to, with_policy=with_policy, policy=policy)
+        preview = preview_rollback(txn, visit.caller, name, request)
+        diff = revision_diff(txn, name, preview.to or preview.revision, preview.revision)
+        earlier = list_revisions(txn, name, Window()).items[1:]
+        return {**_heading(txn, visit, name), **_changes(diff, page), "preview": preview, "earlier": earlier}
 
     return visit.page("placement/rollback.html", **visit.store.read(read))
 

@@ -19,7 +19,7 @@ from markupsafe import Markup, escape
 
 from fleet_api.manifests.printing import dump_yaml
 from fleet_api.models.resources import PlacedResource
-from fleet_api.wording import count
+from fleet_api.wording import count, some
 
 STATIC = Path(__file__).with_name("static")
 _HEADERS = {
@@ -85,6 +85,7 @@ _templates.globals.update(
     link=link,
     here=_here,
     count=count,
+    some=some,
     # It is in the address of each static file, so that a browser never pairs new pages with old styles.
     assets=hashlib.sha256(b"".join(file.read_bytes() for file in sorted(STATIC.iterdir()))).hexdigest()[:12],
 )

@@ -81,8 +81,7 @@ def _rules_for(
         if not selects(override.resource_selectors, manifest):
             continue
         for index, rule in enumerate(override.override_rules):
-            terms = rule.cluster_selector.cluster_selector_terms if rule.cluster_selector else []
-            if not terms or any(not term.label_selector or term.label_selector.matches(labels) for term in terms):
+            if rule.applies_to(labels):
                 name = f"overrides[{position}].overrideRules[{index}]"
                 yield f"{name} ({override.name})" if override.name else name, rule
 

@@ -11,6 +11,11 @@ from hub.rendering.errors import PatchError
 _VARIABLE = re.compile(r"\$\{MEMBER-CLUSTER-(?:NAME\}|LABEL-KEY-(?P<key>[-A-Za-z0-9_./]+)\}|(?P<unknown>))")
 
 
+def label_keys(text: str) -> list[str]:
+    """The labels that the variables in this text read."""
+    return sorted({match["key"] for match in _VARIABLE.finditer(text) if match["key"]})
+
+
 def expand(value: Any, member: str, labels: Mapping[str, str]) -> Any:
     """A copy of `value` with the variables in its strings and keys replaced. Any other `${...}` is left as it is."""
 

@@ -97,6 +97,7 @@ def _surge_room(rollout: Rollout) -> int:
     old = sum(
         copy.leaving == "Policy" and copy.revision is not None and copy.health not in ("Silent", "Failed")
         for copy in rollout.copies
+        if not copy.removal_held
     )
     return max(rollout.wanted, len(selected)) + surge - old - sum(copy.placed for copy in selected)
 

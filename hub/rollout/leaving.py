@@ -10,7 +10,7 @@ from fleet_api.spec.strategy import resolve_amount
 from hub.rollout.memory import Memory
 from hub.rollout.state import Copy, Rollout
 
-Hold = Literal["Replacement", "NoReplacement", "NoMember", "DisruptionBudget", "MaxUnavailable"]
+Hold = Literal["Confirmation", "Replacement", "NoReplacement", "NoMember", "DisruptionBudget", "MaxUnavailable"]
 
 
 @dataclass(slots=True)
@@ -52,7 +52,9 @@ def choose_withdrawals(rollout: Rollout, replacements: AbstractSet[str], crowded
 
     def withdraw_above(floor: int, copy: Copy, hold: Hold) -> None:
         nonlocal ready
-        if copy.down or ready - rollout.ready(copy) >= floor:
+        if copy.removal_held:
+            leaving.held.setdefault("Confirmation", []).append(copy)
+        elif copy.down or ready - rollout.ready(copy) >= floor:
             leaving.members.add(copy.member)
             ready -= rollout.ready(copy)
         else:

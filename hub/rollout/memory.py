@@ -22,6 +22,12 @@ class Memory(BaseModel):
     """The members whose deadline is running, and when it was last restarted (0 for never). None before any plan."""
     overdue: list[str] = []
     announced: list[str] = []
+    relabelled: dict[str, str] = {}
+    """The members that a relabel has yet to reach, with `Copy.relabelled_to`."""
+    relabel_gates: dict[str, float] = {}
+    """As `gates`, for passing them again."""
+    stale_approvals: dict[str, float] = {}
+    """When each approval was given that is older than the relabel, and so does not cover it."""
     moving: list[str] = []
     """The copies that a drain or failover takes away, and their replacements."""
 

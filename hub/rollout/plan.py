@@ -37,7 +37,8 @@ def plan(rollout: Rollout) -> Plan:
 
     events = _announce(rollout, memory, waves, failed)
     if giving.members:
-        events.append(("RolloutStep", f"Revision {rollout.revision} goes to {story.names(giving.members)}."))
+        why = ", rendered for new labels" if giving.members <= memory.relabelled.keys() else ""
+        events.append(("RolloutStep", f"Revision {rollout.revision} goes to {story.names(giving.members)}{why}."))
     if leaving.members:
         events.append(("RolloutStep", f"Withdrawing from {story.names(leaving.members)}."))
 

@@ -45,9 +45,10 @@ class Wave:
 def open_waves(rollout: Rollout, memory: Memory) -> list[Wave]:
     """Open each wave that is due, up to the first that is unfinished or at a gate, and note the progress."""
     waves = _sort_into_waves(rollout)
+    reopened = _reopen_for_relabels(rollout, memory, waves)
     if memory.finished:
         memory.finished = not _reaches_new_stages(rollout, memory, waves)
-    if memory.finished or all(rollout.goes_back(copy) for copy in rollout.selected):
+    if (memory.finished and not reopened) or all(rollout.goes_back(copy) for copy in rollout.selected):
         for wave in waves:
             wave.open = wave.cleared = True
         return waves
@@ -59,22 +60,41 @@ def open_waves(rollout: Rollout, memory: Memory) -> list[Wave]:
             wave.open = wave.cleared = True
             break
         wave.concurrency = max(1, resolve_amount(wave.stage.max_concurrency, len(wave.copies), round_up=False))
-        if wave.name in memory.passed:
+        if wave.name in memory.passed and index >= reopened:
             wave.open = wave.cleared = True
             continue
-        wave.gate = _gate(rollout, memory, wave.stage, "Before")
+        wave.gate = _gate(rollout, memory, wave.stage, "Before", again=index < reopened)
         wave.open = wave.gate is None
         # The unavailable period protects what comes next, so the end of the rollout does not wait for it.
         ends = index == last and not wave.stage.after_stage_tasks
         done = all(rollout.updated(copy) and (copy.available if ends else rollout.ready(copy)) for copy in wave.copies)
         if not wave.open or not done:
             break
-        wave.gate = _gate(rollout, memory, wave.stage, "After")
+        wave.gate = _gate(rollout, memory, wave.stage, "After", again=index < reopened)
         if wave.gate:
             break
         wave.cleared = True
-        memory.passed.append(wave.name)
+        if wave.name not in memory.passed:
+            memory.passed.append(wave.name)
     return waves
+
+
+def _reopen_for_relabels(rollout: Rollout, memory: Memory, waves: list[Wave]) -> int:
+    """How many waves, from the first, must be gone through again, since a relabel is new content for a member in them.
+
+    Undoing the relabel ends this, and the earlier approvals count again.
+    """
+    relabelled = {copy.member: copy.relabelled_to for copy in rollout.selected if copy.relabelled_to}
+    reopened = max((n for n, wave in enumerate(waves, 1) if any(copy.relabelled_to for copy in wave.copies)), default=0)
+    if not relabelled:
+        memory.relabel_gates, memory.stale_approvals = {}, {}
+    elif not relabelled.items() <= memory.relabelled.items():
+        on_the_way = [(wave.name, when) for wave in waves[:reopened] for when in ("Before", "After")][:-1]
+        given = {f"{name}/{when}": rollout.approvals.get((name, when)) for name, when in on_the_way}
+        memory.relabel_gates, memory.stale_approvals = {}, {gate: at for gate, at in given.items() if at is not None}
+        memory.announced = [key for key in memory.announced if key not in given]
+    memory.relabelled = relabelled
+    return reopened
 
 
 def _reaches_new_stages(rollout: Rollout, memory: Memory, waves: list[Wave]) -> bool:
@@ -105,12 +125,19 @@ def _rank(label: str) -> float:
         return math.inf
 
 
-def _gate(rollout: Rollout, memory: Memory, stage: Stage, when: Literal["Before", "After"]) -> Gate | None:
+def _gate(
+    rollout: Rollout, memory: Memory, stage: Stage, when: Literal["Before", "After"], *, again: bool
+) -> Gate | None:
     tasks = stage.before_stage_tasks if when == "Before" else stage.after_stage_tasks
     if not tasks:
         return None
-    opens_at = memory.gates.setdefault(f"{stage.name}/{when}", rollout.now) + max(task.wait_seconds for task in tasks)
-    needs_approval = any(task.type == "Approval" for task in tasks) and (stage.name, when) not in rollout.approvals
+    key = f"{stage.name}/{when}"
+    reached_at = memory.gates.setdefault(key, rollout.now)
+    if again:
+        reached_at = memory.relabel_gates.setdefault(key, rollout.now)
+    opens_at = reached_at + max(task.wait_seconds for task in tasks)
+    approved = rollout.approvals.get((stage.name, when)) not in (None, memory.stale_approvals.get(key))
+    needs_approval = any(task.type == "Approval" for task in tasks) and not approved
     if opens_at > rollout.now:
         return Gate(when, needs_approval, opens_at)
     return Gate(when, True, None) if needs_approval else None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from collections.abc import Set as AbstractSet
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -35,6 +34,10 @@ class Copy:
     """A line on what failed, or what it is waiting for."""
     waits_for: str | None = None
     """A dependsOn placement whose newest revision is not available on the member."""
+    relabelled_to: str | None = None
+    """Set if it has the revision, but its labels have since changed what overrides make of it: what they now read."""
+    removal_held: bool = False
+    """Taking objects from it needs a confirmation that has not come."""
 
     @property
     def placed(self) -> bool:
@@ -71,8 +74,8 @@ class Rollout:
     proven: bool = False
     """The revision is on record as having been available on every selected member."""
     disruption_budget: DisruptionBudget | None = None
-    approvals: AbstractSet[tuple[str, str]] = frozenset()
-    """This revision's, as (stage, "Before" or "After")."""
+    approvals: Mapping[tuple[str, str], float] = field(default_factory=dict)
+    """When each of this revision's was given, by stage and "Before" or "After"."""
     last_good: int | None = None
     """The newest earlier revision that was fully available."""
     restores: int | None = None
@@ -95,10 +98,12 @@ class Rollout:
         return self.restoring.retraces
 
     def updated(self, copy: Copy) -> bool:
-        return copy.revision == self.revision and not copy.withdrawn
+        return copy.revision == self.revision and not copy.withdrawn and not copy.relabelled_to
 
     def goes_back(self, copy: Copy) -> bool:
         """Whether this is a rollback for the copy, and so needs no approval."""
+        if copy.relabelled_to:
+            return False
         return self.retraces or (copy.placed and copy.revision in self.restoring.undoes)
 
     def settles_at(self, copy: Copy) -> float:

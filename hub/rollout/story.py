@@ -16,6 +16,7 @@ _NAMES_SHOWN = 3
 # The end of the year 9999, where datetime ends. A waitTime can reach further.
 _LAST_TIME = 253402300799
 _HOLDS: dict[Hold, str] = {
+    "Confirmation": "until its removal is confirmed",
     "Replacement": "until a replacement is available",
     "NoReplacement": "because no other member can take over; see `fleethub explain {name}`",
     "NoMember": "until the policy selects a member; to withdraw it everywhere, run `fleethub delete {name}`",
@@ -62,7 +63,8 @@ def describe(
     overdue: Sequence[Copy],
 ) -> RolloutStatus:
     late = {copy.member for copy in overdue}
-    status = RolloutStatus(stages=[_stage(rollout, wave, late) for wave in waves if rollout.strategy.stages])
+    stages = [_stage(rollout, wave, late) for wave in waves if rollout.strategy.stages]
+    status = RolloutStatus(stages=stages, last_available_revision=rollout.last_good)
     gates = [(wave, wave.gate) for wave in waves if wave.gate]
     selected = rollout.selected
     available = sum(rollout.updated(copy) and copy.available for copy in selected)
@@ -87,6 +89,8 @@ def describe(
         f"Keeping the old copy on {_members(copies)} {_HOLDS[hold].format(name=rollout.name)}."
         for hold, copies in leaving.held.items()
     )
+    if relabelled := [copy for copy in selected if copy.relabelled_to]:
+        lines.append(f"New labels change what the overrides make of it on {_members(relabelled)}.")
     status.message = " ".join([*lines, status.kept]).rstrip()
     return status
 

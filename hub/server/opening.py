@@ -66,7 +66,7 @@ def open_database(settings: Settings) -> Database:
     else:
         migrate.upgrade(engine)
     keyring = given_keyring(settings, engine) or _first_keyring(settings, engine)
-    return Database(engine, keyring, settings.lease_seconds)
+    return Database(engine, keyring, settings.lease_seconds, settings.confirm_removals)
 
 
 def attach_broker(settings: Settings, database: Database) -> Broker:

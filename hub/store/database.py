@@ -12,6 +12,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 
 from sqlalchemy import Engine, exc, select
 
+from fleet_api.spec.strategy import Confirm
 from hub.errors import UnavailableError
 from hub.store.engine import for_reading, upsert
 from hub.store.schema import blobs, hub_state
@@ -30,11 +31,14 @@ def unavailable(error: exc.SQLAlchemyError) -> UnavailableError:
 
 
 class Database:
-    def __init__(self, engine: Engine, keyring: Keyring, lease_seconds: float = 60) -> None:
+    def __init__(
+        self, engine: Engine, keyring: Keyring, lease_seconds: float = 60, confirm_removals: Confirm = "Never"
+    ) -> None:
         """Raises MissingKeyError unless the keyring opens all that is stored."""
         self.engine = engine
         self.keyring = keyring
         self.lease_seconds = lease_seconds
+        self.confirm_removals = confirm_removals
         self.on_commit: Callable[[Hints], None] = lambda hints: None
         self._reader = for_reading(engine)
         # SQLite's own waiting for its one writer is by sleeping.
@@ -62,7 +66,7 @@ class Database:
             committing = False
             try:
                 with engine.begin() as connection:
-                    txn = Txn(connection, self.keyring, self._digest_key, self.lease_seconds)
+                    txn = Txn(connection, self.keyring, self._digest_key, self.lease_seconds, self.confirm_removals)
                     result = function(txn)
                     txn.before_commit()
                     committing = True

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 from sqlalchemy import Connection, CursorResult, Executable, Table, Update, bindparam, func, insert, select, update
 
+from fleet_api.spec.strategy import Confirm
 from hub.store import bulk, queue
 from hub.store.queue import Job, Kind, Ticket
 from hub.store.schema import events
@@ -60,11 +61,19 @@ def take_lock(connection: Connection, lock: Lock) -> None:
 class Txn:
     """Rows are locked in this order: placement or member, revision, bindings by id, queue, event log."""
 
-    def __init__(self, connection: Connection, keyring: Keyring, digest_key: bytes, lease_seconds: float) -> None:
+    def __init__(
+        self,
+        connection: Connection,
+        keyring: Keyring,
+        digest_key: bytes,
+        lease_seconds: float,
+        confirm_removals: Confirm = "Never",
+    ) -> None:
         self.connection = connection
         self.keyring = keyring
         self.digest_key = digest_key
         self.lease_seconds = lease_seconds
+        self.confirm_removals = confirm_removals
         self.now = time.time()
         self.hints = Hints()
         self._replans: dict[Job, bool] = {}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from sqlalchemy import bindparam, or_, select
+from sqlalchemy import bindparam, select
 
 from fleet_api.reasons import Reason
 from hub.rendering.errors import OverrideError
@@ -23,10 +23,12 @@ from hub.store.schema import UNRENDERED, bindings, placements, resources, revisi
 from hub.store.transaction import Record, Txn
 
 _b, _v = bindings.c, revisions.c
-_BINDINGS = (
+_CHANGED = (
     select(
         *_b["id", "placement_id", "revision", "replicas", "withdrawn", "abandon", "retry", "intent", "rendered_intent"],
-        *_b["work", "generation", "render_error", "failure_group", "failing_since", "failed_count"],
+        *_b[
+            "work", "generation", "render_error", "failure_group", "failing_since", "failed_count", "labels", "retained"
+        ],
         *_v["content", "options", "object_count", "apply_strategy", "namespaced_only", "forced_rollback"],
         _v.id.label("revision_id"),
         _v.generation.label("placement_generation"),
@@ -37,11 +39,9 @@ _BINDINGS = (
             revisions, (_v.placement_id == _b.placement_id) & (_v.number == _b.revision)
         )
     )
-    .where(_b.member_id == bindparam("member_id"))
+    .where(_b.member_id == bindparam("member_id"), UNRENDERED)
     .order_by(_b.id)
 )
-_CHANGED = _BINDINGS.where(UNRENDERED)
-_CHANGED_OR_TAILORED = _BINDINGS.where(or_(UNRENDERED, _v.tailored & ~_b.withdrawn))
 
 
 def reconcile_member(txn: Txn, id: int) -> None:
@@ -58,8 +58,7 @@ def reconcile_member(txn: Txn, id: int) -> None:
     news: dict[int, dict[str, Any]] = {}
     quiet: dict[int, dict[str, Any]] = {}
     keys: set[str] = set()
-    # New labels can change what overrides make of a revision.
-    for binding in txn.all(_CHANGED_OR_TAILORED if ticket.replan else _CHANGED, member_id=id):
+    for binding in txn.all(_CHANGED, member_id=id):
         if binding.withdrawn and (binding.work is None or member.cluster_uid is None):
             # No cluster has anything of it.
             keys |= set(txn.scalars(select(resources.c.key).where(resources.c.binding_id == binding.id)))
@@ -71,13 +70,11 @@ def reconcile_member(txn: Txn, id: int) -> None:
             quiet[binding.id] = _failure(txn, binding, error)
             continue
         work = _work(binding)
-        changed = record_desired(txn, member, binding, desired, work)
-        keys |= changed
-        if changed or binding.intent != binding.rendered_intent or binding.render_error:
-            rendered = {"work": work, "rendered_intent": binding.intent, "rendered_revision": work["revision"]}
-            news[binding.id] = {**NO_BINDING_FAILURE, **rendered, "generation": binding.generation + 1}
-            if binding.intent == binding.rendered_intent or binding.render_error or binding.failed_count:
-                txn.request("placement", [binding.placement_id], urgent=False)
+        keys |= record_desired(txn, member, binding, desired, work)
+        rendered = {"work": work, "rendered_intent": binding.intent, "rendered_revision": work["revision"]}
+        news[binding.id] = {**NO_BINDING_FAILURE, **rendered, "generation": binding.generation + 1}
+        if binding.render_error or binding.failed_count:
+            txn.request("placement", [binding.placement_id], urgent=False)
     publish(txn, member, {id: {} for id in settle_claims(txn, member.id, keys)} | news, quiet)
     if member.removing and not txn.first(select(_b.id).where(_b.member_id == id).limit(1)):
         forget_member(txn, member)
@@ -85,7 +82,8 @@ def reconcile_member(txn: Txn, id: int) -> None:
 
 
 def _render(txn: Txn, member: Record, binding: Record) -> Mapping[str, Entry]:
-    work = tailor_contents(txn, contents_of(txn, binding), member.name, member.labels, binding.replicas)
+    labels = member.labels if binding.labels is None else binding.labels
+    work = tailor_contents(txn, contents_of(txn, binding), member.name, labels, binding.replicas)
     blobs.put(txn, list(work.new_blobs.values()))
     if not member.cluster_kinds:
         return work.entries

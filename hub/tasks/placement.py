@@ -7,6 +7,7 @@ from typing import Any
 
 from sqlalchemy import bindparam, delete, select, update
 
+from fleet_api.spec.placement import PlacementSpec
 from hub.rollout.state import Plan
 from hub.services.agents.work import save_intents
 from hub.services.placements.availability import lock_unproven
@@ -18,6 +19,7 @@ from hub.store import queue
 from hub.store.queue import Job
 from hub.store.schema import dependencies, placements, revisions
 from hub.store.transaction import Record, Txn
+from hub.tasks.removals import judge_removals, retain
 from hub.tasks.rollout import next_step
 from hub.tasks.selection import may_move, select_members
 
@@ -56,15 +58,17 @@ def _advance(txn: Txn, placement: Record, *, replan: bool) -> float | None:
         standings = load_standings(txn, placement.id)
 
     revision = find_revision(txn, placement, placement.revision)
-    step, changes = next_step(txn, placement, spec, revision, standings)
+    removals = judge_removals(txn, placement, spec)
+    step, changes = next_step(txn, placement, spec, revision, standings, removals.held.keys())
     for type, message in step.events:
         txn.log(type, message, placement=placement.name)
     outcome = _judge(txn, revision, step)
     if step.roll_back and outcome == "Failed":
-        _roll_back(txn, placement, revision, str(step.failed))
+        _roll_back(txn, placement, spec, revision, str(step.failed))
         return None
-    standings = _save_intents(txn, placement, standings, changes)
     planned = {"rollout": step.status.to_json(), "rollout_memory": step.memory}
+    planned |= retain(placement, spec, removals, changes)
+    standings = _save_intents(txn, placement, standings, changes)
     _save_status(txn, placement, standings, planned)
     if new_generation or step.memory.get("proven") != placement.rollout_memory.get("proven"):
         collect_revisions(txn, placement, spec.revision_history_limit)
@@ -82,11 +86,11 @@ def _judge(txn: Txn, revision: Record, step: Plan) -> str:
     return outcome
 
 
-def _roll_back(txn: Txn, placement: Record, failed: Record, reason: str) -> None:
+def _roll_back(txn: Txn, placement: Record, spec: PlacementSpec, failed: Record, reason: str) -> None:
     target = find_revision(txn, placement, last_good(txn, placement) or 0)
     rejected = [*placement.rejected, failed.content] if failed.content != target.content else placement.rejected
     txn.update(placements, {placement.id: {"rejected": rejected[-_REJECTED_KEPT:]}})
-    roll_back(txn, placement, target, author="fleethub", reason=reason, automatic=True)
+    roll_back(txn, placement, target, spec, author="fleethub", reason=reason, automatic=True)
 
 
 def _withdraw(txn: Txn, placement: Record) -> None:
@@ -95,10 +99,13 @@ def _withdraw(txn: Txn, placement: Record) -> None:
         txn.execute(delete(placements).where(placements.c.id == placement.id))
         txn.log("PlacementDeleted", "Withdrawn from every member.", placement=placement.name)
         return
+    spec = load_spec(txn, placement.spec)
+    removals = judge_removals(txn, placement, spec)
     gone = {"withdrawn": True, "abandon": placement.abandon, "leaving": "Policy"}
-    rows = (each.row for each in standings)
+    rows = (each.row for each in standings if each.row.member not in removals.held)
     changes = {row.id: gone for row in rows if not row.withdrawn or row.abandon != placement.abandon}
-    _save_status(txn, placement, _save_intents(txn, placement, standings, changes), {})
+    columns = retain(placement, spec, removals, changes)
+    _save_status(txn, placement, _save_intents(txn, placement, standings, changes), columns)
 
 
 def _save_intents(
@@ -107,7 +114,7 @@ def _save_intents(
     """Save the changes, have their members rendered, and return the standings as they now are."""
     if not changes:
         return standings
-    to_render = [each.row for each in standings if changes.get(each.row.id, {}).keys() - {"waits_for"}]
+    to_render = [each.row for each in standings if changes.get(each.row.id, {}).keys() - {"waits_for", "relabelled"}]
     save_intents(txn, changes, {row.id: row.member_id for row in to_render})
     return load_standings(txn, placement.id)
 

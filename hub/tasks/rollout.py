@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any, Literal
 
 from sqlalchemy import select
@@ -14,7 +14,7 @@ from hub.rollout.plan import plan
 from hub.rollout.restoring import Past, Restoring, trace
 from hub.rollout.state import Copy, Plan, Rollout
 from hub.services.placements.bindings import BINDINGS, Standing
-from hub.services.placements.contents import replica_shares
+from hub.services.placements.contents import contents_of, replica_shares
 from hub.services.placements.decisions import stored_weights
 from hub.services.placements.lookup import load_spec
 from hub.services.placements.revisions import last_good
@@ -24,14 +24,16 @@ from hub.store.transaction import Record, Txn
 
 
 def next_step(
-    txn: Txn, placement: Record, spec: PlacementSpec, revision: Record, standings: Sequence[Standing]
+    txn: Txn,
+    placement: Record,
+    spec: PlacementSpec,
+    revision: Record,
+    standings: Sequence[Standing],
+    removal_held: Container[str],
 ) -> tuple[Plan, dict[int, dict[str, Any]]]:
     """The plan, and the changes to bindings that carry it out."""
     waits = _unmet_dependencies(txn, spec, standings)
-    labels = {}
-    if spec.strategy.stages:
-        labelled = select(members.c.id, members.c.labels).join_from(bindings, members)
-        labels = dict(txn.all(labelled.where(bindings.c.placement_id == placement.id)))
+    labels, relabelled = _labels(txn, placement, spec, revision)
     rollback = Rollback.model_validate(revision.rollback) if revision.rollback else None
     given = list_approvals(txn, placement) if spec.strategy.stages else []
     divided = not placement.paused and any(each.row.weight is not None for each in standings)
@@ -45,7 +47,14 @@ def next_step(
             strategy=spec.strategy,
             revision=placement.revision,
             copies=[
-                _copy(each, labels.get(each.row.member_id, {}), waits.get(each.row.member_id), each.row.id in resized)
+                _copy(
+                    each,
+                    labels.get(each.row.id, {}),
+                    waits_for=waits.get(each.row.member_id),
+                    resized=each.row.id in resized,
+                    relabelled_to=relabelled.get(each.row.id),
+                    removal_held=each.row.member in removal_held,
+                )
                 for each in standings
                 if not each.row.removing
             ],
@@ -55,7 +64,7 @@ def next_step(
             paused=placement.paused,
             proven=revision.outcome == "Available",
             disruption_budget=spec.disruption_budget,
-            approvals={(each.stage, each.when) for each in given},
+            approvals={(each.stage, each.when): each.approved_at.timestamp() for each in given},
             last_good=last_good(txn, placement) if placement.revision > 1 else None,
             restores=rollback.to_revision if rollback else None,
             restoring=_restoring(txn, placement) if rollback else Restoring(),
@@ -73,15 +82,36 @@ def next_step(
                 "given_at": txn.now,
                 "withdrawn": False,
                 "abandon": False,
+                "labels": labels[row.id] if spec.overrides else None,
             }
-        elif row.member in step.withdraw or (row.removing and not row.withdrawn):
+        elif row.member in step.withdraw or (row.removing and not row.withdrawn and row.member not in removal_held):
             changes[row.id] |= {"withdrawn": True, "leaving": row.leaving or "Policy"}
-        waiting = row.leaving is None and row.revision != placement.revision and row.member not in step.give
+        due = row.leaving is None and row.member not in step.give
+        if (due and row.id in relabelled) != row.relabelled:
+            changes[row.id]["relabelled"] = not row.relabelled
+        waiting = due and (row.revision != placement.revision or row.id in relabelled)
         if (waits_for := waits.get(row.member_id) if waiting else None) != row.waits_for:
             changes[row.id]["waits_for"] = waits_for
     if divided:
         _divide_replicas(txn, placement, standings, changes)
     return step, changes
+
+
+def _labels(
+    txn: Txn, placement: Record, spec: PlacementSpec, revision: Record
+) -> tuple[dict[int, dict[str, str]], dict[int, str]]:
+    """By binding id: its member's labels, and for those that were relabelled since their render, `relabelled_to`."""
+    if not (spec.strategy.stages or spec.overrides):
+        return {}, {}
+    query = select(*bindings.c["id", "revision", "withdrawn", "labels"], members.c.labels.label("current"))
+    rows = txn.all(query.join_from(bindings, members).where(bindings.c.placement_id == placement.id))
+    relabelled = {}
+    for row in rows:
+        if row.revision == revision.number and not row.withdrawn and row.labels not in (None, row.current):
+            reader = contents_of(txn, revision).label_reader
+            if (inputs := reader.inputs(row.current)) != reader.inputs(row.labels):
+                relabelled[row.id] = inputs
+    return {row.id: row.current for row in rows}, relabelled
 
 
 def _restoring(txn: Txn, placement: Record) -> Restoring:
@@ -90,7 +120,15 @@ def _restoring(txn: Txn, placement: Record) -> Restoring:
     return trace([Past(*row) for row in txn.all(history)])
 
 
-def _copy(standing: Standing, labels: dict[str, str], waits_for: str | None, resized: bool) -> Copy:
+def _copy(
+    standing: Standing,
+    labels: dict[str, str],
+    *,
+    waits_for: str | None,
+    resized: bool,
+    relabelled_to: str | None,
+    removal_held: bool,
+) -> Copy:
     row = standing.row
     health: Literal["InFlight", "Failed", "Available", "Silent"]
     if standing.unknown_reason:
@@ -115,6 +153,8 @@ def _copy(standing: Standing, labels: dict[str, str], waits_for: str | None, res
         untrackable=row.untrackable,
         failure=failure,
         waits_for=waits_for,
+        relabelled_to=relabelled_to,
+        removal_held=removal_held,
     )
 
 
@@ -125,7 +165,7 @@ def _unmet_dependencies(txn: Txn, spec: PlacementSpec, standings: Sequence[Stand
     newest = BINDINGS.join(placements).where(*planned, bindings.c.revision == placements.c.revision)
     for name in spec.depends_on:
         needed = map(Standing.of, txn.all(newest.where(placements.c.name == name)))
-        ready = {each.row.member_id for each in needed if each.available and each.selected}
+        ready = {each.row.member_id for each in needed if each.available and each.selected and each.current}
         unmet = {each.row.member_id: name for each in standings if each.row.member_id not in ready} | unmet
     return unmet
 

@@ -10,11 +10,12 @@ from sqlalchemy import select
 
 from fleet_api.spec.placement import PlacementSpec
 from fleet_api.wording import some
-from hub.scheduling.schedule import Schedule, schedule
-from hub.services.members.candidates import load_candidates, reads_properties
+from hub.scheduling.schedule import Schedule
+from hub.services.members.candidates import reads_properties
 from hub.services.placements.bindings import Standing
-from hub.services.placements.decisions import policy_digest, stored_weights, weigh
+from hub.services.placements.decisions import choose_members, policy_digest, stored_weights, weigh
 from hub.services.placements.lookup import load_spec
+from hub.services.placements.policies import record_selected
 from hub.store.schema import bindings, revisions
 from hub.store.transaction import Lock, Record, Txn
 
@@ -36,18 +37,11 @@ def select_members(txn: Txn, placement: Record, spec: PlacementSpec, standings: 
     if spec.policy.placement_type == "PickN":
         # One at a time, so that each counts what the last has placed.
         txn.lock(Lock.PICK)
-    candidates = load_candidates(txn, spec.policy, placement.id, placement.member_scope)
     policy = policy_digest(txn, spec, placement.member_scope)
     current = {each.row.member for each in standings if each.selected}
-    choice = schedule(
-        spec.policy,
-        list(candidates.values()),
-        current,
-        policy_changed=policy != placement.scheduled_policy,
-        failover=spec.failover,
-        seed=placement.name,
-    )
-    chosen = {id: each for id, each in candidates.items() if each.name in choice.selected}
+    choice, chosen = choose_members(txn, placement.name, placement, spec, placement.member_scope, standings)
+    if placement.observed_generation != placement.generation:
+        record_selected(txn, placement, choice.selected)
     weights = weigh(spec, list(chosen.values()), stored_weights(standings), _planned_options(txn, placement, spec))
 
     changes = {}
@@ -97,7 +91,8 @@ def _planned_options(txn: Txn, placement: Record, spec: PlacementSpec) -> Placem
 def _log(txn: Txn, placement: Record, current: set[str], choice: Schedule) -> None:
     dropped = defaultdict(list)
     for member, why in choice.dropped.items():
-        dropped[why.lower()].append(member)
+        if member in current:
+            dropped[why.lower()].append(member)
     news = [f"Selected {some(gained, 10)}."] if (gained := choice.selected - current) else []
     news += [f"Deselected {some(names, 10)} ({why})." for why, names in dropped.items()]
     if news:

@@ -27,7 +27,7 @@ BODIES = {
     "update_member": {"labels": {"a": "b"}},
     "create_token": {"name": "added", "role": "viewer"},
 }
-EXPECTED_REFUSALS = {"resume_delivery": 409}
+EXPECTED_REFUSALS = {"resume_delivery": 409, "confirm_removal": 409}
 REQUIRED_QUERIES = {"member": MEMBER}
 
 # By command. The default is the placement's name alone.
@@ -168,6 +168,6 @@ def command_outputs(fleet, source, *, deleting):
         if command not in NOT_RUN and (command == "delete") == deleting:
             results = [command_output(fleet, command, *words) for words in arguments.get(command, [[PLACEMENT]])]
             text = "".join(text for _, text in results)
-            # `diff` exits with 2 for the Secrets that the member refuses.
-            assert command == "diff" or any(status == 0 for status, _ in results), (command, text)
+            # `diff` exits with 2 for the Secrets that the member refuses, and `confirm` has nothing to release.
+            assert command in ("diff", "confirm") or any(status == 0 for status, _ in results), (command, text)
             yield f"fleethub {command}", text

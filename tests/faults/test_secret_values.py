@@ -9,6 +9,7 @@ import httpx
 import pytest
 
 from fleet_api.models.members import MemberRequest, TokenRequest
+from fleet_api.spec.placement import PlacementSpec
 from tests.faults import surfaces
 from tests.faults.surfaces import MEMBER, PLACEMENT, SPARE
 from tests.member_agent.harness import install_policy
@@ -199,6 +200,12 @@ def test_a_secret_value_is_shown_only_where_it_is_asked_for(
     client.resume(PLACEMENT)
     eventually(lambda: "OverrideFailed" in {group.reason for group in client.failures()})
     for words in (["status", PLACEMENT], ["failures"], ["events"], ["render", PLACEMENT, "--member", MEMBER]):
+        run(*words)
+
+    holding = PlacementSpec(strategy={"deleteStrategy": {"confirm": "Always"}})
+    client.apply(PLACEMENT, [secret(ns, "last", stringData={"key": marker("last")})], holding)
+    eventually(lambda: client.placement(PLACEMENT).status.held_removal)
+    for words in (["status", PLACEMENT, "--all"], ["list"], ["confirm", PLACEMENT]):
         run(*words)
 
     dump = [programs("pg_dump"), postgres.dsn(postgres_url.rpartition("/")[2])]

@@ -27,12 +27,12 @@ def record_desired(
     claims = work["strategy"].get("type") != "ReportDiff"
     old = binding.work or work
     new_rules = (old["strategy"], old["namespacedOnly"]) != (work["strategy"], work["namespacedOnly"])
-    new_intent = binding.intent != binding.rendered_intent
     missing = dict(desired)
+    retained = {key_of(identity_of(key).scoped(member.cluster_kinds)) for key in binding.retained or ()}
     changes: dict[int, dict[str, Any]] = {}
     keys, dropped = set(), {}
     for row in txn.all(_STORED, binding_id=binding.id) if binding.work else ():
-        version, digest = missing.pop(row.key, None) or (row.version, None)
+        version, digest = missing.pop(row.key, None) or (row.version, row.desired if row.key in retained else None)
         if digest != row.desired or new_rules:
             unconfirmed = row.desired if row.desired not in (None, digest, row.last_applied) else row.unconfirmed
             wanted = {"version": version, "desired": digest, "unconfirmed": unconfirmed, "claims": claims}
@@ -40,7 +40,7 @@ def record_desired(
             keys.add(row.key)
             if row.desired and not digest:
                 dropped[row.id] = row.key
-        elif new_intent and not row.pending and (row.reason or digest is None):
+        elif not row.pending and (row.reason or digest is None):
             # It counts as failing until the agent says otherwise, but it gets another chance.
             changes[row.id] = {"pending": True}
     if dropped:

@@ -12,7 +12,7 @@ from hub.store.schema import events, hub_state, webhook
 from hub.store.transaction import Txn
 
 CALL_SECONDS = 10
-_TYPES = ("Failed", "Recovered", "AwaitingApproval", "RolloutHalted", "RolledBack")
+_TYPES = ("Failed", "Recovered", "AwaitingApproval", "RemovalHeld", "RolloutHalted", "RolledBack")
 _CLAIM_SECONDS = 3 * CALL_SECONDS
 _LONGEST_PAUSE_SECONDS = 300
 _STALE_SECONDS = 24 * 3600

@@ -69,6 +69,11 @@ class Standing:
         return self.row.leaving is None
 
     @property
+    def current(self) -> bool:
+        """It has its revision as the member's present labels render it."""
+        return not (self.row.withdrawn or self.row.relabelled)
+
+    @property
     def failure_count(self) -> int:
         return int(self.row.failed_count + (self.row.render_error is not None))
 
@@ -95,6 +100,8 @@ class Standing:
             return str(self.row.note)
         if self.row.waits_for:
             return f"Waiting until {self.row.waits_for} is available here."
+        if self.row.relabelled:
+            return "Its new labels wait for their turn in the rollout."
         return "Waiting for its turn in the rollout." if self.state == "Waiting" else ""
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from sqlalchemy import select
@@ -12,6 +13,7 @@ from fleet_api.base import Manifest
 from fleet_api.identity import version_of
 from fleet_api.spec.overrides import Override
 from hub.errors import UnavailableError
+from hub.rendering.labels import LabelReader
 from hub.rendering.tailor import tailor
 from hub.scheduling.replicas import split_replicas
 from hub.services.placements.lookup import load_spec
@@ -34,6 +36,19 @@ class Contents:
     entries: Mapping[str, Entry]
     tailorable: Mapping[str, Manifest]
     overrides: Sequence[Override]
+
+    @cached_property
+    def label_reader(self) -> LabelReader:
+        return LabelReader(self.overrides, self.tailorable)
+
+    def keys_for(self, labels: Mapping[str, str]) -> frozenset[str]:
+        """The objects that a member with these labels gets."""
+        withheld = self.label_reader.withheld(labels)
+        return self._keys - withheld if withheld else self._keys
+
+    @cached_property
+    def _keys(self) -> frozenset[str]:
+        return frozenset(self.entries)
 
 
 @dataclass(frozen=True)

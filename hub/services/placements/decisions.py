@@ -15,6 +15,7 @@ from hub.rendering.errors import OverrideError
 from hub.scheduling.candidate import Candidate
 from hub.scheduling.explain import explain
 from hub.scheduling.replicas import member_weights
+from hub.scheduling.schedule import Schedule, schedule
 from hub.services.access.caller import Caller, within
 from hub.services.members.candidates import load_candidates
 from hub.services.members.presence import find_member
@@ -23,12 +24,33 @@ from hub.services.placements.contents import contents_of, replica_shares, tailor
 from hub.services.placements.lookup import find_placement, find_revision, load_spec, require_control
 from hub.store import blobs
 from hub.store.schema import members
-from hub.store.transaction import Txn
+from hub.store.transaction import Record, Txn
 
 
 def policy_digest(txn: Txn, spec: PlacementSpec, scope: Sequence[str] | None) -> str:
     """When this changes, the members that were chosen have to qualify again."""
     return blobs.digest_of(txn, [spec.policy.model_dump(mode="json", exclude_defaults=True), scope])
+
+
+def choose_members(
+    txn: Txn,
+    name: str,
+    placement: Record | None,
+    spec: PlacementSpec,
+    scope: Sequence[str] | None,
+    standings: Sequence[Standing],
+) -> tuple[Schedule, dict[int, Candidate]]:
+    """The scheduler's choice under this spec, and the chosen members by id."""
+    candidates = load_candidates(txn, spec.policy, placement.id if placement else None, scope)
+    changed = placement is None or placement.scheduled_policy != policy_digest(txn, spec, scope)
+    current = {each.row.member for each in standings if each.selected}
+    if changed:
+        # So that undoing a change of policy chooses the members that still have their copies.
+        current |= {each.row.member for each in standings if each.row.leaving == "Policy" and not each.row.withdrawn}
+    choice = schedule(
+        spec.policy, list(candidates.values()), current, policy_changed=changed, failover=spec.failover, seed=name
+    )
+    return choice, {id: each for id, each in candidates.items() if each.name in choice.selected}
 
 
 def stored_weights(standings: Iterable[Standing]) -> dict[str, int]:

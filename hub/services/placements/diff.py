@@ -11,14 +11,13 @@ from sqlalchemy import select
 from fleet_api.identity import Identity
 from fleet_api.models.operations import Diff, DiffGroup
 from hub.rendering.errors import OverrideError
-from hub.scheduling.schedule import schedule
 from hub.services.access.caller import Caller
-from hub.services.members.candidates import load_candidates
 from hub.services.placements.bindings import load_standings
 from hub.services.placements.changes import object_changes, spec_changes
 from hub.services.placements.contents import Contents, Tailored, contents_of, replica_shares, tailor_contents
-from hub.services.placements.decisions import policy_digest, stored_weights, weigh
+from hub.services.placements.decisions import choose_members, stored_weights, weigh
 from hub.services.placements.draft import Draft
+from hub.services.placements.impact import predict
 from hub.services.placements.lookup import find_revision, load_spec, placement_or_none, require_control
 from hub.services.placements.revisions import content_digest
 from hub.services.placements.submit import novelty, refuse_cycle
@@ -48,14 +47,12 @@ def forecast(txn: Txn, caller: Caller, name: str, draft: Draft) -> Forecast:
     spec, old_spec = draft.spec, load_spec(txn, placement.spec) if placement else None
     standings = load_standings(txn, placement.id) if placement else []
     current = {each.row.member for each in standings if each.selected}
-    candidates = list(load_candidates(txn, spec.policy, placement and placement.id, caller.scope.members).values())
-    changed = placement is None or placement.scheduled_policy != policy_digest(txn, spec, caller.scope.members)
-    choice = schedule(spec.policy, candidates, current, policy_changed=changed, failover=spec.failover, seed=name)
+    choice, candidates = choose_members(txn, name, placement, spec, caller.scope.members, standings)
     notes = [*draft.notes, *([] if choice.fulfilled else [choice.message])]
     if current and not (choice.selected or choice.fulfilled):
         notes.append("With no member selected, the copies that are running would stay as they are.")
         current = set()
-    chosen = {each.name: each for each in candidates if each.name in choice.selected}
+    chosen = {each.name: each for each in candidates.values()}
     shares = replica_shares(draft.replicas, weigh(spec, list(chosen.values()), stored_weights(standings), old_spec))
 
     contents = draft.contents(txn)
@@ -70,6 +67,9 @@ def forecast(txn: Txn, caller: Caller, name: str, draft: Draft) -> Forecast:
         notes=notes,
     )
     diff.changed |= choice.selected != current
+    if placement:
+        impact = predict(txn, placement, spec, contents, caller.scope.members)
+        diff.generation, diff.selection, diff.removal = placement.generation, impact.selection, impact.removal
     if placement and content in placement.rejected:
         diff.notes.append("This content was rolled back before, so applying it needs --allow-rolled-back.")
     result = Forecast(
@@ -118,11 +118,12 @@ def _held(txn: Txn, placement: Record) -> dict[str, Tailored]:
         return contents_of(txn, find_revision(txn, placement, number))
 
     held = {}
-    query = select(bindings, members.c.name, members.c.labels).join_from(bindings, members)
+    query = select(bindings, members.c.name, members.c.labels.label("current")).join_from(bindings, members)
     sent = bindings.c.placement_id == placement.id, bindings.c.rendered_revision.is_not(None), ~bindings.c.withdrawn
     for row in txn.all(query.where(*sent)):
         try:
-            held[row.name] = tailor_contents(txn, contents(row.rendered_revision), row.name, row.labels, row.replicas)
+            labels = row.current if row.labels is None else row.labels
+            held[row.name] = tailor_contents(txn, contents(row.rendered_revision), row.name, labels, row.replicas)
         except OverrideError:
             held[row.name] = Tailored(contents(row.rendered_revision).entries, {})
     return held

@@ -7,8 +7,10 @@ from sqlalchemy import bindparam, or_, select
 from fleet_api.base import LENIENT
 from fleet_api.spec.placement import PlacementSpec
 from hub.errors import ForbiddenError, NotFoundError
+from hub.rollout.removals import RemovalState
 from hub.services.access.caller import Caller
 from hub.store import blobs
+from hub.store.keys import identity_of
 from hub.store.memo import Memo
 from hub.store.schema import bindings, members, placements, revisions
 from hub.store.transaction import Record, Txn
@@ -65,6 +67,9 @@ def require_control(txn: Txn, caller: Caller, placement: Record) -> None:
         query = select(revisions.c.namespaces).where(revisions.c.placement_id == placement.id, in_use)
         for namespaces in txn.scalars(query):
             caller.require_namespaces(namespaces)
+        waiting = RemovalState.model_validate(placement.removal or {})
+        keys = {key for group in (*waiting.held, *waiting.confirmed) for key in group.keys}
+        caller.require_namespaces(sorted({identity_of(key).namespace for key in keys}))
 
 
 def has_control(txn: Txn, caller: Caller, placement: Record) -> bool:

@@ -57,14 +57,26 @@ def add_revision(
     txn.insert(revision_objects, rows)
 
 
-def roll_back(
-    txn: Txn, placement: Record, target: Record, *, author: str, reason: str, automatic: bool, limited: bool = False
-) -> None:
-    """Make a new revision with the content of `target`. The policy and the rollout strategy stay as they are."""
-    spec, options = load_spec(txn, placement.spec), load_spec(txn, target.options)
+def with_options_of(txn: Txn, spec: PlacementSpec, revision: Record) -> PlacementSpec:
+    options = load_spec(txn, revision.options)
     strategy = spec.strategy.model_copy(update={"apply_strategy": options.strategy.apply_strategy})
     restored = {"overrides": options.overrides, "replica_scheduling": options.replica_scheduling, "strategy": strategy}
-    changed = advance(txn, placement, spec.model_copy(update=restored), revision=placement.revision + 1)
+    return spec.model_copy(update=restored)
+
+
+def roll_back(
+    txn: Txn,
+    placement: Record,
+    target: Record,
+    spec: PlacementSpec,
+    *,
+    author: str,
+    reason: str,
+    automatic: bool,
+    limited: bool = False,
+) -> None:
+    """Make a new revision with the content of `target`, and with the rest of `spec`."""
+    changed = advance(txn, placement, with_options_of(txn, spec, target), revision=placement.revision + 1)
     story = Rollback(from_revision=placement.revision, to_revision=target.number, automatic=automatic, reason=reason)
     columns = {name: value for name, value in target._mapping.items() if name not in ("id", "revision_id")}
     columns |= {"author": author, "rollback": story.to_json(), "namespaced_only": limited or target.namespaced_only}

@@ -10,6 +10,7 @@ from fleet_api.models.resources import Condition, Status
 from fleet_api.reasons import Reason
 from fleet_api.wording import count, some
 from hub.services.placements.bindings import Standing
+from hub.services.placements.removals import held_removal
 from hub.store.transaction import Record
 
 _TYPES = ("Scheduled", "RolloutStarted", "Overridden", "WorkSynchronized", "Applied", "Available")
@@ -18,7 +19,7 @@ _Verdict = tuple[Status, str, str]
 
 def summarize(placement: Record, standings: Sequence[Standing], now: float) -> StatusSummary:
     selected = [each for each in standings if each.selected]
-    updated = [each for each in selected if each.row.revision == placement.revision and not each.row.withdrawn]
+    updated = [each for each in selected if each.row.revision == placement.revision and each.current]
     counts = MemberCounts(
         selected=len(selected),
         updated=len(updated),
@@ -31,6 +32,9 @@ def summarize(placement: Record, standings: Sequence[Standing], now: float) -> S
     planned = placement.observed_generation == placement.generation
     rollout = RolloutStatus.model_validate(placement.rollout if planned else {})
     phase, message = _phase(placement, standings, counts, rollout)
+    held = held_removal(placement) if planned else None
+    if held:
+        message += f" Taking {held.message} waits for `fleethub confirm {placement.name}`."
     if placement.task_error:
         verdicts: list[_Verdict] = [("Unknown", Reason.TASK_FAILED, message)] * len(_TYPES)
     elif planned and placement.deleted_at is None:
@@ -59,6 +63,7 @@ def summarize(placement: Record, standings: Sequence[Standing], now: float) -> S
         member_counts=counts,
         failed_placement_count=sum(each.failure_count for each in standings),
         rollout=rollout,
+        held_removal=held.model_copy(update={"groups": []}) if held else None,
         stuck=planned and _stuck(updated),
     )
 

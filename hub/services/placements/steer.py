@@ -1,23 +1,27 @@
-"""Steering a placement without changing its content: approve, pause, roll back, delete."""
+"""Steering a placement without changing its content: approve, confirm, pause, delete."""
 
 from __future__ import annotations
 
-from sqlalchemy import func, select
+from sqlalchemy import delete
 
-from fleet_api.models.placements import Approval, Placement
+from fleet_api.models.placements import Approval, ChangedPlacement, Placement
+from fleet_api.models.removals import Removal
 from hub.errors import ConflictError, NotFoundError
+from hub.rollout.removals import RemovalState
 from hub.services.access.caller import Caller
-from hub.services.placements.lookup import find_revision, load_spec, lock_for_change
-from hub.services.placements.revisions import advance, roll_back
+from hub.services.placements.impact import predict_deletion
+from hub.services.placements.lookup import load_spec, lock_for_change
+from hub.services.placements.removals import held_removal, removal_state
+from hub.services.placements.revisions import advance
 from hub.services.placements.submit import require_match
-from hub.services.placements.views import get_placement, list_approvals
-from hub.store.schema import approvals, placements, revisions
+from hub.services.placements.views import current_approvals, get_placement
+from hub.store.schema import approvals, placements
 from hub.store.transaction import Record, Txn
 
 
 def delete_placement(
     txn: Txn, caller: Caller, name: str, *, abandon: bool = False, if_match: str | None = None
-) -> Placement:
+) -> ChangedPlacement:
     placement = lock_for_change(txn, caller, name)
     require_match(name, placement, if_match)
     spec = load_spec(txn, placement.spec)
@@ -26,11 +30,13 @@ def delete_placement(
         advance(txn, placement, spec, deleted_at=placement.deleted_at or txn.now, abandon=abandon)
         message = "Deleting, and leaving its objects running." if abandon else "Deleting."
         txn.log("PlacementDeleting", message, actor=caller.name, placement=name)
-    return get_placement(txn, name)
+    return ChangedPlacement(
+        **dict(get_placement(txn, name)), removal=None if abandon else predict_deletion(txn, placement)
+    )
 
 
 def set_paused(txn: Txn, caller: Caller, name: str, *, paused: bool) -> Placement:
-    placement = _lock_live(txn, caller, name)
+    placement = lock_live(txn, caller, name)
     if placement.paused != paused:
         txn.update(placements, {placement.id: {"paused": paused}})
         txn.request("placement", [placement.id])
@@ -39,28 +45,28 @@ def set_paused(txn: Txn, caller: Caller, name: str, *, paused: bool) -> Placemen
     return get_placement(txn, name)
 
 
-def rollback(txn: Txn, caller: Caller, name: str, to: int | None = None) -> Placement:
-    placement = _lock_live(txn, caller, name)
-    earlier = revisions.c.placement_id == placement.id, revisions.c.number < placement.revision
-    number = to or txn.scalar(select(func.max(revisions.c.number)).where(*earlier))
-    if number is None:
-        raise ConflictError(f"{name} has no earlier revision to go back to.")
-    if number == placement.revision:
-        raise ConflictError(f"{name} is at revision {number} already.")
-    target = find_revision(txn, placement, number)
-    if to is None and target.content in placement.rejected:
-        raise ConflictError(f"Revision {number} failed and was rolled back. Name the revision you want with --to.")
-    caller.require_namespaces(target.namespaces)
-    if caller.scope.members is not None:
-        txn.update(placements, {placement.id: {"member_scope": caller.scope.members}})
-    limited, reason = caller.scope.namespaces is not None, f"{caller.name} asked for it."
-    roll_back(txn, placement, target, author=caller.name, reason=reason, automatic=False, limited=limited)
-    return get_placement(txn, name)
+def confirm_removal(txn: Txn, caller: Caller, name: str, id: str | None = None) -> Removal:
+    """Release exactly what status lists."""
+    placement = lock_for_change(txn, caller, name)
+    if placement.observed_generation != placement.generation:
+        raise ConflictError(f"The hub has yet to act on the latest change to {name}. Review its status, and try again.")
+    removal = held_removal(placement)
+    if removal is None:
+        raise ConflictError(f"No removal of {name} waits for confirmation.")
+    if id not in (None, removal.id):
+        raise ConflictError(f"The held removal has changed, and now takes {removal.message}. Review it first.")
+    state = removal_state(placement)
+    txn.update(
+        placements, {placement.id: {"removal": RemovalState(confirmed=state.confirmed + state.held).model_dump()}}
+    )
+    txn.request("placement", [placement.id])
+    txn.log("RemovalConfirmed", f"Confirmed taking {removal.message}.", actor=caller.name, placement=name)
+    return removal.model_copy(update={"needs_confirmation": False})
 
 
 def approve(txn: Txn, caller: Caller, name: str, stage_name: str, revision: int | None = None) -> Approval:
     """Open the stage's next gate for the current revision. Approving twice does no more than approving once."""
-    placement = _lock_live(txn, caller, name)
+    placement = lock_live(txn, caller, name)
     if revision not in (None, placement.revision):
         raise ConflictError(f"{name} is at revision {placement.revision}, not {revision}. Review that one first.")
     stages = {stage.name: stage for stage in load_spec(txn, placement.spec).strategy.stages}
@@ -72,7 +78,7 @@ def approve(txn: Txn, caller: Caller, name: str, stage_name: str, revision: int 
         raise ConflictError(f"The stage {stage_name} of {name} asks for no approval.")
 
     def given() -> dict[str, Approval]:
-        return {each.when: each for each in list_approvals(txn, placement) if each.stage == stage_name}
+        return {each.when: each for each in current_approvals(txn, placement) if each.stage == stage_name}
 
     before = given()
     # Of two gates, the second opens only once the rollout stands at it.
@@ -82,6 +88,8 @@ def approve(txn: Txn, caller: Caller, name: str, stage_name: str, revision: int 
     if gate in before:
         return before[gate]
     row = {"placement_id": placement.id, "revision": placement.revision, "stage": stage_name, "gate": gate}
+    # One that a relabel has made stale is replaced.
+    txn.execute(delete(approvals).filter_by(**row))
     txn.insert(approvals, [{**row, "approved_by": caller.name, "approved_at": txn.now}])
     txn.request("placement", [placement.id])
     message = f"Revision {placement.revision} is approved {gate.lower()} stage {stage_name}."
@@ -89,7 +97,7 @@ def approve(txn: Txn, caller: Caller, name: str, stage_name: str, revision: int 
     return given()[gate]
 
 
-def _lock_live(txn: Txn, caller: Caller, name: str) -> Record:
+def lock_live(txn: Txn, caller: Caller, name: str) -> Record:
     placement = lock_for_change(txn, caller, name)
     if placement.deleted_at is not None:
         raise ConflictError(f"{name} is being deleted. Apply it again to keep it.")

@@ -11,11 +11,14 @@ from sqlalchemy import delete, insert, select
 
 from fleet_api.errors import InputError
 from fleet_api.models.placements import ApplyResult
+from fleet_api.models.removals import Impact
 from fleet_api.wording import count
 from hub.errors import ConflictError, StaleError
 from hub.services.access.caller import Caller
 from hub.services.placements.draft import Draft
+from hub.services.placements.impact import predict
 from hub.services.placements.lookup import find_revision, load_spec, placement_or_none, require_control
+from hub.services.placements.policies import record_policy
 from hub.services.placements.revisions import add_revision, advance, content_digest
 from hub.services.placements.views import placement_view
 from hub.store import blobs
@@ -37,6 +40,7 @@ def submit(
     limited = caller.scope.namespaces is not None
 
     revised, changed = novelty(txn, caller, old, draft, content)
+    impact = Impact()
     result: Literal["Created", "Changed", "Unchanged"]
     if old is None:
         result, placement = "Created", _create(txn, caller, name, draft)
@@ -48,6 +52,8 @@ def submit(
             )
         columns = {"revision": old.revision + revised, "rejected": [each for each in old.rejected if each != content]}
         columns |= {"member_scope": caller.scope.members, "deleted_at": None, "abandon": False}
+        columns["confirm"] = draft.spec.strategy.delete_strategy.confirm or old.confirm
+        impact = predict(txn, old, draft.spec, contents, caller.scope.members)
         result, placement = "Changed", advance(txn, old, draft.spec, **columns)
     else:
         result, placement = "Unchanged", old
@@ -56,10 +62,11 @@ def submit(
         add_revision(txn, placement, draft, contents, author=caller.name, namespaced_only=limited)
     if result != "Unchanged":
         _record_dependencies(txn, placement, draft.spec.depends_on)
+        record_policy(txn, old, placement, draft.spec, caller.name)
         what = f"Revision {placement.revision} has {count(len(draft.objects), 'object')}."
         txn.log(f"Placement{result}", what if revised else "The spec changed.", actor=caller.name, placement=name)
     view = placement_view(txn, placement, show_secrets=False)
-    return ApplyResult(**dict(view), result=result, skipped=draft.skipped, notes=draft.notes)
+    return ApplyResult(**dict(view), **dict(impact), result=result, skipped=draft.skipped, notes=draft.notes)
 
 
 def novelty(txn: Txn, caller: Caller, old: Record, draft: Draft, content: str) -> tuple[bool, bool]:
@@ -83,6 +90,7 @@ def require_match(name: str, placement: Record, if_match: str | None) -> None:
 
 def _create(txn: Txn, caller: Caller, name: str, draft: Draft) -> Record:
     row = {"name": name, "created_at": txn.now, "generation": 1, "revision": 1, "member_scope": caller.scope.members}
+    row["confirm"] = draft.spec.strategy.delete_strategy.confirm
     created = insert(placements).values(**row, spec=blobs.put_value(txn, draft.spec.to_json()))
     placement = txn.first(created.returning(placements))
     txn.request("placement", [placement.id], replan=True)

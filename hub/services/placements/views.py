@@ -18,12 +18,14 @@ from fleet_api.models.placements import (
     StatusSummary,
 )
 from hub.rendering.masking import mask_spec
+from hub.rollout.memory import Memory
 from hub.services.access.caller import Caller
 from hub.services.members.presence import find_member, silence_cutoff
 from hub.services.operations.failing import first_failures
 from hub.services.paging import Window, page_by
 from hub.services.placements.bindings import BINDINGS, Standing, binding_view, load_standings
 from hub.services.placements.lookup import find_placement, load_spec, require_control
+from hub.services.placements.removals import held_removal
 from hub.services.placements.status import summarize
 from hub.store.schema import approvals, bindings, placements
 from hub.store.transaction import Record, Txn
@@ -52,7 +54,9 @@ def placement_view(txn: Txn, placement: Record, *, show_secrets: bool) -> Placem
     standings = load_standings(txn, placement.id, silence_cutoff(txn))
     summary = summarize(placement, standings, txn.now)
     if spec.strategy.stages:
-        summary.rollout.approvals = list_approvals(txn, placement)
+        summary.rollout.approvals = current_approvals(txn, placement)
+    if summary.held_removal:
+        summary.held_removal = held_removal(placement)
     first = heapq.nsmallest(_SHOWN, standings, key=lambda each: (URGENCY.index(each.state), each.row.member))
     status = PlacementStatus(
         **dict(summary),
@@ -89,6 +93,13 @@ def list_approvals(txn: Txn, placement: Record) -> list[Approval]:
     current = approvals.c.placement_id == placement.id, approvals.c.revision == placement.revision
     rows = txn.all(select(approvals, approvals.c.gate.label("when")).where(*current).order_by(approvals.c.approved_at))
     return [Approval.model_validate(row._mapping) for row in rows]
+
+
+def current_approvals(txn: Txn, placement: Record) -> list[Approval]:
+    """Without those that are older than a relabel which is waiting."""
+    stale = Memory.recall(placement.rollout_memory, placement.revision).stale_approvals
+    given = list_approvals(txn, placement)
+    return [each for each in given if stale.get(f"{each.stage}/{each.when}") != each.approved_at.timestamp()]
 
 
 def list_bindings(txn: Txn, name: str, window: Window, state: BindingState | None = None) -> Page[Binding]:

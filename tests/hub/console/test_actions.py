@@ -67,3 +67,42 @@ def test_held_delivery_shows_on_every_page_until_an_admin_resumes_it(small_hub):
     assert deployer.submit("/delivery/resume").status_code == 403
     assert admin.submit("/delivery/resume").is_redirect
     assert "fleet is held" not in admin.read("/")
+
+
+def test_the_console_offers_the_rollback_that_the_api_would_make(small_hub):
+    small_hub.add_member("east")
+    small_hub.apply("shop", [config_map("a")])
+    small_hub.converge()
+    small_hub.apply("shop", [config_map("a", "2")])
+    small_hub.apply(
+        "shop", [config_map("a", "3"), config_map("b")], {"policy": {"placementType": "PickN", "numberOfClusters": 1}}
+    )
+    visitor = small_hub.visitor("deployer")
+    page = visitor.read("/placements/shop/rollback")
+    assert f"Roll back to revision {small_hub.client.preview_rollback('shop').to}<" in page
+    assert "It takes 1 of its 2 objects from east" in page
+
+    assert "The policy goes back to PickAll" in visitor.read("/placements/shop/rollback?policy=1")
+    assert visitor.submit("/placements/shop/rollback", revision=3, generation=2, policy=1).status_code == 409
+    assert visitor.submit("/placements/shop/rollback", revision=3, generation=3, policy=1).is_redirect
+    assert "Policy 3" in visitor.read("/placements/shop/revisions")
+
+
+def test_a_held_removal_is_listed_and_confirmed_only_as_the_page_showed_it(small_hub):
+    small_hub.add_member("east")
+    always = {"strategy": {"deleteStrategy": {"confirm": "Always"}}}
+    for names in ("abc", "ab"):
+        small_hub.apply("shop", [config_map(name) for name in names], always)
+        small_hub.converge()
+    visitor, viewer = small_hub.visitor("deployer"), small_hub.visitor("viewer")
+    shown = small_hub.status("shop").held_removal.id
+    assert all(text in visitor.read("/placements/shop") for text in ("ConfigMap default/c", shown, "Remove 1 object"))
+    assert "Remove 1 object" not in viewer.read("/placements/shop")
+    assert "Removal held" in viewer.read("/")
+    assert viewer.submit("/placements/shop/confirm", id=shown).status_code == 403
+
+    small_hub.apply("shop", [config_map("a")], always)
+    assert visitor.submit("/placements/shop/confirm", id=shown).status_code == 409
+    assert visitor.submit("/placements/shop/confirm", id=small_hub.status("shop").held_removal.id).is_redirect
+    small_hub.converge()
+    assert [each.name for each in small_hub.client.resources("shop")] == ["a"]

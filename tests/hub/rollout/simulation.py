@@ -25,7 +25,7 @@ class Simulation:
 
     def __init__(self, members, *, running=False, budget=None, **strategy):
         """With `running`, revision 1 has already been rolled out."""
-        self.copies, self.events, self.memory, self.approvals = {}, [], {}, set()
+        self.copies, self.events, self.memory, self.approvals = {}, [], {}, {}
         self.now, self.revision, self.paused, self.wanted = 1000.0, 1, False, None
         self.last_good = self.restores = None
         self.fulfilled = True
@@ -50,7 +50,7 @@ class Simulation:
             self.now,
             paused=self.paused,
             disruption_budget=self.budget,
-            approvals=frozenset(self.approvals),
+            approvals=dict(self.approvals),
             last_good=self.last_good,
             restores=self.restores,
             restoring=trace(self.history) if self.restores else Restoring(),
@@ -103,7 +103,7 @@ class Simulation:
         self.history[-1] = self.history[-1]._replace(good=self.good)
         content = self.history[restores - 1].content if restores else self.revision + 1
         self.history.append(Past(self.revision + 1, content, good=False))
-        self.revision, self.restores, self.good, self.approvals = self.revision + 1, restores, False, set()
+        self.revision, self.restores, self.good, self.approvals = self.revision + 1, restores, False, {}
         return self.step()
 
     def succeed(self, *members, **changes):
@@ -121,7 +121,7 @@ class Simulation:
         return self.step()
 
     def approve(self, name, when="After"):
-        self.approvals.add((name, when))
+        self.approvals[name, when] = self.now
         return self.step()
 
     def wait(self, seconds):

@@ -10,8 +10,8 @@ from hub.tasks.placement import reconcile_placement
 from tests.support.hub import config_map
 
 BUDGET = {
-    "submit": 17,
-    "placement task": 18,
+    "submit": 18,
+    "placement task": 19,
     "member task": 10,
     "sync": 5,
     "report": 9,

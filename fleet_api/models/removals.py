@@ -1,0 +1,60 @@
+"""What a change takes away from members, and what it does to the choice of members."""
+
+from __future__ import annotations
+
+from pydantic import Field
+
+from fleet_api.base import Model, StrictModel, Text
+from fleet_api.models.resources import ResourceRef
+from fleet_api.spec.selectors import LabelKey, LabelValue
+
+
+class RemovalGroup(Model):
+    """Members that lose the same objects."""
+
+    members: list[str]
+    objects: list[ResourceRef]
+
+
+class Removal(Model):
+    placement: str
+    id: str
+    """It changes with the list, so that a confirmation can name what was reviewed."""
+    message: str
+    object_count: int
+    """Placed resources: an object counts once for each member."""
+    member_count: int
+    large: bool
+    needs_confirmation: bool
+    groups: list[RemovalGroup] = []
+    """Empty in a list of placements."""
+
+
+class SelectionChange(Model):
+    message: str
+    member_count: int
+    previous_member_count: int
+    gained: list[str]
+    lost: list[str]
+
+
+class Impact(Model):
+    """Each is None if the change does no such thing."""
+
+    selection: SelectionChange | None = None
+    removal: Removal | None = None
+
+
+class ConfirmRequest(StrictModel):
+    id: Text | None = Field(default=None, description="Refuse unless the held removal has this id.")
+
+
+class MemberPreviewRequest(StrictModel):
+    labels: dict[LabelKey, LabelValue | None] = Field(default={}, description="Merged in; null removes a label.")
+    draining: bool = False
+    delete_workloads: bool = Field(default=False, description="As in removing the member with deleteWorkloads.")
+
+
+class MemberPreview(Model):
+    removals: list[Removal]
+    """One for each placement that would lose objects."""
