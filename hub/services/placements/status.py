@@ -133,7 +133,7 @@ def _verdicts(
         yield "False", "RolloutHalted", rollout.message
     else:
         # Waiting for a turn, a timer or a person is no failure.
-        yield "True" if updated else "Unknown", rollout.state, rollout.message
+        yield "Unknown", rollout.state, rollout.message
     absent = [each for each in selected if each.unknown_reason]
 
     def verdict(done: int, failed: Sequence[Standing], good: str, bad: str) -> _Verdict:

@@ -218,7 +218,7 @@ class AnyHistory(RuleBasedStateMachine):
 
     @rule()
     def approve(self):
-        self.fleet.approvals |= {(each.name, each.gate) for each in self.fleet.plan.status.stages if each.gate}
+        self.fleet.approvals |= {(each.name, each.gate): 0 for each in self.fleet.plan.status.stages if each.gate}
         self.step()
 
     @rule(paused=st.sampled_from([False, False, True]))

@@ -101,13 +101,13 @@ def test_a_revision_that_a_returning_member_completes_is_judged_as_it_is_replace
     assert outcomes(hub) == ["Rolling", "Available"]
 
 
-@pytest.mark.parametrize(("gate", "status"), [("afterStageTasks", "True"), ("beforeStageTasks", "Unknown")])
-def test_waiting_as_planned_is_not_a_false_condition(gate, status, hub):
+@pytest.mark.parametrize("gate", ["afterStageTasks", "beforeStageTasks"])
+def test_waiting_as_planned_is_not_a_false_condition(gate, hub):
     hub.add_member("canary", {"env": "canary"}), hub.add_member("prod")
     hub.apply("shop", [config_map("a")], {"strategy": {"stages": [CANARY | {gate: APPROVAL}]}})
     hub.converge()
     started = hub.status("shop").condition("RolloutStarted")
-    assert (started.status, started.reason) == (status, "AwaitingApproval")
+    assert (started.status, started.reason) == ("Unknown", "AwaitingApproval")
     assert "False" not in [each.status for each in hub.status("shop").conditions]
 
 
