@@ -1,0 +1,106 @@
+"""What a release stored opens whole under this version, and upgrading from it rewrites nothing on a real member."""
+
+import base64
+from datetime import UTC, datetime
+
+import pytest
+
+from tests.compatibility.released_hub import MEMBER, PHASES, ReleasedHub, call, losses, phases, read_events
+from tests.compatibility.released_hub import read_everything as read
+from tests.support.fleet import Fleet
+from tests.support.names import unique
+from tests.support.waiting import eventually
+
+# Sentences that are worded when they are read, and what an agent keeps reporting anew.
+CHANGING = {"message", "remedy", "lastSeenAt", "properties", "agentVersion"}
+# A restore pauses delivery, which shows in the members' states and in what status is worked out from them.
+PAUSED = {"state", "conditions", "phase", "memberCounts", "stuck"}
+
+
+@pytest.fixture
+def old(release, database_url, cluster, tmp_path):
+    with ReleasedHub(release, tmp_path, None if database_url.startswith("sqlite") else database_url) as old:
+        old.fill(cluster)
+        yield old
+
+
+def check_nothing_is_lost(old, new, replies, events, ignored):
+    lost = losses(replies, read(new), ignored)
+    assert not lost, "\n".join(lost)
+    assert events <= read_events(new)
+    assert call(new, "GET", "/whoami", token=old.deployer_token)["scope"]["placements"] == ["shop"]
+    call(new, "GET", "/whoami", token=old.revoked_token, status=401)
+
+
+def let_the_agent_check_for_drift(fleet, cluster, since):
+    fleet.wait_joined(since=since)
+    mark = cluster.audit_mark()
+    for resource in ("configmaps", "secrets", "deployments"):
+        wanted = ("list", resource)
+        eventually(
+            lambda wanted=wanted: [(r.verb, r.resource) for r in cluster.requests(since=mark)].count(wanted) >= 3
+        )
+
+
+def test_upgrading_the_hub_and_then_the_agent_loses_nothing_and_rewrites_nothing(old, cluster):
+    def value(name):
+        return cluster.get("ConfigMap", name, old.namespace)["data"]["value"]
+
+    replies, events, mark = read(old), read_events(old), cluster.audit_mark()
+    agent = old.agents[MEMBER]
+
+    old.hubs[0].stop()
+    stopped = datetime.now(UTC)
+    old.upgrade_hub()
+    let_the_agent_check_for_drift(old, cluster, stopped)
+    check_nothing_is_lost(old, old, replies, events, CHANGING)
+    agent.stop()
+    agent.env, stopped = {}, datetime.now(UTC)
+    agent.start()
+    let_the_agent_check_for_drift(old, cluster, stopped)
+    eventually(lambda: phases(old) == PHASES)
+    check_nothing_is_lost(old, old, replies, events, CHANGING)
+
+    # The object that the member refuses may be tried again.
+    assert [write for write in cluster.writes(since=mark) if write.name != "broken"] == []
+
+    # What was held back goes on, and the old history can be returned to.
+    assert (value("gated"), value("paused")) == ("1", "1")
+    old.client.approve("gated", "all")
+    old.client.resume("paused")
+    old.client.rollback("shop")
+    eventually(lambda: set(phases(old).values()) == {"Available"})
+    assert (value("gated"), value("paused"), value("dropped")) == ("2", "2", "1")
+    assert cluster.get("ConfigMap", "settings", old.namespace)["data"] == {"value": "1 é☃", "site": "east.prod"}
+    assert base64.b64decode(cluster.get("Secret", "login", old.namespace)["data"]["password"]) == b"password-1"
+    assert "Traceback" not in old.logs()
+
+
+def test_a_backup_of_the_release_restores_whole_into_either_database(old, cluster, postgres, tmp_path):
+    replies, events, mark = read(old), read_events(old), cluster.audit_mark()
+    by_release, by_this_version = tmp_path / "release.backup", tmp_path / "this.backup"
+    old.cli("db", "backup", by_release)
+    keys = old.env.get("FLEETHUB_ENCRYPTION_KEYS") or (old.directory / "hub" / "encryption-keys").read_text().strip()
+    settings = {name: old.env[name] for name in ("FLEETHUB_LEASE_SECONDS", "FLEETHUB_ADMIN_TOKEN")}
+
+    on_sqlite = "FLEETHUB_DATABASE_URL" not in old.env
+    other = postgres.create_database(unique("restored")) if on_sqlite else f"sqlite:///{tmp_path / 'other.db'}"
+    moved = Fleet(tmp_path / "moved", database_url=other, env=settings | {"FLEETHUB_ENCRYPTION_KEYS": keys})
+    moved.token = old.token
+    moved.cli("db", "restore", by_release)
+    with moved:
+        check_nothing_is_lost(old, moved, replies, events, CHANGING | PAUSED)
+
+    # This version also backs up the old schema as it is, and restores over it.
+    old.hubs[0].stop()
+    del old.env["PYTHONPATH"]
+    old.cli("db", "backup", by_this_version)
+    old.cli("db", "restore", by_this_version, "--replace")
+    old.hubs[0].start()
+    old.wait_ready()
+    check_nothing_is_lost(old, old, replies, events, CHANGING | PAUSED)
+    resumed = datetime.now(UTC)
+    old.client.resume_delivery()
+    eventually(lambda: phases(old) == PHASES)
+    let_the_agent_check_for_drift(old, cluster, resumed)
+    assert [write for write in cluster.writes(since=mark) if write.name != "broken"] == []
