@@ -109,6 +109,7 @@ class Dispatcher:
             self._changed.wait_for(lambda: not self._running)
         self._passes.shutdown()
         self._session.pool.shutdown()
+        self._session.custom_pool.shutdown()
 
     def _pass(self, work: Work, runner: Runner) -> None:
         due, is_new = time.monotonic() + _PAUSE_SECONDS, work is not runner.work

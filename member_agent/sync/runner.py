@@ -22,6 +22,7 @@ from member_agent.apply import prune
 from member_agent.apply.ordering import phase_of
 from member_agent.apply.outcome import Context, Outcome
 from member_agent.cluster.api import KubeError
+from member_agent.cluster.discovery import is_built_in
 from member_agent.sync.placed import NEVER, Placed, reason_of
 from member_agent.sync.reporter import Reporter
 from member_agent.sync.retries import Retries
@@ -31,7 +32,7 @@ from member_agent.sync.steps import Steps
 log = logging.getLogger(__name__)
 _Result = TypeVar("_Result")
 
-# Half of the shared pool, so that one large work leaves room for the others.
+# Half of a shared pool, so that one large work leaves room for the others.
 _IN_FLIGHT = 12
 _PROGRESS_SECONDS = 1
 _POD_LISTS_A_SECOND = 10
@@ -163,7 +164,8 @@ class Runner:
         running: dict[Future[_Result], Placed] = {}
         while True:
             for placed in () if error else islice(queue, _IN_FLIGHT - len(running)):
-                running[self._session.pool.submit(step, placed)] = placed
+                pool = self._session.pool if is_built_in(placed.identity.group) else self._session.custom_pool
+                running[pool.submit(step, placed)] = placed
             if not running:
                 break
             for future in wait(running, _PROGRESS_SECONDS, FIRST_COMPLETED).done:

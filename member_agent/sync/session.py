@@ -30,6 +30,8 @@ class Session:
     """The latest of each. The mapping is replaced, never changed, so any thread can read it."""
     ended: bool = False
     pool: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(_CONCURRENT_OBJECTS, "object"))
+    custom_pool: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(_CONCURRENT_OBJECTS, "custom"))
+    """For custom resources. When a conversion webhook hangs, the Deployment that fixes it must still get a thread."""
     _wanted: tuple[dict[int, Work], Wanted] | None = None
     _locks: WeakValueDictionary[Identity, threading.Lock] = field(default_factory=WeakValueDictionary)
     _guard: threading.Lock = field(default_factory=threading.Lock)

@@ -1,12 +1,17 @@
 """One kind that cannot be listed, a CRD that is never served, and a great many pods hold up nothing else."""
 
+import contextlib
 import shutil
 import socket
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import httpx
 import pytest
 
 from fleet_api.context import write_private
 from fleet_api.protocol import AVAILABLE_CPU
+from localfleet.credentials import AGENT_USER
 from member_agent.cluster.api import KubeApi
 from member_agent.cluster.member import Cluster as Member
 from member_agent.cluster.pod_requests import PodRequests
@@ -34,6 +39,11 @@ def fleet(make_fleet, cluster):
 
 def _pod(ns, name):
     return manifest("v1/Pod", name, ns, spec={**pod_spec(resources={"requests": {"cpu": "1"}}), "nodeName": "node"})
+
+
+def _reasons(placement, kind):
+    conditions = (each for found in placement.client.resources(placement.name, kind=kind) for each in found.conditions)
+    return {condition.reason for condition in conditions if condition.type == "Applied"}
 
 
 def _namespace_for_pods(cluster):
@@ -92,7 +102,7 @@ def test_resources_that_wait_for_a_crd_hold_no_thread(new_placement, cluster, ns
 
     placement.submit(clashing, *gadgets, config_map(ns), hooks)
 
-    eventually(lambda: all(each.conditions for each in placement.client.resources(placement.name, kind="Gadget")), 20)
+    eventually(lambda: _reasons(placement, "Gadget") == {"AwaitingCRD"}, 20)
     new_placement().apply(config_map(ns, "other"))
     cluster.delete(config_map(ns))
     eventually(lambda: cluster.get(config_map(ns)), 20)
@@ -128,7 +138,7 @@ def test_markers_behind_a_dead_conversion_webhook_are_read_in_the_stored_version
     assert ("Widget", ns) in {(each.kind, each.namespace) for each in scanned.found} and not scanned.unlisted
 
 
-def test_a_kind_whose_list_hangs_stops_neither_the_start_nor_the_restore_fence(placement, cluster, ns, tmp_path):
+def test_a_dead_conversion_webhook_stops_neither_the_start_nor_the_restore_fence(placement, cluster, ns, tmp_path):
     fleet, agent, crd = placement.fleet, placement.fleet.agents[MEMBER], cluster.create(definition())
     hub, later = fleet.hubs[0], Placement(fleet, cluster)
     placement.apply(config_map(ns))
@@ -153,3 +163,69 @@ def test_a_kind_whose_list_hangs_stops_neither_the_start_nor_the_restore_fence(p
         _end_conversion(cluster, crd)
 
     eventually(lambda: fleet.client.member(MEMBER).state == "Held")
+
+
+def test_custom_resources_whose_webhook_hangs_leave_threads_for_built_in_kinds(new_placement, cluster, ns):
+    crd, stuck = cluster.create(definition()), [new_placement(), new_placement()]
+    with socket.create_server(("127.0.0.1", 0), backlog=100) as silent, contextlib.ExitStack() as calls:
+        _convert_at(cluster, crd, silent.getsockname()[1])
+        silent.settimeout(20)
+        mark = cluster.audit_mark()
+        for placement in stuck:
+            widgets = (widget(crd, ns, f"{placement.name}-{n}") for n in range(12))
+            placement.submit(*({**each, "apiVersion": f"{crd['spec']['group']}/v2"} for each in widgets))
+        for _ in range(24):
+            calls.enter_context(silent.accept()[0])
+
+        new_placement().apply(config_map(ns))
+
+        # The audit log has only finished requests, so none of the 24 has given its thread back.
+        assert not [write for write in cluster.writes(since=mark) if write.resource == "widgets"]
+        _end_conversion(cluster, crd)
+
+
+@contextlib.contextmanager
+def _hanging_lists(cluster, plural):
+    """The address of a proxy to the API server that never answers a list of one kind."""
+    ended = threading.Event()
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            if self.path.partition("?")[0].endswith(f"/{plural}"):
+                ended.wait(120)
+                return
+            headers = {name: self.headers[name] for name in ("Accept", "Content-Type") if name in self.headers}
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            with contextlib.suppress(OSError, RuntimeError, httpx.TransportError):
+                reply = http.request(self.command, self.path, content=body, headers=headers)
+                self.send_response(reply.status_code)
+                self.end_headers()
+                self.wfile.write(reply.content)
+
+        def do_PATCH(self):
+            self.do_GET()
+
+        def log_message(self, *_):
+            pass
+
+    with cluster.http_client(AGENT_USER) as http, ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            ended.set()
+            server.shutdown()
+
+
+def test_a_list_that_times_out_stops_neither_the_start_nor_the_repair_of_other_kinds(make_fleet, cluster, ns, tmp_path):
+    with _hanging_lists(cluster, "serviceaccounts") as url:
+        write_private(tmp_path / "config", cluster.credentials.kubeconfig("proxied", url, "unused"))
+        fleet = make_fleet()
+        fleet.add_member(cluster, MEMBER, kubeconfig=tmp_path / "config", flags=FAST_RESYNC, wait=False)
+        eventually(lambda: fleet.client.member(MEMBER).state == "Ready", 45)
+        placement = Placement(fleet, cluster)
+        placement.apply(manifest("v1/ServiceAccount", "app", ns), config_map(ns))
+
+        for _ in range(2):
+            cluster.delete(config_map(ns))
+            eventually(lambda: cluster.get(config_map(ns)), 20)
