@@ -4,12 +4,12 @@
     POST /blobs           BlobRequest -> {digest: manifest}: as many as fit one reply, and at least one that is known
     POST /report          Report -> ReportReply
     POST /report-error    ReportError: the hub, or something on the way to it, refuses a work's report
-    POST /outage          Outage: sent in place of a sync while the member's API server does not answer
+    POST /outage          ApiServerOutage: sent in place of a sync while the member's API server does not answer
     POST /facts           Facts
     POST /survey          Survey
-    GET  /previews/{id}   -> Preview
-    POST /previews/{id}   PreviewResult
-    POST /release         Caller: gives the lease up on shutdown
+    GET  /requests/{id}   -> what the hub asks: for the kind Preview, a Preview
+    POST /requests/{id}   the answer: for the kind Preview, a PreviewResult. /previews/{id} is the same, for old agents
+    POST /release         AgentMessage: gives the lease up on shutdown
     POST /join            JoinRequest, with a join token
 
 401 means the token is unknown, 403 that it belongs to another cluster, and 409 that another agent holds the lease.
@@ -38,6 +38,7 @@ TOTAL_MEMORY = "resources.kubernetes-fleet.io/total-memory"
 
 Counter = Annotated[int, Field(ge=0, lt=2**63)]
 Origin = Literal["Created", "Adopted"]
+RequestKind = Literal["Preview"]
 
 
 def _storable(text: Any) -> Any:
@@ -48,7 +49,7 @@ def _storable(text: Any) -> Any:
 Message = Annotated[str, BeforeValidator(_storable)]
 
 
-class Caller(Model):
+class AgentMessage(Model):
     instance: Text = Field(min_length=1)
     """Names the agent that holds, or wants, the member's lease."""
 
@@ -60,7 +61,7 @@ class Position(Model):
     cursor: Counter = 0
 
 
-class SyncRequest(Caller):
+class SyncRequest(AgentMessage):
     cluster_uid: Text = Field(min_length=1)
     """The UID of kube-system. The first sync pins the member to it."""
     held: Position = Field(default_factory=Position)
@@ -99,15 +100,11 @@ class WorkResource(ResourceRef):
     """The hub has no report on this resource as it now stands, so one is due even if nothing changed."""
 
 
-class Work(Model):
-    """All that one placement wants on this member."""
+class WorkSpec(Model):
+    """How a work's resources are to be treated."""
 
-    id: int
     placement: str
-    generation: int
     revision: int
-    sequence: int = 0
-    """That of the last report accepted. The next must be higher."""
     retry: int = 0
     """Rises with `fleethub retry`: forget backoff, and try permanent failures again."""
     strategy: ApplyStrategy = Field(default_factory=ApplyStrategy)
@@ -119,7 +116,22 @@ class Work(Model):
     """Release tombstoned objects instead of deleting them."""
     forced_rollback: bool = False
     """This is a rollback under `onFailure: Rollback`: delete a StatefulSet's outdated pod that never became Ready."""
+
+
+class Work(WorkSpec):
+    """All that one placement wants on this member."""
+
+    id: int
+    generation: int
+    sequence: int = 0
+    """That of the last report accepted. The next must be higher."""
     resources: list[WorkResource] = []
+
+
+class PendingRequest(Model):
+    id: int
+    kind: str
+    """A RequestKind that the agent's facts name."""
 
 
 class SyncReply(Model):
@@ -135,14 +147,16 @@ class SyncReply(Model):
     works: list[Work] = []
     blobs: dict[str, Manifest] = {}
     """Small manifests that the member has yet to apply, sent along to save a request."""
+    requests: list[PendingRequest] = []
     previews: list[int] = []
+    """The ids of the requests of the kind Preview, for agents that know no other."""
 
 
 class BlobRequest(Model):
     digests: list[Text] = Field(max_length=1000)
 
 
-class Verdict(Model):
+class ConditionReport(Model):
     status: Status
     reason: Text
     """A failure is status False with one of `Reason`; any other reason means that things are under way."""
@@ -156,8 +170,8 @@ class Verdict(Model):
 
 class ResourceReport(Model):
     id: Counter
-    applied: Verdict
-    available: Verdict | None = None
+    applied: ConditionReport
+    available: ConditionReport | None = None
     """None until applied. Status True with reason NotTrackable when the kind tells nothing of its health."""
     last_applied: Text | None = None
     """The digest that the live object now holds. None leaves the hub's record as it is, as for uid and origin."""
@@ -181,7 +195,7 @@ class Notice(Model):
     message: Message
 
 
-class Report(Caller):
+class Report(AgentMessage):
     """The resources of one work that are pending, or changed since the last accepted report."""
 
     epoch: Counter
@@ -201,7 +215,7 @@ class ReportReply(Model):
     """The hub no longer has this work: forget it."""
 
 
-class ReportError(Caller):
+class ReportError(AgentMessage):
     """The hub shows this as the binding's failure until it accepts a report on the work."""
 
     work: Counter
@@ -209,21 +223,23 @@ class ReportError(Caller):
     message: Message
 
 
-class Outage(Caller):
+class ApiServerOutage(AgentMessage):
     """The member counts as silent, for this cause, until the agent's next sync."""
 
     message: Message
 
 
-class Facts(Caller):
+class Facts(AgentMessage):
     """Sent at start and when they change."""
 
     agent_version: Text
     kubernetes_version: Text
     properties: dict[LabelKey, Quantity] = Field(default={}, max_length=100)
+    request_kinds: list[Text] = Field(default=["Preview"], max_length=100)
+    """The kinds of request that this agent answers."""
 
 
-class Survey(Caller):
+class Survey(AgentMessage):
     """Sent at start, when the findings change, and for every held reply."""
 
     changes: list[PendingChange] = []

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from fleet_api.errors import ApiError, FleethubError
-from fleet_api.protocol import Caller, Outage, Position, SyncReply, SyncRequest
+from fleet_api.protocol import AgentMessage, ApiServerOutage, Position, SyncReply, SyncRequest
 from member_agent import metrics
 from member_agent.apply.marker import Fence
 from member_agent.cluster.api import KubeApi, KubeError
@@ -92,7 +92,7 @@ class Agent:
             following = self._following
         if following and following.dispatcher.close(_SHUTDOWN_SECONDS):
             with contextlib.suppress(FleethubError):
-                self._hub.send("release", Caller(instance=self._hub.instance), timeout=5)
+                self._hub.send("release", AgentMessage(instance=self._hub.instance), timeout=5)
 
     def _react(self, error: Exception) -> str:
         if isinstance(error, KubeError):
@@ -155,7 +155,9 @@ class Agent:
             self._following.session.lease.revoke()
         try:
             if self._enrolment.use_token_file() or not self._needs_token:
-                self._hub.send("outage", Outage(instance=self._hub.instance, message=outage_cause(error)), timeout=10)
+                self._hub.send(
+                    "outage", ApiServerOutage(instance=self._hub.instance, message=outage_cause(error)), timeout=10
+                )
         except FleethubError as refusal:
             # An older hub has no such route. It finds the member silent when the lease lapses.
             log.debug("Cannot tell the hub of the outage: %s", refusal)

@@ -70,7 +70,7 @@ async def report_error(body: protocol.ReportError, request: Request) -> None:
 
 
 @router.post("/outage", status_code=204)
-async def report_outage(body: protocol.Outage, request: Request) -> None:
+async def report_outage(body: protocol.ApiServerOutage, request: Request) -> None:
     await _call(request, sync.record_outage, body)
 
 
@@ -95,7 +95,7 @@ async def answer_preview(id: Id, body: protocol.PreviewResult, request: Request)
 
 
 @router.post("/release", status_code=204)
-async def release_lease(body: protocol.Caller, request: Request) -> None:
+async def release_lease(body: protocol.AgentMessage, request: Request) -> None:
     await _call(request, sync.release, body.instance)
 
 

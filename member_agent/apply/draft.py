@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from fleet_api.base import Manifest
-from fleet_api.protocol import Verdict
+from fleet_api.protocol import ConditionReport
 from fleet_api.reasons import Reason
 from member_agent.apply import failures, yielding
 from member_agent.apply.marker import Marker
@@ -18,7 +18,7 @@ from member_agent.cluster.handle import Handle
 class Refused(Exception):
     """A failure that did not come from the API server."""
 
-    def __init__(self, verdict: Verdict) -> None:
+    def __init__(self, verdict: ConditionReport) -> None:
         self.verdict = verdict
 
 
@@ -54,7 +54,7 @@ class Draft:
         said = self.handle.warnings
         return self._yielded + ([scrub(warning, self._secrets) for warning in said] if self._secrets else said)
 
-    def explain(self, error: KubeError, live: Manifest | None) -> Verdict:
+    def explain(self, error: KubeError, live: Manifest | None) -> ConditionReport:
         error = scrub_error(error, self._secrets) if self._secrets else error
         return failures.classify(error, self.handle.identity, self.handle.kind.version, self.sent, live)
 

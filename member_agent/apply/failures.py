@@ -7,7 +7,7 @@ from collections import defaultdict
 
 from fleet_api.base import Manifest
 from fleet_api.identity import Identity
-from fleet_api.protocol import Verdict
+from fleet_api.protocol import ConditionReport
 from fleet_api.reasons import Reason
 from member_agent.apply import sizes
 from member_agent.cluster.api import KubeError
@@ -34,16 +34,16 @@ _BY_MESSAGE = [
 _CAUSE_CHARACTERS = 300
 
 
-def failed(reason: Reason, message: str, cause: str = "") -> Verdict:
-    return Verdict(status="False", reason=reason, message=message, cause=cause)
+def failed(reason: Reason, message: str, cause: str = "") -> ConditionReport:
+    return ConditionReport(status="False", reason=reason, message=message, cause=cause)
 
 
-def kind_not_served(identity: Identity, version: str) -> Verdict:
+def kind_not_served(identity: Identity, version: str) -> ConditionReport:
     kind = f"{identity.kind} in {f'{identity.group}/{version}'.lstrip('/')}"
     return failed(Reason.KIND_NOT_SERVED, f"{identity}: the member serves no kind {kind}.", kind)
 
 
-def deletion_blocked(identity: Identity, live: Manifest) -> Verdict:
+def deletion_blocked(identity: Identity, live: Manifest) -> ConditionReport:
     holders = [live["metadata"], *([live["spec"]] if identity.group_kind == "/Namespace" else [])]
     finalizers = ", ".join(finalizer for holder in holders for finalizer in holder.get("finalizers") or ())
     awaited = f"finalizer {finalizers}" if finalizers else "its grace period"
@@ -76,7 +76,7 @@ def lacks_namespace(error: KubeError, identity: Identity) -> bool:
 
 def classify(
     error: KubeError, identity: Identity, version: str, sent: Manifest | None = None, live: Manifest | None = None
-) -> Verdict:
+) -> ConditionReport:
     """The message and the cause can still quote a Secret."""
     said = f"{identity}: {error.message}"
     for reason, pattern in _BY_MESSAGE:
@@ -107,7 +107,7 @@ def classify(
     return failed(Reason.ADMISSION_DENIED if error.status == 403 else Reason.APPLY_FAILED, said, general)
 
 
-def _refused_content(error: KubeError, identity: Identity, *, updating: bool) -> Verdict:
+def _refused_content(error: KubeError, identity: Identity, *, updating: bool) -> ConditionReport:
     causes = [(cause.get("field", ""), cause.get("message", "")) for cause in error.causes]
     # The refused value is quoted in the message, and its words say nothing about the refusal.
     frozen = [field for field, message in causes if _IMMUTABLE.search(_QUOTED.sub("", message))]
@@ -117,7 +117,7 @@ def _refused_content(error: KubeError, identity: Identity, *, updating: bool) ->
     return _invalid(identity, "; ".join(f"{field}: {message}" for field, message in causes) or error.message)
 
 
-def _invalid(identity: Identity, details: str) -> Verdict:
+def _invalid(identity: Identity, details: str) -> ConditionReport:
     # One slip in a template shows as the same field of many objects.
     field = re.sub(r"\[.*?\]", "[]", details.removeprefix("errors:").strip().partition(": ")[0])
     return failed(Reason.INVALID_MANIFEST, f"{identity}: {details}", f"{identity.kind} {field[:_CAUSE_CHARACTERS]}")

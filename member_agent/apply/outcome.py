@@ -8,7 +8,7 @@ from typing import Literal
 
 from fleet_api.base import Manifest
 from fleet_api.models.resources import Drift, FieldDiff
-from fleet_api.protocol import Notice, Origin, Verdict
+from fleet_api.protocol import ConditionReport, Notice, Origin
 from fleet_api.spec.strategy import ApplyStrategy
 from member_agent.apply.marker import Fence, Marker
 from member_agent.cluster.member import Cluster
@@ -61,7 +61,7 @@ class Record:
 
 @dataclass(slots=True)
 class Outcome:
-    applied: Verdict
+    applied: ConditionReport
     record: Record
     health: Health | None = None
     version: str | None = None

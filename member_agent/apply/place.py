@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from fleet_api.base import Manifest
 from fleet_api.models.resources import Drift
-from fleet_api.protocol import Notice, Origin, Verdict
+from fleet_api.protocol import ConditionReport, Notice, Origin
 from fleet_api.reasons import Reason
 from member_agent.apply import drift, failures, managers, recreate, sizes
 from member_agent.apply.draft import Draft, Refused
@@ -19,13 +19,13 @@ from member_agent.cluster.handle import Handle
 from member_agent.health import jobs
 from member_agent.health.readiness import read_health
 
-_APPLIED = Verdict(status="True", reason="Applied")
-_UNTRACKED = Verdict(
+_APPLIED = ConditionReport(status="True", reason="Applied")
+_UNTRACKED = ConditionReport(
     status="True",
     reason="AppliedWithoutFieldTracking",
     message="The server keeps no field ownership for this object, so changes are merged from its last manifest.",
 )
-_MATCHES = Verdict(status="True", reason="NoDiffFound", message="The object matches. Nothing was written.")
+_MATCHES = ConditionReport(status="True", reason="NoDiffFound", message="The object matches. Nothing was written.")
 
 
 class Placing:
@@ -239,7 +239,7 @@ class Placing:
         message = f"{self._identity} differs: {drift.describe(found)}."
         return self._failure(failed(Reason.DRIFTED, message, f"{self._identity.kind} {found[0].path}"), found)
 
-    def _failure(self, verdict: Verdict, found: list[Drift] | None = None) -> Outcome:
+    def _failure(self, verdict: ConditionReport, found: list[Drift] | None = None) -> Outcome:
         outcome = Outcome(verdict, replace(self._record, fingerprint=None), drift=found or [])
         if live := self._live:
             outcome.version, outcome.marked = live["metadata"]["resourceVersion"], self._is_marked(live)

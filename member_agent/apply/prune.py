@@ -8,7 +8,7 @@ from typing import Literal
 
 from fleet_api.base import Manifest
 from fleet_api.identity import Identity
-from fleet_api.protocol import Verdict
+from fleet_api.protocol import ConditionReport
 from fleet_api.pruning import FORBIDDEN_BY_ANNOTATION, why_kept
 from member_agent.apply import failures, marker
 from member_agent.apply.marker import Marker
@@ -17,8 +17,10 @@ from member_agent.apply.scrubbing import scrub_error
 from member_agent.cluster.api import KubeError
 from member_agent.cluster.handle import Handle, is_addressable
 
-DELETING = Verdict(status="False", reason="Deleting", message="It is being deleted.")
-DEFERRED = Verdict(status="False", reason="PruneDeferred", message="It is kept until the other objects are applied.")
+DELETING = ConditionReport(status="False", reason="Deleting", message="It is being deleted.")
+DEFERRED = ConditionReport(
+    status="False", reason="PruneDeferred", message="It is kept until the other objects are applied."
+)
 # Finalizers get this long to run before they count as blocking. Even an empty Namespace takes several seconds.
 _PATIENCE_SECONDS = 5
 _NAMESPACE_PATIENCE_SECONDS = 30
@@ -132,4 +134,4 @@ def _released(why: str) -> Outcome:
 
 
 def _gone(how: Literal["Deleted", "Released"], message: str) -> Outcome:
-    return Outcome(Verdict(status="True", reason=how, message=message), Record(), gone=how)
+    return Outcome(ConditionReport(status="True", reason=how, message=message), Record(), gone=how)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from fleet_api.base import Manifest
 from fleet_api.identity import Identity
-from fleet_api.protocol import Verdict
+from fleet_api.protocol import ConditionReport
 from member_agent.cluster.api import KubeError
 from member_agent.cluster.discovery import Kind
 from member_agent.cluster.member import Cluster
@@ -23,7 +23,7 @@ class Consumers:
     claim: Identity
     storage_class: str
 
-    def trouble(self, cluster: Cluster) -> Verdict | None:
+    def trouble(self, cluster: Cluster) -> ConditionReport | None:
         """Raises KubeError."""
         unbound = "it is not bound to a volume"
         try:

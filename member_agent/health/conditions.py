@@ -4,23 +4,23 @@ from __future__ import annotations
 
 from fleet_api.base import Manifest
 from fleet_api.identity import Identity
-from fleet_api.protocol import Verdict
+from fleet_api.protocol import ConditionReport
 from fleet_api.reasons import Reason
 
-AVAILABLE = Verdict(status="True", reason="Available")
-NOT_TRACKABLE = Verdict(status="True", reason="NotTrackable", message="Its status tells nothing of its health.")
+AVAILABLE = ConditionReport(status="True", reason="Available")
+NOT_TRACKABLE = ConditionReport(status="True", reason="NotTrackable", message="Its status tells nothing of its health.")
 
 
-def available(message: str) -> Verdict:
-    return Verdict(status="True", reason="Available", message=message)
+def available(message: str) -> ConditionReport:
+    return ConditionReport(status="True", reason="Available", message=message)
 
 
-def waiting(identity: Identity, what: str) -> Verdict:
-    return Verdict(status="False", reason="Progressing", message=f"{identity}: {what.removesuffix('.')}.")
+def waiting(identity: Identity, what: str) -> ConditionReport:
+    return ConditionReport(status="False", reason="Progressing", message=f"{identity}: {what.removesuffix('.')}.")
 
 
-def broken(identity: Identity, what: str, reason: Reason = Reason.WORKLOAD_FAILED) -> Verdict:
-    return Verdict(status="False", reason=reason, message=f"{identity}: {what}", cause=str(identity))
+def broken(identity: Identity, what: str, reason: Reason = Reason.WORKLOAD_FAILED) -> ConditionReport:
+    return ConditionReport(status="False", reason=reason, message=f"{identity}: {what}", cause=str(identity))
 
 
 def mapping(holder: Manifest, *path: str) -> Manifest:
@@ -66,12 +66,12 @@ def is_current(holder: Manifest, live: Manifest) -> bool:
     return observed is None or observed >= live["metadata"].get("generation", 0)
 
 
-def require_condition(identity: Identity, live: Manifest, type: str, status: str = "True") -> Verdict:
+def require_condition(identity: Identity, live: Manifest, type: str, status: str = "True") -> ConditionReport:
     condition = find_condition(live, type)
     if condition is None or not is_current(condition, live):
         return waiting(identity, f"it has no current {type} condition yet")
     return AVAILABLE if find_condition(live, type, status) else waiting(identity, f"its {describe(condition)}")
 
 
-def first_unavailable(*verdicts: Verdict) -> Verdict:
+def first_unavailable(*verdicts: ConditionReport) -> ConditionReport:
     return next((verdict for verdict in verdicts if verdict.status != "True"), AVAILABLE)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from fleet_api.base import Manifest
 from fleet_api.identity import Identity
-from fleet_api.protocol import Verdict
+from fleet_api.protocol import ConditionReport
 from member_agent.health.conditions import (
     AVAILABLE,
     NOT_TRACKABLE,
@@ -24,15 +24,15 @@ from member_agent.health.conditions import (
     waiting,
 )
 
-_Rule = Callable[[Identity, Manifest], Verdict]
+_Rule = Callable[[Identity, Manifest], ConditionReport]
 _GATEWAY_CONDITIONS = ("Accepted", "ResolvedRefs", "Programmed")
 
 
-def custom_health(identity: Identity, live: Manifest) -> Verdict:
+def custom_health(identity: Identity, live: Manifest) -> ConditionReport:
     return _RULES.get(identity.group_kind, _by_convention)(identity, live)
 
 
-def never_reconciled(identity: Identity, live: Manifest) -> Verdict | None:
+def never_reconciled(identity: Identity, live: Manifest) -> ConditionReport | None:
     """For an object that its controller skips on purpose, so that its `observedGeneration` stays behind for good."""
     if not identity.group.endswith(".toolkit.fluxcd.io"):
         return None
@@ -42,7 +42,7 @@ def never_reconciled(identity: Identity, live: Manifest) -> Verdict | None:
     return available("It is suspended.") if spec.get("suspend") else None
 
 
-def _by_convention(identity: Identity, live: Manifest) -> Verdict:
+def _by_convention(identity: Identity, live: Manifest) -> ConditionReport:
     if (stalled := find_condition(live, "Stalled", "True")) and is_current(stalled, live):
         return broken(identity, explanation(stalled) or "it is stalled.")
     if busy := find_condition(live, "Reconciling", "True"):
@@ -65,7 +65,7 @@ def _by_convention(identity: Identity, live: Manifest) -> Verdict:
 def _requires(*types: str) -> _Rule:
     """For a kind that always gets these conditions. Until it has them, its operator has not looked at it."""
 
-    def rule(identity: Identity, live: Manifest) -> Verdict:
+    def rule(identity: Identity, live: Manifest) -> ConditionReport:
         required = (require_condition(identity, live, type) for type in types)
         return first_unavailable(_by_convention(identity, live), *required)
 
@@ -74,7 +74,7 @@ def _requires(*types: str) -> _Rule:
 
 def _phase(
     identity: Identity, phase: object, detail: object, *, good: tuple[str, ...], bad: tuple[str, ...]
-) -> Verdict:
+) -> ConditionReport:
     if phase in good:
         return AVAILABLE
     if not phase:
@@ -83,7 +83,7 @@ def _phase(
     return broken(identity, said) if phase in bad else waiting(identity, said)
 
 
-def _argo_rollout(identity: Identity, live: Manifest) -> Verdict:
+def _argo_rollout(identity: Identity, live: Manifest) -> ConditionReport:
     """Its Available condition is about whichever pods serve, which after an aborted update are the old ones."""
     status = mapping(live, "status")
     referenced = mapping(live, "metadata", "annotations").get("rollout.argoproj.io/workload-generation")
@@ -92,7 +92,7 @@ def _argo_rollout(identity: Identity, live: Manifest) -> Verdict:
     return _phase(identity, status.get("phase"), status.get("message"), good=("Healthy",), bad=("Degraded",))
 
 
-def _argo_application(identity: Identity, live: Manifest) -> Verdict:
+def _argo_application(identity: Identity, live: Manifest) -> ConditionReport:
     status, spec = mapping(live, "status"), mapping(live, "spec")
     sync, health, operation = (mapping(status, key) for key in ("sync", "health", "operationState"))
     # It has no observedGeneration. `comparedTo` is the source that the status is about.
@@ -116,13 +116,13 @@ def _argo_sources(holder: Manifest) -> list[list[object]]:
     return [[source.get(key) or "" for key in ("repoURL", "path", "chart", "targetRevision")] for source in sources]
 
 
-def _gateway(identity: Identity, live: Manifest) -> Verdict:
+def _gateway(identity: Identity, live: Manifest) -> ConditionReport:
     listeners = mappings(mapping(live, "status"), "listeners")
     parts = (_gateway_part(identity, f"listener {each.get('name')}", each) for each in listeners)
     return first_unavailable(_requires("Accepted", "Programmed")(identity, live), *parts)
 
 
-def _route(identity: Identity, live: Manifest) -> Verdict:
+def _route(identity: Identity, live: Manifest) -> ConditionReport:
     """Its conditions are under each parent. The entry of a parent that it has left can stay, with an old generation."""
     parents = [
         parent
@@ -135,20 +135,20 @@ def _route(identity: Identity, live: Manifest) -> Verdict:
     return first_unavailable(*parts)
 
 
-def _gateway_part(identity: Identity, name: str, part: Manifest) -> Verdict:
+def _gateway_part(identity: Identity, name: str, part: Manifest) -> ConditionReport:
     for condition in mappings(part, "conditions"):
         if condition.get("type") in _GATEWAY_CONDITIONS and condition.get("status") != "True":
             return waiting(identity, f"for {name}, its {describe(condition)}")
     return AVAILABLE
 
 
-def _keda(identity: Identity, live: Manifest) -> Verdict:
+def _keda(identity: Identity, live: Manifest) -> ConditionReport:
     if fallback := find_condition(live, "Fallback", "True"):
         return waiting(identity, f"its {describe(fallback)}")
     return available("It is paused.") if find_condition(live, "Paused", "True") else _requires("Ready")(identity, live)
 
 
-def _postgres_cluster(identity: Identity, live: Manifest) -> Verdict:
+def _postgres_cluster(identity: Identity, live: Manifest) -> ConditionReport:
     """Ready has no generation, and can stay True while instances are restarted or replaced."""
     if find_condition(live, "cnpg.io/hibernation", "True"):
         return available("It is hibernated.")
@@ -158,7 +158,7 @@ def _postgres_cluster(identity: Identity, live: Manifest) -> Verdict:
     return first_unavailable(phase, _by_convention(identity, live))
 
 
-def _elastic(identity: Identity, live: Manifest) -> Verdict:
+def _elastic(identity: Identity, live: Manifest) -> ConditionReport:
     status = mapping(live, "status")
     if identity.kind != "Elasticsearch":
         return _phase(identity, status.get("health"), None, good=("green",), bad=())
@@ -172,7 +172,7 @@ def _elastic(identity: Identity, live: Manifest) -> Verdict:
     return first_unavailable(_phase(identity, status.get("phase"), None, good=("Ready",), bad=("Invalid",)), health)
 
 
-def _flagger_canary(identity: Identity, live: Manifest) -> Verdict:
+def _flagger_canary(identity: Identity, live: Manifest) -> ConditionReport:
     phase, detail = mapping(live, "status").get("phase"), (find_condition(live, "Promoted") or {}).get("message")
     return _phase(identity, phase, detail, good=("Initialized", "Succeeded"), bad=("Failed",))
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from fleet_api.base import Manifest
 from fleet_api.identity import Identity
-from fleet_api.protocol import Verdict
+from fleet_api.protocol import ConditionReport
 from fleet_api.reasons import Reason
 from member_agent.cluster.api import KubeError
 from member_agent.cluster.member import Cluster
@@ -13,10 +13,10 @@ from member_agent.health.readiness import Health
 
 REMOVED = "removed"
 """The fingerprint of such a Job."""
-ENDED_UNSEEN = Verdict(
+ENDED_UNSEEN = ConditionReport(
     status="True", reason="NotTrackable", message="It was removed, and left no word of how it ended."
 )
-_COMPLETED = Verdict(status="True", reason="Available", message="It completed, and was removed.")
+_COMPLETED = ConditionReport(status="True", reason="Available", message="It completed, and was removed.")
 _FAILURES = {
     "BackoffLimitExceeded",
     "DeadlineExceeded",

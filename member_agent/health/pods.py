@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from fleet_api.base import Manifest
 from fleet_api.identity import Identity
-from fleet_api.protocol import Verdict
+from fleet_api.protocol import ConditionReport
 from fleet_api.reasons import Reason
 from fleet_api.spec.selectors import LabelSelector
 from member_agent.cluster.discovery import Kind
@@ -35,7 +35,7 @@ class Pods:
     revision: str | None = None
     """A Deployment's, whose pods are told apart through their ReplicaSet."""
 
-    def trouble(self, cluster: Cluster) -> Verdict | None:
+    def trouble(self, cluster: Cluster) -> ConditionReport | None:
         """Raises KubeError."""
         selector, namespace = self.selector, self.owner.namespace
         if self.revision:
@@ -69,13 +69,13 @@ class Problem:
     """What it is grouped by across the fleet, if not by the workload."""
 
 
-def pod_trouble(owner: Identity, pod: Manifest) -> Verdict | None:
+def pod_trouble(owner: Identity, pod: Manifest) -> ConditionReport | None:
     problem = pod_problem(pod)
     if problem is None:
         return None
     subject = str(owner) if owner.kind == "Pod" else f"{owner}: pod {pod['metadata']['name']}"
     message = f"{subject}: {problem.text}"
-    return Verdict(status="False", reason=problem.reason, message=message, cause=problem.cause or str(owner))
+    return ConditionReport(status="False", reason=problem.reason, message=message, cause=problem.cause or str(owner))
 
 
 def pod_problem(pod: Manifest) -> Problem | None:

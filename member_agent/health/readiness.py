@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from fleet_api.base import Manifest
 from fleet_api.identity import Identity
-from fleet_api.protocol import Verdict
+from fleet_api.protocol import ConditionReport
 from fleet_api.reasons import Reason
 from fleet_api.spec.selectors import selects
 from fleet_api.spec.strategy import HealthCheck
@@ -32,7 +32,7 @@ from member_agent.health.stateful_sets import StatefulPods
 
 @dataclass(frozen=True, slots=True)
 class Health:
-    verdict: Verdict
+    verdict: ConditionReport
     pods: Pods | StatefulPods | Consumers | None = None
     """Where to look for a cause that the object's own status does not give."""
 
@@ -74,14 +74,14 @@ def _status(live: Manifest) -> Manifest:
     return mapping(live, "status")
 
 
-def _counts(identity: Identity, wanted: int, **counts: int) -> Verdict:
+def _counts(identity: Identity, wanted: int, **counts: int) -> ConditionReport:
     for what, count in counts.items():
         if count < wanted:
             return waiting(identity, f"{count} of {wanted} pods are {what}")
     return AVAILABLE
 
 
-def _deployment(identity: Identity, live: Manifest) -> Verdict:
+def _deployment(identity: Identity, live: Manifest) -> ConditionReport:
     status = _status(live)
     updated, old = status.get("updatedReplicas", 0), status.get("replicas", 0) - status.get("updatedReplicas", 0)
     verdict = _counts(identity, live["spec"]["replicas"], updated=updated, available=status.get("availableReplicas", 0))
@@ -98,13 +98,13 @@ def _deployment(identity: Identity, live: Manifest) -> Verdict:
     return waiting(identity, f"{old} old pods are still running") if verdict.status == "True" else verdict
 
 
-def _replica_set(identity: Identity, live: Manifest) -> Verdict:
+def _replica_set(identity: Identity, live: Manifest) -> ConditionReport:
     if stuck := find_condition(live, "ReplicaFailure", "True"):
         return broken(identity, explanation(stuck))
     return _counts(identity, live["spec"]["replicas"], available=_status(live).get("availableReplicas", 0))
 
 
-def _stateful_set(identity: Identity, live: Manifest) -> Verdict:
+def _stateful_set(identity: Identity, live: Manifest) -> ConditionReport:
     status, wanted, strategy = _status(live), live["spec"]["replicas"], live["spec"]["updateStrategy"]
     held_back = wanted if strategy["type"] == "OnDelete" else strategy.get("rollingUpdate", {}).get("partition", 0)
     verdict = _counts(identity, wanted - held_back, updated=status.get("updatedReplicas", 0))
@@ -113,7 +113,7 @@ def _stateful_set(identity: Identity, live: Manifest) -> Verdict:
     return _counts(identity, wanted, available=status.get("availableReplicas", 0))
 
 
-def _daemon_set(identity: Identity, live: Manifest) -> Verdict:
+def _daemon_set(identity: Identity, live: Manifest) -> ConditionReport:
     status = _status(live)
     wanted = status.get("desiredNumberScheduled", 0)
     rolls = live["spec"]["updateStrategy"]["type"] != "OnDelete"
@@ -121,7 +121,7 @@ def _daemon_set(identity: Identity, live: Manifest) -> Verdict:
     return _counts(identity, wanted, updated=updated, available=status.get("numberAvailable", 0))
 
 
-def _job(identity: Identity, live: Manifest) -> Verdict:
+def _job(identity: Identity, live: Manifest) -> ConditionReport:
     if failure := find_condition(live, "Failed", "True") or find_condition(live, "FailureTarget", "True"):
         return broken(identity, explanation(failure), Reason.JOB_FAILED)
     if find_condition(live, "Complete", "True") or live["spec"].get("suspend"):
@@ -129,7 +129,7 @@ def _job(identity: Identity, live: Manifest) -> Verdict:
     return waiting(identity, "it has yet to complete")
 
 
-def _pod(identity: Identity, live: Manifest) -> Verdict:
+def _pod(identity: Identity, live: Manifest) -> ConditionReport:
     status = _status(live)
     if status.get("phase") == "Succeeded" or find_condition(live, "Ready", "True"):
         return AVAILABLE
@@ -138,26 +138,26 @@ def _pod(identity: Identity, live: Manifest) -> Verdict:
     return pod_trouble(identity, live) or waiting(identity, "it is not ready")
 
 
-def _service(identity: Identity, live: Manifest) -> Verdict:
+def _service(identity: Identity, live: Manifest) -> ConditionReport:
     if live["spec"].get("type") != "LoadBalancer" or _status(live).get("loadBalancer", {}).get("ingress"):
         return AVAILABLE
     return waiting(identity, "its load balancer has no address yet")
 
 
-def _claim(identity: Identity, live: Manifest) -> Verdict:
+def _claim(identity: Identity, live: Manifest) -> ConditionReport:
     phase = _status(live).get("phase")
     if phase == "Lost":
         return broken(identity, "its volume is lost.")
     return AVAILABLE if phase == "Bound" else waiting(identity, "it is not bound to a volume")
 
 
-def _definition(identity: Identity, live: Manifest) -> Verdict:
+def _definition(identity: Identity, live: Manifest) -> ConditionReport:
     if clash := find_condition(live, "NamesAccepted", "False"):
         return broken(identity, explanation(clash))
     return require_condition(identity, live, "Established")
 
 
-_RULES: dict[str, Callable[[Identity, Manifest], Verdict]] = {
+_RULES: dict[str, Callable[[Identity, Manifest], ConditionReport]] = {
     "/PersistentVolumeClaim": _claim,
     "/Pod": _pod,
     "/ReplicationController": _replica_set,

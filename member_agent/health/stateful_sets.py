@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from fleet_api.base import Manifest
 from fleet_api.identity import Identity
-from fleet_api.protocol import Verdict
+from fleet_api.protocol import ConditionReport
 from fleet_api.spec.selectors import LabelSelector
 from member_agent.cluster.member import Cluster
 from member_agent.health.conditions import broken, find_condition, waiting
@@ -43,7 +43,7 @@ class StatefulPods:
         pods = cluster.objects(f"/api/v1/namespaces/{self.owner.namespace}/pods", labelSelector=self.selector)
         return [pod for pod in pods if self._owns(pod) and not pod["metadata"].get("deletionTimestamp")]
 
-    def trouble(self, cluster: Cluster) -> Verdict | None:
+    def trouble(self, cluster: Cluster) -> ConditionReport | None:
         """Raises KubeError."""
         pods = self.read(cluster)
         # A pod that the partition holds back is meant to stay as it is, so its problem is the StatefulSet's.
@@ -67,7 +67,7 @@ class StatefulPods:
     def _is_stuck(self, pod: Manifest) -> bool:
         return self._is_outdated(pod) and not find_condition(pod, "Ready", "True")
 
-    def _describe_stuck(self, pod: Manifest) -> Verdict:
+    def _describe_stuck(self, pod: Manifest) -> ConditionReport:
         name, problem = pod["metadata"]["name"], pod_problem(pod)
         what = (
             f"pod {name} has an outdated template and is not Ready{f' ({problem.text})' if problem else ''}. "

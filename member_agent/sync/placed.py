@@ -7,7 +7,7 @@ import random
 from dataclasses import dataclass, replace
 
 from fleet_api.identity import Identity
-from fleet_api.protocol import ResourceReport, Verdict, WorkResource
+from fleet_api.protocol import ConditionReport, ResourceReport, WorkResource
 from fleet_api.reasons import Reason
 from member_agent.apply import prune
 from member_agent.apply.outcome import Outcome, Record
@@ -27,7 +27,7 @@ _OUTAGE_GRACE = 5
 _REASONS = {reason.value: reason for reason in Reason}
 
 
-def reason_of(verdict: Verdict | None) -> Reason | None:
+def reason_of(verdict: ConditionReport | None) -> Reason | None:
     return _REASONS.get(verdict.reason) if verdict and verdict.status == "False" else None
 
 
@@ -43,7 +43,7 @@ class Placed:
     outcome: Outcome | None = None
     """None until it has been looked at, or for as long as the hub's record of it is seen to be right."""
     version: str | None = None
-    trouble: Verdict | None = None
+    trouble: ConditionReport | None = None
     """What its pods say."""
     pods_due: float = NEVER
     sent: ResourceReport | None = None
@@ -75,7 +75,7 @@ class Placed:
         return not (unchanged or self.resource.blocked_by)
 
     @property
-    def available(self) -> Verdict | None:
+    def available(self) -> ConditionReport | None:
         health = self.outcome and self.outcome.health
         return (self.trouble or health.verdict) if health else None
 

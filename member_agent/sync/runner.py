@@ -15,7 +15,7 @@ import orjson
 
 from fleet_api.base import Manifest
 from fleet_api.errors import FleethubError
-from fleet_api.protocol import Notice, Verdict, Work
+from fleet_api.protocol import ConditionReport, Notice, Work
 from fleet_api.reasons import Reason
 from member_agent import metrics
 from member_agent.apply import prune
@@ -39,7 +39,9 @@ _POD_LISTS_A_SECOND = 10
 # How long a CRD that was just written gets before a refusal of its resources is believed.
 # A busy API server can take over 15 s to serve a large one.
 _DEFINITION_SECONDS = {Reason.KIND_NOT_SERVED.value: 45, Reason.INVALID_MANIFEST.value: 2}
-_AWAITING_CRD = Verdict(status="False", reason="AwaitingCRD", message="It waits for the member to serve its new CRD.")
+_AWAITING_CRD = ConditionReport(
+    status="False", reason="AwaitingCRD", message="It waits for the member to serve its new CRD."
+)
 
 
 class Runner:
@@ -207,5 +209,5 @@ class Runner:
         return orjson.loads(text) if text else None
 
 
-def _is(placed: Placed, verdict: Verdict) -> bool:
+def _is(placed: Placed, verdict: ConditionReport) -> bool:
     return placed.outcome is not None and placed.outcome.applied is verdict

@@ -8,7 +8,7 @@ import traceback
 from dataclasses import dataclass, replace
 
 from fleet_api.errors import FleethubError
-from fleet_api.protocol import Notice, Verdict, Work
+from fleet_api.protocol import ConditionReport, Notice, Work
 from fleet_api.reasons import Reason
 from member_agent.apply.draft import Refused
 from member_agent.apply.failures import failed
@@ -49,7 +49,7 @@ class Steps:
             message = f"{placed.identity}: the agent met an unexpected {type(error).__name__}."
             return Outcome(failed(Reason.APPLY_FAILED, message, type(error).__name__), placed.record)
 
-    def look_at_pods(self, placed: Placed) -> tuple[Verdict | None, Notice | None]:
+    def look_at_pods(self, placed: Placed) -> tuple[ConditionReport | None, Notice | None]:
         assert placed.outcome and placed.outcome.health and placed.outcome.health.pods
         pods = placed.outcome.health.pods
         try:

@@ -9,7 +9,7 @@ from typing import Any
 import orjson
 from sqlalchemy import bindparam, delete, or_, select, update
 
-from fleet_api.protocol import Outage, SyncRequest
+from fleet_api.protocol import ApiServerOutage, SyncRequest
 from hub.services.agents.identity import find_agent, lease_taken, require_same_cluster
 from hub.services.members.presence import lock_member
 from hub.store import schema
@@ -94,7 +94,7 @@ def resume_sync(txn: Txn, token: str, request: SyncRequest) -> Answer:
     raise lease_taken(agent)
 
 
-def record_outage(txn: Txn, token: str, outage: Outage) -> None:
+def record_outage(txn: Txn, token: str, outage: ApiServerOutage) -> None:
     """The lease is not renewed, so that a standby agent with a working path to the API server can take over."""
     agent = find_agent(txn, token)
     marked = update(leases).where(*_MAY_HOLD).values(silent=True, outage=outage.message)

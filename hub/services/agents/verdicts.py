@@ -6,7 +6,7 @@ from typing import Any
 
 from fleet_api.masking import is_secret_path, mask_values
 from fleet_api.models.resources import Drift
-from fleet_api.protocol import ResourceReport, Verdict
+from fleet_api.protocol import ConditionReport, ResourceReport
 from fleet_api.reasons import Reason
 from hub.services.agents.work import failure_group
 from hub.store.keys import identity_of
@@ -21,7 +21,9 @@ def reported_columns(row: Record, report: ResourceReport, work: dict[str, Any], 
     identity = identity_of(row.key)
     # A tombstone is done only once it is gone.
     applied = report.applied.status == "True" and row.desired is not None
-    health = report.available if applied and report.available else Verdict(status="Unknown", reason="NotApplied")
+    health = (
+        report.available if applied and report.available else ConditionReport(status="Unknown", reason="NotApplied")
+    )
     telling = health if applied else report.applied
     failed = telling.status == "False" and telling.reason in _FAILURES
     group = failure_group(telling.reason, telling.cause or str(identity)) if failed else None
@@ -59,7 +61,7 @@ def reported_columns(row: Record, report: ResourceReport, work: dict[str, Any], 
 
 
 def _conditions(
-    state: dict[str, Any], verdicts: dict[str, Verdict], work: dict[str, Any], now: float
+    state: dict[str, Any], verdicts: dict[str, ConditionReport], work: dict[str, Any], now: float
 ) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
     before = {each["type"]: each for each in state.get("conditions", [])}
     conditions, history = [], list(state.get("history", []))
