@@ -17,15 +17,15 @@ def _expect(fleet, state, text=""):
         assert member.state == state and text in member.message, member
         return True
 
-    eventually(reached, 40)
+    eventually(reached)
 
 
 def test_each_kind_of_outage_is_reported_with_its_cause_and_ends_by_itself(make_fleet, fresh_cluster, tmp_path):
     cluster, fleet = fresh_cluster(controllers=False), make_fleet(env={"FLEETHUB_LEASE_SECONDS": "4"})
     kubeconfig, good = tmp_path / "kubeconfig", cluster.agent_kubeconfig.read_text()
     write_private(kubeconfig, cluster.credentials.kubeconfig("expired", cluster.url, "expired-token"))
-    agent = fleet.add_member(cluster, MEMBER, kubeconfig=kubeconfig, wait=False)
-    agent.wait_until(lambda: "refuses the agent's credentials" in agent.output(), 30)
+    agent = fleet.add_member(cluster, MEMBER, kubeconfig=kubeconfig, flags=["--resync", "3600"], wait=False)
+    agent.wait_until(lambda: "refuses the agent's credentials" in agent.output())
     write_private(kubeconfig, good)
     placement = Placement(fleet, cluster)
     placement.apply(config_map("default", a="1"))
@@ -37,13 +37,13 @@ def test_each_kind_of_outage_is_reported_with_its_cause_and_ends_by_itself(make_
 
     cluster.etcd.freeze()
     _expect(fleet, "Silent", "Check its etcd")
-    # The resync period is a minute, so only the check after an outage finds this in time.
+    # The resync period is an hour, so only the check after an outage finds this.
     agent.freeze()
     cluster.etcd.thaw()
     cluster.delete(config_map("default"))
     agent.thaw()
     _expect(fleet, "Ready")
-    eventually(lambda: cluster.get(config_map("default")), 20)
+    eventually(lambda: cluster.get(config_map("default")))
 
     agent.stop()
     write_private(kubeconfig, cluster.credentials.kubeconfig("expired", cluster.url, "expired-token"))
