@@ -9,7 +9,7 @@ from pathlib import Path
 from benchmarks import fleet, one_member, scaling, scheduler
 from benchmarks.results import BenchmarkError, Results
 from fleet_api.errors import FleethubError
-from localfleet.stop_signals import exit_on_signals
+from localfleet.process import exit_on_signals
 
 _KUBE_PROMETHEUS = Path(__file__).absolute().parents[2] / "shared" / "manifests" / "kube-prometheus"
 

@@ -18,7 +18,7 @@ from benchmarks.workloads import application, pick
 from fleet_api.base import Manifest
 from fleet_api.models.members import MemberRequest
 from fleet_api.spec.placement import PlacementSpec
-from hub.cli.polling import next_pause
+from hub.cli.waiting import next_pause
 from hub.store import queue, schema
 from hub.store.vault import new_key
 from localfleet.backends import Postgres, Redis

@@ -48,7 +48,7 @@ def _path(*parts: str | int) -> str:
     return "".join("/" + quote(str(part) or " ", safe="", errors="replace").replace(".", "%2E") for part in parts)
 
 
-def _submission(manifests: Sequence[Manifest], spec: PlacementSpec | None) -> dict[str, Any]:
+def _placement_body(manifests: Sequence[Manifest], spec: PlacementSpec | None) -> dict[str, Any]:
     return {"spec": spec.to_json() if spec else {}, "manifests": list(manifests)}
 
 
@@ -63,10 +63,10 @@ class Client:
         self.url = self._transport.url
 
     @classmethod
-    def from_context(cls) -> Self:
+    def from_context(cls, *, timeout: float = 120) -> Self:
         """The hub that FLEETHUB_URL and FLEETHUB_TOKEN name, else the saved one."""
         context = load_context()
-        return cls(context.url, context.token, ca_file=context.ca_file)
+        return cls(context.url, context.token, ca_file=context.ca_file, timeout=timeout)
 
     def close(self) -> None:
         self._transport.close()
@@ -105,7 +105,7 @@ class Client:
         """Create or replace a placement."""
         query = {"includeGenerated": include_generated, "allowRolledBack": allow_rolled_back}
         headers = {} if if_generation is None else {"If-Match": f'"{if_generation}"'}
-        body = _submission(manifests, spec)
+        body = _placement_body(manifests, spec)
         return self._call(ApplyResult, "PUT", _path("placements", name), body, query=query, headers=headers)
 
     def diff(
@@ -120,7 +120,7 @@ class Client:
     ) -> Diff:
         """What `apply` would change. With `server`, each member's agent also dry-runs it."""
         query = {"includeGenerated": include_generated, "server": server, "timeoutSeconds": timeout_seconds}
-        path, body = _path("placements", name, "diff"), _submission(manifests, spec)
+        path, body = _path("placements", name, "diff"), _placement_body(manifests, spec)
         return self._call(Diff, "POST", path, body, query=query, timeout=timeout_seconds + 120)
 
     def placement(self, name: str, *, show_secrets: bool = False) -> Placement:

@@ -8,4 +8,4 @@ MAX_DEPTH = 200
 MAX_ALIAS_NODES = 1_000_000
 """Nodes that YAML aliases may add to one input."""
 MAX_VALUES = 5_000_000
-"""Scalars, lists and mappings in one input. Memory follows this number, which bytes alone bound too loosely."""
+"""Scalars, lists and mappings in one input. A few bytes can make one, so the size limit does not bound memory."""

@@ -210,7 +210,7 @@ class Report(AgentMessage):
 
 class ReportReply(Model):
     accepted: bool
-    """False if the report is fenced by epoch, generation or sequence. Its news is due again with the newer work."""
+    """False if the report is fenced by epoch, generation or sequence. Its changes are due again with the newer work."""
     finished: bool = False
     """The hub no longer has this work: forget it."""
 

@@ -6,6 +6,7 @@ from typing import Any
 from fleet_api.identity import Identity
 
 PRUNE_ANNOTATION = "fleethub/prune"
+HELM_POLICY_ANNOTATION = "helm.sh/resource-policy"
 FORBIDDEN_BY_ANNOTATION = f'its {PRUNE_ANNOTATION} annotation is not "true"'
 _HOLDS_DATA = {
     "/Namespace",

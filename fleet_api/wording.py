@@ -1,6 +1,7 @@
-"""Counts and lists as they read in a message."""
+"""Counts, lists and times as they read in a message."""
 
 from collections.abc import Iterable
+from datetime import UTC, datetime
 
 
 def count(number: int, noun: str) -> str:
@@ -12,3 +13,7 @@ def some(names: Iterable[str], shown: int = 5, *, total: int | None = None) -> s
     listed = sorted(names)
     more = (len(listed) if total is None else total) - len(listed[:shown])
     return ", ".join(listed[:shown]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def moment(time: datetime) -> str:
+    return f"{time.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"

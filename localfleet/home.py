@@ -14,7 +14,7 @@ from pydantic import BaseModel, ValidationError
 from fleet_api.context import write_private
 from localfleet.errors import LocalFleetError
 
-_Record = TypeVar("_Record", bound=BaseModel)
+_Saved = TypeVar("_Saved", bound=BaseModel)
 
 
 class Layout(BaseModel):
@@ -70,7 +70,7 @@ class Home:
         return self.path / member
 
     def create(self) -> None:
-        """Take the folder for a fleet, unless it holds something else, which `purge` must never meet."""
+        """Take the folder for a fleet, unless it holds other files, which `purge` could then delete."""
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
         with self.locked():
             if self.exists:
@@ -111,9 +111,9 @@ class Home:
         if not any(self.path.iterdir()):
             self.path.rmdir()
 
-    def _read(self, name: str, record: type[_Record]) -> _Record | None:
+    def _read(self, name: str, model: type[_Saved]) -> _Saved | None:
         try:
-            return record.model_validate_json((self.path / name).read_bytes())
+            return model.model_validate_json((self.path / name).read_bytes())
         except FileNotFoundError:
             return None
         except ValidationError:

@@ -15,7 +15,7 @@ from localfleet.home import Home, Layout, Run
 from localfleet.programs import find_program
 
 _DEFAULT_MEMBERS = 2
-# Every process of a run inherits this variable. A pid alone proves nothing: it may belong to another program by now.
+# Every process of a run inherits this variable. By its pid alone, we might end another program that has it now.
 _RUN_VARIABLE = "LOCALFLEET_RUN"
 
 
@@ -93,7 +93,7 @@ def _supervise(home: Home, report: Callable[[str], None], timeout: float) -> Non
 def _stop(run: Run | None) -> bool:
     if run is None or not (found := _processes(run)):
         return False
-    # The supervisor stops the others in order. If it was killed, they are asked one by one, and then made to.
+    # The supervisor stops the others in order. If it was killed, they get SIGTERM, and then SIGKILL.
     if found[0].pid == run.pids[0]:
         _end(run, found[:1], psutil.Process.terminate, timeout=60)
     _end(run, _processes(run), psutil.Process.terminate, timeout=5)

@@ -1,14 +1,16 @@
-"""A child process with a log file, which can be stopped, killed, frozen and started again."""
+"""Child processes with a log file, which can be stopped, killed, frozen and started again; and ending cleanly."""
 
 import contextlib
 import os
 import pwd
 import signal
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import FrameType
 
 import psutil
 
@@ -130,3 +132,17 @@ class Process:
 
     def _failure(self, what: str) -> LocalFleetError:
         return LocalFleetError(f"{self.name} {what}. The end of {self.log}:\n{self.output(15)}")
+
+
+def exit_on_signals() -> None:
+    """Turn the first SIGTERM, SIGINT or SIGHUP into SystemExit, and ignore later ones so that the clean-up ends."""
+    numbers = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+
+    def leave(_number: int, _frame: FrameType | None) -> None:
+        # A handler that does nothing, since children would inherit SIG_IGN.
+        for number in numbers:
+            signal.signal(number, lambda *_: None)
+        sys.exit(0)
+
+    for number in numbers:
+        signal.signal(number, leave)

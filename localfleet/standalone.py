@@ -7,7 +7,7 @@ from pathlib import Path
 
 from localfleet.control_plane import ControlPlane
 from localfleet.errors import LocalFleetError
-from localfleet.stop_signals import exit_on_signals
+from localfleet.process import exit_on_signals
 
 
 def _main() -> None:

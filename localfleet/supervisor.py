@@ -17,9 +17,8 @@ from fleet_api.models.members import MemberRequest
 from localfleet.control_plane import ControlPlane
 from localfleet.home import Home, Layout, Run
 from localfleet.ports import reserve_port
-from localfleet.process import Process
+from localfleet.process import Process, exit_on_signals
 from localfleet.product import agent_has_called, agent_process, hub_is_ready, hub_process, token_works
-from localfleet.stop_signals import exit_on_signals
 
 _HUB_PORT = 8080
 _REGIONS = ("west", "east", "north")
@@ -36,10 +35,10 @@ class _Supervisor:
     def serve(self) -> None:
         try:
             self._start()
-            # A program that ends is left so, which lets people rehearse an outage. The next `up` brings it back.
+            # A program that ends is not restarted, so that people can try an outage. The next `up` brings it back.
             while True:
                 time.sleep(1)
-                self._reap()
+                self._running_pids()  # collects the children that have ended
         except (FleethubError, OSError) as error:
             self._run.error = str(error)
         finally:
@@ -95,10 +94,6 @@ class _Supervisor:
     def _running_pids(self) -> list[int]:
         of_planes = [process for plane in self._planes for process in plane.processes]
         return [pid for process in [self._hub, *self._agents, *of_planes] if process and (pid := process.pid)]
-
-    def _reap(self) -> None:
-        """Asking after a child also collects it if it has ended."""
-        self._running_pids()
 
     def _report(self, step: str) -> None:
         self._run.pids += [pid for pid in self._running_pids() if pid not in self._run.pids]

@@ -9,12 +9,11 @@ from dataclasses import dataclass
 from fleet_api.base import Manifest
 from fleet_api.errors import InputError
 from fleet_api.identity import version_of
-from fleet_api.kubefleet.inventory import Entry, take_inventory, unwrapped
+from fleet_api.kubefleet.inventory import InputObject, take_inventory, unwrapped
 from fleet_api.kubefleet.overrides import OVERRIDE_KINDS
-from fleet_api.kubefleet.placement import Converted, convert_placement
+from fleet_api.kubefleet.placement import ConvertedPlacement, convert_placement
 from fleet_api.kubefleet.strategy import BUDGET_KIND, RUN_KINDS, STRATEGY_KINDS
-from fleet_api.manifests.documents import Document
-from fleet_api.manifests.lists import flatten
+from fleet_api.manifests.documents import Document, flatten
 from fleet_api.manifests.placement_document import is_placement, placement_document, read_placement
 from fleet_api.models.placements import Skipped
 from fleet_api.spec.placement import PlacementSpec
@@ -30,7 +29,7 @@ _INSTEAD = {
 
 
 @dataclass(frozen=True)
-class Adopted:
+class ConvertedInput:
     """`name` and `spec` are None if the input has only envelopes, and no placement."""
 
     name: str | None
@@ -45,14 +44,14 @@ def convert(
 ) -> tuple[list[Manifest], list[str]]:
     """A Placement for each KubeFleet placement, and notes. `name` chooses one of several, or renames the only one."""
     documents = [document for document in flatten(documents) if not is_placement(document)]
-    entries = take_inventory(documents, default_namespace)
-    placements = _placements(entries)
+    inventory = take_inventory(documents, default_namespace)
+    placements = _placements(inventory)
     if not placements:
-        raise _no_placement(entries)
+        raise _no_placement(inventory)
     if name:
         placement = _chosen(placements, name)[1]
         placements = {_checked(name, placement): placement}
-    printed, notes = [], _unconverted(entries)
+    printed, notes = [], _unconverted(inventory)
     for own_name, placement in placements.items():
         converted = _converted(placement, documents, default_namespace)
         printed.append(placement_document(own_name, converted.written))
@@ -62,14 +61,14 @@ def convert(
     return printed, notes
 
 
-def adopt(documents: Sequence[Document], *, name: str | None, default_namespace: str | None) -> Adopted:
+def convert_input(documents: Sequence[Document], *, name: str | None, default_namespace: str | None) -> ConvertedInput:
     """What to apply so as to do what KubeFleet would with these files."""
-    entries = take_inventory(documents, default_namespace)
-    placements = _placements(entries)
+    inventory = take_inventory(documents, default_namespace)
+    placements = _placements(inventory)
     if not placements:
-        if any(entry.steers for entry in entries):
-            raise _no_placement(entries)
-        return Adopted(None, None, unwrapped(entries), [], [])
+        if any(item.is_config for item in inventory):
+            raise _no_placement(inventory)
+        return ConvertedInput(None, None, unwrapped(inventory), [], [])
     own_name, placement = _chosen(placements, name)
     converted = _converted(placement, documents, default_namespace)
     if not converted.documents:
@@ -77,38 +76,40 @@ def adopt(documents: Sequence[Document], *, name: str | None, default_namespace:
             f"{placement} selects {_listed(converted.selectors)}, and the input has no such object. Add the manifests "
             "with -f, and -n if they name no namespace. fleethub convert prints the Placement alone."
         )
-    skipped = [_skipped(entry, placement) for entry in converted.left_out]
-    notes = converted.notes + _unconverted(entries)
+    skipped = [_skipped(item, placement) for item in converted.left_out]
+    notes = converted.notes + _unconverted(inventory)
     notes += [
         f"{other} is not applied; give its name to apply it." for other in placements.values() if other != placement
     ]
-    return Adopted(own_name, converted.spec, converted.documents, skipped, notes)
+    return ConvertedInput(own_name, converted.spec, converted.documents, skipped, notes)
 
 
-def _converted(placement: Entry, documents: Sequence[Document], default_namespace: str | None) -> Converted:
+def _converted(
+    placement: InputObject, documents: Sequence[Document], default_namespace: str | None
+) -> ConvertedPlacement:
     # Beside a ResourcePlacement, an object that names no namespace is in the placement's.
     return convert_placement(placement, take_inventory(documents, default_namespace or placement.identity.namespace))
 
 
-def _placements(entries: Sequence[Entry]) -> dict[str, Entry]:
+def _placements(inventory: Sequence[InputObject]) -> dict[str, InputObject]:
     """By the name that each will have. Names are global here, so those that clash get their namespace in front."""
-    found = [entry for entry in entries if entry.steers and entry.identity.kind in _PLACEMENT_KINDS]
-    uses = Counter(entry.identity.name for entry in found)
-    named: dict[str, Entry] = {}
-    for entry in found:
-        _, _, namespace, name = entry.identity
-        name = _checked(f"{namespace}.{name}" if namespace and uses[name] > 1 else name, entry)
-        if named.setdefault(name, entry) is not entry:
-            raise entry.document.refusal(f"{entry} and {named[name]} would both be named {name}. Rename one.")
+    found = [item for item in inventory if item.is_config and item.identity.kind in _PLACEMENT_KINDS]
+    uses = Counter(item.identity.name for item in found)
+    named: dict[str, InputObject] = {}
+    for item in found:
+        _, _, namespace, name = item.identity
+        name = _checked(f"{namespace}.{name}" if namespace and uses[name] > 1 else name, item)
+        if named.setdefault(name, item) is not item:
+            raise item.document.refusal(f"{item} and {named[name]} would both be named {name}. Rename one.")
     return named
 
 
-def _checked(name: str, placement: Entry) -> str:
+def _checked(name: str, placement: InputObject) -> str:
     read_placement(Document(placement_document(name, {}), placement.document.source, placement.document.line))
     return name
 
 
-def _chosen(placements: dict[str, Entry], name: str | None) -> tuple[str, Entry]:
+def _chosen(placements: dict[str, InputObject], name: str | None) -> tuple[str, InputObject]:
     if len(placements) == 1:
         return next(iter(placements.items()))
     if name in placements:
@@ -116,39 +117,39 @@ def _chosen(placements: dict[str, Entry], name: str | None) -> tuple[str, Entry]
     raise InputError(f"The input has {len(placements)} KubeFleet placements. Name one: {_listed(list(placements))}.")
 
 
-def _no_placement(entries: Sequence[Entry]) -> InputError:
+def _no_placement(inventory: Sequence[InputObject]) -> InputError:
     needed = "ClusterResourcePlacement or ResourcePlacement"
-    for entry in entries:
-        if entry.steers and entry.identity.kind in _PARTS:
-            return entry.document.refusal(f"{entry} becomes part of a Placement. Add the {needed} that it is for.")
-    return InputError(" ".join([f"The input has no {needed}.", *_unconverted(entries)[:3]]))
+    for item in inventory:
+        if item.is_config and item.identity.kind in _PARTS:
+            return item.document.refusal(f"{item} becomes part of a Placement. Add the {needed} that it is for.")
+    return InputError(" ".join([f"The input has no {needed}.", *_unconverted(inventory)[:3]]))
 
 
-def _unconverted(entries: Sequence[Entry]) -> list[str]:
+def _unconverted(inventory: Sequence[InputObject]) -> list[str]:
     notes = []
-    homes = {entry.identity.namespace for entry in entries if entry.identity.kind in _PLACEMENT_KINDS}
-    for entry in entries:
-        kind = entry.identity.kind
-        if entry.steers and kind not in (*_PLACEMENT_KINDS, *_PARTS):
-            notes.append(f"{entry} is not converted: {_INSTEAD.get(kind, 'fleethub has nothing like it')}.")
-        elif kind in (*STRATEGY_KINDS, BUDGET_KIND) and entry.identity.namespace not in homes:
-            notes.append(f"{entry} is not converted: the input has no placement in its scope.")
+    homes = {item.identity.namespace for item in inventory if item.identity.kind in _PLACEMENT_KINDS}
+    for item in inventory:
+        kind = item.identity.kind
+        if item.is_config and kind not in (*_PLACEMENT_KINDS, *_PARTS):
+            notes.append(f"{item} is not converted: {_INSTEAD.get(kind, 'fleethub has nothing like it')}.")
+        elif kind in (*STRATEGY_KINDS, BUDGET_KIND) and item.identity.namespace not in homes:
+            notes.append(f"{item} is not converted: the input has no placement in its scope.")
     return notes
 
 
-def _which_files(name: str, converted: Converted) -> str:
+def _which_files(name: str, converted: ConvertedPlacement) -> str:
     advice = f"Placement {name} places every manifest that is applied with it. Give it {_listed(converted.selectors)}"
     return advice + (f"; KubeFleet would leave out {_listed(converted.left_out)}." if converted.left_out else ".")
 
 
-def _skipped(entry: Entry, placement: Entry) -> Skipped:
+def _skipped(item: InputObject, placement: InputObject) -> Skipped:
     hint = (
         "; it names no namespace, which -n would give it"
-        if entry.identity.namespace and not entry.names_namespace
+        if item.identity.namespace and not item.names_namespace
         else ""
     )
-    version = version_of(entry.document.content)
-    return Skipped(**entry.identity._asdict(), version=version, why=f"{placement} does not select it{hint}")
+    version = version_of(item.document.content)
+    return Skipped(**item.identity._asdict(), version=version, why=f"{placement} does not select it{hint}")
 
 
 def _listed(items: Sequence[object]) -> str:

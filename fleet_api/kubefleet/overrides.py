@@ -9,7 +9,7 @@ from pydantic import Field
 
 from fleet_api.base import StrictModel, Text
 from fleet_api.identity import Identity
-from fleet_api.kubefleet.inventory import ENVELOPE_KINDS, Entry
+from fleet_api.kubefleet.inventory import ENVELOPE_KINDS, InputObject
 from fleet_api.spec.overrides import OverrideRule
 
 OVERRIDE_KINDS = ("ClusterResourceOverride", "ResourceOverride")
@@ -25,7 +25,7 @@ class _Selector(StrictModel):
     version: Text = ""
     kind: Text
     name: Text
-    # The server fills this in on an exported override, and KubeFleet pays it no heed there.
+    # The server fills this in on an exported override, and KubeFleet ignores it there.
     selection_scope: Text = ""
 
 
@@ -47,34 +47,34 @@ class _NamespacedSpec(_Spec):
 
 
 def convert_overrides(
-    steering: Sequence[Entry], placement: Entry, placed: Sequence[Identity], envelopes: Container[Identity]
+    config: Sequence[InputObject], placement: InputObject, placed: Sequence[Identity], envelopes: Container[Identity]
 ) -> tuple[list[dict[str, Any]], list[str]]:
     """`placed` is empty when the manifests are not at hand; any override that may apply is then kept."""
     targets = {*placed, *(identity._replace(namespace="") for identity in placed)}
     targets |= {Identity("", "Namespace", "", identity.namespace) for identity in placed}
     overrides, notes = [], []
     # KubeFleet's order: cluster overrides first, so that namespaced ones win, and each kind by name.
-    for entry in sorted((e for e in steering if e.identity.kind in OVERRIDE_KINDS), key=lambda e: e.identity):
-        namespace = entry.identity.namespace
-        spec = entry.spec(_NamespacedSpec) if namespace else entry.spec(_ClusterSpec)
+    for item in sorted((e for e in config if e.identity.kind in OVERRIDE_KINDS), key=lambda e: e.identity):
+        namespace = item.identity.namespace
+        spec = item.spec(_NamespacedSpec) if namespace else item.spec(_ClusterSpec)
         selectors = spec.resource_selectors if isinstance(spec, _NamespacedSpec) else spec.cluster_resource_selectors
         wanted = [Identity(selector.group, selector.kind, namespace, selector.name) for selector in selectors]
         if spec.placement and not _refers_to(spec.placement, namespace, placement):
-            notes.append(f"{entry} is left out of {placement}: it is for the placement {spec.placement.name!r}.")
+            notes.append(f"{item} is left out of {placement}: it is for the placement {spec.placement.name!r}.")
         elif wrapper := next((each for each in wanted if each.kind in ENVELOPE_KINDS or each in envelopes), None):
-            raise entry.document.refusal(
-                f"{entry} selects the envelope {wrapper}, but envelopes are unwrapped. "
+            raise item.document.refusal(
+                f"{item} selects the envelope {wrapper}, but envelopes are unwrapped. "
                 "Select the object within it, and start each path at that object."
             )
         elif placed and targets.isdisjoint(wanted):
-            notes.append(f"{entry} is left out of {placement}: it selects nothing that is placed.")
-        elif rules := _rules(entry, spec.policy.override_rules, notes):
+            notes.append(f"{item} is left out of {placement}: it selects nothing that is placed.")
+        elif rules := _rules(item, spec.policy.override_rules, notes):
             resources = [selector for identity in wanted for selector in _selectors(identity)]
-            overrides.append({"name": entry.identity.name, "resourceSelectors": resources, "overrideRules": rules})
+            overrides.append({"name": item.identity.name, "resourceSelectors": resources, "overrideRules": rules})
     return overrides, notes
 
 
-def _refers_to(reference: _PlacementRef, namespace: str, placement: Entry) -> bool:
+def _refers_to(reference: _PlacementRef, namespace: str, placement: InputObject) -> bool:
     scope = namespace if reference.scope == "Namespaced" else ""
     return (scope, reference.name) == (placement.identity.namespace, placement.identity.name)
 
@@ -85,7 +85,7 @@ def _selectors(identity: Identity) -> list[dict[str, str]]:
     return [itself, {"namespace": identity.name}] if identity.group_kind == "/Namespace" else [itself]
 
 
-def _rules(entry: Entry, rules: Sequence[OverrideRule], notes: list[str]) -> list[dict[str, Any]]:
+def _rules(item: InputObject, rules: Sequence[OverrideRule], notes: list[str]) -> list[dict[str, Any]]:
     """In KubeFleet a missing selector matches no member. Here it would match all, so what has none is left out."""
     converted = []
     for index, rule in enumerate(rules):
@@ -93,7 +93,7 @@ def _rules(entry: Entry, rules: Sequence[OverrideRule], notes: list[str]) -> lis
         labelled = [term for term in terms if term.label_selector is not None]
         if rule.cluster_selector is None or (terms and not labelled):
             missing = "labelSelector" if terms else "clusterSelector"
-            notes.append(f"{entry}: overrideRules[{index}] is left out: with no {missing}, it matches no member.")
+            notes.append(f"{item}: overrideRules[{index}] is left out: with no {missing}, it matches no member.")
             continue
         rule.cluster_selector.cluster_selector_terms = labelled
         converted.append(rule.model_dump(mode="json", exclude_unset=True))

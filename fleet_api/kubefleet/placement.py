@@ -12,9 +12,8 @@ from pydantic import Field
 
 from fleet_api.base import StrictModel
 from fleet_api.identity import Identity
-from fleet_api.kubefleet.inventory import Entry, unwrapped
+from fleet_api.kubefleet.inventory import InputObject, SelectorTerm, select, unwrapped
 from fleet_api.kubefleet.overrides import convert_overrides
-from fleet_api.kubefleet.selection import SelectorTerm, select
 from fleet_api.kubefleet.strategy import convert_budget, convert_strategy
 from fleet_api.manifests.documents import Document
 from fleet_api.manifests.placement_document import parse_as
@@ -35,31 +34,31 @@ class _Spec(StrictModel):
 
 
 @dataclass(frozen=True)
-class Converted:
+class ConvertedPlacement:
     written: dict[str, Any]
     """The spec as a person would write it, without the defaults."""
     spec: PlacementSpec
     selectors: list[SelectorTerm]
     documents: list[Document]
-    left_out: list[Entry]
+    left_out: list[InputObject]
     notes: list[str]
 
 
-def convert_placement(placement: Entry, entries: Sequence[Entry]) -> Converted:
+def convert_placement(placement: InputObject, inventory: Sequence[InputObject]) -> ConvertedPlacement:
     source = placement.spec(_Spec)
-    steering = [entry for entry in entries if entry.steers]
-    objects = [entry for entry in entries if not entry.steers]
+    config = [item for item in inventory if item.is_config]
+    objects = [item for item in inventory if not item.is_config]
     namespace = placement.identity.namespace
     implied = [] if namespace else _implied_namespaces(source.resource_selectors, objects, placement.document)
-    selected, idle = select(source.resource_selectors, [*implied, *objects], namespace)
+    selected, unmatched = select(source.resource_selectors, [*implied, *objects], namespace)
     documents = unwrapped(selected)
     placed = [identity for identity, _ in identified(documents, namespace)]
-    envelopes = {entry.identity for entry in objects if entry.is_envelope}
+    envelopes = {item.identity for item in objects if item.is_envelope}
 
     policy, policy_notes = _convert_policy(source.policy, placement)
-    overrides, override_notes = convert_overrides(steering, placement, placed, envelopes)
-    strategy, strategy_notes = convert_strategy(source.strategy, placement, steering)
-    budget, budget_notes = convert_budget(placement, steering)
+    overrides, override_notes = convert_overrides(config, placement, placed, envelopes)
+    strategy, strategy_notes = convert_strategy(source.strategy, placement, config)
+    budget, budget_notes = convert_budget(placement, config)
     parts = {
         "defaultNamespace": namespace or None,
         "policy": policy or None,
@@ -71,27 +70,29 @@ def convert_placement(placement: Entry, entries: Sequence[Entry]) -> Converted:
     written = {field: value for field, value in parts.items() if value is not None}
     spec = parse_as(PlacementSpec, written, placement.document, f"the spec of {placement}")
 
-    notes = [f"{entry} is not in the input, but objects in it are, so a plain one is placed." for entry in implied]
-    notes += [f"{placement} selects {term}, which is not in the input." for term in idle if selected]
+    notes = [f"{item} is not in the input, but objects in it are, so a plain one is placed." for item in implied]
+    notes += [f"{placement} selects {term}, which is not in the input." for term in unmatched if selected]
     notes += policy_notes + override_notes + strategy_notes + budget_notes
     notes += [f"{placement}: {note}" for note in _unknown_to_members(spec, written)]
     if source.status_reporting_scope != "ClusterScopeOnly":
         notes.append(f"{placement}: statusReportingScope is not supported; a viewer's token can read the status.")
     chosen = set(selected)
-    left_out = [entry for entry in objects if entry not in chosen]
-    return Converted(written, spec, source.resource_selectors, documents, left_out, notes)
+    left_out = [item for item in objects if item not in chosen]
+    return ConvertedPlacement(written, spec, source.resource_selectors, documents, left_out, notes)
 
 
-def _implied_namespaces(terms: Sequence[SelectorTerm], objects: Sequence[Entry], origin: Document) -> list[Entry]:
+def _implied_namespaces(
+    terms: Sequence[SelectorTerm], objects: Sequence[InputObject], origin: Document
+) -> list[InputObject]:
     """Namespaces are often made with `kubectl create namespace`, and so have no file."""
     missing = {term.name for term in terms if term.is_for_namespaces and term.name and not term.label_selector}
-    missing &= {entry.identity.namespace for entry in objects}
-    missing -= {entry.identity.name for entry in objects if entry.identity.group_kind == "/Namespace"}
+    missing &= {item.identity.namespace for item in objects}
+    missing -= {item.identity.name for item in objects if item.identity.group_kind == "/Namespace"}
     manifests = [{"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}} for name in sorted(missing)]
-    return [Entry(Identity.of(each), Document(each, origin.source, origin.line), False) for each in manifests]
+    return [InputObject(Identity.of(each), Document(each, origin.source, origin.line), False) for each in manifests]
 
 
-def _convert_policy(written: dict[str, Any], placement: Entry) -> tuple[dict[str, Any], list[str]]:
+def _convert_policy(written: dict[str, Any], placement: InputObject) -> tuple[dict[str, Any], list[str]]:
     policy = copy.deepcopy(written)
     match policy:
         case {"affinity": {"clusterAffinity": dict(affinity)}} if policy.get("placementType") in (None, "PickAll"):

@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import Field
 
 from fleet_api.base import StrictModel, Text
-from fleet_api.kubefleet.inventory import Entry
+from fleet_api.kubefleet.inventory import InputObject
 from fleet_api.spec.selectors import LabelSelector
 from fleet_api.spec.strategy import DisruptionBudget, Stage
 
@@ -32,21 +32,21 @@ class _RunSpec(StrictModel):
 
 
 def convert_strategy(
-    written: dict[str, Any], placement: Entry, steering: Sequence[Entry]
+    written: dict[str, Any], placement: InputObject, config: Sequence[InputObject]
 ) -> tuple[dict[str, Any], list[str]]:
     """What is not recognised here stays, for the Placement's own validation to name."""
     strategy = copy.deepcopy(written)
     notes: list[str] = []
-    candidates = _beside(placement, steering, STRATEGY_KINDS)
+    candidates = _beside(placement, config, STRATEGY_KINDS)
     staged = None
     if strategy.get("type") == "External":
         del strategy["type"]
-        staged = _staged_strategy(placement, candidates, steering)
+        staged = _staged_strategy(placement, candidates, config)
         strategy["stages"] = _stages(staged, notes)
         notes.append(f"{placement}: each revision goes through the stages of {staged}, with no update run to start it.")
         strategy["rollingUpdate"] = strategy.get("rollingUpdate") or dict(_ONLY_STAGES_LIMIT)
         notes += [f"{placement}: {note}" for note in _unlike_an_update_run(strategy["stages"])]
-    notes += [f"{entry} is left out of {placement}, which does not use it." for entry in candidates if entry != staged]
+    notes += [f"{item} is left out of {placement}, which does not use it." for item in candidates if item != staged]
     if strategy.pop("reportBackStrategy", None) not in (None, {}, {"type": "Disabled"}):
         notes.append(f"{placement}: reportBackStrategy is not supported; fleethub status shows each object's health.")
     if isinstance(apply := strategy.get("applyStrategy"), dict):
@@ -69,38 +69,40 @@ def _convert_apply(apply: dict[str, Any]) -> list[str]:
     return notes
 
 
-def _beside(placement: Entry, steering: Sequence[Entry], kinds: Sequence[str]) -> list[Entry]:
+def _beside(placement: InputObject, config: Sequence[InputObject], kinds: Sequence[str]) -> list[InputObject]:
     namespace = placement.identity.namespace
-    return [entry for entry in steering if entry.identity.kind in kinds and entry.identity.namespace == namespace]
+    return [item for item in config if item.identity.kind in kinds and item.identity.namespace == namespace]
 
 
-def _staged_strategy(placement: Entry, candidates: Sequence[Entry], steering: Sequence[Entry]) -> Entry:
+def _staged_strategy(
+    placement: InputObject, candidates: Sequence[InputObject], config: Sequence[InputObject]
+) -> InputObject:
     """Only an update run ties a strategy to a placement. Without one, a single strategy is taken to be meant."""
-    runs = [entry.spec(_RunSpec) for entry in _beside(placement, steering, RUN_KINDS)]
+    runs = [item.spec(_RunSpec) for item in _beside(placement, config, RUN_KINDS)]
     named = {run.staged_rollout_strategy_name for run in runs if run.placement_name == placement.identity.name}
-    names = named or {entry.identity.name for entry in candidates}
+    names = named or {item.identity.name for item in candidates}
     kind = STRATEGY_KINDS[bool(placement.identity.namespace)]
     if len(names) > 1:
         raise placement.document.refusal(
             f"{placement} could use the {kind} {' or '.join(map(repr, sorted(names)[:10]))}. "
             "Give only one of them, or only one update run for this placement."
         )
-    if found := [entry for entry in candidates if entry.identity.name in names]:
+    if found := [item for item in candidates if item.identity.name in names]:
         return found[0]
     which = f"the {kind} {min(names)!r}, which its update run names," if names else f"a {kind}"
     raise placement.document.refusal(f"{placement} has strategy type External. Add {which} to the input.")
 
 
-def _stages(entry: Entry, notes: list[str]) -> list[dict[str, Any]]:
+def _stages(item: InputObject, notes: list[str]) -> list[dict[str, Any]]:
     stages = []
-    for stage in entry.spec(_StrategySpec).stages:
+    for stage in item.spec(_StrategySpec).stages:
         # Here a stage without a selector takes every member; in KubeFleet it takes none.
         if "label_selector" in stage.model_fields_set:
             stages.append(stage.model_dump(mode="json", exclude_unset=True))
         else:
-            notes.append(f"{entry}: stage {stage.name} is left out: with no labelSelector, it matches no member.")
+            notes.append(f"{item}: stage {stage.name} is left out: with no labelSelector, it matches no member.")
     if not stages:
-        raise entry.document.refusal(f"no stage of {entry} has a labelSelector, so none matches a member.")
+        raise item.document.refusal(f"no stage of {item} has a labelSelector, so none matches a member.")
     return stages
 
 
@@ -120,11 +122,11 @@ def _unlike_an_update_run(written: Sequence[dict[str, Any]]) -> Iterator[str]:
     yield "a member that is no longer selected can lose its copy during the stages; KubeFleet waits until they end."
 
 
-def convert_budget(placement: Entry, steering: Sequence[Entry]) -> tuple[dict[str, Any] | None, list[str]]:
+def convert_budget(placement: InputObject, config: Sequence[InputObject]) -> tuple[dict[str, Any] | None, list[str]]:
     budget, notes = None, []
-    for entry in _beside(placement, steering, [BUDGET_KIND]):
-        if entry.identity.name == placement.identity.name:
-            budget = entry.spec(DisruptionBudget).to_json()
+    for item in _beside(placement, config, [BUDGET_KIND]):
+        if item.identity.name == placement.identity.name:
+            budget = item.spec(DisruptionBudget).to_json()
         else:
-            notes.append(f"{entry} is left out of {placement}: a budget is for the placement of the same name.")
+            notes.append(f"{item} is left out of {placement}: a budget is for the placement of the same name.")
     return budget, notes

@@ -8,8 +8,7 @@ from os import PathLike, fspath
 
 from fleet_api.base import Manifest
 from fleet_api.kubefleet import is_kubefleet
-from fleet_api.manifests.documents import Document
-from fleet_api.manifests.lists import flatten
+from fleet_api.manifests.documents import Document, flatten
 from fleet_api.manifests.paths import read_paths
 from fleet_api.manifests.placement_document import is_placement, read_placement
 from fleet_api.manifests.prepare import prepare_manifests
@@ -63,14 +62,16 @@ def assemble(
     namespace = default_namespace or (spec.default_namespace if spec else None)
     skipped: list[Skipped] = []
     if any(is_kubefleet(document.content) for document in objects):
-        from fleet_api.kubefleet.convert import adopt  # here, because most input has no use for it
+        from fleet_api.kubefleet.convert import convert_input  # here, because most input has no use for it
 
-        adopted = adopt(objects, name=name, default_namespace=namespace)
-        objects, skipped, notes = adopted.documents, adopted.skipped, notes + adopted.notes
-        if adopted.spec and placements:
-            raise placements[0].refusal(f"the input also has the KubeFleet placement {adopted.name}. Keep one of them.")
-        if adopted.spec:
-            own_name, spec = adopted.name, adopted.spec
+        converted = convert_input(objects, name=name, default_namespace=namespace)
+        objects, skipped, notes = converted.documents, converted.skipped, notes + converted.notes
+        if converted.spec and placements:
+            raise placements[0].refusal(
+                f"the input also has the KubeFleet placement {converted.name}. Keep one of them."
+            )
+        if converted.spec:
+            own_name, spec = converted.name, converted.spec
             namespace = namespace or spec.default_namespace
     prepared = prepare_manifests(objects, default_namespace=namespace, include_generated=include_generated)
     if spec:

@@ -1,18 +1,21 @@
-"""From bytes to documents that remember where they came from."""
+"""From bytes to documents that remember where they came from, and from Lists to their items."""
 
 from __future__ import annotations
 
 import json
 import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 from fleet_api.errors import InputError, LimitError
 from fleet_api.manifests import sops
-from fleet_api.manifests.budget import Budget
-from fleet_api.manifests.json_reader import read_json
+from fleet_api.manifests.budget import TOO_DEEP, Budget
 
 _LOOKS_LIKE_JSON = re.compile(rb"\s*+[{\[]")
+_NEXT = re.compile(r"(?P<separator>^---(?=\s|\Z))|[^ \t\r\n]", re.MULTILINE)
+_CHUNK = 1 << 20
+_MAX_NESTED_LISTS = 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +57,7 @@ def _documents(data: bytes, source: str, budget: Budget) -> list[Document]:
         return _yaml_documents(data, source, budget)
     unspent = replace(budget)
     try:
-        return [Document(content, source, line) for content, line in read_json(data, source, budget)]
+        return [Document(content, source, line) for content, line in _read_json(data, source, budget)]
     except json.JSONDecodeError as error:
         not_json = InputError(f"{source}:{error.lineno}: not valid JSON: {error.msg} (column {error.colno}).")
     # YAML's flow style starts with a brace too.
@@ -82,3 +85,96 @@ def _as_utf8(data: bytes, source: str) -> bytes:
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise InputError(f"{source}:{line}: the text is not UTF-8. Save the file as UTF-8.") from None
+
+
+def _read_json(data: bytes, source: str, budget: Budget) -> Iterator[tuple[Any, int]]:
+    """Each value and its line; `jq` prints several in a row. Raises JSONDecodeError, as the text may be YAML."""
+    _count_json_values(data, source, budget)
+    text, decoder = data.decode(), json.JSONDecoder()
+    start, end, line = 0, 0, 1
+    while found := _NEXT.search(text, end):
+        line += text.count("\n", start, found.start())
+        start = found.start()
+        budget.documents -= 1
+        budget.check(f"{source}:{line}")
+        if found["separator"]:
+            end = found.end()
+            continue
+        try:
+            content, end = decoder.raw_decode(text, start)
+        except RecursionError:
+            raise LimitError(f"{source}:{line}: {TOO_DEEP}") from None
+        except json.JSONDecodeError:
+            raise
+        except ValueError:
+            raise InputError(f"{source}:{line}: a number has thousands of digits. Put it in quotes.") from None
+        yield content, line
+
+
+def _count_json_values(data: bytes, source: str, budget: Budget) -> None:
+    """Count the values before they are parsed: 128 MiB of `[],` would become gigabytes."""
+    if (rough := _separators(data)) < budget.values // 100:
+        budget.values -= rough
+        return
+    # Embedded dashboards are full of commas, so a count that matters has to leave out what is within strings.
+    data = data.replace(b"\\\\", b"").replace(b'\\"', b"")
+    within_string = 0
+    for start in range(0, len(data), _CHUNK):
+        pieces = data[start : start + _CHUNK].split(b'"')
+        budget.values -= _separators(b"".join(pieces[within_string::2]))
+        budget.check(source)
+        within_string ^= (len(pieces) - 1) % 2
+
+
+def _separators(data: bytes) -> int:
+    return data.count(b",") + data.count(b"[") + data.count(b"{")
+
+
+def flatten(documents: Iterable[Document]) -> list[Document]:
+    """The documents in order, with each List replaced by its items."""
+    budget = Budget()
+    flat: list[Document] = []
+
+    def add(document: Document, depth: int) -> None:
+        if not _is_list(document.content):
+            if document.content is not None:
+                flat.append(document)
+            return
+        if depth == _MAX_NESTED_LISTS:
+            raise LimitError(f"{document.where}: Lists are nested more than {depth} deep, which is the limit.")
+        items = document.content.get("items")
+        # A misspelt `items` must not pass for an empty List, which would prune what it holds.
+        if unknown := document.content.keys() - {"apiVersion", "kind", "metadata", "items"}:
+            raise document.refusal(f"a List has items, and no field {min(map(str, unknown))[:100]!r}.")
+        if not isinstance(items, list | None):
+            raise document.refusal("the items of a List must be a list.")
+        budget.documents -= len(items or ())
+        budget.check(document.where)
+        for index, item in enumerate(items or ()):
+            content = _with_type(item, document.content)
+            if document.item_lines:
+                add(Document(content, document.source, document.item_lines[index]), depth + 1)
+            else:
+                add(Document(content, f"{document.where} items[{index}]", 0), depth + 1)
+
+    for document in documents:
+        add(document, 0)
+    return flat
+
+
+def _is_list(content: Any) -> bool:
+    match content:
+        case {"apiVersion": "v1", "kind": "List"}:
+            return True
+        case {"metadata": {"name": name}} if name:
+            return False
+        case {"kind": str(kind)} if kind.endswith("List"):
+            return "items" in content or kind == "List"
+    return False
+
+
+def _with_type(item: Any, parent: dict[str, Any]) -> Any:
+    """The API server leaves kind and apiVersion out of the items of a typed list, such as a ConfigMapList."""
+    if isinstance(item, dict) and parent["kind"] != "List" and "kind" not in item:
+        return {"apiVersion": parent.get("apiVersion"), "kind": parent["kind"].removesuffix("List"), **item}
+    return item

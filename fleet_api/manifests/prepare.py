@@ -14,12 +14,9 @@ from fleet_api.identity import BUILT_IN_CLUSTER_KINDS, Identity, cluster_kinds_d
 from fleet_api.limits import MAX_OBJECTS
 from fleet_api.manifests.budget import TOO_MANY_OBJECTS, Budget
 from fleet_api.manifests.cleaning import USER_ANNOTATIONS, clean
-from fleet_api.manifests.documents import Document
-from fleet_api.manifests.generated import why_generated
-from fleet_api.manifests.hooks import without_unplaced_hooks
-from fleet_api.manifests.lists import flatten
-from fleet_api.manifests.secrets import check_secret
-from fleet_api.manifests.validation import NAMESPACE, NAMESPACE_RULE, check_namespace, validated
+from fleet_api.manifests.documents import Document, flatten
+from fleet_api.manifests.skipping import why_generated, without_unplaced_hooks
+from fleet_api.manifests.validation import NAMESPACE, NAMESPACE_RULE, check_namespace, check_secret, validated
 from fleet_api.manifests.values import storable
 from fleet_api.models.placements import Skipped
 
@@ -98,7 +95,7 @@ def _has_selector(manifest: Manifest) -> bool:
 
 
 def _marker_notes(identity: Identity, document: Document) -> Iterator[str]:
-    """A misspelt or misplaced `fleethub/prune` protects nothing, and its author should hear of it in time."""
+    """A misspelt or misplaced `fleethub/prune` protects nothing, which would otherwise show only after a deletion."""
     metadata = document.content["metadata"]
     for key in metadata.get("annotations", ()):
         if key.startswith(("fleethub/", "fleethub.io/")) and key not in USER_ANNOTATIONS:

@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from fleet_api.manifests.scalars import resolve
+from fleet_api.manifests.values import resolve
 
 
 class _Dumper(yaml.CSafeDumper):

@@ -9,6 +9,7 @@ from typing import Any
 from fleet_api.base import Manifest
 from fleet_api.errors import InputError
 from fleet_api.manifests.documents import Document
+from fleet_api.masking import MASK
 
 _API_VERSION = re.compile(r"(?:[a-z0-9][-a-z0-9.]{0,252}/)?[a-z0-9][-a-z0-9]{0,62}")
 _KIND = re.compile(r"[A-Za-z][-A-Za-z0-9]{0,62}")
@@ -20,6 +21,7 @@ _MAX_NAME_BYTES = 253
 _LONG_NAMED = ("rbac.authorization.k8s.io/", "certificates.k8s.io/")
 _MAX_LONG_NAME_BYTES = 1024
 _TYPE_NAMES = {dict: "a mapping", list: "a list", str: "text", bool: "true or false", type(None): "empty"}
+_MASKS = (MASK, base64.b64encode(MASK.encode()).decode())
 
 
 def validated(document: Document) -> Manifest:
@@ -119,3 +121,25 @@ def _fold_string_data(document: Document, secret: Manifest, title: str) -> None:
         data[key] = base64.b64encode(value.encode()).decode()
     if data:
         secret["data"] = data
+
+
+def check_secret(document: Document) -> None:
+    """Only for what is submitted. Applied to stored revisions, it would keep them from rendering and rolling back."""
+    match document.content:
+        case {"apiVersion": str(version), "kind": "Secret" | "Secrets" as kind, "metadata": dict(metadata)}:
+            group = version.rpartition("/")[0]
+        case _:
+            return
+    if "." in group:
+        return
+    # Under another type it would not be known for a Secret, and its values would be shown.
+    if group or kind != "Secret":
+        raise document.refusal("a Secret has apiVersion v1 and kind Secret.")
+    fields = {field: document.content.get(field) for field in ("data", "stringData")}
+    for field, values in (fields | {"metadata.annotations": metadata.get("annotations")}).items():
+        for key, value in values.items() if isinstance(values, dict) else ():
+            if value in _MASKS:
+                raise document.refusal(
+                    f"this Secret's {field}[{key[:253]!r}] is {MASK}, which fleethub shows in place of a value. "
+                    "Give the real one, or read the Secret again with --show-secrets (showSecrets=true)."
+                )

@@ -19,7 +19,7 @@ from yaml import AliasEvent, MappingEndEvent, MappingStartEvent, ScalarEvent, Se
 from fleet_api.errors import InputError, LimitError
 from fleet_api.limits import MAX_DEPTH
 from fleet_api.manifests.budget import TOO_DEEP, Budget
-from fleet_api.manifests.scalars import resolve
+from fleet_api.manifests.values import resolve
 
 _CORE = "tag:yaml.org,2002:"
 _TEXT_TAGS = {_CORE + name for name in ("str", "timestamp", "value", "merge")}

@@ -1,1 +1,1 @@
-"""What the hub answers, and the small requests that steer it."""
+"""What the hub answers, and the small requests that it takes."""

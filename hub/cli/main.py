@@ -13,15 +13,15 @@ import typer
 from typer.core import TyperCommand, TyperGroup
 
 from fleet_api.errors import FleethubError
-from hub.cli.terminal import complain
+from hub.cli.terminal import print_error
 
 # Section, then name: (module:attribute, summary). Help and completion read this table and import nothing.
 _SECTIONS = {
     "Place": {
         "apply": ("apply:apply", "Create or replace a placement."),
-        "diff": ("diff:diff", "Preview what apply would change."),
+        "diff": ("apply:diff", "Preview what apply would change."),
         "delete": ("delete:delete", "Withdraw a placement from its members."),
-        "convert": ("convert:convert", "Print the Placement for KubeFleet files."),
+        "convert": ("apply:convert", "Print the Placement for KubeFleet files."),
     },
     "Inspect": {
         "list": ("status:list_placements", "List the placements."),
@@ -29,23 +29,23 @@ _SECTIONS = {
         "failures": ("failures:failures", "Show what has failed, by cause, with the remedy."),
         "resources": ("resources:resources", "List a placement's objects on each member."),
         "resource": ("resources:resource", "Show one object: its changes, drift and history."),
-        "explain": ("decisions:explain", "Say why each member was chosen or not."),
-        "render": ("decisions:render", "Print the manifests that one member gets."),
+        "explain": ("status:explain", "Say why each member was chosen or not."),
+        "render": ("status:render", "Print the manifests that one member gets."),
         "history": ("rollout:history", "List a placement's revisions."),
         "events": ("events:events", "Show who changed what, and what the hub did."),
     },
-    "Steer": {
+    "Control a rollout": {
         "approve": ("rollout:approve", "Let a rollout pass a stage's approval."),
-        "confirm": ("removals:confirm", "Let a held removal go ahead."),
+        "confirm": ("delete:confirm", "Let a held removal go ahead."),
         "pause": ("rollout:pause", "Hold a rollout where it is."),
         "resume": ("rollout:resume", "Continue a paused rollout."),
         "rollback": ("rollout:rollback", "Go back to an earlier revision."),
         "retry": ("failures:retry", "Try failed objects again now."),
     },
     "Manage the fleet": {
-        "login": ("login:login", "Save a hub's address and your token."),
+        "login": ("access:login", "Save a hub's address and your token."),
         "member": ("members:app", "Add, label, drain and remove members."),
-        "token": ("tokens:app", "Create, rotate and revoke access tokens."),
+        "token": ("access:app", "Create, rotate and revoke access tokens."),
         "delivery": ("delivery:app", "Review and resume delivery after a restore."),
     },
     "Run a hub": {
@@ -62,7 +62,7 @@ _BROKEN_PIPE = 128 + 13
 
 
 class _LazyGroup(TyperGroup):
-    """Holds a stand-in for each command, and loads the real one when it is named."""
+    """Holds a placeholder for each command, and loads the real one when it is named."""
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
@@ -86,9 +86,9 @@ class _LazyGroup(TyperGroup):
             _discard_output()
             raise typer.Exit(_BROKEN_PIPE) from None
         except FleethubError as error:
-            complain(str(error))
+            print_error(str(error))
         except OSError as error:
-            complain(f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}.")
+            print_error(f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}.")
             _discard_output()
         # As with kubectl diff, 1 is taken: it means that there are differences.
         raise typer.Exit(2 if ctx.invoked_subcommand == "diff" else 1)
@@ -102,7 +102,7 @@ def _discard_output() -> None:
 
 def _load(name: str) -> Any:
     module, attribute = _COMMANDS[name][0].split(":")
-    target = getattr(importlib.import_module(f"hub.cli.{module}"), attribute)
+    target = getattr(importlib.import_module(f"hub.cli.commands.{module}"), attribute)
     holder = typer.Typer(rich_markup_mode=None)
     if isinstance(target, typer.Typer):
         holder.add_typer(target, name=name, no_args_is_help=True)

@@ -74,7 +74,7 @@ def note(*lines: Line) -> None:
     _write(lines, sys.stderr)
 
 
-def complain(message: str) -> None:
+def print_error(message: str) -> None:
     first, *rest = message.split("\n")
     note((Styled("error: ", "bad"), first), *(f"  {line}" for line in rest))
 
@@ -88,12 +88,19 @@ def print_json(reply: Model | Iterable[Model], *, indent: int | None = 2) -> Non
     print(json.dumps(data, indent=indent), flush=True)
 
 
-def report(reply: Model | Iterable[Model], output: str, *lines: Line) -> None:
-    """Print the reply for `-o json`, and otherwise the lines."""
+def report(reply: Model | Iterable[Model], output: str, *lines: Line, if_none: Line | None = None) -> None:
+    """Print the reply for `-o json`, and otherwise the lines, or the note `if_none` when there are none."""
     if output == "json":
         print_json(reply)
+    elif if_none and not lines:
+        note(if_none)
     else:
         say(*lines)
+
+
+def remark(output: str, *lines: Line) -> None:
+    """Print more of a result. With `-o json` it goes to stderr, so that stdout stays valid JSON."""
+    _write(lines, sys.stderr if output == "json" else sys.stdout)
 
 
 def print_yaml(documents: Iterable[Any]) -> None:

@@ -1,65 +1,78 @@
-"""`--wait`: following a revision until it has arrived or cannot."""
+"""`--wait` and `--watch`: polling the hub, through its restarts, until a revision has arrived or cannot."""
 
 from __future__ import annotations
 
 import contextlib
+import math
+import time
+from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 from fleet_api.client import Client
-from fleet_api.errors import FleethubError
+from fleet_api.errors import ApiError, FleethubError, HubUnreachableError
 from fleet_api.models.placements import Binding, Placement
-from hub.cli import placement_view, wording
-from hub.cli.options import Goal
-from hub.cli.polling import TimedOutError, poll, unless_gone
-from hub.cli.progress import Progress
-from hub.cli.terminal import Styled, note, paragraphs, print_json, say
-from hub.cli.verdict import Verdict, judge
+from hub.cli.arguments.options import connect
+from hub.cli.terminal import Line, Styled, note, paragraphs, print_json, say
+from hub.cli.views import wording
+from hub.cli.views.placement import failure_lines, next_steps
+from hub.cli.views.progress import ProgressDisplay
+from hub.status.waiting import Goal, WaitResult, check_wait
+
+_Reply = TypeVar("_Reply")
+_SHORTEST_PAUSE = 0.025
+_LONGEST_PAUSE = 1.0
+# The pause grows with the time waited, so that noticing late adds a small share to any wait, short or long.
+_PAUSE_SHARE = 0.02
+# And with the time that an answer takes, so that watching a large placement does not slow its delivery.
+_PAUSE_PER_ANSWER = 3
+_REQUEST_TIMEOUT = 30
 
 
 def follow(client: Client, submitted: Placement, goal: Goal, timeout: float, *, as_json: bool) -> None:
     """Wait, and print how it ended. Raises FleethubError unless the revision reached the goal."""
-    latest, verdict, timed_out = _watch(submitted, goal, timeout)
+    latest, result, timed_out = _watch(submitted, goal, timeout)
     if as_json:
         print_json(submitted.model_copy(update={"metadata": latest.metadata, "status": latest.status}))
-    elif verdict.outcome == "Succeeded":
-        say(Styled(verdict.message, "good"))
+    elif result.state == "Succeeded":
+        say(Styled(result.message, "good"))
         if latest.status.held_removal:
             note(("A removal is held. Review it: ", wording.command(f"status {submitted.metadata.name}")))
     elif not timed_out or latest.status.failed_placement_count:
-        # The verdict matters more than its details, which a hub that has just gone away cannot give.
+        # If the hub has just gone away, that error must not hide how the wait ended.
         with contextlib.suppress(FleethubError):
-            failures = placement_view.failures(client, latest)
-            if details := paragraphs(failures, placement_view.next_steps(latest)):
+            failures = failure_lines(client, latest)
+            if details := paragraphs(failures, next_steps(latest)):
                 say("", *details, "")
     if timed_out:
         name = submitted.metadata.name
-        raise FleethubError(f"{timed_out}. {verdict.message}\nThe hub carries on: fleethub status {name} --watch")
-    if verdict.outcome == "Failed":
-        raise FleethubError(verdict.message)
+        raise FleethubError(f"{timed_out}. {result.message}\nThe hub carries on: fleethub status {name} --watch")
+    if result.state == "Failed":
+        raise FleethubError(result.message)
 
 
-def _watch(submitted: Placement, goal: Goal, timeout: float) -> tuple[Placement, Verdict, TimedOutError | None]:
-    latest, verdict = submitted, judge(submitted, submitted, goal)
-    if verdict.outcome != "Waiting":
-        return latest, verdict, None
+def _watch(submitted: Placement, goal: Goal, timeout: float) -> tuple[Placement, WaitResult, TimedOutError | None]:
+    latest, result = submitted, check_wait(submitted, submitted, goal)
+    if result.state != "Waiting":
+        return latest, result, None
     name = submitted.metadata.name
     try:
-        with Progress() as progress:
+        with ProgressDisplay() as progress:
             for reply in poll(unless_gone(lambda client: client.placement(name)), timeout=timeout, tell=progress.tell):
-                latest, verdict = reply or latest, judge(submitted, reply, goal)
-                ongoing = verdict.outcome == "Waiting"
-                progress.show(_members(submitted, latest), verdict.message if ongoing else "")
+                latest, result = reply or latest, check_wait(submitted, reply, goal)
+                ongoing = result.state == "Waiting"
+                progress.show(_members(submitted, latest), result.message if ongoing else "")
                 if not ongoing:
                     break
     except TimedOutError as error:
-        return latest, verdict, error
+        return latest, result, error
     except KeyboardInterrupt:
         note("", f"Stopped waiting. The hub carries on: fleethub status {name} --watch")
         raise
-    return latest, verdict, None
+    return latest, result, None
 
 
 def _members(submitted: Placement, latest: Placement) -> list[Binding]:
-    """How the members stand with the submitted revision. Being available on an older one is not progress."""
+    """A member that is available on an older revision is shown as Waiting, or it would look finished."""
     status = latest.status
     if status.observed_generation < submitted.metadata.generation or status.revision != submitted.status.revision:
         return []
@@ -69,3 +82,57 @@ def _members(submitted: Placement, latest: Placement) -> list[Binding]:
         else each
         for each in status.members
     ]
+
+
+class TimedOutError(FleethubError):
+    """The time ran out. The message says so, and the caller adds what was still awaited."""
+
+
+def next_pause(waited: float, answer_took: float) -> float:
+    return min(max(_SHORTEST_PAUSE, waited * _PAUSE_SHARE, answer_took * _PAUSE_PER_ANSWER), _LONGEST_PAUSE)
+
+
+def poll(
+    ask: Callable[[Client], _Reply],
+    *,
+    timeout: float = 0,
+    shortest_pause: float = 0,
+    tell: Callable[[Line], None] = note,
+) -> Iterator[_Reply]:
+    """Yield reply after reply, each after a pause. With a timeout above 0, it ends in TimedOutError."""
+    started, took = time.monotonic(), 0.0
+    deadline = started + (timeout or math.inf)
+    outage: FleethubError | None = None
+    with connect(timeout=min(_REQUEST_TIMEOUT, max(timeout or math.inf, 2))) as client:
+        while (now := time.monotonic()) < deadline:
+            pause = _LONGEST_PAUSE if outage else max(shortest_pause, next_pause(now - started, took))
+            time.sleep(min(pause, deadline - now))
+            asked = time.monotonic()
+            try:
+                reply = ask(client)
+            except (HubUnreachableError, ApiError) as error:
+                if isinstance(error, ApiError) and error.status < 500 and error.status != 429:
+                    raise
+                if outage is None:
+                    tell(f"{str(error).rstrip('.')}. Trying again.")
+                outage = error
+                continue
+            if outage:
+                tell("The hub is back.")
+            outage, took = None, time.monotonic() - asked
+            yield reply
+    raise TimedOutError(f"Timed out after {timeout:g}s" + (", with no answer from the hub" if outage else ""))
+
+
+def unless_gone(ask: Callable[[Client], _Reply]) -> Callable[[Client], _Reply | None]:
+    """The same question, answered with None when the hub has no such thing."""
+
+    def tolerant(client: Client) -> _Reply | None:
+        try:
+            return ask(client)
+        except ApiError as error:
+            if error.status != 404:
+                raise
+            return None
+
+    return tolerant

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import typer
 
-from hub.cli.inputs import Inputs
+from hub.cli.arguments.inputs import Inputs
 from tests.support.command_line import run_cli
 
 

@@ -1,4 +1,4 @@
-"""Placing, inspecting and steering, against a real hub and a real member."""
+"""Placing, inspecting and controlling rollouts, against a real hub and a real member."""
 
 import json
 import signal

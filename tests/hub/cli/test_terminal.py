@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from rich.cells import cell_len
 
 from fleet_api.models.operations import DiffGroup
-from hub.cli.progress import Screen
 from hub.cli.terminal import Styled, fields, print_json, printable, rendered, say, table
+from hub.cli.views.progress import Screen
 
 HOSTILE = "[bold red]x[/] :smile: \x1b]0;title\x07\x1b[2J\x9b31m\r\u202eend\nforged"
 INERT = r"[bold red]x[/] :smile: \x1b]0;title\x07\x1b[2J\x9b31m\r\u202eend forged"

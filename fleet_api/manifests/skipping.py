@@ -1,0 +1,110 @@
+"""What is in the input but is not placed.
+
+A member would make a generated object again by itself, and would run the Job of an uninstall hook at once.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterable
+from typing import Any
+
+from fleet_api.base import Manifest
+from fleet_api.identity import BUILT_IN_CLUSTER_KINDS, Identity
+from fleet_api.manifests.cleaning import is_export, mappings_in
+from fleet_api.manifests.documents import Document
+
+_CLUSTER_STATE_KINDS = {
+    "/Event",
+    "events.k8s.io/Event",
+    "coordination.k8s.io/Lease",
+    "metrics.k8s.io/PodMetrics",
+    "metrics.k8s.io/NodeMetrics",
+    "/Node",
+}
+_PUBLISHED_CERTIFICATES = {"istio-ca-root-cert", "openshift-service-ca.crt"}
+_PLACED_HELM_HOOKS = {"pre-install", "post-install", "pre-upgrade", "post-upgrade", "crd-install"}
+_UNPLACED_ARGO_HOOKS = {"predelete", "postdelete", "syncfail"}
+_CLUSTER_KINDS = {group_kind.partition("/")[2] for group_kind in BUILT_IN_CLUSTER_KINDS}
+
+
+def why_generated(manifest: Manifest, identity: Identity, selecting_services: Container[Identity]) -> str | None:
+    """Why the object is not placed; None if it is. `selecting_services` are the input's Services with a selector."""
+    metadata = manifest["metadata"]
+    for owner in mappings_in(metadata.get("ownerReferences")):
+        if owner.get("controller") is True or owner.get("kind") == "Pod":
+            maker = f"{owner.get('kind')} {owner.get('name')}"
+            return f"{maker if maker.isprintable() and len(maker) < 320 else 'its owner'} makes it"
+    if identity.group_kind in ("/Secret", "/ConfigMap") and (
+        manifest.get("type") == "helm.sh/release.v1" or identity.name.startswith("sh.helm.release.v1.")
+    ):
+        return "it is Helm's own bookkeeping, the record of a release"
+    if identity.group_kind == "/ConfigMap" and identity.name == "kube-root-ca.crt":
+        return "every cluster publishes its own"
+    # One that a person wrote, to ask for a token, has no UID yet.
+    if identity.is_secret and "kubernetes.io/service-account.uid" in metadata.get("annotations", {}):
+        return "it is a generated token, good only in the cluster that made it"
+    return _why_not_exported(manifest, identity, selecting_services) if is_export(manifest) else None
+
+
+def _why_not_exported(manifest: Manifest, identity: Identity, selecting_services: Container[Identity]) -> str | None:
+    metadata, kind = manifest["metadata"], identity.group_kind
+    if metadata.get("deletionTimestamp"):
+        return "it was being deleted"
+    if kind in _CLUSTER_STATE_KINDS:
+        return "it records the state of the cluster that it came from"
+    if kind == "/ConfigMap" and identity.name in _PUBLISHED_CERTIFICATES:
+        return "every cluster publishes its own"
+    if (identity.namespace, identity.name) == ("default", "kubernetes") and kind in (
+        "/Service",
+        "/Endpoints",
+        "discovery.k8s.io/EndpointSlice",
+    ):
+        return "every cluster has its own"
+    if kind == "/Endpoints" and (
+        identity._replace(kind="Service") in selecting_services
+        or "endpoints.kubernetes.io/managed-by" in metadata.get("labels", {})
+    ):
+        return f"Service {identity.name} makes it"
+    if kind == "/ServiceAccount" and identity.name == "default":
+        customised = manifest.keys() - {"apiVersion", "kind", "metadata", "secrets", "status"}
+        if not (customised or metadata.get("annotations") or metadata.get("labels")):
+            return "every namespace gets its own"
+    return None
+
+
+def helm_hooks(content: Any) -> list[str]:
+    return _listed(content, "helm.sh/hook")
+
+
+def without_unplaced_hooks(documents: Iterable[Document], namespace: str | None) -> tuple[list[Document], list[str]]:
+    """The other documents, and a note for each hook. It runs before validation, since a hook may have no name."""
+    kept, notes = [], []
+    for document in documents:
+        helm, argo = helm_hooks(document.content), _listed(document.content, "argocd.argoproj.io/hook")
+        if helm and _PLACED_HELM_HOOKS.isdisjoint(helm):
+            hook = f"a Helm {', '.join(filter(str.isprintable, helm))[:200]}"
+        elif argo and not helm and _UNPLACED_ARGO_HOOKS.issuperset(argo):
+            hook = f"an Argo CD {', '.join(argo)[:200]}"
+        else:
+            kept.append(document)
+            continue
+        title = _title(document, namespace)
+        notes.append(f"{title}, {hook} hook, is left out: only install and upgrade hooks are placed.")
+    return kept, notes
+
+
+def _listed(content: Any, annotation: str) -> list[str]:
+    match content:
+        case {"metadata": {"annotations": dict(annotations)}} if isinstance(annotations.get(annotation), str):
+            return str(annotations[annotation]).lower().replace(",", " ").split()
+    return []
+
+
+def _title(document: Document, namespace: str | None) -> str:
+    metadata = document.content["metadata"]
+    kind, name = document.content.get("kind"), metadata.get("name") or metadata.get("generateName")
+    if not (isinstance(kind, str) and isinstance(name, str)):
+        return document.where
+    identity = Identity("", kind, str(metadata.get("namespace") or namespace or "default"), name)
+    title = str(identity._replace(namespace="") if kind in _CLUSTER_KINDS else identity)
+    return title if title.isprintable() and len(title) < 400 else document.where

@@ -1,0 +1,1 @@
+"""The subcommands. `main` imports only the module of the one that runs."""

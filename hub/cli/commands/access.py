@@ -1,0 +1,149 @@
+"""`fleethub login` and `fleethub token`: access for people and pipelines."""
+
+from __future__ import annotations
+
+import math
+import os
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from fleet_api.client import Client
+from fleet_api.context import Context, switch_context
+from fleet_api.models.members import IssuedToken, Role, Token, TokenRequest
+from fleet_api.wording import moment
+from hub.cli.arguments.options import Output, checked, comma_separated, connect, duration_option, token_names
+from hub.cli.terminal import note, report, say, table
+from hub.cli.views import wording
+
+_LONGEST_TOKEN = 4096
+app = typer.Typer(help="Create, rotate and revoke access tokens.\n\nExample: fleethub token create ci --role deployer")
+
+_TokenName = Annotated[str, typer.Argument(metavar="NAME", autocompletion=token_names, help="The token.")]
+
+
+def login(
+    url: Annotated[str, typer.Argument(metavar="URL", help="The hub, such as https://hub.example.com.")],
+    token: Annotated[
+        str | None,
+        typer.Option(
+            "--token", metavar="TOKEN", help="By default it is asked for, or read from stdin, which is safer."
+        ),
+    ] = None,
+    ca_file: Annotated[
+        Path | None,
+        typer.Option(exists=True, dir_okay=False, resolve_path=True, metavar="FILE", help="The hub's private CA."),
+    ] = None,
+) -> None:
+    """Check a token with a hub, and save both for the other commands.
+
+    Example: fleethub login https://hub.example.com
+    Example: fleethub login https://hub.example.com --ca-file ca.pem < token.txt
+    """
+    context = Context(url.strip().rstrip("/"), (token or _ask_for_token()).strip(), str(ca_file) if ca_file else None)
+    with Client(context.url, context.token, ca_file=context.ca_file, timeout=30) as client:
+        identity = client.whoami()
+    switch_to(context)
+    say(f"Signed in to {context.url} as {identity.name} ({identity.role}).")
+
+
+def switch_to(context: Context) -> None:
+    if backup := switch_context(context):
+        note(f"Your earlier context is kept in {backup}.")
+    for variable, ours in (("FLEETHUB_URL", context.url), ("FLEETHUB_TOKEN", context.token)):
+        if os.environ.get(variable, "").rstrip("/") not in ("", ours):
+            note(f"{variable} is set to something else, and wins over the saved context. Unset it.")
+
+
+def _ask_for_token() -> str:
+    if sys.stdin.isatty():
+        return str(typer.prompt("Token", hide_input=True, err=True))
+    return sys.stdin.buffer.read(_LONGEST_TOKEN).decode("utf-8-sig", "replace")
+
+
+def _limit(what: str) -> Any:
+    return typer.Option(f"--{what}", metavar="PATTERN", help=f"Limit a deployer to these {what}s; * matches anything.")
+
+
+@app.command()
+def create(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The name that history and events show for it.")],
+    role: Annotated[Role, typer.Option(help="A viewer reads, a deployer also places, an admin does all.")] = "viewer",
+    placements: Annotated[list[str] | None, _limit("placement")] = None,
+    members: Annotated[list[str] | None, _limit("member")] = None,
+    namespaces: Annotated[list[str] | None, _limit("namespace")] = None,
+    ttl: Annotated[
+        float | None, duration_option("--ttl", help="How long it lasts, such as 90d; by default, for ever.")
+    ] = None,
+    output: Output = "table",
+) -> None:
+    """Create a token, and print it this once.
+
+    Example: fleethub token create ci --role deployer --placement 'shop-*' --namespace shop --ttl 90d
+    """
+    limits = {"placements": placements, "members": members, "namespaces": namespaces}
+    values = {
+        "name": name,
+        "role": role,
+        "scope": {key: comma_separated(given) for key, given in limits.items() if given},
+        "expiresInSeconds": None if ttl is None else math.ceil(ttl),
+    }
+    request = checked(TokenRequest, values)
+    with connect() as client:
+        _print_issued(client.create_token(request), output)
+
+
+@app.command("list")
+def list_tokens(output: Output = "table") -> None:
+    """List the tokens. Their values are not kept, so none is shown.
+
+    Example: fleethub token list
+    """
+    with connect() as client:
+        tokens = list(client.tokens())
+    rows = ((each.name, each.role, wording.age(each.created_at), _expiry(each), _scope(each)) for each in tokens)
+    report(tokens, output, *table(("NAME", "ROLE", "AGE", "EXPIRES", "LIMITED TO"), rows))
+
+
+@app.command()
+def rotate(
+    name: _TokenName,
+    grace: Annotated[float, duration_option("--grace", help="How long the old value still works, such as 1h.")] = 0,
+    output: Output = "table",
+) -> None:
+    """Give a token a new value, and print it this once.
+
+    Example: fleethub token rotate ci --grace 1h
+    """
+    with connect() as client:
+        is_own = client.whoami().name == name
+        _print_issued(client.rotate_token(name, grace_seconds=math.ceil(grace)), output)
+    if is_own:
+        note(("This command uses that token. Give it the new value: ", wording.command(f"login {client.url}")))
+
+
+@app.command()
+def revoke(name: _TokenName) -> None:
+    """Make a token stop working at once.
+
+    Example: fleethub token revoke ci
+    """
+    with connect() as client:
+        client.revoke_token(name)
+    say(f"The token {name} is revoked.")
+
+
+def _print_issued(issued: IssuedToken, output: str) -> None:
+    report(issued, output, issued.token)
+    if output != "json":
+        note(f"This is the {issued.role} token {issued.name}, shown only this once. Expires: {_expiry(issued)}.")
+
+
+def _expiry(token: Token) -> str:
+    return moment(token.expires_at) if token.expires_at else "never"
+
+
+def _scope(token: Token) -> str:
+    return "; ".join(f"{key} {','.join(patterns)}" for key, patterns in token.scope.to_json().items())

@@ -1,0 +1,162 @@
+"""`fleethub apply`, `diff` and `convert`: the commands that read manifests."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from fleet_api.errors import FleethubError
+from fleet_api.manifests.paths import read_paths
+from fleet_api.models.operations import Diff
+from fleet_api.models.placements import ApplyResult, Skipped
+from fleet_api.wording import count, some
+from hub.cli.arguments.inputs import Inputs
+from hub.cli.arguments.options import (
+    DEFAULT_TIMEOUT,
+    Output,
+    Recursive,
+    Timeout,
+    WaitFor,
+    Yes,
+    connect,
+    duration_option,
+    with_options,
+)
+from hub.cli.terminal import note, print_json, print_yaml, remark, say
+from hub.cli.views import wording
+from hub.cli.views.changes import ask_if_large, diff_lines, impact_lines, may_ask
+from hub.cli.waiting import follow
+
+_SKIPPED_SHOWN = 20
+
+
+@with_options(Inputs)
+def apply(
+    inputs: Inputs,
+    allow_rolled_back: Annotated[
+        bool, typer.Option("--allow-rolled-back", help="Submit content again that was rolled back automatically.")
+    ] = False,
+    yes: Yes = False,
+    wait: WaitFor = None,
+    timeout: Timeout = DEFAULT_TIMEOUT,
+    output: Output = "table",
+) -> None:
+    """Create or replace a placement.
+
+    The input is the whole placement: objects that it no longer holds are pruned. One document may be a Placement,
+    which says where the objects go and how they roll out. With no Placement and no flag, they go to every member.
+
+    Example: fleethub apply shop -f shop.yaml --wait available
+    Example: fleethub apply monitoring -R -f manifests/ -l env=prod --pick 3
+    Example: fleethub apply ingress --helm ./chart --values prod.yaml -n ingress
+    """
+    name, spec, manifests, skipped, notes = inputs.read()
+    with connect() as client:
+        generation = None
+        if may_ask(yes, reads_stdin="-" in (inputs.files or ())):
+            preview = client.diff(name, manifests, spec, include_generated=inputs.include_generated)
+            ask_if_large([preview.removal])
+            generation = preview.generation
+        result = client.apply(
+            name,
+            manifests,
+            spec,
+            include_generated=inputs.include_generated,
+            allow_rolled_back=allow_rolled_back,
+            if_generation=generation,
+        )
+        _report_left_out(result, skipped, notes)
+        if output == "table":
+            objects = count(len(manifests), "object")
+            say(f"{name} {result.result.lower()}: revision {result.status.revision}, {objects}.")
+        remark(output, *impact_lines(name, result))
+        if wait:
+            follow(client, result, wait, timeout, as_json=output == "json")
+        elif output == "json":
+            print_json(result)
+        elif result.result != "Unchanged":
+            note(("Follow it: ", wording.command(f"status {name} --watch")))
+
+
+@with_options(Inputs)
+def diff(
+    inputs: Inputs,
+    server: Annotated[
+        bool, typer.Option("--server", help="Also have each member dry-run the change on its API server.")
+    ] = False,
+    timeout: Annotated[float, duration_option("--timeout", help="How long --server waits for the members.")] = 30,
+    output: Output = "table",
+) -> None:
+    """Preview what apply would change, member by member and after overrides. Nothing is written.
+
+    The exit status is 0 for no differences, 1 for differences, and 2 for an error, which includes a change that a
+    member would refuse.
+
+    Example: fleethub diff shop -f shop.yaml
+    Example: fleethub diff shop -f shop.yaml --server
+    """
+    name, spec, manifests, skipped, notes = inputs.read()
+    with connect() as client:
+        result = client.diff(
+            name, manifests, spec, include_generated=inputs.include_generated, server=server, timeout_seconds=timeout
+        )
+    _report_left_out(result, skipped, notes)
+    if output == "json":
+        print_json(result)
+    else:
+        say(*diff_lines(result))
+        if result.removal:
+            held = " That would wait for fleethub confirm." if result.removal.needs_confirmation else ""
+            note(f"{name} would lose {result.removal.message}.{held}")
+        if not result.changed:
+            pending = " What is shown has been submitted, and is still rolling out." if result.groups else ""
+            note(f"{name} would not change.{pending}")
+    if problems := _problems(result):
+        raise FleethubError("\n".join(problems))
+    raise typer.Exit(1 if result.changed else 0)
+
+
+def _problems(result: Diff) -> list[str]:
+    runs = result.dry_runs or []
+    findings = {
+        "An override fails for": [member for group in result.groups if group.error for member in group.members],
+        "The change would be refused on": [run.cluster_name for run in runs if run.failures],
+        "The dry run got no answer in time from": [run.cluster_name for run in runs if not run.answered],
+    }
+    return [f"{finding} {some(members)}." for finding, members in findings.items() if members]
+
+
+def convert(
+    files: Annotated[
+        list[str], typer.Option("--filename", "-f", metavar="PATH", help="A file, a folder, or - for stdin.")
+    ],
+    name: Annotated[
+        str | None, typer.Argument(metavar="NAME", help="Chooses one of several, or renames the only one.")
+    ] = None,
+    recursive: Recursive = False,
+    namespace: Annotated[
+        str | None, typer.Option("--namespace", "-n", metavar="NAMESPACE", help="For the objects that name none.")
+    ] = None,
+) -> None:
+    """Print the Placement for each KubeFleet placement, with its overrides and stages. It needs no hub.
+
+    Whatever has no equivalent is named on stderr.
+
+    Example: fleethub convert -R -f kubefleet/ > placement.yaml
+    """
+    from fleet_api.kubefleet.convert import convert  # here, so that apply starts sooner
+
+    placements, notes = convert(read_paths(files, recursive=recursive), name=name, default_namespace=namespace)
+    note(*(f"Note: {text}" for text in notes))
+    print_yaml(placements)
+
+
+def _report_left_out(result: ApplyResult | Diff, skipped: Sequence[Skipped], notes: Sequence[str]) -> None:
+    """The hub never saw what was left out while reading, so that is added to its reply first."""
+    result.skipped, result.notes = [*skipped, *result.skipped], list(dict.fromkeys([*notes, *result.notes]))
+    note(*(f"Skipped {each.identity}: {each.why}" for each in result.skipped[:_SKIPPED_SHOWN]))
+    if len(result.skipped) > _SKIPPED_SHOWN:
+        note(f"Skipped {len(result.skipped) - _SKIPPED_SHOWN:,} more; -o json lists them all.")
+    note(*(f"Note: {text}" for text in result.notes))

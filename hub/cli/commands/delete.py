@@ -1,0 +1,93 @@
+"""`fleethub delete` and `fleethub confirm`."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Annotated
+
+import typer
+
+from fleet_api.client import Client
+from fleet_api.errors import FleethubError
+from fleet_api.models.placements import Placement
+from fleet_api.wording import some
+from hub.cli.arguments.options import DEFAULT_TIMEOUT, Output, PlacementName, Timeout, connect
+from hub.cli.terminal import note, print_json, remark, report, say
+from hub.cli.views.changes import impact_lines, object_lines
+from hub.cli.views.placement import failure_lines
+from hub.cli.views.progress import ProgressDisplay
+from hub.cli.waiting import TimedOutError, poll, unless_gone
+
+_PLANNING_SECONDS = 30
+
+
+def delete(
+    name: PlacementName,
+    abandon: Annotated[bool, typer.Option("--abandon", help="Leave its objects running on the members.")] = False,
+    wait: Annotated[bool, typer.Option("--wait", help="Wait until every member has let go of it.")] = False,
+    timeout: Timeout = DEFAULT_TIMEOUT,
+    output: Output = "table",
+) -> None:
+    """Withdraw a placement from its members, and then forget it.
+
+    Objects whose loss would take data with it, such as Namespaces and CRDs, stay on the members.
+
+    Example: fleethub delete shop --wait
+    """
+    with connect() as client:
+        placement = client.delete(name, abandon=abandon)
+        abandon = abandon or placement.spec.strategy.delete_strategy.propagation_policy == "Abandon"
+        kept = "; its objects stay on the members" if abandon else ""
+        if output == "json":
+            print_json(placement)
+        elif not wait:
+            say(f"{name} is being deleted{kept}.")
+        # Scripts read the one line that --wait prints to stdout.
+        (note if wait or output == "json" else say)(*impact_lines(name, placement))
+        if wait:
+            _wait_until_gone(client, placement, timeout)
+            remark(output, f"{name} deleted{kept}.")
+
+
+def _wait_until_gone(client: Client, latest: Placement, timeout: float) -> None:
+    name = latest.metadata.name
+    try:
+        with ProgressDisplay() as progress:
+            for reply in poll(unless_gone(lambda hub: hub.placement(name)), timeout=timeout, tell=progress.tell):
+                # One that is not being deleted is a new placement of the same name.
+                if reply is None or reply.metadata.deletion_timestamp is None:
+                    return
+                latest = reply
+                awaited = f"fleethub confirm {name}" if reply.status.held_removal else f"the members to withdraw {name}"
+                progress.show(reply.status.members, f"Waiting for {awaited}")
+    except TimedOutError as error:
+        with contextlib.suppress(FleethubError):
+            note(*failure_lines(client, latest))
+        if latest.status.held_removal:
+            raise FleethubError(f"{error}. {latest.status.message}") from None
+        remaining = some([binding.cluster_name for binding in latest.status.members])
+        raise FleethubError(
+            f"{error}. {name} is still on {remaining or 'the hub'}.\n"
+            f"The hub carries on. To leave the objects where they are: fleethub delete {name} --abandon\n"
+            "To give up on a member that is gone for good: fleethub member remove MEMBER"
+        ) from None
+
+
+def confirm(
+    name: PlacementName,
+    id: Annotated[
+        str | None, typer.Option("--id", metavar="ID", help="Refuse unless this is what is held; status shows it.")
+    ] = None,
+    output: Output = "table",
+) -> None:
+    """Let a held removal go ahead: exactly the objects that status lists.
+
+    Example: fleethub confirm shop
+    """
+    for placement in poll(lambda client: client.placement(name), timeout=_PLANNING_SECONDS):
+        # Until then, status does not list what the latest change takes away.
+        if placement.status.observed_generation >= placement.metadata.generation:
+            break
+    with connect() as client:
+        removal = client.confirm(name, id=id)
+    report(removal, output, f"{name} will lose {removal.message}:", *object_lines(removal))

@@ -1,0 +1,70 @@
+"""`fleethub events`."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from fleet_api.client import Client
+from fleet_api.models.operations import Event
+from fleet_api.wording import moment
+from hub.cli.arguments.options import MemberFilter, Output, PlacementFilter, connect
+from hub.cli.terminal import Styled, note, print_json, say
+from hub.cli.waiting import poll
+
+_FOLLOW_PAUSE = 0.5
+
+
+def events(
+    name: PlacementFilter = None,
+    member: MemberFilter = None,
+    type: Annotated[str | None, typer.Option("--type", metavar="TYPE", help="Only events of this type.")] = None,
+    limit: Annotated[int, typer.Option(min=0, max=10**9, metavar="N", help="How many of the latest; 0 is all.")] = 50,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing new ones, until Ctrl-C.")] = False,
+    output: Output = "table",
+) -> None:
+    """Show who changed what, and what the hub and the agents did, oldest first.
+
+    With --follow, -o json prints one event on each line.
+
+    Example: fleethub events shop --follow
+    """
+    with connect() as client:
+        latest = list(itertools.islice(client.events(name, member=member, type=type), limit or None))
+    if output == "json" and not follow:
+        print_json(latest)
+        return
+    log = _Log(as_json=output == "json")
+    log.append(latest[::-1])
+    if follow:
+
+        def newer(client: Client) -> list[Event]:
+            return list(client.events(name, member=member, type=type, after=log.last_id))
+
+        for batch in poll(newer, shortest_pause=_FOLLOW_PAUSE):
+            log.append(batch)
+    elif not latest:
+        note("There are no such events.")
+
+
+class _Log:
+    """Columns only ever widen, since the lines already printed cannot move."""
+
+    def __init__(self, *, as_json: bool) -> None:
+        self.last_id = 0
+        self._as_json = as_json
+        self._widths = [0, 0, 0]
+
+    def append(self, batch: Sequence[Event]) -> None:
+        rows = [(each.type, " on ".join(filter(None, (each.placement, each.member))), each.actor) for each in batch]
+        self._widths = [max([width, *(len(row[i]) for row in rows)]) for i, width in enumerate(self._widths)]
+        for event, row in zip(batch, rows, strict=True):
+            self.last_id = event.id
+            if self._as_json:
+                print_json(event, indent=None)
+            else:
+                cells = (f"  {cell:{width}}" for cell, width in zip(row, self._widths, strict=True))
+                say((Styled(moment(event.time), "faint"), *cells, f"  {event.message}"))

@@ -1,0 +1,77 @@
+"""What `--wait` makes of a status: the revision has arrived, has failed, or is still on its way, and why."""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple
+
+from fleet_api.models.placements import Placement, PlacementStatus
+from fleet_api.reasons import Reason
+from fleet_api.wording import count, moment, some
+
+Goal = Literal["applied", "available"]
+
+
+class WaitResult(NamedTuple):
+    state: Literal["Succeeded", "Failed", "Waiting"]
+    message: str
+
+
+def check_wait(submitted: Placement, current: Placement | None, goal: Goal) -> WaitResult:
+    """`submitted` is the reply to the change, and `current` the latest reply; None if the placement is gone."""
+    name, generation = submitted.metadata.name, submitted.metadata.generation
+    subject = f"Revision {submitted.status.revision} of {name}"
+    # With another creation time, it is a new placement of the same name.
+    created = submitted.metadata.creation_timestamp
+    if current is None or current.metadata.deletion_timestamp or current.metadata.creation_timestamp != created:
+        return WaitResult("Failed", f"{name} was deleted before it was {goal}.")
+
+    status = current.status
+    if status.revision != submitted.status.revision:
+        rollback = status.rollout.rollback
+        if rollback and rollback.from_revision == submitted.status.revision:
+            return WaitResult(
+                "Failed", f"{subject} was rolled back to revision {rollback.to_revision}.\n{rollback.reason}"
+            )
+        return WaitResult("Failed", f"{subject} was superseded by revision {status.revision} before it was {goal}.")
+    if any(condition.reason == Reason.TASK_FAILED for condition in status.conditions):
+        return WaitResult("Waiting", status.message)
+    # Until the hub has seen this generation, the status is about the one before.
+    if status.observed_generation < generation:
+        return WaitResult("Waiting", "Waiting for the hub to schedule it")
+
+    selected = status.member_counts.selected
+    if selected and all(_holds(status, condition, generation) for condition in ("Scheduled", goal.capitalize())):
+        return WaitResult("Succeeded", f"{subject} is {goal} on {count(selected, 'member')}.")
+    if status.phase == "Unscheduled":
+        return WaitResult("Failed", f"{name} selects no member. {status.message}")
+    if status.rollout.state == "Halted":
+        return WaitResult("Failed", f"{subject} is halted. {status.rollout.message}")
+    if status.stuck:
+        return WaitResult("Failed", f"{subject} has failures that no retry can fix.")
+    return WaitResult("Waiting", _waiting_for(name, status, goal))
+
+
+def _holds(status: PlacementStatus, type: str, generation: int) -> bool:
+    condition = status.condition(type)
+    return condition is not None and condition.status == "True" and condition.observed_generation >= generation
+
+
+def _waiting_for(name: str, status: PlacementStatus, goal: Goal) -> str:
+    counts, rollout = status.member_counts, status.rollout
+    done = counts.applied if goal == "applied" else counts.available
+    progress = f"{done} of {count(counts.selected, 'member')} {goal}"
+    if rollout.state == "Paused":
+        return f"Waiting while the rollout is paused ({progress}). To go on: fleethub resume {name}"
+    for stage in rollout.stages:
+        if stage.state == "AwaitingApproval":
+            return f"Waiting for approval of stage {stage.name} ({progress}): fleethub approve {name} {stage.name}"
+        if stage.state == "Waiting" and stage.wait_until:
+            return f"Waiting until {moment(stage.wait_until)} in stage {stage.name} ({progress})"
+    if counts.selected and done == counts.selected and not _holds(status, "Scheduled", 0):
+        return f"Waiting for more members ({progress}). {(status.condition('Scheduled') or status).message}"
+    if counts.silent:
+        silent = [binding.cluster_name for binding in status.members if binding.state == "Unknown"]
+        return f"Waiting for word from {some(silent, total=counts.silent) or 'silent members'} ({progress})"
+    if status.failed_placement_count:
+        return f"Waiting for members and retries ({progress}, {count(status.failed_placement_count, 'failure')})"
+    return f"Waiting for members ({progress})"
