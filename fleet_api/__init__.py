@@ -14,38 +14,63 @@ from fleet_api.errors import ApiError, FleethubError, HubUnreachableError, Input
 
 __all__ = [
     "ApiError",
+    "ApplyResult",
+    "Approval",
+    "Binding",
     "Bundle",
+    "ChangedPlacement",
     "Client",
+    "Delivery",
+    "Diff",
+    "Event",
+    "Explanation",
+    "Failure",
+    "FailureGroup",
     "FleethubError",
     "HubUnreachableError",
     "InputError",
+    "IssuedToken",
     "LimitError",
+    "Member",
     "MemberPatch",
+    "MemberPreview",
+    "MemberPreviewRequest",
     "MemberRequest",
+    "MemberWithToken",
+    "PlacedResource",
+    "Placement",
     "PlacementSpec",
+    "PlacementSummary",
+    "PolicyVersion",
+    "Removal",
+    "Rendered",
+    "ResourceDetail",
+    "RetryResult",
+    "Revision",
+    "RollbackPreview",
+    "Token",
     "TokenRequest",
     "read_bundle",
 ]
 
-# Every process imports this package, and most need only a part of it.
-_MODULES = {
-    "Bundle": "manifests.bundle",
-    "Client": "client",
-    "MemberPatch": "models.members",
-    "MemberRequest": "models.members",
-    "PlacementSpec": "spec.placement",
-    "TokenRequest": "models.members",
-    "read_bundle": "manifests.bundle",
-}
+# Every process imports this package, and most need only a part of it. A name is looked for in this order;
+# the client imports every model that it takes or returns.
+_MODULES = ("spec.placement", "manifests.bundle", "client")
 
 if TYPE_CHECKING:
-    from fleet_api.client import Client
-    from fleet_api.manifests.bundle import Bundle, read_bundle
-    from fleet_api.models.members import MemberPatch, MemberRequest, TokenRequest
-    from fleet_api.spec.placement import PlacementSpec
+    # ruff: noqa: F403, F405
+    from fleet_api.client import *
+    from fleet_api.manifests.bundle import *
+    from fleet_api.models.members import *
+    from fleet_api.models.operations import *
+    from fleet_api.models.placements import *
+    from fleet_api.models.removals import *
+    from fleet_api.models.resources import *
+    from fleet_api.spec.placement import *
 else:
 
     def __getattr__(name: str) -> object:
-        if name not in _MODULES:
+        if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+        modules = (import_module(f"{__name__}.{each}") for each in _MODULES)
+        return next(getattr(module, name) for module in modules if hasattr(module, name))

@@ -7,7 +7,7 @@ from fleet_api.identity import Identity
 
 PRUNE_ANNOTATION = "fleethub/prune"
 HELM_POLICY_ANNOTATION = "helm.sh/resource-policy"
-FORBIDDEN_BY_ANNOTATION = f'its {PRUNE_ANNOTATION} annotation is not "true"'
+FORBIDDEN_BY_ANNOTATION = f"its {PRUNE_ANNOTATION} or {HELM_POLICY_ANNOTATION} annotation forbids pruning"
 _HOLDS_DATA = {
     "/Namespace",
     "/PersistentVolume",
@@ -17,8 +17,10 @@ _HOLDS_DATA = {
 
 
 def forbids_pruning(annotations: Mapping[str, Any]) -> bool:
-    """A mistyped value must never lead to a deletion."""
-    return annotations.get(PRUNE_ANNOTATION) not in (None, "true")
+    """Any value of ours but "true" forbids it, so that a typo deletes nothing. Without ours, Helm's counts."""
+    if (own := annotations.get(PRUNE_ANNOTATION)) is not None:
+        return bool(own != "true")
+    return str(annotations.get(HELM_POLICY_ANNOTATION)).strip().lower() == "keep"
 
 
 def why_kept(identity: Identity, annotations: Mapping[str, Any], *, adopted: bool) -> str | None:

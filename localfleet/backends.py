@@ -22,7 +22,7 @@ from localfleet.programs import find_program
 
 
 class _Server(abc.ABC):
-    """Keeps its port and its folder through `stop` and `kill`, until `close`."""
+    """Keeps its port and its folder when its process ends, until `close`."""
 
     process: Process
 
@@ -44,15 +44,6 @@ class _Server(abc.ABC):
     def restart(self) -> None:
         self.stop()
         self.start()
-
-    def kill(self) -> None:
-        self.process.kill()
-
-    def freeze(self) -> None:
-        self.process.freeze()
-
-    def thaw(self) -> None:
-        self.process.thaw()
 
     def close(self) -> None:
         self.stop()

@@ -90,8 +90,8 @@ def faults_of(fleet, postgres, redis, members, proxy, chance):
 
     return {
         "restart PostgreSQL": pair(postgres.stop, postgres.start),
-        "restart Redis": pair(redis.kill, redis.start),
-        "freeze Redis": pair(redis.freeze, redis.thaw),
+        "restart Redis": pair(redis.process.kill, redis.start),
+        "freeze Redis": pair(redis.process.freeze, redis.process.thaw),
         "flush Redis": pair(redis.flush, lambda: None),
         "restart an API server": stop_an_api_server,
         "kill a hub": lambda: kill_one_of(fleet.hubs),

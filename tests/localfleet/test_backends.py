@@ -11,7 +11,7 @@ def test_postgres_keeps_committed_rows_through_a_kill():
         with psycopg.connect(server.dsn("kept")) as connection:
             connection.execute("CREATE TABLE answers AS SELECT 42 AS answer")
 
-        server.kill()
+        server.process.kill()
         server.start()
 
         with psycopg.connect(server.dsn("kept")) as connection:
@@ -23,10 +23,10 @@ def test_a_frozen_redis_answers_nothing_until_it_is_thawed():
     with Redis() as server, redis.Redis.from_url(server.url, socket_timeout=0.2) as impatient:
         server.client().set("hint", "1")
 
-        server.freeze()
+        server.process.freeze()
         with pytest.raises(redis.TimeoutError):
             impatient.get("hint")
-        server.thaw()
+        server.process.thaw()
 
         assert server.client().get("hint") == b"1"
         server.restart()

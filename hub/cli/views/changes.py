@@ -123,6 +123,8 @@ def ask_if_large(removals: Iterable[Removal | None]) -> None:
         return  # The process has no terminal to read from.
     for each in large:
         note((Styled(each.placement, "strong"), f" would lose {each.message}:"), *object_lines(each))
+        held = ("  After yes, the hub holds this until you run: ", wording.command(f"confirm {each.placement}"))
+        note(held if each.needs_confirmation else "  Yes starts deleting these at once, with no further confirmation.")
     print("Go on? [y/N] ", end="", file=sys.stderr, flush=True)
     if keyboard.readline().strip().lower() not in ("y", "yes"):
         raise FleethubError("Nothing was changed.")

@@ -44,7 +44,7 @@ def binding_table(
     rows = (
         (
             each.placement if by_placement else each.cluster_name,
-            wording.state(each.state),
+            wording.state(each.state) if each.selected else Styled(f"{each.state} (leaving)", "busy"),
             str(each.revision or "-"),
             f"{each.applied_count}/{each.resource_count}",
             f"{each.available_count}/{each.resource_count}",
@@ -80,6 +80,9 @@ def next_steps(placement: Placement) -> list[Line]:
         )
     if status.held_removal:
         steps.append(("To let the removal go ahead", f"confirm {name} --id {status.held_removal.id}"))
+        undo = ("To cancel it, undo the change. To see which", f"events {name}")
+        apply_again = ("To cancel it, apply again", f"apply {name} -f FILE")
+        steps.append(apply_again if placement.metadata.deletion_timestamp else undo)
     if rollout.rollback and rollout.rollback.automatic:
         steps.append(("What had changed", f"history {name} --revision {rollout.rollback.from_revision}"))
     if status.phase == "Unscheduled" or (scheduled and scheduled.status == "False"):

@@ -215,3 +215,14 @@ def test_ctrl_c_ends_a_wait_quietly(cli, shop, tmp_path):
     assert process.returncode == 130
     assert "The hub carries on" in rest
     assert "Traceback" not in rest
+
+
+def test_helms_keep_is_honoured_in_a_plain_manifest(cli, place, shop, name, cluster, namespace):
+    metadata = {"name": f"{name}-kept", "annotations": {"helm.sh/resource-policy": "keep"}}
+    place(shop({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}))
+
+    cli("delete", name, "--wait")
+
+    assert cluster.get("ConfigMap", f"{name}-kept", namespace)
+    assert cluster.get("ConfigMap", name, namespace) is None
+    assert "helm.sh/resource-policy" in cli("events", name, "--type", "Released").stdout

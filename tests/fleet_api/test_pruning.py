@@ -1,0 +1,32 @@
+"""Which annotations keep an object on its member."""
+
+import pytest
+
+from fleet_api.identity import Identity
+from fleet_api.manifests.bundle import assemble
+from fleet_api.manifests.documents import Document
+from fleet_api.pruning import forbids_pruning, why_kept
+
+POLICY = "helm.sh/resource-policy"
+
+
+@pytest.mark.parametrize(
+    ("annotations", "kept"),
+    [
+        ({}, False),
+        ({POLICY: "keep"}, True),
+        ({POLICY: " Keep "}, True),
+        ({POLICY: "delete"}, False),
+        ({POLICY: "keep", "fleethub/prune": "true"}, False),
+        ({POLICY: "delete", "fleethub/prune": "ture"}, True),
+    ],
+)
+def test_helms_keep_forbids_pruning_unless_our_own_annotation_allows_it(annotations, kept):
+    assert forbids_pruning(annotations) == kept
+    assert bool(why_kept(Identity("", "ConfigMap", "shop", "a"), annotations, adopted=False)) == kept
+
+
+def test_reading_a_manifest_with_helms_keep_leaves_it_as_the_release_stored_it():
+    metadata = {"name": "a", "namespace": "shop", "annotations": {POLICY: "keep"}}
+    manifest = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}
+    assert assemble([Document(manifest, "a.yaml", 1)]).manifests == [manifest]
