@@ -11,6 +11,7 @@ from fleet_api.base import Manifest
 DEFAULT_IMAGE = f"fleethub:{version('fleethub')}"
 
 _NAME = "fleethub-agent"
+_LABELS = {"app.kubernetes.io/name": _NAME}
 _RBAC = "rbac.authorization.k8s.io"
 _METRICS_PORT = 9090
 
@@ -50,10 +51,10 @@ def agent_install(
         "replicas": 1,
         # A second agent would only wait for the first one's lease.
         "strategy": {"type": "Recreate"},
-        "selector": {"matchLabels": _labels()},
+        "selector": {"matchLabels": dict(_LABELS)},
         "template": {
             "metadata": {
-                "labels": _labels(),
+                "labels": dict(_LABELS),
                 # A new join token or CA restarts the agent.
                 "annotations": {
                     "fleethub/checksum": hashlib.sha256((join_token + (ca_pem or "")).encode()).hexdigest()
@@ -77,12 +78,8 @@ def agent_install(
     ]
 
 
-def _labels() -> dict[str, str]:
-    return {"app.kubernetes.io/name": _NAME}
-
-
 def _object(api_version: str, kind: str, name: str, namespace: str | None, **fields: Any) -> Manifest:
-    metadata = {"name": name, **({"namespace": namespace} if namespace else {}), "labels": _labels()}
+    metadata = {"name": name, **({"namespace": namespace} if namespace else {}), "labels": dict(_LABELS)}
     return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **fields}
 
 

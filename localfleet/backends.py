@@ -41,10 +41,6 @@ class _Server(abc.ABC):
     def stop(self) -> None:
         self.process.stop()
 
-    def restart(self) -> None:
-        self.stop()
-        self.start()
-
     def close(self) -> None:
         self.stop()
         shutil.rmtree(self.directory, ignore_errors=True)

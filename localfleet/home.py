@@ -12,7 +12,7 @@ from typing import TypeVar
 from pydantic import BaseModel, ValidationError
 
 from fleet_api.context import write_private
-from localfleet.errors import LocalFleetError
+from localfleet import LocalFleetError
 
 _Saved = TypeVar("_Saved", bound=BaseModel)
 

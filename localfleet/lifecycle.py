@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 import psutil
 
-from localfleet.errors import LocalFleetError
+from localfleet import LocalFleetError
 from localfleet.home import Home, Layout, Run
 from localfleet.programs import find_program
 

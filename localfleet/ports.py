@@ -9,7 +9,7 @@ import tempfile
 import threading
 from pathlib import Path
 
-from localfleet.errors import LocalFleetError
+from localfleet import LocalFleetError
 
 # Below the range that the kernel gives to outgoing connections, which could take a stopped server's port.
 _PORTS = range(20000, 30000)

@@ -14,7 +14,7 @@ from types import FrameType
 
 import psutil
 
-from localfleet.errors import LocalFleetError
+from localfleet import LocalFleetError
 
 
 @dataclass(eq=False)

@@ -9,7 +9,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from localfleet.errors import LocalFleetError
+from localfleet import LocalFleetError
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ import sys
 import time
 from pathlib import Path
 
+from localfleet import LocalFleetError
 from localfleet.control_plane import ControlPlane
-from localfleet.errors import LocalFleetError
 from localfleet.process import exit_on_signals
 
 

@@ -14,7 +14,7 @@ from fleet_api.kubefleet.overrides import OVERRIDE_KINDS
 from fleet_api.kubefleet.placement import ConvertedPlacement, convert_placement
 from fleet_api.kubefleet.strategy import BUDGET_KIND, RUN_KINDS, STRATEGY_KINDS
 from fleet_api.manifests.documents import Document, flatten
-from fleet_api.manifests.placement_document import is_placement, placement_document, read_placement
+from fleet_api.manifests.prepare import is_placement, placement_document, read_placement
 from fleet_api.models.placements import Skipped
 from fleet_api.spec.placement import PlacementSpec
 

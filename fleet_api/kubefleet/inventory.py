@@ -11,8 +11,7 @@ from fleet_api.identity import Identity
 from fleet_api.kubefleet import CLUSTER_GROUP, PLACEMENT_GROUP, is_envelope_config_map
 from fleet_api.manifests.budget import Budget
 from fleet_api.manifests.documents import Document, flatten, read_stream
-from fleet_api.manifests.placement_document import parse_as
-from fleet_api.manifests.prepare import identified
+from fleet_api.manifests.prepare import identified, parse_as
 from fleet_api.spec.selectors import LabelSelector
 
 ENVELOPE_KINDS = ("ResourceEnvelope", "ClusterResourceEnvelope")

@@ -16,8 +16,7 @@ from fleet_api.kubefleet.inventory import InputObject, SelectorTerm, select, unw
 from fleet_api.kubefleet.overrides import convert_overrides
 from fleet_api.kubefleet.strategy import convert_budget, convert_strategy
 from fleet_api.manifests.documents import Document
-from fleet_api.manifests.placement_document import parse_as
-from fleet_api.manifests.prepare import identified
+from fleet_api.manifests.prepare import identified, parse_as
 from fleet_api.spec.placement import PlacementSpec
 
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
@@ -55,24 +54,22 @@ def convert_placement(placement: InputObject, inventory: Sequence[InputObject]) 
     placed = [identity for identity, _ in identified(documents, namespace)]
     envelopes = {item.identity for item in objects if item.is_envelope}
 
-    policy, policy_notes = _convert_policy(source.policy, placement)
+    notes = [f"{item} is not in the input, but objects in it are, so a plain one is placed." for item in implied]
+    notes += [f"{placement} selects {term}, which is not in the input." for term in unmatched if selected]
+    policy = _convert_policy(source.policy, placement, notes)
     overrides, override_notes = convert_overrides(config, placement, placed, envelopes)
-    strategy, strategy_notes = convert_strategy(source.strategy, placement, config)
-    budget, budget_notes = convert_budget(placement, config)
+    notes += override_notes
     parts = {
         "defaultNamespace": namespace or None,
         "policy": policy or None,
         "overrides": overrides or None,
-        "strategy": strategy or None,
-        "disruptionBudget": budget,
+        "strategy": convert_strategy(source.strategy, placement, config, notes) or None,
+        "disruptionBudget": convert_budget(placement, config, notes),
         "revisionHistoryLimit": source.revision_history_limit,
     }
     written = {field: value for field, value in parts.items() if value is not None}
     spec = parse_as(PlacementSpec, written, placement.document, f"the spec of {placement}")
 
-    notes = [f"{item} is not in the input, but objects in it are, so a plain one is placed." for item in implied]
-    notes += [f"{placement} selects {term}, which is not in the input." for term in unmatched if selected]
-    notes += policy_notes + override_notes + strategy_notes + budget_notes
     notes += [f"{placement}: {note}" for note in _unknown_to_members(spec, written)]
     if source.status_reporting_scope != "ClusterScopeOnly":
         notes.append(f"{placement}: statusReportingScope is not supported; a viewer's token can read the status.")
@@ -92,13 +89,13 @@ def _implied_namespaces(
     return [InputObject(Identity.of(each), Document(each, origin.source, origin.line), False) for each in manifests]
 
 
-def _convert_policy(written: dict[str, Any], placement: InputObject) -> tuple[dict[str, Any], list[str]]:
+def _convert_policy(written: dict[str, Any], placement: InputObject, notes: list[str]) -> dict[str, Any]:
     policy = copy.deepcopy(written)
     match policy:
         case {"affinity": {"clusterAffinity": dict(affinity)}} if policy.get("placementType") in (None, "PickAll"):
             if affinity.pop(_PREFERRED, None):
-                return policy, [f"{placement}: preferred affinity is left out, since PickAll ignores it."]
-    return policy, []
+                notes.append(f"{placement}: preferred affinity is left out, since PickAll ignores it.")
+    return policy
 
 
 def _unknown_to_members(spec: PlacementSpec, written: dict[str, Any]) -> Iterator[str]:

@@ -32,11 +32,10 @@ class _RunSpec(StrictModel):
 
 
 def convert_strategy(
-    written: dict[str, Any], placement: InputObject, config: Sequence[InputObject]
-) -> tuple[dict[str, Any], list[str]]:
+    written: dict[str, Any], placement: InputObject, config: Sequence[InputObject], notes: list[str]
+) -> dict[str, Any]:
     """What is not recognised here stays, for the Placement's own validation to name."""
     strategy = copy.deepcopy(written)
-    notes: list[str] = []
     candidates = _beside(placement, config, STRATEGY_KINDS)
     staged = None
     if strategy.get("type") == "External":
@@ -51,22 +50,21 @@ def convert_strategy(
         notes.append(f"{placement}: reportBackStrategy is not supported; fleethub status shows each object's health.")
     if isinstance(apply := strategy.get("applyStrategy"), dict):
         notes += [f"{placement}: {note}" for note in _convert_apply(apply)]
-    return strategy, notes
+    return strategy
 
 
-def _convert_apply(apply: dict[str, Any]) -> list[str]:
-    notes = []
+def _convert_apply(apply: dict[str, Any]) -> Iterator[str]:
+    """Changes `apply` in place, and yields a note for each change."""
     if apply.get("type") == "ClientSideApply":
         apply["type"] = "ServerSideApply"
-        notes.append(
+        yield (
             "ClientSideApply becomes ServerSideApply. A field that another controller owns is reported as a "
             "FieldConflict unless serverSideApplyConfig.force is set."
         )
     if apply.pop("comparisonOption", None) not in (None, "PartialComparison"):
-        notes.append("comparisonOption is not supported; only the fields that a manifest sets are compared.")
+        yield "comparisonOption is not supported; only the fields that a manifest sets are compared."
     if apply.pop("allowCoOwnership", None) is not None:
-        notes.append("allowCoOwnership is not supported; ownership is settled field by field, and by whenToTakeOver.")
-    return notes
+        yield "allowCoOwnership is not supported; ownership is settled field by field, and by whenToTakeOver."
 
 
 def _beside(placement: InputObject, config: Sequence[InputObject], kinds: Sequence[str]) -> list[InputObject]:
@@ -122,11 +120,11 @@ def _unlike_an_update_run(written: Sequence[dict[str, Any]]) -> Iterator[str]:
     yield "a member that is no longer selected can lose its copy during the stages; KubeFleet waits until they end."
 
 
-def convert_budget(placement: InputObject, config: Sequence[InputObject]) -> tuple[dict[str, Any] | None, list[str]]:
-    budget, notes = None, []
+def convert_budget(placement: InputObject, config: Sequence[InputObject], notes: list[str]) -> dict[str, Any] | None:
+    budget = None
     for item in _beside(placement, config, [BUDGET_KIND]):
         if item.identity.name == placement.identity.name:
             budget = item.spec(DisruptionBudget).to_json()
         else:
             notes.append(f"{item} is left out of {placement}: a budget is for the placement of the same name.")
-    return budget, notes
+    return budget

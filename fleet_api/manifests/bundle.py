@@ -10,8 +10,7 @@ from fleet_api.base import Manifest
 from fleet_api.kubefleet import is_kubefleet
 from fleet_api.manifests.documents import Document, flatten
 from fleet_api.manifests.paths import read_paths
-from fleet_api.manifests.placement_document import is_placement, read_placement
-from fleet_api.manifests.prepare import prepare_manifests
+from fleet_api.manifests.prepare import is_placement, prepare_manifests, read_placement
 from fleet_api.manifests.sops import refuse_ciphertext
 from fleet_api.models.placements import Skipped
 from fleet_api.spec.placement import PlacementSpec

@@ -1,4 +1,4 @@
-"""From documents to the manifests that a revision holds.
+"""From documents to the Placement and the manifests that a revision holds.
 
 The command line runs this and the hub runs it again, so it is idempotent. It never changes its input.
 """
@@ -7,8 +7,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any, Literal, TypeVar
 
-from fleet_api.base import Manifest
+from pydantic import Field, ValidationError
+
+from fleet_api.base import Manifest, Name, StrictModel, describe_invalid
 from fleet_api.errors import InputError, LimitError
 from fleet_api.identity import BUILT_IN_CLUSTER_KINDS, Identity, cluster_kinds_defined_by, version_of
 from fleet_api.limits import MAX_OBJECTS
@@ -19,8 +22,10 @@ from fleet_api.manifests.skipping import why_generated, without_unplaced_hooks
 from fleet_api.manifests.validation import NAMESPACE, NAMESPACE_RULE, check_namespace, check_secret, validated
 from fleet_api.manifests.values import storable
 from fleet_api.models.placements import Skipped
+from fleet_api.spec.placement import PlacementSpec
 
 _NEVER_PRUNES = "An empty input never prunes a placement; to withdraw one, use fleethub delete."
+_Parsed = TypeVar("_Parsed", bound=StrictModel)
 
 
 @dataclass(frozen=True)
@@ -103,3 +108,46 @@ def _marker_notes(identity: Identity, document: Document) -> Iterator[str]:
     for key in USER_ANNOTATIONS:
         if key in metadata.get("labels", ()):
             yield f"{identity}: {key} has no effect as a label. Make it an annotation."
+
+
+class _Metadata(StrictModel):
+    name: Name | None = None
+    # kustomize and Helm add these to every document that passes through them. They mean nothing here.
+    namespace: Any = None
+    labels: Any = None
+    annotations: Any = None
+
+
+class _Placement(StrictModel):
+    api_version: Literal["fleethub/v1"]
+    kind: Literal["Placement"]
+    metadata: _Metadata = Field(default_factory=_Metadata)
+    spec: PlacementSpec = Field(default_factory=PlacementSpec)
+
+
+def is_placement(document: Document) -> bool:
+    """Near misses count, to be refused: placed as a manifest, one would send the others to every member."""
+    match document.content:
+        case {"apiVersion": str(version)} if version.lower().partition("/")[0] in ("fleethub", "fleethub.io"):
+            return True
+        case {"kind": "Placement"}:
+            # Other projects have a kind of this name, in groups that are domain names.
+            return "." not in str(document.content.get("apiVersion"))
+    return False
+
+
+def read_placement(document: Document) -> tuple[str | None, PlacementSpec]:
+    placement = parse_as(_Placement, storable(document, Budget()), document, "the Placement")
+    return placement.metadata.name, placement.spec
+
+
+def placement_document(name: str, spec: Manifest) -> Manifest:
+    return {"apiVersion": "fleethub/v1", "kind": "Placement", "metadata": {"name": name}, "spec": spec}
+
+
+def parse_as(model: type[_Parsed], content: Any, document: Document, title: str) -> _Parsed:
+    try:
+        return model.model_validate(content)
+    except ValidationError as error:
+        causes = describe_invalid(error.errors()).replace("\n", "\n  ")
+        raise document.refusal(f"{title} is not valid:\n  {causes}") from None

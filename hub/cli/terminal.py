@@ -60,7 +60,7 @@ def rendered(line: Line, stream: TextIO) -> str:
     colour = is_interactive(stream) and not os.environ.get("NO_COLOR")
     return "".join(
         typer.style(printable(part), **_STYLES[part.tone]) if colour and isinstance(part, Styled) else printable(part)
-        for part in _parts(line)
+        for part in ((line,) if isinstance(line, str) else line)
     ).rstrip()
 
 
@@ -157,10 +157,6 @@ def _width(text: str) -> int:
     from rich.cells import cell_len
 
     return cell_len(text)
-
-
-def _parts(line: Line) -> tuple[str, ...]:
-    return (line,) if isinstance(line, str) else line
 
 
 def _write(lines: Iterable[Line], stream: TextIO) -> None:

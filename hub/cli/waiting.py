@@ -56,7 +56,7 @@ def _watch(submitted: Placement, goal: Goal, timeout: float) -> tuple[Placement,
         return latest, result, None
     name = submitted.metadata.name
     try:
-        with ProgressDisplay() as progress:
+        with contextlib.closing(ProgressDisplay()) as progress:
             for reply in poll(unless_gone(lambda client: client.placement(name)), timeout=timeout, tell=progress.tell):
                 latest, result = reply or latest, check_wait(submitted, reply, goal)
                 ongoing = result.state == "Waiting"

@@ -66,7 +66,9 @@ class ReleasedHub(Fleet):
         call(self, "POST", "/placements/paused/pause")
         self._apply("paused", [config_map("paused", "2", namespace)])
         self._apply("gated", [config_map("gated", "2", namespace)], GATED)
-        self._apply("shop", shop(namespace, "2"), OVERRIDDEN)
+        self.latest_shop = shop(namespace, "2")
+        self.latest_shop[0]["metadata"]["annotations"] = {"helm.sh/resource-policy": "keep"}
+        self._apply("shop", self.latest_shop, OVERRIDDEN)
         self._wait_until_recorded("shop")
 
         eventually(lambda: phases(self).items() >= PHASES.items() and call(self, "GET", "/failures")["items"])

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from tests.compatibility.released_hub import MEMBER, PHASES, ReleasedHub, call, losses, phases, read_events
+from tests.compatibility.released_hub import MEMBER, OVERRIDDEN, PHASES, ReleasedHub, call, losses, phases, read_events
 from tests.compatibility.released_hub import read_everything as read
 from tests.support.fleet import Fleet
 from tests.support.names import unique
@@ -55,6 +55,8 @@ def test_upgrading_the_hub_and_then_the_agent_loses_nothing_and_rewrites_nothing
     let_the_agent_check_for_drift(old, cluster, stopped)
     check_nothing_is_lost(old, old, replies, events, CHANGING)
     agent.stop()
+    again = call(old, "PUT", "/placements/shop", {"manifests": old.latest_shop, "spec": OVERRIDDEN})
+    assert (again["result"], again["status"]["revision"]) == ("Unchanged", 2)
     agent.env, stopped = {}, datetime.now(UTC)
     agent.start()
     let_the_agent_check_for_drift(old, cluster, stopped)

@@ -29,5 +29,6 @@ def test_a_frozen_redis_answers_nothing_until_it_is_thawed():
         server.process.thaw()
 
         assert server.client().get("hint") == b"1"
-        server.restart()
+        server.stop()
+        server.start()
         assert server.client().get("hint") is None

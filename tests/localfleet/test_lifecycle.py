@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from localfleet.errors import LocalFleetError
+from localfleet import LocalFleetError
 from localfleet.home import Home, Layout, Run
 from localfleet.lifecycle import start, stop
 from localfleet.process import Process

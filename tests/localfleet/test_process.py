@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from localfleet.errors import LocalFleetError
+from localfleet import LocalFleetError
 from localfleet.ports import reserve_port
 from localfleet.process import Process
 

@@ -1,6 +1,6 @@
 import pytest
 
-from localfleet.errors import LocalFleetError
+from localfleet import LocalFleetError
 from localfleet.programs import find_program
 
 

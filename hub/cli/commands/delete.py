@@ -52,7 +52,7 @@ def delete(
 def _wait_until_gone(client: Client, latest: Placement, timeout: float) -> None:
     name = latest.metadata.name
     try:
-        with ProgressDisplay() as progress:
+        with contextlib.closing(ProgressDisplay()) as progress:
             for reply in poll(unless_gone(lambda hub: hub.placement(name)), timeout=timeout, tell=progress.tell):
                 # One that is not being deleted is a new placement of the same name.
                 if reply is None or reply.metadata.deletion_timestamp is None:

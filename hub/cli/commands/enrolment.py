@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -144,15 +145,10 @@ def token(name: MemberName, options: _TokenOptions) -> None:
 
 
 def _host(url: str) -> str:
-    try:
-        parsed = httpx.URL(url)
-    except httpx.InvalidURL:
-        parsed = httpx.URL()
-    if parsed.scheme not in ("http", "https") or not parsed.host:
-        raise typer.BadParameter(
-            f"{url[:200]!r} is not an address such as https://hub.example.com", param_hint="--hub-url"
-        )
-    return parsed.host
+    with contextlib.suppress(httpx.InvalidURL):
+        if (parsed := httpx.URL(url)).scheme in ("http", "https") and parsed.host:
+            return parsed.host
+    raise typer.BadParameter(f"{url[:200]!r} is not an address such as https://hub.example.com", param_hint="--hub-url")
 
 
 def _certificates(path: Path) -> str:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
 from typing import Annotated
 
 import typer
@@ -37,34 +36,21 @@ def events(
     if output == "json" and not follow:
         print_json(latest)
         return
-    log = _Log(as_json=output == "json")
-    log.append(latest[::-1])
-    if follow:
+    last_id, widths = 0, [0, 0, 0]
 
-        def newer(client: Client) -> list[Event]:
-            return list(client.events(name, member=member, type=type, after=log.last_id))
+    def newer(client: Client) -> list[Event]:
+        return list(client.events(name, member=member, type=type, after=last_id))
 
-        for batch in poll(newer, shortest_pause=_FOLLOW_PAUSE):
-            log.append(batch)
-    elif not latest:
-        note("There are no such events.")
-
-
-class _Log:
-    """Columns only ever widen, since the lines already printed cannot move."""
-
-    def __init__(self, *, as_json: bool) -> None:
-        self.last_id = 0
-        self._as_json = as_json
-        self._widths = [0, 0, 0]
-
-    def append(self, batch: Sequence[Event]) -> None:
+    for batch in itertools.chain([latest[::-1]], poll(newer, shortest_pause=_FOLLOW_PAUSE) if follow else ()):
         rows = [(each.type, " on ".join(filter(None, (each.placement, each.member))), each.actor) for each in batch]
-        self._widths = [max([width, *(len(row[i]) for row in rows)]) for i, width in enumerate(self._widths)]
+        # Columns only ever widen, since the lines already printed cannot move.
+        widths = [max([width, *(len(row[i]) for row in rows)]) for i, width in enumerate(widths)]
         for event, row in zip(batch, rows, strict=True):
-            self.last_id = event.id
-            if self._as_json:
+            last_id = event.id
+            if output == "json":
                 print_json(event, indent=None)
             else:
-                cells = (f"  {cell:{width}}" for cell, width in zip(row, self._widths, strict=True))
+                cells = (f"  {cell:{width}}" for cell, width in zip(row, widths, strict=True))
                 say((Styled(moment(event.time), "faint"), *cells, f"  {event.message}"))
+    if not latest:
+        note("There are no such events.")

@@ -10,7 +10,7 @@ import typer
 from fleet_api.reasons import Reason
 from fleet_api.wording import count
 from hub.cli.arguments.options import KindFilter, MemberFilter, Output, PlacementFilter, connect
-from hub.cli.terminal import note, paragraphs, print_json, say
+from hub.cli.terminal import note, paragraphs, print_json, report, say
 from hub.cli.views import wording
 from hub.cli.views.placement import failure_group, failure_table
 
@@ -41,23 +41,13 @@ def failures(
     Example: fleethub failures shop --member eu-1 --all
     """
     filters = {"member": member, "reason": _known_reason(reason) if reason else None, "kind": kind}
+    listed = bool(group or every_instance)
     with connect() as client:
-        if output == "json":
-            listed = group or every_instance
-            print_json(
-                client.failure_instances(name, group=group, **filters) if listed else client.failures(name, **filters)
-            )
-            return
-        if every_instance and not group:
-            lines = failure_table(client.failure_instances(name, **filters))
-        elif group:
-            entries = [failure_group(g, whole=True) for g in client.failures(name, **filters) if g.id == group]
-            lines = paragraphs(*entries, failure_table(client.failure_instances(name, group=group, **filters)))
-        else:
-            lines = paragraphs(*map(failure_group, client.failures(name, **filters)))
-        if not lines:
-            note("No failure matches." if group or any(filters.values()) else "Nothing has failed.")
-    say(*lines)
+        instances = list(client.failure_instances(name, group=group, **filters)) if listed else []
+        groups = list(client.failures(name, **filters)) if group or not every_instance else []
+    summaries = [failure_group(each, whole=listed) for each in groups if each.id == group or not group]
+    nothing = "No failure matches." if group or any(filters.values()) else "Nothing has failed."
+    report(instances if listed else groups, output, *paragraphs(*summaries, failure_table(instances)), if_none=nothing)
 
 
 def retry(

@@ -211,7 +211,7 @@ def _update(name: str, changes: dict[str, Any]) -> Member:
 def _wait_until_empty(name: str, timeout: float, *, until_gone: bool = False) -> None:
     left: list[Binding] | None = None
     try:
-        with ProgressDisplay() as progress:
+        with contextlib.closing(ProgressDisplay()) as progress:
             for left in poll(
                 unless_gone(lambda client: list(client.member_bindings(name))), timeout=timeout, tell=progress.tell
             ):

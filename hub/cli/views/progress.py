@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import time
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Self, TextIO
+from typing import TYPE_CHECKING, TextIO
 
 from fleet_api.models.placements import Binding
 from hub.cli.terminal import Line, columns, is_interactive, note, rendered
@@ -59,10 +59,7 @@ class ProgressDisplay:
         self._cause, self._cause_since = "", self._started
         self._printed: dict[str, tuple[object, Line, float]] = {}
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         if self._screen:
             self._screen.close()
 
