@@ -47,12 +47,16 @@ class _NamespacedSpec(_Spec):
 
 
 def convert_overrides(
-    config: Sequence[InputObject], placement: InputObject, placed: Sequence[Identity], envelopes: Container[Identity]
-) -> tuple[list[dict[str, Any]], list[str]]:
+    config: Sequence[InputObject],
+    placement: InputObject,
+    placed: Sequence[Identity],
+    envelopes: Container[Identity],
+    notes: list[str],
+) -> list[dict[str, Any]]:
     """`placed` is empty when the manifests are not at hand; any override that may apply is then kept."""
     targets = {*placed, *(identity._replace(namespace="") for identity in placed)}
     targets |= {Identity("", "Namespace", "", identity.namespace) for identity in placed}
-    overrides, notes = [], []
+    overrides = []
     # KubeFleet's order: cluster overrides first, so that namespaced ones win, and each kind by name.
     for item in sorted((e for e in config if e.identity.kind in OVERRIDE_KINDS), key=lambda e: e.identity):
         namespace = item.identity.namespace
@@ -71,7 +75,7 @@ def convert_overrides(
         elif rules := _rules(item, spec.policy.override_rules, notes):
             resources = [selector for identity in wanted for selector in _selectors(identity)]
             overrides.append({"name": item.identity.name, "resourceSelectors": resources, "overrideRules": rules})
-    return overrides, notes
+    return overrides
 
 
 def _refers_to(reference: _PlacementRef, namespace: str, placement: InputObject) -> bool:

@@ -56,13 +56,10 @@ def convert_placement(placement: InputObject, inventory: Sequence[InputObject]) 
 
     notes = [f"{item} is not in the input, but objects in it are, so a plain one is placed." for item in implied]
     notes += [f"{placement} selects {term}, which is not in the input." for term in unmatched if selected]
-    policy = _convert_policy(source.policy, placement, notes)
-    overrides, override_notes = convert_overrides(config, placement, placed, envelopes)
-    notes += override_notes
     parts = {
         "defaultNamespace": namespace or None,
-        "policy": policy or None,
-        "overrides": overrides or None,
+        "policy": _convert_policy(source.policy, placement, notes) or None,
+        "overrides": convert_overrides(config, placement, placed, envelopes, notes) or None,
         "strategy": convert_strategy(source.strategy, placement, config, notes) or None,
         "disruptionBudget": convert_budget(placement, config, notes),
         "revisionHistoryLimit": source.revision_history_limit,

@@ -168,7 +168,8 @@ class _HelmValues:
             for text in (value, *map(str.strip, value.splitlines()))
             if len(text) >= _SHORTEST_HIDDEN
         }
-        forms = {form for text in texts for form in (text, json.dumps(text)[1:-1], _encoded(text))}
+        encoded = {base64.b64encode(text.encode(errors="replace")).decode() for text in texts}
+        forms = texts | encoded | {json.dumps(text)[1:-1] for text in texts}
         for form in sorted((form for form in forms if form in message), key=len, reverse=True):
             # Within a path, it is the chart's name or the like.
             message = re.sub(rf"(?<![A-Za-z0-9]){re.escape(form)}(?![A-Za-z0-9]|/templates/|/charts/)", "\0", message)
@@ -180,7 +181,3 @@ def _parsed(data: bytes, source: str) -> list[Document]:
         return read_stream(data, source)
     # Helm itself reports what is not YAML, such as a dotenv file.
     return [Document(data.decode(errors="replace"), source, 0)]
-
-
-def _encoded(text: str) -> str:
-    return base64.b64encode(text.encode(errors="replace")).decode()
