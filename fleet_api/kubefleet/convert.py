@@ -1,7 +1,5 @@
 """KubeFleet files as fleethub takes them: to print as Placements, or to apply."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass

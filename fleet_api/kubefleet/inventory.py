@@ -1,7 +1,5 @@
 """The input as KubeFleet's hub would hold it, and which of its objects a placement's resourceSelectors select."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar

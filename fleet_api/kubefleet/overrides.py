@@ -1,7 +1,5 @@
 """KubeFleet's ClusterResourceOverride and ResourceOverride as a Placement's overrides."""
 
-from __future__ import annotations
-
 from collections.abc import Container, Sequence
 from typing import Any, Literal
 

@@ -1,7 +1,5 @@
 """One ClusterResourcePlacement or ResourcePlacement, with all that refers to it, as a Placement."""
 
-from __future__ import annotations
-
 import copy
 import re
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """KubeFleet's rollout strategy, staged updates and disruption budget as parts of a Placement."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Iterator, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Counting one input against the limits while it is read, so that a refusal comes before the memory is spent."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from fleet_api.errors import LimitError

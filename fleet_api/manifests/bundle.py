@@ -1,7 +1,5 @@
 """One input as a whole: its Placement, if it has one, and its manifests."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike, fspath

@@ -3,8 +3,6 @@
 Most of it is removed from exports only: in a file that a person wrote, a clusterIP or a finalizer is a choice.
 """
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Callable
 from typing import Any

@@ -1,7 +1,5 @@
 """From bytes to documents that remember where they came from, and from Lists to their items."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Iterable, Iterator

@@ -1,7 +1,5 @@
 """Finding and reading the files that `-f` names."""
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Iterator, Sequence

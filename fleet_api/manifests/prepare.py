@@ -3,8 +3,6 @@
 The command line runs this and the hub runs it again, so it is idempotent. It never changes its input.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar

@@ -1,7 +1,5 @@
 """Printing YAML that kubectl, and the reader here, read back unchanged."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any
 

@@ -3,8 +3,6 @@
 A member would make a generated object again by itself, and would run the Job of an uninstall hook at once.
 """
 
-from __future__ import annotations
-
 from collections.abc import Container, Iterable
 from typing import Any
 

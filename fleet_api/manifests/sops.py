@@ -1,7 +1,5 @@
 """Refusing what is still encrypted with SOPS. A member would store the ciphertext as the live value."""
 
-from __future__ import annotations
-
 import base64
 import contextlib
 import re

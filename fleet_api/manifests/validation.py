@@ -1,7 +1,5 @@
 """What a manifest must have before the hub can store it. The rest is for each member's API server to judge."""
 
-from __future__ import annotations
-
 import base64
 import re
 from typing import Any

@@ -1,7 +1,5 @@
 """Values as Kubernetes holds them: what a YAML scalar means, and whether a document is JSON that can be stored."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Iterator

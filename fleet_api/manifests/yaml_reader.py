@@ -3,8 +3,6 @@
 No message here quotes the input: an alias, a tag or a malformed scalar may be a Secret's value that lacks its quotes.
 """
 
-from __future__ import annotations
-
 import base64
 import io
 import math

@@ -1,7 +1,5 @@
 """The `fleethub` command. It imports only the subcommand that runs, and turns expected errors into messages."""
 
-from __future__ import annotations
-
 import atexit
 import gc
 import importlib

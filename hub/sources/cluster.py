@@ -1,7 +1,5 @@
 """What is running in a namespace, read with kubectl, which knows every way to log in to a cluster."""
 
-from __future__ import annotations
-
 import re
 
 from fleet_api.errors import InputError

@@ -3,8 +3,6 @@
 Callers join a user's text to its option with `=`, or put it after `--`, so that it never becomes an option itself.
 """
 
-from __future__ import annotations
-
 import importlib.util
 import re
 import shutil

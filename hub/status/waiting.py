@@ -1,7 +1,5 @@
 """What `--wait` makes of a status: the revision has arrived, has failed, or is still on its way, and why."""
 
-from __future__ import annotations
-
 from typing import Literal, NamedTuple
 
 from fleet_api.models.placements import Placement, PlacementStatus

@@ -1,7 +1,5 @@
 """Arguments and options that several commands take, with their completion and their checks."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 import re

@@ -1,7 +1,5 @@
 """`fleethub login` and `fleethub token`: access for people and pipelines."""
 
-from __future__ import annotations
-
 import math
 import os
 import sys

@@ -1,7 +1,5 @@
 """`fleethub apply`, `diff` and `convert`: the commands that read manifests."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Annotated
 

@@ -1,7 +1,5 @@
 """`fleethub delete` and `fleethub confirm`."""
 
-from __future__ import annotations
-
 import contextlib
 from typing import Annotated
 

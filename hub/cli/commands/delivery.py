@@ -1,7 +1,5 @@
 """`fleethub delivery`: after a restore, see what resuming would change, and then resume."""
 
-from __future__ import annotations
-
 import typer
 
 from fleet_api.models.operations import Delivery, MemberSurvey

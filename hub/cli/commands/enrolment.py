@@ -1,7 +1,5 @@
 """`fleethub member add` and `member token`: issuing a token or an install for a member's agent."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """`fleethub events`."""
 
-from __future__ import annotations
-
 import itertools
 from typing import Annotated
 

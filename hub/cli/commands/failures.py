@@ -1,7 +1,5 @@
 """`fleethub failures` and `fleethub retry`."""
 
-from __future__ import annotations
-
 import difflib
 from typing import Annotated
 

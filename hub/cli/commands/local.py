@@ -1,7 +1,5 @@
 """`fleethub up` and `fleethub down`: a fleet of real control planes on this machine."""
 
-from __future__ import annotations
-
 import contextlib
 import importlib.util
 import os

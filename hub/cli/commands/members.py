@@ -1,7 +1,5 @@
 """`fleethub member`: the clusters of the fleet."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Annotated, Any

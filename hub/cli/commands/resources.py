@@ -1,7 +1,5 @@
 """`fleethub resources` and `fleethub resource`: objects as they stand on each member."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Annotated, Literal
 

@@ -1,7 +1,5 @@
 """`fleethub history`, `rollback`, `approve`, `pause` and `resume`."""
 
-from __future__ import annotations
-
 from typing import Annotated
 
 import typer

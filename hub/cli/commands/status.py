@@ -1,7 +1,5 @@
 """`fleethub status`, `list`, `explain` and `render`: a placement's state, its members, and what each one gets."""
 
-from __future__ import annotations
-
 import contextlib
 import itertools
 import sys

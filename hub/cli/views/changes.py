@@ -1,7 +1,5 @@
 """What a change does to the spec, the members and each object, and the prompt before a large removal."""
 
-from __future__ import annotations
-
 import difflib
 import sys
 from collections import Counter, defaultdict

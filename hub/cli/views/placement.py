@@ -1,7 +1,5 @@
 """A placement's status in a few lines: how far it is, what is wrong, and what to run next."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterable
 

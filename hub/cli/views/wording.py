@@ -1,7 +1,5 @@
 """How states, counts, sizes and times are put into words."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping
 from datetime import UTC, datetime
