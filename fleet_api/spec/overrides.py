@@ -12,9 +12,9 @@ from fleet_api.spec.selectors import ClusterSelector, ResourceSelector
 
 
 class JsonPatchOverride(StrictModel):
-    op: Literal["add", "remove", "replace"]
-    path: str = Field(pattern=r"^/[^\x00]*$", max_length=4096)
-    value: Any = None
+    op: Literal["add", "remove", "replace"] = Field(description="What to do at the path.")
+    path: str = Field(pattern=r"^/[^\x00]*$", max_length=4096, description="A JSON pointer.")
+    value: Any = Field(default=None, description="For add and replace. Variables expand in it.")
     _keeps_null: ClassVar[frozenset[str]] = frozenset({"value"})
 
     @model_validator(mode="after")
@@ -33,10 +33,12 @@ class JsonPatchOverride(StrictModel):
 class OverrideRule(StrictModel):
     """Without a clusterSelector, a rule is for every member."""
 
-    cluster_selector: ClusterSelector | None = None
-    override_type: Literal["JSONPatch", "MergePatch", "Delete"] = "JSONPatch"
-    json_patch_overrides: list[JsonPatchOverride] = []
-    merge_patch: dict[str, Any] | None = None
+    cluster_selector: ClusterSelector | None = Field(default=None, description="The members, by label only.")
+    override_type: Literal["JSONPatch", "MergePatch", "Delete"] = Field(
+        default="JSONPatch", description="The kind of change."
+    )
+    json_patch_overrides: list[JsonPatchOverride] = Field(default=[], description="JSON Patch steps, in order.")
+    merge_patch: dict[str, Any] | None = Field(default=None, description="Makes the type MergePatch.")
 
     def applies_to(self, labels: Mapping[str, str]) -> bool:
         terms = self.cluster_selector.cluster_selector_terms if self.cluster_selector else []
@@ -60,5 +62,5 @@ class OverrideRule(StrictModel):
 
 class Override(StrictModel):
     name: Text | None = Field(default=None, description="Names the override in messages.")
-    resource_selectors: list[ResourceSelector] = Field(min_length=1)
-    override_rules: list[OverrideRule] = Field(min_length=1)
+    resource_selectors: list[ResourceSelector] = Field(min_length=1, description="The objects that match any one.")
+    override_rules: list[OverrideRule] = Field(min_length=1, description="Applied in order, so a later one wins.")

@@ -28,10 +28,10 @@ class Taint(StrictModel):
 
 
 class Toleration(StrictModel):
-    key: LabelKey | Literal[""] = ""
-    operator: Literal["Equal", "Exists"] = "Equal"
-    value: LabelValue = ""
-    effect: Literal["NoSchedule", ""] = ""
+    key: LabelKey | Literal[""] = Field(default="", description="The taint's key. Empty, with Exists, is any key.")
+    operator: Literal["Equal", "Exists"] = Field(default="Equal", description="Exists tolerates any value.")
+    value: LabelValue = Field(default="", description="The taint's value, for Equal.")
+    effect: Literal["NoSchedule", ""] = Field(default="", description="Empty tolerates any effect.")
 
     @model_validator(mode="after")
     def _suits_operator(self) -> Self:
@@ -43,14 +43,16 @@ class Toleration(StrictModel):
 
 
 class PreferredClusterSelector(StrictModel):
-    weight: int = Field(ge=-100, le=100)
-    preference: ClusterSelectorTerm
+    weight: int = Field(ge=-100, le=100, description="Added to the score of a member that matches.")
+    preference: ClusterSelectorTerm = Field(description="The members that earn the weight.")
 
 
 class ClusterAffinity(StrictModel):
-    required_during_scheduling_ignored_during_execution: ClusterSelector | None = None
+    required_during_scheduling_ignored_during_execution: ClusterSelector | None = Field(
+        default=None, description="What a member must match to be picked."
+    )
     preferred_during_scheduling_ignored_during_execution: list[PreferredClusterSelector] = Field(
-        default=[], max_length=100
+        default=[], max_length=100, description="Scores members, for PickN."
     )
 
     @model_validator(mode="after")
@@ -64,22 +66,28 @@ class ClusterAffinity(StrictModel):
 
 
 class Affinity(StrictModel):
-    cluster_affinity: ClusterAffinity | None = None
+    cluster_affinity: ClusterAffinity | None = Field(default=None, description="Selects and scores members.")
 
 
 class TopologySpreadConstraint(StrictModel):
-    topology_key: LabelKey
-    max_skew: int = Field(default=1, ge=1)
-    when_unsatisfiable: Literal["DoNotSchedule", "ScheduleAnyway"] = "DoNotSchedule"
+    topology_key: LabelKey = Field(description="Members with the same value of this label form a domain.")
+    max_skew: int = Field(default=1, ge=1, description="How many more copies a domain may have than the emptiest.")
+    when_unsatisfiable: Literal["DoNotSchedule", "ScheduleAnyway"] = Field(
+        default="DoNotSchedule", description="Whether maxSkew is a limit or a preference."
+    )
 
 
 class Policy(StrictModel):
-    placement_type: Literal["PickAll", "PickN", "PickFixed"] = "PickAll"
-    cluster_names: list[Name] = Field(default=[], max_length=10_000)
-    number_of_clusters: int | None = Field(default=None, ge=0, le=100_000)
-    affinity: Affinity | None = None
-    topology_spread_constraints: list[TopologySpreadConstraint] = Field(default=[], max_length=10)
-    tolerations: list[Toleration] = Field(default=[], max_length=100)
+    placement_type: Literal["PickAll", "PickN", "PickFixed"] = Field(
+        default="PickAll", description="Every member that fits, the best numberOfClusters, or those in clusterNames."
+    )
+    cluster_names: list[Name] = Field(default=[], max_length=10_000, description="The members, for PickFixed.")
+    number_of_clusters: int | None = Field(default=None, ge=0, le=100_000, description="How many, for PickN.")
+    affinity: Affinity | None = Field(default=None, description="The labels and properties of the members wanted.")
+    topology_spread_constraints: list[TopologySpreadConstraint] = Field(
+        default=[], max_length=10, description="Spreads a PickN placement over regions, zones or the like."
+    )
+    tolerations: list[Toleration] = Field(default=[], max_length=100, description="The taints that it accepts.")
 
     @property
     def required_terms(self) -> list[ClusterSelectorTerm]:
@@ -118,17 +126,19 @@ class Policy(StrictModel):
 class StaticWeight(StrictModel):
     """The weight of the members named or matched. With neither, of every member."""
 
-    cluster_names: list[Name] = []
-    label_selector: LabelSelector | None = None
-    weight: int = Field(ge=0, le=1_000_000)
+    cluster_names: list[Name] = Field(default=[], description="Members, by name.")
+    label_selector: LabelSelector | None = Field(default=None, description="Members, by label.")
+    weight: int = Field(ge=0, le=1_000_000, description="Each such member's share, relative to the others'.")
 
 
 class ReplicaScheduling(StrictModel):
     """Divides `spec.replicas` among the chosen members. With no selectors, of each Deployment and StatefulSet."""
 
-    type: Literal["StaticWeight", "AvailableCapacity"] = "StaticWeight"
-    resource_selectors: list[ResourceSelector] = []
-    weights: list[StaticWeight] = []
+    type: Literal["StaticWeight", "AvailableCapacity"] = Field(
+        default="StaticWeight", description="By weights, or by CPU."
+    )
+    resource_selectors: list[ResourceSelector] = Field(default=[], description="The workloads to divide.")
+    weights: list[StaticWeight] = Field(default=[], description="A member takes the first entry that matches it.")
 
     @model_validator(mode="after")
     def _weights_are_static(self) -> Self:

@@ -32,9 +32,9 @@ Quantity = Annotated[
 
 
 class LabelRequirement(StrictModel):
-    key: LabelKey
-    operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
-    values: list[LabelValue] = []
+    key: LabelKey = Field(description="The label.")
+    operator: Literal["In", "NotIn", "Exists", "DoesNotExist"] = Field(description="How the label is tested.")
+    values: list[LabelValue] = Field(default=[], description="For In and NotIn.")
 
     @model_validator(mode="after")
     def _values_suit_operator(self) -> Self:
@@ -57,8 +57,8 @@ class LabelRequirement(StrictModel):
 class LabelSelector(StrictModel):
     """Every part must hold. An empty selector matches everything."""
 
-    match_labels: Labels = {}
-    match_expressions: list[LabelRequirement] = []
+    match_labels: Labels = Field(default={}, description="Labels that must have these values.")
+    match_expressions: list[LabelRequirement] = Field(default=[], description="Tests that must all hold.")
 
     def matches(self, labels: Mapping[str, str]) -> bool:
         return self.match_labels.items() <= labels.items() and all(r.matches(labels) for r in self.match_expressions)
@@ -95,41 +95,45 @@ _REQUIREMENT = re.compile(
 
 
 class PropertyRequirement(StrictModel):
-    name: LabelKey
-    operator: Literal["Gt", "Ge", "Eq", "Ne", "Lt", "Le"]
-    values: list[Quantity] = Field(min_length=1, max_length=1)
+    name: LabelKey = Field(description="A property that the agent reports, such as kubernetes-fleet.io/node-count.")
+    operator: Literal["Gt", "Ge", "Eq", "Ne", "Lt", "Le"] = Field(
+        description="How the property compares with the value."
+    )
+    values: list[Quantity] = Field(min_length=1, max_length=1, description="One quantity, such as 16Gi.")
 
 
 class PropertySelector(StrictModel):
-    match_expressions: list[PropertyRequirement] = []
+    match_expressions: list[PropertyRequirement] = Field(default=[], description="Tests that must all hold.")
 
 
 class PropertySorter(StrictModel):
-    name: LabelKey
-    sort_order: Literal["Ascending", "Descending"]
+    name: LabelKey = Field(description="A property that the agent reports.")
+    sort_order: Literal["Ascending", "Descending"] = Field(description="Descending favours the highest value.")
 
 
 class ClusterSelectorTerm(StrictModel):
-    label_selector: LabelSelector | None = None
-    property_selector: PropertySelector | None = None
-    property_sorter: PropertySorter | None = None
+    label_selector: LabelSelector | None = Field(default=None, description="The member's labels.")
+    property_selector: PropertySelector | None = Field(default=None, description="In a required term only.")
+    property_sorter: PropertySorter | None = Field(default=None, description="In a preferred term only.")
 
 
 class ClusterSelector(StrictModel):
     """Any one term must hold. With no terms, every member matches."""
 
-    cluster_selector_terms: list[ClusterSelectorTerm] = Field(default=[], max_length=100)
+    cluster_selector_terms: list[ClusterSelectorTerm] = Field(
+        default=[], max_length=100, description="The alternatives."
+    )
 
 
 class ResourceSelector(StrictModel):
     """Every field that is given must match. The core group is the empty string."""
 
-    group: Text | None = None
-    version: Text | None = None
-    kind: Text | None = None
-    namespace: Text | None = None
-    name: Text | None = None
-    label_selector: LabelSelector | None = None
+    group: Text | None = Field(default=None, description="The API group, such as apps.")
+    version: Text | None = Field(default=None, description="The API version, such as v1.")
+    kind: Text | None = Field(default=None, description="The kind, such as Deployment.")
+    namespace: Text | None = Field(default=None, description="The object's namespace.")
+    name: Text | None = Field(default=None, description="The object's name.")
+    label_selector: LabelSelector | None = Field(default=None, description="The object's labels.")
 
     def matches(self, manifest: Mapping[str, Any]) -> bool:
         wanted = (self.group, self.kind, self.namespace, self.name, self.version)

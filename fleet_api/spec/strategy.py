@@ -39,16 +39,16 @@ def resolve_amount(amount: int | str, total: int, *, round_up: bool = True) -> i
 
 
 class RollingUpdate(StrictModel):
-    max_unavailable: Amount = "25%"
-    max_surge: Amount = "25%"
+    max_unavailable: Amount = Field(default="25%", description="How many members may be unavailable at once.")
+    max_surge: Amount = Field(default="25%", description="How many extra copies may run while the placement moves.")
     unavailable_period_seconds: int = Field(
         default=60, ge=0, le=10**8, description="How long a rollout waits on objects whose health cannot be read."
     )
 
 
 class StageTask(StrictModel):
-    type: Literal["Approval", "TimedWait"]
-    wait_time: str | None = None
+    type: Literal["Approval", "TimedWait"] = Field(description="Waits for `fleethub approve`, or for waitTime.")
+    wait_time: str | None = Field(default=None, description="For TimedWait: a duration such as 90s or 1h30m.")
 
     @property
     def wait_seconds(self) -> float:
@@ -64,12 +64,12 @@ class StageTask(StrictModel):
 
 
 class Stage(StrictModel):
-    name: Name
-    label_selector: LabelSelector = Field(default_factory=LabelSelector)
-    sorting_label_key: LabelKey | None = None
-    max_concurrency: Amount = 1
-    before_stage_tasks: list[StageTask] = Field(default=[], max_length=2)
-    after_stage_tasks: list[StageTask] = Field(default=[], max_length=2)
+    name: Name = Field(description="The name that `fleethub approve` takes.")
+    label_selector: LabelSelector = Field(default_factory=LabelSelector, description="The stage's members.")
+    sorting_label_key: LabelKey | None = Field(default=None, description="A label whose numbers order the members.")
+    max_concurrency: Amount = Field(default=1, description="How many of its members are updated at once.")
+    before_stage_tasks: list[StageTask] = Field(default=[], max_length=2, description="Waits before it starts.")
+    after_stage_tasks: list[StageTask] = Field(default=[], max_length=2, description="Waits after it ends.")
 
     @model_validator(mode="after")
     def _can_finish(self) -> Self:
@@ -82,13 +82,13 @@ class Stage(StrictModel):
 
 
 class ServerSideApplyConfig(StrictModel):
-    force: bool = False
+    force: bool = Field(default=False, description="Takes fields that another controller manages.")
 
 
 class IgnoreFields(StrictModel):
     """Fields that are set when the object is created and left alone afterwards. With no selectors, on any object."""
 
-    resource_selectors: list[ResourceSelector] = []
+    resource_selectors: list[ResourceSelector] = Field(default=[], description="The objects that match any one.")
     paths: list[Annotated[str, StringConstraints(pattern=r"^/[^\x00]+$", max_length=4096)]] = Field(
         min_length=1, description="JSON pointers. A `*` stands for every key or index."
     )
@@ -97,38 +97,48 @@ class IgnoreFields(StrictModel):
 class HealthCheck(StrictModel):
     """The selected objects are available when this condition of theirs has this status."""
 
-    resource_selectors: list[ResourceSelector] = Field(min_length=1)
-    condition_type: Text
-    status: Literal["True", "False"] = "True"
+    resource_selectors: list[ResourceSelector] = Field(min_length=1, description="The objects that match any one.")
+    condition_type: Text = Field(description="A type in the object's status.conditions.")
+    status: Literal["True", "False"] = Field(default="True", description="The status that means available.")
 
 
 class ApplyStrategy(StrictModel):
-    type: Literal["ServerSideApply", "ReportDiff"] = "ServerSideApply"
-    when_to_apply: Literal["Always", "IfNotDrifted"] = "Always"
-    when_to_take_over: Literal["Always", "IfNoDiff", "Never"] = "Always"
-    server_side_apply_config: ServerSideApplyConfig = Field(default_factory=ServerSideApplyConfig)
-    ignore_fields: list[IgnoreFields] = []
-    health_checks: list[HealthCheck] = []
+    type: Literal["ServerSideApply", "ReportDiff"] = Field(
+        default="ServerSideApply", description="ReportDiff only reads."
+    )
+    when_to_apply: Literal["Always", "IfNotDrifted"] = Field(default="Always", description="Whether to repair drift.")
+    when_to_take_over: Literal["Always", "IfNoDiff", "Never"] = Field(
+        default="Always", description="Whether an object that is already there is taken over."
+    )
+    server_side_apply_config: ServerSideApplyConfig = Field(
+        default_factory=ServerSideApplyConfig, description="What to do about conflicts."
+    )
+    ignore_fields: list[IgnoreFields] = Field(default=[], description="Fields that are left to others.")
+    health_checks: list[HealthCheck] = Field(default=[], description="How to read the health of custom kinds.")
 
 
 Confirm = Literal["Never", "Large", "Always"]
 
 
 class DeleteStrategy(StrictModel):
-    propagation_policy: Literal["Delete", "Abandon"] = "Delete"
+    propagation_policy: Literal["Delete", "Abandon"] = Field(
+        default="Delete", description="Abandon leaves the objects running when the placement is deleted."
+    )
     confirm: Confirm | None = Field(
         default=None, description="Which removals wait for `fleethub confirm`. By default, the hub's setting."
     )
 
 
 class Strategy(StrictModel):
-    type: Literal["RollingUpdate"] = "RollingUpdate"
-    rolling_update: RollingUpdate = Field(default_factory=RollingUpdate)
-    stages: list[Stage] = Field(default=[], max_length=100)
-    progress_deadline_seconds: int = Field(default=600, ge=1, le=10**8)
-    on_failure: Literal["Halt", "Rollback"] = "Halt"
-    apply_strategy: ApplyStrategy = Field(default_factory=ApplyStrategy)
-    delete_strategy: DeleteStrategy = Field(default_factory=DeleteStrategy)
+    type: Literal["RollingUpdate"] = Field(default="RollingUpdate", description="The only type.")
+    rolling_update: RollingUpdate = Field(default_factory=RollingUpdate, description="How fast a revision spreads.")
+    stages: list[Stage] = Field(default=[], max_length=100, description="Groups of members, updated in order.")
+    progress_deadline_seconds: int = Field(
+        default=600, ge=1, le=10**8, description="A revision fails if a member is not available on it in this time."
+    )
+    on_failure: Literal["Halt", "Rollback"] = Field(default="Halt", description="What follows a failed revision.")
+    apply_strategy: ApplyStrategy = Field(default_factory=ApplyStrategy, description="How agents write objects.")
+    delete_strategy: DeleteStrategy = Field(default_factory=DeleteStrategy, description="How objects are removed.")
 
     @model_validator(mode="after")
     def _stage_names_differ(self) -> Self:
@@ -140,8 +150,8 @@ class Strategy(StrictModel):
 class DisruptionBudget(StrictModel):
     """How many copies a drain may take away at once."""
 
-    max_unavailable: Amount | None = None
-    min_available: Amount | None = None
+    max_unavailable: Amount | None = Field(default=None, description="The most copies that may be unavailable.")
+    min_available: Amount | None = Field(default=None, description="The fewest copies that must stay available.")
 
     @model_validator(mode="after")
     def _exactly_one(self) -> Self:
