@@ -26,7 +26,6 @@ jobs:
     env:
       # The real manifests in ../shared are not part of the repository, so the tests that read them skip.
       FLEETHUB_REQUIRE_SHARED: ""
-      FLEETHUB_REQUIRE_RELEASES: "1"
     steps:
       - uses: actions/checkout@v5
         with:
@@ -38,7 +37,4 @@ jobs:
           python-version: "3.11"
           cache: pip
           cache-dependency-path: constraints.txt
-      # conda-forge has no PgBouncer, and the tests that need one skip without it.
-      - if: matrix.name == 'tests'
-        run: sudo apt-get update -qq && sudo apt-get install -qq --no-install-recommends pgbouncer
       - run: ${{ matrix.command }}

@@ -1,8 +1,7 @@
-"""The hub behind a real PgBouncer in transaction mode. conda-forge has none, so those tests need one on PATH."""
+"""The hub behind a real PgBouncer in transaction mode."""
 
 import os
 import pwd
-import shutil
 import socket
 import tempfile
 from pathlib import Path
@@ -15,6 +14,7 @@ from localfleet.ports import reserve_port
 from localfleet.process import Process
 from tests.support.command_line import CommandLine
 from tests.support.hub import config_map
+from tests.support.pgbouncer import copy_pgbouncer
 from tests.support.waiting import eventually
 
 SETTINGS = text("SELECT current_setting('idle_in_transaction_session_timeout'), current_setting('jit')")
@@ -24,9 +24,6 @@ OURS, DEFAULTS = ("2min", "off"), ("0", "on")
 @pytest.fixture
 def pooled_url(postgres_url):
     """With only two sessions, which it hands out in turn, so that whatever is left in one is soon met by another."""
-    program = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
-    if not program:
-        pytest.skip("pgbouncer is not installed")
     direct, port = make_url(postgres_url), reserve_port()
     # It refuses to run as root.
     user = pwd.getpwnam("nobody") if os.geteuid() == 0 else None
@@ -41,7 +38,8 @@ def pooled_url(postgres_url):
             "auth_type = plain\nauth_file = users\npool_mode = transaction\n"
             "default_pool_size = 2\nserver_round_robin = 1\n"
         )
-        process = Process("pgbouncer", [program, "ini"], folder / "log", cwd=folder, user=user)
+        program, env = copy_pgbouncer(folder)
+        process = Process("pgbouncer", [program, "ini"], folder / "log", env, cwd=folder, user=user)
         process.start()
         try:
             process.wait_until(lambda: is_listening(port))
