@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Otherwise each of the many processes that tests and benchmarks start would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench compose-test
+.PHONY: demo test test-fast lint docs docs-serve reference bench compose-test
 
 demo: .venv/.installed
 	PATH="$(CURDIR)/$(BIN):$$PATH" examples/demo/run.sh
@@ -11,11 +11,23 @@ demo: .venv/.installed
 test: .venv/.installed-dev
 	$(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
 
-lint: .venv/.installed-dev
+test-fast: .venv/.installed-dev
+	$(BIN)/python -m pytest --fast -n 2 --dist worksteal -q -rfE $(ARGS)
+
+lint: .venv/.installed-dev docs
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/.installed-dev
+	$(BIN)/mkdocs build
+
+docs-serve: .venv/.installed-dev
+	$(BIN)/mkdocs serve
+
+reference: .venv/.installed-dev
+	$(BIN)/python -m tools.placement_reference
 
 bench: .venv/.installed-dev
 	$(BIN)/python -m benchmarks $(ARGS)

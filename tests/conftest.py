@@ -36,10 +36,11 @@ Others:
     shared                  the folder ../shared; skips the test where it is absent, except in CI
     programs(name)          the path of kubectl, helm, kustomize, docker-compose, pg_dump, psql...
     tests.support.waiting.eventually(check, timeout), tests.support.names.unique(prefix)
+
+`make test-fast` leaves out the tests that use a server or start a program, and those marked `slow`.
 """
 
 import contextlib
-import os
 import shutil
 from pathlib import Path
 
@@ -50,6 +51,9 @@ from localfleet.programs import find_program
 from tests.support.cluster import Cluster, start_together
 from tests.support.fleet import Fleet
 from tests.support.names import unique
+from tests.support.required import missing
+
+pytest_plugins = ["tests.support.fast"]
 
 settings.register_profile(
     "fleethub", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
@@ -61,9 +65,7 @@ settings.load_profile("fleethub")
 def shared():
     path = Path(__file__).resolve().parents[2] / "shared"
     if not path.is_dir():
-        if os.environ.get("FLEETHUB_REQUIRE_SHARED"):
-            pytest.fail(f"{path} is missing, and CI must not skip the tests that read it")
-        pytest.skip(f"the real manifests and YAML cases are not at {path}")
+        missing(f"the real manifests and YAML cases are not at {path}", "FLEETHUB_REQUIRE_SHARED")
     return path
 
 

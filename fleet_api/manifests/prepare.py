@@ -116,7 +116,7 @@ class _Metadata(StrictModel):
     annotations: Any = None
 
 
-class _Placement(StrictModel):
+class PlacementDocument(StrictModel):
     api_version: Literal["fleethub/v1"]
     kind: Literal["Placement"]
     metadata: _Metadata = Field(default_factory=_Metadata)
@@ -135,7 +135,7 @@ def is_placement(document: Document) -> bool:
 
 
 def read_placement(document: Document) -> tuple[str | None, PlacementSpec]:
-    placement = parse_as(_Placement, storable(document, Budget()), document, "the Placement")
+    placement = parse_as(PlacementDocument, storable(document, Budget()), document, "the Placement")
     return placement.metadata.name, placement.spec
 
 

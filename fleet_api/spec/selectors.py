@@ -26,7 +26,7 @@ def _checked_quantity(text: str) -> str:
 
 Quantity = Annotated[
     str,
-    BeforeValidator(lambda value: str(value) if type(value) in (int, float) else value),
+    BeforeValidator(lambda v: str(v) if type(v) in (int, float) else v, json_schema_input_type=str | float),
     AfterValidator(_checked_quantity),
 ]
 

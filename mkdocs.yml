@@ -1,0 +1,50 @@
+site_name: fleethub
+site_dir: build/site
+strict: true
+hooks: [tools/site_pages.py]
+
+theme:
+  name: mkdocs
+  # The theme would load the highlighter from another site.
+  highlightjs: false
+
+markdown_extensions:
+  - toc: {permalink: "#"}
+
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+nav:
+  - Start:
+      - Overview: index.md
+      - Tutorial: tutorial.md
+      - Concepts: concepts.md
+      - local-fleet.md
+      - compose.md
+      - kubefleet.md
+  - Place workloads:
+      - manifests.md
+      - scheduling.md
+      - overrides.md
+      - rollouts.md
+      - ownership.md
+      - removals.md
+      - console.md
+  - Run a hub:
+      - install.md
+      - access.md
+      - operations.md
+      - monitoring.md
+      - performance.md
+  - Reference:
+      - placement.md
+      - cli.md
+      - api.md
+      - reasons.md
+      - size-limits.md
+  - Develop:
+      - contributing.md
+      - architecture.md
