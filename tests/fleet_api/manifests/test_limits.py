@@ -77,6 +77,7 @@ def test_files_share_one_budget():
         read_stream(b"a: [1, 2, 3, 4, 5]", "second", budget)
 
 
+@pytest.mark.slow
 def test_objects_are_limited():
     documents = [
         Document({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": f"c{n}"}}, "in", n)

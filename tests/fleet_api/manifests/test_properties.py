@@ -6,6 +6,7 @@ import json
 from pathlib import Path
 
 import orjson
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -61,6 +62,7 @@ def check_storable(documents):
 
 @settings(max_examples=200)
 @given(st.lists(st.dictionaries(texts, values, max_size=3), min_size=1, max_size=2))
+@pytest.mark.slow
 def test_what_is_printed_is_read_back_unchanged(contents):
     read = [document.content for document in read_stream(dump_yaml(contents).encode(), "in")]
     assert json.dumps(read) == json.dumps(contents)

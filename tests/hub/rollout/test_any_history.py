@@ -6,12 +6,15 @@ The checks keep their own record of what happened, and never read the rollout's 
 import math
 from dataclasses import replace
 
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 
 from hub.rollout.plan import plan
 from tests.hub.rollout.simulation import APPROVAL, Simulation, stage, timed
+
+pytestmark = pytest.mark.slow
 
 WAIT = 100
 NAMES = ["canary-1", "canary-2", "prod-1", "prod-2", "prod-3", "other-1"]

@@ -8,6 +8,8 @@ from fleet_api.models.removals import MemberPreviewRequest
 from fleet_api.spec.placement import PlacementSpec
 from tests.support.hub import config_map
 
+pytestmark = pytest.mark.slow
+
 LARGE = {"strategy": {"deleteStrategy": {"confirm": "Large"}}}
 EIGHT = [config_map(name) for name in "abcdefgh"]
 DATABASE = {"apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": {"name": "db", "namespace": "default"}}
