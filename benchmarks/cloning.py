@@ -8,8 +8,12 @@ from typing import Any
 from sqlalchemy import JSON, ColumnElement, Connection, Table, cast, func, insert, literal, select, update
 from sqlalchemy.dialects.postgresql import JSONB
 
-from hub.store.schema import bindings, placements, queue, resources, revision_objects, revisions
+from hub.store import schema
 
+bindings, placements, queue, resources, revision_objects, revisions = (
+    schema.BindingRow.metadata.tables[name]
+    for name in ("bindings", "placements", "queue", "resources", "revision_objects", "revisions")
+)
 _OWN = {"id", "name", "created_at", "spec"}
 
 
@@ -18,7 +22,7 @@ def clone_delivery(connection: Connection, name: str, original: str) -> None:
     source, target = (
         connection.execute(select(placements).where(placements.c.name == each)).one() for each in (original, name)
     )
-    planned = {column: value for column, value in source._mapping.items() if column not in _OWN}
+    planned = {column: source._mapping[column] for column in placements.c if column.name not in _OWN}
     connection.execute(update(placements).where(placements.c.id == target.id).values(planned))
     done = update(queue).where(queue.c.kind == "placement", queue.c.id == target.id)
     connection.execute(done.values(processed=queue.c.requested))

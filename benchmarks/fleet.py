@@ -15,7 +15,7 @@ from benchmarks.simulated_fleet import SimulatedFleet, simulated_fleet
 from benchmarks.workloads import application
 from fleet_api.manifests.bundle import assemble
 from fleet_api.manifests.paths import read_paths
-from hub.store.schema import blobs
+from hub.store.schema import BlobRow
 
 # Twice the longest wait of a sync, so that every member's heartbeat counts equally.
 _IDLE_SECONDS = 48
@@ -96,7 +96,7 @@ def _idle(results: Results, fleet: SimulatedFleet, seconds: float) -> None:
 
 def _huge_placement(results: Results, fleet: SimulatedFleet, folder: Path) -> None:
     manifests = assemble(read_paths([str(folder)], recursive=True), name="huge").manifests
-    measures = select(func.count()).select_from(blobs), select(func.sum(func.length(blobs.c.sealed)))
+    measures = select(func.count()).select_from(BlobRow), select(func.sum(func.length(BlobRow.sealed)))
     before = [fleet.scalar(measure) for measure in measures]
     started = time.perf_counter()
     fleet.hub.client.apply("huge", manifests)

@@ -20,7 +20,7 @@ from fleet_api.models.members import MemberRequest
 from fleet_api.spec.placement import PlacementSpec
 from hub.cli.waiting import next_pause
 from hub.store import queue, schema
-from hub.store.vault import new_key
+from hub.store.keyring import new_key
 from localfleet.backends import Postgres, Redis
 from localfleet.process import Process
 
@@ -88,7 +88,7 @@ class SimulatedFleet:
 
     def settle(self) -> None:
         """Until every member is connected and the worker has nothing to do."""
-        lagging = select(func.count()).select_from(schema.queue).where(queue.LAGGING)
+        lagging = select(func.count()).select_from(schema.QueueRow).where(queue.LAGGING)
         self.wait(lambda: len(self.members.connected) == self.size and not self.scalar(lagging), "the fleet to settle")
 
     def scalar(self, query: Executable) -> Any:

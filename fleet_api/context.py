@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import secrets
 import tempfile
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -70,3 +71,8 @@ def load_context() -> Context:
     if not token:
         raise FleethubError(f"No token is set for {url}. Set FLEETHUB_TOKEN, or run fleethub login.")
     return Context(url, token, ca_file or None)
+
+
+def new_token() -> str:
+    # The prefix lets secret scanners find one, and keeps it from looking like a flag.
+    return f"fh_{secrets.token_urlsafe(32)}"

@@ -41,6 +41,15 @@ class Identity(NamedTuple):
         group = manifest["apiVersion"].rpartition("/")[0]
         return cls(group, manifest["kind"], metadata.get("namespace") or "", metadata["name"])
 
+    @classmethod
+    def parse(cls, key: str) -> Identity:
+        return cls(*key.split("/", 3))
+
+    @property
+    def key(self) -> str:
+        """The identity as one string, which the hub stores and indexes."""
+        return "/".join(self)
+
     @property
     def group_kind(self) -> str:
         return f"{self.group}/{self.kind}"

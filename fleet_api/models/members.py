@@ -14,13 +14,14 @@ from fleet_api.spec.policy import Taint
 from fleet_api.spec.selectors import LabelKey, Labels, LabelValue
 
 Lifetime = Annotated[int, Field(ge=1, le=100 * 365 * 86400)]
+MemberState = Literal["NotJoined", "Ready", "Silent", "Held"]
 Role = Literal["viewer", "deployer", "admin"]
 _Glob = Annotated[str, StringConstraints(pattern=r"^[-a-z0-9.*]+$", max_length=253)]
 
 
 class Member(Model):
     name: str
-    state: Literal["NotJoined", "Ready", "Silent", "Held"]
+    state: MemberState
     message: str = ""
     conditions: list[Condition] = []
     """Ready, which is Unknown whenever the hub cannot see the cluster."""

@@ -26,6 +26,7 @@ Phase = Literal[
     "Available",
     "Deleting",
 ]
+RevisionOutcome = Literal["Rolling", "Available", "Superseded", "Failed"]
 BindingState = Literal["Waiting", "Applying", "Applied", "Available", "Failed", "Unknown", "Withdrawing"]
 
 
@@ -169,7 +170,7 @@ class Revision(Model):
     created_at: datetime
     object_count: int
     size_bytes: int
-    outcome: Literal["Rolling", "Available", "Superseded", "Failed"]
+    outcome: RevisionOutcome
     """Available once it has been available on every selected member."""
     message: str = ""
     rollback: Rollback | None = None

@@ -11,10 +11,15 @@ from fastapi import FastAPI
 from sqlalchemy import select
 
 from fleet_api.spec.placement import PlacementRequest
-from hub.api import agents, members, monitoring, operations, placements, problems, submissions, tokens
-from hub.api.waiters import Waiters
+from hub.api import members, monitoring, operations, placements, submissions, tokens
+from hub.http import problems
+from hub.reports import routes as reports
 from hub.store.database import Database
-from hub.store.schema import hub_state
+from hub.store.schema import (
+    HubRow,
+)
+from hub.sync import routes as sync
+from hub.sync.waiters import Waiters
 
 _PREFIX = "/api/v1"
 
@@ -49,7 +54,7 @@ def create_api(database: Database, **options: Any) -> FastAPI:
     app.state.database, app.state.waiters, app.state.large_bodies = database, Waiters(), asyncio.Semaphore(2)
     problems.install(app)
     monitoring.install(app)
-    for module in (agents, placements, submissions, members, operations, tokens):
+    for module in (sync, reports, placements, submissions, members, operations, tokens):
         app.include_router(module.router, prefix=_PREFIX, responses=problems.DOCUMENTED)
     app.add_api_route(f"{_PREFIX}/openapi.json", app.openapi, include_in_schema=False)
 
@@ -60,7 +65,7 @@ def create_api(database: Database, **options: Any) -> FastAPI:
     @app.get("/readyz", openapi_extra={"security": []}, tags=["probes"])
     def ready() -> dict[str, str]:
         """Ready means that the database answers. Without Redis, changes are still accepted."""
-        database.read(lambda txn: txn.scalar(select(hub_state.c.id)))
+        database.read(lambda txn: txn.scalar(select(HubRow.id)))
         return {"status": "ok"}
 
     return app

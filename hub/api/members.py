@@ -9,63 +9,63 @@ from fleet_api.models.members import Member, MemberPatch, MemberRequest, MemberT
 from fleet_api.models.placements import Binding
 from fleet_api.models.removals import MemberPreview, MemberPreviewRequest
 from fleet_api.spec.selectors import LabelSelector
-from hub.api.bodies import GuardedRoute
-from hub.api.dependencies import Admin, Paging, Store, Viewer
-from hub.services.members import registry, views
-from hub.services.placements import impact
-from hub.services.placements.views import list_member_bindings
+from hub.http.bodies import GuardedRoute
+from hub.http.dependencies import Admin, Paging, Store, Viewer
+from hub.members import registry
+from hub.placements import impact
+from hub.placements.views import bindings_of_member, page_of
 
 router = APIRouter(prefix="/members", route_class=GuardedRoute, tags=["members"])
 
 
 @router.get("")
 def list_members(_: Viewer, store: Store, window: Paging, selector: str | None = None) -> Page[Member]:
-    return store.read(views.list_members, window, LabelSelector.parse(selector) if selector else None)
+    return store.read(registry.list_members, window, LabelSelector.parse(selector) if selector else None)
 
 
 @router.post("", status_code=201)
-def add_member(request: MemberRequest, caller: Admin, store: Store) -> MemberWithToken:
-    return store.write(registry.add_member, caller, request)
+def add_member(request: MemberRequest, principal: Admin, store: Store) -> MemberWithToken:
+    return store.write(registry.add_member, principal, request)
 
 
 @router.get("/{name}")
 def get_member(name: str, _: Viewer, store: Store) -> Member:
-    return store.read(views.get_member, name)
+    return store.read(registry.get_member, name)
 
 
 @router.patch("/{name}")
-def update_member(name: str, patch: MemberPatch, caller: Admin, store: Store) -> Member:
-    return store.write(registry.update_member, caller, name, patch)
+def update_member(name: str, patch: MemberPatch, principal: Admin, store: Store) -> Member:
+    return store.write(registry.update_member, principal, name, patch)
 
 
 @router.post("/{name}/preview")
-def preview_member(name: str, change: MemberPreviewRequest, _: Viewer, store: Store) -> MemberPreview:
+def preview_member(name: str, change: MemberPreviewRequest, _: Admin, store: Store) -> MemberPreview:
     """What a relabel, a drain or a removal would take away from the member. Nothing is changed."""
     return store.read(impact.preview_member, name, change)
 
 
 @router.delete("/{name}", status_code=204)
 def remove_member(
-    name: str, caller: Admin, store: Store, delete_workloads: Annotated[bool, Query(alias="deleteWorkloads")] = False
+    name: str, principal: Admin, store: Store, delete_workloads: Annotated[bool, Query(alias="deleteWorkloads")] = False
 ) -> None:
     """Forget the member at once and leave its workloads running; or withdraw them first."""
-    store.write(registry.remove_member, caller, name, delete_workloads=delete_workloads)
+    store.write(registry.remove_member, principal, name, delete_workloads=delete_workloads)
 
 
 @router.get("/{name}/placements")
 def list_member_placements(name: str, _: Viewer, store: Store, window: Paging) -> Page[Binding]:
-    return store.read(list_member_bindings, name, window)
+    return page_of(store.read(bindings_of_member, name), window)
 
 
 @router.post("/{name}/rejoin")
-def rejoin_member(name: str, caller: Admin, store: Store) -> Member:
+def rejoin_member(name: str, principal: Admin, store: Store) -> Member:
     """Let a rebuilt cluster take the member's place, and its workloads."""
-    return store.write(registry.rejoin_member, caller, name)
+    return store.write(registry.rejoin_member, principal, name)
 
 
 @router.post("/{name}/token")
 def new_member_token(
-    name: str, caller: Admin, store: Store, request: MemberTokenRequest | None = None
+    name: str, principal: Admin, store: Store, request: MemberTokenRequest | None = None
 ) -> MemberWithToken:
     """The member's earlier tokens stop working when this one is first used."""
-    return store.write(registry.new_member_token, caller, name, request.join_token_seconds if request else None)
+    return store.write(registry.new_member_token, principal, name, request.join_token_seconds if request else None)

@@ -8,9 +8,9 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from hub import metrics
-from hub.api import problems
-from hub.api.dependencies import Store, Viewer
-from hub.services.operations.gauges import FleetGauges
+from hub.http import problems
+from hub.http.dependencies import Store, Viewer
+from hub.monitoring.gauges import FleetGauges
 
 
 def install(app: FastAPI) -> None:

@@ -6,13 +6,15 @@ from fastapi import APIRouter, Depends, Query
 
 from fleet_api.base import Page
 from fleet_api.models.operations import Delivery, Event, Failure, FailureGroup, RetryRequest, RetryResult
-from hub.api.bodies import GuardedRoute
-from hub.api.dependencies import Admin, Deployer, Paging, Store, Viewer
-from hub.services.operations import delivery, events, failing, failures
-from hub.services.paging import Window
+from hub.failures import groups, instances
+from hub.http.bodies import GuardedRoute
+from hub.http.dependencies import Admin, Deployer, Paging, Store, Viewer
+from hub.monitoring import overview
+from hub.recovery import delivery
+from hub.store.paging import Window
 
 router = APIRouter(route_class=GuardedRoute, tags=["operations"])
-_Filter = Annotated[failing.Filter, Depends()]
+_Filter = Annotated[instances.FailureFilter, Depends()]
 
 
 @router.get("/failures")
@@ -20,17 +22,17 @@ def list_failure_groups(
     _: Viewer, store: Store, wanted: _Filter, limit: Annotated[int, Query(ge=1, le=500)] = 50, cursor: str | None = None
 ) -> Page[FailureGroup]:
     """Failures grouped by cause, the largest group first."""
-    return store.read(failures.list_groups, wanted, Window(limit, cursor))
+    return store.read(groups.list_groups, wanted, Window(limit, cursor))
 
 
 @router.get("/failures/instances")
 def list_failures(_: Viewer, store: Store, wanted: _Filter, window: Paging) -> Page[Failure]:
-    return store.read(failing.list_failures, wanted, window)
+    return store.read(instances.list_failures, wanted, window)
 
 
 @router.post("/failures/retry")
-def retry_failures(request: RetryRequest, caller: Deployer, store: Store) -> RetryResult:
-    return store.write(failures.retry, caller, request)
+def retry_failures(request: RetryRequest, principal: Deployer, store: Store) -> RetryResult:
+    return store.write(groups.retry, principal, request)
 
 
 @router.get("/events")
@@ -43,7 +45,7 @@ def list_events(
     type: str | None = None,
     after: Annotated[int | None, Query(ge=0, lt=2**63, description="List what follows this id, oldest first.")] = None,
 ) -> Page[Event]:
-    return store.read(events.list_events, window, placement=placement, member=member, type=type, after=after)
+    return store.read(overview.list_events, window, placement=placement, member=member, type=type, after=after)
 
 
 @router.get("/delivery")
@@ -53,5 +55,5 @@ def get_delivery(_: Viewer, store: Store) -> Delivery:
 
 
 @router.post("/delivery/resume")
-def resume_delivery(caller: Admin, store: Store) -> Delivery:
-    return store.write(delivery.resume_delivery, caller)
+def resume_delivery(principal: Admin, store: Store) -> Delivery:
+    return store.write(delivery.resume_delivery, principal)

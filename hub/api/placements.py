@@ -1,8 +1,8 @@
-"""Routes that read and steer placements."""
+"""Routes that read and act on placements."""
 
 from typing import Annotated
 
-from fastapi import APIRouter, Header, Path, Query, Response
+from fastapi import APIRouter, Depends, Header, Path, Query, Response
 
 from fleet_api.base import Page
 from fleet_api.models.operations import Diff
@@ -23,9 +23,10 @@ from fleet_api.models.placements import (
 )
 from fleet_api.models.removals import ConfirmRequest, Removal
 from fleet_api.models.resources import PlacedResource, ResourceDetail
-from hub.api.bodies import GuardedRoute
-from hub.api.dependencies import Deployer, Id, Paging, Store, Viewer
-from hub.services.placements import decisions, history, policies, resources, rollback, steer, views
+from hub.http.bodies import GuardedRoute
+from hub.http.dependencies import Deployer, Id, Paging, Store, Viewer
+from hub.members import selection
+from hub.placements import actions, history, resources, rollback, views
 
 router = APIRouter(prefix="/placements", route_class=GuardedRoute, tags=["placements"])
 _Number = Annotated[int | None, Query(ge=1, lt=2**31)]
@@ -39,66 +40,55 @@ def list_placements(_: Viewer, store: Store, window: Paging) -> Page[PlacementSu
 
 @router.get("/{name}")
 def get_placement(
-    name: str, caller: Viewer, store: Store, response: Response, reveal: _ShowSecrets = False
+    name: str, principal: Viewer, store: Store, response: Response, reveal: _ShowSecrets = False
 ) -> Placement:
-    placement = store.read(views.get_placement, name, reveal_to=caller if reveal else None)
+    placement = store.read(views.get_placement, name, reveal_to=principal if reveal else None)
     response.headers["ETag"] = f'"{placement.metadata.generation}"'
     return placement
 
 
 @router.delete("/{name}", status_code=202)
 def delete_placement(
-    name: str, caller: Deployer, store: Store, abandon: bool = False, if_match: Annotated[str | None, Header()] = None
+    name: str,
+    principal: Deployer,
+    store: Store,
+    abandon: bool = False,
+    if_match: Annotated[str | None, Header()] = None,
 ) -> ChangedPlacement:
     """Start withdrawing the placement. It is gone once every member has confirmed."""
-    return store.write(steer.delete_placement, caller, name, abandon=abandon, if_match=if_match)
+    return store.write(actions.delete_placement, principal, name, abandon=abandon, if_match=if_match)
 
 
 @router.get("/{name}/members")
 def list_bindings(
     name: str, _: Viewer, store: Store, window: Paging, state: BindingState | None = None
 ) -> Page[Binding]:
-    return store.read(views.list_bindings, name, window, state)
+    return views.page_of(store.read(views.bindings_of_placement, name), window, state)
 
 
 @router.get("/{placement}/resources")
 def list_resources(
-    placement: str,
-    _: Viewer,
-    store: Store,
-    window: Paging,
-    member: str | None = None,
-    kind: str | None = None,
-    namespace: str | None = None,
-    name: str | None = None,
-    failed: bool | None = None,
+    placement: str, _: Viewer, store: Store, window: Paging, wanted: Annotated[resources.ResourceFilter, Depends()]
 ) -> Page[PlacedResource]:
-    return store.read(
-        resources.list_resources,
-        placement,
-        window,
-        member=member,
-        kind=kind,
-        namespace=namespace,
-        name=name,
-        failed=failed,
-    )
+    return store.read(resources.list_resources, placement, window, wanted)
 
 
 @router.get("/{placement}/resources/{id}")
-def get_resource(placement: str, id: Id, caller: Viewer, store: Store, reveal: _ShowSecrets = False) -> ResourceDetail:
+def get_resource(
+    placement: str, id: Id, principal: Viewer, store: Store, reveal: _ShowSecrets = False
+) -> ResourceDetail:
     """One object on one member, with its desired and last-applied manifests."""
-    return store.read(resources.get_resource, placement, id, caller if reveal else None)
+    return store.read(resources.get_resource, placement, id, principal if reveal else None)
 
 
 @router.get("/{name}/explain")
 def explain_placement(name: str, _: Viewer, store: Store) -> Explanation:
-    return store.read(decisions.explain_placement, name)
+    return store.read(selection.explain_placement, name)
 
 
 @router.get("/{name}/render")
-def render_placement(name: str, member: str, caller: Viewer, store: Store, reveal: _ShowSecrets = False) -> Rendered:
-    return store.read(decisions.render_placement, name, member, caller if reveal else None)
+def render_placement(name: str, member: str, principal: Viewer, store: Store, reveal: _ShowSecrets = False) -> Rendered:
+    return store.read(resources.render_placement, name, member, principal if reveal else None)
 
 
 @router.get("/{name}/revisions")
@@ -120,13 +110,13 @@ def diff_revisions(
 @router.get("/{name}/policies")
 def list_policies(name: str, _: Viewer, store: Store, window: Paging) -> Page[PolicyVersion]:
     """The history of the choice of members, newest first."""
-    return store.read(policies.list_policies, name, window)
+    return store.read(history.list_policies, name, window)
 
 
 @router.get("/{name}/rollback")
 def preview_rollback(
     name: str,
-    caller: Viewer,
+    principal: Viewer,
     store: Store,
     to: _Number = None,
     with_policy: Annotated[bool, Query(alias="withPolicy")] = False,
@@ -134,30 +124,30 @@ def preview_rollback(
 ) -> RollbackPreview:
     """What a rollback would restore and take away."""
     request = RollbackRequest(to=to, with_policy=with_policy, policy=policy)
-    return store.read(rollback.preview_rollback, caller, name, request)
+    return store.read(rollback.preview_rollback, principal, name, request)
 
 
 @router.post("/{name}/rollback")
-def roll_back(name: str, caller: Deployer, store: Store, request: RollbackRequest | None = None) -> ChangedPlacement:
-    return store.write(rollback.rollback, caller, name, request or RollbackRequest())
+def roll_back(name: str, principal: Deployer, store: Store, request: RollbackRequest | None = None) -> ChangedPlacement:
+    return store.write(rollback.rollback, principal, name, request or RollbackRequest())
 
 
 @router.post("/{name}/confirm")
-def confirm_removal(name: str, caller: Deployer, store: Store, request: ConfirmRequest | None = None) -> Removal:
+def confirm_removal(name: str, principal: Deployer, store: Store, request: ConfirmRequest | None = None) -> Removal:
     """Release the removal that `status.heldRemoval` lists."""
-    return store.write(steer.confirm_removal, caller, name, request.id if request else None)
+    return store.write(actions.confirm_removal, principal, name, request.id if request else None)
 
 
 @router.post("/{name}/approve")
-def approve_stage(name: str, request: ApprovalRequest, caller: Deployer, store: Store) -> Approval:
-    return store.write(steer.approve, caller, name, request.stage, request.revision)
+def approve_stage(name: str, request: ApprovalRequest, principal: Deployer, store: Store) -> Approval:
+    return store.write(actions.approve, principal, name, request.stage, request.revision)
 
 
 @router.post("/{name}/pause")
-def pause_rollout(name: str, caller: Deployer, store: Store) -> Placement:
-    return store.write(steer.set_paused, caller, name, paused=True)
+def pause_rollout(name: str, principal: Deployer, store: Store) -> Placement:
+    return store.write(actions.set_paused, principal, name, paused=True)
 
 
 @router.post("/{name}/resume")
-def resume_rollout(name: str, caller: Deployer, store: Store) -> Placement:
-    return store.write(steer.set_paused, caller, name, paused=False)
+def resume_rollout(name: str, principal: Deployer, store: Store) -> Placement:
+    return store.write(actions.set_paused, principal, name, paused=False)

@@ -10,11 +10,12 @@ from fleet_api.errors import InputError
 from fleet_api.models.operations import RetryRequest
 from fleet_api.models.placements import RollbackRequest
 from fleet_api.wording import count
-from hub.console.session import NOTICE, keep, require_own_form
-from hub.console.visit import ConsoleRoute, Form, SignedIn, Visit, go_to
+from hub.console.request import ConsoleRoute, Form, PageRequest, SignedIn, go_to
+from hub.console.session import NOTICE, require_own_form, set_cookie
 from hub.errors import ConflictError
-from hub.services.operations import delivery, failures
-from hub.services.placements import rollback, steer
+from hub.failures import groups
+from hub.placements import actions, rollback
+from hub.recovery import delivery
 from hub.store.transaction import Txn
 
 _Fields = TypeVar("_Fields", bound=Model)
@@ -38,9 +39,9 @@ class _Confirmation(Model):
 class _Post:
     """A form from one of our own pages."""
 
-    def __init__(self, visit: SignedIn, form: Form) -> None:
-        require_own_form(visit.request, form.pop("proof", ""), visit.session_token)
-        self.visit: Visit = visit
+    def __init__(self, request: SignedIn, form: Form) -> None:
+        require_own_form(request.http, form.pop("csrf_token", ""), request.session_token)
+        self.request: PageRequest = request
         self._back = form.pop("back", "/")
         self._form = form
 
@@ -52,7 +53,7 @@ class _Post:
 
     def done(self, notice: str) -> Response:
         response = go_to(self._back)
-        keep(self.visit.request, response, NOTICE, notice)
+        set_cookie(self.request.http, response, NOTICE, notice)
         return response
 
 
@@ -65,31 +66,31 @@ def approve(name: str, post: _Posted) -> Response:
     shown = post.fields(_Approval)
 
     def approve_gate(txn: Txn) -> None:
-        if steer.approve(txn, post.visit.caller, name, shown.stage, shown.revision).when != shown.gate:
+        if actions.approve(txn, post.request.principal, name, shown.stage, shown.revision).when != shown.gate:
             raise ConflictError(
                 f"The stage {shown.stage} is at another approval than the page showed. Review it first."
             )
 
-    post.visit.store.write(approve_gate)
+    post.request.store.write(approve_gate)
     return post.done(f"Approved revision {shown.revision} {shown.gate.lower()} stage {shown.stage}.")
 
 
 @router.post("/placements/{name}/pause")
 def pause(name: str, post: _Posted) -> Response:
-    post.visit.store.write(steer.set_paused, post.visit.caller, name, paused=True)
+    post.request.store.write(actions.set_paused, post.request.principal, name, paused=True)
     return post.done(f"Paused the rollout of {name}.")
 
 
 @router.post("/placements/{name}/resume")
 def resume(name: str, post: _Posted) -> Response:
-    post.visit.store.write(steer.set_paused, post.visit.caller, name, paused=False)
+    post.request.store.write(actions.set_paused, post.request.principal, name, paused=False)
     return post.done(f"Resumed the rollout of {name}.")
 
 
 @router.post("/placements/{name}/rollback")
 def roll_back(name: str, post: _Posted) -> Response:
     shown = post.fields(_Rollback)
-    revision = post.visit.store.write(rollback.rollback, post.visit.caller, name, shown).status.revision
+    revision = post.request.store.write(rollback.rollback, post.request.principal, name, shown).status.revision
     content = f"Revision {revision} goes back to the content of revision {shown.to}. " if shown.to else ""
     policy = f"The policy goes back to version {shown.policy}." if shown.policy else ""
     return post.done((content + policy).strip() or "Rolled back.")
@@ -97,13 +98,15 @@ def roll_back(name: str, post: _Posted) -> Response:
 
 @router.post("/placements/{name}/confirm")
 def confirm_removal(name: str, post: _Posted) -> Response:
-    removal = post.visit.store.write(steer.confirm_removal, post.visit.caller, name, post.fields(_Confirmation).id)
+    removal = post.request.store.write(
+        actions.confirm_removal, post.request.principal, name, post.fields(_Confirmation).id
+    )
     return post.done(f"Taking {removal.message}.")
 
 
 @router.post("/failures/retry")
 def retry(post: _Posted) -> Response:
-    retried = post.visit.store.write(failures.retry, post.visit.caller, post.fields(RetryRequest)).binding_count
+    retried = post.request.store.write(groups.retry, post.request.principal, post.fields(RetryRequest)).binding_count
     if not retried:
         return post.done("Nothing there that your token may retry is failing.")
     return post.done(f"Trying again in {count(retried, 'place')}.")
@@ -111,6 +114,6 @@ def retry(post: _Posted) -> Response:
 
 @router.post("/delivery/resume")
 def resume_delivery(post: _Posted) -> Response:
-    post.visit.caller.require("admin")
-    post.visit.store.write(delivery.resume_delivery, post.visit.caller)
+    post.request.principal.require("admin")
+    post.request.store.write(delivery.resume_delivery, post.request.principal)
     return post.done("Delivery has resumed.")

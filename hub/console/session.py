@@ -14,14 +14,14 @@ import orjson
 from fastapi import Request, Response
 
 from fleet_api.errors import FleethubError
-from hub.api.dependencies import database_of
 from hub.errors import ForbiddenError
+from hub.http.dependencies import database_of
 
 SESSION, SIGN_IN, NOTICE = "fleethub_session", "fleethub_sign_in", "fleethub_notice"
 _SECONDS = {SESSION: 12 * 3600, SIGN_IN: 12 * 3600, NOTICE: 30}
 
 
-def keep(request: Request, response: Response, cookie: str, text: str) -> None:
+def set_cookie(request: Request, response: Response, cookie: str, text: str) -> None:
     content = orjson.dumps([text, time.time() + _SECONDS[cookie]])
     sealed = database_of(request).keyring.seal(content, cookie)
     # A proxy that ends TLS is believed from any address, since the claim can only make the cookie safer.
@@ -31,7 +31,7 @@ def keep(request: Request, response: Response, cookie: str, text: str) -> None:
     response.set_cookie(cookie, value, max_age=_SECONDS[cookie], httponly=True, samesite="lax", secure=secure)
 
 
-def recall(request: Request, cookie: str) -> str | None:
+def read_cookie(request: Request, cookie: str) -> str | None:
     """None if the cookie is absent, expired, or not sealed with a key of this hub."""
     try:
         sealed = base64.urlsafe_b64decode(request.cookies[cookie] + "==")
@@ -41,15 +41,15 @@ def recall(request: Request, cookie: str) -> str | None:
     return str(text) if time.time() < expires_at else None
 
 
-def proof_of(secret: str) -> str:
+def csrf_token_of(secret: str) -> str:
     """For a form's hidden field. Only someone who can read our pages, or knows the secret, can have it."""
     return hmac.new(secret.encode(), b"console form", hashlib.sha256).hexdigest()
 
 
-def require_own_form(request: Request, proof: str, secret: str | None) -> None:
+def require_own_form(request: Request, csrf_token: str, secret: str | None) -> None:
     # A neighbouring host or port can plant cookies of its choice, but browsers say where a post comes from.
     ours = request.headers.get("sec-fetch-site", "same-origin") in ("same-origin", "none")
-    if not (ours and secret and hmac.compare_digest(proof.encode(), proof_of(secret).encode())):
+    if not (ours and secret and hmac.compare_digest(csrf_token.encode(), csrf_token_of(secret).encode())):
         raise ForbiddenError(
             "The form has expired or did not come from this console, so nothing was done. "
             "Reload its page, with cookies allowed, and try again."

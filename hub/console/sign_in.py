@@ -4,12 +4,12 @@ import secrets
 
 from fastapi import APIRouter, Request, Response
 
-from hub.api.dependencies import database_of
-from hub.console.session import SESSION, SIGN_IN, keep, proof_of, recall, require_own_form
+from hub.access.tokens import authenticate
+from hub.console.request import ConsoleRoute, Form, SignedIn, go_to
+from hub.console.session import SESSION, SIGN_IN, csrf_token_of, read_cookie, require_own_form, set_cookie
 from hub.console.templating import render
-from hub.console.visit import ConsoleRoute, Form, SignedIn, go_to
 from hub.errors import ForbiddenError, UnauthenticatedError
-from hub.services.access.caller import authenticate
+from hub.http.dependencies import database_of
 
 router = APIRouter(route_class=ConsoleRoute)
 
@@ -23,18 +23,18 @@ def show_sign_in(request: Request, next: str = "/") -> Response:
 def sign_in(request: Request, form: Form) -> Response:
     token, next = form.get("token", "").strip(), form.get("next", "/")
     try:
-        require_own_form(request, form.get("proof", ""), recall(request, SIGN_IN))
+        require_own_form(request, form.get("csrf_token", ""), read_cookie(request, SIGN_IN))
         database_of(request).read(authenticate, token)
     except (ForbiddenError, UnauthenticatedError) as error:
         return _form_page(request, next, str(error), error.status)
     response = go_to(next)
-    keep(request, response, SESSION, token)
+    set_cookie(request, response, SESSION, token)
     return response
 
 
 @router.post("/sign-out")
-def sign_out(visit: SignedIn, form: Form) -> Response:
-    require_own_form(visit.request, form.get("proof", ""), visit.session_token)
+def sign_out(request: SignedIn, form: Form) -> Response:
+    require_own_form(request.http, form.get("csrf_token", ""), request.session_token)
     response = go_to("/sign-in")
     response.delete_cookie(SESSION)
     return response
@@ -42,7 +42,9 @@ def sign_out(visit: SignedIn, form: Form) -> Response:
 
 def _form_page(request: Request, next: str, refusal: str | None = None, status: int = 200) -> Response:
     # Kept from one page to the next, so that the form works in several tabs.
-    secret = recall(request, SIGN_IN) or secrets.token_urlsafe()
-    response = render(request, "sign_in.html", {"proof": proof_of(secret), "next": next, "refusal": refusal}, status)
-    keep(request, response, SIGN_IN, secret)
+    secret = read_cookie(request, SIGN_IN) or secrets.token_urlsafe()
+    response = render(
+        request, "sign_in.html", {"csrf_token": csrf_token_of(secret), "next": next, "refusal": refusal}, status
+    )
+    set_cookie(request, response, SIGN_IN, secret)
     return response

@@ -18,8 +18,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, pass_context
 from markupsafe import Markup, escape
 
 from fleet_api.manifests.printing import dump_yaml
-from fleet_api.models.resources import PlacedResource
 from fleet_api.wording import count, some
+from hub.status.resources import resource_state
 
 STATIC = Path(__file__).with_name("static")
 _HEADERS = {
@@ -49,18 +49,7 @@ def _here(context: Mapping[str, Any], **changes: object) -> str:
     return address_of(context["request"], **changes)
 
 
-def _resource_state(resource: PlacedResource) -> str:
-    holds = {each.type for each in resource.conditions if each.status == "True"}
-    if any(each.status == "Unknown" and each.reason.startswith(("Member", "Report")) for each in resource.conditions):
-        return "Unknown"
-    if resource.remedy:
-        return "Failed"
-    if resource.withdrawing:
-        return "Withdrawing"
-    return "Available" if "Available" in holds else "Applied" if "Applied" in holds else "Applying"
-
-
-def _field(value: Any) -> str:
+def _field(value: object) -> str:
     """As JSON, so that "1" and 1 look different. Text of several lines keeps its lines."""
     return value if isinstance(value, str) and "\n" in value else json.dumps(value, ensure_ascii=False, indent=2)
 
@@ -93,19 +82,19 @@ _templates.filters.update(
     number="{:,}".format,
     spaced=lambda state: _SPACED.get(state, state),
     yaml=lambda document: dump_yaml([document]),
-    resource_state=_resource_state,
+    resource_state=resource_state,
     field=_field,
     with_commands=_with_commands,
     utc=_utc,
 )
 
 
-def render(request: Request, template: str, values: Mapping[str, Any], status: int = 200) -> HTMLResponse:
-    defaults = {"request": request, "visit": None, "notice": None}
+def render(request: Request, template: str, values: Mapping[str, object], status: int = 200) -> HTMLResponse:
+    defaults = {"request": request, "signed_in": None, "notice": None}
     return HTMLResponse(_templates.get_template(template).render({**defaults, **values}), status, _HEADERS)
 
 
 def error_page(request: Request, status: int, message: str) -> HTMLResponse:
-    visit = getattr(request.state, "visit", None)
-    values = {"visit": visit, "status": status, "phrase": HTTPStatus(status).phrase, "message": message}
+    signed_in = getattr(request.state, "signed_in", None)
+    values = {"signed_in": signed_in, "status": status, "phrase": HTTPStatus(status).phrase, "message": message}
     return render(request, "error.html", values, status)

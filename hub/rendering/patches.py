@@ -8,7 +8,11 @@ from typing import Any
 from jsonpatch import JsonPatch, JsonPatchException
 from jsonpointer import JsonPointer, JsonPointerException
 
-from hub.rendering.errors import PatchError
+from fleet_api.errors import FleethubError
+
+
+class PatchError(FleethubError):
+    """What went wrong inside one rule. It never quotes a value, which could be a Secret's."""
 
 
 def json_patch(document: dict[str, Any], op: str, path: str, value: Any) -> None:

@@ -7,8 +7,7 @@ from typing import Any
 
 from fleet_api.base import Manifest
 from fleet_api.masking import MASK
-from hub.rendering.errors import PatchError
-from hub.rendering.patches import json_patch, merge_patch
+from hub.rendering.patches import PatchError, json_patch, merge_patch
 
 
 def json_patch_secret(secret: Manifest, op: str, path: str, value: Any) -> None:

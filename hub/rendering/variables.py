@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from hub.rendering.errors import PatchError
+from hub.rendering.patches import PatchError
 
 _VARIABLE = re.compile(r"\$\{MEMBER-CLUSTER-(?:NAME\}|LABEL-KEY-(?P<key>[-A-Za-z0-9_./]+)\}|(?P<unknown>))")
 

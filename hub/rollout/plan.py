@@ -1,4 +1,4 @@
-"""One step of a rollout: from where every copy stands to what happens next."""
+"""One step of a rollout: from where every binding stands to what happens next."""
 
 from __future__ import annotations
 
@@ -6,50 +6,52 @@ from collections.abc import Sequence
 from collections.abc import Set as AbstractSet
 from dataclasses import replace
 
-from hub.rollout import story
+from hub.rollout import conditions
 from hub.rollout.deadline import expiries, find_overdue, start_clocks
-from hub.rollout.giving import Giving, choose_recipients
-from hub.rollout.leaving import Leaving, choose_withdrawals, track_replacements
-from hub.rollout.memory import Memory
-from hub.rollout.stages import Wave, open_waves
-from hub.rollout.state import Copy, Plan, Rollout
+from hub.rollout.inputs import Plan, Rollout, RolloutBinding
+from hub.rollout.stages import StageProgress, open_stages
+from hub.rollout.state import RolloutState
+from hub.rollout.updates import Updates, choose_updates
+from hub.rollout.withdrawals import Withdrawals, choose_withdrawals, track_replacements
 
 
 def plan(rollout: Rollout) -> Plan:
-    """Call this when a copy, an approval or the spec changes, and at the last plan's `due_at`."""
-    memory = Memory.recall(rollout.memory, rollout.revision)
+    """Call this when a binding, an approval or the spec changes, and at the last plan's `due_at`."""
+    state = rollout.state.for_revision(rollout.revision)
     selected = rollout.selected
-    fully_available = bool(selected) and all(rollout.updated(copy) and copy.available for copy in selected)
-    waves = open_waves(rollout, memory)
-    memory.proven |= fully_available or rollout.proven
-    memory.finished |= fully_available and all(wave.cleared for wave in waves if wave.copies)
+    fully_available = bool(selected) and all(rollout.updated(binding) and binding.available for binding in selected)
+    stages = open_stages(rollout, state)
+    state.proven |= fully_available or rollout.proven
+    state.finished |= fully_available and all(stage.cleared for stage in stages if stage.bindings)
 
-    overdue = find_overdue(rollout, memory)
-    failed = story.describe_failure(rollout, waves, overdue) if overdue else None
-    replacements = track_replacements(rollout, memory)
-    giving = Giving() if rollout.paused else choose_recipients(rollout, waves, failed=bool(failed))
+    overdue = find_overdue(rollout, state)
+    failed = conditions.describe_failure(rollout, stages, overdue) if overdue else None
+    replacements = track_replacements(rollout, state)
+    updates = Updates() if rollout.paused else choose_updates(rollout, stages, failed=bool(failed))
 
-    # From here on, the copies are as they will be once the plan is carried out.
-    rollout = _after_giving(rollout, waves, giving.members)
-    start_clocks(memory, (copy for copy in rollout.copies if copy.member in giving.members))
-    leaving = Leaving() if rollout.paused else choose_withdrawals(rollout, replacements, giving.crowded_out)
-    status = story.describe(rollout, waves, leaving, finished=memory.finished, failed=failed, overdue=overdue)
+    # From here on, the bindings are as they will be once the plan is carried out.
+    rollout = _after_updates(rollout, stages, updates.members)
+    start_clocks(state, (binding for binding in rollout.bindings if binding.member in updates.members))
+    withdrawals = (
+        Withdrawals() if rollout.paused else choose_withdrawals(rollout, replacements, updates.blocked_by_surge)
+    )
+    status = conditions.describe(rollout, stages, withdrawals, finished=state.finished, failed=failed, overdue=overdue)
 
-    events = _announce(rollout, memory, waves, failed)
-    if giving.members:
-        why = ", rendered for new labels" if giving.members <= memory.relabelled.keys() else ""
-        events.append(("RolloutStep", f"Revision {rollout.revision} goes to {story.names(giving.members)}{why}."))
-    if leaving.members:
-        events.append(("RolloutStep", f"Withdrawing from {story.names(leaving.members)}."))
+    events = _announce(rollout, state, stages, failed)
+    if updates.members:
+        why = ", rendered for new labels" if updates.members <= state.relabelled.keys() else ""
+        events.append(("RolloutStep", f"Revision {rollout.revision} goes to {conditions.names(updates.members)}{why}."))
+    if withdrawals.members:
+        events.append(("RolloutStep", f"Withdrawing from {conditions.names(withdrawals.members)}."))
 
-    timers = [*expiries(rollout, memory), *(wave.gate.opens_at or 0 for wave in waves if wave.gate)]
+    timers = [*expiries(rollout, state), *(stage.gate.opens_at or 0 for stage in stages if stage.gate)]
     if status.state != "Complete":
-        timers += [rollout.settles_at(copy) for copy in rollout.copies if copy.available]
+        timers += [rollout.ready_at(binding) for binding in rollout.bindings if binding.available]
     return Plan(
-        give=frozenset(giving.members),
-        withdraw=frozenset(leaving.members),
+        update=frozenset(updates.members),
+        withdraw=frozenset(withdrawals.members),
         status=status,
-        memory=memory.to_json(),
+        state=state,
         due_at=min((time for time in timers if time > rollout.now), default=None),
         fully_available=fully_available,
         failed=failed,
@@ -64,33 +66,38 @@ def _may_roll_back(rollout: Rollout) -> bool:
     return wanted and rollout.last_good is not None and rollout.restores is None
 
 
-def _after_giving(rollout: Rollout, waves: Sequence[Wave], members: AbstractSet[str]) -> Rollout:
+def _after_updates(rollout: Rollout, stages: Sequence[StageProgress], members: AbstractSet[str]) -> Rollout:
     given = {
-        copy.member: Copy(
-            copy.member,
-            copy.labels,
+        binding.member: RolloutBinding(
+            binding.member,
+            binding.labels,
             revision=rollout.revision,
             given_at=rollout.now,
-            health="Silent" if copy.silent else "InFlight",
+            health="Silent" if binding.silent else "InFlight",
         )
-        for copy in rollout.copies
-        if copy.member in members
+        for binding in rollout.bindings
+        if binding.member in members
     }
-    for wave in waves:
-        wave.copies = [given.get(copy.member, copy) for copy in wave.copies]
-    return replace(rollout, copies=[given.get(copy.member, copy) for copy in rollout.copies])
+    for stage in stages:
+        stage.bindings = [given.get(binding.member, binding) for binding in stage.bindings]
+    return replace(rollout, bindings=[given.get(binding.member, binding) for binding in rollout.bindings])
 
 
-def _announce(rollout: Rollout, memory: Memory, waves: Sequence[Wave], failed: str | None) -> list[tuple[str, str]]:
+def _announce(
+    rollout: Rollout, state: RolloutState, stages: Sequence[StageProgress], failed: str | None
+) -> list[tuple[str, str]]:
     """The events for milestones that have not had one. A rollout that recovers can halt again."""
     news = {}
-    for wave in waves:
-        if wave.gate and wave.gate.needs_approval:
-            news[f"{wave.name}/{wave.gate.when}"] = ("AwaitingApproval", story.describe_gate(rollout, wave, wave.gate))
-    if memory.finished:
+    for stage in stages:
+        if stage.gate and stage.gate.needs_approval:
+            news[f"{stage.name}/{stage.gate.when}"] = (
+                "AwaitingApproval",
+                conditions.describe_gate(rollout, stage, stage.gate),
+            )
+    if state.finished:
         news["complete"] = ("RolloutComplete", f"Revision {rollout.revision} is available on every selected member.")
     if failed:
         news["halted"] = ("RolloutHalted", failed)
-    events = [event for key, event in news.items() if key not in memory.announced]
-    memory.announced = sorted({*memory.announced} - {"halted"} | {*news})
+    events = [event for key, event in news.items() if key not in state.announced]
+    state.announced = sorted({*state.announced} - {"halted"} | {*news})
     return events

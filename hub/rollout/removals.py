@@ -1,4 +1,4 @@
-"""Deciding which removals wait for a person. Objects are named by key: group/kind/namespace/name."""
+"""Deciding which removals wait for a person."""
 
 from __future__ import annotations
 
@@ -6,15 +6,13 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from pydantic import BaseModel
-
 from fleet_api.spec.strategy import Confirm
+from hub.status.removals import KeyGroup, RemovalState, is_large, object_count
 
 Keys = frozenset[str]
 KeysByMember = Mapping[str, Keys]
 NO_KEYS = Keys()
 _LEAST_STRICT_FIRST: tuple[Confirm, ...] = ("Never", "Large", "Always")
-_STATEFUL_SET = "apps/StatefulSet/"
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,23 +22,8 @@ class MemberObjects:
     """What it has been given, and has not been told to remove."""
     wanted: Keys
     """What it will have once the rollout has finished."""
-
-
-class KeyGroup(BaseModel):
-    """The same objects on several members."""
-
-    members: list[str]
-    keys: list[str]
-
-
-class RemovalState(BaseModel):
-    """Stored with the placement."""
-
-    held: list[KeyGroup] = []
-    confirmed: list[KeyGroup] = []
-    """Until the rollout has carried them out."""
-    placed_count: int = 0
-    """The placed resources that the held ones are a share of."""
+    placed_count: int
+    """How many of `placed` have been rendered for it."""
 
 
 def grouped(objects: KeysByMember) -> list[KeyGroup]:
@@ -59,18 +42,6 @@ def by_member(groups: Sequence[KeyGroup]) -> KeysByMember:
     return objects
 
 
-def object_count(groups: Sequence[KeyGroup]) -> int:
-    return sum(len(group.members) * len(group.keys) for group in groups)
-
-
-def stateful_set_count(groups: Sequence[KeyGroup]) -> int:
-    return sum(len(group.members) for group in groups for key in group.keys if key.startswith(_STATEFUL_SET))
-
-
-def is_large(groups: Sequence[KeyGroup], placed_count: int) -> bool:
-    return 4 * object_count(groups) > placed_count or stateful_set_count(groups) > 0
-
-
 def confirm_setting(given: Confirm | None, given_before: Confirm | None, hub_default: Confirm) -> Confirm:
     """The slip that drops half a file can drop the setting with it, so leaving it out does not lift it at once."""
     return given or max(hub_default, given_before or "Never", key=_LEAST_STRICT_FIRST.index)
@@ -86,7 +57,7 @@ def decide(confirm: Confirm, fleet: Sequence[MemberObjects], before: RemovalStat
     pending = {each.member: each.placed - each.wanted for each in fleet if each.placed is not each.wanted}
     confirmed = grouped({member: keys & was_confirmed.get(member, NO_KEYS) for member, keys in pending.items()})
     unconfirmed = grouped({member: keys - was_confirmed.get(member, NO_KEYS) for member, keys in pending.items()})
-    placed_count = sum(len(each.placed) for each in fleet) - object_count(confirmed)
+    placed_count = max(sum(each.placed_count for each in fleet) - object_count(confirmed), object_count(unconfirmed))
     still_held = any(keys & pending.get(member, NO_KEYS) for member, keys in was_held.items())
     if confirm == "Never" or not unconfirmed:
         return RemovalState(confirmed=confirmed)

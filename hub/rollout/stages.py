@@ -8,8 +8,8 @@ from itertools import dropwhile
 from typing import Literal
 
 from fleet_api.spec.strategy import Stage, resolve_amount
-from hub.rollout.memory import Memory
-from hub.rollout.state import Copy, Rollout
+from hub.rollout.inputs import Rollout, RolloutBinding
+from hub.rollout.state import RolloutState
 
 # No stage can have this name.
 UNMATCHED = "(no stage)"
@@ -25,97 +25,104 @@ class Gate:
 
 
 @dataclass(slots=True)
-class Wave:
+class StageProgress:
     """The members of one stage, or those of none, in the order in which they are updated."""
 
-    stage: Stage | None
-    copies: list[Copy]
+    spec: Stage | None
+    bindings: list[RolloutBinding]
     open: bool = False
     """Its members may be given the revision."""
     cleared: bool = False
     """Nothing of the stage is left to wait for."""
     gate: Gate | None = None
-    concurrency: float = math.inf
+    max_concurrency: float = math.inf
 
     @property
     def name(self) -> str:
-        return self.stage.name if self.stage else UNMATCHED
+        return self.spec.name if self.spec else UNMATCHED
 
 
-def open_waves(rollout: Rollout, memory: Memory) -> list[Wave]:
-    """Open each wave that is due, up to the first that is unfinished or at a gate, and note the progress."""
-    waves = _sort_into_waves(rollout)
-    reopened = _reopen_for_relabels(rollout, memory, waves)
-    if memory.finished:
-        memory.finished = not _reaches_new_stages(rollout, memory, waves)
-    if (memory.finished and not reopened) or all(rollout.goes_back(copy) for copy in rollout.selected):
-        for wave in waves:
-            wave.open = wave.cleared = True
-        return waves
+def open_stages(rollout: Rollout, state: RolloutState) -> list[StageProgress]:
+    """Open each stage that is due, up to the first that is unfinished or at a gate, and note the progress."""
+    stages = _sort_into_stages(rollout)
+    reopened = _reopen_for_relabels(rollout, state, stages)
+    if state.finished:
+        state.finished = not _reaches_new_stages(rollout, state, stages)
+    if (state.finished and not reopened) or all(rollout.skips_gates(binding) for binding in rollout.selected):
+        for stage in stages:
+            stage.open = stage.cleared = True
+        return stages
 
     # An empty stage keeps its gates while members follow it: a mistyped canary label must not open production.
-    last = max(index for index, wave in enumerate(waves) if wave.copies)
-    for index, wave in enumerate(waves[: last + 1]):
-        if wave.stage is None:
-            wave.open = wave.cleared = True
+    last = max(index for index, stage in enumerate(stages) if stage.bindings)
+    for index, stage in enumerate(stages[: last + 1]):
+        if stage.spec is None:
+            stage.open = stage.cleared = True
             break
-        wave.concurrency = max(1, resolve_amount(wave.stage.max_concurrency, len(wave.copies), round_up=False))
-        if wave.name in memory.passed and index >= reopened:
-            wave.open = wave.cleared = True
+        stage.max_concurrency = max(1, resolve_amount(stage.spec.max_concurrency, len(stage.bindings), round_up=False))
+        if stage.name in state.passed and index >= reopened:
+            stage.open = stage.cleared = True
             continue
-        wave.gate = _gate(rollout, memory, wave.stage, "Before", again=index < reopened)
-        wave.open = wave.gate is None
+        stage.gate = _gate(rollout, state, stage.spec, "Before", again=index < reopened)
+        stage.open = stage.gate is None
         # The unavailable period protects what comes next, so the end of the rollout does not wait for it.
-        ends = index == last and not wave.stage.after_stage_tasks
-        done = all(rollout.updated(copy) and (copy.available if ends else rollout.ready(copy)) for copy in wave.copies)
-        if not wave.open or not done:
+        ends = index == last and not stage.spec.after_stage_tasks
+        done = all(
+            rollout.updated(binding) and (binding.available if ends else rollout.ready(binding))
+            for binding in stage.bindings
+        )
+        if not stage.open or not done:
             break
-        wave.gate = _gate(rollout, memory, wave.stage, "After", again=index < reopened)
-        if wave.gate:
+        stage.gate = _gate(rollout, state, stage.spec, "After", again=index < reopened)
+        if stage.gate:
             break
-        wave.cleared = True
-        if wave.name not in memory.passed:
-            memory.passed.append(wave.name)
-    return waves
+        stage.cleared = True
+        if stage.name not in state.passed:
+            state.passed.append(stage.name)
+    return stages
 
 
-def _reopen_for_relabels(rollout: Rollout, memory: Memory, waves: list[Wave]) -> int:
-    """How many waves, from the first, must be gone through again, since a relabel is new content for a member in them.
+def _reopen_for_relabels(rollout: Rollout, state: RolloutState, stages: list[StageProgress]) -> int:
+    """How many stages, from the first, must be gone through again, since a relabel is new content for a member in them.
 
     Undoing the relabel ends this, and the earlier approvals count again.
     """
-    relabelled = {copy.member: copy.relabelled_to for copy in rollout.selected if copy.relabelled_to}
-    reopened = max((n for n, wave in enumerate(waves, 1) if any(copy.relabelled_to for copy in wave.copies)), default=0)
+    relabelled = {binding.member: binding.relabelled_to for binding in rollout.selected if binding.relabelled_to}
+    reopened = max(
+        (n for n, stage in enumerate(stages, 1) if any(binding.relabelled_to for binding in stage.bindings)), default=0
+    )
     if not relabelled:
-        memory.relabel_gates, memory.stale_approvals = {}, {}
-    elif not relabelled.items() <= memory.relabelled.items():
-        on_the_way = [(wave.name, when) for wave in waves[:reopened] for when in ("Before", "After")][:-1]
+        state.relabel_gates, state.stale_approvals = {}, {}
+    elif not relabelled.items() <= state.relabelled.items():
+        on_the_way = [(stage.name, when) for stage in stages[:reopened] for when in ("Before", "After")][:-1]
         given = {f"{name}/{when}": rollout.approvals.get((name, when)) for name, when in on_the_way}
-        memory.relabel_gates, memory.stale_approvals = {}, {gate: at for gate, at in given.items() if at is not None}
-        memory.announced = [key for key in memory.announced if key not in given]
-    memory.relabelled = relabelled
+        state.relabel_gates, state.stale_approvals = {}, {gate: at for gate, at in given.items() if at is not None}
+        state.announced = [key for key in state.announced if key not in given]
+    state.relabelled = relabelled
     return reopened
 
 
-def _reaches_new_stages(rollout: Rollout, memory: Memory, waves: list[Wave]) -> bool:
+def _reaches_new_stages(rollout: Rollout, state: RolloutState, stages: list[StageProgress]) -> bool:
     """Whether a finished revision has gained members in or behind a stage that it never went through."""
-    reached = max((index for index, wave in enumerate(waves) if any(map(rollout.updated, wave.copies))), default=-1)
-    memory.passed += [wave.name for wave in waves[: reached + 1] if wave.stage and wave.name not in memory.passed]
-    ahead = dropwhile(lambda wave: wave.stage is None or wave.name in memory.passed, waves)
-    return any(wave.copies for wave in ahead)
+    reached = max(
+        (index for index, stage in enumerate(stages) if any(map(rollout.updated, stage.bindings))), default=-1
+    )
+    state.passed += [stage.name for stage in stages[: reached + 1] if stage.spec and stage.name not in state.passed]
+    ahead = dropwhile(lambda stage: stage.spec is None or stage.name in state.passed, stages)
+    return any(stage.bindings for stage in ahead)
 
 
-def _sort_into_waves(rollout: Rollout) -> list[Wave]:
-    waves = [Wave(stage, []) for stage in (*rollout.strategy.stages, None)]
-    for copy in sorted(rollout.selected, key=lambda copy: copy.member):
-        for wave in waves:
-            if wave.stage is None or wave.stage.label_selector.matches(copy.labels):
-                wave.copies.append(copy)
+def _sort_into_stages(rollout: Rollout) -> list[StageProgress]:
+    stages = [StageProgress(stage, []) for stage in (*rollout.strategy.stages, None)]
+    for binding in sorted(rollout.selected, key=lambda binding: binding.member):
+        for stage in stages:
+            if stage.spec is None or stage.spec.label_selector.matches(binding.labels):
+                stage.bindings.append(binding)
                 break
-    for wave in waves:
-        if wave.stage and (key := wave.stage.sorting_label_key):
-            wave.copies.sort(key=lambda copy: _rank(copy.labels.get(key, "")))
-    return [wave for wave in waves if wave.stage or wave.copies]
+    for stage in stages:
+        if stage.spec and (key := stage.spec.sorting_label_key):
+            stage.bindings.sort(key=lambda binding: _rank(binding.labels.get(key, "")))
+    return [stage for stage in stages if stage.spec or stage.bindings]
 
 
 def _rank(label: str) -> float:
@@ -126,17 +133,17 @@ def _rank(label: str) -> float:
 
 
 def _gate(
-    rollout: Rollout, memory: Memory, stage: Stage, when: Literal["Before", "After"], *, again: bool
+    rollout: Rollout, state: RolloutState, stage: Stage, when: Literal["Before", "After"], *, again: bool
 ) -> Gate | None:
     tasks = stage.before_stage_tasks if when == "Before" else stage.after_stage_tasks
     if not tasks:
         return None
     key = f"{stage.name}/{when}"
-    reached_at = memory.gates.setdefault(key, rollout.now)
+    reached_at = state.gates.setdefault(key, rollout.now)
     if again:
-        reached_at = memory.relabel_gates.setdefault(key, rollout.now)
+        reached_at = state.relabel_gates.setdefault(key, rollout.now)
     opens_at = reached_at + max(task.wait_seconds for task in tasks)
-    approved = rollout.approvals.get((stage.name, when)) not in (None, memory.stale_approvals.get(key))
+    approved = rollout.approvals.get((stage.name, when)) not in (None, state.stale_approvals.get(key))
     needs_approval = any(task.type == "Approval" for task in tasks) and not approved
     if opens_at > rollout.now:
         return Gate(when, needs_approval, opens_at)

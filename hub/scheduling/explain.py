@@ -9,8 +9,8 @@ from fleet_api.models.placements import Explanation, MemberDecision
 from fleet_api.spec.policy import Failover, Policy
 from hub.scheduling.affinity import describe_mismatch
 from hub.scheduling.candidate import Candidate
-from hub.scheduling.failover import Outage
-from hub.scheduling.filters import Rejection, closure, misfits, untolerated
+from hub.scheduling.failover import FleetSilence
+from hub.scheduling.filters import Rejection, filter_members, unschedulable_reason, untolerated
 from hub.scheduling.selection import Selection, select
 from hub.scheduling.summary import is_fulfilled, summarize
 
@@ -38,8 +38,8 @@ def explain(
     seed: str = "",
 ) -> Explanation:
     """The decision that `schedule` makes, member by member: the selected first, then by name."""
-    outage = Outage.of(failover, candidates)
-    selection = select(policy, candidates, current, outage, policy_changed=False, seed=seed)
+    silence = FleetSilence.of(failover, candidates)
+    selection = select(policy, candidates, current, silence, policy_changed=False, seed=seed)
     selected = {member.name for member in selection.members}
     decisions = [
         MemberDecision(cluster_name=name, selected=False, reason=reason, message=_REJECTED[reason])
@@ -48,7 +48,7 @@ def explain(
     ]
     for member in candidates:
         holds = member.name in selected
-        reason, message = _why_selected(policy, member, outage) if holds else _why_not(policy, member, selection)
+        reason, message = _why_selected(policy, member, silence) if holds else _why_not(policy, member, selection)
         decision = MemberDecision(cluster_name=member.name, selected=holds, reason=reason, message=message)
         if selection.spread and member.name in selection.affinity:
             decision.affinity_score = selection.affinity[member.name]
@@ -57,22 +57,22 @@ def explain(
         decisions.append(decision)
     return Explanation(
         fulfilled=is_fulfilled(policy, selection),
-        message=summarize(policy, selection, outage),
+        message=summarize(policy, selection, silence),
         members=sorted(decisions, key=lambda decision: (not decision.selected, decision.cluster_name)),
     )
 
 
-def _why_selected(policy: Policy, member: Candidate, outage: Outage) -> tuple[str, str]:
+def _why_selected(policy: Policy, member: Candidate, silence: FleetSilence) -> tuple[str, str]:
     if member.draining:
         return "Kept", "It is being drained, but no member can take over its copy."
     if member.state == "Silent" and policy.placement_type == "PickN":
-        if left := outage.seconds_left(member):
+        if left := silence.seconds_left(member):
             return "Kept", f"Its agent is silent; failover is due in {left:.0f} s."
-        if outage.overdue(member):
-            why = "failover is held back" if outage.widespread else "no member can take over its copy"
+        if silence.overdue(member):
+            why = "failover is held back" if silence.widespread else "no member can take over its copy"
             return "Kept", f"Its agent is silent, but {why}."
         return "Kept", "Its agent is silent, and the placement has no failover."
-    if rejection := misfits(policy, [member]).get(member.name) or closure(policy, member):
+    if rejection := filter_members(policy, [member]).get(member.name) or unschedulable_reason(policy, member):
         return "Kept", f"{_describe(rejection, policy, member)} That does not move the copy that it has."
     waiting = "" if member.state == "Ready" else " Its work waits for its agent."
     return "Picked", _SELECTED[policy.placement_type] + waiting

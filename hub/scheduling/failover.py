@@ -11,7 +11,7 @@ from hub.scheduling.candidate import Candidate
 
 
 @dataclass(frozen=True, slots=True)
-class Outage:
+class FleetSilence:
     """The silence in the fleet, as one placement's failover setting sees it."""
 
     failover: Failover | None
@@ -19,7 +19,7 @@ class Outage:
     joined: int
 
     @classmethod
-    def of(cls, failover: Failover | None, fleet: Iterable[Candidate]) -> Outage:
+    def of(cls, failover: Failover | None, fleet: Iterable[Candidate]) -> FleetSilence:
         states = Counter(member.state for member in fleet)
         return cls(failover, states["Silent"], states["Silent"] + states["Ready"])
 

@@ -14,7 +14,7 @@ Rejection = Literal[
 ]
 
 
-def misfits(policy: Policy, members: Sequence[Candidate]) -> dict[str, Rejection]:
+def filter_members(policy: Policy, members: Sequence[Candidate]) -> dict[str, Rejection]:
     """The members that the policy rules out. After a change of policy, these also lose their copy."""
     if policy.placement_type == "PickFixed":
         named = set(policy.cluster_names)
@@ -27,7 +27,7 @@ def misfits(policy: Policy, members: Sequence[Candidate]) -> dict[str, Rejection
     }
 
 
-def closure(policy: Policy, member: Candidate) -> Rejection | None:
+def unschedulable_reason(policy: Policy, member: Candidate) -> Rejection | None:
     """Why the member takes no new copy for now."""
     if member.draining:
         return "Draining"

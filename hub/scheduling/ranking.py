@@ -57,7 +57,7 @@ def best_first(
                     heapq.heappush(heap, full.pop())
 
 
-def refit(
+def reselect(
     holders: Sequence[Candidate],
     free: Sequence[Candidate],
     wanted: int,

@@ -60,3 +60,9 @@ def _static_weight(weights: Sequence[StaticWeight], member: Candidate) -> int:
         ):
             return entry.weight
     return 0 if weights else 1
+
+
+def replica_shares(totals: Mapping[str, int], weights: Mapping[str, int]) -> dict[str, dict[str, int]]:
+    """For each member, its part of each divided object."""
+    parts = {key: split_replicas(total, weights, key) for key, total in totals.items()} if weights else {}
+    return {member: {key: split[member] for key, split in parts.items()} for member in weights}

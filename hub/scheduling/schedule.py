@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from fleet_api.spec.policy import Failover, Policy
 from hub.scheduling.candidate import Candidate
-from hub.scheduling.failover import Outage
+from hub.scheduling.failover import FleetSilence
 from hub.scheduling.selection import Departure, select
 from hub.scheduling.summary import is_fulfilled, summarize
 
@@ -39,14 +39,14 @@ def schedule(
     A member of `current` stays until the policy changes, it is drained or failed over, or it is no longer a candidate.
     `seed` is the placement's name, so that equal members do not all lose their ties to the same one.
     """
-    outage = Outage.of(failover, candidates)
-    selection = select(policy, candidates, current, outage, policy_changed=policy_changed, seed=seed)
+    silence = FleetSilence.of(failover, candidates)
+    selection = select(policy, candidates, current, silence, policy_changed=policy_changed, seed=seed)
     selected = frozenset(member.name for member in selection.members)
     return Schedule(
         selected=selected,
         dropped={name: selection.moved.get(name, "Policy") for name in sorted(current - selected)},
         wanted=selection.wanted,
         fulfilled=is_fulfilled(policy, selection),
-        message=summarize(policy, selection, outage),
-        recheck_seconds=min(filter(None, map(outage.seconds_left, selection.members)), default=None),
+        message=summarize(policy, selection, silence),
+        recheck_seconds=min(filter(None, map(silence.seconds_left, selection.members)), default=None),
     )

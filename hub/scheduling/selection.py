@@ -10,9 +10,9 @@ from typing import Literal
 from fleet_api.spec.policy import Policy
 from hub.scheduling.affinity import affinity_scores
 from hub.scheduling.candidate import Candidate
-from hub.scheduling.failover import Outage
-from hub.scheduling.filters import Rejection, closure, misfits
-from hub.scheduling.ranking import best_first, refit
+from hub.scheduling.failover import FleetSilence
+from hub.scheduling.filters import Rejection, filter_members, unschedulable_reason
+from hub.scheduling.ranking import best_first, reselect
 from hub.scheduling.topology_spread import Spread
 
 Departure = Literal["Policy", "Drain", "Failover"]
@@ -34,7 +34,7 @@ def select(
     policy: Policy,
     fleet: Sequence[Candidate],
     current: AbstractSet[str],
-    outage: Outage,
+    silence: FleetSilence,
     *,
     policy_changed: bool,
     seed: str,
@@ -43,14 +43,16 @@ def select(
     if policy.number_of_clusters is not None:
         # Only a lowered number leaves more copies than are wanted.
         policy_changed |= sum(member.name in current for member in fleet) > policy.number_of_clusters
-    rejected = misfits(policy, [member for member in fleet if fixed or policy_changed or member.name not in current])
+    rejected = filter_members(
+        policy, [member for member in fleet if fixed or policy_changed or member.name not in current]
+    )
     holders, free = [], []
     for member in fleet:
         if member.name in rejected:
             continue
         if member.name in current:
             holders.append(member)
-        elif why := closure(policy, member):
+        elif why := unschedulable_reason(policy, member):
             rejected[member.name] = why
         else:
             free.append(member)
@@ -61,7 +63,7 @@ def select(
         return Selection([*holders, *free], len(named), rejected)
     if policy.placement_type == "PickAll":
         return _pick_all(holders, free, rejected)
-    return _pick_n(policy, holders, free, rejected, outage, policy_changed=policy_changed, seed=seed)
+    return _pick_n(policy, holders, free, rejected, silence, policy_changed=policy_changed, seed=seed)
 
 
 def _pick_all(holders: list[Candidate], free: list[Candidate], rejected: dict[str, Rejection]) -> Selection:
@@ -80,7 +82,7 @@ def _pick_n(
     holders: list[Candidate],
     free: list[Candidate],
     rejected: dict[str, Rejection],
-    outage: Outage,
+    silence: FleetSilence,
     *,
     policy_changed: bool,
     seed: str,
@@ -92,15 +94,15 @@ def _pick_n(
 
     if len(holders) > wanted or (policy_changed and not Spread(constraints, holders, free).holds()):
         pool = [*holders, *free]
-        holders = refit(holders, free, wanted, constraints, affinity, seed)
+        holders = reselect(holders, free, wanted, constraints, affinity, seed)
         kept = {member.name for member in holders}
         rest = [member for member in pool if member.name not in kept]
-        rejected |= {member.name: why for member in rest if (why := closure(policy, member))}
+        rejected |= {member.name: why for member in rest if (why := unschedulable_reason(policy, member))}
         moved = {member.name: "Drain" for member in rest if member.draining}
         free = [member for member in rest if member.name not in rejected]
 
-    leaving = [member for member in holders if member.draining or outage.gives_up_on(member)]
-    staying = [member for member in holders if not (member.draining or outage.gives_up_on(member))]
+    leaving = [member for member in holders if member.draining or silence.gives_up_on(member)]
+    staying = [member for member in holders if not (member.draining or silence.gives_up_on(member))]
     spread = Spread(constraints, staying, free)
     vacancies = wanted - len(holders)
     for member in best_first(free, spread, affinity, seed) if vacancies or leaving else ():
@@ -109,7 +111,7 @@ def _pick_n(
         elif leaving and member.state == "Ready":
             replaced = _replaced_by(member, leaving, spread)
             leaving.remove(replaced)
-            moved[replaced.name] = "Failover" if outage.gives_up_on(replaced) else "Drain"
+            moved[replaced.name] = "Failover" if silence.gives_up_on(replaced) else "Drain"
             rejected[replaced.name] = "Draining" if replaced.draining else "Silent"
         else:
             break

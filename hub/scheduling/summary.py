@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from fleet_api.spec.policy import Policy
 from fleet_api.wording import count, some
 from hub.scheduling.affinity import describe_terms
-from hub.scheduling.failover import Outage
+from hub.scheduling.failover import FleetSilence
 from hub.scheduling.filters import Rejection
 from hub.scheduling.selection import Selection
 
@@ -34,7 +34,7 @@ def is_fulfilled(policy: Policy, selection: Selection) -> bool:
     return len(selection.members) == selection.wanted and (selection.wanted > 0 or policy.number_of_clusters == 0)
 
 
-def summarize(policy: Policy, selection: Selection, outage: Outage) -> str:
+def summarize(policy: Policy, selection: Selection, silence: FleetSilence) -> str:
     """It holds no time and no property value, so it changes only when the decision does."""
     kind, picked = policy.placement_type, len(selection.members)
     if picked < selection.wanted:
@@ -45,11 +45,11 @@ def summarize(policy: Policy, selection: Selection, outage: Outage) -> str:
     stuck = [member.name for member in selection.members if member.draining]
     if stuck:
         sentences.append(f"The copy on {some(stuck, _NAMES_SHOWN)} stays despite the drain: {_NO_REPLACEMENT[kind]}.")
-    if silent := [member.name for member in selection.members if outage.overdue(member) and not member.draining]:
+    if silent := [member.name for member in selection.members if silence.overdue(member) and not member.draining]:
         if kind != "PickN":
             why = "only a PickN placement has members to spare"
-        elif outage.widespread:
-            why = f"it is held back while more than half of the fleet is silent ({outage.silent} of {outage.joined})"
+        elif silence.widespread:
+            why = f"it is held back while more than half of the fleet is silent ({silence.silent} of {silence.joined})"
         else:
             why, stuck = _NO_REPLACEMENT[kind], silent
         sentences.append(f"No failover from {some(silent, _NAMES_SHOWN)}: {why}.")

@@ -14,10 +14,10 @@ from sqlalchemy import exc
 
 from fleet_api.errors import FleethubError
 from fleet_api.wording import count
+from hub.recovery import backups
 from hub.server.opening import database_file, engine_of, given_keyring, key_file, open_database
-from hub.services.operations import backups
 from hub.settings import Settings
-from hub.store import backup_file, rotation
+from hub.store import backup_file, blobs
 from hub.store.database import unavailable
 
 
@@ -51,7 +51,7 @@ def announce_restore(settings: Settings) -> None:
 def rotate_keys(settings: Settings) -> str:
     _require_hub(settings)
     database = open_database(settings)
-    done, behind = rotation.rotate(database)
+    done, behind = blobs.rotate(database)
     if behind:
         raise FleethubError(
             f"A hub or worker still encrypts with an older key, and stored {count(behind, 'manifest')} meanwhile. "

@@ -12,9 +12,11 @@ from hub.settings import Settings
 from hub.store import migrate
 from hub.store.database import Database
 from hub.store.engine import open_engine
-from hub.store.schema import hub_state
-from hub.store.vault import Keyring, new_key
-from hub.tasks.broker import Broker
+from hub.store.keyring import Keyring, new_key
+from hub.store.schema import (
+    HubRow,
+)
+from hub.workers.broker import Broker
 
 
 def database_file(settings: Settings) -> Path:
@@ -46,7 +48,7 @@ def given_keyring(settings: Settings, engine: Engine) -> Keyring | None:
 def _first_keyring(settings: Settings, engine: Engine) -> Keyring:
     """With SQLite, a key is made and kept beside the data."""
     with engine.connect() as connection:
-        in_use = connection.scalar(select(hub_state.c.id)) is not None
+        in_use = connection.scalar(select(HubRow.id)) is not None
     if in_use:
         raise FleethubError("The database is encrypted, and no key is set. Set FLEETHUB_ENCRYPTION_KEYS to its key.")
     if engine.dialect.name != "sqlite":
@@ -70,7 +72,7 @@ def open_database(settings: Settings) -> Database:
 
 
 def attach_broker(settings: Settings, database: Database) -> Broker:
-    hub_id = database.read(lambda txn: txn.scalar(select(hub_state.c.hub_id)))
+    hub_id = database.read(lambda txn: txn.one(HubRow.query()).hub_id)
     broker = Broker(hub_id, settings.redis_url.get_secret_value() if settings.redis_url else None)
     database.on_commit = broker.publish
     return broker

@@ -13,20 +13,19 @@ from collections.abc import AsyncIterator, Iterable
 import uvicorn
 from fastapi import FastAPI
 
-from fleet_api.context import Context, switch_context, write_private
+from fleet_api.context import Context, new_token, switch_context, write_private
 from fleet_api.errors import FleethubError
 from fleet_api.listening import EVERY_ADDRESS, listen
+from hub.access.tokens import find_token, has_first_admin, set_first_admin
 from hub.api.app import create_api
-from hub.api.waiters import Waiters
 from hub.console.app import mount_console
 from hub.errors import UnauthenticatedError
 from hub.server.opening import attach_broker, open_database
 from hub.server.watchdog import stopping_if_replaced
-from hub.services.access.caller import find_token
-from hub.services.access.tokens import has_first_admin, new_token, set_first_admin
 from hub.settings import Settings
 from hub.store.database import Database
-from hub.tasks.worker import Worker
+from hub.sync.waiters import Waiters
+from hub.workers.worker import Worker
 
 _log = logging.getLogger(__name__)
 

@@ -14,7 +14,7 @@ from fleet_api.errors import FleethubError
 from hub.errors import ReplacedError, UnavailableError
 from hub.store.blobs import require_same_hub
 from hub.store.database import Database
-from hub.store.vault import MissingKeyError
+from hub.store.keyring import MissingKeyError
 
 _CHECK_SECONDS = 2
 

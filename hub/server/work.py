@@ -5,11 +5,11 @@ from __future__ import annotations
 from prometheus_client import REGISTRY
 
 from fleet_api.listening import serve_metrics
+from hub.monitoring.gauges import FleetGauges
 from hub.server.opening import attach_broker, open_database
 from hub.server.watchdog import stopping_if_replaced
-from hub.services.operations.gauges import FleetGauges
 from hub.settings import Settings
-from hub.tasks.worker import Worker
+from hub.workers.worker import Worker
 
 
 def work(settings: Settings, concurrency: int, metrics_address: tuple[str, int] | None) -> None:

@@ -31,7 +31,7 @@ class Header(Model):
     created_at: datetime
 
 
-class Batch(NamedTuple):
+class TableRows(NamedTuple):
     table: str
     rows: list[dict[str, Any]]
 
@@ -41,7 +41,7 @@ class DamagedError(FleethubError):
         super().__init__(f"The backup is {cause}. Nothing was changed. Copy it again, or use another.")
 
 
-def write(file: IO[bytes], header: Header, batches: Iterable[Batch]) -> None:
+def write(file: IO[bytes], header: Header, batches: Iterable[TableRows]) -> None:
     # Most of it is encrypted, so a higher level would cost time and gain little.
     with gzip.GzipFile("", "wb", compresslevel=1, fileobj=file) as stream:
         stream.write(_line(header.to_json()))
@@ -51,7 +51,7 @@ def write(file: IO[bytes], header: Header, batches: Iterable[Batch]) -> None:
         stream.write(_line(_END))
 
 
-def read(file: IO[bytes]) -> tuple[Header, Iterator[Batch]]:
+def read(file: IO[bytes]) -> tuple[Header, Iterator[TableRows]]:
     """The file is known to be whole only once the batches have run out."""
     stream = gzip.GzipFile(mode="rb", fileobj=file)
     with _reading():
@@ -67,12 +67,12 @@ def read(file: IO[bytes]) -> tuple[Header, Iterator[Batch]]:
     return header, _batches(stream)
 
 
-def _batches(stream: gzip.GzipFile) -> Iterator[Batch]:
+def _batches(stream: gzip.GzipFile) -> Iterator[TableRows]:
     with _reading():
         for line in iter(stream.readline, _line(_END)):
             if not line:
                 raise EOFError
-            yield Batch(**orjson.loads(line))
+            yield TableRows(**orjson.loads(line))
         if stream.read(1):
             raise DamagedError
 

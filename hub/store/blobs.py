@@ -3,85 +3,107 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import orjson
-from sqlalchemy import bindparam, delete, exists, select
+from sqlalchemy import bindparam, delete, exists, func, select, update
 
+from fleet_api.base import Manifest
 from hub.errors import ReplacedError
+from hub.rendering.contents import canonical
+from hub.store.database import Database
 from hub.store.engine import upsert
-from hub.store.schema import blobs, hub_state, metadata
+from hub.store.keyring import DIGEST_KEY
+from hub.store.rows import Row
+from hub.store.schema import BlobRow, HubRow
 from hub.store.transaction import Txn, chunks
-from hub.store.vault import DIGEST_KEY, keyed_digest
 
-_WANTED = blobs.c.digest.in_(bindparam("digests", expanding=True))
-_PIN = select(blobs.c.digest).where(_WANTED).with_for_update(read=True, key_share=True)
-_READ = select(blobs.c.digest, blobs.c.sealed).where(_WANTED)
+_RESEALED_AT_ONCE = 25
+_WANTED = BlobRow.digest.in_(bindparam("digests", expanding=True))
+_PIN = select(BlobRow.digest).where(_WANTED).with_for_update(read=True, key_share=True)
+_READ = select(BlobRow.digest, BlobRow.sealed).where(_WANTED)
 _UNUSED = [
-    ~exists().where(key.parent == blobs.c.digest)
-    for table in metadata.sorted_tables
+    ~exists().where(key.parent == BlobRow.digest)
+    for table in Row.metadata.sorted_tables
     for key in table.foreign_keys
-    if key.references(blobs)
+    if key.references(BlobRow.__table__)
 ]
-
-
-def canonical(value: Any) -> bytes:
-    return orjson.dumps(value, option=orjson.OPT_SORT_KEYS)
-
-
-def digest_of(txn: Txn, value: Any) -> str:
-    return keyed_digest(txn.digest_key, canonical(value))
 
 
 def put(txn: Txn, contents: Sequence[bytes]) -> list[str]:
     """Store canonical JSON. Blobs that are there already stay locked against collection until the commit."""
-    digests = [keyed_digest(txn.digest_key, content) for content in contents]
+    digests = [txn.digest_of(content) for content in contents]
     missing = dict(zip(digests, contents, strict=True))
     for some in chunks(missing):
         for digest in txn.scalars(_PIN, digests=some):
             del missing[digest]
-    for some in chunks(sorted(missing), 500):
+    for batch in chunks(sorted(missing.items()), 500):
         rows = [
             {
                 "digest": digest,
-                "size": len(missing[digest]),
+                "size": len(data),
                 "key_id": txn.keyring.ids[0],
-                "sealed": txn.keyring.seal(missing[digest], digest),
+                "sealed": txn.keyring.seal(data, digest),
             }
-            for digest in some
+            for digest, data in batch
         ]
-        txn.execute(upsert(txn.dialect, blobs).on_conflict_do_nothing(), rows)
+        txn.connection.execute(upsert(txn.dialect, BlobRow.__table__).on_conflict_do_nothing(), rows)
     return digests
 
 
 def require_same_hub(txn: Txn) -> None:
     """A process keeps the digest key that it started with, and a restore can bring another hub's."""
-    sealed = txn.scalar(select(hub_state.c.digest_key))
+    sealed = txn.scalar(select(HubRow.digest_key))
     if sealed is not None and txn.keyring.open(sealed, DIGEST_KEY) != txn.digest_key:
         raise ReplacedError("The database was restored from another hub's backup. Start this process again.")
 
 
-def put_value(txn: Txn, value: Any) -> str:
+def put_value(txn: Txn, value: object) -> str:
     # Every submission stores its spec this way, so none is filed under the wrong digests.
     require_same_hub(txn)
     return put(txn, [canonical(value)])[0]
 
 
 def read(txn: Txn, digests: Iterable[str]) -> dict[str, bytes]:
-    rows = (row for some in chunks(set(digests)) for row in txn.all(_READ, digests=some))
+    rows = (row for some in chunks(set(digests)) for row in txn.tuples(_READ, digests=some))
     return {digest: txn.keyring.open(sealed, digest) for digest, sealed in rows}
 
 
-def load(txn: Txn, digests: Iterable[str]) -> dict[str, Any]:
+def load_manifests(txn: Txn, digests: Iterable[str]) -> dict[str, Manifest]:
     return {digest: orjson.loads(content) for digest, content in read(txn, digests).items()}
-
-
-def load_value(txn: Txn, digest: str) -> Any:
-    return load(txn, [digest])[digest]
 
 
 def collect(txn: Txn, limit: int = 2000) -> int:
     """Delete blobs that nothing refers to, and return how many."""
-    unused = txn.scalars(select(blobs.c.digest).where(*_UNUSED).limit(limit).with_for_update(skip_locked=True))
+    unused = txn.scalars(select(BlobRow.digest).where(*_UNUSED).limit(limit).with_for_update(skip_locked=True))
     # Asked again with the locks held: an upload may have committed since the first statement began.
-    return txn.execute(delete(blobs).where(blobs.c.digest.in_(unused), *_UNUSED)).rowcount if unused else 0
+    return txn.execute(delete(BlobRow).where(BlobRow.digest.in_(unused), *_UNUSED)) if unused else 0
+
+
+def rotate(database: Database) -> tuple[int, int]:
+    """Encrypt everything anew with the first key. Digests stay as they are, so no member notices.
+
+    Returns how many blobs were done, and how many have been stored with another key meanwhile. Each short transaction
+    stands alone, so it can be interrupted and run again.
+    """
+    done, after = 0, ""
+    while digests := database.write(_reseal_blobs, after):
+        done, after = done + len(digests), digests[-1]
+    database.write(_reseal_digest_key)
+    behind = select(func.count()).where(BlobRow.key_id != database.keyring.ids[0])
+    return done, database.read(lambda txn: txn.scalar(behind)) or 0
+
+
+def _reseal_blobs(txn: Txn, after: str) -> Sequence[str]:
+    keyring = txn.keyring
+    old = BlobRow.query().where(BlobRow.digest > after, BlobRow.key_id != keyring.ids[0])
+    rows = txn.rows(old.order_by(BlobRow.digest).limit(_RESEALED_AT_ONCE))
+    for row in rows:
+        sealed = keyring.seal(keyring.open(row.sealed, row.digest), row.digest)
+        txn.execute(update(BlobRow).where(BlobRow.digest == row.digest).values(key_id=keyring.ids[0], sealed=sealed))
+    return [row.digest for row in rows]
+
+
+def _reseal_digest_key(txn: Txn) -> None:
+    hub = txn.one(HubRow.query().with_for_update())
+    sealed = txn.keyring.seal(txn.keyring.open(hub.digest_key, DIGEST_KEY), DIGEST_KEY)
+    txn.update(HubRow, {hub.id: {HubRow.digest_key: sealed}})

@@ -10,7 +10,7 @@ from typing import Any
 from sqlalchemy import JSON, Connection, LargeBinary, MetaData, Table, create_engine, exc, func, insert, inspect, select
 
 from hub.store import migrate
-from hub.store.backup_file import Batch, DamagedError
+from hub.store.backup_file import DamagedError, TableRows
 
 # A blob can take megabytes, and any other row little.
 _BLOBS_AT_ONCE, _ROWS_AT_ONCE = 20, 500
@@ -43,14 +43,14 @@ def _recode(table: Table, rows: list[dict[str, Any]], code: Callable[[Any], Any]
     return [row | {name: row[name] and code(row[name]) for name in binary} for row in rows]
 
 
-def dump(connection: Connection, revision: str) -> Iterator[Batch]:
+def dump(connection: Connection, revision: str) -> Iterator[TableRows]:
     for name, table in _contents(_reflect(connection, revision)).items():
         size = _BLOBS_AT_ONCE if name == "blobs" else _ROWS_AT_ONCE
         columns = [str(column.name) for column in table.c]
         with connection.execute(select(table).execution_options(yield_per=size)) as result:
             for some in result.partitions():
                 rows = [dict(zip(columns, row, strict=True)) for row in some]
-                yield Batch(str(name), _recode(table, rows, lambda data: base64.b64encode(data).decode()))
+                yield TableRows(str(name), _recode(table, rows, lambda data: base64.b64encode(data).decode()))
 
 
 def lock_out(connection: Connection, revision: str) -> None:
@@ -71,7 +71,7 @@ def drop(connection: Connection, revision: str) -> None:
     _reflect(connection, revision).drop_all(connection)
 
 
-def load(connection: Connection, revision: str, batches: Iterable[Batch]) -> None:
+def load(connection: Connection, revision: str, batches: Iterable[TableRows]) -> None:
     """Make the schema that the rows were saved under, fill it, and upgrade it as any database is upgraded."""
     migrate.advance(connection, revision)
     tables = _contents(_reflect(connection, revision))

@@ -15,9 +15,9 @@ from sqlalchemy import Engine, exc, select
 from fleet_api.spec.strategy import Confirm
 from hub.errors import UnavailableError
 from hub.store.engine import for_reading, upsert
-from hub.store.schema import blobs, hub_state
+from hub.store.keyring import DIGEST_KEY, Keyring, MissingKeyError, keyed_digest
+from hub.store.schema import BlobRow, HubRow
 from hub.store.transaction import Hints, Txn
-from hub.store.vault import DIGEST_KEY, Keyring, MissingKeyError
 
 _Args = ParamSpec("_Args")
 _Result = TypeVar("_Result")
@@ -45,6 +45,9 @@ class Database:
         self._turn = threading.Lock() if engine.dialect.name == "sqlite" else contextlib.nullcontext()
         self._digest_key = b""
         self._digest_key = self.write(_unlock)
+
+    def digest_of(self, content: bytes) -> str:
+        return keyed_digest(self._digest_key, content)
 
     def read(
         self, function: Callable[Concatenate[Txn, _Args], _Result], /, *args: _Args.args, **kwargs: _Args.kwargs
@@ -87,18 +90,14 @@ class Database:
 
 def _unlock(txn: Txn) -> bytes:
     """The digest key, made along with the hub's identity if the database is new."""
-    first = {
-        "id": 1,
-        "hub_id": secrets.token_hex(8),
-        "epoch": int(txn.now),
-        "digest_key": txn.keyring.seal(secrets.token_bytes(32), DIGEST_KEY),
-    }
-    txn.execute(upsert(txn.dialect, hub_state).on_conflict_do_nothing(), first)
+    sealed = txn.keyring.seal(secrets.token_bytes(32), DIGEST_KEY)
+    first = {HubRow.id: 1, HubRow.hub_id: secrets.token_hex(8), HubRow.epoch: int(txn.now), HubRow.digest_key: sealed}
+    txn.execute(upsert(txn.dialect, HubRow.__table__).values(first).on_conflict_do_nothing())
     return open_digest_key(txn)
 
 
 def open_digest_key(txn: Txn) -> bytes:
     """Raises MissingKeyError unless the keyring opens all that is stored."""
-    if missing := txn.scalar(select(blobs.c.key_id).where(blobs.c.key_id.not_in(txn.keyring.ids)).limit(1)):
+    if missing := txn.scalar(select(BlobRow.key_id).where(BlobRow.key_id.not_in(txn.keyring.ids)).limit(1)):
         raise MissingKeyError(missing)
-    return txn.keyring.open(txn.scalar(select(hub_state.c.digest_key)), DIGEST_KEY)
+    return txn.keyring.open(txn.one(HubRow.query()).digest_key, DIGEST_KEY)

@@ -22,9 +22,9 @@ _POSTGRESQL_DEFAULTS = {
 _POSTGRESQL_SETTINGS = {"idle_in_transaction_session_timeout": "120s", "jit": "off"}
 
 
-def _json_text(value: Any) -> str:
+def _json_text(value: object) -> str:
     """PostgreSQL stores JSON that holds a NUL, as a drifted value may, but can then read no field out of it."""
-    text = orjson.dumps(value).decode()
+    text = orjson.dumps(value, default=lambda model: model.model_dump(mode="json", exclude_none=True)).decode()
     return text.replace(r"\\", r"\u005c").replace(r"\u0000", r"\ufffd") if r"\u0000" in text else text
 
 

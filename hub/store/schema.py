@@ -1,365 +1,370 @@
 """The tables. Times are seconds since 1970. A change here needs a migration."""
 
-from typing import Any
+from typing import Annotated, Literal
 
-from sqlalchemy import (
-    JSON,
-    BigInteger,
-    Boolean,
-    Column,
-    Double,
-    ForeignKey,
-    Index,
-    Integer,
-    LargeBinary,
-    MetaData,
-    Table,
-    Text,
-    UniqueConstraint,
-    false,
-    text,
-)
+from sqlalchemy import BigInteger, ForeignKey, Index, Text, UniqueConstraint, false, text
+from sqlalchemy.orm import Mapped, mapped_column
 
-metadata = MetaData(
-    naming_convention={
-        "ix": "ix_%(table_name)s_%(column_0_N_name)s",
-        "uq": "uq_%(table_name)s_%(column_0_N_name)s",
-        "fk": "fk_%(table_name)s_%(column_0_name)s",
-        "pk": "pk_%(table_name)s",
-    }
-)
-_ID = BigInteger().with_variant(Integer, "sqlite")
-_JSON = JSON(none_as_null=True)
+from fleet_api.models.members import Role, Scope
+from fleet_api.models.operations import PendingChange
+from fleet_api.models.placements import RevisionOutcome, Rollback, RolloutStatus
+from fleet_api.models.resources import ResourceRef
+from fleet_api.protocol import Origin, WorkSpec
+from fleet_api.spec.policy import Taint
+from fleet_api.spec.strategy import ApplyStrategy, Confirm
+from hub.rollout.state import RolloutState
+from hub.status.bindings import Deselection
+from hub.status.placements import StoredSummary
+from hub.status.removals import RemovalState
+from hub.status.resources import ResourceState
+from hub.store.rows import ID, Json, Row
 
-
-def _numbered(name: str, *parts: Any) -> Table:
-    # Agents and cursors hold ids, so SQLite must never hand one out twice.
-    return Table(name, metadata, Column("id", _ID, primary_key=True), *parts, sqlite_autoincrement=True)
-
-
-def _required(name: str, type: Any, default: Any = None, **options: Any) -> Column[Any]:
-    return Column(name, type, nullable=False, default=default, **options)
-
-
-def _part_of(table: str, **options: Any) -> Column[int]:
-    owner = ForeignKey(f"{table}s.id", ondelete="CASCADE")
-    return Column(f"{table}_id", _ID, owner, **{"nullable": False, **options})
-
-
-def _blob(name: str, *, nullable: bool = False) -> Column[str]:
-    """The foreign key is the last guard against collecting a blob that is in use."""
-    return Column(name, Text, ForeignKey("blobs.digest"), nullable=nullable, index=True)
-
-
-def _partial_index(name: str, column: str, *, where: str) -> Index:
-    return Index(name, column, sqlite_where=text(where), postgresql_where=text(where))
-
-
-hub_state = Table(
-    "hub_state",
-    metadata,
-    Column("id", Integer, primary_key=True, autoincrement=False),
-    _required("hub_id", Text),
-    _required("epoch", BigInteger),
-    Column("paused", Text),
-    _required("digest_key", LargeBinary),  # sealed with an encryption key
-    Column("first_admin_hash", Text),
-    _required("swept_at", Double, 0),
-    _required("collected_at", Double, 0),
-    _required("awake_since", Double, 0),  # members are not blamed for silence while the hub was down
-)
-
-blobs = Table(
-    "blobs",
-    metadata,
-    Column("digest", Text, primary_key=True),
-    _required("size", Integer),
-    _required("key_id", Text),
-    _required("sealed", LargeBinary),
-)
-
-members = _numbered(
-    "members",
-    _required("name", Text, unique=True),
-    _required("labels", _JSON),
-    _required("taints", _JSON),
-    _required("cordoned", Boolean, False),
-    _required("draining", Boolean, False),
-    _required("removing", Boolean, False),
-    _required("created_at", Double),
-    Column("cluster_uid", Text),
-    _required("cluster_kinds", _JSON, list),  # custom kinds that its agent found to have no namespace
-    _required("cursor", BigInteger),  # rises whenever there is something new for its agent
-    Column("held", Text),
-    _required("properties", _JSON, dict),
-    Column("kubernetes_version", Text),
-    Column("agent_version", Text),
-    _required("facts_at", Double, 0),
-)
-
-# Apart from `members`, so that a heartbeat waits for no lock and rewrites little.
-leases = Table(
-    "leases",
-    metadata,
-    _part_of("member", primary_key=True, autoincrement=False),
-    Column("holder", Text),
-    _required("expires_at", Double, 0),
-    Column("last_seen_at", Double),
-    _required("silent", Boolean, False),
-    Column("outage", Text),  # why its agent cannot use the member's API server
-    _required("delivered", BigInteger),  # the highest cursor that any agent was given
-)
-
-surveys = Table(
-    "surveys",
-    metadata,
-    _part_of("member", primary_key=True, autoincrement=False),
-    _required("surveyed_at", Double),
-    _required("changes", _JSON),
-    _required("orphans", _JSON),
-)
-
-tokens = _numbered(
-    "tokens",
-    _required("hash", Text, unique=True),
-    _required("name", Text),
-    Column("handle", Text, unique=True),  # the name again, on a person's token that has not been rotated away
-    _required("role", Text),
-    _required("scope", _JSON, dict),
-    _part_of("member", nullable=True, index=True),
-    _required("unused", Boolean, True),
-    _required("created_at", Double),
-    Column("expires_at", Double),
-)
-
-placements = _numbered(
-    "placements",
-    _required("name", Text, unique=True),
-    _required("created_at", Double),
-    # What was asked for. The spec is a blob because its overrides can hold Secret values.
-    _blob("spec"),
-    _required("generation", Integer),
-    _required("revision", Integer),
-    Column("member_scope", _JSON),  # the member names that its author may use
-    _required("paused", Boolean, False),
-    Column("deleted_at", Double),
-    _required("abandon", Boolean, False),
-    _required("rejected", _JSON, list),  # the content of revisions that were rolled back automatically
-    Column("confirm", Text),  # the last deleteStrategy.confirm given, while leaving it out must not lift it
-    # What the placement task made of it.
-    Column("task_error", Text),
-    Column("removal", _JSON),  # what is held, and what is confirmed but not yet carried out
-    _required("observed_generation", Integer, 0),
-    Column("scheduled_policy", Text),
-    _required("wants_members", Boolean, True),  # a change to a member that it is not on may matter to it
-    _required("reads_properties", Boolean, False),
-    _required("wanted", Integer, 0),
-    _required("fulfilled", Boolean, False),
-    _required("schedule_message", Text, ""),
-    Column("reschedule_at", Double),
-    _required("rollout_memory", _JSON, dict),
-    _required("rollout", _JSON, dict),
-    _required("summary", _JSON, dict),  # for lists; one placement's status is computed when it is read
-)
-
-dependencies = Table(
-    "dependencies",
-    metadata,
-    _part_of("placement", primary_key=True),
-    Column("needs", Text, primary_key=True, index=True),
-)
-
-revisions = _numbered(
-    "revisions",
-    _part_of("placement"),
-    _required("number", Integer),
-    _required("generation", Integer),
-    _required("content", Text),  # a digest of all that decides what members get
-    _blob("options"),
-    _required("apply_strategy", _JSON),
-    _required("namespaced_only", Boolean),
-    _required("namespaces", _JSON),  # with "" if any object is cluster-scoped
-    _required("replicas", _JSON),  # object key -> the total to divide
-    _required("tailored", Boolean),
-    _required("cpu", Double),
-    _required("memory", Double),
-    _required("object_count", Integer),
-    _required("size", BigInteger),
-    _required("author", Text),
-    _required("created_at", Double),
-    _required("outcome", Text),
-    _required("message", Text),
-    Column("rollback", _JSON),
-    _required("forced_rollback", Boolean, False, server_default=false()),
-    UniqueConstraint("placement_id", "number"),
-)
-
-# One row for each change to a placement's policy.
-policies = _numbered(
-    "policies",
-    _part_of("placement"),
-    _required("number", Integer),
-    _required("generation", Integer),
-    _required("revision", Integer),  # the latest when it was submitted
-    _blob("spec"),  # only its policy is read
-    Column("member_scope", _JSON),
-    _required("author", Text),
-    _required("created_at", Double),
-    Column("selected", _JSON),  # the members that it chose at first
-    UniqueConstraint("placement_id", "number"),
-)
-
-revision_objects = Table(
-    "revision_objects",
-    metadata,
-    _part_of("revision", primary_key=True),
-    Column("key", Text, primary_key=True),
-    _required("version", Text),
-    _blob("digest"),
-    _required("tailored", Boolean),  # can differ between members
-    _required("kept", Boolean),  # its annotation forbids pruning
-)
-
-approvals = Table(
-    "approvals",
-    metadata,
-    _part_of("placement", primary_key=True),
-    Column("revision", Integer, primary_key=True),
-    Column("stage", Text, primary_key=True),
-    Column("gate", Text, primary_key=True),
-    _required("approved_by", Text),
-    _required("approved_at", Double),
-)
-
+TaskName = Literal["member", "placement"]
+Labels = dict[str, str]
+Big = Annotated[int, mapped_column(BigInteger)]
+Id = Annotated[int, mapped_column(ID, primary_key=True)]
+PlacementId = Annotated[int, mapped_column(ID, ForeignKey("placements.id", ondelete="CASCADE"))]
+MemberId = Annotated[int, mapped_column(ID, ForeignKey("members.id", ondelete="CASCADE"))]
+# The foreign key is the last guard against collecting a blob that is in use.
+Digest = Annotated[str, mapped_column(Text, ForeignKey("blobs.digest"), index=True)]
+# Agents and cursors hold ids, so SQLite must never hand one out twice.
+_NEVER_REUSE_IDS = {"sqlite_autoincrement": True}
 # The member task has yet to render this binding. PostgreSQL would expect `>` to match a third of the rows.
 UNRENDERED = text("sign(intent - rendered_intent) = 1")
+_FAILING = text("failure_group IS NOT NULL")
 
-bindings = _numbered(
-    "bindings",
-    _part_of("placement"),
-    _part_of("member"),
-    _required("created_at", Double),
-    # Written by the placement task. `intent` rises with each change that the member task has to render.
-    Column("leaving", Text),
-    Column("weight", BigInteger),
-    Column("revision", Integer),
-    _required("given_at", Double, 0),
-    _required("replicas", _JSON, dict),
-    Column("labels", _JSON),  # the member's when it was given a revision with overrides
-    _required("relabelled", Boolean, False, server_default=false()),  # its labels now would render differently
-    Column("retained", _JSON),  # keys of objects that its revision lacks, and that must not be pruned yet
-    _required("withdrawn", Boolean, False),
-    _required("abandon", Boolean, False),
-    Column("waits_for", Text),
-    _required("retry", Integer, 0),
-    _required("intent", Integer, 0),
-    # Written by the member task. `work` is what the agent is sent, apart from the resources.
-    _required("rendered_intent", Integer, 0),
-    Column("rendered_revision", Integer),
-    Column("work", _JSON),
-    _required("generation", Integer, 0),
-    _required("cursor", BigInteger, 0),
-    Column("render_error", Text),  # a failure of the whole binding
-    Column("failure_reason", Text),  # its Reason; NULL is OverrideFailed
-    Column("failure_group", Text),
-    Column("failing_since", Double),
-    # Written by reports.
-    _required("sequence", BigInteger, 0),
-    _required("observed_generation", Integer, 0),
-    _required("resource_count", Integer, 0),
-    _required("applied_count", Integer, 0),
-    _required("available_count", Integer, 0),
-    _required("failed_count", Integer, 0),
-    _required("apply_failed_count", Integer, 0),
-    _required("stuck", Boolean, False),
-    _required("untrackable", Boolean, False),
-    _required("note", Text, ""),
-    Column("applied_revision", Integer),  # the last that was applied in full
-    Column("applied_since", Double),
-    Column("available_since", Double),
-    UniqueConstraint("placement_id", "member_id"),
-    # With these two, a change costs a member the same however many other placements it holds.
-    Index(None, "member_id", "cursor"),
-    _partial_index("ix_bindings_unrendered", "member_id", where=UNRENDERED.text),
-    _partial_index("ix_bindings_failure_group", "failure_group", where="failure_group IS NOT NULL"),
-)
 
-resources = _numbered(
-    "resources",
-    _part_of("binding", index=True),
-    _required("member_id", _ID),  # its binding's, as is the next, to save a join
-    _required("placement_id", _ID),
-    _required("key", Text),
-    _required("kind", Text),
-    _required("namespace", Text),
-    _required("name", Text),
-    _required("version", Text),
-    _blob("desired", nullable=True),  # NULL is a tombstone
-    _blob("last_applied", nullable=True),
-    _blob("unconfirmed", nullable=True),
-    Column("uid", Text),
-    Column("origin", Text),
-    _required("claims", Boolean),
-    _required("keep", Boolean, False),  # a tombstone that releases
-    Column("blocked_by", Text),
-    _required("pending", Boolean, True),
-    _required("applied", Boolean, False),
-    _required("available", Boolean, False),
-    _required("untrackable", Boolean, False),
-    Column("note", Text),  # why it is not available, in a line
-    Column("reason", Text),
-    Column("failure_group", Text),
-    Column("failing_since", Double),
-    Column("failing_revision", Integer),
-    _required("state", _JSON, dict),  # conditions, their history, drift, warnings and live size
-    Index(None, "member_id", "key"),
-    _partial_index("ix_resources_failure_group", "failure_group", where="failure_group IS NOT NULL"),
-    _partial_index("ix_resources_failing", "placement_id", where="failure_group IS NOT NULL"),
-)
+class StoredWork(WorkSpec):
+    placement_generation: int
 
-queue = Table(
-    "queue",
-    metadata,
-    Column("kind", Text, primary_key=True),
-    Column("id", _ID, primary_key=True, autoincrement=False),
-    _required("requested", BigInteger),
-    _required("processed", BigInteger, 0),
-    _required("replan", BigInteger),  # the last request that came with a change to the fleet or the policy
-    _required("lagging_since", Double),
-    _required("enqueued_at", Double),
-    Column("due_at", Double),
-    _required("failures", Integer, 0, server_default="0"),  # in a row
-)
 
-events = _numbered(
-    "events",
-    _required("time", Double, index=True),
-    _required("type", Text),
-    _required("actor", Text),
-    _required("message", Text),
-    Column("placement", Text),
-    Column("member", Text),
-    Index(None, "placement", "id"),
-    Index(None, "member", "id"),
-)
+class HubRow(Row):
+    __tablename__ = "hub_state"
+    id: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
+    hub_id: Mapped[str]
+    epoch: Mapped[Big]
+    paused: Mapped[str | None]
+    digest_key: Mapped[bytes]  # sealed with an encryption key
+    first_admin_hash: Mapped[str | None]
+    swept_at: Mapped[float] = mapped_column(default=0)
+    collected_at: Mapped[float] = mapped_column(default=0)
+    awake_since: Mapped[float] = mapped_column(default=0)  # members are not blamed for silence while the hub was down
 
-# How far the webhook has got in the event log. The one row is made when a webhook is first set.
-webhook = Table(
-    "webhook",
-    metadata,
-    Column("id", Integer, primary_key=True, autoincrement=False),
-    _required("cursor", BigInteger),
-    _required("attempts", Integer, 0),  # at the event that follows the cursor
-    _required("due_at", Double, 0),  # no attempt starts sooner: one is under way, or has just failed
-)
 
-previews = _numbered(
-    "previews",
-    _part_of("member", index=True),
-    _required("cursor", BigInteger),
-    _blob("request"),
-    Column("failures", _JSON),  # NULL until the agent answers
-    _required("unchecked", BigInteger, 0),
-    _required("expires_at", Double),
-    Column("takeovers", _JSON),
-)
+class BlobRow(Row):
+    __tablename__ = "blobs"
+    digest: Mapped[str] = mapped_column(primary_key=True)
+    size: Mapped[int]
+    key_id: Mapped[str]
+    sealed: Mapped[bytes]
+
+
+class MemberRow(Row):
+    __tablename__, __table_args__ = "members", _NEVER_REUSE_IDS
+    id: Mapped[Id]
+    name: Mapped[str] = mapped_column(unique=True)
+    labels: Mapped[Labels] = mapped_column(Json())
+    taints: Mapped[list[Taint]] = mapped_column(Json(list[Taint]))
+    cordoned: Mapped[bool] = mapped_column(default=False)
+    draining: Mapped[bool] = mapped_column(default=False)
+    removing: Mapped[bool] = mapped_column(default=False)
+    created_at: Mapped[float]
+    cluster_uid: Mapped[str | None]
+    cluster_kinds: Mapped[list[str]] = mapped_column(Json(), default=list)  # custom kinds found to have no namespace
+    cursor: Mapped[Big]  # rises whenever there is something new for its agent
+    held: Mapped[str | None]
+    properties: Mapped[dict[str, str]] = mapped_column(Json(), default=dict)
+    kubernetes_version: Mapped[str | None]
+    agent_version: Mapped[str | None]
+    request_kinds: Mapped[list[str]] = mapped_column(Json(), server_default='["Preview"]')  # those its agent serves
+    facts_at: Mapped[float] = mapped_column(default=0)
+
+
+class LeaseRow(Row):
+    """Apart from the member, so that a heartbeat waits for no lock and rewrites little."""
+
+    __tablename__ = "leases"
+    member_id: Mapped[MemberId] = mapped_column(primary_key=True, autoincrement=False)
+    holder: Mapped[str | None]
+    expires_at: Mapped[float] = mapped_column(default=0)
+    last_seen_at: Mapped[float | None]
+    silent: Mapped[bool] = mapped_column(default=False)
+    outage: Mapped[str | None]  # why its agent cannot use the member's API server
+    delivered: Mapped[Big]  # the highest cursor that any agent was given
+
+
+class SurveyRow(Row):
+    __tablename__ = "surveys"
+    member_id: Mapped[MemberId] = mapped_column(primary_key=True, autoincrement=False)
+    surveyed_at: Mapped[float]
+    changes: Mapped[list[PendingChange]] = mapped_column(Json(list[PendingChange]))
+    orphans: Mapped[list[ResourceRef]] = mapped_column(Json(list[ResourceRef]))
+
+
+class TokenRow(Row):
+    __tablename__, __table_args__ = "tokens", _NEVER_REUSE_IDS
+    id: Mapped[Id]
+    hash: Mapped[str] = mapped_column(unique=True)
+    name: Mapped[str]
+    handle: Mapped[str | None] = mapped_column(unique=True)  # the name again, on a person's token until it is rotated
+    role: Mapped[Role | Literal["agent", "join"]] = mapped_column(Text)
+    scope: Mapped[Scope] = mapped_column(Json(Scope), default=dict)
+    member_id: Mapped[MemberId | None] = mapped_column(index=True)
+    unused: Mapped[bool] = mapped_column(default=True)
+    created_at: Mapped[float]
+    expires_at: Mapped[float | None]
+
+
+class PlacementRow(Row):
+    __tablename__, __table_args__ = "placements", _NEVER_REUSE_IDS
+    id: Mapped[Id]
+    name: Mapped[str] = mapped_column(unique=True)
+    created_at: Mapped[float]
+    # What was asked for. The spec is a blob because its overrides can hold Secret values.
+    spec: Mapped[Digest]
+    generation: Mapped[int]
+    revision: Mapped[int]
+    member_scope: Mapped[list[str] | None] = mapped_column(Json())  # the member names that its author may use
+    paused: Mapped[bool] = mapped_column(default=False)
+    deleted_at: Mapped[float | None]
+    abandon: Mapped[bool] = mapped_column(default=False)
+    rejected: Mapped[list[str]] = mapped_column(Json(), default=list)  # content that was rolled back automatically
+    confirm: Mapped[Confirm | None] = mapped_column(Text)  # the last one given, while leaving it out must not lift it
+    # What the placement task made of it.
+    task_error: Mapped[str | None]
+    observed_generation: Mapped[int] = mapped_column(default=0)
+    scheduled_policy: Mapped[str | None]
+    wants_members: Mapped[bool] = mapped_column(default=True)  # a change to a member that it is not on may matter
+    reads_properties: Mapped[bool] = mapped_column(default=False)
+    wanted: Mapped[int] = mapped_column(default=0)
+    fulfilled: Mapped[bool] = mapped_column(default=False)
+    schedule_message: Mapped[str] = mapped_column(default="")
+    reschedule_at: Mapped[float | None]
+    removal: Mapped[RemovalState | None] = mapped_column(Json(RemovalState))
+    rollout_state: Mapped[RolloutState] = mapped_column(
+        "rollout_memory", Json(RolloutState), key="rollout_state", default=dict
+    )
+    rollout: Mapped[RolloutStatus] = mapped_column(Json(RolloutStatus), default=dict)
+    summary: Mapped[StoredSummary] = mapped_column(Json(StoredSummary), default=dict)
+
+
+class DependencyRow(Row):
+    __tablename__ = "dependencies"
+    placement_id: Mapped[PlacementId] = mapped_column(primary_key=True)
+    needs: Mapped[str] = mapped_column(primary_key=True, index=True)
+
+
+class RevisionRow(Row):
+    __tablename__, __table_args__ = "revisions", (UniqueConstraint("placement_id", "number"), _NEVER_REUSE_IDS)
+    id: Mapped[Id]
+    placement_id: Mapped[PlacementId]
+    number: Mapped[int]
+    generation: Mapped[int]
+    content: Mapped[str]  # a digest of all that decides what members get
+    options: Mapped[Digest]
+    apply_strategy: Mapped[ApplyStrategy] = mapped_column(Json(ApplyStrategy))
+    namespaced_only: Mapped[bool]
+    namespaces: Mapped[list[str]] = mapped_column(Json())  # with "" if any object is cluster-scoped
+    replicas: Mapped[dict[str, int]] = mapped_column(Json())  # object key -> the total to divide
+    per_member: Mapped[bool] = mapped_column("tailored", key="per_member")
+    cpu: Mapped[float]
+    memory: Mapped[float]
+    object_count: Mapped[int]
+    size: Mapped[Big]
+    author: Mapped[str]
+    created_at: Mapped[float]
+    outcome: Mapped[RevisionOutcome] = mapped_column(Text)
+    message: Mapped[str]
+    rollback: Mapped[Rollback | None] = mapped_column(Json(Rollback))
+    forced_rollback: Mapped[bool] = mapped_column(default=False, server_default=false())
+
+
+class RevisionObjectRow(Row):
+    __tablename__ = "revision_objects"
+    revision_id: Mapped[int] = mapped_column(ID, ForeignKey("revisions.id", ondelete="CASCADE"), primary_key=True)
+    key: Mapped[str] = mapped_column(primary_key=True)
+    version: Mapped[str]
+    digest: Mapped[Digest]
+    per_member: Mapped[bool] = mapped_column("tailored", key="per_member")  # it can differ between members
+    kept: Mapped[bool]  # its annotation forbids pruning
+
+
+class PolicyRow(Row):
+    """One for each change to a placement's policy."""
+
+    __tablename__, __table_args__ = "policies", (UniqueConstraint("placement_id", "number"), _NEVER_REUSE_IDS)
+    id: Mapped[Id]
+    placement_id: Mapped[PlacementId]
+    number: Mapped[int]
+    generation: Mapped[int]
+    revision: Mapped[int]  # the latest when it was submitted
+    spec: Mapped[Digest]  # only its policy is read
+    member_scope: Mapped[list[str] | None] = mapped_column(Json())
+    author: Mapped[str]
+    created_at: Mapped[float]
+    selected: Mapped[list[str] | None] = mapped_column(Json())  # the members that it chose at first
+
+
+class ApprovalRow(Row):
+    __tablename__ = "approvals"
+    placement_id: Mapped[PlacementId] = mapped_column(primary_key=True)
+    revision: Mapped[int] = mapped_column(primary_key=True)
+    stage: Mapped[str] = mapped_column(primary_key=True)
+    gate: Mapped[Literal["Before", "After"]] = mapped_column(Text, primary_key=True)
+    approved_by: Mapped[str]
+    approved_at: Mapped[float]
+
+
+class BindingRow(Row):
+    """Only `hub.store.bindings` writes these. docs/bindings.md shows their states."""
+
+    __tablename__ = "bindings"
+    __table_args__ = (
+        UniqueConstraint("placement_id", "member_id"),
+        # With these two, a change costs a member the same however many other placements it holds.
+        Index(None, "member_id", "cursor"),
+        Index("ix_bindings_unrendered", "member_id", sqlite_where=UNRENDERED, postgresql_where=UNRENDERED),
+        Index("ix_bindings_failure_group", "failure_group", sqlite_where=_FAILING, postgresql_where=_FAILING),
+        _NEVER_REUSE_IDS,
+    )
+    id: Mapped[Id]
+    placement_id: Mapped[PlacementId]
+    member_id: Mapped[MemberId]
+    created_at: Mapped[float]
+    # The desired state. `desired_version` rises with each change to it that has to be rendered.
+    deselected_by: Mapped[Deselection | None] = mapped_column("leaving", Text, key="deselected_by")
+    weight: Mapped[Big | None]
+    revision: Mapped[int | None]
+    given_at: Mapped[float] = mapped_column(default=0)
+    replicas: Mapped[dict[str, int]] = mapped_column(Json(), default=dict)
+    labels: Mapped[Labels | None] = mapped_column(Json())  # the member's when it was given a revision with overrides
+    relabelled: Mapped[bool] = mapped_column(default=False, server_default=false())
+    retained: Mapped[list[str] | None] = mapped_column(Json())  # objects that its revision lacks, not to be pruned yet
+    withdrawn: Mapped[bool] = mapped_column(default=False)
+    abandon: Mapped[bool] = mapped_column(default=False)
+    waits_for: Mapped[str | None]
+    retry: Mapped[int] = mapped_column(default=0)
+    desired_version: Mapped[int] = mapped_column("intent", key="desired_version", default=0)
+    # What was rendered of it.
+    rendered_version: Mapped[int] = mapped_column("rendered_intent", key="rendered_version", default=0)
+    rendered_revision: Mapped[int | None]
+    work: Mapped[StoredWork | None] = mapped_column(Json(StoredWork))
+    generation: Mapped[int] = mapped_column(default=0)
+    cursor: Mapped[Big] = mapped_column(default=0)
+    # A failure of the whole binding.
+    error: Mapped[str | None] = mapped_column("render_error", key="error")
+    failure_reason: Mapped[str | None]  # NULL is OverrideFailed
+    failure_group: Mapped[str | None]
+    failing_since: Mapped[float | None]
+    # What its agent has reported.
+    sequence: Mapped[Big] = mapped_column(default=0)
+    observed_generation: Mapped[int] = mapped_column(default=0)
+    resource_count: Mapped[int] = mapped_column(default=0)
+    applied_count: Mapped[int] = mapped_column(default=0)
+    available_count: Mapped[int] = mapped_column(default=0)
+    failed_count: Mapped[int] = mapped_column(default=0)
+    apply_failed_count: Mapped[int] = mapped_column(default=0)
+    stuck: Mapped[bool] = mapped_column(default=False)
+    untrackable: Mapped[bool] = mapped_column(default=False)
+    note: Mapped[str] = mapped_column(default="")
+    applied_revision: Mapped[int | None]  # the last that was applied in full
+    applied_since: Mapped[float | None]
+    available_since: Mapped[float | None]
+
+
+class ResourceRow(Row):
+    __tablename__ = "resources"
+    __table_args__ = (
+        Index(None, "member_id", "key"),
+        Index("ix_resources_failure_group", "failure_group", sqlite_where=_FAILING, postgresql_where=_FAILING),
+        Index("ix_resources_failing", "placement_id", sqlite_where=_FAILING, postgresql_where=_FAILING),
+        _NEVER_REUSE_IDS,
+    )
+    id: Mapped[Id]
+    binding_id: Mapped[int] = mapped_column(ID, ForeignKey("bindings.id", ondelete="CASCADE"), index=True)
+    member_id: Mapped[int] = mapped_column(ID)  # its binding's, as is the next, to save a join
+    placement_id: Mapped[int] = mapped_column(ID)
+    key: Mapped[str]
+    kind: Mapped[str]
+    namespace: Mapped[str]
+    name: Mapped[str]
+    version: Mapped[str]
+    desired: Mapped[Digest | None]  # NULL is a tombstone
+    last_applied: Mapped[Digest | None]
+    unconfirmed: Mapped[Digest | None]
+    uid: Mapped[str | None]
+    origin: Mapped[Origin | None] = mapped_column(Text)
+    claims: Mapped[bool]
+    keep: Mapped[bool] = mapped_column(default=False)  # a tombstone that releases
+    blocked_by: Mapped[str | None]
+    pending: Mapped[bool] = mapped_column(default=True)
+    applied: Mapped[bool] = mapped_column(default=False)
+    available: Mapped[bool] = mapped_column(default=False)
+    untrackable: Mapped[bool] = mapped_column(default=False)
+    note: Mapped[str | None]  # why it is not available, in a line
+    reason: Mapped[str | None]
+    failure_group: Mapped[str | None]
+    failing_since: Mapped[float | None]
+    failing_revision: Mapped[int | None]
+    state: Mapped[ResourceState] = mapped_column(Json(), default=dict)
+
+
+class QueueRow(Row):
+    __tablename__ = "queue"
+    kind: Mapped[TaskName] = mapped_column(Text, primary_key=True)
+    id: Mapped[Id] = mapped_column(autoincrement=False)
+    requested: Mapped[Big]
+    processed: Mapped[Big] = mapped_column(default=0)
+    replan: Mapped[Big]  # the last request that came with a change to the fleet or the policy
+    lagging_since: Mapped[float]
+    enqueued_at: Mapped[float]
+    due_at: Mapped[float | None]
+    failures: Mapped[int] = mapped_column(default=0, server_default="0")  # in a row
+
+
+class EventRow(Row):
+    __tablename__ = "events"
+    __table_args__ = (Index(None, "placement", "id"), Index(None, "member", "id"), _NEVER_REUSE_IDS)
+    id: Mapped[Id]
+    time: Mapped[float] = mapped_column(index=True)
+    type: Mapped[str]
+    actor: Mapped[str]
+    message: Mapped[str]
+    placement: Mapped[str | None]
+    member: Mapped[str | None]
+
+
+class WebhookRow(Row):
+    """How far the webhook has got in the event log. The one row is made when a webhook is first set."""
+
+    __tablename__ = "webhook"
+    id: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
+    cursor: Mapped[Big]
+    attempts: Mapped[int] = mapped_column(default=0)  # at the event that follows the cursor
+    due_at: Mapped[float] = mapped_column(default=0)  # no attempt starts sooner: one is under way, or has just failed
+
+
+class RequestRow(Row):
+    """A question for a member's agent."""
+
+    __tablename__, __table_args__ = "requests", _NEVER_REUSE_IDS
+    id: Mapped[Id]
+    member_id: Mapped[MemberId] = mapped_column(index=True)
+    kind: Mapped[str]
+    cursor: Mapped[Big]
+    body: Mapped[Digest]
+    answer: Mapped[Digest | None]
+    expires_at: Mapped[float]
+
+
+class PreviewRow(Row):
+    """Unused, except by a hub with schema 0001 that is still running just after `fleethub db upgrade`."""
+
+    __tablename__, __table_args__ = "previews", _NEVER_REUSE_IDS
+    id: Mapped[Id]
+    member_id: Mapped[MemberId] = mapped_column(index=True)
+    cursor: Mapped[Big]
+    request: Mapped[Digest]
+    failures: Mapped[object | None] = mapped_column(Json())
+    unchecked: Mapped[Big]
+    expires_at: Mapped[float]

@@ -8,20 +8,35 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cache
-from typing import Any, TypeVar
+from itertools import groupby
+from typing import TypeVar, TypeVarTuple, cast
 
-from sqlalchemy import Connection, CursorResult, Executable, Table, Update, bindparam, func, insert, select, update
+from sqlalchemy import (
+    JSON,
+    Connection,
+    Executable,
+    TableValuedAlias,
+    Update,
+    bindparam,
+    column,
+    func,
+    insert,
+    select,
+    update,
+)
+from sqlalchemy.sql.selectable import TypedReturnsRows
 
 from fleet_api.spec.strategy import Confirm
-from hub.store import bulk, queue
-from hub.store.queue import Job, Kind, Ticket
-from hub.store.schema import events
-from hub.store.vault import Keyring
+from hub.store import queue
+from hub.store.keyring import Keyring, keyed_digest
+from hub.store.queue import Job, JobKey
+from hub.store.rows import Projection, Row, Values
+from hub.store.schema import EventRow, TaskName
 
-# A result row, read by column name.
-Record = Any
-Values = Mapping[str, Any]
 _Item = TypeVar("_Item")
+_Row = TypeVar("_Row", bound=Projection)
+_Stored = TypeVar("_Stored", bound=Row)
+_Columns = TypeVarTuple("_Columns")
 _MAX_EVENT_CHARACTERS = 2000
 
 
@@ -39,8 +54,8 @@ class Lock(IntEnum):
 class Hints:
     """What to tell workers and waiting agents after the commit. Losing it costs only time."""
 
-    jobs: list[Job] = field(default_factory=list)
-    unhurried: list[Job] = field(default_factory=list)
+    jobs: list[JobKey] = field(default_factory=list)
+    low_priority: list[JobKey] = field(default_factory=list)
     """Worth a short delay, so that one run takes in a burst of reports."""
     delay: float = 0
     members: set[int] = field(default_factory=set)
@@ -58,130 +73,163 @@ def take_lock(connection: Connection, lock: Lock) -> None:
         connection.execute(select(func.pg_advisory_xact_lock(int(lock))))
 
 
+@dataclass(eq=False)
 class Txn:
-    """Rows are locked in this order: placement or member, revision, bindings by id, queue, event log."""
+    """Rows are locked in this order: placement or members, revision, bindings by id, queue, event log."""
 
-    def __init__(
-        self,
-        connection: Connection,
-        keyring: Keyring,
-        digest_key: bytes,
-        lease_seconds: float,
-        confirm_removals: Confirm = "Never",
-    ) -> None:
-        self.connection = connection
-        self.keyring = keyring
-        self.digest_key = digest_key
-        self.lease_seconds = lease_seconds
-        self.confirm_removals = confirm_removals
+    connection: Connection
+    keyring: Keyring
+    digest_key: bytes = field(repr=False)
+    lease_seconds: float
+    confirm_removals: Confirm = "Never"
+
+    def __post_init__(self) -> None:
+        self.dialect = self.connection.dialect.name
         self.now = time.time()
         self.hints = Hints()
-        self._replans: dict[Job, bool] = {}
-        self._urgent: set[Job] = set()
+        self._replans: dict[JobKey, bool] = {}
+        self._urgent: set[JobKey] = set()
         self._events: list[Values] = []
-        self._done: tuple[Job, Ticket, float | None] | None = None
+        self._finished: dict[Job, float | None] = {}
 
-    @property
-    def dialect(self) -> str:
-        return self.connection.dialect.name
+    def digest_of(self, content: bytes) -> str:
+        return keyed_digest(self.digest_key, content)
 
-    def execute(self, statement: Executable, values: Values | Sequence[Values] | None = None) -> CursorResult[Any]:
-        return self.connection.execute(statement, values)
+    def execute(self, statement: Executable, **parameters: object) -> int:
+        """Returns how many rows were changed."""
+        return self.connection.execute(statement, parameters).rowcount
 
-    def all(self, statement: Executable, **values: Any) -> Sequence[Record]:
-        return self.connection.execute(statement, values).all()
+    def rows(self, statement: TypedReturnsRows[_Row], **parameters: object) -> Sequence[_Row]:
+        return cast(Sequence[_Row], self.connection.execute(statement, parameters).all())
 
-    def first(self, statement: Executable, **values: Any) -> Record:
-        return self.connection.execute(statement, values).first()
+    def row(self, statement: TypedReturnsRows[_Row], **parameters: object) -> _Row | None:
+        return cast(_Row | None, self.connection.execute(statement, parameters).first())
 
-    def scalar(self, statement: Executable, **values: Any) -> Any:
-        return self.connection.scalar(statement, values)
+    def one(self, statement: TypedReturnsRows[_Row], **parameters: object) -> _Row:
+        return cast(_Row, self.connection.execute(statement, parameters).one())
 
-    def scalars(self, statement: Executable, **values: Any) -> Sequence[Any]:
-        return self.connection.scalars(statement, values).all()
+    def tuples(self, statement: TypedReturnsRows[*_Columns], **parameters: object) -> Sequence[tuple[*_Columns]]:
+        return self.connection.execute(statement, parameters).all()
 
-    def insert(self, table: Table, rows: Sequence[Values]) -> None:
+    def scalar(self, statement: TypedReturnsRows[_Item], **parameters: object) -> _Item | None:
+        return self.connection.scalar(statement, parameters)
+
+    def scalars(self, statement: TypedReturnsRows[_Item], **parameters: object) -> Sequence[_Item]:
+        return self.connection.scalars(statement, parameters).all()
+
+    def add(self, table: type[_Stored], values: Values) -> _Stored:
+        added = insert(table.__table__).returning(*table.columns())
+        return cast(_Stored, self.connection.execute(added, _by_name(values)).one())
+
+    def change(self, table: type[_Stored], id: int, values: Values) -> _Stored:
+        """Returns the row as it now is."""
+        changed = _update_returning(table)
+        return cast(_Stored, self.connection.execute(changed, _by_name(values, row_id=id)).one())
+
+    def insert(self, table: type[Row], rows: Sequence[Values]) -> None:
         """All the rows have the same columns, and none is binary."""
+        named = [_by_name(row) for row in rows]
         if len(rows) > 1 and self.dialect == "postgresql":
-            self.execute(bulk.insert_rows(table, tuple(rows[0])), {"rows": rows})
+            self.execute(_insert_from_json(table, tuple(named[0])), rows=named)
         elif rows:
-            self.execute(insert(table), rows)
+            self.connection.execute(insert(table.__table__), named)
 
-    def update_guarded(self, table: Table, changes: Mapping[int, Values]) -> None:
-        """As `update`, but quicker, for rows that another lock already guards."""
+    def update(
+        self,
+        table: type[Row],
+        changes: Mapping[int, Values],
+        statement: Update | None = None,
+        parameters: Mapping[int, Mapping[str, int]] | None = None,
+    ) -> None:
+        """Set columns of rows by id, in that order. `statement` extends `update_by_id`, and takes `parameters`."""
+        rows = (_by_name(changes[id], row_id=id, **(parameters[id] if parameters else {})) for id in sorted(changes))
+        for _, alike in groupby(rows, dict.keys):
+            self.connection.execute(update_by_id(table) if statement is None else statement, list(alike))
+
+    def update_guarded(self, table: type[Row], changes: Mapping[int, Values]) -> None:
+        """As `update`, but quicker and in no set order, for rows that another lock already guards."""
         if len(changes) < 2 or self.dialect != "postgresql":
             self.update(table, changes)
             return
         alike = defaultdict(list)
-        for id, columns in changes.items():
-            alike[tuple(columns)].append({**columns, "id": id})
+        for id, values in changes.items():
+            row = _by_name(values, id=id)
+            alike[tuple(row)].append(row)
         for names, rows in alike.items():
-            self.execute(bulk.update_rows(table, names), {"rows": rows})
-
-    def update(self, table: Table, changes: Mapping[int, Values], statement: Executable | None = None) -> None:
-        """Set columns of rows by id, locking them in the order of their ids. `statement` extends `update_by_id`."""
-        statement = update_by_id(table) if statement is None else statement
-        run: list[Values] = []
-        for id in sorted(changes):
-            row = {**changes[id], "row_id": id}
-            if run and row.keys() != run[0].keys():
-                self.execute(statement, run)
-                run = []
-            run.append(row)
-        if run:
-            self.execute(statement, run)
+            self.execute(_update_from_json(table, names), rows=rows)
 
     def lock(self, lock: Lock) -> None:
         take_lock(self.connection, lock)
 
-    def request(self, kind: Kind, ids: Iterable[int], *, replan: bool = False, urgent: bool = True) -> None:
-        """Have a task run for each. `replan` says that the choice of members may have to change."""
-        for id in ids:
-            job = Job(kind, id)
-            self._replans[job] = replan or self._replans.get(job, False)
+    def enqueue(self, task: TaskName, ids: Iterable[int], *, replan: bool = False, urgent: bool = True) -> None:
+        """Have the task run for each. `replan` says that the choice of members may have to change."""
+        for key in (JobKey(task, id) for id in ids):
+            self._replans[key] = replan or self._replans.get(key, False)
             if urgent:
-                self._urgent.add(job)
+                self._urgent.add(key)
 
-    def finish(self, job: Job, ticket: Ticket, due_at: float | None = None) -> None:
-        self._done = job, ticket, due_at
+    def finish(self, job: Job, due_at: float | None = None) -> None:
+        self._finished[job] = due_at
 
     def wake(self, member_id: int) -> None:
         self.hints.members.add(member_id)
 
     def log(
-        self,
-        type: str,
-        message: str,
-        *,
-        actor: str = "fleethub",
-        placement: str | None = None,
-        member: str | None = None,
+        self, type: str, text: str, *, actor: str = "fleethub", placement: str | None = None, member: str | None = None
     ) -> None:
-        event = {"type": type, "actor": actor, "placement": placement, "member": member, "time": self.now}
-        self._events.append({**event, "message": message[:_MAX_EVENT_CHARACTERS]})
+        about: Values = {EventRow.actor: actor, EventRow.placement: placement, EventRow.member: member}
+        message = text[:_MAX_EVENT_CHARACTERS]
+        self._events.append({**about, EventRow.type: type, EventRow.time: self.now, EventRow.message: message})
 
     def before_commit(self) -> None:
         """Write the rows that many transactions want, last, so that their locks are held briefly."""
-        if self._done and self._done[0].kind == "member":
-            self._mark_done(*self._done)
+        self._mark_processed("member")
         if self._replans:
-            idle = queue.request(self.connection, self._replans, self.now)
+            idle = queue.enqueue(self.connection, self._replans, self.now)
             self.hints.jobs += sorted(self._urgent)
-            self.hints.unhurried += sorted(idle - self._urgent)
-        if self._done and self._done[0].kind != "member":
-            self._mark_done(*self._done)
+            self.hints.low_priority += sorted(idle - self._urgent)
+        self._mark_processed("placement")
         if self._events:
             # Ids then become visible in order, so whoever follows the log by id misses nothing.
             self.lock(Lock.LOG)
-            self.insert(events, self._events)
+            self.insert(EventRow, self._events)
 
-    def _mark_done(self, job: Job, ticket: Ticket, due_at: float | None) -> None:
-        if queue.finish(self.connection, job, ticket, self.now, due_at):
-            self.hints.unhurried.append(job)
-            # However fast reports come, a large placement's task takes only a fraction of a worker.
-            self.hints.delay = min(8 * (time.time() - self.now), 1)
+    def _mark_processed(self, task: TaskName) -> None:
+        for job in sorted(job for job in self._finished if job.key.task == task):
+            if queue.finish(self.connection, job, self.now, self._finished[job]):
+                self.hints.low_priority.append(job.key)
+                # However fast reports come, a large placement's task takes only a fraction of a worker.
+                self.hints.delay = min(8 * (time.time() - self.now), 1)
+
+
+def _by_name(values: Values, **more: object) -> dict[str, object]:
+    return {column.key: value for column, value in values.items()} | more
 
 
 @cache
-def update_by_id(table: Table) -> Update:
-    return update(table).where(table.c.id == bindparam("row_id"))
+def update_by_id(table: type[Row]) -> Update:
+    return update(table.__table__).where(table.__table__.c.id == bindparam("row_id"))
+
+
+@cache
+def _update_returning(table: type[Row]) -> Executable:
+    return update_by_id(table).returning(*table.columns())
+
+
+# On PostgreSQL, many rows go as one JSON parameter. The driver would otherwise send a statement for each.
+@cache
+def _insert_from_json(table: type[Row], names: tuple[str, ...]) -> Executable:
+    return insert(table.__table__).from_select(names, select(_json_rows(table, names)))
+
+
+@cache
+def _update_from_json(table: type[Row], names: tuple[str, ...]) -> Executable:
+    given = _json_rows(table, names)
+    values = {name: given.c[name] for name in names if name != "id"}
+    return update(table.__table__).where(table.__table__.c.id == given.c.id).values(values)
+
+
+def _json_rows(table: type[Row], names: tuple[str, ...]) -> TableValuedAlias:
+    columns = (column(name, table.__table__.c[name].type) for name in names)
+    rows = func.json_to_recordset(bindparam("rows", type_=JSON))
+    return rows.table_valued(*columns).render_derived(with_types=True)

@@ -1,4 +1,4 @@
-"""Held removals, the history of policies, relabels as part of a rollout, and the causes of three kinds of stall.
+"""Held removals, the history of policies, relabels as part of a rollout, requests, and the causes of stalls.
 
 It only adds, so that the processes of the release before keep working until they are replaced.
 """
@@ -12,9 +12,13 @@ down_revision = "0001"
 _ID = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 
 
+def _references(table: str, column: str, target: str, ondelete: str | None = None) -> sa.ForeignKey:
+    return sa.ForeignKey(target, name=f"fk_{table}_{column}", ondelete=ondelete)
+
+
 def upgrade() -> None:
     op.add_column("leases", sa.Column("outage", sa.Text()))
-    op.add_column("previews", sa.Column("takeovers", sa.JSON()))
+    op.add_column("members", sa.Column("request_kinds", sa.JSON(), nullable=False, server_default='["Preview"]'))
     op.add_column("queue", sa.Column("failures", sa.Integer(), nullable=False, server_default="0"))
     op.add_column("placements", sa.Column("task_error", sa.Text()))
     op.add_column("placements", sa.Column("confirm", sa.Text()))
@@ -31,26 +35,42 @@ def upgrade() -> None:
     )
 
     op.create_table(
+        "requests",
+        sa.Column("id", _ID, nullable=False),
+        sa.Column("member_id", _ID, _references("requests", "member_id", "members.id", "CASCADE"), nullable=False),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("cursor", sa.BigInteger(), nullable=False),
+        sa.Column("body", sa.Text(), _references("requests", "body", "blobs.digest"), nullable=False),
+        sa.Column("answer", sa.Text(), _references("requests", "answer", "blobs.digest")),
+        sa.Column("expires_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name="pk_requests"),
+        sqlite_autoincrement=True,
+    )
+    op.create_table(
         "policies",
         sa.Column("id", _ID, nullable=False),
-        sa.Column("placement_id", _ID, nullable=False),
+        sa.Column(
+            "placement_id", _ID, _references("policies", "placement_id", "placements.id", "CASCADE"), nullable=False
+        ),
         sa.Column("number", sa.Integer(), nullable=False),
         sa.Column("generation", sa.Integer(), nullable=False),
         sa.Column("revision", sa.Integer(), nullable=False),
-        sa.Column("spec", sa.Text(), nullable=False),
+        sa.Column("spec", sa.Text(), _references("policies", "spec", "blobs.digest"), nullable=False),
         sa.Column("member_scope", sa.JSON()),
         sa.Column("author", sa.Text(), nullable=False),
         sa.Column("created_at", sa.Double(), nullable=False),
         sa.Column("selected", sa.JSON()),
-        sa.ForeignKeyConstraint(
-            ["placement_id"], ["placements.id"], name=op.f("fk_policies_placement_id"), ondelete="CASCADE"
-        ),
-        sa.ForeignKeyConstraint(["spec"], ["blobs.digest"], name=op.f("fk_policies_spec")),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_policies")),
         sa.UniqueConstraint("placement_id", "number", name=op.f("uq_policies_placement_id_number")),
         sqlite_autoincrement=True,
     )
-    op.create_index(op.f("ix_policies_spec"), "policies", ["spec"])
+    for table, column in (
+        ("policies", "spec"),
+        ("requests", "member_id"),
+        ("requests", "body"),
+        ("requests", "answer"),
+    ):
+        op.create_index(f"ix_{table}_{column}", table, [column])
     # Only the present policy is known. It is taken to have held from the start.
     op.execute(
         "INSERT INTO policies (placement_id, number, generation, revision, spec, member_scope, author, created_at) "

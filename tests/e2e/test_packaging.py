@@ -15,7 +15,7 @@ import psutil
 import pytest
 from packaging.requirements import Requirement
 
-from hub.store.vault import new_key
+from hub.store.keyring import new_key
 from localfleet.home import Home
 from localfleet.ports import reserve_port
 from localfleet.process import Process

@@ -122,10 +122,10 @@ def console_pages(fleet):
     pages = {}
     with httpx.Client(base_url=fleet.url, trust_env=False, follow_redirects=True, timeout=60) as http:
 
-        def proof(page):
-            return re.search(r'name="proof" value="(\w+)"', http.get(page).text)[1]
+        def csrf_token(page):
+            return re.search(r'name="csrf_token" value="(\w+)"', http.get(page).text)[1]
 
-        http.post("/sign-in", data={"token": fleet.token, "proof": proof("/sign-in")}).raise_for_status()
+        http.post("/sign-in", data={"token": fleet.token, "csrf_token": csrf_token("/sign-in")}).raise_for_status()
         for route in routes:
             for address in _addresses(fleet, route.path) if "GET" in route.methods else ():
                 pages[address] = http.get(address).raise_for_status().text
@@ -133,7 +133,7 @@ def console_pages(fleet):
             links = {html.unescape(link) for link in re.findall(r'href="(/[^"#]*)', page)}
             pages |= {link: http.get(link).text for link in links - pages.keys()}
         hidden = re.findall(r'type="hidden" name="(\w+)" value="([^"]*)"', "".join(pages.values()))
-        fields = {name: html.unescape(value) for name, value in hidden} | {"proof": proof("/events")}
+        fields = {name: html.unescape(value) for name, value in hidden} | {"csrf_token": csrf_token("/events")}
         for route in routes:
             for address in (
                 _addresses(fleet, route.path) if "POST" in route.methods and "/sign-" not in route.path else ()

@@ -6,11 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from sqlalchemy import event, text
 
+from fleet_api.models.members import MemberPatch
 from fleet_api.models.operations import RetryRequest
-from hub.services.access.caller import Caller
-from hub.services.operations.failures import retry
-from hub.tasks.member import reconcile_member
-from hub.tasks.placement import reconcile_placement
+from hub.failures.groups import retry
+from hub.placement_task.task import reconcile_placement
+from hub.principal import Principal
+from hub.workers.attempts import reconcile_members
 from tests.support.hub import Hub, config_map
 from tests.support.waiting import eventually
 
@@ -37,7 +38,7 @@ def before_first(hub, start_of_statement, interloper):
 def rejoin_and_render(hub):
     hub.client.rejoin_member("east")
     hub.agents["east"].sync()
-    hub.database.write(reconcile_member, 1)
+    reconcile_members(hub.database, [1])
 
 
 def test_a_revision_is_not_lost_to_a_rejoin_that_is_rendered_while_it_is_given(hub):
@@ -58,7 +59,7 @@ def test_a_retry_is_not_lost_to_a_rejoin(hub):
     east.report("shop", failing={"a": "Forbidden"})
 
     due = before_first(hub, "UPDATE bindings", lambda: rejoin_and_render(hub))
-    hub.database.write(retry, Caller("admin", "admin"), RetryRequest(placement="shop"))
+    hub.database.write(retry, Principal("admin", "admin"), RetryRequest(placement="shop"))
     hub.run_tasks()
     assert (due, east.work("shop").retry) == ([], 1)
 
@@ -78,3 +79,23 @@ def test_the_last_two_reports_at_once_record_the_revision_as_available(hub):
     east.report("shop", work=works[east], run_tasks=False)
     second.join(30)
     assert (due, [each.outcome for each in hub.client.revisions("shop")]) == ([], ["Available"])
+
+
+def test_a_relabel_during_the_placement_task_is_not_rolled_out_unjudged(hub):
+    east = hub.add_member("east")
+    edge = {"clusterSelectorTerms": [{"labelSelector": {"matchLabels": {"env": "edge"}}}]}
+    withheld = {"resourceSelectors": [{}], "overrideRules": [{"clusterSelector": edge, "overrideType": "Delete"}]}
+    hub.apply(
+        "shop", [config_map("a")], {"overrides": [withheld], "strategy": {"deleteStrategy": {"confirm": "Large"}}}
+    )
+    hub.converge()
+    hub.database.write(lambda txn: txn.enqueue("placement", [1]))
+    due = [lambda: hub.client.update_member("east", MemberPatch(labels={"env": "edge"}))]
+
+    @event.listens_for(hub.database.engine, "after_cursor_execute")
+    def relabel_after_the_first_read_of_labels(connection, cursor, statement, *_):
+        if "AS member_labels" in statement and due:
+            due.pop()()
+
+    hub.converge()
+    assert (due, hub.status("shop").held_removal.object_count, list(east.resources("shop"))) == ([], 1, ["a"])

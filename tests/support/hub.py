@@ -19,15 +19,14 @@ from fleet_api.client import Client
 from fleet_api.models.members import MemberRequest, TokenRequest
 from fleet_api.protocol import Position, ReportReply, SyncReply
 from fleet_api.spec.placement import PlacementSpec
+from hub.access.tokens import set_first_admin
 from hub.api.app import create_api
-from hub.services.access.tokens import set_first_admin
 from hub.store import migrate, queue, schema
 from hub.store.database import Database
 from hub.store.engine import open_engine
-from hub.store.vault import Keyring, new_key
-from hub.tasks.member import reconcile_member
-from hub.tasks.placement import reconcile_placement
-from hub.tasks.sweep import sweep
+from hub.store.keyring import Keyring, new_key
+from hub.workers.attempts import attempt
+from hub.workers.sweep import sweep
 
 ADMIN_TOKEN = "the-first-admin-token"
 
@@ -90,15 +89,15 @@ class Hub:
         return self.client.placement(name).status
 
     def rows(self, table):
-        return self.database.read(lambda txn: txn.all(select(table)))
+        return self.database.read(lambda txn: txn.rows(table.query()))
 
     def run_tasks(self):
-        lagging = select(schema.queue.c.kind, schema.queue.c.id).where(queue.LAGGING)
+        lagging = select(schema.QueueRow.kind, schema.QueueRow.id).where(queue.LAGGING)
         for _ in range(50):
-            if not (jobs := self.database.read(lambda txn: txn.all(lagging))):
+            if not (jobs := self.database.read(lambda txn: txn.tuples(lagging))):
                 return
-            for kind, id in jobs:
-                self.database.write(reconcile_member if kind == "member" else reconcile_placement, id)
+            for task in ("member", "placement"):
+                attempt(self.database, task, [id for kind, id in jobs if kind == task])
         raise AssertionError(f"the tasks keep asking for more: {jobs}")
 
     def converge(self):

@@ -140,6 +140,6 @@ def generate() -> None:
 
     Example: export FLEETHUB_ENCRYPTION_KEYS=$(fleethub keys generate)
     """
-    from hub.store.vault import new_key
+    from hub.store.keyring import new_key
 
     print(new_key())

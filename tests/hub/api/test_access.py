@@ -47,7 +47,7 @@ def test_every_route_admits_only_the_tokens_that_it_is_for(hub):
     tokens["join"] = hub.client.add_member(MemberRequest(name="west", join_token_seconds=60)).token
     # Valid for any agent route, so that the token is what decides. A person's token is checked before the body is.
     body = {"instance": "first", "clusterUid": "uid-of-east", "digests": [], "token": "t" * 40, "agentVersion": "1"}
-    body |= {"kubernetesVersion": "1", "epoch": 0, "work": 0, "generation": 0, "sequence": 0}
+    body |= {"kubernetesVersion": "1", "epoch": 0, "work": 0, "generation": 0, "sequence": 0, "message": ""}
     paths = hub.http.get("/openapi.json").json()["paths"]
     routes = [(m, p.removeprefix("/api/v1")) for p, methods in paths.items() for m in methods if p.startswith("/api/")]
     assert len(routes) > 40

@@ -22,14 +22,14 @@ class Visitor(TestClient):
     def __init__(self, hub, base_url="http://hub.test"):
         super().__init__(hub.app, base_url=base_url, follow_redirects=False, headers={"Accept": "text/html"})
 
-    def proof(self, path="/events"):
-        return re.search(r'name="proof" value="(\w+)"', self.get(path).text)[1]
+    def csrf_token(self, path="/events"):
+        return re.search(r'name="csrf_token" value="(\w+)"', self.get(path).text)[1]
 
     def sign_in(self, token=ADMIN_TOKEN, **fields):
-        return self.post("/sign-in", data={"token": token, "proof": self.proof("/sign-in"), **fields})
+        return self.post("/sign-in", data={"token": token, "csrf_token": self.csrf_token("/sign-in"), **fields})
 
     def submit(self, path, **fields):
-        return self.post(path, data={"proof": self.proof(), **fields})
+        return self.post(path, data={"csrf_token": self.csrf_token(), **fields})
 
     def read(self, path):
         reply = self.get(path)

@@ -1,4 +1,4 @@
-from hub.services.operations.delivery import start_epoch
+from hub.recovery.delivery import start_epoch
 from tests.support.hub import config_map
 
 _APPROVAL = [{"type": "Approval"}]

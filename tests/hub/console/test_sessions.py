@@ -32,7 +32,9 @@ def test_a_session_works_on_another_replica_and_ends_with_its_token(small_hub, o
     with open_hub(str(small_hub.database.engine.url), small_hub.keys) as replica:
         elsewhere = replica.stranger()
         elsewhere.cookies = visitor.cookies
-        assert elsewhere.post("/failures/retry", data={"proof": visitor.proof(), "back": "/events"}).is_redirect
+        assert elsewhere.post(
+            "/failures/retry", data={"csrf_token": visitor.csrf_token(), "back": "/events"}
+        ).is_redirect
         assert visitor.name in elsewhere.read("/")
         small_hub.client.revoke_token(visitor.name)
         assert elsewhere.get("/").headers["location"] == "/sign-in"
@@ -86,14 +88,16 @@ def test_every_form_needs_its_own_proof_and_to_come_from_this_site(small_hub):
     before = len(list(small_hub.client.events()))
     for path in (*steering, "/failures/retry", "/delivery/resume", "/sign-out", "/sign-in"):
         page = path if path == "/sign-in" else "/events"
-        for proof, site in (
+        for csrf_token, site in (
             ("", "same-origin"),
             ("é", "same-origin"),
-            (other.proof(page), "same-origin"),
-            (visitor.proof(page), "cross-site"),
-            (visitor.proof(page), "same-site"),
+            (other.csrf_token(page), "same-origin"),
+            (visitor.csrf_token(page), "cross-site"),
+            (visitor.csrf_token(page), "same-site"),
         ):
-            reply = visitor.post(path, data={"proof": proof, "token": ADMIN_TOKEN}, headers={"Sec-Fetch-Site": site})
+            reply = visitor.post(
+                path, data={"csrf_token": csrf_token, "token": ADMIN_TOKEN}, headers={"Sec-Fetch-Site": site}
+            )
             assert reply.status_code == 403 and "nothing was done" in reply.text, path
     assert len(list(small_hub.client.events())) == before
     assert visitor.name in visitor.read("/")

@@ -2,7 +2,7 @@ import logging
 
 import pytest
 
-from hub.store.vault import new_key
+from hub.store.keyring import new_key
 from tests.support.command_line import run_cli
 
 

@@ -11,7 +11,7 @@ from sqlalchemy import func, select, text
 from fleet_api.errors import ApiError
 from hub.store import backup_file, copying, migrate, schema
 from hub.store.engine import open_engine
-from hub.store.vault import Keyring
+from hub.store.keyring import Keyring
 from tests.support.hub import Hub, config_map, secret
 from tests.support.names import unique
 
@@ -27,7 +27,7 @@ def fill(hub):
 
 
 def contents(hub, *, without=()):
-    tables = (table for table in schema.metadata.sorted_tables if table.name not in without)
+    tables = (table for table in schema.BlobRow.metadata.sorted_tables if table.name not in without)
     return {table.name: sorted(hub.rows(table), key=lambda row: repr(row[:2])) for table in tables}
 
 
@@ -53,8 +53,8 @@ def test_a_backup_moves_a_hub_to_the_other_kind_of_database(hub, database_url, p
     with Hub(other, keys=hub.keys) as copy:
         renewed = ("hub_state", "events", "queue")
         assert contents(copy, without=renewed) == contents(hub, without=renewed)
-        assert copy.rows(schema.events)[:-1] == sorted(hub.rows(schema.events))
-        unset = select(func.count()).where(schema.revisions.c.rollback.is_(None))
+        assert copy.rows(schema.EventRow)[:-1] == sorted(hub.rows(schema.EventRow))
+        unset = select(func.count()).where(schema.RevisionRow.rollback.is_(None))
         assert copy.database.read(lambda txn: txn.scalar(unset)) == 2
         delivery = copy.client.delivery()
         assert "restored from the backup of" in delivery.paused and delivery.epoch > hub.client.delivery().epoch

@@ -3,8 +3,8 @@ import pytest
 from fleet_api.errors import FleethubError
 from hub.server.opening import open_database
 from hub.settings import Settings
-from hub.store import rotation, schema
-from hub.store.vault import Keyring, MissingKeyError, new_key
+from hub.store import blobs, schema
+from hub.store.keyring import Keyring, MissingKeyError, new_key
 from tests.support.hub import Hub, config_map
 
 MANY = [config_map(f"c{number}") for number in range(60)]
@@ -15,7 +15,7 @@ def test_after_a_rotation_only_the_new_key_is_needed_and_no_member_notices(hub, 
     hub.apply("shop", MANY)
     hub.converge()
     position, new = hub.agents["east"].held, new_key()
-    reseal = rotation._reseal_blobs
+    reseal = blobs._reseal_blobs
     with Hub(database_url, keys=f"{new},{hub.keys}") as rolled:
         served = []
 
@@ -23,13 +23,13 @@ def test_after_a_rotation_only_the_new_key_is_needed_and_no_member_notices(hub, 
             served.append(len(rolled.client.render("shop", "east").manifests))
             return reseal(txn, after)
 
-        monkeypatch.setattr(rotation, "_reseal_blobs", reseal_while_serving)
+        monkeypatch.setattr(blobs, "_reseal_blobs", reseal_while_serving)
         command("keys", "rotate", url=database_url, keys=rolled.keys)
         assert len(served) > 2 and set(served) == {60}
         assert "Encrypted 0 manifests" in command("keys", "rotate", url=database_url, keys=rolled.keys).stdout
 
     with Hub(database_url, keys=new) as after:
-        assert {row.key_id for row in after.rows(schema.blobs)} == set(Keyring(new).ids)
+        assert {row.key_id for row in after.rows(schema.BlobRow)} == set(Keyring(new).ids)
         assert after.apply("shop", MANY).result == "Unchanged"
         hub.agents["east"].hub = after
         assert hub.agents["east"].sync().position == position
@@ -40,15 +40,15 @@ def test_after_a_rotation_only_the_new_key_is_needed_and_no_member_notices(hub, 
 def test_a_rotation_says_when_a_process_still_encrypts_with_the_old_key(database_url, keys, command, monkeypatch):
     new = new_key()
     with Hub(database_url, keys=f"{keys},{new}") as behind:
-        rotate = rotation.Database.write
+        rotate = blobs.Database.write
 
         def write_then_submit(database, function, *args, **options):
             result = rotate(database, function, *args, **options)
-            if function is rotation._reseal_digest_key:
+            if function is blobs._reseal_digest_key:
                 behind.apply("shop", MANY[:1])
             return result
 
-        monkeypatch.setattr(rotation.Database, "write", write_then_submit)
+        monkeypatch.setattr(blobs.Database, "write", write_then_submit)
         refused = command("keys", "rotate", url=database_url, keys=f"{new},{keys}", status=1)
 
     assert "still encrypts with an older key" in refused.stderr

@@ -10,7 +10,7 @@ import pytest
 from fleet_api.client import Client
 from fleet_api.errors import HubUnreachableError
 from fleet_api.models.members import MemberRequest
-from hub.store.vault import Keyring, new_key
+from hub.store.keyring import Keyring, new_key
 from localfleet.credentials import Credentials
 from localfleet.ports import reserve_port
 from localfleet.product import hub_is_ready

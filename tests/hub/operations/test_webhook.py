@@ -10,9 +10,9 @@ import pytest
 
 from fleet_api.models.members import MemberRequest
 from fleet_api.spec.placement import PlacementSpec
-from hub.services.operations import outbox
 from hub.store import schema
-from hub.tasks.webhook import Webhook
+from hub.workers import outbox
+from hub.workers.webhook import Webhook
 from localfleet.process import Process
 from tests.support.forward_proxy import forward_proxy
 from tests.support.hub import config_map
@@ -22,7 +22,7 @@ SECRET = "a shared secret"
 # It does not give up on a call while the test holds that.
 PATIENT_WORKER = """
 from hub.cli.main import main
-from hub.services.operations import outbox
+from hub.workers import outbox
 outbox.CALL_SECONDS = outbox._CLAIM_SECONDS = 600
 main()
 """
@@ -94,7 +94,7 @@ def test_pauses_grow_to_a_bound_and_an_event_is_given_up_after_a_day(hub, receiv
     pauses = []
     for _ in range(11):
         send(webhook)
-        pauses.append(hub.rows(schema.webhook)[0].due_at - hub.database.read(lambda txn: txn.now))
+        pauses.append(hub.rows(schema.WebhookRow)[0].due_at - hub.database.read(lambda txn: txn.now))
         hub._ahead += pauses[-1] + 0.01
     assert len(receiver.calls) == 11 and 256 < max(pauses) <= 300 and pauses[0] <= 1
     send(webhook)
@@ -122,7 +122,7 @@ def test_a_call_that_a_dead_worker_began_is_made_again_and_a_silent_receiver_is_
     hub.database.write(outbox.settle, lost, delivered=True)
 
     assert "at attempt 2: no answer" in caplog.text
-    assert hub.rows(schema.webhook)[0].attempts == 2
+    assert hub.rows(schema.WebhookRow)[0].attempts == 2
 
 
 def test_a_worker_on_redis_signs_retries_and_keeps_working_while_the_receiver_is_slow(

@@ -1,12 +1,12 @@
 """A stand-in for the hub, in virtual time: it holds the copies, calls `plan` and carries out its decisions."""
 
-import json
 from dataclasses import replace
 
 from fleet_api.spec.strategy import DisruptionBudget, Strategy
+from hub.rollout.inputs import Rollout, RolloutBinding
 from hub.rollout.plan import plan
-from hub.rollout.restoring import Past, Restoring, trace
-from hub.rollout.state import Copy, Rollout
+from hub.rollout.rollback import PastRevision, RollbackScope, rollback_scope
+from hub.rollout.state import RolloutState
 
 APPROVAL = {"type": "Approval"}
 
@@ -25,12 +25,12 @@ class Simulation:
 
     def __init__(self, members, *, running=False, budget=None, **strategy):
         """With `running`, revision 1 has already been rolled out."""
-        self.copies, self.events, self.memory, self.approvals = {}, [], {}, {}
+        self.bindings, self.events, self.saved_state, self.approvals = {}, [], RolloutState(), {}
         self.now, self.revision, self.paused, self.wanted = 1000.0, 1, False, None
         self.last_good = self.restores = None
         self.fulfilled = True
         self.good = False
-        self.history = [Past(1, 1, good=False)]
+        self.history = [PastRevision(1, 1, good=False)]
         self.budget = budget and DisruptionBudget.model_validate(budget)
         self.strategy = Strategy()
         self.join(*members.split())
@@ -41,36 +41,36 @@ class Simulation:
         self.strategy = Strategy.model_validate(strategy)
 
     def rollout(self):
-        copies = list(self.copies.values())
+        bindings = list(self.bindings.values())
         return Rollout(
             self.strategy,
             self.revision,
-            copies,
-            sum(copy.selected for copy in copies) if self.wanted is None else self.wanted,
+            bindings,
+            sum(binding.selected for binding in bindings) if self.wanted is None else self.wanted,
             self.now,
             paused=self.paused,
             disruption_budget=self.budget,
             approvals=dict(self.approvals),
             last_good=self.last_good,
             restores=self.restores,
-            restoring=trace(self.history) if self.restores else Restoring(),
+            rollback_scope=rollback_scope(self.history) if self.restores else RollbackScope(),
             fulfilled=self.fulfilled,
-            memory=self.memory,
+            state=self.saved_state,
             name="shop",
         )
 
     def step(self):
         """Plan once, and return who was given the revision."""
         self.plan = plan(self.rollout())
-        self.memory = json.loads(json.dumps(self.plan.memory, allow_nan=False))
+        self.saved_state = RolloutState.model_validate_json(self.plan.state.model_dump_json())
         self.good |= self.plan.fully_available
         self.events += self.plan.events
-        for member in self.plan.give:
-            health = "Silent" if self.copies[member].silent else "InFlight"
+        for member in self.plan.update:
+            health = "Silent" if self.bindings[member].silent else "InFlight"
             self.set(member, revision=self.revision, withdrawn=False, given_at=self.now, health=health, failure="")
         for member in self.plan.withdraw:
             self.set(member, withdrawn=True)
-        return set(self.plan.give)
+        return set(self.plan.update)
 
     @property
     def state(self):
@@ -89,26 +89,26 @@ class Simulation:
 
     def set(self, *members, **changes):
         for member in members:
-            self.copies[member] = replace(self.copies[member], **changes)
+            self.bindings[member] = replace(self.bindings[member], **changes)
 
     def join(self, *members, **fields):
         for member in members:
-            self.copies[member] = Copy(member, {"env": member.split("-")[0]}, **fields)
+            self.bindings[member] = RolloutBinding(member, {"env": member.split("-")[0]}, **fields)
 
     def drop(self, *members, why="Policy"):
-        self.set(*members, selected=False, leaving=why)
+        self.set(*members, selected=False, deselected_by=why)
 
     def submit(self, *, restores=None):
         self.last_good = self.revision if self.good else self.last_good
         self.history[-1] = self.history[-1]._replace(good=self.good)
         content = self.history[restores - 1].content if restores else self.revision + 1
-        self.history.append(Past(self.revision + 1, content, good=False))
+        self.history.append(PastRevision(self.revision + 1, content, good=False))
         self.revision, self.restores, self.good, self.approvals = self.revision + 1, restores, False, {}
         return self.step()
 
     def succeed(self, *members, **changes):
         """These members, or all that are in flight, report that they are available."""
-        members = members or [c.member for c in self.copies.values() if c.placed and c.health == "InFlight"]
+        members = members or [c.member for c in self.bindings.values() if c.placed and c.health == "InFlight"]
         self.set(*members, health="Available", available_since=self.now, **changes)
         return self.step()
 
@@ -117,7 +117,7 @@ class Simulation:
         return self.step()
 
     def confirm_withdrawals(self):
-        self.copies = {member: copy for member, copy in self.copies.items() if not copy.withdrawn}
+        self.bindings = {member: binding for member, binding in self.bindings.items() if not binding.withdrawn}
         return self.step()
 
     def approve(self, name, when="After"):

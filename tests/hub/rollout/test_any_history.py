@@ -55,39 +55,39 @@ class CheckedFleet(Simulation):
         self.check_updates(before, after)
         self.check_withdrawals(before, after)
         self.finished |= any(type_ == "RolloutComplete" for type_, _ in self.plan.events)
-        assert plan(replace(before, copies=before.copies[::-1])) == self.plan
+        assert plan(replace(before, bindings=before.bindings[::-1])) == self.plan
         return given
 
     def given(self, before):
-        return [copy for copy in before.copies if copy.member in self.plan.give]
+        return [binding for binding in before.bindings if binding.member in self.plan.update]
 
-    def is_restored(self, copy):
+    def is_restored(self, binding):
         """The content has been good, or the copy holds a later one that never was. Content is its first revision."""
         good, content = {each.content for each in self.history if each.good}, self.history[-1].content
-        held = self.history[copy.revision - 1].content if copy.revision else 0
+        held = self.history[binding.revision - 1].content if binding.revision else 0
         return self.restores and (content in good or (held >= content and held not in good))
 
     def check_rules(self, before):
-        assert all(copy.selected for copy in self.given(before))
-        assert not any(self.copies[member].selected for member in self.plan.withdraw)
-        assert not (self.paused and (self.plan.give or self.plan.withdraw or self.plan.roll_back))
-        assert not any(copy.waits_for and not self.is_restored(copy) for copy in self.given(before))
+        assert all(binding.selected for binding in self.given(before))
+        assert not any(self.bindings[member].selected for member in self.plan.withdraw)
+        assert not (self.paused and (self.plan.update or self.plan.withdraw or self.plan.roll_back))
+        assert not any(binding.waits_for and not self.is_restored(binding) for binding in self.given(before))
         assert self.plan.due_at is None or self.plan.due_at > self.now
         if self.plan.failed:
             assert not self.good
-            assert not any(copy.placed or self.last_good for copy in self.given(before))
+            assert not any(binding.placed or self.last_good for binding in self.given(before))
         if self.plan.roll_back:
             assert self.plan.failed and self.last_good and self.restores is None
 
     def check_gates(self, before):
-        for copy in self.given(before):
-            if self.finished or self.is_restored(copy):
+        for binding in self.given(before):
+            if self.finished or self.is_restored(binding):
                 continue
             if self.restores and all(map(self.is_restored, before.selected)):
                 continue
             earliest = self.started_at
             for each in self.strategy.stages:
-                own = each.name == copy.labels["env"]
+                own = each.name == binding.labels["env"]
                 for when, gate in (("Before", each.before_stage_tasks), ("After", each.after_stage_tasks)):
                     if when == "After":
                         if own:
@@ -96,9 +96,9 @@ class CheckedFleet(Simulation):
                     earliest += WAIT * any(task.type == "TimedWait" for task in gate)
                     assert (each.name, when) in self.approvals or all(task.type != "Approval" for task in gate)
                 if own:
-                    trials = [c for c in self.rollout().selected if c.labels == copy.labels and c.down]
+                    trials = [c for c in self.rollout().selected if c.labels == binding.labels and c.down]
                     trials = [c for c in trials if c.revision == self.revision]
-                    assert copy.down or len(trials) <= each.max_concurrency
+                    assert binding.down or len(trials) <= each.max_concurrency
                     break
             assert self.now >= earliest
 
@@ -113,8 +113,8 @@ class CheckedFleet(Simulation):
             assert self.restores or any(c.down and c.revision != self.revision for c in after.selected)
 
     def check_withdrawals(self, before, after):
-        taken = {c.leaving for c in before.copies if c.member in self.plan.withdraw and c.available}
-        available = sum(copy.available for copy in after.copies)
+        taken = {c.deselected_by for c in before.bindings if c.member in self.plan.withdraw and c.available}
+        available = sum(binding.available for binding in after.bindings)
         limits = self.strategy.rolling_update
         if "Policy" in taken:
             unavailable, surge = amount(limits.max_unavailable, after.wanted), amount(limits.max_surge, after.wanted)
@@ -149,9 +149,9 @@ class AnyHistory(RuleBasedStateMachine):
 
     def step(self):
         fleet = self.fleet
-        for name, copy in fleet.copies.items():
+        for name, binding in fleet.bindings.items():
             about, health = self.reports.get(name, (None, None))
-            fresh = copy.placed and about == copy.revision
+            fresh = binding.placed and about == binding.revision
             fleet.set(name, health="Silent" if name in self.silent else health if fresh else "InFlight")
         for name in fleet.step():
             self.reports.pop(name, None)
@@ -177,26 +177,26 @@ class AnyHistory(RuleBasedStateMachine):
     @rule(names=st.just(NAMES) | st.lists(members, max_size=2), untrackable=st.booleans())
     def report(self, names, untrackable):
         fleet = self.fleet
-        for name in sorted({*names} & {*fleet.copies} - self.silent):
-            copy = fleet.copies[name]
-            if copy.withdrawn:
-                if not copy.selected:
-                    del fleet.copies[name]
-            elif copy.placed and not copy.available:
-                self.reports[name] = (copy.revision, "Failed" if copy.revision in fleet.bad else "Available")
+        for name in sorted({*names} & {*fleet.bindings} - self.silent):
+            binding = fleet.bindings[name]
+            if binding.withdrawn:
+                if not binding.selected:
+                    del fleet.bindings[name]
+            elif binding.placed and not binding.available:
+                self.reports[name] = (binding.revision, "Failed" if binding.revision in fleet.bad else "Available")
                 fleet.set(name, available_since=fleet.now, untrackable=untrackable)
         self.step()
 
     @rule(name=members, health=st.sampled_from(["Available", "Failed"]))
     def report_on_an_earlier_revision(self, name, health):
-        if name in self.fleet.copies and name not in self.reports:
-            self.reports[name] = ((self.fleet.copies[name].revision or 0) - 1, health)
+        if name in self.fleet.bindings and name not in self.reports:
+            self.reports[name] = ((self.fleet.bindings[name].revision or 0) - 1, health)
         self.step()
 
     @rule(name=members, health=st.sampled_from(["Failed", "InFlight"]))
     def break_down(self, name, health):
-        if name in self.fleet.copies:
-            self.reports[name] = (self.fleet.copies[name].revision, health)
+        if name in self.fleet.bindings:
+            self.reports[name] = (self.fleet.bindings[name].revision, health)
         self.step()
 
     @rule(name=members)
@@ -206,16 +206,16 @@ class AnyHistory(RuleBasedStateMachine):
 
     @rule(name=members, other=members, why=st.sampled_from([None, "Policy", "Drain", "Failover"]))
     def reschedule(self, name, other, why):
-        if why and name in self.fleet.copies:
+        if why and name in self.fleet.bindings:
             self.fleet.drop(name, why=why)
-        if other not in self.fleet.copies:
+        if other not in self.fleet.bindings:
             self.fleet.join(other)
-        self.fleet.set(other, selected=True, leaving=None)
+        self.fleet.set(other, selected=True, deselected_by=None)
         self.step()
 
     @rule(name=members, waits_for=st.sampled_from([None, "certs"]))
     def change_a_dependency(self, name, waits_for):
-        if name in self.fleet.copies:
+        if name in self.fleet.bindings:
             self.fleet.set(name, waits_for=waits_for)
         self.step()
 
@@ -247,7 +247,7 @@ class AnyHistory(RuleBasedStateMachine):
             return
         fleet = self.fleet
         fleet.paused, self.silent = False, set()
-        fleet.set(*fleet.copies, waits_for=None)
+        fleet.set(*fleet.bindings, waits_for=None)
         for name, health in self.last_faults.items():
             self.break_down(name, health)
         fleet.bad = set(range(fleet.revision + 1))
@@ -258,10 +258,12 @@ class AnyHistory(RuleBasedStateMachine):
                 break
             self.report(NAMES, untrackable=True)
             self.approve()
-            if fleet.plan.due_at and not any(c.down and c.revision == final for c in fleet.copies.values()):
+            if fleet.plan.due_at and not any(c.down and c.revision == final for c in fleet.bindings.values()):
                 self.let_time_pass(fleet.plan.due_at - fleet.now)
         assert (fleet.state, fleet.revision) == ("Complete", final), fleet.message
-        assert all((c.revision == final and c.available) if c.selected else c.withdrawn for c in fleet.copies.values())
+        assert all(
+            (c.revision == final and c.available) if c.selected else c.withdrawn for c in fleet.bindings.values()
+        )
 
 
 TestAnyHistory = AnyHistory.TestCase

@@ -1,7 +1,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hub.rollout.removals import MemberObjects, RemovalState, by_member, decide, retained
+from hub.rollout.removals import MemberObjects, by_member, decide, retained
+from hub.status.removals import RemovalState
 
 KEYS = st.frozensets(st.sampled_from([*(f"/ConfigMap/shop/{name}" for name in "abcdefg"), "apps/StatefulSet/shop/db"]))
 MEMBERS = ("east", "west", "north")
@@ -25,7 +26,7 @@ def test_no_object_goes_unconfirmed_once_it_was_held(setting, first, steps):
         elif action == "confirm":
             guarded -= {(name, key) for name, held in by_member(state.held).items() for key in held}
             state = RemovalState(confirmed=state.confirmed + state.held)
-        fleet = [MemberObjects(name, placed[name], wanted[name]) for name in MEMBERS]
+        fleet = [MemberObjects(name, placed[name], wanted[name], len(placed[name])) for name in MEMBERS]
         state = decide(setting, fleet, state)
         held, confirmed = by_member(state.held), by_member(state.confirmed)
         guarded = {(name, key) for name, key in guarded if key not in wanted[name]}

@@ -26,10 +26,10 @@ def test_a_placement_that_selects_no_member_has_not_succeeded():
     ("max_unavailable", "waves"),
     [("25%", [2, 2, 2, 2]), ("26%", [3, 3, 2]), (5, [5, 3]), ("100%", [8]), (0, [1] * 8), ("0%", [1] * 8)],
 )
-def test_an_update_moves_in_waves_of_max_unavailable(max_unavailable, waves):
+def test_an_update_moves_in_waves_of_max_unavailable(max_unavailable, stages):
     fleet = Simulation(EIGHT, running=True, rollingUpdate={"maxUnavailable": max_unavailable})
-    assert [len(fleet.submit())] + [len(fleet.succeed()) for _ in waves] == [*waves, 0]
-    assert (fleet.state, fleet.count("RolloutStep"), fleet.count("RolloutComplete")) == ("Complete", len(waves), 1)
+    assert [len(fleet.submit())] + [len(fleet.succeed()) for _ in stages] == [*stages, 0]
+    assert (fleet.state, fleet.count("RolloutStep"), fleet.count("RolloutComplete")) == ("Complete", len(stages), 1)
 
 
 def test_a_policy_that_cannot_be_fulfilled_does_not_stop_updates():
@@ -74,7 +74,7 @@ def test_a_superseded_revision_is_never_given_again():
     fleet.submit()
     assert fleet.succeed() == {"m-2"}
     assert [fleet.submit(), fleet.succeed(), fleet.succeed()] == [{"m-2"}, {"m-1"}, {"m-3"}]
-    assert {copy.revision for copy in fleet.copies.values()} == {3}
+    assert {binding.revision for binding in fleet.bindings.values()} == {3}
 
 
 def test_objects_of_unknown_health_delay_the_next_wave_and_nothing_else():
@@ -118,4 +118,4 @@ def test_a_large_fleet_has_short_messages_and_leaves_little_in_memory():
     fleet.step()
     assert fleet.message.endswith("Waiting for m-0000, m-0001, m-0002 and 1997 more.")
     fleet.succeed()
-    assert len(str(fleet.memory)) < 200
+    assert len(str(fleet.saved_state)) < 200

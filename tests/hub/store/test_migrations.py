@@ -6,7 +6,7 @@ from sqlalchemy import text
 from fleet_api.errors import FleethubError
 from hub.store import migrate
 from hub.store.engine import open_engine
-from hub.store.schema import metadata
+from hub.store.schema import BlobRow
 
 
 @pytest.fixture
@@ -22,7 +22,7 @@ def test_the_migrations_build_the_schema_that_the_code_uses(engine):
     assert [migrate.upgrade(engine), migrate.upgrade(engine)] == [True, False]
     migrate.require_current(engine)
     with engine.connect() as connection:
-        assert compare_metadata(MigrationContext.configure(connection), metadata) == []
+        assert compare_metadata(MigrationContext.configure(connection), BlobRow.metadata) == []
 
 
 def test_a_schema_from_a_newer_version_is_left_alone(engine):

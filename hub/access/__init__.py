@@ -1,0 +1,1 @@
+"""Proving who is calling, and checking what they may change."""

@@ -1,0 +1,59 @@
+"""Whether a principal may change a placement."""
+
+from __future__ import annotations
+
+from sqlalchemy import or_, select
+
+from fleet_api.identity import Identity
+from hub.errors import ConflictError, ForbiddenError
+from hub.principal import Principal
+from hub.store.placements import find_placement, load_spec
+from hub.store.schema import BindingRow, MemberRow, PlacementRow, RevisionRow
+from hub.store.transaction import Txn
+
+
+def require_control(txn: Txn, principal: Principal, placement: PlacementRow) -> None:
+    """All that the placement touches now must be in scope too, or replacing it would prune beyond the limit."""
+    principal.require_placement(placement.name)
+    own = BindingRow.placement_id == placement.id
+    if principal.scope.members is not None:
+        bound = txn.scalars(select(MemberRow.name).join_from(BindingRow, MemberRow).where(own))
+        named = load_spec(txn, placement.spec).policy.cluster_names
+        principal.require_members([*bound, *named])
+        confined = placement.member_scope is not None and set(placement.member_scope) <= set(principal.scope.members)
+        if not (bound or named or confined):
+            raise ForbiddenError(
+                f"The {principal} is limited to members, and {placement.name} is on none yet but may select "
+                "others. Ask an admin to change it."
+            )
+    if principal.scope.namespaces is not None:
+        given, rendered = (select(column).where(own) for column in (BindingRow.revision, BindingRow.rendered_revision))
+        number = RevisionRow.number
+        in_use = or_(number == placement.revision, number.in_(given), number.in_(rendered))
+        query = select(RevisionRow.namespaces).where(RevisionRow.placement_id == placement.id, in_use)
+        for namespaces in txn.scalars(query):
+            principal.require_namespaces(namespaces)
+        for group in placement.removal.held + placement.removal.confirmed if placement.removal else ():
+            principal.require_namespaces([Identity.parse(key).namespace for key in group.keys])
+
+
+def has_control(txn: Txn, principal: Principal, placement: PlacementRow) -> bool:
+    try:
+        require_control(txn, principal, placement)
+    except ForbiddenError:
+        return False
+    return True
+
+
+def lock_for_change(txn: Txn, principal: Principal, name: str, *, may_be_deleting: bool = False) -> PlacementRow:
+    principal.require_placement(name)
+    placement = find_placement(txn, name, lock=True)
+    require_control(txn, principal, placement)
+    if not may_be_deleting:
+        require_live(placement)
+    return placement
+
+
+def require_live(placement: PlacementRow) -> None:
+    if placement.deleted_at is not None:
+        raise ConflictError(f"{placement.name} is being deleted. Apply it again to keep it.")

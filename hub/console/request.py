@@ -1,0 +1,126 @@
+"""One request to the console: who makes it, what they posted, and how it fails."""
+
+from __future__ import annotations
+
+import hashlib
+import logging
+import re
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
+from typing import Annotated, Any
+from urllib.parse import parse_qsl
+
+from fastapi import Depends, Query, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import RedirectResponse
+from fastapi.routing import APIRoute
+from starlette.requests import ClientDisconnect
+
+from fleet_api.base import describe_invalid
+from fleet_api.errors import FleethubError, LimitError
+from hub.access.tokens import authenticate
+from hub.console.session import NOTICE, SESSION, csrf_token_of, read_cookie
+from hub.console.templating import address_of, error_page, link, render
+from hub.errors import UnauthenticatedError
+from hub.http.bodies import refuse_nul
+from hub.http.dependencies import bearer_token, database_of
+from hub.http.problems import status_of
+from hub.monitoring.overview import DeliveryHold, current_hold
+from hub.principal import Principal
+from hub.store.database import Database
+
+_log = logging.getLogger(__name__)
+_MAX_FORM_BYTES = 16 * 1024
+# Browsers read //host and /\host as other sites, and drop tabs and line breaks before they do.
+_LOCAL_ADDRESS = re.compile(r"/(?![/\\])[!-~]*")
+
+
+class _SignedOutError(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class PageRequest:
+    http: Request
+    store: Database
+    principal: Principal
+    hold: DeliveryHold | None
+    session_token: str | None
+    """None for a script that sent its token in a header. It can read pages, but has the API for the rest."""
+
+    @property
+    def csrf_token(self) -> str | None:
+        return self.session_token and csrf_token_of(self.session_token)
+
+    def page(self, template: str, **values: object) -> Response:
+        """A page that refreshes itself sends the ETag that it has, and is not sent the same again."""
+        known = self.http.headers.get("if-none-match")
+        notice = None if known else read_cookie(self.http, NOTICE)
+        response = render(self.http, template, {"signed_in": self, "notice": notice, **values})
+        response.headers["ETag"] = etag = f'"{hashlib.sha256(response.body).hexdigest()[:32]}"'
+        if notice:
+            response.delete_cookie(NOTICE)
+        # A proxy that compresses marks the ETag as weak.
+        return Response(status_code=304, headers={"ETag": etag}) if known in (etag, f"W/{etag}") else response
+
+
+def _page_request(request: Request) -> PageRequest:
+    store, session_token = database_of(request), read_cookie(request, SESSION)
+    scripted = request.method == "GET" and request.headers.get("authorization", "").lower().startswith("bearer ")
+    token = session_token or (bearer_token(request) if scripted else None)
+    if token is None:
+        raise _SignedOutError
+    try:
+        principal, hold = store.read(lambda txn: (authenticate(txn, token), current_hold(txn)))
+    except UnauthenticatedError:
+        if session_token:
+            raise _SignedOutError from None
+        raise
+    request.state.signed_in = signed_in = PageRequest(request, store, principal, hold, session_token)
+    return signed_in
+
+
+async def _form(request: Request) -> dict[str, str]:
+    body = b""
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > _MAX_FORM_BYTES:
+            raise LimitError(f"The form is larger than {_MAX_FORM_BYTES // 1024} KiB.")
+    return dict(parse_qsl(body.decode(errors="replace")))
+
+
+SignedIn = Annotated[PageRequest, Depends(_page_request)]
+Form = Annotated[dict[str, str], Depends(_form)]
+PageNumber = Annotated[int, Query(ge=1, le=10**9)]
+
+
+def go_to(address: str) -> Response:
+    """Never to another site."""
+    return RedirectResponse(address if _LOCAL_ADDRESS.fullmatch(address) else "/", 303)
+
+
+class ConsoleRoute(APIRoute):
+    """Whatever goes wrong, the answer is a page."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def guarded(request: Request) -> Response:
+            try:
+                refuse_nul(request)
+                return await handle(request)
+            except _SignedOutError:
+                wanted = address_of(request) if request.method == "GET" else "/"
+                return go_to(link("/sign-in", next=wanted != "/" and wanted))
+            except FleethubError as error:
+                return error_page(request, status_of(error), str(error))
+            except RequestValidationError as error:
+                causes = ({**each, "loc": each["loc"][1:]} for each in error.errors())
+                return error_page(request, 422, describe_invalid(causes))
+            except ClientDisconnect:
+                return error_page(request, 400, "The request ended early.")
+            except Exception:
+                _log.exception("The console failed on %s %s", request.method, self.path)
+                return error_page(request, 500, "The hub failed. Its log has the details.")
+
+        return guarded

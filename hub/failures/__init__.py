@@ -1,0 +1,1 @@
+"""What is failing now: one by one, grouped by cause, and trying it again."""

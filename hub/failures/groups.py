@@ -1,0 +1,159 @@
+"""Failures grouped by cause across the fleet, and trying them again."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from functools import cache
+
+from sqlalchemy import ColumnElement, SQLColumnExpression, Text, cast, func, select, tuple_
+
+from fleet_api.base import Page
+from fleet_api.models.operations import Change, FailureGroup, RetryRequest, RetryResult
+from fleet_api.reasons import known_reason
+from fleet_api.wording import count
+from hub.access.control import has_control, require_control
+from hub.errors import NotFoundError
+from hub.failures.instances import DETAILS, FailureDetail, FailureFilter, FailureRow, failure_view
+from hub.principal import Principal
+from hub.store.bindings import Transitions
+from hub.store.paging import Window
+from hub.store.placements import find_placement, lock_placement
+from hub.store.rows import Projection
+from hub.store.schema import BindingRow, MemberRow, PlacementRow, RevisionRow
+from hub.store.transaction import Txn, chunks
+
+_NAMED = 10
+
+
+class _MemberTraits(Projection):
+    id = MemberRow.id
+    name = MemberRow.name
+    labels = MemberRow.labels
+    kubernetes_version = MemberRow.kubernetes_version
+
+
+class _FailingBinding(Projection):
+    id = FailureRow.binding_id
+    member_id = FailureRow.member_id
+    placement_id = FailureRow.placement_id
+
+
+def list_groups(txn: Txn, wanted: FailureFilter, window: Window) -> Page[FailureGroup]:
+    """The largest first. The cursor is an offset."""
+    where, offset = wanted.conditions(txn), max(window.number, 0)
+    sums = select(FailureRow.group, func.count(), func.min(FailureRow.since), func.min(FailureRow.id)).where(*where)
+    sums = sums.group_by(FailureRow.group).order_by(func.count().desc(), FailureRow.group)
+    heads = txn.tuples(sums.offset(offset).limit(window.limit + 1))
+    cursor = str(offset + window.limit) if len(heads) > window.limit else None
+    if not (heads := heads[: window.limit]):
+        return Page[FailureGroup](items=[])
+
+    spread: dict[str, tuple[set[int], set[int], set[str]]] = defaultdict(lambda: (set(), set(), set()))
+    split = FailureRow.group, FailureRow.placement_id, FailureRow.kind
+    parts = select(*split, _joined(FailureRow.member_id)).group_by(*split)
+    for id, placement, kind, joined in txn.tuples(
+        parts.where(*where, FailureRow.group.in_([each[0] for each in heads]))
+    ):
+        spread[id][0].update(_split(joined))
+        spread[id][1].add(placement)
+        spread[id][2].add(kind)
+    samples = {row.id: row for row in txn.rows(DETAILS.where(FailureRow.id.in_([head[3] for head in heads])))}
+    changes = _changes(txn, samples.values())
+    fleet = {row.id: row for row in txn.rows(_MemberTraits.query())}
+    traits = cache(lambda id: _traits(fleet[id]))
+    names = dict(txn.tuples(select(PlacementRow.id, PlacementRow.name)))
+    # With one member singled out, the others are not known to be well.
+    compared = {id: [] if wanted.member else sorted(each[1])[:_NAMED] for id, each in spread.items()}
+    tried = _tried_on(txn, {placement for some in compared.values() for placement in some})
+
+    items = []
+    for id, total, since, sample_id in heads:
+        member_ids, placement_ids, kinds = spread[id]
+        row = samples[sample_id]
+        sample, reason = failure_view(row), known_reason(row.reason)
+        spared = {member for each in compared[id] for member in tried.get(each, ())} - member_ids
+        items.append(
+            FailureGroup(
+                id=id,
+                reason=row.reason,
+                message=sample.condition.message,
+                remedy=reason.remedy,
+                permanent=reason.permanent,
+                count=total,
+                member_count=len(member_ids),
+                members=sorted(fleet[each].name for each in member_ids)[:_NAMED],
+                placement_count=len(placement_ids),
+                placements=sorted(names[each] for each in placement_ids)[:_NAMED],
+                kinds=sorted(kinds)[:_NAMED],
+                since=since,
+                sample=sample,
+                change=changes.get((row.placement_id, row.revision)),
+                distinguished_by=_set_apart(map(traits, member_ids), map(traits, spared)) if spared else [],
+            )
+        )
+    return Page[FailureGroup](items=items, next=cursor)
+
+
+def _joined(ids: SQLColumnExpression[int]) -> ColumnElement[str]:
+    """A group's ids as one value, which is much quicker to fetch than a row for each."""
+    return func.aggregate_strings(cast(ids, Text), ",")
+
+
+def _split(joined: str) -> list[int]:
+    return list(map(int, joined.split(",")))
+
+
+def _tried_on(txn: Txn, placement_ids: Collection[int]) -> dict[int, list[int]]:
+    """For each placement, the members that have reported on its latest revision."""
+    query = select(BindingRow.placement_id, _joined(BindingRow.member_id)).join_from(BindingRow, PlacementRow)
+    query = query.where(BindingRow.revision == PlacementRow.revision, BindingRow.generation > 0)
+    query = query.where(BindingRow.observed_generation == BindingRow.generation).group_by(BindingRow.placement_id)
+    rows = (row for some in chunks(placement_ids) for row in txn.tuples(query.where(BindingRow.placement_id.in_(some))))
+    return {id: _split(member_ids) for id, member_ids in rows}
+
+
+def _changes(txn: Txn, samples: Collection[FailureDetail]) -> dict[tuple[int, int], Change]:
+    names = {row.placement_id: row.placement for row in samples}
+    key = RevisionRow.placement_id, RevisionRow.number
+    wanted = tuple_(*key).in_({(row.placement_id, row.revision) for row in samples})
+    return {
+        (id, number): Change(placement=names[id], revision=number, author=author, created_at=at)
+        for id, number, author, at in txn.tuples(select(*key, RevisionRow.author, RevisionRow.created_at).where(wanted))
+    }
+
+
+def _traits(member: _MemberTraits) -> set[str]:
+    traits = {f"{key}={value}" for key, value in member.labels.items()}
+    if member.kubernetes_version:
+        traits.add(f"Kubernetes {'.'.join(member.kubernetes_version.split('.')[:2])}")
+    return traits
+
+
+def _set_apart(failed: Iterable[set[str]], spared: Iterable[set[str]]) -> list[str]:
+    """The traits that every failing member has and no spared one does."""
+    return sorted(set.intersection(*failed).difference(*spared))[:5]
+
+
+def retry(txn: Txn, principal: Principal, request: RetryRequest) -> RetryResult:
+    """Without a placement's name, those beyond the principal's scope are left alone."""
+    principal.require("deployer")
+    where = FailureFilter(placement=request.placement, member=request.member, group=request.group).conditions(txn)
+    if request.placement:
+        require_control(txn, principal, find_placement(txn, request.placement))
+    by_placement = defaultdict(list)
+    for row in txn.rows(_FailingBinding.query().where(*where).distinct()):
+        by_placement[row.placement_id].append(row)
+    if request.group and not by_placement:
+        raise NotFoundError(f"Nothing is failing in the group {request.group}. See fleethub failures.")
+    transitions, retried = Transitions(txn), 0
+    for id, bindings in sorted(by_placement.items()):
+        if (placement := lock_placement(txn, id)) and has_control(txn, principal, placement):
+            for binding in bindings:
+                transitions.retry(binding)
+            txn.enqueue("placement", [id], urgent=False)
+            message = f"Trying again on {count(len(bindings), 'member')}."
+            txn.log("Retried", message, actor=principal.name, placement=placement.name)
+            retried += len(bindings)
+    transitions.save()
+    return RetryResult(binding_count=retried)

@@ -1,0 +1,108 @@
+"""Everything that is failing now, one row each: placed resources, and bindings that fail as a whole."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from sqlalchemy import ColumnElement, func, literal, select, union_all
+from sqlalchemy.orm import InstrumentedAttribute
+
+from fleet_api.base import Page
+from fleet_api.identity import Identity
+from fleet_api.models.operations import Failure
+from fleet_api.models.resources import Condition, FailedPlacement
+from fleet_api.reasons import Reason
+from hub.status.members import condition
+from hub.store.members import find_member
+from hub.store.paging import Window, page_by
+from hub.store.placements import find_placement
+from hub.store.rows import Projection, computed, outer
+from hub.store.schema import BindingRow, MemberRow, PlacementRow, ResourceRow
+from hub.store.transaction import Txn
+
+_OF_RESOURCES = select(
+    *(ResourceRow.id, ResourceRow.binding_id, ResourceRow.placement_id, ResourceRow.member_id, ResourceRow.reason),
+    *(ResourceRow.kind, ResourceRow.failure_group, ResourceRow.failing_since, ResourceRow.failing_revision),
+).where(ResourceRow.failure_group.is_not(None))
+_BINDING_REASON = func.coalesce(BindingRow.failure_reason, Reason.OVERRIDE_FAILED.value)
+_OF_BINDINGS = select(
+    *(-BindingRow.id, BindingRow.id, BindingRow.placement_id, BindingRow.member_id, _BINDING_REASON),
+    *(literal("Placement"), BindingRow.failure_group, BindingRow.failing_since, BindingRow.revision),
+).where(BindingRow.failure_group.is_not(None))
+_EVERY = union_all(_OF_RESOURCES, _OF_BINDINGS).subquery()
+
+
+class FailureRow(Projection):
+    """A binding's failure has the negative of the binding's id, so that ids are unique."""
+
+    id: InstrumentedAttribute[int] = computed(_EVERY.c.id)
+    binding_id: InstrumentedAttribute[int] = computed(_EVERY.c.binding_id)
+    placement_id: InstrumentedAttribute[int] = computed(_EVERY.c.placement_id)
+    member_id: InstrumentedAttribute[int] = computed(_EVERY.c.member_id)
+    reason: InstrumentedAttribute[str] = computed(_EVERY.c.reason)
+    kind: InstrumentedAttribute[str] = computed(_EVERY.c.kind)
+    group: InstrumentedAttribute[str] = computed(_EVERY.c.failure_group)
+    since: InstrumentedAttribute[float] = computed(_EVERY.c.failing_since)
+    revision: InstrumentedAttribute[int] = computed(_EVERY.c.failing_revision)
+
+
+class FailureDetail(FailureRow):
+    member = MemberRow.name
+    placement = PlacementRow.name
+    observed_generation = PlacementRow.observed_generation
+    binding_error = BindingRow.error
+    key = outer(ResourceRow.key)
+    version = ResourceRow.version
+    state = ResourceRow.state
+
+
+DETAILS = (
+    FailureDetail.query()
+    .join_from(_EVERY, BindingRow, BindingRow.id == FailureRow.binding_id)
+    .join(MemberRow, MemberRow.id == FailureRow.member_id)
+    .join(PlacementRow, PlacementRow.id == FailureRow.placement_id)
+    .outerjoin(ResourceRow, ResourceRow.id == FailureRow.id)
+)
+
+
+@dataclass(frozen=True)
+class FailureFilter:
+    placement: str | None = None
+    member: str | None = None
+    reason: str | None = None
+    kind: str | None = None
+    group: str | None = None
+
+    def conditions(self, txn: Txn) -> list[ColumnElement[bool]]:
+        """Raises NotFoundError, since a mistyped name must not read as "no failures"."""
+        any_case = (FailureRow.reason, self.reason), (FailureRow.kind, self.kind)
+        where = [func.lower(column) == value.lower() for column, value in any_case if value is not None]
+        if self.placement is not None:
+            where.append(FailureRow.placement_id == find_placement(txn, self.placement).id)
+        if self.member is not None:
+            where.append(FailureRow.member_id == find_member(txn, self.member).id)
+        return where if self.group is None else [*where, FailureRow.group == self.group]
+
+
+def failure_view(row: FailureDetail) -> Failure:
+    where = {"cluster_name": row.member, "placement": row.placement}
+    if row.key is None:
+        type = "Overridden" if row.reason == Reason.OVERRIDE_FAILED else "WorkSynchronized"
+        cause = condition(type, "False", row.reason, row.binding_error or "", row.observed_generation, row.since)
+        return Failure(**where, group="fleethub", version="v1", kind="Placement", name=row.placement, condition=cause)
+    cause = Condition.model_validate(next(each for each in row.state["conditions"] if each["reason"] == row.reason))
+    identity = Identity.parse(row.key)._asdict()
+    return Failure(**where, **identity, version=row.version, resource_id=row.id, condition=cause)
+
+
+def first_failures(txn: Txn, placement_id: int, limit: int) -> list[FailedPlacement]:
+    query = DETAILS.where(FailureRow.placement_id == placement_id).order_by(
+        MemberRow.name, ResourceRow.key.nulls_first()
+    )
+    return [FailedPlacement.model_validate(dict(failure_view(row))) for row in txn.rows(query.limit(limit))]
+
+
+def list_failures(txn: Txn, wanted: FailureFilter, window: Window) -> Page[Failure]:
+    page, cursor = page_by(txn, FailureRow.query().where(*wanted.conditions(txn)), FailureRow.id, window)
+    rows = txn.rows(DETAILS.where(FailureRow.id.in_([row.id for row in page])).order_by(FailureRow.id))
+    return Page[Failure](items=[failure_view(row) for row in rows], next=cursor)

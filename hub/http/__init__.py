@@ -1,0 +1,1 @@
+"""What all routes share: reading requests, finding the caller, and reporting errors."""

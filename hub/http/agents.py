@@ -1,0 +1,40 @@
+"""Running the handlers of the agents' routes."""
+
+import asyncio
+import math
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from fastapi import APIRouter, Request
+
+from hub.http.bodies import GuardedRoute
+from hub.http.dependencies import bearer_token, database_of
+from hub.store.transaction import Txn
+
+_Message = TypeVar("_Message")
+_Result = TypeVar("_Result")
+# Threads of their own, so that a whole fleet calling at once does not keep people waiting. A call takes the first
+# pool that allows as many objects as it names, so that a small placement does not queue behind a large one.
+_POOLS = {
+    most: ThreadPoolExecutor(threads, thread_name_prefix="agents") for most, threads in ((9, 4), (99, 1), (math.inf, 1))
+}
+
+
+def agent_router() -> APIRouter:
+    return APIRouter(prefix="/agent", route_class=GuardedRoute, tags=["agents"])
+
+
+async def call_as_agent(
+    request: Request,
+    handler: Callable[[Txn, str, _Message], _Result],
+    message: _Message,
+    *,
+    writes: bool = True,
+    objects: int = 0,
+) -> _Result:
+    """The handler is given the token, and checks it in its own transaction."""
+    database, token = database_of(request), bearer_token(request)
+    run = database.write if writes else database.read
+    pool = next(threads for most, threads in _POOLS.items() if objects <= most)
+    return await asyncio.get_running_loop().run_in_executor(pool, lambda: run(handler, token, message))

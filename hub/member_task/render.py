@@ -1,0 +1,41 @@
+"""Rendering each changed binding. No transaction is open and no lock is held, so this may take its time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from hub.member_task.load import ChangedBinding, MemberBatch
+from hub.rendering.contents import RenderedObjects
+from hub.rendering.render import OverrideError
+from hub.store.inventories import render_labels
+from hub.store.schema import StoredWork
+
+
+@dataclass(frozen=True)
+class RenderedBinding:
+    source: ChangedBinding
+    result: tuple[StoredWork, RenderedObjects] | OverrideError | None
+    """None for a withdrawal, which needs no rendering."""
+
+
+def render(batch: MemberBatch, digest_of: Callable[[bytes], str]) -> list[RenderedBinding]:
+    rendered = [RenderedBinding(binding, None) for binding in batch.bindings if binding.withdrawn]
+    for binding in (each for each in batch.bindings if not each.withdrawn):
+        revision, contents = batch.revisions[binding.revision_id]
+        work = StoredWork(
+            placement=binding.placement,
+            placement_generation=revision.generation,
+            revision=revision.number,
+            retry=binding.retry,
+            strategy=revision.apply_strategy,
+            namespaced_only=revision.namespaced_only,
+            forced_rollback=revision.forced_rollback,
+        )
+        labels = render_labels(binding.given_labels, binding.member_labels)
+        try:
+            objects = contents.render(binding.member, labels, binding.replicas, digest_of)
+            rendered.append(RenderedBinding(binding, (work, objects)))
+        except OverrideError as error:
+            rendered.append(RenderedBinding(binding, error))
+    return rendered

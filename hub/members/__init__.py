@@ -1,0 +1,1 @@
+"""Members: registering them, choosing among them, and asking their agents."""

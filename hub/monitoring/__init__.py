@@ -1,0 +1,1 @@
+"""Watching the fleet: its overview, its event log and its gauges."""

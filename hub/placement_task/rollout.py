@@ -1,0 +1,156 @@
+"""One step of the rollout: gathering what `plan` is told, and turning its decisions into transitions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from functools import cache
+
+from sqlalchemy import select
+
+from fleet_api.spec.placement import PlacementSpec
+from hub.members.selection import stored_weights
+from hub.rollout.inputs import Plan, Rollout, RolloutBinding
+from hub.rollout.plan import plan
+from hub.rollout.removals import KeysByMember
+from hub.rollout.rollback import PastRevision, RollbackScope, rollback_scope
+from hub.scheduling.replicas import replica_shares
+from hub.status.bindings import BindingFacts, BindingStatus
+from hub.store.bindings import Transitions, binding_statuses_where
+from hub.store.inventories import GivenRow
+from hub.store.placements import list_approvals, load_spec
+from hub.store.revisions import contents_of, revision_before
+from hub.store.schema import BindingRow, PlacementRow, RevisionRow
+from hub.store.transaction import Txn
+
+
+def next_step(
+    txn: Txn,
+    placement: PlacementRow,
+    spec: PlacementSpec,
+    revision: RevisionRow,
+    bindings: Sequence[BindingStatus],
+    load_given: Callable[[], Sequence[GivenRow]],
+    removal_held: Container[str],
+    transitions: Transitions,
+) -> tuple[Plan, KeysByMember]:
+    """Returns the plan, and the objects of each member that it updates."""
+    divided = not placement.paused and any(each.row.weight is not None for each in bindings)
+    given = {row.id: row for row in load_given()} if spec.strategy.stages or spec.overrides or divided else {}
+    waits = _unmet_dependencies(txn, spec, bindings)
+    # A member that is about to take over replicas has yet to show that it can run them.
+    handing_over = divided and not all(each.selected or each.row.withdrawn for each in bindings)
+    resized = {row.id for row, _ in _new_shares(txn, placement, spec, bindings, given, ())} if handing_over else set()
+
+    def relabelled_to(id: int) -> str | None:
+        row = given.get(id)
+        if row is None or row.given_labels in (None, row.member_labels) or row.withdrawn:
+            return None
+        inputs = contents_of(txn, revision).label_inputs
+        return now if (now := inputs(row.member_labels)) != inputs(row.given_labels or {}) else None
+
+    def for_rollout(status: BindingStatus) -> RolloutBinding:
+        row = status.row
+        return RolloutBinding(
+            member=row.member,
+            labels=given[row.id].member_labels if given else {},
+            selected=status.selected,
+            deselected_by=row.deselected_by,
+            revision=row.revision,
+            withdrawn=row.withdrawn,
+            given_at=row.given_at,
+            health="InFlight" if row.id in resized and status.available else status.health,
+            available_since=row.available_since if status.available else None,
+            untrackable=row.untrackable,
+            failure=status.cause,
+            waits_for=waits.get(row.member_id),
+            relabelled_to=relabelled_to(row.id) if row.revision == revision.number else None,
+            removal_held=row.member in removal_held,
+        )
+
+    approvals = list_approvals(txn, placement) if spec.strategy.stages else []
+    step = plan(
+        Rollout(
+            name=placement.name,
+            strategy=spec.strategy,
+            revision=revision.number,
+            bindings=[for_rollout(each) for each in bindings if not each.row.removing],
+            wanted=placement.wanted,
+            fulfilled=placement.fulfilled,
+            now=txn.now,
+            paused=placement.paused,
+            proven=revision.outcome == "Available",
+            disruption_budget=spec.disruption_budget,
+            approvals={(each.stage, each.when): each.approved_at.timestamp() for each in approvals},
+            last_good=revision_before(txn, placement, revision.number, available=True) if revision.number > 1 else None,
+            restores=revision.rollback.to_revision if revision.rollback else None,
+            rollback_scope=_rollback_scope(txn, placement) if revision.rollback else RollbackScope(),
+            state=placement.rollout_state,
+            divided=divided,
+        )
+    )
+    step.status.approvals, step.status.rollback = approvals, revision.rollback
+
+    objects = {}
+    for row in (each.row for each in bindings):
+        on_revision, relabelled = row.revision == revision.number, bool(relabelled_to(row.id))
+        if row.member in step.update:
+            # A rollback skips the gates, so it keeps the labels that passed them. New ones follow as a relabel.
+            relabelled &= bool(revision.rollback) and not on_revision
+            labels = None
+            if spec.overrides:
+                labels = given[row.id].given_labels if relabelled else given[row.id].member_labels
+            transitions.give(row, revision.number, labels)
+            objects[row.member], on_revision = contents_of(txn, revision).keys_for(labels or {}), True
+        elif row.member in step.withdraw or (row.removing and not row.withdrawn and row.member not in removal_held):
+            transitions.withdraw(row)
+        relabelled &= on_revision and not row.deselected_by
+        waits_for = waits.get(row.member_id) if not row.deselected_by and (relabelled or not on_revision) else None
+        if (waits_for, relabelled) != (row.waits_for, row.relabelled):
+            transitions.wait(row, waits_for, relabelled=relabelled)
+    for row, replicas in _new_shares(txn, placement, spec, bindings, given, step.update) if divided else ():
+        transitions.resize(row, replicas)
+    return step, objects
+
+
+def _rollback_scope(txn: Txn, placement: PlacementRow) -> RollbackScope:
+    history = select(RevisionRow.number, RevisionRow.content, RevisionRow.outcome == "Available")
+    rows = txn.tuples(history.where(RevisionRow.placement_id == placement.id).order_by(RevisionRow.number))
+    return rollback_scope([PastRevision(*row) for row in rows])
+
+
+def _unmet_dependencies(txn: Txn, spec: PlacementSpec, bindings: Sequence[BindingStatus]) -> dict[int, str]:
+    """By member id, the first placement in dependsOn whose newest revision is not available there."""
+    unmet: dict[int, str] = {}
+    for name in spec.depends_on:
+        live = PlacementRow.observed_generation == PlacementRow.generation, PlacementRow.deleted_at.is_(None)
+        newest = BindingRow.revision == PlacementRow.revision, ~BindingRow.relabelled
+        needed = binding_statuses_where(txn, PlacementRow.name == name, *live, *newest)
+        ready = {each.row.member_id for each in needed if each.available and each.selected}
+        unmet = {each.row.member_id: name for each in bindings if each.row.member_id not in ready} | unmet
+    return unmet
+
+
+def _new_shares(
+    txn: Txn,
+    placement: PlacementRow,
+    spec: PlacementSpec,
+    bindings: Sequence[BindingStatus],
+    given: Mapping[int, GivenRow],
+    updated: Container[str],
+) -> Iterator[tuple[BindingFacts, dict[str, int]]]:
+    """Each member gets its part of the totals of the revision that it holds. One that is deselected keeps what it has.
+
+    So does one whose revision divides in another way: the weights are the newest revision's, and roll out with it.
+    """
+    own = select(RevisionRow.number, RevisionRow.replicas, RevisionRow.options)
+    totals = {
+        number: replicas
+        for number, replicas, options in txn.tuples(own.where(RevisionRow.placement_id == placement.id))
+        if load_spec(txn, options).replica_scheduling == spec.replica_scheduling
+    }
+    weights = stored_weights(bindings)
+    shares = cache(lambda number: replica_shares(totals[number], weights))
+    for row in (each.row for each in bindings if each.row.member in weights):
+        number = placement.revision if row.member in updated else row.revision
+        if number in totals and shares(number)[row.member] != given[row.id].replicas:
+            yield row, shares(number)[row.member]

@@ -1,0 +1,1 @@
+"""What people do with placements: submit, preview, act on and read them."""

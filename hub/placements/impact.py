@@ -1,0 +1,97 @@
+"""Predicting what a change takes away, and what it does to the choice of members."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from fleet_api.models.removals import Impact, MemberPreview, MemberPreviewRequest, Removal, SelectionChange
+from fleet_api.spec.placement import PlacementSpec
+from fleet_api.wording import count, some
+from hub.members.registry import patched_labels
+from hub.members.selection import choose_members, policy_digest, selected_members
+from hub.rendering.contents import Contents
+from hub.rollout import removals
+from hub.rollout.removals import MemberObjects
+from hub.status.removals import RemovalState, describe_removal, object_count
+from hub.store.bindings import binding_statuses
+from hub.store.inventories import inventories_of, load_given, outlook, present_outlook
+from hub.store.members import find_member
+from hub.store.placements import load_spec
+from hub.store.revisions import contents_of, find_revision
+from hub.store.schema import BindingRow, PlacementRow
+from hub.store.transaction import Txn
+
+
+def predict(
+    txn: Txn, placement: PlacementRow, spec: PlacementSpec, contents: Contents, scope: Sequence[str] | None
+) -> Impact:
+    """Of giving the placement this spec and these contents."""
+    latest = contents_of(txn, find_revision(txn, placement))
+    same_policy = placement.scheduled_policy == policy_digest(txn, spec, scope)
+    if same_policy and latest.overrides == contents.overrides and latest.objects.keys() <= contents.objects.keys():
+        return Impact()
+    bindings, fulfilled = binding_statuses(txn, placement.id), placement.fulfilled
+    current = selected = selected_members(bindings)
+    if not same_policy:
+        choice, _ = choose_members(txn, placement.name, placement, spec, scope, bindings)
+        selected, fulfilled = set(choice.selected), choice.fulfilled
+    inventories = inventories_of(txn, placement, load_given(txn, placement))
+    after = outlook(inventories, contents, selected, found_none=not (selected or fulfilled))
+    moved = placement.scheduled_policy is not None and selected != current
+    return Impact(
+        selection=_selection_change(current, selected, fulfilled) if moved else None,
+        removal=_added_removal(txn, placement, spec, present_outlook(placement, inventories, latest), after),
+    )
+
+
+def predict_deletion(txn: Txn, placement: PlacementRow) -> Removal | None:
+    after = [each.towards(None) for each in inventories_of(txn, placement, load_given(txn, placement))]
+    before = [replace(each, wanted=each.placed) for each in after]
+    return _added_removal(txn, placement, load_spec(txn, placement.spec), before, after)
+
+
+def preview_member(txn: Txn, name: str, change: MemberPreviewRequest) -> MemberPreview:
+    member, found = find_member(txn, name), []
+    labels = patched_labels(member.labels, change.labels)
+    bound = PlacementRow.query().join_from(PlacementRow, BindingRow).where(BindingRow.member_id == member.id)
+    for placement in txn.rows(bound.where(PlacementRow.deleted_at.is_(None)).order_by(PlacementRow.name)):
+        spec = load_spec(txn, placement.spec)
+        # A drain moves no PickFixed placement, and never takes the last copy of a PickAll.
+        movable = {"PickN": True, "PickAll": placement.wanted > 1, "PickFixed": False}[spec.policy.placement_type]
+        leaves = change.delete_workloads or (change.draining and movable)
+        if not (leaves or spec.overrides):
+            continue
+        latest = contents_of(txn, find_revision(txn, placement))
+        inventories = inventories_of(txn, placement, load_given(txn, placement))
+        before = present_outlook(placement, inventories, latest)
+        after = [
+            each.towards(None if leaves else latest, labels) if each.row.member == name else objects
+            for each, objects in zip(inventories, before, strict=True)
+        ]
+        if removal := _added_removal(txn, placement, spec, before, after):
+            found.append(removal)
+    return MemberPreview(removals=found)
+
+
+def _added_removal(
+    txn: Txn, placement: PlacementRow, spec: PlacementSpec, before: list[MemberObjects], after: list[MemberObjects]
+) -> Removal | None:
+    """What is lost in `after` that was not on its way out already."""
+    pairs = zip(before, after, strict=True)
+    if not (added := removals.grouped({old.member: (old.placed & old.wanted) - new.wanted for old, new in pairs})):
+        return None
+    confirm = removals.confirm_setting(spec.strategy.delete_strategy.confirm, placement.confirm, txn.confirm_removals)
+    held = bool(removals.decide(confirm, after, placement.removal or RemovalState()).held)
+    placed_count = max(sum(each.placed_count for each in before), object_count(added))
+    return describe_removal(placement.name, added, placed_count, held=held)
+
+
+def _selection_change(before: set[str], after: set[str], fulfilled: bool) -> SelectionChange:
+    gained, lost = sorted(after - before), sorted(before - after)
+    moves = " and ".join(f"{verb} {some(names)}" for verb, names in (("gains", gained), ("loses", lost)) if names)
+    effect = f"it {moves}" if after or fulfilled else "its copies stay until the policy finds one"
+    message = f"now selects {count(len(after), 'member')}, was {len(before):,}: {effect}"
+    return SelectionChange(
+        message=message, member_count=len(after), previous_member_count=len(before), gained=gained, lost=lost
+    )

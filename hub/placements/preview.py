@@ -1,0 +1,152 @@
+"""What a submission would change, member by member, and each member's dry run of it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache
+
+import orjson
+from sqlalchemy import select
+
+from fleet_api.identity import Identity
+from fleet_api.models.operations import Diff, DiffGroup, DryRun, DryRunFailure
+from fleet_api.protocol import Preview, PreviewResult
+from fleet_api.reasons import known_reason
+from hub.members import requests
+from hub.members.selection import choose_members, selected_members, stored_weights, weigh
+from hub.placements.history import object_changes, spec_changes
+from hub.placements.impact import predict
+from hub.placements.submission import Submission
+from hub.placements.submit import propose, refuse_cycle
+from hub.principal import Principal
+from hub.rendering.contents import RenderedObjects
+from hub.rendering.render import OverrideError
+from hub.scheduling.replicas import replica_shares
+from hub.store import blobs
+from hub.store.bindings import binding_statuses
+from hub.store.inventories import load_given, render_labels
+from hub.store.placements import load_spec
+from hub.store.revisions import contents_of, find_revision
+from hub.store.schema import BindingRow, MemberRow, PlacementRow, ResourceRow
+from hub.store.transaction import Txn
+
+_NOTHING = RenderedObjects({}, {})
+
+
+@dataclass
+class Previewed:
+    diff: Diff
+    request: Preview
+    """For a dry run, but for its manifests."""
+    manifests: dict[str, bytes]
+    """Those that the works name, by digest."""
+    works: list[tuple[list[str], RenderedObjects]] = field(default_factory=list)
+    """What would be sent, with the members that would get it."""
+
+
+def preview(txn: Txn, principal: Principal, name: str, submission: Submission) -> Previewed:
+    proposal, scope = propose(txn, principal, name, submission, lock=False), principal.scope
+    old, spec, contents = proposal.old, proposal.spec, proposal.contents
+    refuse_cycle(txn, name, spec.depends_on)
+    old_spec, bindings = (load_spec(txn, old.spec), binding_statuses(txn, old.id)) if old else (None, [])
+    choice, candidates = choose_members(txn, name, old, spec, scope.members, bindings)
+    current, notes = selected_members(bindings), [*submission.notes, *([] if choice.fulfilled else [choice.message])]
+    if current and not (choice.selected or choice.fulfilled):
+        notes.append("With no member selected, the copies that are running would stay as they are.")
+        current = set()
+    if old and proposal.content_digest in old.rejected:
+        notes.append("This content was rolled back before, so applying it needs --allow-rolled-back.")
+    diff = Diff(
+        **(dict(predict(txn, old, spec, contents, scope.members)) if old else {}),
+        changed=proposal.changes_anything or choice.selected != current,
+        generation=old.generation if old else None,
+        spec_changes=spec_changes(old_spec, spec) if old_spec else [],
+        members_gained=sorted(choice.selected - current),
+        members_lost=sorted(current - choice.selected),
+        skipped=submission.skipped,
+        notes=notes,
+    )
+    limited = scope.namespaces is not None
+    request = Preview(placement=name, strategy=spec.strategy.apply_strategy, namespaced_only=limited, manifests=[])
+    result = Previewed(diff, request, {contents.objects[k].digest: v.content for k, v in submission.objects.items()})
+
+    labels = {each.name: each.labels for each in candidates.values()}
+    shares = replica_shares(submission.replicas, weigh(spec, candidates.values(), stored_weights(bindings), old_spec))
+    sent, adopted = (_sent(txn, old), _adopted(txn, old)) if old else ({}, {})
+    alike: dict[object, tuple[list[str], RenderedObjects, RenderedObjects]] = {}
+    for member in sorted({*labels, *current}):
+        before, after = sent.get(member, _NOTHING), _NOTHING
+        if member in labels:
+            try:
+                after = contents.render(member, labels[member], shares.get(member, {}), txn.digest_of)
+            except OverrideError as error:
+                _join_group(diff, DiffGroup(members=[member], error=error.cause))
+                continue
+        signature = tuple(before.objects.values()), tuple(after.objects.values()), adopted.get(member)
+        alike.setdefault(signature, ([], before, after))[0].append(member)
+    for names, before, after in alike.values():
+        result.manifests |= {**before.new_blobs, **after.new_blobs}
+        if changes := object_changes(txn, before.objects, after.objects, result.manifests, adopted.get(names[0], ())):
+            _join_group(diff, DiffGroup(members=names, changes=changes))
+        if after.objects:
+            result.works.append((names, after))
+    if not labels and not current:
+        stored = contents_of(txn, find_revision(txn, old)).objects if old else {}
+        if changes := object_changes(txn, stored, contents.objects, result.manifests):
+            diff.groups.append(DiffGroup(members=[], changes=changes))
+    return result
+
+
+def ask_for_dry_runs(txn: Txn, previewed: Previewed, timeout: float) -> dict[int, str]:
+    bodies: dict[str, str] = {}
+    for names, work in previewed.works:
+        manifests = [orjson.Fragment(previewed.manifests[ref.digest]) for ref in work.objects.values()]
+        bodies |= dict.fromkeys(names, blobs.put_value(txn, {**previewed.request.to_json(), "manifests": manifests}))
+    return requests.ask(txn, "Preview", bodies, timeout)
+
+
+def dry_runs(previewed: Previewed, answers: Mapping[str, bytes]) -> list[DryRun]:
+    results = {member: PreviewResult.model_validate_json(answer) for member, answer in answers.items()}
+    return [
+        DryRun(
+            cluster_name=member,
+            answered=member in results,
+            unchecked_count=(result := results.get(member, PreviewResult())).unchecked,
+            takeovers=result.takeovers,
+            failures=[DryRunFailure(**dict(each), remedy=known_reason(each.reason).remedy) for each in result.failures],
+        )
+        for member in sorted(name for names, _ in previewed.works for name in names)
+    ]
+
+
+def _join_group(diff: Diff, new: DiffGroup) -> None:
+    for group in diff.groups:
+        if (group.error, group.changes) == (new.error, new.changes):
+            group.members = sorted([*group.members, *new.members])
+            return
+    diff.groups.append(new)
+
+
+def _sent(txn: Txn, placement: PlacementRow) -> dict[str, RenderedObjects]:
+    """What each member has been sent."""
+    revision, sent = cache(lambda number: contents_of(txn, find_revision(txn, placement, number))), {}
+    for row in load_given(txn, placement):
+        if row.rendered_revision is not None and not row.withdrawn:
+            contents, labels = revision(row.rendered_revision), render_labels(row.given_labels, row.member_labels)
+            try:
+                sent[row.member] = contents.render(row.member, labels, row.replicas, txn.digest_of)
+            except OverrideError:
+                sent[row.member] = RenderedObjects(contents.objects, {})
+    return sent
+
+
+def _adopted(txn: Txn, placement: PlacementRow) -> dict[str, frozenset[Identity]]:
+    found = defaultdict(set)
+    query = select(MemberRow.name, ResourceRow.key).join_from(ResourceRow, BindingRow).join_from(BindingRow, MemberRow)
+    for member, key in txn.tuples(
+        query.where(BindingRow.placement_id == placement.id, ResourceRow.origin == "Adopted")
+    ):
+        found[member].add(Identity.parse(key))
+    return {member: frozenset(identities) for member, identities in found.items()}

@@ -1,0 +1,144 @@
+"""What a placement has on its members, and what one would get, as the API shows it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import orjson
+from sqlalchemy import select
+
+from fleet_api.base import Page
+from fleet_api.errors import InputError
+from fleet_api.field_diff import differences, presentable
+from fleet_api.identity import Identity
+from fleet_api.masking import mask_manifest
+from fleet_api.models.placements import Rendered
+from fleet_api.models.resources import Condition, PlacedResource, ResourceDetail
+from fleet_api.reasons import Reason, known_reason
+from hub.access.control import require_control
+from hub.errors import NotFoundError
+from hub.members.selection import stored_weights
+from hub.principal import Principal
+from hub.rendering.render import OverrideError
+from hub.scheduling.replicas import replica_shares
+from hub.status.bindings import BindingStatus
+from hub.status.members import condition
+from hub.store import blobs
+from hub.store.bindings import binding_statuses, binding_statuses_where
+from hub.store.members import find_member, silence_cutoff
+from hub.store.paging import Window, page_by
+from hub.store.placements import find_placement
+from hub.store.revisions import contents_of, find_revision
+from hub.store.rows import view_of
+from hub.store.schema import BindingRow, BlobRow, MemberRow, PlacementRow, ResourceRow
+from hub.store.transaction import Txn
+
+_SHOWN_CHANGES = 200
+
+
+@dataclass(frozen=True)
+class ResourceFilter:
+    member: str | None = None
+    kind: str | None = None
+    namespace: str | None = None
+    name: str | None = None
+    failed: bool | None = None
+
+
+def list_resources(txn: Txn, name: str, window: Window, wanted: ResourceFilter) -> Page[PlacedResource]:
+    placement = find_placement(txn, name)
+    query = ResourceRow.query().join_from(ResourceRow, BindingRow).join_from(BindingRow, MemberRow)
+    exact = (MemberRow.name, wanted.member), (ResourceRow.namespace, wanted.namespace), (ResourceRow.name, wanted.name)
+    where = [
+        BindingRow.placement_id == placement.id,
+        *(column == value for column, value in exact if value is not None),
+    ]
+    if wanted.kind is not None:
+        where.append(ResourceRow.kind.ilike(wanted.kind.replace("%", "").replace("\\", "")))
+    if wanted.failed is not None:
+        where.append(ResourceRow.reason.is_not(None) if wanted.failed else ResourceRow.reason.is_(None))
+    rows, cursor = page_by(txn, query.where(*where), ResourceRow.id, window)
+    return Page[PlacedResource](items=_views(txn, placement, rows), next=cursor)
+
+
+def get_resource(txn: Txn, name: str, id: int, reveal_to: Principal | None = None) -> ResourceDetail:
+    """Secret values are masked, unless `reveal_to` is someone who could replace them."""
+    placement = find_placement(txn, name)
+    if reveal_to:
+        require_control(txn, reveal_to, placement)
+    row = txn.row(ResourceRow.query().where(ResourceRow.placement_id == placement.id, ResourceRow.id == id))
+    if row is None:
+        raise NotFoundError(f"{name} has no resource {id}. See fleethub resources {name}.")
+    manifests = blobs.load_manifests(txn, filter(None, (row.desired, row.last_applied)))
+    desired, last_applied = manifests.get(row.desired or ""), manifests.get(row.last_applied or "")
+    changed = list(differences(last_applied, desired))[:_SHOWN_CHANGES] if desired and last_applied else []
+    # A last-applied manifest can have been inherited from another placement, so it is never revealed unless ours.
+    reveal_last = reveal_to and row.last_applied == row.desired
+    return ResourceDetail(
+        **dict(_views(txn, placement, [row])[0]),
+        desired=desired and (desired if reveal_to else mask_manifest(desired)),
+        last_applied=last_applied and (last_applied if reveal_last else mask_manifest(last_applied)),
+        changes=[presentable(*change, secret=Identity.parse(row.key).is_secret) for change in changed],
+        history=row.state.get("history", []),
+    )
+
+
+def render_placement(txn: Txn, name: str, member_name: str, reveal_to: Principal | None = None) -> Rendered:
+    """The latest revision as the member gets it, or would if it were selected."""
+    placement, member = find_placement(txn, name), find_member(txn, member_name)
+    if reveal_to:
+        require_control(txn, reveal_to, placement)
+        reveal_to.require_members([member.name])
+    revision = find_revision(txn, placement)
+    share = replica_shares(revision.replicas, stored_weights(binding_statuses(txn, placement.id))).get(member.name, {})
+    try:
+        work = contents_of(txn, revision).render(member.name, member.labels, share, txn.digest_of)
+    except OverrideError as error:
+        raise InputError(str(error)) from None
+    digests = [ref.digest for ref in work.objects.values()]
+    contents = {**blobs.read(txn, set(digests) - work.new_blobs.keys()), **work.new_blobs}
+    manifests = [orjson.loads(contents[digest]) for digest in digests]
+    shown = manifests if reveal_to else [mask_manifest(manifest) for manifest in manifests]
+    return Rendered(revision=revision.number, cluster_name=member.name, manifests=shown)
+
+
+def _views(txn: Txn, placement: PlacementRow, rows: Sequence[ResourceRow]) -> list[PlacedResource]:
+    theirs = BindingRow.id.in_({row.binding_id for row in rows})
+    bindings = {each.row.id: each for each in binding_statuses_where(txn, theirs, heard_since=silence_cutoff(txn))}
+    sized = select(BlobRow.digest, BlobRow.size).where(BlobRow.digest.in_({row.desired for row in rows}))
+    sizes = dict(txn.tuples(sized))
+    return [
+        view_of(
+            PlacedResource,
+            row,
+            group=Identity.parse(row.key).group,
+            placement=placement.name,
+            cluster_name=bindings[row.binding_id].row.member,
+            conditions=_conditions(placement, bindings[row.binding_id], row),
+            remedy=row.reason and known_reason(row.reason).remedy,
+            warnings=row.state.get("warnings", []),
+            drift=row.state.get("drift", []),
+            withdrawing=row.desired is None,
+            desired_bytes=sizes.get(row.desired or ""),
+            live_bytes=row.state.get("liveBytes"),
+        )
+        for row in rows
+    ]
+
+
+def _conditions(placement: PlacementRow, binding: BindingStatus, row: ResourceRow) -> list[Condition]:
+    facts, generation = binding.row, placement.observed_generation
+    if binding.presence.reason:
+        reason, message, since = binding.presence.reason, binding.presence.message, facts.last_seen_at
+    elif binding.stalled == Reason.REPORT_REJECTED:
+        reason, message, since = binding.stalled, binding.message, facts.failing_since
+    elif row.pending and not row.reason:
+        reason, message, since = "Pending", "The agent has yet to report on it.", None
+    else:
+        # An agent reports only what changed, so its report on the work vouches for the rest.
+        vouched = binding.reported and facts.revision == placement.revision and not row.pending
+        newer = {"observedGeneration": generation} if vouched else {}
+        return [Condition.model_validate({**each, **newer}) for each in row.state["conditions"]]
+    since = since or facts.given_at
+    return [condition(type, "Unknown", reason, message, generation, since) for type in ("Applied", "Available")]

@@ -1,0 +1,108 @@
+"""A submitted placement, read and checked, but not yet stored."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from pydantic import ValidationError
+
+from fleet_api.base import Manifest, describe_invalid
+from fleet_api.errors import InputError
+from fleet_api.identity import Identity, version_of
+from fleet_api.manifests.budget import Budget
+from fleet_api.manifests.bundle import Bundle, assemble
+from fleet_api.manifests.documents import Document, read_stream
+from fleet_api.manifests.prepare import prepare_manifests
+from fleet_api.manifests.sops import refuse_ciphertext
+from fleet_api.manifests.values import storable
+from fleet_api.models.placements import Skipped
+from fleet_api.pruning import forbids_pruning
+from fleet_api.spec.overrides import Override
+from fleet_api.spec.placement import PlacementRequest, PlacementSpec
+from fleet_api.spec.selectors import selects
+from fleet_api.spec.strategy import HealthCheck, IgnoreFields
+from hub.rendering.contents import ManifestRef, canonical
+from hub.rendering.render import divisible_replicas, has_overrides
+from hub.scheduling.footprint import footprint
+
+
+class SubmittedObject(NamedTuple):
+    version: str
+    content: bytes
+    kept: bool
+
+
+@dataclass(frozen=True)
+class Submission:
+    spec: PlacementSpec
+    objects: dict[str, SubmittedObject]
+    per_member: dict[str, Manifest]
+    replicas: dict[str, int]
+    namespaces: list[str]
+    footprint: tuple[float, float]
+    skipped: list[Skipped]
+    notes: list[str]
+
+    def refs(self, digest_of: Callable[[bytes], str]) -> dict[str, ManifestRef]:
+        return {key: ManifestRef(each.version, digest_of(each.content)) for key, each in sorted(self.objects.items())}
+
+
+def read_submission(
+    name: str, body: bytes, *, include_generated: bool = False, namespace: str | None = None
+) -> Submission:
+    """From JSON `{spec, manifests}`, or from the stream that `apply -f` reads."""
+    documents = read_stream(body, "request")
+    match [document.content for document in documents]:
+        case [dict(request)] if "kind" not in request and request.keys() & {"spec", "manifests"}:
+            bundle = _from_request(request, include_generated, namespace)
+        case _:
+            bundle = assemble(documents, name=name, default_namespace=namespace, include_generated=include_generated)
+    spec = bundle.spec or PlacementSpec(default_namespace=namespace)
+    objects, per_member, replicas, namespaces = {}, {}, {}, set()
+    for manifest in bundle.manifests:
+        identity = Identity.of(manifest)
+        key = identity.key
+        kept = forbids_pruning(manifest["metadata"].get("annotations") or {})
+        objects[key] = SubmittedObject(version_of(manifest), canonical(manifest), kept)
+        namespaces.add(identity.namespace)
+        if (total := divisible_replicas(manifest, spec.replica_scheduling)) is not None:
+            replicas[key] = total
+        if key in replicas or has_overrides(manifest, spec.overrides):
+            per_member[key] = manifest
+    needs = footprint(bundle.manifests)
+    notes = [*bundle.notes, *_idle_rules(spec, bundle.manifests, divides=bool(replicas))]
+    return Submission(spec, objects, per_member, replicas, sorted(namespaces), needs, bundle.skipped, notes)
+
+
+def _idle_rules(spec: PlacementSpec, manifests: Sequence[Manifest], *, divides: bool) -> Iterator[str]:
+    """A note on each rule that does nothing, which is most often a typo."""
+    applying = spec.strategy.apply_strategy
+    lists: dict[str, Sequence[Override | IgnoreFields | HealthCheck]] = {
+        "overrides": spec.overrides,
+        "ignoreFields": applying.ignore_fields,
+        "healthChecks": applying.health_checks,
+    }
+    for name, rules in lists.items():
+        for index, rule in enumerate(rules):
+            if rule.resource_selectors and not any(selects(rule.resource_selectors, each) for each in manifests):
+                yield f"{name}[{index}] does nothing: its resourceSelectors match no object. Check the kind and name."
+    if spec.replica_scheduling and not divides:
+        yield "replicaScheduling does nothing: no object that it selects has spec.replicas."
+    if spec.failover and spec.policy.placement_type != "PickN":
+        yield "failover does nothing: only a PickN placement has members to spare."
+
+
+def _from_request(content: dict[str, Any], include_generated: bool, namespace: str | None) -> Bundle:
+    refuse_ciphertext(content, "request")
+    # An override's value may be any JSON, so it needs the checks that manifests get.
+    content = {**content, "spec": storable(Document(content.get("spec"), "spec", 0), Budget())}
+    try:
+        request = PlacementRequest.model_validate(content)
+    except ValidationError as error:
+        raise InputError(describe_invalid(error.errors())) from None
+    spec = request.spec.model_copy(update={"default_namespace": namespace or request.spec.default_namespace})
+    documents = [Document(manifest, f"manifests[{index}]", 0) for index, manifest in enumerate(request.manifests)]
+    found = prepare_manifests(documents, default_namespace=spec.default_namespace, include_generated=include_generated)
+    return Bundle(None, spec, found.manifests, found.skipped, found.notes)

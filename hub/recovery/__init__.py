@@ -1,0 +1,1 @@
+"""Backups, and holding delivery after one is restored."""

@@ -1,0 +1,81 @@
+"""What a revision holds, and what that comes to on one member."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import orjson
+
+from fleet_api.base import Manifest
+from fleet_api.identity import version_of
+from fleet_api.spec.overrides import Override, OverrideRule
+from fleet_api.spec.selectors import selects
+from hub.rendering.render import render
+from hub.rendering.variables import label_keys
+
+
+class ManifestRef(NamedTuple):
+    version: str
+    digest: str
+
+
+@dataclass(frozen=True)
+class RenderedObjects:
+    objects: Mapping[str, ManifestRef]
+    new_blobs: Mapping[str, bytes]
+    """By digest, the manifests that the revision itself does not hold."""
+
+
+@dataclass(frozen=True)
+class Contents:
+    """Objects by key. Only those that can differ between members are held as manifests."""
+
+    objects: Mapping[str, ManifestRef]
+    per_member: Mapping[str, Manifest]
+    overrides: Sequence[Override]
+
+    def render(
+        self, member: str, labels: Mapping[str, str], replicas: Mapping[str, int], digest_of: Callable[[bytes], str]
+    ) -> RenderedObjects:
+        """Raises OverrideError."""
+        objects, new_blobs = dict(self.objects), {}
+        for key, manifest in sorted(self.per_member.items()):
+            result = render(manifest, self.overrides, member=member, labels=labels, replicas=replicas.get(key))
+            if result is None:
+                del objects[key]
+            elif (digest := digest_of(content := canonical(result))) != objects[key].digest:
+                objects[key], new_blobs[digest] = ManifestRef(version_of(result), digest), content
+        return RenderedObjects(objects, new_blobs)
+
+    def keys_for(self, labels: Mapping[str, str]) -> frozenset[str]:
+        """The objects that a member with these labels gets, found without rendering."""
+        withheld = [keys for rule, keys, _ in self._rules if rule.override_type == "Delete" and rule.applies_to(labels)]
+        return self._keys.difference(*withheld) if withheld else self._keys
+
+    def label_inputs(self, labels: Mapping[str, str]) -> str:
+        """The rules that apply, and the values that they read. Labels that agree on this render alike."""
+        return json.dumps(
+            [[labels.get(key) for key in read] if rule.applies_to(labels) else None for rule, _, read in self._rules]
+        )
+
+    @cached_property
+    def _keys(self) -> frozenset[str]:
+        return frozenset(self.objects)
+
+    @cached_property
+    def _rules(self) -> list[tuple[OverrideRule, set[str], list[str]]]:
+        """Each rule that selects any object, with those objects and the labels that its variables read."""
+        return [
+            (rule, keys, label_keys(rule.model_dump_json()))
+            for override in self.overrides
+            if (keys := {key for key, each in self.per_member.items() if selects(override.resource_selectors, each)})
+            for rule in override.override_rules
+        ]
+
+
+def canonical(value: object) -> bytes:
+    return orjson.dumps(value, option=orjson.OPT_SORT_KEYS)

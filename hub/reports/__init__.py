@@ -1,0 +1,1 @@
+"""What an agent tells the hub: reports on its work, facts, surveys and answers."""

@@ -1,0 +1,63 @@
+"""The routes on which an agent tells things, and the handlers of the simple ones."""
+
+from fastapi import Request
+from sqlalchemy import delete, select
+
+from fleet_api import protocol
+from hub.access.agents import find_lease_holder
+from hub.http.agents import agent_router, call_as_agent
+from hub.http.dependencies import Id
+from hub.members import requests
+from hub.reports.accept import accept_report, record_report_error
+from hub.store.rows import Values
+from hub.store.schema import MemberRow, PlacementRow, SurveyRow
+from hub.store.transaction import Txn
+
+router = agent_router()
+
+
+@router.post("/report")
+async def report_work(body: protocol.Report, request: Request) -> protocol.ReportReply:
+    return await call_as_agent(request, accept_report, body, objects=len(body.resources))
+
+
+@router.post("/report-error", status_code=204)
+async def report_error(body: protocol.ReportError, request: Request) -> None:
+    await call_as_agent(request, record_report_error, body)
+
+
+@router.post("/facts", status_code=204)
+async def report_facts(body: protocol.Facts, request: Request) -> None:
+    await call_as_agent(request, _record_facts, body)
+
+
+@router.post("/survey", status_code=204)
+async def report_survey(body: protocol.Survey, request: Request) -> None:
+    await call_as_agent(request, _record_survey, body)
+
+
+@router.post("/previews/{id}", status_code=204, name="answer_preview")
+@router.post("/requests/{id}", status_code=204)
+async def answer_request(id: Id, body: protocol.PreviewResult, request: Request) -> None:
+    await call_as_agent(request, lambda txn, token, answer: requests.record_answer(txn, token, id, answer), body)
+
+
+def _record_facts(txn: Txn, token: str, facts: protocol.Facts) -> None:
+    id = find_lease_holder(txn, token, facts.instance).id
+    changes: Values = {
+        MemberRow.agent_version: facts.agent_version,
+        MemberRow.kubernetes_version: facts.kubernetes_version,
+        MemberRow.request_kinds: facts.request_kinds,
+    }
+    if facts.properties != txn.scalar(select(MemberRow.properties).where(MemberRow.id == id)):
+        changes = {**changes, MemberRow.properties: facts.properties, MemberRow.facts_at: txn.now}
+        concerned = select(PlacementRow.id).where(PlacementRow.wants_members, PlacementRow.reads_properties)
+        txn.enqueue("placement", txn.scalars(concerned), replan=True, urgent=False)
+    txn.update(MemberRow, {id: changes})
+
+
+def _record_survey(txn: Txn, token: str, survey: protocol.Survey) -> None:
+    id = find_lease_holder(txn, token, survey.instance).id
+    txn.execute(delete(SurveyRow).where(SurveyRow.member_id == id))
+    found: Values = {SurveyRow.changes: survey.changes, SurveyRow.orphans: survey.orphans}
+    txn.insert(SurveyRow, [{**found, SurveyRow.member_id: id, SurveyRow.surveyed_at: txn.now}])

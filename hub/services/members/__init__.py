@@ -1,1 +1,0 @@
-"""Registering and reading members."""

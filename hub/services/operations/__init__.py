@@ -1,1 +1,0 @@
-"""Looking after the fleet as a whole."""

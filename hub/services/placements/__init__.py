@@ -1,1 +1,0 @@
-"""Submitting, steering and reading placements."""

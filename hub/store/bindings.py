@@ -1,0 +1,174 @@
+"""The one owner of bindings: reading their status, and every transition that they make. See docs/bindings.md."""
+
+from __future__ import annotations
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from typing import Protocol
+
+from sqlalchemy import ColumnElement, bindparam, delete, select, update
+
+from fleet_api.reasons import Reason
+from hub import metrics
+from hub.status.bindings import BindingFacts, BindingStatus, Deselection
+from hub.store.members import WithLease
+from hub.store.resources import ResourceCounts
+from hub.store.rows import Values, values_of
+from hub.store.schema import BindingRow, LeaseRow, MemberRow, PlacementRow, StoredWork
+from hub.store.transaction import Txn, update_by_id
+
+_OF_MEMBER = {"member": MemberRow.name, "draining": MemberRow.draining, "removing": MemberRow.removing}
+_JOINED = _OF_MEMBER | {column.name: column for column in WithLease.columns()}
+_FACTS = select(*(_JOINED[name] if name in _JOINED else getattr(BindingRow, name) for name in BindingFacts._fields))
+_FACTS = _FACTS.join_from(BindingRow, MemberRow).join_from(MemberRow, LeaseRow)
+_OF_PLACEMENT = _FACTS.where(BindingRow.placement_id == bindparam("placement_id"))
+# Raised in SQL, since some who raise them hold the placement's lock and others the member's.
+_SAVE = update_by_id(BindingRow).values(
+    desired_version=BindingRow.desired_version + bindparam("rerender"),
+    generation=BindingRow.generation + bindparam("republish"),
+    retry=BindingRow.retry + bindparam("retried"),
+)
+_NO_FAILURE: Values = dict.fromkeys(
+    [BindingRow.error, BindingRow.failure_reason, BindingRow.failure_group, BindingRow.failing_since]
+)
+
+
+def binding_statuses(txn: Txn, placement_id: int, heard_since: float = 0) -> list[BindingStatus]:
+    rows = txn.tuples(_OF_PLACEMENT, placement_id=placement_id)
+    return [BindingStatus.of(BindingFacts._make(row), heard_since) for row in rows]
+
+
+def binding_statuses_where(txn: Txn, *where: ColumnElement[bool], heard_since: float = 0) -> list[BindingStatus]:
+    """The conditions may name the placement's columns too."""
+    rows = txn.tuples(_FACTS.join_from(BindingRow, PlacementRow).where(*where))
+    return [BindingStatus.of(BindingFacts._make(row), heard_since) for row in rows]
+
+
+def failure_group(reason: str, cause: str) -> str:
+    return hashlib.sha256(f"{reason}\n{cause}".encode()).hexdigest()[:10]
+
+
+class _Binding(Protocol):
+    @property
+    def id(self) -> int: ...
+    @property
+    def member_id(self) -> int: ...
+
+
+class Transitions:
+    """Gathers transitions, and saves them in the order of the bindings' ids, so that two writers cannot deadlock."""
+
+    def __init__(self, txn: Txn) -> None:
+        self._txn = txn
+        self._changes: dict[int, Values] = defaultdict(dict)
+        self._to_render: dict[int, int] = {}
+        self._published: set[int] = set()
+        self._retried: set[int] = set()
+
+    def save(self) -> bool:
+        """Returns whether there was anything to save."""
+        rises = ("rerender", self._to_render), ("republish", self._published), ("retried", self._retried)
+        parameters = {id: {name: int(id in ids) for name, ids in rises} for id in self._changes}
+        self._txn.update(BindingRow, self._changes, _SAVE, parameters)
+        self._txn.enqueue("member", self._to_render.values())
+        return bool(self._changes)
+
+    def _set(self, id: int, values: Values) -> None:
+        self._changes[id] = {**self._changes[id], **values}
+
+    def _desire(self, binding: _Binding, values: Values) -> None:
+        """A change to what the member should have, which the member task has to render."""
+        self._set(binding.id, values)
+        self._to_render[binding.id] = binding.member_id
+
+    # With the placement's lock.
+
+    def reselect(self, binding: _Binding, deselected_by: Deselection | None, weight: int | None) -> None:
+        self._set(binding.id, {BindingRow.deselected_by: deselected_by, BindingRow.weight: weight})
+
+    def wait(self, binding: _Binding, dependency: str | None, *, relabelled: bool) -> None:
+        self._set(binding.id, {BindingRow.waits_for: dependency, BindingRow.relabelled: relabelled})
+
+    def give(self, binding: _Binding, revision: int, labels: Mapping[str, str] | None) -> None:
+        self._desire(binding, {BindingRow.revision: revision, BindingRow.given_at: self._txn.now})
+        self._set(binding.id, {BindingRow.labels: labels, BindingRow.withdrawn: False, BindingRow.abandon: False})
+
+    def resize(self, binding: _Binding, replicas: Mapping[str, int]) -> None:
+        self._desire(binding, {BindingRow.replicas: replicas})
+
+    def retain(self, binding: _Binding, keys: Collection[str]) -> None:
+        self._desire(binding, {BindingRow.retained: sorted(keys) or None})
+
+    def withdraw(self, binding: BindingFacts, *, abandon: bool = False) -> None:
+        self._desire(binding, {BindingRow.withdrawn: True, BindingRow.abandon: abandon, BindingRow.retained: None})
+        self._set(binding.id, {BindingRow.deselected_by: binding.deselected_by or "Policy"})
+
+    def retry(self, binding: _Binding) -> None:
+        self._desire(binding, {BindingRow.given_at: self._txn.now})
+        self._retried.add(binding.id)
+
+    # With the member's lock.
+
+    def rendered(self, binding: BindingRow, work: StoredWork) -> None:
+        self._set(binding.id, {**_NO_FAILURE, BindingRow.rendered_version: binding.desired_version})
+        self._set(binding.id, {BindingRow.work: work, BindingRow.rendered_revision: work.revision})
+
+    def publish(self, counts: ResourceCounts, cursor: int) -> None:
+        """Its work has a new generation, of which nothing is known until the agent reports."""
+        self._set(counts.id, {**values_of(BindingRow, counts), BindingRow.cursor: cursor})
+        self._set(counts.id, {BindingRow.applied_since: None, BindingRow.available_since: None})
+        self._published.add(counts.id)
+
+    def fail(self, binding: BindingRow, reason: Reason, message: str, cause: str) -> None:
+        """The member keeps the work that it has."""
+        group = failure_group(reason, cause)
+        since = binding.failing_since if group == binding.failure_group else self._txn.now
+        error = message.replace("\x00", "\N{REPLACEMENT CHARACTER}")
+        self._set(binding.id, {BindingRow.error: error, BindingRow.failure_reason: reason.value})
+        self._set(binding.id, {BindingRow.failure_group: group, BindingRow.failing_since: since})
+        if reason == Reason.OVERRIDE_FAILED:
+            # Rendering the same again would fail in the same way.
+            self._set(binding.id, {BindingRow.rendered_version: binding.desired_version})
+        self._txn.enqueue("placement", [binding.placement_id], urgent=False)
+
+    def reported(self, binding: BindingRow, sequence: int, counts: ResourceCounts) -> None:
+        now = self._txn.now
+        applied, available = (each == counts.resource_count for each in (counts.applied_count, counts.available_count))
+        summary: Values = {
+            **values_of(BindingRow, counts),
+            **(_NO_FAILURE if binding.failure_reason == Reason.REPORT_REJECTED else {}),
+            BindingRow.observed_generation: binding.generation,
+            BindingRow.applied_since: (binding.applied_since or now) if applied else None,
+            BindingRow.available_since: (binding.available_since or now) if available else None,
+        }
+        self._set(binding.id, {**summary, BindingRow.sequence: sequence})
+        new_revision = binding.revision == binding.rendered_revision != binding.applied_revision
+        if applied and new_revision and not binding.withdrawn:
+            self._set(binding.id, {BindingRow.applied_revision: binding.revision})
+            metrics.PROPAGATION_SECONDS.observe(max(now - binding.given_at, 0))
+        # Mere progress changes nothing for the rollout.
+        progress = {BindingRow.resource_count, BindingRow.applied_count, BindingRow.available_count}
+        changed = {column for column, value in summary.items() if getattr(binding, column.key) != value} - progress
+        if changed if counts.failed_count else changed - {BindingRow.note}:
+            self._txn.enqueue("placement", [binding.placement_id], urgent=False)
+
+
+def bind(txn: Txn, placement_id: int, weights: Mapping[int, int | None]) -> None:
+    """Select these members, by id. They get nothing until the rollout gives it."""
+    new: Values = {BindingRow.placement_id: placement_id, BindingRow.created_at: txn.now}
+    txn.insert(BindingRow, [{**new, BindingRow.member_id: id, BindingRow.weight: each} for id, each in weights.items()])
+
+
+def render_again(txn: Txn, member_id: int) -> None:
+    given = update(BindingRow).where(BindingRow.member_id == member_id, BindingRow.revision.is_not(None))
+    txn.execute(given.values({BindingRow.desired_version: BindingRow.desired_version + 1}))
+    txn.enqueue("member", [member_id], replan=True)
+
+
+def unbind(txn: Txn, binding: BindingRow) -> bool:
+    """Remove a withdrawn binding, unless the rollout has just given it something new."""
+    unchanged = BindingRow.id == binding.id, BindingRow.desired_version == binding.desired_version, BindingRow.withdrawn
+    if removed := bool(txn.execute(delete(BindingRow).where(*unchanged))):
+        txn.enqueue("placement", [binding.placement_id], replan=True, urgent=False)
+    return removed

@@ -1,0 +1,82 @@
+"""Which objects each binding has been given. They are read from revisions, so a render in flight changes nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+from hub.rendering.contents import Contents
+from hub.rollout.removals import NO_KEYS, Keys, MemberObjects
+from hub.store.revisions import contents_of, find_revision
+from hub.store.rows import Projection
+from hub.store.schema import BindingRow, MemberRow, PlacementRow
+from hub.store.transaction import Txn
+
+
+class GivenRow(Projection):
+    """What decides a binding's objects."""
+
+    id = BindingRow.id
+    member_id = BindingRow.member_id
+    deselected_by = BindingRow.deselected_by
+    revision = BindingRow.revision
+    rendered_revision = BindingRow.rendered_revision
+    resource_count = BindingRow.resource_count
+    withdrawn = BindingRow.withdrawn
+    given_labels = BindingRow.labels
+    replicas = BindingRow.replicas
+    retained = BindingRow.retained
+    member = MemberRow.name
+    member_labels = MemberRow.labels
+    removing = MemberRow.removing
+
+
+def load_given(txn: Txn, placement: PlacementRow) -> Sequence[GivenRow]:
+    return txn.rows(GivenRow.query().join_from(BindingRow, MemberRow).where(BindingRow.placement_id == placement.id))
+
+
+def render_labels(given: Mapping[str, str] | None, current: Mapping[str, str]) -> Mapping[str, str]:
+    """A binding has no labels of its own if its revision has no overrides."""
+    return current if given is None else given
+
+
+@dataclass(frozen=True, slots=True)
+class Inventory:
+    row: GivenRow
+    in_revision: Keys
+
+    def towards(self, contents: Contents | None, labels: Mapping[str, str] | None = None) -> MemberObjects:
+        """None stands for a withdrawal."""
+        wanted = contents.keys_for(render_labels(labels, self.row.member_labels)) if contents else NO_KEYS
+        placed = self.in_revision.union(self.row.retained) if self.row.retained else self.in_revision
+        # Objects that could not be rendered must not make the loss of those that are running look small.
+        return MemberObjects(self.row.member, placed, wanted, min(len(placed), self.row.resource_count))
+
+
+def inventories_of(txn: Txn, placement: PlacementRow, rows: Sequence[GivenRow]) -> list[Inventory]:
+    contents = cache(lambda number: contents_of(txn, find_revision(txn, placement, number)))
+
+    def in_revision(row: GivenRow) -> Keys:
+        if row.revision is None or row.withdrawn:
+            return NO_KEYS
+        return contents(row.revision).keys_for(render_labels(row.given_labels, row.member_labels))
+
+    return [Inventory(row, in_revision(row)) for row in rows]
+
+
+def outlook(
+    inventories: Sequence[Inventory], contents: Contents | None, selected: Container[str], *, found_none: bool
+) -> list[MemberObjects]:
+    """Where the rollout of these contents leads. A policy that finds no member takes no copy away, but a drain does."""
+
+    def stays(row: GivenRow) -> bool:
+        return (row.member in selected or (found_none and row.deselected_by in (None, "Policy"))) and not row.removing
+
+    return [each.towards(contents if stays(each.row) else None) for each in inventories]
+
+
+def present_outlook(placement: PlacementRow, inventories: Sequence[Inventory], latest: Contents) -> list[MemberObjects]:
+    selected = {each.row.member for each in inventories if not each.row.deselected_by}
+    contents = latest if placement.deleted_at is None else None
+    return outlook(inventories, contents, selected, found_none=not (selected or placement.fulfilled))

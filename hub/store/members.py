@@ -1,0 +1,79 @@
+"""Finding and locking members, and telling their agents that something has changed."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Self
+
+from sqlalchemy import Select, bindparam, delete, func, select
+
+from hub.errors import NotFoundError
+from hub.status.members import Presence, presence
+from hub.store.rows import Projection, Values, computed
+from hub.store.schema import BindingRow, HubRow, LeaseRow, MemberRow, PlacementRow
+from hub.store.transaction import Txn
+
+FREE_LEASE: Values = {LeaseRow.holder: None, LeaseRow.expires_at: 0}
+_LOCK = MemberRow.query().where(MemberRow.id.in_(bindparam("ids", expanding=True))).order_by(MemberRow.id)
+_LOCK = _LOCK.with_for_update(key_share=True)
+
+
+class WithLease(Projection):
+    """What `presence` reads. The query has to join members to their leases."""
+
+    last_seen_at = LeaseRow.last_seen_at
+    silent = LeaseRow.silent
+    outage = LeaseRow.outage
+    hold = computed(func.coalesce(select(HubRow.paused).scalar_subquery(), MemberRow.held))
+
+
+class MemberLease(WithLease):
+    id = MemberRow.id
+    name = MemberRow.name
+
+    @classmethod
+    def query(cls) -> Select[Self]:
+        return super().query().join_from(MemberRow, LeaseRow)
+
+
+def silence_cutoff(txn: Txn) -> float:
+    return txn.now - txn.lease_seconds
+
+
+def presence_now(txn: Txn, row: WithLease) -> Presence:
+    return presence(row, silence_cutoff(txn))
+
+
+def lock_members(txn: Txn, ids: Sequence[int]) -> Sequence[MemberRow]:
+    """Whoever changes a member's placed resources holds this lock."""
+    return txn.rows(_LOCK, ids=ids)
+
+
+def find_member(txn: Txn, name: str, *, lock: bool = False) -> MemberRow:
+    query = MemberRow.query().where(MemberRow.name == name)
+    row = txn.row(query.with_for_update(key_share=True) if lock else query)
+    if row is None:
+        raise NotFoundError(f"There is no member named {name}. See fleethub member list.")
+    return row
+
+
+def advance_cursors(txn: Txn, cursors: Mapping[int, int]) -> dict[int, int]:
+    """Wake these members' agents. Takes their cursors by id, and returns the next ones. Needs the members' locks."""
+    advanced = {id: cursor + 1 for id, cursor in cursors.items()}
+    txn.update_guarded(MemberRow, {id: {MemberRow.cursor: cursor} for id, cursor in advanced.items()})
+    txn.hints.members.update(advanced)
+    return advanced
+
+
+def replan_for(txn: Txn, member_ids: Sequence[int]) -> None:
+    """Plan each placement again that a change to these members may matter to."""
+    bound = select(BindingRow.placement_id).where(BindingRow.member_id.in_(member_ids))
+    concerned = bound.union(select(PlacementRow.id).where(PlacementRow.wants_members))
+    txn.enqueue("placement", txn.scalars(concerned), replan=True, urgent=False)
+
+
+def forget_member(txn: Txn, id: int) -> None:
+    replan_for(txn, [id])
+    txn.execute(delete(MemberRow).where(MemberRow.id == id))
+    txn.enqueue("member", [id])
+    txn.wake(id)

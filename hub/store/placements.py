@@ -1,0 +1,57 @@
+"""Finding a placement with its spec and approvals, and giving it a new generation."""
+
+from __future__ import annotations
+
+from threading import Lock
+
+import orjson
+from cachetools import LRUCache, cached
+from sqlalchemy import bindparam
+
+from fleet_api.base import LENIENT
+from fleet_api.models.placements import Approval
+from fleet_api.spec.placement import PlacementSpec
+from hub.errors import NotFoundError
+from hub.store import blobs
+from hub.store.rows import Values, view_of
+from hub.store.schema import ApprovalRow, PlacementRow
+from hub.store.transaction import Txn
+
+_NAMED = PlacementRow.query().where(PlacementRow.name == bindparam("name"))
+_LOCK_NAMED = _NAMED.with_for_update(key_share=True)
+_LOCK = PlacementRow.query().where(PlacementRow.id == bindparam("id")).with_for_update(key_share=True)
+
+
+def placement_or_none(txn: Txn, name: str, *, lock: bool = False) -> PlacementRow | None:
+    return txn.row(_LOCK_NAMED if lock else _NAMED, name=name)
+
+
+def find_placement(txn: Txn, name: str, *, lock: bool = False) -> PlacementRow:
+    row = placement_or_none(txn, name, lock=lock)
+    if row is None:
+        raise NotFoundError(f"There is no placement named {name}. See fleethub list.")
+    return row
+
+
+def lock_placement(txn: Txn, id: int) -> PlacementRow | None:
+    return txn.row(_LOCK, id=id)
+
+
+@cached(LRUCache(256), key=lambda txn, digest: digest, lock=Lock())
+def load_spec(txn: Txn, digest: str) -> PlacementSpec:
+    """The result is shared: copy it to change it."""
+    return PlacementSpec.model_validate(orjson.loads(blobs.read(txn, [digest])[digest]), context=LENIENT)
+
+
+def next_generation(txn: Txn, placement: PlacementRow, spec: PlacementSpec, changes: Values) -> PlacementRow:
+    """Change the locked placement, and have it planned."""
+    txn.enqueue("placement", [placement.id], replan=True)
+    changes = {**changes, PlacementRow.spec: blobs.put_value(txn, spec.to_json()), PlacementRow.wants_members: True}
+    return txn.change(PlacementRow, placement.id, {**changes, PlacementRow.generation: placement.generation + 1})
+
+
+def list_approvals(txn: Txn, placement: PlacementRow) -> list[Approval]:
+    """Those for the current revision."""
+    current = ApprovalRow.placement_id == placement.id, ApprovalRow.revision == placement.revision
+    rows = txn.rows(ApprovalRow.query().where(*current).order_by(ApprovalRow.approved_at))
+    return [view_of(Approval, row, when=row.gate) for row in rows]

@@ -1,0 +1,109 @@
+"""Placed resources: summing them up by binding, and settling which placement has an object that several want."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+from sqlalchemy import bindparam, delete, exists, func, select, update
+from sqlalchemy.orm import aliased
+
+from fleet_api.reasons import Reason
+from hub.store.rows import Projection, Values, computed
+from hub.store.schema import BindingRow, PlacementRow, ResourceRow
+from hub.store.transaction import Txn, chunks
+
+# A placed resource of which nothing is known until its agent reports.
+UNREPORTED: Values = {
+    ResourceRow.pending: True,
+    **dict.fromkeys([ResourceRow.applied, ResourceRow.available, ResourceRow.untrackable], False),
+    **dict.fromkeys([ResourceRow.note, ResourceRow.reason, ResourceRow.failure_group]),
+    **dict.fromkeys([ResourceRow.failing_since, ResourceRow.failing_revision]),
+}
+# What is known of the live object.
+LIVE_OBJECT = ResourceRow.last_applied, ResourceRow.unconfirmed, ResourceRow.uid, ResourceRow.origin
+_FAILED = ResourceRow.reason.is_not(None)
+_PERMANENT = ResourceRow.reason.in_([bindparam(each.name, each.value) for each in Reason if each.permanent])
+# A tombstone does not count: it waits for the applies, so it cannot succeed while one has failed for good.
+_CAN_STILL_SUCCEED = ResourceRow.desired.is_not(None) & (
+    ResourceRow.pending | (~ResourceRow.applied & ~func.coalesce(_PERMANENT, False))
+)
+
+
+class ResourceCounts(Projection):
+    """Named as the binding's columns that keep them."""
+
+    id = BindingRow.id
+    resource_count = computed(func.count(ResourceRow.id))
+    applied_count = computed(func.count().filter(ResourceRow.applied))
+    available_count = computed(func.count().filter(ResourceRow.available))
+    failed_count = computed(func.count().filter(_FAILED))
+    apply_failed_count = computed(func.count().filter(_FAILED, ~ResourceRow.applied))
+    untrackable = computed(func.count().filter(ResourceRow.untrackable) > 0)
+    stuck = computed((func.count().filter(_PERMANENT) > 0) & (func.count().filter(_CAN_STILL_SUCCEED) == 0))
+    note = computed(func.coalesce(func.min(ResourceRow.note).filter(_FAILED), func.min(ResourceRow.note), ""))
+
+
+_COUNTS = ResourceCounts.query().outerjoin_from(BindingRow, ResourceRow).group_by(BindingRow.id)
+_COUNTS = _COUNTS.where(BindingRow.id.in_(bindparam("ids", expanding=True)))
+_Other = aliased(ResourceRow)
+_SAME_OBJECT = _Other.member_id == ResourceRow.member_id, _Other.key == ResourceRow.key, _Other.id != ResourceRow.id
+_CONTESTED = (
+    ResourceRow.query()
+    .where(ResourceRow.member_id == bindparam("member_id"), ResourceRow.key.in_(bindparam("keys", expanding=True)))
+    .where(ResourceRow.blocked_by.is_not(None) | exists().where(*_SAME_OBJECT))
+    .order_by(ResourceRow.id)
+)
+
+
+def count_resources(txn: Txn, binding_ids: Collection[int]) -> list[ResourceCounts]:
+    return [row for some in chunks(binding_ids) for row in txn.rows(_COUNTS, ids=some)]
+
+
+def forget_reports(txn: Txn, member_id: int) -> None:
+    txn.execute(update(ResourceRow).where(ResourceRow.member_id == member_id).values(UNREPORTED))
+
+
+def delete_resources(txn: Txn, ids: Iterable[int]) -> None:
+    for some in chunks(ids):
+        txn.execute(delete(ResourceRow).where(ResourceRow.id.in_(some)))
+
+
+def settle_claims(txn: Txn, member_id: int, keys: Iterable[str]) -> set[int]:
+    """Look again at who has each of these objects. Returns the bindings whose work has changed."""
+    rows = [row for some in chunks(keys) for row in txn.rows(_CONTESTED, member_id=member_id, keys=some)]
+    if not rows:
+        return set()
+    named = select(PlacementRow.id, PlacementRow.name).where(PlacementRow.id.in_({row.placement_id for row in rows}))
+    names, contested = dict(txn.tuples(named)), defaultdict(list)
+    for row in rows:
+        contested[row.key].append(row)
+    changes: dict[int, Values] = {}
+    dropped = {id for rivals in contested.values() for id in _settle(rivals, names, changes)}
+    txn.update(ResourceRow, changes)
+    delete_resources(txn, dropped)
+    touched = [row for row in rows if row.id in changes or row.id in dropped]
+    txn.enqueue("placement", {row.placement_id for row in touched}, urgent=False)
+    return {row.binding_id for row in touched}
+
+
+def _settle(rivals: Sequence[ResourceRow], placements: Mapping[int, str], changes: dict[int, Values]) -> list[int]:
+    """The earliest claim owns the object. Identical content shares it, and any other waits.
+
+    Adds to `changes`, and returns the tombstones that must not delete it.
+    """
+    live = [row for row in rivals if row.desired and row.claims]
+    owner = next((row for row in live if not row.blocked_by), live[0] if live else None)
+    dropped = []
+    for row in rivals:
+        if row.desired:
+            blocker = placements[owner.placement_id] if row.claims and owner and row.desired != owner.desired else None
+            if blocker != row.blocked_by:
+                changes[row.id] = {**changes.get(row.id, {}), **UNREPORTED, ResourceRow.blocked_by: blocker}
+        elif row.blocked_by or owner:
+            dropped.append(row.id)
+            if owner and row.claims and not row.blocked_by and (owner.blocked_by or not owner.uid):
+                # The object stays, and with it what is known of it.
+                inherited = {column: getattr(row, column.key) for column in LIVE_OBJECT}
+                changes[owner.id] = {**changes.get(owner.id, {}), **UNREPORTED, **inherited}
+    return dropped

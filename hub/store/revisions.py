@@ -1,0 +1,125 @@
+"""Revisions, which never change: reading them, adding them, recording their outcome, and collecting the old ones."""
+
+from __future__ import annotations
+
+from threading import Lock
+
+from cachetools import LRUCache, cached
+from sqlalchemy import bindparam, delete, func, insert, literal, or_, select, update
+
+from fleet_api.models.placements import Rollback
+from fleet_api.spec.placement import PlacementSpec
+from hub.errors import NotFoundError, UnavailableError
+from hub.principal import Principal
+from hub.rendering.contents import Contents, ManifestRef
+from hub.store import blobs
+from hub.store.bindings import binding_statuses
+from hub.store.placements import load_spec, next_generation
+from hub.store.rows import Values, values_of
+from hub.store.schema import ApprovalRow, BindingRow, PlacementRow, RevisionObjectRow, RevisionRow
+from hub.store.transaction import Txn
+
+_THIS = RevisionRow.placement_id == bindparam("placement_id"), RevisionRow.number == bindparam("number")
+_FIND = RevisionRow.query().where(*_THIS)
+_UNPROVEN = select(RevisionRow.id).where(*_THIS, RevisionRow.outcome != "Available").with_for_update(key_share=True)
+_SELECTED = BindingRow.placement_id == bindparam("placement_id"), BindingRow.deselected_by.is_(None)
+_NOT_THERE = or_(BindingRow.available_since.is_(None), BindingRow.revision.is_distinct_from(bindparam("number")))
+_ANY_NOT_THERE = select(BindingRow.id).where(*_SELECTED, _NOT_THERE).limit(1)
+
+
+def find_revision(txn: Txn, placement: PlacementRow, number: int | None = None) -> RevisionRow:
+    """By default, the latest."""
+    row = txn.row(_FIND, placement_id=placement.id, number=number or placement.revision)
+    if row is None:
+        raise NotFoundError(f"{placement.name} has no revision {number}. See fleethub history {placement.name}.")
+    return row
+
+
+def revision_before(txn: Txn, placement: PlacementRow, number: int, *, available: bool = False) -> int | None:
+    """With `available`, the newest earlier one that has been available on every selected member."""
+    earlier = RevisionRow.placement_id == placement.id, RevisionRow.number < number
+    query = select(func.max(RevisionRow.number)).where(*earlier)
+    return txn.scalar(query.where(RevisionRow.outcome == "Available") if available else query)
+
+
+@cached(LRUCache(32), key=lambda txn, revision: revision.content, lock=Lock())
+def contents_of(txn: Txn, revision: RevisionRow) -> Contents:
+    rows = txn.rows(RevisionObjectRow.query().where(RevisionObjectRow.revision_id == revision.id))
+    if len(rows) != revision.object_count:
+        # Taken for the whole, a part would mean tombstones for the rest.
+        raise UnavailableError("The revision was collected while it was being read. Try again.")
+    manifests = blobs.load_manifests(txn, (row.digest for row in rows if row.per_member))
+    return Contents(
+        {row.key: ManifestRef(row.version, row.digest) for row in sorted(rows, key=lambda row: row.key)},
+        {row.key: manifests[row.digest] for row in rows if row.per_member},
+        load_spec(txn, revision.options).overrides if manifests else [],
+    )
+
+
+def add_revision(txn: Txn, placement: PlacementRow, columns: Values) -> RevisionRow:
+    """`placement` already holds the new revision's number."""
+    if placement.revision > 1:
+        # Not only a report can complete a revision: so can a member that returns from silence.
+        if outgoing := lock_unproven(txn, placement.id, placement.revision - 1):
+            record_if_available(txn, outgoing, placement.id, placement.revision - 1)
+        rolling = RevisionRow.placement_id == placement.id, RevisionRow.outcome == "Rolling"
+        txn.execute(update(RevisionRow).where(*rolling).values({RevisionRow.outcome: "Superseded"}))
+    columns = {**columns, RevisionRow.number: placement.revision, RevisionRow.generation: placement.generation}
+    columns |= {RevisionRow.placement_id: placement.id, RevisionRow.created_at: txn.now}
+    return txn.add(RevisionRow, {**columns, RevisionRow.outcome: "Rolling", RevisionRow.message: ""})
+
+
+def with_options_of(txn: Txn, spec: PlacementSpec, revision: RevisionRow) -> PlacementSpec:
+    options = load_spec(txn, revision.options)
+    strategy = spec.strategy.model_copy(update={"apply_strategy": options.strategy.apply_strategy})
+    restored = {"overrides": options.overrides, "replica_scheduling": options.replica_scheduling, "strategy": strategy}
+    return spec.model_copy(update=restored)
+
+
+def restore_revision(
+    txn: Txn, placement: PlacementRow, target: RevisionRow, spec: PlacementSpec, why: str, by: Principal | None
+) -> None:
+    """Make a new revision with the content of `target` and the rest of `spec`. Without `by`, it is automatic."""
+    author, limited = (by.name, by.scope.namespaces is not None) if by else ("fleethub", False)
+    number = placement.revision + 1
+    changed = next_generation(txn, placement, with_options_of(txn, spec, target), {PlacementRow.revision: number})
+    origin = Rollback(from_revision=placement.revision, to_revision=target.number, automatic=by is None, reason=why)
+    columns = {**values_of(RevisionRow, target), RevisionRow.author: author, RevisionRow.rollback: origin}
+    columns[RevisionRow.namespaced_only] = limited or target.namespaced_only
+    columns[RevisionRow.forced_rollback] = spec.strategy.on_failure == "Rollback"
+    id = add_revision(txn, changed, columns).id
+    copied = [column for column in RevisionObjectRow.__table__.c if column.key != "revision_id"]
+    source = select(literal(id), *copied).where(RevisionObjectRow.revision_id == target.id)
+    txn.execute(insert(RevisionObjectRow.__table__).from_select([RevisionObjectRow.revision_id, *copied], source))
+    message = f"Revision {number} goes back from {placement.revision} to {target.number}. {why}"
+    txn.log("RolledBack", message, actor=author, placement=placement.name)
+
+
+def lock_unproven(txn: Txn, placement_id: int, number: int) -> int | None:
+    """The revision's id, unless it has been available everywhere. Call it before changing a binding.
+
+    Without the lock, the last two reports could each miss the other's, and neither would record it.
+    """
+    return txn.scalar(_UNPROVEN, placement_id=placement_id, number=number)
+
+
+def record_if_available(txn: Txn, id: int, placement_id: int, number: int) -> None:
+    """That makes the revision a target for automatic rollback."""
+    # This spares all but the last reports from reading every binding.
+    if txn.scalar(_ANY_NOT_THERE, placement_id=placement_id, number=number):
+        return
+    selected = [each for each in binding_statuses(txn, placement_id) if each.selected]
+    if selected and all(each.available for each in selected):
+        txn.update(RevisionRow, {id: {RevisionRow.outcome: "Available", RevisionRow.message: ""}})
+
+
+def collect_revisions(txn: Txn, placement: PlacementRow, limit: int) -> None:
+    """Keep the newest `limit`, the last good one, and any that a member has. Needs the placement's lock."""
+    if placement.revision <= limit:
+        return
+    in_use = select(BindingRow.revision, BindingRow.rendered_revision).where(BindingRow.placement_id == placement.id)
+    kept = {number for pair in txn.tuples(in_use.distinct()) for number in pair}
+    kept.add(revision_before(txn, placement, placement.revision + 1, available=True))
+    for table, number in ((RevisionRow, RevisionRow.number), (ApprovalRow, ApprovalRow.revision)):
+        old = number <= placement.revision - limit, number.not_in(kept - {None})
+        txn.execute(delete(table).where(table.placement_id == placement.id, *old))

@@ -1,0 +1,101 @@
+"""Typed rows. A class names the columns of a table or of a query, and mypy checks each use of them.
+
+Queries run on SQLAlchemy Core. A result row has the attributes of its class, and costs far less than an ORM object.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import cache
+from typing import Any, ClassVar, Self, TypeVar, cast
+
+import sqlalchemy
+from pydantic import TypeAdapter
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    ColumnElement,
+    Dialect,
+    Double,
+    Integer,
+    Label,
+    MetaData,
+    Select,
+    Table,
+    Text,
+    select,
+)
+from sqlalchemy.orm import DeclarativeBase, InstrumentedAttribute
+from sqlalchemy.sql import SQLColumnExpression
+from sqlalchemy.types import TypeDecorator
+
+from fleet_api.base import LENIENT, Model
+
+_Value = TypeVar("_Value")
+_Model = TypeVar("_Model", bound=Model)
+Values = Mapping[InstrumentedAttribute[Any], object]
+"""What to write, by column."""
+ID = BigInteger().with_variant(Integer, "sqlite")
+
+
+class Json(TypeDecorator[Any]):
+    """With `model`, a value is read as that type. The engine writes any model as JSON."""
+
+    impl, cache_ok = JSON(none_as_null=True), True
+
+    def __init__(self, model: type | None = None) -> None:
+        super().__init__()
+        self.model = model
+        self._adapter: TypeAdapter[object] | None = None if model is None else TypeAdapter(model)
+
+    def process_result_value(self, value: object, dialect: Dialect) -> object:
+        return self._adapter.validate_python(value, context=LENIENT) if self._adapter and value is not None else value
+
+
+class Projection:
+    """The row of a query. Each attribute is a table's column, or a `computed` one."""
+
+    @classmethod
+    def query(cls) -> Select[Self]:
+        return cast(Select[Self], select(*cls.columns()))
+
+    @classmethod
+    @cache
+    def columns(cls) -> list[Label[object]]:
+        found = {name: value for base in reversed(cls.__mro__) for name, value in vars(base).items()}
+        return [value.label(name) for name, value in found.items() if isinstance(value, SQLColumnExpression)]
+
+
+class Row(Projection, DeclarativeBase):
+    """A whole row of a table."""
+
+    __table__: ClassVar[Table]
+    type_annotation_map = {str: Text, float: Double}
+    metadata = MetaData(
+        naming_convention={
+            "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+            "uq": "uq_%(table_name)s_%(column_0_N_name)s",
+            "fk": "fk_%(table_name)s_%(column_0_name)s",
+            "pk": "pk_%(table_name)s",
+        }
+    )
+
+
+def computed(expression: ColumnElement[_Value]) -> InstrumentedAttribute[_Value]:
+    return cast(InstrumentedAttribute[_Value], expression)
+
+
+def outer(column: InstrumentedAttribute[_Value]) -> InstrumentedAttribute[_Value | None]:
+    """A column from the optional side of an outer join."""
+    return cast(InstrumentedAttribute[_Value | None], column)
+
+
+def view_of(model: type[_Model], row: Projection, **fields: object) -> _Model:
+    """The reply that has the row's columns of the same names, and these other fields."""
+    return model.model_validate({**cast(sqlalchemy.Row[Any], row)._mapping, **fields})
+
+
+def values_of(table: type[Row], row: Projection) -> Values:
+    """The row's columns, without its id, for writing to those of the same names in a table."""
+    found = cast(sqlalchemy.Row[Any], row)._mapping
+    return {getattr(table, name): value for name, value in found.items() if name != "id"}

@@ -1,0 +1,90 @@
+"""An agent's lease: renewing it with each sync, noticing a restored hub, and giving it up."""
+
+from __future__ import annotations
+
+from sqlalchemy import bindparam, delete, or_, update
+
+from fleet_api.protocol import ApiServerOutage, SyncRequest
+from hub.access.agents import AgentRow, find_agent, lease_taken, require_same_cluster
+from hub.store.members import FREE_LEASE, lock_members
+from hub.store.schema import LeaseRow, MemberRow, SurveyRow, TokenRow
+from hub.store.transaction import Txn
+from hub.sync.works import SyncResponse, respond
+
+_RESTORED = "Its agent has seen newer work than this hub ever sent, so the hub's database has been restored."
+_OURS_OR_EXPIRED = or_(LeaseRow.holder == bindparam("instance"), LeaseRow.expires_at <= bindparam("now"))
+_UPDATE = update(LeaseRow.__table__).where(LeaseRow.member_id == bindparam("member"), _OURS_OR_EXPIRED)
+_RENEW = _UPDATE.values(holder=bindparam("instance"), expires_at=bindparam("until"), last_seen_at=bindparam("now"))
+_RENEW_AND_READ_SILENT = _RENEW.returning(LeaseRow.silent)
+
+
+def renew_and_respond(txn: Txn, token: str, request: SyncRequest) -> SyncResponse:
+    agent = find_agent(txn, token)
+    require_same_cluster(agent, request.cluster_uid)
+    if agent.token_is_new or agent.cluster_uid is None or _reveals_restore(request, agent):
+        _update_member(txn, agent, request)
+        agent = find_agent(txn, token)
+    lease = {"member": agent.id, "instance": request.instance, "now": txn.now, "until": txn.now + txn.lease_seconds}
+    was_silent = txn.scalar(_RENEW_AND_READ_SILENT, **lease)
+    if was_silent is None:
+        raise lease_taken(agent)
+    if was_silent:
+        own = update(LeaseRow).where(LeaseRow.member_id == agent.id)
+        txn.execute(own.values({LeaseRow.silent: False, LeaseRow.outage: None}))
+        message = "Its API server answers again." if agent.outage else "Its agent is calling again."
+        txn.log("MemberReturned", message, member=agent.name)
+    if was_silent or agent.last_seen_at is None:
+        txn.enqueue("member", [agent.id], replan=True)
+    # An agent may not write until it hears that the lease is its own.
+    lease_is_new = agent.lease_holder != request.instance or agent.lease_expires_at <= txn.now
+    return respond(txn, agent, request, may_wait=not lease_is_new)
+
+
+def respond_after_wait(txn: Txn, token: str, request: SyncRequest) -> SyncResponse:
+    """The token may have been revoked meanwhile. A lease that was given up or taken away is not renewed."""
+    agent = find_agent(txn, token)
+    require_same_cluster(agent, request.cluster_uid)
+    if agent.lease_holder != request.instance:
+        raise lease_taken(agent)
+    return respond(txn, agent, request, may_wait=False)
+
+
+def record_outage(txn: Txn, token: str, outage: ApiServerOutage) -> None:
+    """The lease is not renewed, so that a standby agent with a working path to the API server can take over."""
+    agent = find_agent(txn, token)
+    marked = _UPDATE.values({LeaseRow.silent: True, LeaseRow.outage: outage.message})
+    if not txn.execute(marked, member=agent.id, instance=outage.instance, now=txn.now):
+        raise lease_taken(agent)
+    if outage.message != agent.outage:
+        txn.enqueue("member", [agent.id], replan=True)
+    if agent.outage is None:
+        txn.log("MemberSilent", f"Its agent cannot use the API server: {outage.message}", member=agent.name)
+
+
+def release(txn: Txn, token: str, instance: str) -> None:
+    own = LeaseRow.member_id == find_agent(txn, token).id, LeaseRow.holder == instance
+    txn.execute(update(LeaseRow).where(*own).values(FREE_LEASE))
+
+
+def _reveals_restore(request: SyncRequest, agent: AgentRow) -> bool:
+    """The agent has acted on work that this database never sent, and the member is not held yet."""
+    ahead = (request.seen.epoch, request.seen.cursor) > (agent.epoch, agent.delivered_cursor)
+    return ahead and request.seen_hub in (None, agent.hub_id) and not agent.hold
+
+
+def _update_member(txn: Txn, agent: AgentRow, request: SyncRequest) -> None:
+    """The rare parts of a sync, which need the member's lock: a cluster's or a token's first call, and a restore."""
+    for member in lock_members(txn, [agent.id]):
+        require_same_cluster(member, request.cluster_uid)
+        if agent.cluster_uid is None or agent.last_seen_at is None:
+            txn.update(MemberRow, {member.id: {MemberRow.cluster_uid: request.cluster_uid}})
+            pinned = f"Pinned to the cluster with kube-system UID {request.cluster_uid}."
+            txn.log("MemberJoined", pinned, member=member.name)
+        if agent.token_is_new:
+            txn.execute(delete(TokenRow).where(TokenRow.member_id == member.id, TokenRow.id < agent.token_id))
+            txn.update(TokenRow, {agent.token_id: {TokenRow.unused: False}})
+        if _reveals_restore(request, agent):
+            txn.update(MemberRow, {member.id: {MemberRow.held: _RESTORED}})
+            txn.execute(delete(SurveyRow).where(SurveyRow.member_id == member.id))
+            txn.enqueue("member", [member.id], replan=True)
+            txn.log("MemberHeld", _RESTORED, member=member.name)

@@ -1,1 +1,0 @@
-"""The Celery tasks: each loads from SQL, calls the pure decisions, and saves."""

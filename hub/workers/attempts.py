@@ -1,0 +1,69 @@
+"""Running jobs, and what happens when one fails: a growing pause, and a cause that status shows."""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Sequence
+from pathlib import Path
+
+from sqlalchemy import exc, update
+
+from fleet_api.errors import FleethubError
+from fleet_api.reasons import Reason
+from hub.member_task.commit import commit
+from hub.member_task.load import load
+from hub.member_task.render import render
+from hub.placement_task.task import reconcile_placement
+from hub.store import queue
+from hub.store.bindings import Transitions
+from hub.store.database import Database
+from hub.store.members import lock_members
+from hub.store.queue import JobKey
+from hub.store.schema import UNRENDERED, BindingRow, PlacementRow, TaskName
+from hub.store.transaction import Txn
+
+
+def reconcile_members(database: Database, ids: Sequence[int]) -> None:
+    batch = database.read(load, ids)
+    if batch.jobs:
+        database.write(commit, batch.jobs, render(batch, database.digest_of))
+
+
+def attempt(database: Database, task: TaskName, ids: Sequence[int]) -> None:
+    """Raises what the task raised. A single job that fails is queued again by the sweep, after its pause."""
+    try:
+        if task == "member":
+            reconcile_members(database, ids)
+        else:
+            for id in ids:
+                database.write(reconcile_placement, id)
+    except Exception as error:
+        if len(ids) == 1:
+            database.write(_record_failure, JobKey(task, ids[0]), _cause(error))
+        raise
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, FleethubError):
+        return str(error)
+    if isinstance(error, exc.DBAPIError):
+        return str(error.orig).partition("\n")[0]
+    # Any other message may quote a manifest, and so a Secret's value.
+    raised = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{type(error).__name__} in {Path(raised.filename).name}, line {raised.lineno}"
+
+
+def _record_failure(txn: Txn, job: JobKey, cause: str) -> None:
+    message = f"The hub's {job.task} task fails: {cause.rstrip('.')[:500]}. It is tried again; see the worker's log."
+    placement = member = None
+    if job.task == "placement":
+        marked = update(PlacementRow).where(PlacementRow.id == job.id).values({PlacementRow.task_error: message})
+        placement = txn.scalar(marked.returning(PlacementRow.name))
+    else:
+        member = next((row.name for row in lock_members(txn, [job.id])), None)
+        transitions = Transitions(txn)
+        for binding in txn.rows(BindingRow.query().where(BindingRow.member_id == job.id, UNRENDERED)):
+            transitions.fail(binding, Reason.TASK_FAILED, message, cause)
+        transitions.save()
+    if queue.back_off(txn.connection, job, txn.now) == 1:
+        txn.log("TaskFailed", message, placement=placement, member=member)

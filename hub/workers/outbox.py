@@ -1,0 +1,69 @@
+"""The webhook's place in the event log: which event is next, and when it may be tried."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from sqlalchemy import func, select, update
+
+from fleet_api.models.operations import Event
+from hub.store.engine import upsert
+from hub.store.rows import view_of
+from hub.store.schema import (
+    EventRow,
+    HubRow,
+    WebhookRow,
+)
+from hub.store.transaction import Txn
+
+CALL_SECONDS = 10
+_TYPES = ("Failed", "Recovered", "AwaitingApproval", "RemovalHeld", "RolloutHalted", "RolledBack")
+_CLAIM_SECONDS = 3 * CALL_SECONDS
+_LONGEST_PAUSE_SECONDS = 300
+_STALE_SECONDS = 24 * 3600
+_NEWEST = select(func.coalesce(func.max(EventRow.id), 0))
+
+
+@dataclass(frozen=True)
+class WebhookClaim:
+    """The right to make one call. It lapses, in case its worker dies."""
+
+    hub_id: str
+    event: Event
+    attempt: int
+    until: float
+
+
+def begin(txn: Txn) -> None:
+    """The first time, start from the present."""
+    txn.execute(upsert(txn.dialect, WebhookRow.__table__).on_conflict_do_nothing(), id=1, cursor=txn.scalar(_NEWEST))
+
+
+def is_due(txn: Txn) -> bool:
+    """Also true if the row is missing, as it is after restoring a backup that is older than the webhook."""
+    due = (WebhookRow.due_at <= txn.now) & (WebhookRow.cursor < _NEWEST.scalar_subquery())
+    return txn.scalar(select(due)) in (None, True)
+
+
+def claim(txn: Txn) -> WebhookClaim | None:
+    begin(txn)
+    state = txn.one(WebhookRow.query().with_for_update())
+    if state.due_at > txn.now:
+        return None
+    # Ids commit in order, so nothing up to this one can still turn up.
+    newest = txn.scalar(_NEWEST) or 0
+    unsent = EventRow.id > state.cursor, EventRow.type.in_(_TYPES), EventRow.time > txn.now - _STALE_SECONDS
+    event = txn.row(EventRow.query().where(*unsent).order_by(EventRow.id).limit(1))
+    if event is None:
+        txn.execute(update(WebhookRow).values(cursor=max(newest, state.cursor), attempts=0))
+        return None
+    attempt, until = state.attempts + 1, txn.now + _CLAIM_SECONDS
+    txn.execute(update(WebhookRow).values(cursor=event.id - 1, attempts=attempt, due_at=until))
+    return WebhookClaim(txn.one(HubRow.query()).hub_id, view_of(Event, event), attempt, until)
+
+
+def settle(txn: Txn, claimed: WebhookClaim, *, delivered: bool) -> None:
+    """Does nothing if the claim has passed to another worker."""
+    pause = min(2 ** min(claimed.attempt - 1, 10), _LONGEST_PAUSE_SECONDS)
+    changes = {"cursor": claimed.event.id, "attempts": 0, "due_at": 0} if delivered else {"due_at": txn.now + pause}
+    txn.execute(update(WebhookRow).where(WebhookRow.due_at == claimed.until).values(changes))

@@ -1,0 +1,83 @@
+"""The sweep, which finds what no hint announced, and the collection of what is no longer needed."""
+
+from __future__ import annotations
+
+from sqlalchemy import delete, select, update
+
+from hub.store import blobs, queue
+from hub.store.database import Database
+from hub.store.schema import (
+    EventRow,
+    HubRow,
+    LeaseRow,
+    MemberRow,
+    PlacementRow,
+    PreviewRow,
+    QueueRow,
+    RequestRow,
+    TokenRow,
+)
+from hub.store.transaction import Txn, chunks
+
+SWEEP_SECONDS = 1.0
+_BATCH = 2000
+
+
+def sweep(database: Database, *, lost_after: float, collect_seconds: float) -> bool:
+    """Every worker calls this, and one at a time gets its turn. Returns whether a collection is due."""
+    collection_due = database.write(_take_turn, collect_seconds)
+    if collection_due is not None:
+        database.write(_enqueue_overdue, lost_after)
+    return bool(collection_due)
+
+
+def _take_turn(txn: Txn, collect_seconds: float) -> bool | None:
+    state = txn.row(HubRow.query().with_for_update(skip_locked=True))
+    if state is None or 0 <= txn.now - state.swept_at < SWEEP_SECONDS / 2:
+        return None
+    was_down = txn.now - state.swept_at > max(txn.lease_seconds / 2, 5 * SWEEP_SECONDS)
+    awake_since = txn.now if was_down else state.awake_since
+    collect = txn.now - state.collected_at >= collect_seconds
+    collected_at = txn.now if collect else state.collected_at
+    times = {HubRow.swept_at: txn.now, HubRow.awake_since: awake_since, HubRow.collected_at: collected_at}
+    txn.update(HubRow, {state.id: times})
+    if txn.now - awake_since > txn.lease_seconds:
+        _mark_silent(txn)
+    return collect
+
+
+def _mark_silent(txn: Txn) -> None:
+    unheard = ~LeaseRow.silent, LeaseRow.last_seen_at < txn.now - txn.lease_seconds
+    ids = txn.scalars(update(LeaseRow).where(*unheard).values({LeaseRow.silent: True}).returning(LeaseRow.member_id))
+    txn.enqueue("member", ids, replan=True)
+    for some in chunks(ids):
+        for name in txn.scalars(select(MemberRow.name).where(MemberRow.id.in_(some))):
+            txn.log("MemberSilent", f"Its agent has not called for {txn.lease_seconds:g} s.", member=name)
+
+
+def _enqueue_overdue(txn: Txn, lost_after: float) -> None:
+    txn.hints.jobs += queue.overdue(txn.connection, txn.now, lost_after)
+
+
+def collect(database: Database, event_retention_days: float) -> None:
+    """In short transactions, and a bounded number of them. What is left waits for the next collection."""
+    database.write(_drop_expired)
+    for _ in range(100):
+        dropped_events = database.write(_drop_old_events, event_retention_days)
+        if max(dropped_events, database.write(blobs.collect, _BATCH)) < _BATCH:
+            break
+
+
+def _drop_expired(txn: Txn) -> None:
+    txn.execute(delete(RequestRow).where(RequestRow.expires_at < txn.now - 60))
+    txn.execute(delete(PreviewRow))
+    # A person's token stays listed after it expires, so that it can be rotated.
+    txn.execute(delete(TokenRow).where(TokenRow.expires_at < txn.now, TokenRow.handle.is_(None)))
+    for kind, table in (("member", MemberRow), ("placement", PlacementRow)):
+        gone = QueueRow.kind == kind, ~queue.LAGGING, QueueRow.id.not_in(select(table.id))
+        txn.execute(delete(QueueRow).where(*gone))
+
+
+def _drop_old_events(txn: Txn, retention_days: float) -> int:
+    old = select(EventRow.id).where(EventRow.time < txn.now - retention_days * 86400).limit(_BATCH)
+    return txn.execute(delete(EventRow).where(EventRow.id.in_(old)))

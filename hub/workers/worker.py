@@ -1,0 +1,132 @@
+"""The Celery worker: the tasks by name, and the thread that sweeps."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import signal
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from celery.worker import WorkController
+from celery.worker import state as celery_state
+
+from fleet_api.errors import FleethubError
+from hub import metrics
+from hub.settings import Settings
+from hub.store.database import Database
+from hub.store.schema import TaskName
+from hub.workers.attempts import attempt
+from hub.workers.broker import Broker
+from hub.workers.sweep import SWEEP_SECONDS, collect, sweep
+from hub.workers.webhook import Webhook
+
+_log = logging.getLogger(__name__)
+# How long a job may lag before its hint counts as lost. A busy worker may simply not have reached it.
+_LOST_WHEN_IDLE, _LOST_WHEN_BUSY = 2, 15
+
+
+class Worker:
+    def __init__(self, database: Database, broker: Broker, settings: Settings, concurrency: int) -> None:
+        self._database, self._broker, self._settings = database, broker, settings
+        self._webhook = Webhook.of(database, settings)
+        # One call is under way at a time, so with a thread to spare a slow receiver holds up nothing else.
+        concurrency += self._webhook is not None
+        self._options: dict[str, Any] = {"pool_cls": "threads", "concurrency": concurrency}
+        self._options |= {"without_gossip": True, "without_mingle": True, "without_heartbeat": True}
+        self._stopping = threading.Event()
+        self._active_at = 0.0
+        task = broker.celery.task
+
+        @task(name="fleethub.placement", shared=False)
+        def placement(*ids: int) -> None:
+            self._reconcile("placement", ids)
+
+        @task(name="fleethub.member", shared=False)
+        def member(*ids: int) -> None:
+            self._reconcile("member", ids)
+
+        @task(name="fleethub.webhook", shared=False)
+        def webhook() -> None:
+            if self._webhook:
+                with _observed("webhook"):
+                    self._webhook.send_waiting(self._stopping)
+
+    def run(self) -> None:
+        """Work until a signal says to stop. Tasks under way finish, and the sweep finds those not begun."""
+
+        def shut_down(*_: object) -> None:
+            self.stop()
+            celery_state.should_stop = 0  # type: ignore[assignment]  # The exit status.
+
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, shut_down)
+        self._start_sweeping()
+        controller = self._controller(ready_callback=lambda _: _log.info("The worker is running"))
+        controller.start()
+        if controller.exitcode:
+            raise FleethubError("The worker stopped on an error, which its log gives above.")
+
+    def start_in_background(self) -> None:
+        threading.Thread(target=self._controller().start, name="worker", daemon=True).start()
+        self._start_sweeping()
+
+    def _controller(self, **options: Any) -> WorkController:
+        """Not Celery's own worker program, which prints beside our logs."""
+        # The pool's threads look tasks up in the default application.
+        self._broker.celery.set_default()
+        return self._broker.celery.WorkController(**self._options, **options)
+
+    def stop(self) -> None:
+        self._stopping.set()
+
+    def _reconcile(self, task: TaskName, ids: Sequence[int]) -> None:
+        for batch in self._broker.take_turn(task, ids):
+            if self._stopping.is_set():
+                return
+            if not self._attempt(task, batch) and len(batch) > 1:
+                # One member that always fails must not hold the others of its batch up.
+                for id in batch:
+                    self._attempt(task, [id])
+
+    def _attempt(self, task: TaskName, ids: Sequence[int]) -> bool:
+        self._active_at, succeeded = time.monotonic(), False
+        with _observed(task):
+            attempt(self._database, task, ids)
+            succeeded = True
+        self._active_at = time.monotonic()
+        return succeeded
+
+    def _start_sweeping(self) -> None:
+        threading.Thread(target=self._keep_sweeping, name="sweep", daemon=True).start()
+
+    def _keep_sweeping(self) -> None:
+        collector: threading.Thread | None = None
+        while not self._stopping.is_set():
+            lost_after = _LOST_WHEN_IDLE if time.monotonic() - self._active_at > SWEEP_SECONDS else _LOST_WHEN_BUSY
+            with _observed("sweep"):
+                due = sweep(self._database, lost_after=lost_after, collect_seconds=self._settings.collect_seconds)
+                if due and not (collector and collector.is_alive()):
+                    collector = threading.Thread(target=self._collect, name="collect", daemon=True)
+                    collector.start()
+                if self._webhook and self._webhook.is_due():
+                    self._broker.publish_webhook()
+            self._stopping.wait(SWEEP_SECONDS)
+
+    def _collect(self) -> None:
+        with _observed("collect"):
+            collect(self._database, self._settings.event_retention_days)
+
+
+@contextlib.contextmanager
+def _observed(task: str) -> Iterator[None]:
+    """A job that fails stays in SQL, so it comes round again."""
+    try:
+        with metrics.TASK_SECONDS.labels(task).time(), metrics.TASK_FAILURES.labels(task).count_exceptions():
+            yield
+    except FleethubError as error:
+        _log.warning("%s", error, extra={"task": task})
+    except Exception:
+        _log.exception("A task failed, and will be tried again", extra={"task": task})
