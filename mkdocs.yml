@@ -48,3 +48,4 @@ nav:
   - Develop:
       - contributing.md
       - architecture.md
+      - bindings.md

@@ -22,7 +22,7 @@ from benchmarks.running_hub import peak_memory, running_hub, timed
 from benchmarks.workloads import config_maps
 from fleet_api.context import write_private
 from fleet_api.manifests.paths import read_paths
-from fleet_api.manifests.printing import dump_yaml
+from fleet_api.manifests.yaml_format import dump_yaml
 from fleet_api.models.members import MemberRequest
 from localfleet.control_plane import ControlPlane
 from localfleet.credentials import AGENT_USER

@@ -61,6 +61,7 @@ if TYPE_CHECKING:
     # ruff: noqa: F403, F405
     from fleet_api.client import *
     from fleet_api.manifests.bundle import *
+    from fleet_api.manifests.prepare import Bundle
     from fleet_api.models.members import *
     from fleet_api.models.operations import *
     from fleet_api.models.placements import *

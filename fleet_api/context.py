@@ -14,7 +14,7 @@ from fleet_api.errors import FleethubError
 
 
 @dataclass(frozen=True)
-class Context:
+class HubContext:
     url: str
     token: str = field(repr=False)
     ca_file: str | None = None
@@ -33,11 +33,11 @@ def write_private(path: Path, text: str) -> None:
     os.replace(file.name, path)
 
 
-def save_context(context: Context) -> None:
+def save_context(context: HubContext) -> None:
     write_private(context_file(), json.dumps(asdict(context), indent=2))
 
 
-def switch_context(context: Context) -> Path | None:
+def switch_context(context: HubContext) -> Path | None:
     """Save a context. Returns where another that it replaces was kept, since that may be its token's only copy."""
     backup = None
     with contextlib.suppress(FleethubError):
@@ -48,29 +48,29 @@ def switch_context(context: Context) -> Path | None:
     return backup
 
 
-def saved_context() -> Context | None:
+def saved_context() -> HubContext | None:
     try:
         saved = json.loads(context_file().read_bytes())
-        return Context(saved["url"], saved["token"], saved.get("ca_file"))
+        return HubContext(saved["url"], saved["token"], saved.get("ca_file"))
     except FileNotFoundError:
         return None
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise FleethubError(f"Cannot read {context_file()} ({error}). Run fleethub login to replace it.") from None
 
 
-def load_context() -> Context:
+def load_context() -> HubContext:
     url, token, ca_file = (os.environ.get(f"FLEETHUB_{name}", "").strip() for name in ("URL", "TOKEN", "CA_FILE"))
     saved = None if url and token else saved_context()
     # A saved token is never sent to another hub.
     if saved and url.rstrip("/") in ("", saved.url.rstrip("/")):
-        return Context(saved.url, token or saved.token, ca_file or saved.ca_file)
+        return HubContext(saved.url, token or saved.token, ca_file or saved.ca_file)
     if not url:
         raise FleethubError(
             "No hub is set. Run fleethub up, fleethub serve or fleethub login, or set FLEETHUB_URL and FLEETHUB_TOKEN."
         )
     if not token:
         raise FleethubError(f"No token is set for {url}. Set FLEETHUB_TOKEN, or run fleethub login.")
-    return Context(url, token, ca_file or None)
+    return HubContext(url, token, ca_file or None)
 
 
 def new_token() -> str:

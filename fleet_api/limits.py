@@ -1,4 +1,8 @@
-"""The limits on input. Each is set well above real use."""
+"""The limits on input, each set well above real use, and counting an input against them."""
+
+from dataclasses import dataclass
+
+from fleet_api.errors import LimitError
 
 MAX_REQUEST_BYTES = 128 * 1024 * 1024
 """A request body after decompression, and all the input of one placement."""
@@ -9,3 +13,30 @@ MAX_ALIAS_NODES = 1_000_000
 """Nodes that YAML aliases may add to one input."""
 MAX_VALUES = 5_000_000
 """Scalars, lists and mappings in one input. A few bytes can make one, so the size limit does not bound memory."""
+_SPLIT = "Split it into several placements."
+TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep, which is the limit."
+TOO_LARGE = f"the input is over the limit of {MAX_REQUEST_BYTES // 2**20} MiB. {_SPLIT}"
+TOO_MANY_OBJECTS = f"the input is over the limit of {MAX_OBJECTS:,} objects. {_SPLIT}"
+TOO_MANY_VALUES = f"the input is over the limit of {MAX_VALUES:,} values. {_SPLIT}"
+TOO_MANY_ALIASED = f"YAML aliases expand past the limit of {MAX_ALIAS_NODES:,} values."
+
+
+@dataclass(slots=True)
+class InputBudget:
+    """What is left of the limits. All files of one input draw on it as they are read, before the memory is spent."""
+
+    size: int = MAX_REQUEST_BYTES
+    values: int = MAX_VALUES
+    aliased: int = MAX_ALIAS_NODES
+    # Empty and skipped documents are not objects, so the exact count has to wait until they are known.
+    documents: int = 5 * MAX_OBJECTS
+
+    def check(self, where: str) -> None:
+        for left, cause in (
+            (self.size, TOO_LARGE),
+            (self.aliased, TOO_MANY_ALIASED),
+            (self.values, TOO_MANY_VALUES),
+            (self.documents, TOO_MANY_OBJECTS),
+        ):
+            if left < 0:
+                raise LimitError(f"{where}: {cause}")

@@ -2,7 +2,6 @@
 
 import functools
 import os
-import secrets
 import sys
 import time
 from collections.abc import Callable, Iterable
@@ -11,7 +10,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from fleet_api.client import Client
-from fleet_api.context import write_private
+from fleet_api.context import new_token, write_private
 from fleet_api.errors import FleethubError
 from fleet_api.models.members import MemberRequest
 from localfleet.control_plane import ControlPlane
@@ -65,7 +64,7 @@ class _Supervisor:
         self._hub.wait_until(lambda: hub_is_ready(layout.hub_url))
         if not token_works(layout.hub_url, self._home.admin_token()):
             self._report("The admin token was rotated or revoked, so the fleet gets a new one")
-            write_private(self._home.admin_token_file, f"fh_{secrets.token_urlsafe(32)}\n")
+            write_private(self._home.admin_token_file, f"{new_token()}\n")
             self._hub.restart()
             self._hub.wait_until(lambda: hub_is_ready(layout.hub_url))
 

@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeVar
 from fleet_api.base import StrictModel, Text
 from fleet_api.identity import Identity
 from fleet_api.kubefleet import CLUSTER_GROUP, PLACEMENT_GROUP, is_envelope_config_map
-from fleet_api.manifests.budget import Budget
+from fleet_api.limits import InputBudget
 from fleet_api.manifests.documents import Document, flatten, read_stream
 from fleet_api.manifests.prepare import identified, parse_as
 from fleet_api.spec.selectors import LabelSelector
@@ -62,7 +62,7 @@ def take_inventory(documents: Sequence[Document], default_namespace: str | None)
 
 def unwrapped(inventory: Sequence[InputObject]) -> list[Document]:
     """The objects to place, with each envelope replaced by what it holds."""
-    budget = Budget()
+    budget = InputBudget()
     documents = []
     for item in inventory:
         if not item.is_envelope:

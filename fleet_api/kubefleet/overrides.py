@@ -8,7 +8,7 @@ from pydantic import Field
 from fleet_api.base import StrictModel, Text
 from fleet_api.identity import Identity
 from fleet_api.kubefleet.inventory import ENVELOPE_KINDS, InputObject
-from fleet_api.spec.overrides import OverrideRule
+from fleet_api.spec.placement import OverrideRule
 
 OVERRIDE_KINDS = ("ClusterResourceOverride", "ResourceOverride")
 

@@ -1,28 +1,14 @@
 """One input as a whole: its Placement, if it has one, and its manifests."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from os import PathLike, fspath
 
-from fleet_api.base import Manifest
 from fleet_api.kubefleet import is_kubefleet
 from fleet_api.manifests.documents import Document, flatten
 from fleet_api.manifests.paths import read_paths
-from fleet_api.manifests.prepare import is_placement, prepare_manifests, read_placement
+from fleet_api.manifests.prepare import Bundle, is_placement, prepare_manifests, read_placement
 from fleet_api.manifests.sops import refuse_ciphertext
 from fleet_api.models.placements import Skipped
-from fleet_api.spec.placement import PlacementSpec
-
-
-@dataclass(frozen=True)
-class Bundle:
-    name: str | None
-    """The Placement's own name."""
-    spec: PlacementSpec | None
-    """None when the input has no Placement."""
-    manifests: list[Manifest]
-    skipped: list[Skipped]
-    notes: list[str]
 
 
 def read_bundle(

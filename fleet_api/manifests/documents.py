@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from fleet_api.errors import InputError, LimitError
+from fleet_api.limits import TOO_DEEP, InputBudget
 from fleet_api.manifests import sops
-from fleet_api.manifests.budget import TOO_DEEP, Budget
 
 _LOOKS_LIKE_JSON = re.compile(rb"\s*+[{\[]")
 _NEXT = re.compile(r"(?P<separator>^---(?=\s|\Z))|[^ \t\r\n]", re.MULTILINE)
@@ -33,9 +33,9 @@ class Document:
         return InputError(f"{self.where}: {cause}")
 
 
-def read_stream(data: bytes, source: str, budget: Budget | None = None) -> list[Document]:
+def read_stream(data: bytes, source: str, budget: InputBudget | None = None) -> list[Document]:
     """The documents in a YAML or JSON stream, without the empty ones."""
-    budget = budget or Budget()
+    budget = budget or InputBudget()
     budget.size -= len(data)
     budget.check(source)
     data = _as_utf8(data, source)
@@ -50,7 +50,7 @@ def read_stream(data: bytes, source: str, budget: Budget | None = None) -> list[
         raise
 
 
-def _documents(data: bytes, source: str, budget: Budget) -> list[Document]:
+def _documents(data: bytes, source: str, budget: InputBudget) -> list[Document]:
     if not _LOOKS_LIKE_JSON.match(data):
         return _yaml_documents(data, source, budget)
     unspent = replace(budget)
@@ -70,8 +70,8 @@ def _documents(data: bytes, source: str, budget: Budget) -> list[Document]:
         raise
 
 
-def _yaml_documents(data: bytes, source: str, budget: Budget) -> list[Document]:
-    from fleet_api.manifests.yaml_reader import read_yaml  # here, so that commands that read no YAML start sooner
+def _yaml_documents(data: bytes, source: str, budget: InputBudget) -> list[Document]:
+    from fleet_api.manifests.yaml_format import read_yaml  # here, so that commands that read no YAML start sooner
 
     found = read_yaml(data, source, budget)
     return [Document(content, source, line, lines) for content, line, lines in found if content is not None]
@@ -85,7 +85,7 @@ def _as_utf8(data: bytes, source: str) -> bytes:
         raise InputError(f"{source}:{line}: the text is not UTF-8. Save the file as UTF-8.") from None
 
 
-def _read_json(data: bytes, source: str, budget: Budget) -> Iterator[tuple[Any, int]]:
+def _read_json(data: bytes, source: str, budget: InputBudget) -> Iterator[tuple[Any, int]]:
     """Each value and its line; `jq` prints several in a row. Raises JSONDecodeError, as the text may be YAML."""
     _count_json_values(data, source, budget)
     text, decoder = data.decode(), json.JSONDecoder()
@@ -109,7 +109,7 @@ def _read_json(data: bytes, source: str, budget: Budget) -> Iterator[tuple[Any, 
         yield content, line
 
 
-def _count_json_values(data: bytes, source: str, budget: Budget) -> None:
+def _count_json_values(data: bytes, source: str, budget: InputBudget) -> None:
     """Count the values before they are parsed: 128 MiB of `[],` would become gigabytes."""
     if (rough := _separators(data)) < budget.values // 100:
         budget.values -= rough
@@ -130,7 +130,7 @@ def _separators(data: bytes) -> int:
 
 def flatten(documents: Iterable[Document]) -> list[Document]:
     """The documents in order, with each List replaced by its items."""
-    budget = Budget()
+    budget = InputBudget()
     flat: list[Document] = []
 
     def add(document: Document, depth: int) -> None:

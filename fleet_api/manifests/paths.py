@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from fleet_api.errors import InputError
-from fleet_api.manifests.budget import Budget
+from fleet_api.limits import InputBudget
 from fleet_api.manifests.documents import Document, read_stream
 
 _SUFFIXES = (".yaml", ".yml", ".json")
@@ -22,7 +22,7 @@ def read_paths(paths: Sequence[str], *, recursive: bool = False) -> list[Documen
 
     An empty file gives one document whose content is None, so that it can be reported.
     """
-    budget = Budget()
+    budget = InputBudget()
     seen: set[str] = set()
     documents = []
     for path in dict.fromkeys(paths):
@@ -83,7 +83,7 @@ def _walk(top: str, recursive: bool) -> Iterator[str]:
             waiting += reversed(subfolders)
 
 
-def _read(path: str, budget: Budget) -> list[Document]:
+def _read(path: str, budget: InputBudget) -> list[Document]:
     if path == "-":
         source, data = "standard input", sys.stdin.buffer.read(budget.size + 1) if sys.stdin else b""
     else:

@@ -12,8 +12,7 @@ from pydantic import Field, ValidationError
 from fleet_api.base import Manifest, Name, StrictModel, describe_invalid
 from fleet_api.errors import InputError, LimitError
 from fleet_api.identity import BUILT_IN_CLUSTER_KINDS, Identity, cluster_kinds_defined_by, version_of
-from fleet_api.limits import MAX_OBJECTS
-from fleet_api.manifests.budget import TOO_MANY_OBJECTS, Budget
+from fleet_api.limits import MAX_OBJECTS, TOO_MANY_OBJECTS, InputBudget
 from fleet_api.manifests.cleaning import USER_ANNOTATIONS, clean
 from fleet_api.manifests.documents import Document, flatten
 from fleet_api.manifests.skipping import why_generated, without_unplaced_hooks
@@ -27,7 +26,11 @@ _Parsed = TypeVar("_Parsed", bound=StrictModel)
 
 
 @dataclass(frozen=True)
-class Prepared:
+class Bundle:
+    name: str | None
+    """The Placement's own name."""
+    spec: PlacementSpec | None
+    """None when the input has no Placement."""
     manifests: list[Manifest]
     skipped: list[Skipped]
     notes: list[str]
@@ -35,7 +38,7 @@ class Prepared:
 
 def prepare_manifests(
     documents: Sequence[Document], *, default_namespace: str | None, include_generated: bool = False
-) -> Prepared:
+) -> Bundle:
     documents, notes = without_unplaced_hooks(flatten(documents), default_namespace)
     objects = identified(documents, default_namespace)
     selecting_services = {identity for identity, document in objects if _has_selector(document.content)}
@@ -63,13 +66,13 @@ def prepare_manifests(
         raise InputError(f"There are no objects to place. {notes[0]} {_NEVER_PRUNES}")
     if not kept:
         raise InputError(f"There are no objects in the input. {_NEVER_PRUNES}")
-    return Prepared([document.content for document in kept.values()], skipped, notes)
+    return Bundle(None, None, [document.content for document in kept.values()], skipped, notes)
 
 
 def identified(documents: Sequence[Document], default_namespace: str | None) -> list[tuple[Identity, Document]]:
     """Each object, checked and with its namespace settled, in a copy that `clean` may change."""
     check_namespace(default_namespace or "default")
-    budget = Budget()
+    budget = InputBudget()
     checked = [_checked(each, budget) for each in flatten(documents)]
     cluster_kinds = BUILT_IN_CLUSTER_KINDS | cluster_kinds_defined_by(document.content for document in checked)
     objects = []
@@ -86,7 +89,7 @@ def identified(documents: Sequence[Document], default_namespace: str | None) -> 
     return objects
 
 
-def _checked(document: Document, budget: Budget) -> Document:
+def _checked(document: Document, budget: InputBudget) -> Document:
     document = Document(storable(document, budget), document.source, document.line)
     check_secret(document)
     return Document(validated(document), document.source, document.line)
@@ -135,7 +138,7 @@ def is_placement(document: Document) -> bool:
 
 
 def read_placement(document: Document) -> tuple[str | None, PlacementSpec]:
-    placement = parse_as(PlacementDocument, storable(document, Budget()), document, "the Placement")
+    placement = parse_as(PlacementDocument, storable(document, InputBudget()), document, "the Placement")
     return placement.metadata.name, placement.spec
 
 

@@ -9,8 +9,7 @@ from typing import Any
 import orjson
 
 from fleet_api.errors import LimitError
-from fleet_api.limits import MAX_DEPTH
-from fleet_api.manifests.budget import TOO_DEEP, Budget
+from fleet_api.limits import MAX_DEPTH, TOO_DEEP, InputBudget
 from fleet_api.manifests.documents import Document
 
 Scalar = str | int | float | bool | None
@@ -32,7 +31,7 @@ _NUMBER_STARTS = frozenset("+-.0123456789")
 INT64 = range(-(2**63), 2**63)
 
 
-def storable(document: Document, budget: Budget) -> Any:
+def storable(document: Document, budget: InputBudget) -> Any:
     """The content with its numbers in canonical form, so that `1.0` in JSON and in YAML make the same revision."""
     content = document.content
     if _has_odd_numbers(document, budget):
@@ -49,7 +48,7 @@ def storable(document: Document, budget: Budget) -> Any:
     return content
 
 
-def _has_odd_numbers(document: Document, budget: Budget) -> bool:
+def _has_odd_numbers(document: Document, budget: InputBudget) -> bool:
     """Walk level by level, which needs no recursion and no call for each value."""
     odd = False
     level = [document.content]

@@ -1,15 +1,71 @@
-"""A placement's spec, and the request that submits one."""
+"""A placement's spec with its overrides, and the request that submits one."""
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, model_validator
 
-from fleet_api.base import Name, StrictModel
-from fleet_api.spec.overrides import Override
+from fleet_api.base import Name, StrictModel, Text
 from fleet_api.spec.policy import Failover, Policy, ReplicaScheduling
+from fleet_api.spec.selectors import ClusterSelector, ResourceSelector
 from fleet_api.spec.strategy import DisruptionBudget, Strategy
+
+
+class JsonPatchOverride(StrictModel):
+    op: Literal["add", "remove", "replace"] = Field(description="What to do at the path.")
+    path: str = Field(pattern=r"^/[^\x00]*$", max_length=4096, description="A JSON pointer.")
+    value: Any = Field(default=None, description="For add and replace. Variables expand in it.")
+    _keeps_null: ClassVar[frozenset[str]] = frozenset({"value"})
+
+    @model_validator(mode="after")
+    def _value_suits_op(self) -> Self:
+        if self.op != "remove" and "value" not in self.model_fields_set:
+            raise ValueError(f"op {self.op} needs a value")
+        if self.op == "remove" and self.value is not None:
+            raise ValueError("op remove takes no value")
+        return self
+
+    @model_serializer(mode="wrap")
+    def _keep_null_value(self, handler: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return dict(handler(self)) if self.op == "remove" else {**handler(self), "value": self.value}
+
+
+class OverrideRule(StrictModel):
+    """Without a clusterSelector, a rule is for every member."""
+
+    cluster_selector: ClusterSelector | None = Field(default=None, description="The members, by label only.")
+    override_type: Literal["JSONPatch", "MergePatch", "Delete"] = Field(
+        default="JSONPatch", description="The kind of change."
+    )
+    json_patch_overrides: list[JsonPatchOverride] = Field(default=[], description="JSON Patch steps, in order.")
+    merge_patch: dict[str, Any] | None = Field(default=None, description="Makes the type MergePatch.")
+
+    def applies_to(self, labels: Mapping[str, str]) -> bool:
+        terms = self.cluster_selector.cluster_selector_terms if self.cluster_selector else []
+        return not terms or any(not term.label_selector or term.label_selector.matches(labels) for term in terms)
+
+    @model_validator(mode="after")
+    def _patch_suits_type(self) -> Self:
+        if self.merge_patch is not None and "override_type" not in self.model_fields_set:
+            self.override_type = "MergePatch"
+        for field, given, kind in (
+            ("jsonPatchOverrides", bool(self.json_patch_overrides), "JSONPatch"),
+            ("mergePatch", self.merge_patch is not None, "MergePatch"),
+        ):
+            if given != (self.override_type == kind):
+                raise ValueError(f"overrideType {self.override_type} {'takes no' if given else 'needs'} {field}")
+        terms = self.cluster_selector.cluster_selector_terms if self.cluster_selector else []
+        if any(term.property_selector or term.property_sorter for term in terms):
+            raise ValueError("an override selects members by labelSelector only")
+        return self
+
+
+class Override(StrictModel):
+    name: Text | None = Field(default=None, description="Names the override in messages.")
+    resource_selectors: list[ResourceSelector] = Field(min_length=1, description="The objects that match any one.")
+    override_rules: list[OverrideRule] = Field(min_length=1, description="Applied in order, so a later one wins.")
 
 
 class PlacementSpec(StrictModel):

@@ -1,18 +1,25 @@
-"""The API as one application."""
+"""The API as one application, with its probes and metrics."""
 
 from __future__ import annotations
 
 import asyncio
+import time
 import warnings
 from importlib.metadata import version
 from typing import Any
 
-from fastapi import FastAPI
+from fastapi import FastAPI, Response
+from fastapi.responses import PlainTextResponse
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from sqlalchemy import select
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from fleet_api.spec.placement import PlacementRequest
-from hub.api import members, monitoring, operations, placements, submissions, tokens
+from hub import metrics
+from hub.api import members, operations, placements, submissions, tokens
 from hub.http import problems
+from hub.http.dependencies import Store, Viewer
+from hub.monitoring.gauges import FleetGauges
 from hub.reports import routes as reports
 from hub.store.database import Database
 from hub.store.schema import (
@@ -53,7 +60,7 @@ def create_api(database: Database, **options: Any) -> FastAPI:
     )
     app.state.database, app.state.waiters, app.state.large_bodies = database, Waiters(), asyncio.Semaphore(2)
     problems.install(app)
-    monitoring.install(app)
+    _install_metrics(app)
     for module in (sync, reports, placements, submissions, members, operations, tokens):
         app.include_router(module.router, prefix=_PREFIX, responses=problems.DOCUMENTED)
     app.add_api_route(f"{_PREFIX}/openapi.json", app.openapi, include_in_schema=False)
@@ -69,3 +76,37 @@ def create_api(database: Database, **options: Any) -> FastAPI:
         return {"status": "ok"}
 
     return app
+
+
+def _install_metrics(app: FastAPI) -> None:
+    app.add_middleware(_Timed)
+
+    @app.get("/metrics", response_class=PlainTextResponse, responses=problems.DOCUMENTED, tags=["operations"])
+    def read_metrics(_: Viewer, store: Store) -> Response:
+        """This process's metrics and the fleet's, in Prometheus's text format."""
+        return Response(generate_latest() + generate_latest(FleetGauges(store)), media_type=CONTENT_TYPE_LATEST)
+
+
+class _Timed:
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+            return
+        # An unexpected error is answered further out.
+        started, code = time.perf_counter(), 500
+
+        async def note_code(message: Message) -> None:
+            nonlocal code
+            code = message.get("status", code)
+            await send(message)
+
+        try:
+            await self._app(scope, receive, note_code)
+        finally:
+            # The route's name, never the path, which the caller chooses.
+            operation = getattr(scope.get("route"), "name", None) or "other"
+            metrics.REQUESTS.labels(operation, code).inc()
+            metrics.REQUEST_SECONDS.labels(operation).observe(time.perf_counter() - started)

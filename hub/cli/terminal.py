@@ -105,7 +105,7 @@ def remark(output: str, *lines: Line) -> None:
 
 def print_yaml(documents: Iterable[Any]) -> None:
     """YAML escapes control characters itself, and is UTF-8 whatever the locale."""
-    from fleet_api.manifests.printing import dump_yaml
+    from fleet_api.manifests.yaml_format import dump_yaml
 
     typer.echo(dump_yaml(documents).encode(), nl=False)
 

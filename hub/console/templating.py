@@ -6,7 +6,6 @@ import hashlib
 import json
 import re
 from collections.abc import Mapping
-from datetime import UTC, datetime
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any
@@ -17,8 +16,8 @@ from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined, pass_context
 from markupsafe import Markup, escape
 
-from fleet_api.manifests.printing import dump_yaml
-from fleet_api.wording import count, some
+from fleet_api.manifests.yaml_format import dump_yaml
+from fleet_api.wording import count, moment, some
 from hub.status.resources import resource_state
 
 STATIC = Path(__file__).with_name("static")
@@ -58,10 +57,6 @@ def _with_commands(message: str) -> Markup:
     return Markup(re.sub(r"`(fleethub [^`]+)`", r"<code>\1</code>", str(escape(message))))
 
 
-def _utc(time: datetime) -> str:
-    return f"{time.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
-
-
 _templates = Environment(
     loader=PackageLoader(__package__),
     autoescape=True,
@@ -85,7 +80,7 @@ _templates.filters.update(
     resource_state=resource_state,
     field=_field,
     with_commands=_with_commands,
-    utc=_utc,
+    utc=moment,
 )
 
 

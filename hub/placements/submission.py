@@ -11,16 +11,15 @@ from pydantic import ValidationError
 from fleet_api.base import Manifest, describe_invalid
 from fleet_api.errors import InputError
 from fleet_api.identity import Identity, version_of
-from fleet_api.manifests.budget import Budget
-from fleet_api.manifests.bundle import Bundle, assemble
+from fleet_api.limits import InputBudget
+from fleet_api.manifests.bundle import assemble
 from fleet_api.manifests.documents import Document, read_stream
-from fleet_api.manifests.prepare import prepare_manifests
+from fleet_api.manifests.prepare import Bundle, prepare_manifests
 from fleet_api.manifests.sops import refuse_ciphertext
 from fleet_api.manifests.values import storable
 from fleet_api.models.placements import Skipped
 from fleet_api.pruning import forbids_pruning
-from fleet_api.spec.overrides import Override
-from fleet_api.spec.placement import PlacementRequest, PlacementSpec
+from fleet_api.spec.placement import Override, PlacementRequest, PlacementSpec
 from fleet_api.spec.selectors import selects
 from fleet_api.spec.strategy import HealthCheck, IgnoreFields
 from hub.rendering.contents import ManifestRef, canonical
@@ -97,7 +96,7 @@ def _idle_rules(spec: PlacementSpec, manifests: Sequence[Manifest], *, divides: 
 def _from_request(content: dict[str, Any], include_generated: bool, namespace: str | None) -> Bundle:
     refuse_ciphertext(content, "request")
     # An override's value may be any JSON, so it needs the checks that manifests get.
-    content = {**content, "spec": storable(Document(content.get("spec"), "spec", 0), Budget())}
+    content = {**content, "spec": storable(Document(content.get("spec"), "spec", 0), InputBudget())}
     try:
         request = PlacementRequest.model_validate(content)
     except ValidationError as error:

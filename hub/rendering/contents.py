@@ -12,7 +12,7 @@ import orjson
 
 from fleet_api.base import Manifest
 from fleet_api.identity import version_of
-from fleet_api.spec.overrides import Override, OverrideRule
+from fleet_api.spec.placement import Override, OverrideRule
 from fleet_api.spec.selectors import selects
 from hub.rendering.render import render
 from hub.rendering.variables import label_keys

@@ -5,8 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from fleet_api.masking import is_secret_path, mask_values
-from fleet_api.spec.overrides import Override
-from fleet_api.spec.placement import PlacementSpec
+from fleet_api.spec.placement import Override, PlacementSpec
 
 
 def mask_spec(spec: PlacementSpec) -> PlacementSpec:

@@ -9,15 +9,14 @@ from dataclasses import replace
 from fleet_api.base import Manifest
 from fleet_api.errors import FleethubError, InputError
 from fleet_api.identity import Identity
-from fleet_api.manifests.budget import Budget
+from fleet_api.limits import InputBudget
 from fleet_api.manifests.documents import Document
 from fleet_api.manifests.validation import validated
 from fleet_api.manifests.values import storable
-from fleet_api.spec.overrides import Override, OverrideRule
+from fleet_api.spec.placement import Override, OverrideRule
 from fleet_api.spec.policy import ReplicaScheduling
 from fleet_api.spec.selectors import selects
-from hub.rendering.patches import PatchError, json_patch, merge_patch
-from hub.rendering.secret_data import json_patch_secret, merge_patch_secret
+from hub.rendering.patches import PatchError, json_patch, json_patch_secret, merge_patch, merge_patch_secret
 from hub.rendering.variables import expand
 
 _DIVIDED_BY_DEFAULT = ("apps/Deployment", "apps/StatefulSet")
@@ -112,7 +111,7 @@ def _checked(manifest: Manifest, identity: Identity, replicas: int | None) -> Ma
             raise PatchError("an override cannot change an object's group, kind, namespace or name")
     result = Document(manifest, "the result is not valid", 0)
     try:
-        return validated(replace(result, content=storable(result, Budget())))
+        return validated(replace(result, content=storable(result, InputBudget())))
     except InputError as error:
         raise PatchError(str(error).removesuffix(".")) from None
 

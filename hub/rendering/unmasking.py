@@ -16,8 +16,7 @@ import orjson
 
 from fleet_api.errors import InputError
 from fleet_api.masking import MASK
-from fleet_api.spec.overrides import OverrideRule
-from fleet_api.spec.placement import PlacementSpec
+from fleet_api.spec.placement import OverrideRule, PlacementSpec
 from hub.rendering.masking import hides, mask_spec
 
 _REMEDY = "Give the real value; fleethub status NAME -o json --show-secrets (showSecrets=true) shows the stored ones."

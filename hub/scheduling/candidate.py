@@ -1,15 +1,16 @@
-"""A member as the scheduler sees it."""
+"""A member as the scheduler sees it, and when a silent one is given up on."""
 
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 from fleet_api.protocol import AVAILABLE_CPU, AVAILABLE_MEMORY
 from fleet_api.quantity import parse_quantity
-from fleet_api.spec.policy import Taint
+from fleet_api.spec.policy import Failover, Taint
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,3 +43,34 @@ class Candidate:
 def tie_break(seed: str, member: str) -> bytes:
     """An order of members that is the same in every process, and different for each seed."""
     return hashlib.blake2b(f"{seed}\0{member}".encode(), digest_size=8).digest()
+
+
+@dataclass(frozen=True, slots=True)
+class FleetSilence:
+    """The silence in the fleet, as one placement's failover setting sees it."""
+
+    failover: Failover | None
+    silent: int
+    joined: int
+
+    @classmethod
+    def of(cls, failover: Failover | None, fleet: Iterable[Candidate]) -> FleetSilence:
+        states = Counter(member.state for member in fleet)
+        return cls(failover, states["Silent"], states["Silent"] + states["Ready"])
+
+    @property
+    def widespread(self) -> bool:
+        """A hub that hears from only a minority is more likely to be cut off than they are to be down."""
+        return self.silent * 2 > self.joined
+
+    def seconds_left(self, member: Candidate) -> float | None:
+        """How much longer a silent member is waited for; None if it is not silent, or is waited for without end."""
+        if self.failover is None or member.state != "Silent":
+            return None
+        return max(0.0, self.failover.after_seconds - member.silent_seconds)
+
+    def overdue(self, member: Candidate) -> bool:
+        return self.seconds_left(member) == 0
+
+    def gives_up_on(self, member: Candidate) -> bool:
+        return not self.widespread and self.overdue(member)

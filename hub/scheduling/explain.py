@@ -8,11 +8,10 @@ from collections.abc import Set as AbstractSet
 from fleet_api.models.placements import Explanation, MemberDecision
 from fleet_api.spec.policy import Failover, Policy
 from hub.scheduling.affinity import describe_mismatch
-from hub.scheduling.candidate import Candidate
-from hub.scheduling.failover import FleetSilence
+from hub.scheduling.candidate import Candidate, FleetSilence
 from hub.scheduling.filters import Rejection, filter_members, unschedulable_reason, untolerated
+from hub.scheduling.schedule import describe_selection, is_fulfilled
 from hub.scheduling.selection import Selection, select
-from hub.scheduling.summary import is_fulfilled, summarize
 
 _SELECTED = {
     "PickAll": "It matches the policy.",
@@ -57,7 +56,7 @@ def explain(
         decisions.append(decision)
     return Explanation(
         fulfilled=is_fulfilled(policy, selection),
-        message=summarize(policy, selection, silence),
+        message=describe_selection(policy, selection, silence),
         members=sorted(decisions, key=lambda decision: (not decision.selected, decision.cluster_name)),
     )
 

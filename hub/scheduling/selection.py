@@ -9,8 +9,7 @@ from typing import Literal
 
 from fleet_api.spec.policy import Policy
 from hub.scheduling.affinity import affinity_scores
-from hub.scheduling.candidate import Candidate
-from hub.scheduling.failover import FleetSilence
+from hub.scheduling.candidate import Candidate, FleetSilence
 from hub.scheduling.filters import Rejection, filter_members, unschedulable_reason
 from hub.scheduling.ranking import best_first, reselect
 from hub.scheduling.topology_spread import Spread

@@ -13,7 +13,7 @@ from collections.abc import AsyncIterator, Iterable
 import uvicorn
 from fastapi import FastAPI
 
-from fleet_api.context import Context, new_token, switch_context, write_private
+from fleet_api.context import HubContext, new_token, switch_context, write_private
 from fleet_api.errors import FleethubError
 from fleet_api.listening import EVERY_ADDRESS, listen
 from hub.access.tokens import find_token, has_first_admin, set_first_admin
@@ -109,7 +109,7 @@ def serve(settings: Settings, host: str, port: int) -> None:
     url = f"{'https' if config.is_ssl else 'http'}://{address}:{listeners[0].getsockname()[1]}"
     if token and not settings.database_url:
         with contextlib.suppress(OSError):
-            if backup := switch_context(Context(url, token)):
+            if backup := switch_context(HubContext(url, token)):
                 _log.info("The fleethub command now talks to this hub. Your earlier context is kept in %s", backup)
     server = _Server(config)
     # uvicorn raises the signal again once it has shut down, which would end the process as if it had been killed.

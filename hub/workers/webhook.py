@@ -12,7 +12,7 @@ import httpx
 import orjson
 
 from fleet_api.errors import FleethubError
-from fleet_api.proxy import proxy_for
+from fleet_api.transport import proxy_for
 from hub import metrics
 from hub.settings import Settings
 from hub.store.database import Database

@@ -1,9 +1,9 @@
 import pytest
 
-from fleet_api.context import Context, context_file, load_context, save_context
+from fleet_api.context import HubContext, context_file, load_context, save_context
 from fleet_api.errors import FleethubError
 
-SAVED = Context("https://hub.example", "saved-token", "ca.pem")
+SAVED = HubContext("https://hub.example", "saved-token", "ca.pem")
 
 
 @pytest.fixture(autouse=True)
@@ -28,7 +28,7 @@ def test_the_environment_wins_and_a_saved_token_goes_to_no_other_hub(monkeypatch
     with pytest.raises(FleethubError, match="No token is set"):
         load_context()
     monkeypatch.setenv("FLEETHUB_TOKEN", "own-token\n")
-    assert load_context() == Context("https://other.example", "own-token")
+    assert load_context() == HubContext("https://other.example", "own-token")
 
 
 @pytest.mark.parametrize("text", ["", "[]", '{"url": "https://hub.example"}'])

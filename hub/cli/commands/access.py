@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from fleet_api.client import Client
-from fleet_api.context import Context, switch_context
+from fleet_api.context import HubContext, switch_context
 from fleet_api.models.members import IssuedToken, Role, Token, TokenRequest
 from fleet_api.wording import moment
 from hub.cli.arguments.options import Output, checked, comma_separated, connect, duration_option, token_names
@@ -40,14 +40,16 @@ def login(
     Example: fleethub login https://hub.example.com
     Example: fleethub login https://hub.example.com --ca-file ca.pem < token.txt
     """
-    context = Context(url.strip().rstrip("/"), (token or _ask_for_token()).strip(), str(ca_file) if ca_file else None)
+    context = HubContext(
+        url.strip().rstrip("/"), (token or _ask_for_token()).strip(), str(ca_file) if ca_file else None
+    )
     with Client(context.url, context.token, ca_file=context.ca_file, timeout=30) as client:
         identity = client.whoami()
     switch_to(context)
     say(f"Signed in to {context.url} as {identity.name} ({identity.role}).")
 
 
-def switch_to(context: Context) -> None:
+def switch_to(context: HubContext) -> None:
     if backup := switch_context(context):
         note(f"Your earlier context is kept in {backup}.")
     for variable, ours in (("FLEETHUB_URL", context.url), ("FLEETHUB_TOKEN", context.token)):

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from fleet_api.client import Client
-from fleet_api.context import Context, context_file, saved_context
+from fleet_api.context import HubContext, context_file, saved_context
 from fleet_api.errors import FleethubError
 from hub.cli.commands.access import switch_to
 from hub.cli.terminal import Styled, fields, note, paragraphs, say, table
@@ -45,7 +45,7 @@ def up(members: _Members = None, data_dir: _DataDir = None) -> None:
 
     home = Home.at(data_dir)
     layout = start(home, members, report=lambda step: note(f"{step}."))
-    context = Context(layout.hub_url, home.admin_token())
+    context = HubContext(layout.hub_url, home.admin_token())
     if not token_works(context.url, context.token):
         raise FleethubError(
             "The local fleet is running, but its admin token has been rotated or revoked. Go on with the token that "

@@ -117,7 +117,7 @@ def cordon(name: MemberName, output: Output = "table") -> None:
 
 @app.command()
 def uncordon(name: MemberName, output: Output = "table") -> None:
-    """End a cordon or a drain.
+    """End a cordon, a drain, or a removal that waits for its workloads.
 
     Example: fleethub member uncordon eu-1
     """

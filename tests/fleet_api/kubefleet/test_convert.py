@@ -12,7 +12,7 @@ from fleet_api.kubefleet.convert import convert
 from fleet_api.manifests.bundle import assemble
 from fleet_api.manifests.documents import Document, read_stream
 from fleet_api.manifests.paths import read_paths
-from fleet_api.manifests.printing import dump_yaml
+from fleet_api.manifests.yaml_format import dump_yaml
 from tests.support.hub import Hub, config_map
 
 FLEET = "placement.kubernetes-fleet.io/v1beta1"

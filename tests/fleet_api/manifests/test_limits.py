@@ -6,8 +6,7 @@ import tracemalloc
 import pytest
 
 from fleet_api.errors import LimitError
-from fleet_api.limits import MAX_DEPTH, MAX_OBJECTS, MAX_REQUEST_BYTES, MAX_VALUES
-from fleet_api.manifests.budget import Budget
+from fleet_api.limits import MAX_DEPTH, MAX_OBJECTS, MAX_REQUEST_BYTES, MAX_VALUES, InputBudget
 from fleet_api.manifests.bundle import assemble
 from fleet_api.manifests.documents import Document, read_stream
 from fleet_api.manifests.paths import read_paths
@@ -67,11 +66,11 @@ def test_too_many_json_values_are_refused_before_they_take_memory():
 
 def test_commas_within_strings_are_not_values():
     text = json.dumps({"a": '\\",[{' * 400_000, "b": "\\", "c": "," * 2_000_000})
-    assert read_stream(text.encode(), "in", Budget(values=10))[0].content == json.loads(text)
+    assert read_stream(text.encode(), "in", InputBudget(values=10))[0].content == json.loads(text)
 
 
 def test_files_share_one_budget():
-    budget = Budget(values=10)
+    budget = InputBudget(values=10)
     read_stream(b"a: [1, 2, 3, 4, 5]", "first", budget)
     with pytest.raises(LimitError, match=r"second:1: .* values"):
         read_stream(b"a: [1, 2, 3, 4, 5]", "second", budget)

@@ -16,7 +16,7 @@ from fleet_api.manifests.bundle import assemble
 from fleet_api.manifests.documents import Document, read_stream
 from fleet_api.manifests.paths import read_paths
 from fleet_api.manifests.prepare import prepare_manifests
-from fleet_api.manifests.printing import dump_yaml
+from fleet_api.manifests.yaml_format import dump_yaml
 
 TRICKY = ["y", "on", "~", "", "1e3", "0644", "0o7", "1_0", ".inf", "<<", "=", "22:22", "2024-01-01", "---", "kind"]
 PIECES = [*TRICKY, *" \n\t\r:#'\"\\-[]{},&*!|>%?\x00\x7f\x85\xa0\u2028\ufeff😀", "\n  ", ": ", "- ", "!!binary ", "..."]

@@ -3,7 +3,7 @@ import copy
 
 import pytest
 
-from fleet_api.spec.overrides import Override
+from fleet_api.spec.placement import Override
 from fleet_api.spec.policy import ReplicaScheduling
 from hub.rendering.render import OverrideError, divisible_replicas, has_overrides, render
 

@@ -1,4 +1,4 @@
-"""Building values from libyaml's events, with kubectl's rules.
+"""Reading and printing YAML with libyaml, by kubectl's rules.
 
 No message here quotes the input: an alias, a tag or a malformed scalar may be a Secret's value that lacks its quotes.
 """
@@ -7,7 +7,7 @@ import base64
 import io
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any
 
@@ -15,8 +15,7 @@ import yaml
 from yaml import AliasEvent, MappingEndEvent, MappingStartEvent, ScalarEvent, SequenceEndEvent, StreamEndEvent
 
 from fleet_api.errors import InputError, LimitError
-from fleet_api.limits import MAX_DEPTH
-from fleet_api.manifests.budget import TOO_DEEP, Budget
+from fleet_api.limits import MAX_DEPTH, TOO_DEEP, InputBudget
 from fleet_api.manifests.values import resolve
 
 _CORE = "tag:yaml.org,2002:"
@@ -54,7 +53,7 @@ _LOSSY_LINE_BREAK = re.compile(rb"\xc2\x85|\xe2\x80[\xa8\xa9](?:(?<=\S[ \t]...)|
 _BOM_AFTER_SEPARATOR = re.compile(rb"(?m)^(---.*\n)\xef\xbb\xbf|^\xef\xbb\xbf(?=---)")
 
 
-def read_yaml(data: bytes, source: str, budget: Budget) -> Iterator[tuple[Any, int, tuple[int, ...]]]:
+def read_yaml(data: bytes, source: str, budget: InputBudget) -> Iterator[tuple[Any, int, tuple[int, ...]]]:
     """Each document of a UTF-8 stream, with its line and the lines of its `items`."""
     suspect = any(character.encode() in data for character in "\x85\u2028\u2029")  # much faster than the pattern
     if suspect and (found := _LOSSY_LINE_BREAK.search(data)):
@@ -97,7 +96,7 @@ def _explained(error: yaml.MarkedYAMLError, data: bytes, source: str) -> InputEr
 
 
 class _Builder:
-    def __init__(self, data: bytes, source: str, budget: Budget) -> None:
+    def __init__(self, data: bytes, source: str, budget: InputBudget) -> None:
         self._next: Any = yaml.CBaseLoader(data).get_event
         self._source = source
         self._budget = budget
@@ -233,3 +232,25 @@ class _Builder:
         if isinstance(value, dict):
             return {key: self._copy(item, level + 1, event) for key, item in value.items()}
         return [self._copy(item, level + 1, event) for item in value]
+
+
+class _Dumper(yaml.CSafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
+def _represent_text(dumper: _Dumper, text: str) -> yaml.ScalarNode:
+    style = None
+    if resolve(text) is not text or any(character in text for character in "\x85\xa0\u2028\u2029"):
+        style = '"'
+    elif "\n" in text:
+        style = "|"
+    return dumper.represent_scalar("tag:yaml.org,2002:str", text, style)
+
+
+_Dumper.add_representer(str, _represent_text)
+
+
+def dump_yaml(documents: Iterable[Any]) -> str:
+    """YAML that kubectl, and `read_yaml`, read back unchanged."""
+    return yaml.dump_all(documents, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**30)
