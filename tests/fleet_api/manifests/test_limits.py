@@ -12,6 +12,8 @@ from fleet_api.manifests.documents import Document, read_stream
 from fleet_api.manifests.paths import read_paths
 from fleet_api.manifests.prepare import prepare_manifests
 
+pytestmark = pytest.mark.slow
+
 YAML = "apiVersion: x.io/v1\nkind: W\nmetadata: {name: a}\nspec: %s\n"
 JSON = '{"apiVersion": "x.io/v1", "kind": "W", "metadata": {"name": "a"}, "spec": %s}'
 
@@ -76,7 +78,6 @@ def test_files_share_one_budget():
         read_stream(b"a: [1, 2, 3, 4, 5]", "second", budget)
 
 
-@pytest.mark.slow
 def test_objects_are_limited():
     documents = [
         Document({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": f"c{n}"}}, "in", n)

@@ -18,6 +18,8 @@ from fleet_api.manifests.paths import read_paths
 from fleet_api.manifests.prepare import prepare_manifests
 from fleet_api.manifests.yaml_format import dump_yaml
 
+pytestmark = pytest.mark.slow
+
 TRICKY = ["y", "on", "~", "", "1e3", "0644", "0o7", "1_0", ".inf", "<<", "=", "22:22", "2024-01-01", "---", "kind"]
 PIECES = [*TRICKY, *" \n\t\r:#'\"\\-[]{},&*!|>%?\x00\x7f\x85\xa0\u2028\ufeff😀", "\n  ", ": ", "- ", "!!binary ", "..."]
 texts = st.lists(st.sampled_from(PIECES), max_size=6).map("".join) | st.text()
@@ -62,7 +64,6 @@ def check_storable(documents):
 
 @settings(max_examples=200)
 @given(st.lists(st.dictionaries(texts, values, max_size=3), min_size=1, max_size=2))
-@pytest.mark.slow
 def test_what_is_printed_is_read_back_unchanged(contents):
     read = [document.content for document in read_stream(dump_yaml(contents).encode(), "in")]
     assert json.dumps(read) == json.dumps(contents)

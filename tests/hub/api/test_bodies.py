@@ -8,6 +8,8 @@ import pytest
 from fleet_api.limits import MAX_OBJECTS, MAX_REQUEST_BYTES
 from tests.support.hub import ADMIN_TOKEN, Hub, config_map
 
+pytestmark = pytest.mark.slow
+
 GOOD = b"apiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}\ndata: {value: '1'}\n"
 REQUEST = json.dumps({"spec": {}, "manifests": [config_map("a")]}).encode()
 GZIP = {"Content-Encoding": "gzip"}
@@ -75,7 +77,6 @@ def test_a_large_body_is_not_read_for_an_unknown_token(hub):
     assert reply.status_code == 401
 
 
-@pytest.mark.slow
 def test_the_most_objects_that_the_limit_allows_are_delivered(database_url):
     with Hub(database_url) as hub:
         east = hub.add_member("east")

@@ -15,6 +15,8 @@ from hub.store.keyring import Keyring
 from tests.support.hub import Hub, config_map, secret
 from tests.support.names import unique
 
+pytestmark = pytest.mark.slow
+
 PASSWORD = "correct-horse-battery"
 
 
