@@ -26,10 +26,10 @@ def test_a_placement_that_selects_no_member_has_not_succeeded():
     ("max_unavailable", "waves"),
     [("25%", [2, 2, 2, 2]), ("26%", [3, 3, 2]), (5, [5, 3]), ("100%", [8]), (0, [1] * 8), ("0%", [1] * 8)],
 )
-def test_an_update_moves_in_waves_of_max_unavailable(max_unavailable, stages):
+def test_an_update_moves_in_waves_of_max_unavailable(max_unavailable, waves):
     fleet = Simulation(EIGHT, running=True, rollingUpdate={"maxUnavailable": max_unavailable})
-    assert [len(fleet.submit())] + [len(fleet.succeed()) for _ in stages] == [*stages, 0]
-    assert (fleet.state, fleet.count("RolloutStep"), fleet.count("RolloutComplete")) == ("Complete", len(stages), 1)
+    assert [len(fleet.submit())] + [len(fleet.succeed()) for _ in waves] == [*waves, 0]
+    assert (fleet.state, fleet.count("RolloutStep"), fleet.count("RolloutComplete")) == ("Complete", len(waves), 1)
 
 
 def test_a_policy_that_cannot_be_fulfilled_does_not_stop_updates():
