@@ -1,10 +1,11 @@
 """The `fleethub-agent` command."""
 
+import asyncio
 import logging
 import os
 import re
 import signal
-import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -17,7 +18,7 @@ from fleet_api.transport import Transport
 from member_agent.agent import Agent
 from member_agent.cluster.api import KubeApi
 from member_agent.sync.enrolment import Enrolment, TokenFile, TokenSecret
-from member_agent.sync.hub import Hub
+from member_agent.sync.hub import HubClient
 from member_agent.sync.lease import claim_instance
 
 log = logging.getLogger("member_agent")
@@ -68,16 +69,17 @@ def run(
         raise typer.Exit(1) from None
     instance = claim_instance(transport.url, str(store), str(kubeconfig and kubeconfig.absolute()))
     enrolment = Enrolment(transport, store, TokenFile(join_token_file) if join_token_file else None)
-    _run_until_signalled(Agent(api, Hub(transport, instance), enrolment, resync))
+    asyncio.run(_run_until_signalled(Agent(api, HubClient(transport, instance), enrolment, resync)))
 
 
-def _run_until_signalled(agent: Agent) -> None:
-    signalled = threading.Event()
+async def _run_until_signalled(agent: Agent) -> None:
+    loop, syncing = asyncio.get_running_loop(), asyncio.create_task(agent.run())
+    # The default has a few threads a core. Slow reports would take them all, and the lease would lapse.
+    loop.set_default_executor(ThreadPoolExecutor(128, "io"))
     for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: signalled.set())
-    threading.Thread(target=agent.run, name="sync", daemon=True).start()
-    signalled.wait()
-    agent.stop()
+        loop.add_signal_handler(number, syncing.cancel)
+    await asyncio.wait([syncing])
+    await agent.release()
     log.info("Stopped.")
     # A normal exit would wait for every pool thread, and one can be stuck on an API server that does not answer.
     os._exit(0)

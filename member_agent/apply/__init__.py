@@ -1,1 +1,1 @@
-"""Placing and withdrawing one object."""
+"""Applier and withdrawing one object."""

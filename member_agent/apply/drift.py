@@ -16,9 +16,9 @@ _BOOKKEEPING = ("managedFields", "resourceVersion", "generation")
 MISSING = [Drift(path="/", hub_value="the object")]
 
 
-def find_drift(live: Manifest, rehearsed: Manifest, *, secret: bool) -> list[Drift]:
+def find_drift(live: Manifest, dry_run: Manifest, *, secret: bool) -> list[Drift]:
     """Both sides have been through the server, so defaults and `0.5` against `500m` cannot differ."""
-    found = islice(differences(_content(live), _content(rehearsed)), _MOST_FIELDS)
+    found = islice(differences(_content(live), _content(dry_run)), _MOST_FIELDS)
     shown = (presentable(*difference, secret=secret) for difference in found)
     return [Drift(path=field.path, hub_value=field.after, member_value=field.before) for field in shown]
 

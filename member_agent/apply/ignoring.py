@@ -45,7 +45,7 @@ def keep_live(body: Manifest, live: Manifest, pointers: Sequence[str]) -> None:
         _keep(body, live, [part.replace("~1", "/").replace("~0", "~") for part in pointer.split("/")[1:]], owners)
 
 
-def _union(entries: Sequence[managers.Entry]) -> FieldSet:
+def _union(entries: Sequence[managers.ManagedFieldsEntry]) -> FieldSet:
     return reduce(field_sets.union, (entry.get("fieldsV1", {}) for entry in entries), FieldSet())
 
 
@@ -76,16 +76,21 @@ def _keep_keys(wanted: Manifest, live: Manifest, path: Sequence[str], owners: _O
 
 def _keep_items(wanted: list[Any], live: list[Any], path: Sequence[str], owners: _Owners) -> None:
     step, rest = path[0], path[1:]
-    named = {name: item for item in live if (name := _name_of(item)) is not None}
+    named = by_name(live)
     for index, item in enumerate(wanted):
         name = _name_of(item)
-        twin = named.get(name) if name is not None else (live[index] if index < len(live) else None)
+        live_item = named.get(name) if name is not None else (live[index] if index < len(live) else None)
         # An item that the member lacks is new, and gets the manifest's values as a new object would.
-        if step in ("*", str(index)) and twin is not None:
+        if step in ("*", str(index)) and live_item is not None:
             if rest:
-                _keep(item, twin, rest, owners.of_item(twin))
+                _keep(item, live_item, rest, owners.of_item(live_item))
             else:
-                wanted[index] = twin
+                wanted[index] = live_item
+
+
+def by_name(items: object) -> dict[str, Manifest]:
+    """Empty for anything but a list: a manifest can be malformed, and refusing it is the server's job."""
+    return {name: item for item in items if (name := _name_of(item)) is not None} if isinstance(items, list) else {}
 
 
 def _name_of(item: Any) -> str | None:

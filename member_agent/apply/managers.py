@@ -14,7 +14,7 @@ from member_agent.apply.field_sets import FieldSet
 from member_agent.apply.marker import DIGEST
 from member_agent.cluster.handle import FIELD_MANAGER
 
-Entry = dict[str, Any]
+ManagedFieldsEntry = dict[str, Any]
 
 _CLIENT_SIDE = "kubectl-client-side-apply"
 INSTALLER_ANNOTATIONS = (
@@ -31,11 +31,11 @@ def is_overridable(manager: str) -> bool:
     return manager.startswith("kubectl") or manager in (FIELD_MANAGER, "before-first-apply")
 
 
-def entries(metadata: Manifest) -> list[Entry]:
+def entries(metadata: Manifest) -> list[ManagedFieldsEntry]:
     return metadata.get("managedFields") or []
 
 
-def is_ours(entry: Entry) -> bool:
+def is_ours(entry: ManagedFieldsEntry) -> bool:
     return (entry.get("manager"), entry.get("operation")) == (FIELD_MANAGER, "Apply")
 
 
@@ -43,7 +43,7 @@ def our_fields(metadata: Manifest) -> FieldSet:
     return next((entry.get("fieldsV1", {}) for entry in entries(metadata) if is_ours(entry)), {})
 
 
-def owners(metadata: Manifest, path: Sequence[str]) -> list[Entry]:
+def owners(metadata: Manifest, path: Sequence[str]) -> list[ManagedFieldsEntry]:
     return [entry for entry in entries(metadata) if field_sets.contains(entry.get("fieldsV1", {}), path)]
 
 
@@ -71,19 +71,19 @@ def has_helm(metadata: Manifest) -> bool:
     return any(is_helm(entry.get("manager", "")) for entry in entries(metadata))
 
 
-def is_installer(entry: Entry) -> bool:
+def is_installer(entry: ManagedFieldsEntry) -> bool:
     """Whether Helm or `kubectl apply` wrote these fields, from a manifest that ours replaces."""
     manager = entry.get("manager", "")
     server_side = (manager, entry.get("operation")) == ("kubectl", "Apply")
     return (manager == _CLIENT_SIDE or server_side or is_helm(manager)) and not entry.get("subresource")
 
 
-def at_takeover(metadata: Manifest, *, everything: bool) -> list[Entry]:
+def at_takeover(metadata: Manifest, *, everything: bool) -> list[ManagedFieldsEntry]:
     """The entries once we own what the installers did, or only their annotations. Our next apply drops what we omit."""
     return _inherit(metadata, [entry for entry in entries(metadata) if is_installer(entry)], everything)
 
 
-def at_update(metadata: Manifest, *, adopted: bool, everything: bool) -> list[Entry]:
+def at_update(metadata: Manifest, *, adopted: bool, everything: bool) -> list[ManagedFieldsEntry]:
     """The entries once no person shares a field with us. A shared field would stay when a revision drops it.
 
     Earlier agents adopted objects and left Helm its fields. Those are inherited here, with the next change.
@@ -100,7 +100,7 @@ def at_update(metadata: Manifest, *, adopted: bool, everything: bool) -> list[En
     return kept
 
 
-def _inherit(metadata: Manifest, installers: list[Entry], everything: bool) -> list[Entry]:
+def _inherit(metadata: Manifest, installers: list[ManagedFieldsEntry], everything: bool) -> list[ManagedFieldsEntry]:
     fields, rests = our_fields(metadata), []
     for entry in installers:
         theirs = entry.get("fieldsV1", {})

@@ -17,7 +17,7 @@ from member_agent.apply import field_sets, managers
 from member_agent.apply.field_sets import SHARED_MAPPINGS, FieldSet
 
 
-def merge(body: Manifest, live: Manifest, owners: list[managers.Entry]) -> Manifest:
+def merge(body: Manifest, live: Manifest, owners: list[managers.ManagedFieldsEntry]) -> Manifest:
     """`live` with what `body` sets, and without the fields that `body` omits and only we own under `owners`."""
     others: list[FieldSet] = [entry.get("fieldsV1", {}) for entry in owners if not managers.is_ours(entry)]
     ours = managers.our_fields({"managedFields": owners})

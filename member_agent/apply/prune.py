@@ -12,7 +12,7 @@ from fleet_api.protocol import ConditionReport
 from fleet_api.pruning import FORBIDDEN_BY_ANNOTATION, why_kept
 from member_agent.apply import failures, marker
 from member_agent.apply.marker import Marker
-from member_agent.apply.outcome import RACES, Context, Outcome, Record
+from member_agent.apply.result import RACES, ApplyContext, KnownObject, ObjectResult
 from member_agent.apply.scrubbing import scrub_error
 from member_agent.cluster.api import KubeError
 from member_agent.cluster.handle import Handle, is_addressable
@@ -22,11 +22,11 @@ DEFERRED = ConditionReport(
     status="False", reason="PruneDeferred", message="It is kept until the other objects are applied."
 )
 # Finalizers get this long to run before they count as blocking. Even an empty Namespace takes several seconds.
-_PATIENCE_SECONDS = 5
-_NAMESPACE_PATIENCE_SECONDS = 30
+_GRACE_SECONDS = 5
+_NAMESPACE_GRACE_SECONDS = 30
 
 
-class Wanted:
+class WantedObjects:
     """The objects that some work on this member wants."""
 
     def __init__(self, identities: Iterable[Identity]) -> None:
@@ -47,21 +47,21 @@ class Wanted:
 
 
 @dataclass(frozen=True)
-class Pruning:
-    context: Context
+class Pruner:
+    context: ApplyContext
     identity: Identity
     version: str
-    record: Record
-    wanted: Callable[[], Wanted]
+    known: KnownObject
+    wanted: Callable[[], WantedObjects]
     abandon: bool
     keep: bool
     deferred: bool
     """The applies that this prune has to wait for have not all succeeded."""
     waited_seconds: float
-    """For how long the object has been seen to be on its way out."""
+    """For how long the object has been seen to be terminating."""
     _secrets: list[Manifest] = field(default_factory=list)
 
-    def run(self) -> Outcome:
+    def run(self) -> ObjectResult:
         if self.context.strategy.type == "ReportDiff":
             return _released("the placement only reports differences")
         races, discovery = RACES, self.context.cluster.discovery
@@ -74,10 +74,10 @@ class Pruning:
                     discovery.forget(self.identity.group, self.version)
                 if not races or not (error.is_race or error.is_unserved):
                     said = scrub_error(error, self._secrets) if self._secrets else error
-                    verdict = failures.classify(said, self.identity, self.version)
-                    return Outcome(verdict, self.record, retry_after=error.retry_after)
+                    condition = failures.classify(said, self.identity, self.version)
+                    return ObjectResult(condition, self.known, retry_after=error.retry_after)
 
-    def _attempt(self) -> Outcome:
+    def _attempt(self) -> ObjectResult:
         cluster, group, name = self.context.cluster, self.identity.group, self.identity.kind
         # The object outlives the version that it was written in.
         kind = cluster.discovery.find(group, self.version, name) or cluster.discovery.find_any_version(group, name)
@@ -86,25 +86,25 @@ class Pruning:
         identity = kind.identity(self.identity.namespace, self.identity.name)
         if identity in self.wanted():
             return _released("another placement holds it")
-        if self.context.namespaced_only and not kind.namespaced and not self.record.uid:
+        if self.context.namespaced_only and not kind.namespaced and not self.known.uid:
             return _released("the placement was never allowed to write it")
         if self.deferred:
-            return Outcome(DEFERRED, self.record)
+            return ObjectResult(DEFERRED, self.known)
         handle = Handle(cluster.api, kind, identity, self.context.permit)
         try:
             live = handle.get()
         except KubeError as error:
             # Otherwise an object that failed as Forbidden could never be taken out of its placement.
-            if error.status == 403 and not self.record.uid:
+            if error.status == 403 and not self.known.uid:
                 return _released("it was never seen on the member, and the agent may not read it")
             raise
-        return self._withdraw(handle, live) if live else _gone("Deleted", "It was already gone.")
+        return self._delete_or_release(handle, live) if live else _gone("Deleted", "It was already gone.")
 
-    def _withdraw(self, handle: Handle, live: Manifest) -> Outcome:
+    def _delete_or_release(self, handle: Handle, live: Manifest) -> ObjectResult:
         metadata, identity = live["metadata"], handle.identity
         if identity.is_secret:
             self._secrets.append(live)
-        found, origin = Marker.read(metadata), self.record.origin_if_ours(metadata, self.context.hub_id)
+        found, origin = Marker.read(metadata), self.known.origin_if_ours(metadata, self.context.hub_id)
         if not (found and origin):
             return _released("the object of that name is not the one that was placed")
         self.context.fence(found.fence)
@@ -123,15 +123,15 @@ class Pruning:
             if left is None:
                 return _gone("Deleted", "")
             live = left
-        patience = _NAMESPACE_PATIENCE_SECONDS if identity.kind == "Namespace" else _PATIENCE_SECONDS
-        blocked = self.waited_seconds > patience + metadata.get("deletionGracePeriodSeconds", 0)
-        verdict = failures.deletion_blocked(identity, live) if blocked else DELETING
-        return Outcome(verdict, self.record, version=live["metadata"]["resourceVersion"])
+        grace = _NAMESPACE_GRACE_SECONDS if identity.kind == "Namespace" else _GRACE_SECONDS
+        blocked = self.waited_seconds > grace + metadata.get("deletionGracePeriodSeconds", 0)
+        condition = failures.deletion_blocked(identity, live) if blocked else DELETING
+        return ObjectResult(condition, self.known, version=live["metadata"]["resourceVersion"])
 
 
-def _released(why: str) -> Outcome:
+def _released(why: str) -> ObjectResult:
     return _gone("Released", why)
 
 
-def _gone(how: Literal["Deleted", "Released"], message: str) -> Outcome:
-    return Outcome(ConditionReport(status="True", reason=how, message=message), Record(), gone=how)
+def _gone(how: Literal["Deleted", "Released"], message: str) -> ObjectResult:
+    return ObjectResult(ConditionReport(status="True", reason=how, message=message), KnownObject(), gone=how)

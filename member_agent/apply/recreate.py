@@ -1,4 +1,4 @@
-"""When an object may be deleted so that it can be created again."""
+"""When an object, or a StatefulSet's stuck pod, may be deleted so that it is created again."""
 
 from __future__ import annotations
 
@@ -7,13 +7,20 @@ from decimal import Decimal
 
 from fleet_api.base import Manifest
 from fleet_api.identity import Identity
+from fleet_api.protocol import ConditionReport, Notice
 from fleet_api.pruning import why_kept
 from fleet_api.quantity import parse_quantity
+from member_agent.apply.result import ApplyContext
 from member_agent.cluster.api import KubeError
+from member_agent.cluster.discovery import ApiResource
 from member_agent.cluster.handle import Handle
+from member_agent.health.readiness import PodSource
+from member_agent.health.stateful_sets import StatefulPods
 
 _ANNOTATION = "fleethub/recreate"
 _OVER_QUOTA = re.compile(r"exceeded quota: \S+, requested: (\S+), used: (\S+), limited: (\S+)")
+_PODS = ApiResource("", "v1", "Pod", "pods", namespaced=True)
+_STATEFUL_SETS = ApiResource("apps", "v1", "StatefulSet", "statefulsets", namespaced=True)
 
 
 def is_allowed(identity: Identity, body: Manifest) -> bool:
@@ -46,9 +53,9 @@ def _fits_in_its_place(handle: Handle, live: Manifest, refusal: KubeError) -> bo
     freed = {name: Decimal(1) for name in requested if name.removeprefix("count/").partition(".")[0] == plural}
     if freed.keys() != requested.keys():
         # The server names the old object's share only in refusing a second one like it.
-        twin: Manifest = {key: live[key] for key in ("apiVersion", "kind", "spec") if key in live}
+        copy: Manifest = {key: live[key] for key in ("apiVersion", "kind", "spec") if key in live}
         try:
-            handle.create({**twin, "metadata": {"name": handle.identity.name}}, dry_run=True)
+            handle.create({**copy, "metadata": {"name": handle.identity.name}}, dry_run=True)
         except KubeError as error:
             freed |= _amounts(error)[0]
     return all(used.get(name, 0) - freed.get(name, 0) + more <= limited[name] for name, more in requested.items())
@@ -59,3 +66,36 @@ def _amounts(error: KubeError) -> list[dict[str, Decimal]]:
     match = _OVER_QUOTA.search(error.message)
     lists = (re.findall(r"([^,=]+)=([^,]+)", text) for text in (match.groups() if match else ("", "", "")))
     return [{name: parse_quantity(amount) for name, amount in pairs} for pairs in lists]
+
+
+def check_pods(context: ApplyContext, pods: PodSource, rollback: bool) -> tuple[ConditionReport | None, Notice | None]:
+    """What the pods say of their owner's health. Raises KubeError and Interrupted.
+
+    Kubernetes leaves a StatefulSet's rollback waiting for the broken pod ("Forced rollback"), so `rollback` deletes it.
+    """
+    if rollback and isinstance(pods, StatefulPods) and (notice := _delete_stuck_pod(context, pods)):
+        return None, notice
+    return pods.diagnose(context.cluster), None
+
+
+def _delete_stuck_pod(context: ApplyContext, pods: StatefulPods) -> Notice | None:
+    """Delete one outdated pod that never became Ready, if there is one."""
+    if context.strategy.type == "ReportDiff":
+        return None
+    pod = next(filter(pods.may_delete, pods.read(context.cluster)), None)
+    if pod is None:
+        return None
+    api, name = context.cluster.api, pod["metadata"]["name"]
+    # If the StatefulSet has changed since it was read, this pod may have the template that is now wanted.
+    owner = Handle(api, _STATEFUL_SETS, pods.owner, context.permit).get()
+    if owner is None or StatefulPods.of(pods.owner, owner) != pods:
+        return None
+    try:
+        Handle(api, _PODS, _PODS.identity(pods.owner.namespace, name), context.permit).delete(pod)
+    except KubeError as error:
+        # The status goes on naming the pod and the remedy.
+        if error.is_outage:
+            raise
+        return None
+    message = f"{pods.owner}: pod {name} was deleted to finish the rollback. It was outdated and never became Ready."
+    return Notice(type="Recreated", message=message)

@@ -37,7 +37,7 @@ class Writer:
         # The server drops managedFields to make room, for any write but an apply.
         return self.handle.create(body)
 
-    def rehearse(self, body: Manifest, live: Manifest, *, force: bool = False) -> Manifest:
+    def dry_run_apply(self, body: Manifest, live: Manifest, *, force: bool = False) -> Manifest:
         """What an update would store."""
         field = self._stale_strategy(body, live)
         if field is None:
@@ -47,14 +47,14 @@ class Writer:
         result["spec"][field] = body["spec"][field]
         return result
 
-    def dry_run_update(self, body: Manifest, live: Manifest, owners: list[managers.Entry]) -> Manifest:
+    def dry_run_update(self, body: Manifest, live: Manifest, owners: list[managers.ManagedFieldsEntry]) -> Manifest:
         """What `update` would store, without the inherited fields that it would remove."""
         if owners == managers.entries(live["metadata"]):
-            return self.rehearse(body, live)
+            return self.dry_run_apply(body, live)
         self._check_request(body, live)
         return self.dry_run_merged(body, live, owners)
 
-    def dry_run_merged(self, body: Manifest, live: Manifest, owners: list[managers.Entry]) -> Manifest:
+    def dry_run_merged(self, body: Manifest, live: Manifest, owners: list[managers.ManagedFieldsEntry]) -> Manifest:
         merged = merging.merge(body, live, owners)
         if field := self._stale_strategy(body, live):
             merged["spec"][field] = body["spec"][field]
@@ -66,14 +66,16 @@ class Writer:
         Any other refusal may be due to a field that is yet to be removed, as an old `value` beside a new `valueFrom`.
         """
         try:
-            self.rehearse(body, live)
+            self.dry_run_apply(body, live)
         except KubeError as error:
             if not refuses_result(error):
                 raise
             return False
         return True
 
-    def update(self, body: Manifest, live: Manifest, owners: list[managers.Entry] | None = None) -> Manifest:
+    def update(
+        self, body: Manifest, live: Manifest, owners: list[managers.ManagedFieldsEntry] | None = None
+    ) -> Manifest:
         """`owners` replaces managedFields first."""
         changes: Manifest = {}
         if owners and owners != managers.entries(live["metadata"]):
@@ -87,9 +89,11 @@ class Writer:
         except KubeError as error:
             if not sizes.overflows_storage(error):
                 raise
-        return self._replace(self.rehearse(body, live), live)
+        return self._replace(self.dry_run_apply(body, live), live)
 
-    def _prepare(self, body: Manifest, live: Manifest, owners: list[managers.Entry], changes: Manifest) -> Manifest:
+    def _prepare(
+        self, body: Manifest, live: Manifest, owners: list[managers.ManagedFieldsEntry], changes: Manifest
+    ) -> Manifest:
         """Nothing is prepared for an apply that would then be refused."""
         if self._check_request(body, live):
             return self.handle.merge(live, changes)
@@ -108,7 +112,7 @@ class Writer:
         Dry runs give both manifests' field sets, list keys included, so no schema is needed.
         """
         before = self._fields_of(previous, live) if previous else {}
-        result = self.rehearse(body, live)
+        result = self.dry_run_apply(body, live)
         field_sets.remove_dropped(result, before, managers.our_fields(result["metadata"]))
         has_room = sizes.has_room_for_tracking(result)
         live = self._replace(result, live)
@@ -116,7 +120,7 @@ class Writer:
 
     def _fields_of(self, previous: Manifest, live: Manifest) -> field_sets.FieldSet:
         try:
-            return managers.our_fields(self.rehearse(previous, live, force=True)["metadata"])
+            return managers.our_fields(self.dry_run_apply(previous, live, force=True)["metadata"])
         except KubeError as error:
             # A manifest that the member now refuses must not stand in the way of the one that corrects it.
             if error.status in (400, 403, 422):

@@ -26,6 +26,7 @@ _CONNECTIONS = 32
 _THROTTLED_ATTEMPTS = 4
 _LONGEST_THROTTLE_SECONDS = 5
 _RELOAD_SECONDS = 5
+_CREDENTIALS_IN_URL = re.compile(r"://[^/\s]*@")
 _WARNING = re.compile(r'299 \S+ "(.*)"')
 
 
@@ -46,6 +47,18 @@ class KubeError(Exception):
         return self.details.get("causes") or []
 
     @property
+    def summary(self) -> str:
+        """Of an outage, for the hub and the log."""
+        if self.status == 0:
+            return f"The member's API server does not answer: {_CREDENTIALS_IN_URL.sub('://', self.message)}"
+        if self.status == 401:
+            # A gateway's own words could quote the token.
+            return "The member's API server refuses the agent's credentials (401)."
+        if self.status == 504:
+            return "The member's API server timed out on a read (504). Check its etcd."
+        return f"The member's API server answers {self.status}: {self.message[:300]}"
+
+    @property
     def is_race(self) -> bool:
         """The object is no longer the one that was read. A conflict between field managers has causes."""
         return self.status == 409 and not self.causes and "denied the request" not in self.message
@@ -61,7 +74,7 @@ class KubeError(Exception):
 
 
 @dataclass(frozen=True, slots=True)
-class Reply:
+class KubeReply:
     body: Manifest
     warnings: list[str]
 
@@ -87,7 +100,7 @@ class KubeApi:
         timeout: float = 65,
         permit: Callable[[], None] = lambda: None,
         attempts: int = _THROTTLED_ATTEMPTS,
-    ) -> Reply:
+    ) -> KubeReply:
         """Raises KubeError. `permit` runs just before each attempt, and raises to stop it."""
         target = f"{path}?{urlencode(query)}" if query else path
         while True:
@@ -173,14 +186,14 @@ class KubeApi:
                 self._client = self._load()
 
 
-def _read(response: urllib3.BaseHTTPResponse) -> Reply:
+def _read(response: urllib3.BaseHTTPResponse) -> KubeReply:
     try:
         body = orjson.loads(response.data)
     except orjson.JSONDecodeError:
         body = None
     if response.status < 300 and isinstance(body, dict):
         warnings = (_WARNING.fullmatch(header) for header in response.headers.getlist("Warning"))
-        return Reply(body, [match[1].replace('\\"', '"') for match in warnings if match])
+        return KubeReply(body, [match[1].replace('\\"', '"') for match in warnings if match])
     status = body if isinstance(body, dict) else {}
     message = status.get("message") or response.data[:500].decode(errors="replace").strip() or f"HTTP {response.status}"
     retry_after = response.headers.get("Retry-After", "")

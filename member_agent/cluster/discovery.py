@@ -34,7 +34,7 @@ def is_built_in(group: str) -> bool:
 
 
 @dataclass(frozen=True, slots=True)
-class Kind:
+class ApiResource:
     group: str
     version: str
     name: str
@@ -59,18 +59,18 @@ def _root(group: str, version: str) -> str:
 class Discovery:
     def __init__(self, api: KubeApi) -> None:
         self._api = api
-        self._served: dict[tuple[str, str], tuple[float, dict[str, Kind]]] = {}
+        self._served: dict[tuple[str, str], tuple[float, dict[str, ApiResource]]] = {}
         self._reading: defaultdict[tuple[str, str], threading.Lock] = defaultdict(threading.Lock)
 
-    def find(self, group: str, version: str, kind: str) -> Kind | None:
+    def find(self, group: str, version: str, kind: str) -> ApiResource | None:
         """None only if the member says that it does not serve this kind. Raises KubeError if it cannot say."""
         known = self._served.get((group, version))
         return (known and known[1].get(kind)) or self._read(group, version).get(kind)
 
-    def find_any_version(self, group: str, kind: str) -> Kind | None:
+    def find_any_version(self, group: str, kind: str) -> ApiResource | None:
         return next(self.each_version(group, kind), None)
 
-    def each_version(self, group: str, kind: str) -> Iterator[Kind]:
+    def each_version(self, group: str, kind: str) -> Iterator[ApiResource]:
         if group and not _GROUP_OR_VERSION.fullmatch(group):
             return iter(())
         versions = [entry["version"] for entry in self._get(f"/apis/{group}", "versions")] if group else ["v1"]
@@ -79,7 +79,7 @@ class Discovery:
     def forget(self, group: str, version: str) -> None:
         self._served.pop((group, version), None)
 
-    def every_kind(self) -> list[Kind]:
+    def every_kind(self) -> list[ApiResource]:
         """Each kind that could hold a placed object, once. A group whose backend is down is left out."""
         kinds = {("", kind.name): kind for kind in self._read("", "v1").values()}
         for group in self._get("/apis", "groups"):
@@ -89,7 +89,7 @@ class Discovery:
                         kinds.setdefault((kind.group, kind.name), kind)
         return [kind for kind in kinds.values() if kind.placeable and kind.plural != "events"]
 
-    def _read(self, group: str, version: str) -> dict[str, Kind]:
+    def _read(self, group: str, version: str) -> dict[str, ApiResource]:
         if not all(_GROUP_OR_VERSION.fullmatch(part) for part in (group or "core", version)):
             return {}
         asked_at = time.monotonic()
@@ -100,7 +100,7 @@ class Discovery:
             resources = self._get(_root(group, version), "resources")
             names = {resource["name"] for resource in resources}
             kinds = {
-                resource["kind"]: Kind(
+                resource["kind"]: ApiResource(
                     group,
                     version,
                     resource["kind"],

@@ -11,7 +11,7 @@ import orjson
 from fleet_api.base import Manifest
 from fleet_api.identity import Identity
 from member_agent.cluster.api import KubeApi, KubeError
-from member_agent.cluster.discovery import Kind
+from member_agent.cluster.discovery import ApiResource
 
 FIELD_MANAGER = "fleethub"
 # Lower than any real resourceVersion. An apply that carries it creates the object, or conflicts if there is one.
@@ -31,7 +31,7 @@ class Handle:
     """Methods raise KubeError. `permit` runs before every write that is not a dry run."""
 
     api: KubeApi
-    kind: Kind
+    kind: ApiResource
     identity: Identity
     permit: Callable[[], None]
     warnings: list[str] = field(default_factory=list)
@@ -98,7 +98,7 @@ def with_metadata(body: Manifest, **fields: object) -> Manifest:
 
 
 def pinned(body: Manifest, live: Manifest) -> Manifest:
-    """A body that the server takes only if the object is still as it was read, so no decision rests on old news."""
+    """A body that the server refuses as a conflict if the object has changed since it was read."""
     return with_metadata(body, **_preconditions(live))
 
 

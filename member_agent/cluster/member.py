@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from fleet_api.base import Manifest
 from fleet_api.identity import Identity
 from member_agent.cluster.api import KubeApi, KubeError
-from member_agent.cluster.discovery import Discovery, Kind
+from member_agent.cluster.discovery import ApiResource, Discovery
 
 _METADATA_ONLY = {"Accept": "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"}
 _PAGE = "500"
@@ -24,10 +24,10 @@ class Cluster:
         self.uid = self._read_uid(10)
         self.replaced = False
         self.marked: set[Identity] = set()
-        """Objects last seen with a marker. A hint that saves requests; no decision rests on it."""
+        """Objects last seen with a marker, kept by the event loop. A wrong entry only costs a request."""
         self._verified_at = time.monotonic()
 
-    def is_still_itself(self, timeout: float = 10) -> bool:
+    def is_same_cluster(self, timeout: float = 10) -> bool:
         """False once another cluster answers at this address. Raises KubeError if the API server is unusable."""
         if not self.replaced and time.monotonic() - self._verified_at > _IDENTITY_FRESH_SECONDS:
             self.probe(timeout)
@@ -47,7 +47,7 @@ class Cluster:
         return (item for page in self.pages(path, query) for item in page.get("items") or ())
 
     def metadata(
-        self, kind: Kind, namespace: str = "", *, selector: str = "", timeout: float = LIST_SECONDS
+        self, kind: ApiResource, namespace: str = "", *, selector: str = "", timeout: float = LIST_SECONDS
     ) -> Iterator[tuple[Identity, Manifest]]:
         """The `metadata` of each object of a kind, in one namespace or all."""
         for page in self.pages(

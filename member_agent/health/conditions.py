@@ -73,5 +73,5 @@ def require_condition(identity: Identity, live: Manifest, type: str, status: str
     return AVAILABLE if find_condition(live, type, status) else waiting(identity, f"its {describe(condition)}")
 
 
-def first_unavailable(*verdicts: ConditionReport) -> ConditionReport:
-    return next((verdict for verdict in verdicts if verdict.status != "True"), AVAILABLE)
+def first_unavailable(*conditions: ConditionReport) -> ConditionReport:
+    return next((condition for condition in conditions if condition.status != "True"), AVAILABLE)

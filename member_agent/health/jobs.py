@@ -12,8 +12,8 @@ from member_agent.health.conditions import broken
 from member_agent.health.readiness import Health
 
 REMOVED = "removed"
-"""The fingerprint of such a Job."""
-ENDED_UNSEEN = ConditionReport(
+"""Stands in for the fingerprint of such a Job."""
+END_UNKNOWN = ConditionReport(
     status="True", reason="NotTrackable", message="It was removed, and left no word of how it ended."
 )
 _COMPLETED = ConditionReport(status="True", reason="Available", message="It completed, and was removed.")
@@ -30,7 +30,7 @@ def has_time_to_live(job: Manifest) -> bool:
     return "ttlSecondsAfterFinished" in job.get("spec", {})
 
 
-def outcome_of_removed(cluster: Cluster, identity: Identity, uid: str | None) -> Health:
+def health_of_removed(cluster: Cluster, identity: Identity, uid: str | None) -> Health:
     """The Job's events outlive it, by an hour on most clusters. Raises KubeError."""
     path = f"/api/v1/namespaces/{identity.namespace}/events"
     try:
@@ -42,4 +42,4 @@ def outcome_of_removed(cluster: Cluster, identity: Identity, uid: str | None) ->
     except KubeError as error:
         if error.status != 403:
             raise
-    return Health(ENDED_UNSEEN)
+    return Health(END_UNKNOWN)

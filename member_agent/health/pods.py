@@ -1,4 +1,4 @@
-"""Why a workload's pods are not running, which the workload's own status never says."""
+"""Why a workload's pods are not running, or a claim is not bound, which their own status never says."""
 
 from __future__ import annotations
 
@@ -10,8 +10,10 @@ from fleet_api.identity import Identity
 from fleet_api.protocol import ConditionReport
 from fleet_api.reasons import Reason
 from fleet_api.spec.selectors import LabelSelector
-from member_agent.cluster.discovery import Kind
+from member_agent.cluster.api import KubeError
+from member_agent.cluster.discovery import ApiResource
 from member_agent.cluster.member import Cluster
+from member_agent.health.conditions import available, waiting
 
 _REASONS = {
     **dict.fromkeys(
@@ -23,7 +25,9 @@ _REASONS = {
     ),
 }
 _REVISION = "deployment.kubernetes.io/revision"
-_REPLICA_SETS = Kind("apps", "v1", "ReplicaSet", "replicasets", namespaced=True)
+_CLASSES = ApiResource("storage.k8s.io", "v1", "StorageClass", "storageclasses", namespaced=False)
+_SELECTED_NODE = "volume.kubernetes.io/selected-node"
+_REPLICA_SETS = ApiResource("apps", "v1", "ReplicaSet", "replicasets", namespaced=True)
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +39,7 @@ class Pods:
     revision: str | None = None
     """A Deployment's, whose pods are told apart through their ReplicaSet."""
 
-    def trouble(self, cluster: Cluster) -> ConditionReport | None:
+    def diagnose(self, cluster: Cluster) -> ConditionReport | None:
         """Raises KubeError."""
         selector, namespace = self.selector, self.owner.namespace
         if self.revision:
@@ -46,7 +50,7 @@ class Pods:
             selector += f",pod-template-hash={current['labels'].get('pod-template-hash', '')}"
         pods = cluster.objects(f"/api/v1/namespaces/{namespace}/pods", labelSelector=selector)
         staying = (pod for pod in pods if not pod["metadata"].get("deletionTimestamp"))
-        return next(filter(None, (pod_trouble(self.owner, pod) for pod in staying)), None)
+        return next(filter(None, (pod_failure(self.owner, pod) for pod in staying)), None)
 
 
 def pods_of(identity: Identity, live: Manifest) -> Pods | None:
@@ -62,14 +66,14 @@ def pods_of(identity: Identity, live: Manifest) -> Pods | None:
 
 
 @dataclass(frozen=True, slots=True)
-class Problem:
+class PodProblem:
     reason: Reason
     text: str
     cause: str | None = None
     """What it is grouped by across the fleet, if not by the workload."""
 
 
-def pod_trouble(owner: Identity, pod: Manifest) -> ConditionReport | None:
+def pod_failure(owner: Identity, pod: Manifest) -> ConditionReport | None:
     problem = pod_problem(pod)
     if problem is None:
         return None
@@ -78,16 +82,52 @@ def pod_trouble(owner: Identity, pod: Manifest) -> ConditionReport | None:
     return ConditionReport(status="False", reason=problem.reason, message=message, cause=problem.cause or str(owner))
 
 
-def pod_problem(pod: Manifest) -> Problem | None:
+def pod_problem(pod: Manifest) -> PodProblem | None:
     status = pod.get("status", {})
     for container in (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())):
         state = container.get("state", {}).get("waiting", {})
         if reason := _REASONS.get(state.get("reason")):
             what = f"container {container['name']} is in {state['reason']}: {state.get('message', '')}"
-            return Problem(reason, what, container["image"] if reason is Reason.IMAGE_PULL_FAILED else None)
+            return PodProblem(reason, what, container["image"] if reason is Reason.IMAGE_PULL_FAILED else None)
     for condition in status.get("conditions", ()):
         if (condition["type"], condition.get("reason")) == ("PodScheduled", "Unschedulable"):
             why = condition.get("message", "")
             # Members differ in their numbers of nodes, and the rest of the sentence is the cause.
-            return Problem(Reason.UNSCHEDULABLE, f"Unschedulable: {why}", re.sub(r"\d+", "N", why.partition(". ")[0]))
+            return PodProblem(
+                Reason.UNSCHEDULABLE, f"Unschedulable: {why}", re.sub(r"\d+", "N", why.partition(". ")[0])
+            )
     return None
+
+
+@dataclass(frozen=True, slots=True)
+class Consumers:
+    """The pods that use an unbound claim. Under WaitForFirstConsumer, nothing binds it until there is one."""
+
+    claim: Identity
+    storage_class: str
+
+    def diagnose(self, cluster: Cluster) -> ConditionReport | None:
+        """Raises KubeError."""
+        unbound = "it is not bound to a volume"
+        try:
+            mode = cluster.api.get(_CLASSES.path(name=self.storage_class)).get("volumeBindingMode")
+        except KubeError as error:
+            if error.status not in (403, 404):
+                raise
+            why = "does not exist" if error.status == 404 else "may not be read by the agent"
+            return waiting(self.claim, f"{unbound}, and its StorageClass {self.storage_class} {why}")
+        if mode != "WaitForFirstConsumer":
+            return None
+        path = f"/api/v1/namespaces/{self.claim.namespace}/pods"
+        for pod in cluster.objects(path, fieldSelector="status.phase=Pending"):
+            sources = (volume.get("persistentVolumeClaim", {}) for volume in pod["spec"].get("volumes", ()))
+            if any(source.get("claimName") == self.claim.name for source in sources):
+                return waiting(self.claim, f"{unbound}, and pod {pod['metadata']['name']} waits for it")
+        return available(f"It waits for its first consumer: StorageClass {self.storage_class} binds it only then.")
+
+
+def consumers_of(identity: Identity, live: Manifest) -> Consumers | None:
+    """None once binding has begun: the claim names its volume, or the scheduler has chosen a node for it."""
+    spec = live["spec"]
+    begun = spec.get("volumeName") or _SELECTED_NODE in live["metadata"].get("annotations", {})
+    return Consumers(identity, spec["storageClassName"]) if spec.get("storageClassName") and not begun else None

@@ -12,7 +12,6 @@ from fleet_api.reasons import Reason
 from fleet_api.spec.selectors import selects
 from fleet_api.spec.strategy import HealthCheck
 from member_agent.cluster.discovery import is_built_in
-from member_agent.health.claims import Consumers, consumers_of
 from member_agent.health.conditions import (
     AVAILABLE,
     available,
@@ -26,14 +25,16 @@ from member_agent.health.conditions import (
     waiting,
 )
 from member_agent.health.custom_resources import custom_health, never_reconciled
-from member_agent.health.pods import Pods, pod_trouble, pods_of
+from member_agent.health.pods import Consumers, Pods, consumers_of, pod_failure, pods_of
 from member_agent.health.stateful_sets import StatefulPods
+
+PodSource = Pods | StatefulPods | Consumers
 
 
 @dataclass(frozen=True, slots=True)
 class Health:
-    verdict: ConditionReport
-    pods: Pods | StatefulPods | Consumers | None = None
+    condition: ConditionReport
+    pods: PodSource | None = None
     """Where to look for a cause that the object's own status does not give."""
 
 
@@ -47,10 +48,10 @@ def read_health(identity: Identity, live: Manifest, checks: Sequence[HealthCheck
     if not is_current(status, live) or (identity.group == "apps" and "observedGeneration" not in status):
         return Health(waiting(identity, "its controller has yet to see the latest change"))
     if named:
-        verdicts = (require_condition(identity, live, check.condition_type, check.status) for check in named)
-        return Health(first_unavailable(*verdicts))
-    verdict = _RULES.get(identity.group_kind, custom_health)(identity, live)
-    return Health(verdict, None if verdict.status == "True" else _pods(identity, live))
+        conditions = (require_condition(identity, live, check.condition_type, check.status) for check in named)
+        return Health(first_unavailable(*conditions))
+    condition = _RULES.get(identity.group_kind, custom_health)(identity, live)
+    return Health(condition, None if condition.status == "True" else _pods(identity, live))
 
 
 def has_health(identity: Identity) -> bool:
@@ -58,7 +59,7 @@ def has_health(identity: Identity) -> bool:
     return identity.group_kind in _RULES or not is_built_in(identity.group)
 
 
-def _pods(identity: Identity, live: Manifest) -> Pods | StatefulPods | Consumers | None:
+def _pods(identity: Identity, live: Manifest) -> PodSource | None:
     match identity.group_kind:
         case "apps/StatefulSet":
             return StatefulPods.of(identity, live)
@@ -84,10 +85,12 @@ def _counts(identity: Identity, wanted: int, **counts: int) -> ConditionReport:
 def _deployment(identity: Identity, live: Manifest) -> ConditionReport:
     status = _status(live)
     updated, old = status.get("updatedReplicas", 0), status.get("replicas", 0) - status.get("updatedReplicas", 0)
-    verdict = _counts(identity, live["spec"]["replicas"], updated=updated, available=status.get("availableReplicas", 0))
+    condition = _counts(
+        identity, live["spec"]["replicas"], updated=updated, available=status.get("availableReplicas", 0)
+    )
     paused = live["spec"].get("paused")
-    if verdict.status == "True" and not old:
-        return available("It is paused, and all its pods are up to date.") if paused else verdict
+    if condition.status == "True" and not old:
+        return available("It is paused, and all its pods are up to date.") if paused else condition
     if paused:
         counts = (
             f"{updated} of {live['spec']['replicas']} pods updated and {status.get('availableReplicas', 0)} available"
@@ -95,7 +98,7 @@ def _deployment(identity: Identity, live: Manifest) -> ConditionReport:
         return waiting(identity, f"it is paused, with {counts}. Set spec.paused to false to go on")
     if stuck := find_condition(live, "ReplicaFailure", "True") or find_condition(live, "Progressing", "False"):
         return broken(identity, explanation(stuck))
-    return waiting(identity, f"{old} old pods are still running") if verdict.status == "True" else verdict
+    return waiting(identity, f"{old} old pods are still running") if condition.status == "True" else condition
 
 
 def _replica_set(identity: Identity, live: Manifest) -> ConditionReport:
@@ -107,9 +110,9 @@ def _replica_set(identity: Identity, live: Manifest) -> ConditionReport:
 def _stateful_set(identity: Identity, live: Manifest) -> ConditionReport:
     status, wanted, strategy = _status(live), live["spec"]["replicas"], live["spec"]["updateStrategy"]
     held_back = wanted if strategy["type"] == "OnDelete" else strategy.get("rollingUpdate", {}).get("partition", 0)
-    verdict = _counts(identity, wanted - held_back, updated=status.get("updatedReplicas", 0))
-    if verdict.status != "True":
-        return verdict
+    condition = _counts(identity, wanted - held_back, updated=status.get("updatedReplicas", 0))
+    if condition.status != "True":
+        return condition
     return _counts(identity, wanted, available=status.get("availableReplicas", 0))
 
 
@@ -135,7 +138,7 @@ def _pod(identity: Identity, live: Manifest) -> ConditionReport:
         return AVAILABLE
     if status.get("phase") == "Failed":
         return broken(identity, explanation(status) or "it has failed.")
-    return pod_trouble(identity, live) or waiting(identity, "it is not ready")
+    return pod_failure(identity, live) or waiting(identity, "it is not ready")
 
 
 def _service(identity: Identity, live: Manifest) -> ConditionReport:

@@ -10,7 +10,7 @@ from fleet_api.protocol import ConditionReport
 from fleet_api.spec.selectors import LabelSelector
 from member_agent.cluster.member import Cluster
 from member_agent.health.conditions import broken, find_condition, waiting
-from member_agent.health.pods import pod_problem, pod_trouble
+from member_agent.health.pods import pod_failure, pod_problem
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,11 +43,11 @@ class StatefulPods:
         pods = cluster.objects(f"/api/v1/namespaces/{self.owner.namespace}/pods", labelSelector=self.selector)
         return [pod for pod in pods if self._owns(pod) and not pod["metadata"].get("deletionTimestamp")]
 
-    def trouble(self, cluster: Cluster) -> ConditionReport | None:
+    def diagnose(self, cluster: Cluster) -> ConditionReport | None:
         """Raises KubeError."""
         pods = self.read(cluster)
         # A pod that the partition holds back is meant to stay as it is, so its problem is the StatefulSet's.
-        staying = (pod_trouble(self.owner, pod) for pod in pods if not self._is_outdated(pod))
+        staying = (pod_failure(self.owner, pod) for pod in pods if not self._is_outdated(pod))
         stuck = (self._describe_stuck(pod) for pod in pods if self._is_stuck(pod))
         return next(filter(None, staying), None) or next(stuck, None)
 

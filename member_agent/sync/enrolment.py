@@ -14,11 +14,11 @@ from fleet_api.errors import FleethubError
 from fleet_api.protocol import JoinRequest
 from fleet_api.transport import Transport
 from member_agent.cluster.api import KubeApi
-from member_agent.cluster.discovery import Kind
+from member_agent.cluster.discovery import ApiResource
 from member_agent.cluster.handle import Handle
 
 log = logging.getLogger(__name__)
-_SECRETS = Kind("", "v1", "Secret", "secrets", namespaced=True)
+_SECRETS = ApiResource("", "v1", "Secret", "secrets", namespaced=True)
 
 
 @dataclass(frozen=True)

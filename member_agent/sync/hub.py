@@ -26,7 +26,7 @@ def ends_lease(error: Exception) -> bool:
     return isinstance(error, ApiError) and error.status in (401, 409)
 
 
-class Hub:
+class HubClient:
     """Methods raise FleethubError."""
 
     def __init__(self, transport: Transport, instance: str) -> None:
@@ -39,8 +39,8 @@ class Hub:
     def report(self, report: protocol.Report) -> protocol.ReportReply:
         return self._read(protocol.ReportReply, self.send("report", report))
 
-    def preview(self, id: int) -> protocol.Preview:
-        return self._read(protocol.Preview, self.transport.request("GET", f"/agent/previews/{id}"))
+    def request(self, id: int, model: type[_Reply]) -> _Reply:
+        return self._read(model, self.transport.request("GET", f"/agent/previews/{id}"))
 
     def blobs(self, digests: Collection[str]) -> dict[str, bytes]:
         """Each manifest that the hub gives, as JSON, which takes a fraction of the memory of the parsed form."""

@@ -13,7 +13,14 @@ import time
 from pathlib import Path
 
 from member_agent.apply.marker import Fence
-from member_agent.apply.outcome import Interrupted
+from member_agent.apply.result import Interrupted
+
+
+class NewerMarker(Interrupted):
+    """A live object was written for newer work than the hub has sent, so the hub may have been restored."""
+
+    def __init__(self, fence: Fence) -> None:
+        self.fence = fence
 
 
 class Lease:
@@ -35,16 +42,19 @@ class Lease:
 
     def renew(self, position: Fence, until: float) -> None:
         self._position, self._until = position, until
-        self.seen = max(self.seen, position)
+        self.observe(position)
+
+    def observe(self, found: Fence) -> None:
+        """One that is ahead of our position stops all writing until the hub has caught up with it."""
+        self.seen = max(self.seen, found)
 
     def revoke(self) -> None:
         self._until = 0
 
     def fence(self, found: Fence) -> Fence:
-        """The position to write into a marker. One that is ahead of us stops all writing until the hub has seen it."""
+        """The position to write into a marker that now has `found`. Changes nothing, so threads may call it."""
         if found > (position := self._position):
-            self.seen = max(self.seen, found)
-            raise Interrupted
+            raise NewerMarker(found)
         return position
 
 

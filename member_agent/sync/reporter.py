@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import asyncio
 import time
 from dataclasses import replace
 
 from fleet_api.errors import ApiError, FleethubError
-from fleet_api.protocol import Notice, Report, Work
+from fleet_api.protocol import Notice, Report, ResourceReport, Work
 from member_agent.sync.hub import ends_lease
-from member_agent.sync.placed import Placed
+from member_agent.sync.resource_state import ResourceState
 from member_agent.sync.retries import Retries
 from member_agent.sync.session import Session
 
 _RESOURCES_A_REPORT = 2000
 # As many as the hub takes. More would only pile up while it rejects reports.
 _NOTICES_KEPT = 200
+_OUT_OF_DATE = "The hub declines the agent's report as out of date, but sends no newer work"
 
 
 class Reporter:
@@ -23,27 +25,35 @@ class Reporter:
         self._sequence = 0
         self._batch = _RESOURCES_A_REPORT
         self.retries = Retries(session.hub)
-        self.unsent: set[Placed] = set()
-        """Those that may have news."""
+        self.unsent: set[ResourceState] = set()
+        """Those that may have changed since the hub's last report."""
         self.notices: list[Notice] = []
         self.owes_complete = False
         self.finished = False
 
-    def flush(self, work: Work, *, complete: bool) -> None:
+    async def flush(self, work: Work, *, complete: bool) -> None:
         """What is not accepted stays unsent until `retries` is due. Raises ApiError if the lease has ended."""
-        noted, now = list(self.unsent), time.monotonic()
+        now = time.monotonic()
         del self.notices[:-_NOTICES_KEPT]
         if now < self.retries.backoff.due:
             return
-        # The hub shows a rejection until it accepts a report, so one is due even if the news has been undone since.
+        # The hub shows a rejection until it accepts a report, so one is due even if the change has been undone since.
         self.owes_complete |= self.retries.cause is not None
         # One that a pass has yet to reach may hold what was true of an earlier generation.
-        ready = [placed for placed in noted if placed.due > now or placed.attempts or complete]
-        news = [(placed, told) for placed in ready if (told := placed.news())]
-        while news or self.notices or (complete and self.owes_complete):
-            part, news = news[: self._batch], news[self._batch :]
-            notices, later = self.notices[: self._batch], self.notices[self._batch :]
-            # Time keeps rising across restarts, when nothing else is remembered.
+        ready = {state for state in self.unsent if state.due > now or state.attempts or complete}
+        # Taken out first. Otherwise a result that arrives while the report is on its way would count as sent.
+        self.unsent -= ready
+        changes = [(state, report) for state in ready if (report := state.unsent_report())]
+        try:
+            await self._send(work, changes, complete=complete)
+        finally:
+            self.unsent.update(state for state, _ in changes)
+
+    async def _send(self, work: Work, changes: list[tuple[ResourceState, ResourceReport]], *, complete: bool) -> None:
+        """Removes from `changes` what the hub accepts."""
+        while changes or self.notices or (complete and self.owes_complete):
+            part, notices = changes[: self._batch], self.notices[: self._batch]
+            # From the clock, so that it is higher than any that this agent sent before a restart.
             self._sequence = max(self._sequence, work.sequence, time.time_ns() // 1000) + 1
             report = Report(
                 instance=self._session.hub.instance,
@@ -51,32 +61,32 @@ class Reporter:
                 work=work.id,
                 generation=work.generation,
                 sequence=self._sequence,
-                complete=complete and not (news or later),
-                resources=[told for _, told in part],
+                complete=complete and max(len(changes), len(self.notices)) <= self._batch,
+                resources=[resource for _, resource in part],
                 notices=notices,
             )
             try:
-                reply = self._session.hub.report(report)
+                reply = await asyncio.to_thread(self._session.hub.report, report)
             except FleethubError as error:
                 if ends_lease(error):
                     raise
                 if isinstance(error, ApiError) and error.status == 413 and (size := max(len(part), len(notices))) > 1:
-                    self._batch, news = size // 2, part + news
+                    self._batch = size // 2
                     continue
                 self._batch = _RESOURCES_A_REPORT
-                self.retries.failed(work, "The agent's report was not accepted", error)
+                await self.retries.failed(work, "The agent's report was not accepted", error)
                 return
             if reply.finished:
                 self.finished = True
                 return
             if not reply.accepted:
-                self.retries.failed(work, "The hub declines the agent's report as out of date, but sends no newer work")
+                await self.retries.failed(work, _OUT_OF_DATE)
                 return
-            for placed, sent in part:
-                placed.sent = sent
-                placed.record = replace(placed.record, reported_uid=sent.uid or placed.record.reported_uid)
-            self.notices, self.owes_complete = later, not report.complete
+            for state, sent in part:
+                state.sent = sent
+                state.known = replace(state.known, reported_uid=sent.uid or state.known.reported_uid)
+            del changes[: len(part)], self.notices[: len(notices)]
+            self.owes_complete = not report.complete
             self.retries.succeeded()
         if complete:
             self.retries.succeeded()
-        self.unsent.difference_update(ready)

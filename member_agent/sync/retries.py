@@ -1,18 +1,21 @@
-"""Backing off when a work's calls to the hub keep failing, and making that known."""
+"""Backing off after failures in a row, and telling the hub when a work's calls keep failing."""
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import logging
+import random
 import time
+from dataclasses import dataclass
 
 from fleet_api.errors import ApiError, FleethubError, HubUnreachableError
 from fleet_api.protocol import ReportError, Work
-from member_agent.sync.backoff import Backoff
-from member_agent.sync.hub import Hub
+from member_agent.sync.hub import HubClient
 
 log = logging.getLogger(__name__)
 
+_FIRST_PAUSE_SECONDS = 0.5
 # Fewer are usual while a hub restarts, or while newer work is on its way.
 _FAILURES_TO_TELL = 4
 _LONGEST_PAUSE_SECONDS = 60
@@ -20,21 +23,31 @@ _LONGEST_PAUSE_SECONDS = 60
 _LONGEST_PAUSE_WITHOUT_HUB_SECONDS = 8
 
 
-class Retries:
-    """Only the work's own pass changes it."""
+@dataclass(frozen=True, slots=True)
+class Backoff:
+    failures: int = 0
+    due: float = 0
+    """On the monotonic clock."""
 
-    def __init__(self, hub: Hub) -> None:
+    def after_failure(self, now: float, longest: float) -> Backoff:
+        pause = min(longest, _FIRST_PAUSE_SECONDS * 2 ** min(self.failures, 20))
+        return Backoff(self.failures + 1, now + pause * random.uniform(0.75, 1.25))
+
+
+class Retries:
+    def __init__(self, hub: HubClient) -> None:
         self._hub = hub
         self.backoff = Backoff()
         self.cause: str | None = None
         """Set once the failures have lasted."""
 
-    def failed(self, work: Work, what: str, error: Exception | None = None) -> None:
+    async def failed(self, work: Work, what: str, error: Exception | None = None) -> float:
+        """Returns when to try again."""
         absent = isinstance(error, HubUnreachableError) or (isinstance(error, ApiError) and error.status in (502, 503))
         longest = _LONGEST_PAUSE_WITHOUT_HUB_SECONDS if absent else _LONGEST_PAUSE_SECONDS
         self.backoff = self.backoff.after_failure(time.monotonic(), longest)
         if self.backoff.failures < _FAILURES_TO_TELL:
-            return
+            return self.backoff.due
         status = f" (HTTP {error.status})" if isinstance(error, ApiError) else ""
         cause = f"{what}{status}: {error}" if error else f"{what}."
         if self.cause is None:
@@ -43,7 +56,8 @@ class Retries:
         message = ReportError(instance=self._hub.instance, work=work.id, generation=work.generation, message=cause)
         # An older hub has no such route. It is sent again with the next failure.
         with contextlib.suppress(FleethubError):
-            self._hub.send("report-error", message, timeout=10)
+            await asyncio.to_thread(self._hub.send, "report-error", message, timeout=10)
+        return self.backoff.due
 
     def succeeded(self) -> None:
         self.backoff, self.cause = Backoff(), None

@@ -1,65 +1,82 @@
-"""What every work shares while the agent follows one hub, in one epoch, on one cluster."""
+"""What all tasks share while the agent follows one hub, in one epoch, on one cluster, and their way to a thread."""
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Callable, Iterable
+import asyncio
+import contextlib
+import math
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from functools import cache
+from typing import TypeVar
 from weakref import WeakValueDictionary
 
 from fleet_api.identity import Identity
-from fleet_api.protocol import Work
-from member_agent.apply.outcome import Interrupted
-from member_agent.apply.prune import Wanted
+from fleet_api.protocol import SyncReply, Work
+from member_agent.apply.prune import WantedObjects
+from member_agent.apply.result import Interrupted
+from member_agent.cluster.discovery import is_built_in
 from member_agent.cluster.member import Cluster
-from member_agent.sync.hub import Hub
-from member_agent.sync.lease import Lease
+from member_agent.sync.hub import HubClient
+from member_agent.sync.lease import Lease, NewerMarker
 
+_T = TypeVar("_T")
 _CONCURRENT_OBJECTS = 24
+_CONCURRENT_PASSES = 16
 
 
-@dataclass(eq=False)
 class Session:
-    hub: Hub
-    hub_id: str
-    epoch: int
-    cluster: Cluster
-    lease: Lease
-    works: dict[int, Work] = field(default_factory=dict)
-    """The latest of each. The mapping is replaced, never changed, so any thread can read it."""
-    ended: bool = False
-    pool: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(_CONCURRENT_OBJECTS, "object"))
-    custom_pool: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(_CONCURRENT_OBJECTS, "custom"))
-    """For custom resources. When a conversion webhook hangs, the Deployment that fixes it must still get a thread."""
-    _wanted: tuple[dict[int, Work], Wanted] | None = None
-    _locks: WeakValueDictionary[Identity, threading.Lock] = field(default_factory=WeakValueDictionary)
-    _guard: threading.Lock = field(default_factory=threading.Lock)
+    """Only the event loop changes it. Threads call `permit` and `wanted`, whose answers must not be stale."""
+
+    def __init__(self, hub: HubClient, cluster: Cluster, lease: Lease, reply: SyncReply, resync_seconds: float) -> None:
+        self.hub, self.cluster, self.lease, self.resync_seconds = hub, cluster, lease, resync_seconds
+        self.hub_id, self.epoch, self.hold = reply.hub_id, reply.position.epoch, reply.hold
+        self.ended = False
+        self.pass_slots = asyncio.Semaphore(_CONCURRENT_PASSES)
+        self.new_work_applied = asyncio.Event()
+        self._locks: WeakValueDictionary[Identity, asyncio.Lock] = WeakValueDictionary()
+        # Two pools: when a conversion webhook hangs, the Deployment that fixes it must still get a thread.
+        self._built_in_pool = ThreadPoolExecutor(_CONCURRENT_OBJECTS, "object")
+        self._custom_pool = ThreadPoolExecutor(_CONCURRENT_OBJECTS, "custom")
+        self.set_works({work.id: work for work in reply.works})
+
+    def set_works(self, works: dict[int, Work]) -> None:
+        """The mapping is replaced and never changed, since threads read it."""
+        claiming = [work for work in works.values() if work.strategy.type != "ReportDiff"]
+        self.works = works
+        self.wanted = cache(lambda: WantedObjects(r.identity for work in claiming for r in work.resources if r.digest))
 
     @property
     def may_write(self) -> bool:
         return self.lease.may_write and not (self.ended or self.cluster.replaced)
 
-    def permit_for(self, work: Work) -> Callable[[], None]:
-        def permit() -> None:
-            if not self.may_write or self.works.get(work.id) is not work:
-                raise Interrupted
+    def permit(self, work: Work) -> None:
+        if not self.may_write or self.works.get(work.id) is not work:
+            raise Interrupted
 
-        return permit
+    async def in_thread(self, work: Work, identity: Identity, call: Callable[[], _T]) -> _T:
+        """Make the requests about one object. Works that share the object take turns. Raises Interrupted."""
 
-    def wanted(self) -> Wanted:
-        with self._guard:
-            works = self.works
-            if self._wanted is None or self._wanted[0] is not works:
-                self._wanted = works, Wanted(_wanted_by(works.values()))
-            return self._wanted[1]
+        def permitted() -> _T:
+            self.permit(work)  # Again, since it may have waited long for a thread.
+            return call()
 
-    def lock(self, identity: Identity) -> threading.Lock:
-        """Works that share an object take turns at it."""
-        with self._guard:
-            return self._locks.setdefault(identity, threading.Lock())
+        pool = self._built_in_pool if is_built_in(identity.group) else self._custom_pool
+        async with self._locks.setdefault(identity, asyncio.Lock()):
+            self.permit(work)
+            try:
+                return await asyncio.wrap_future(pool.submit(permitted))
+            except NewerMarker as newer:
+                self.lease.observe(newer.fence)
+                raise
+
+    def end(self) -> None:
+        self.ended = True
+        self._built_in_pool.shutdown(wait=False)
+        self._custom_pool.shutdown(wait=False)
 
 
-def _wanted_by(works: Iterable[Work]) -> Iterable[Identity]:
-    claiming = (work for work in works if work.strategy.type != "ReportDiff")
-    return (resource.identity for work in claiming for resource in work.resources if resource.digest)
+async def wait_for(event: asyncio.Event, seconds: float) -> None:
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(None if seconds == math.inf else seconds):
+            await event.wait()

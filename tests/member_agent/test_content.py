@@ -31,14 +31,14 @@ def _read(text, **options):
     return assemble(read_stream(text.encode(), "input.yaml"), **options)
 
 
-def test_c1_a_key_dropped_from_string_data_leaves_the_secret(placement, cluster, ns):
+def test_a_key_dropped_from_string_data_leaves_the_secret(placement, cluster, ns):
     placement.apply(secret(ns, stringData={"user": "u", "password": "p"}))
     placement.apply(secret(ns, stringData={"user": "u"}))
 
     assert cluster.get(secret(ns))["data"] == {"user": b64("u")}
 
 
-def test_c2_characters_that_yaml_would_change_arrive_unchanged(placement, cluster, ns):
+def test_characters_that_yaml_would_change_arrive_unchanged(placement, cluster, ns):
     texts = ["🚀", "\x7f", "\x85", "\u2028", "\u2029", "\ufeff", "\uffff", "\x9f", "\x1b[0m", "\\u0085 \\", "\t\r\n"]
     wanted = config_map(ns, **{f"k{n}": f"a {text} b" for n, text in enumerate(texts)})
 
@@ -47,7 +47,7 @@ def test_c2_characters_that_yaml_would_change_arrive_unchanged(placement, cluste
     assert cluster.get(wanted)["data"] == wanted["data"]
 
 
-def test_c3_a_number_in_a_secret_is_refused_by_key_and_never_by_value(placement, cluster, ns):
+def test_a_number_in_a_secret_is_refused_by_key_and_never_by_value(placement, cluster, ns):
     with pytest.raises(ApiError) as refusal:
         placement.submit(secret(ns, stringData={"pin": 86420135}))
 
@@ -55,7 +55,7 @@ def test_c3_a_number_in_a_secret_is_refused_by_key_and_never_by_value(placement,
     assert cluster.get(secret(ns)) is None
 
 
-def test_c3_a_secret_value_that_the_member_quotes_is_hidden(placement, cluster, ns):
+def test_a_secret_value_that_the_member_quotes_is_hidden(placement, cluster, ns):
     wanted = secret(ns, stringData={"password": "correct horse"})
     quoting = policy(ns, "secrets", "false", messageExpression="'weak: ' + string(object.data.password)")
     install_policy(cluster, quoting, wanted)
@@ -67,7 +67,7 @@ def test_c3_a_secret_value_that_the_member_quotes_is_hidden(placement, cluster, 
     assert "weak: (hidden)" in logs and "correct horse" not in logs and b64("correct horse") not in logs
 
 
-def test_c4_a_misspelt_field_or_a_repeated_entry_is_invalid_for_good(placement, cluster, ns):
+def test_a_misspelt_field_or_a_repeated_entry_is_invalid_for_good(placement, cluster, ns):
     crd = definition(schema={"type": "object", "properties": {"size": {"type": "integer"}}})
     broken = {
         ".spec.replica: field not declared": workload(ns, "misspelt", replica=2),
@@ -91,7 +91,7 @@ def _reselected(ns, **options):
     return changed
 
 
-def test_c5_an_immutable_field_fails_and_the_object_stays(placement, cluster, ns):
+def test_an_immutable_field_fails_and_the_object_stays(placement, cluster, ns):
     before = [workload(ns), job(ns), claim(ns, storageClassName="a")]
     placement.apply(*before)
     uids = [uid_of(cluster, each) for each in before]
@@ -105,7 +105,7 @@ def test_c5_an_immutable_field_fails_and_the_object_stays(placement, cluster, ns
     assert [uid_of(cluster, each) for each in before] == uids
 
 
-def test_c5_the_annotation_recreates_an_object_whose_immutable_field_changed(placement, cluster, ns):
+def test_the_annotation_recreates_an_object_whose_immutable_field_changed(placement, cluster, ns):
     placement.apply(workload(ns), job(ns))
     uids = {uid_of(cluster, workload(ns)), uid_of(cluster, job(ns))}
 
@@ -117,7 +117,7 @@ def test_c5_the_annotation_recreates_an_object_whose_immutable_field_changed(pla
     assert cluster.get(workload(ns)) is None
 
 
-def test_c5_the_annotation_never_deletes_a_crd_or_for_a_replacement_that_is_invalid(placement, cluster, ns):
+def test_the_annotation_never_deletes_a_crd_or_for_a_replacement_that_is_invalid(placement, cluster, ns):
     crd = definition()
     placement.apply(workload(ns), service(ns), crd)
     mark = cluster.audit_mark()
@@ -141,9 +141,7 @@ def test_c5_the_annotation_never_deletes_a_crd_or_for_a_replacement_that_is_inva
 @pytest.mark.parametrize(
     ("kind", "field", "type"), [("Deployment", "strategy", "Recreate"), ("StatefulSet", "updateStrategy", "OnDelete")]
 )
-def test_c6_a_workload_leaves_rolling_updates_though_the_server_defaulted_them(
-    kind, field, type, placement, cluster, ns
-):
+def test_a_workload_leaves_rolling_updates_though_the_server_defaulted_them(kind, field, type, placement, cluster, ns):
     placement.apply(workload(ns, kind=kind))
     wanted = workload(ns, kind=kind, **{field: {"type": type}})
 
@@ -154,7 +152,7 @@ def test_c6_a_workload_leaves_rolling_updates_though_the_server_defaulted_them(
     assert cluster.get(wanted)["spec"][field]["type"] == "RollingUpdate"
 
 
-def test_c7_an_export_of_one_namespace_can_be_placed_in_another(placement, cluster, ns):
+def test_an_export_of_one_namespace_can_be_placed_in_another(placement, cluster, ns):
     source = cluster.namespace()
     for each in (workload(source), job(source), service(source), service(source, "headless", clusterIP="None")):
         cluster.create(each)
@@ -171,7 +169,7 @@ def test_c7_an_export_of_one_namespace_can_be_placed_in_another(placement, clust
     assert cluster.get(job(ns))["spec"]["selector"] != cluster.get(job(source))["spec"]["selector"]
 
 
-def test_c8_lists_are_flattened_and_a_named_object_whose_kind_ends_in_list_stays(placement, cluster, ns):
+def test_lists_are_flattened_and_a_named_object_whose_kind_ends_in_list_stays(placement, cluster, ns):
     crd = definition()
     crd["spec"]["names"] |= {"kind": "AllowList"}
     named = {**widget(crd, ns, items=["a"]), "kind": "AllowList"}
@@ -188,7 +186,7 @@ def test_c8_lists_are_flattened_and_a_named_object_whose_kind_ends_in_list_stays
     assert cluster.get(config_map(ns, "two")) and cluster.get(named)["spec"] == {"items": ["a"]}
 
 
-def test_c9_bad_input_is_refused_with_its_line_and_prunes_nothing(placement, cluster, ns):
+def test_bad_input_is_refused_with_its_line_and_prunes_nothing(placement, cluster, ns):
     placement.apply(config_map(ns, a="1"))
     twice = [config_map(ns, a="2"), config_map(ns, a="3")]
     nameless = [manifest("v1/ConfigMap", None, ns)]

@@ -20,7 +20,7 @@ def _reason(group_kind, status, spec=None):
     group, kind = group_kind.split("/")
     metadata = {"name": "a", "generation": 2}
     live = {"apiVersion": f"{group}/v1", "kind": kind, "metadata": metadata, "spec": spec or {}, "status": status}
-    return read_health(Identity.of(live), live, []).verdict.reason
+    return read_health(Identity.of(live), live, []).condition.reason
 
 
 def _application(health="Healthy", sync="Synced", revision="v2", **more):

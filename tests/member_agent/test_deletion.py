@@ -25,7 +25,7 @@ def _is_released(cluster, target):
     return "deletionTimestamp" not in metadata and not {"fleethub/hub", "fleethub/digest"} & set(keys)
 
 
-def test_d1_dropped_objects_are_pruned_after_the_applies_and_in_reverse_order(placement, cluster, ns):
+def test_dropped_objects_are_pruned_after_the_applies_and_in_reverse_order(placement, cluster, ns):
     dropped = [
         manifest("v1/ServiceAccount", "app", ns),
         config_map(ns, "old"),
@@ -46,7 +46,7 @@ def test_d1_dropped_objects_are_pruned_after_the_applies_and_in_reverse_order(pl
     assert f"ConfigMap {ns}/old" in "".join(placement.events("Deleted"))
 
 
-def test_d1_nothing_is_pruned_while_an_apply_fails(placement, cluster, ns):
+def test_nothing_is_pruned_while_an_apply_fails(placement, cluster, ns):
     placement.apply(service(ns, "old"))
 
     placement.submit(service(ns, "new", ports=[{"port": 70000}]))
@@ -57,7 +57,7 @@ def test_d1_nothing_is_pruned_while_an_apply_fails(placement, cluster, ns):
     assert cluster.get(service(ns, "old")) is None
 
 
-def test_d1_an_object_that_is_already_gone_counts_as_done(placement, cluster, ns):
+def test_an_object_that_is_already_gone_counts_as_done(placement, cluster, ns):
     placement.apply(config_map(ns), whenToApply="IfNotDrifted")
     cluster.delete(config_map(ns))
     placement.expect(config_map(ns), "Drifted")
@@ -67,7 +67,7 @@ def test_d1_an_object_that_is_already_gone_counts_as_done(placement, cluster, ns
     assert cluster.get(config_map(ns)) is None and placement.events("Deleted")
 
 
-def test_d1_a_member_that_is_deselected_loses_its_copy(placement, cluster, ns):
+def test_a_member_that_is_deselected_loses_its_copy(placement, cluster, ns):
     def picking(count):
         return PlacementSpec.model_validate({"policy": {"placementType": "PickN", "numberOfClusters": count}})
 
@@ -79,7 +79,7 @@ def test_d1_a_member_that_is_deselected_loses_its_copy(placement, cluster, ns):
     assert cluster.get(config_map(ns)) is None
 
 
-def test_d2_what_holds_data_or_was_there_before_is_released_and_listed(placement, cluster, ns):
+def test_what_holds_data_or_was_there_before_is_released_and_listed(placement, cluster, ns):
     adopted, marked = config_map(ns, "adopted"), config_map(ns, "marked", {"fleethub/prune": "false"})
     cluster.create(adopted)
     kept = [manifest("v1/Namespace", unique("kept")), definition(), volume(ns), claim(ns), adopted, marked]
@@ -91,7 +91,7 @@ def test_d2_what_holds_data_or_was_there_before_is_released_and_listed(placement
     assert all(_is_released(cluster, each) and each["metadata"]["name"] in listed for each in kept)
 
 
-def test_d2_the_annotation_prunes_what_would_be_kept(placement, cluster, ns):
+def test_the_annotation_prunes_what_would_be_kept(placement, cluster, ns):
     prune = {"fleethub/prune": "true"}
     cluster.create(config_map(ns))
     pruned = [config_map(ns, annotations=prune), claim(ns, annotations=prune), definition(annotations=prune)]
@@ -102,7 +102,7 @@ def test_d2_the_annotation_prunes_what_would_be_kept(placement, cluster, ns):
     assert cluster.get(pruned[0]) is None and cluster.get(pruned[1]) is None and cluster.get(pruned[2]) is None
 
 
-def test_d2_a_namespace_or_crd_is_never_deleted_from_under_another_placement(new_placement, cluster):
+def test_a_namespace_or_crd_is_never_deleted_from_under_another_placement(new_placement, cluster):
     prune, first, second = {"fleethub/prune": "true"}, new_placement(), new_placement()
     namespace, crd = manifest("v1/Namespace", unique("home"), annotations=prune), definition(annotations=prune)
     tenant = widget(crd, namespace["metadata"]["name"])
@@ -123,7 +123,7 @@ def test_abandon_releases_everything(placement, cluster, ns):
     assert _is_released(cluster, config_map(ns)) and _is_released(cluster, workload(ns))
 
 
-def test_d3_a_new_api_version_is_the_same_object(placement, cluster, ns):
+def test_a_new_api_version_is_the_same_object(placement, cluster, ns):
     placement.apply(autoscaler(ns, "v1"))
     uid = uid_of(cluster, autoscaler(ns))
 
@@ -133,7 +133,7 @@ def test_d3_a_new_api_version_is_the_same_object(placement, cluster, ns):
     assert (uid_of(cluster, autoscaler(ns)), resource.uid, resource.version) == (uid, uid, "v2")
 
 
-def test_d3_an_object_is_pruned_though_its_version_is_no_longer_served(placement, cluster, ns):
+def test_an_object_is_pruned_though_its_version_is_no_longer_served(placement, cluster, ns):
     crd = definition()
     old = crd["spec"]["versions"][0]
     cluster.create(crd)
@@ -148,7 +148,7 @@ def test_d3_an_object_is_pruned_though_its_version_is_no_longer_served(placement
     assert cluster.get(moved) is None
 
 
-def test_d5_a_finalizer_is_named_and_never_stripped_while_other_work_goes_on(placement, cluster, ns):
+def test_a_finalizer_is_named_and_never_stripped_while_other_work_goes_on(placement, cluster, ns):
     held, other = workload(ns), config_map(ns, "other")
     placement.apply(held, other)
     cluster.patch(held, {"metadata": {"finalizers": ["example.com/hold"]}}, manager="holder")
@@ -162,7 +162,7 @@ def test_d5_a_finalizer_is_named_and_never_stripped_while_other_work_goes_on(pla
     placement.wait("applied")
 
 
-def test_d7_an_object_that_someone_put_in_the_place_of_ours_stays(placement, cluster, ns):
+def test_an_object_that_someone_put_in_the_place_of_ours_stays(placement, cluster, ns):
     own, copied = config_map(ns, "own", a="ours"), config_map(ns, "copied", a="ours")
     placement.apply(own, copied)
     agent = placement.fleet.agents[MEMBER]

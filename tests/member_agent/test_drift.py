@@ -15,7 +15,7 @@ _TAMPERING = {
 
 
 @pytest.mark.parametrize("how", _TAMPERING)
-def test_o3_a_persons_change_is_repaired_and_recorded(how, placement, cluster, ns):
+def test_a_persons_change_is_repaired_and_recorded(how, placement, cluster, ns):
     wanted = config_map(ns, a="1", b="2")
     placement.apply(wanted)
 
@@ -29,7 +29,7 @@ def test_o3_a_persons_change_is_repaired_and_recorded(how, placement, cluster, n
     assert cluster.get(wanted) is None
 
 
-def test_o3_if_not_drifted_reports_both_values_until_the_change_is_undone(placement, cluster, ns):
+def test_if_not_drifted_reports_both_values_until_the_change_is_undone(placement, cluster, ns):
     wanted = config_map(ns, a="1")
     placement.apply(wanted, whenToApply="IfNotDrifted")
 
@@ -51,7 +51,7 @@ def test_o3_if_not_drifted_reports_both_values_until_the_change_is_undone(placem
     assert cluster.get(wanted)["data"] == {"a": "2"}
 
 
-def test_o3_if_not_drifted_reports_a_deleted_object(placement, cluster, ns):
+def test_if_not_drifted_reports_a_deleted_object(placement, cluster, ns):
     placement.apply(config_map(ns), whenToApply="IfNotDrifted")
 
     cluster.delete(config_map(ns))
@@ -60,7 +60,7 @@ def test_o3_if_not_drifted_reports_a_deleted_object(placement, cluster, ns):
     assert cluster.get(config_map(ns)) is None
 
 
-def test_o3_a_rollout_undo_is_drift_though_it_brings_back_an_old_marker(placement, cluster, ns):
+def test_a_rollout_undo_is_drift_though_it_brings_back_an_old_marker(placement, cluster, ns):
     for image in ("web:1", "web:2"):
         placement.apply(workload(ns, image=image), whenToApply="IfNotDrifted")
         placement.wait("available")
@@ -99,7 +99,7 @@ def test_report_diff_compares_and_never_writes(placement, cluster, ns):
     assert [write for write in cluster.writes(since=mark) if write.namespace == ns] == []
 
 
-def test_o7_what_the_server_normalises_or_defaults_is_not_drift(placement, cluster, ns):
+def test_what_the_server_normalises_or_defaults_is_not_drift(placement, cluster, ns):
     resources = {"requests": {"cpu": 0.5, "memory": "1024Mi"}}
     objects = [
         workload(ns, replicas=None, container={"resources": resources, "ports": [{"containerPort": 80}]}),

@@ -107,7 +107,7 @@ def test_pod_security_is_an_admission_denial(placement, cluster, ns):
     assert cluster.get(pod) is None
 
 
-def test_h2_a_webhook_that_does_not_answer_holds_up_only_its_objects_and_is_retried(placement, cluster, ns):
+def test_a_webhook_that_does_not_answer_holds_up_only_its_objects_and_is_retried(placement, cluster, ns):
     hook = webhook("starting", group="", resource="configmaps", namespaceSelector=only_in(ns))
     configuration = cluster.create(webhooks(ns, [hook], "Validating"))
     collection = cluster.path("ConfigMap", None, ns)

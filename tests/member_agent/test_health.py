@@ -30,7 +30,7 @@ def _creations(cluster, mark, ns):
     return [write for write in cluster.writes(since=mark) if (write.namespace, write.status) == (ns, 201)]
 
 
-def test_h4_each_built_in_kind_becomes_available(placement, cluster, ns):
+def test_each_built_in_kind_becomes_available(placement, cluster, ns):
     others = [job(ns), service(ns), service(ns, "balanced", type="LoadBalancer"), config_map(ns), definition()]
     objects = [*_running(ns, "web:1"), *others]
     placement.apply(*objects, claim(ns, storageClassName=ns))
@@ -44,7 +44,7 @@ def test_h4_each_built_in_kind_becomes_available(placement, cluster, ns):
     assert cluster.get(objects[0])["status"]["availableReplicas"] == 1
 
 
-def test_h4_a_pods_cause_is_reported_for_its_workload(placement, ns):
+def test_a_pods_cause_is_reported_for_its_workload(placement, ns):
     crashing = workload(ns, "crashing", image=_CRASH)
     huge = workload(ns, "huge", container={"resources": {"requests": {"cpu": "9999"}}})
     unpulled = [*_running(ns, _FAIL), job(ns, image=_FAIL)]
@@ -59,7 +59,7 @@ def test_h4_a_pods_cause_is_reported_for_its_workload(placement, ns):
     assert groups == {"ImagePullFailed": 5, "CrashLooping": 1, "Unschedulable": 1}
 
 
-def test_h4_availability_follows_the_current_generation_and_ignores_old_pods(placement, ns):
+def test_availability_follows_the_current_generation_and_ignores_old_pods(placement, ns):
     placement.apply(workload(ns))
     placement.wait("available")
 
@@ -73,7 +73,7 @@ def test_h4_availability_follows_the_current_generation_and_ignores_old_pods(pla
     placement.expect(workload(ns), "Progressing", "Available")
 
 
-def test_h4_pods_that_a_quota_refuses_fail_their_deployment(placement, cluster, ns):
+def test_pods_that_a_quota_refuses_fail_their_deployment(placement, cluster, ns):
     quota = cluster.create(manifest("v1/ResourceQuota", "none", ns, spec={"hard": {"pods": "0"}}))
     eventually(lambda: cluster.get(quota).get("status", {}).get("used"))
 
@@ -82,7 +82,7 @@ def test_h4_pods_that_a_quota_refuses_fail_their_deployment(placement, cluster, 
     assert "exceeded quota: none" in placement.expect(workload(ns), "WorkloadFailed", "Available").message
 
 
-def test_h4_a_failed_job_is_a_failure_and_retry_runs_it_again(placement, cluster, ns):
+def test_a_failed_job_is_a_failure_and_retry_runs_it_again(placement, cluster, ns):
     placement.apply(job(ns, image=_CRASH))
     assert "BackoffLimitExceeded" in placement.expect(job(ns), "JobFailed", "Available").message
     uid = uid_of(cluster, job(ns))
@@ -93,7 +93,7 @@ def test_h4_a_failed_job_is_a_failure_and_retry_runs_it_again(placement, cluster
     assert uid_of(cluster, job(ns)) != uid
 
 
-def test_h4_a_custom_resource_follows_its_conditions_and_observed_generation(placement, cluster, ns):
+def test_a_custom_resource_follows_its_conditions_and_observed_generation(placement, cluster, ns):
     def report(generation, **conditions):
         listed = [{"type": type, "status": status, "reason": "Because"} for type, status in conditions.items()]
         status = {"observedGeneration": generation, "conditions": listed}
@@ -119,7 +119,7 @@ def test_h4_a_custom_resource_follows_its_conditions_and_observed_generation(pla
     placement.wait("available")
 
 
-def test_h3_a_job_that_cleans_up_after_itself_runs_once_for_each_content(placement, cluster, ns):
+def test_a_job_that_cleans_up_after_itself_runs_once_for_each_content(placement, cluster, ns):
     mark = cluster.audit_mark()
     for runs, image in enumerate(("job:1", "job:2"), 1):
         wanted = job(ns, image=image, ttlSecondsAfterFinished=0)
@@ -136,7 +136,7 @@ def test_h3_a_job_that_cleans_up_after_itself_runs_once_for_each_content(placeme
 
 
 @pytest.mark.parametrize(("image", "reason"), [("job:1", "Available"), (_CRASH, "JobFailed")])
-def test_h3_a_job_that_ends_while_the_agent_is_down_keeps_its_outcome(image, reason, placement, cluster, ns):
+def test_a_job_that_ends_while_the_agent_is_down_keeps_its_outcome(image, reason, placement, cluster, ns):
     agent, mark = placement.fleet.agents["member"], cluster.audit_mark()
     # The Job cannot start a pod before its ServiceAccount exists.
     wanted = job(ns, image=image, ttlSecondsAfterFinished=0)

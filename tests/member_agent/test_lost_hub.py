@@ -34,7 +34,7 @@ def _survey(fleet):
     return eventually(lambda: next((each for each in fleet.client.delivery().members if each.orphans), None))
 
 
-def test_d6_nothing_is_deleted_when_a_member_is_removed_or_the_hub_is_down_or_empty(placement, cluster, ns):
+def test_nothing_is_deleted_when_a_member_is_removed_or_the_hub_is_down_or_empty(placement, cluster, ns):
     fleet, agent = placement.fleet, placement.fleet.agents[MEMBER]
     placement.apply(config_map(ns))
     before, mark = cluster.get(config_map(ns)), cluster.audit_mark()
@@ -63,7 +63,7 @@ def test_d6_nothing_is_deleted_when_a_member_is_removed_or_the_hub_is_down_or_em
 
 
 @pytest.mark.parametrize("restarted", [False, True], ids=["from-memory", "from-markers"])
-def test_d6_an_unannounced_restore_is_noticed_and_held_until_the_operator_resumes(
+def test_an_unannounced_restore_is_noticed_and_held_until_the_operator_resumes(
     restarted, placement, cluster, ns, tmp_path
 ):
     fleet, agent = placement.fleet, placement.fleet.agents[MEMBER]

@@ -3,8 +3,8 @@
 import pytest
 
 from fleet_api.context import write_private
+from member_agent.agent import OutageTiming
 from member_agent.cluster.api import KubeError
-from member_agent.sync.outage import OutageTiming, outage_cause
 from tests.member_agent.harness import MEMBER, Placement
 from tests.member_agent.objects import config_map
 from tests.member_agent.proxy import Proxy
@@ -82,4 +82,4 @@ def test_the_longest_sync_the_grace_and_the_last_probe_fit_in_one_lease(lease):
     "error", [KubeError(0, "no reply from https://me:hunter2@127.0.0.1:1: refused"), KubeError(401, "bad: hunter2")]
 )
 def test_the_cause_of_an_outage_holds_no_credentials(error):
-    assert "hunter2" not in outage_cause(error)
+    assert "hunter2" not in error.summary

@@ -10,7 +10,7 @@ from tests.support.waiting import eventually
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
-def test_o1_an_object_from_client_side_apply_is_taken_over_and_loses_dropped_keys(placement, cluster, ns):
+def test_an_object_from_client_side_apply_is_taken_over_and_loses_dropped_keys(placement, cluster, ns):
     original = config_map(ns, a="1", b="2")
     cluster.kubectl("apply", "-f", "-", input=original)
     uid = uid_of(cluster, original)
@@ -26,7 +26,7 @@ def test_o1_an_object_from_client_side_apply_is_taken_over_and_loses_dropped_key
 
 
 @pytest.mark.parametrize("manager", ["kubectl-create", "kubectl-client-side-apply"])
-def test_o1_a_field_that_a_person_also_set_goes_when_it_is_dropped(manager, placement, cluster, ns):
+def test_a_field_that_a_person_also_set_goes_when_it_is_dropped(manager, placement, cluster, ns):
     probed = workload(ns, replicas=3, container={"livenessProbe": {"httpGet": {"port": 80}}})
     cluster.create(probed, manager=manager)
 
@@ -65,7 +65,7 @@ def test_if_no_diff_takes_an_object_over_only_once_it_matches(placement, cluster
     assert live["data"] == {"a": "ours", "extra": "kept"} and _LAST_APPLIED not in live["metadata"]["annotations"]
 
 
-def test_o2_a_controllers_field_is_a_conflict_unless_the_placement_forces(placement, cluster, ns):
+def test_a_controllers_field_is_a_conflict_unless_the_placement_forces(placement, cluster, ns):
     cluster.apply(config_map(ns, mode="theirs"), manager="tuner")
 
     placement.submit(config_map(ns, mode="ours"))
@@ -77,7 +77,7 @@ def test_o2_a_controllers_field_is_a_conflict_unless_the_placement_forces(placem
     assert cluster.get(config_map(ns))["data"] == {"mode": "ours"}
 
 
-def test_o2_a_controller_that_takes_a_field_later_is_not_fought(placement, cluster, ns):
+def test_a_controller_that_takes_a_field_later_is_not_fought(placement, cluster, ns):
     placement.apply(config_map(ns, mode="ours"))
 
     cluster.patch(config_map(ns), {"data": {"mode": "theirs"}}, manager="tuner")
@@ -102,7 +102,7 @@ def _scale(cluster, target, replicas, manager="kube-controller-manager"):
 
 
 @pytest.mark.parametrize("force", [False, True])
-def test_o4_an_autoscalers_replicas_stay_while_the_image_rolls(force, placement, cluster, ns):
+def test_an_autoscalers_replicas_stay_while_the_image_rolls(force, placement, cluster, ns):
     options = {"serverSideApplyConfig": {"force": force}}
     placement.apply(workload(ns, replicas=2), autoscaler(ns), **options)
     _scale(cluster, workload(ns), 8)
@@ -116,7 +116,7 @@ def test_o4_an_autoscalers_replicas_stay_while_the_image_rolls(force, placement,
     assert placement.events("Repaired") == []
 
 
-def test_o4_taking_replicas_out_as_an_autoscaler_comes_never_dips_to_one(placement, cluster, ns):
+def test_taking_replicas_out_as_an_autoscaler_comes_never_dips_to_one(placement, cluster, ns):
     placement.apply(workload(ns, replicas=4))
 
     placement.apply(workload(ns, image="web:2"), autoscaler(ns))
@@ -127,7 +127,7 @@ def test_o4_taking_replicas_out_as_an_autoscaler_comes_never_dips_to_one(placeme
     assert cluster.get(workload(ns))["spec"]["replicas"] == 6
 
 
-def test_o4_a_persons_scaling_without_an_autoscaler_is_drift(placement, cluster, ns):
+def test_a_persons_scaling_without_an_autoscaler_is_drift(placement, cluster, ns):
     placement.apply(workload(ns, replicas=2))
 
     _scale(cluster, workload(ns), 5, manager="kubectl")
@@ -136,7 +136,7 @@ def test_o4_a_persons_scaling_without_an_autoscaler_is_drift(placement, cluster,
     assert "/spec/replicas is 5 on the member" in eventually(lambda: placement.events("Repaired"))[0]
 
 
-def test_o5_identical_content_is_shared_until_the_last_placement_lets_go(new_placement, cluster, ns):
+def test_identical_content_is_shared_until_the_last_placement_lets_go(new_placement, cluster, ns):
     first, second, common = new_placement(), new_placement(), config_map(ns, a="1")
     first.apply(common)
     uid, mark = uid_of(cluster, common), cluster.audit_mark()
@@ -150,7 +150,7 @@ def test_o5_identical_content_is_shared_until_the_last_placement_lets_go(new_pla
     assert cluster.get(common) is None
 
 
-def test_o5_other_content_waits_for_the_owner_and_then_takes_over_in_place(new_placement, cluster, ns):
+def test_other_content_waits_for_the_owner_and_then_takes_over_in_place(new_placement, cluster, ns):
     first, second = new_placement(), new_placement()
     first.apply(config_map(ns, a="first", only_first="1"))
     uid = uid_of(cluster, config_map(ns))
@@ -165,7 +165,7 @@ def test_o5_other_content_waits_for_the_owner_and_then_takes_over_in_place(new_p
     assert (live["data"], live["metadata"]["uid"]) == ({"a": "second"}, uid)
 
 
-def test_o6_an_aggregated_cluster_role_keeps_the_rules_that_the_controller_gives_it(placement, cluster, ns):
+def test_an_aggregated_cluster_role_keeps_the_rules_that_the_controller_gives_it(placement, cluster, ns):
     type, rule = (
         "rbac.authorization.k8s.io/v1/ClusterRole",
         {"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]},
@@ -184,7 +184,7 @@ def test_o6_an_aggregated_cluster_role_keeps_the_rules_that_the_controller_gives
 
 
 @pytest.mark.parametrize("empty", [{}, {"data": {}}, {"data": None}, {"data": {"key": ""}}], ids=str)
-def test_o6_an_empty_secret_keeps_what_a_controller_fills_in(empty, placement, cluster, ns):
+def test_an_empty_secret_keeps_what_a_controller_fills_in(empty, placement, cluster, ns):
     placement.apply(secret(ns, **empty))
     cluster.patch(secret(ns), {"data": {"key": b64("generated")}}, manager="issuer")
     placement.resyncs("secrets")
@@ -195,7 +195,7 @@ def test_o6_an_empty_secret_keeps_what_a_controller_fills_in(empty, placement, c
 
 
 @pytest.mark.parametrize("placeholder", ["", "Cg==", b64("placeholder")])
-def test_o6_a_placeholder_ca_bundle_gives_way_to_the_injected_one(placeholder, placement, cluster):
+def test_a_placeholder_ca_bundle_gives_way_to_the_injected_one(placeholder, placement, cluster):
     name, real = unique("hooks"), b64("-----BEGIN CERTIFICATE-----")
     configuration = webhooks(name, [webhook("one", ca_bundle=placeholder)])
     placement.apply(configuration)

@@ -40,7 +40,7 @@ def placed(shared, cluster, tmp_path_factory):
         yield placements
 
 
-def test_h1_kube_prometheus_is_applied_in_order_with_no_refusal(placed, cluster):
+def test_kube_prometheus_is_applied_in_order_with_no_refusal(placed, cluster):
     ours = {resource.name for resource in placed["kube-prometheus"].client.resources(placed["kube-prometheus"].name)}
     writes = [write for write in cluster.writes() if write.name in ours]
     order = [write.resource for write in writes]
@@ -49,7 +49,7 @@ def test_h1_kube_prometheus_is_applied_in_order_with_no_refusal(placed, cluster)
     assert set(order[:11]) == {"namespaces", "customresourcedefinitions"} and order[-1] == "apiservices"
 
 
-def test_h2_an_api_service_with_no_backend_affects_nothing_else(placed, cluster):
+def test_an_api_service_with_no_backend_affects_nothing_else(placed, cluster):
     prometheus = placed["kube-prometheus"]
     api_service = cluster.get("APIService", "v1beta1.metrics.k8s.io")
     prometheus.expect(api_service, "Progressing", "Available")
@@ -61,7 +61,7 @@ def test_h2_an_api_service_with_no_backend_affects_nothing_else(placed, cluster)
     eventually(lambda: [each.kind for each in _unavailable(prometheus)] == ["APIService"])
 
 
-def test_h3_the_jobs_of_ingress_nginx_run_once(placed, cluster):
+def test_the_jobs_of_ingress_nginx_run_once(placed, cluster):
     placed["ingress-nginx"].wait("available")
     eventually(lambda: cluster.list("Job", "ingress-nginx") == [])
     placed["ingress-nginx"].resyncs("jobs", 2)
@@ -100,7 +100,7 @@ def test_no_real_manifest_differs_from_its_own_dry_run(placed, cluster):
     assert list(placed["argo-cd"].client.failures()) == [] and cluster.writes(since=mark) == []
 
 
-def test_s2_the_largest_real_crd_is_upgraded_in_place(placed, cluster):
+def test_the_largest_real_crd_is_upgraded_in_place(placed, cluster):
     placement = placed["capz-aso-crds"]
     manifests = placement.client.render(placement.name, MEMBER).manifests
     crd = max(manifests, key=lambda each: len(str(each)))

@@ -8,7 +8,7 @@ import pytest
 
 from fleet_api.errors import ApiError
 from localfleet.ports import reserve_port
-from member_agent.sync.backoff import Backoff
+from member_agent.sync.retries import Backoff
 from member_agent.sync.reporter import Reporter
 from tests.member_agent.harness import FAST_RESYNC, MEMBER
 from tests.member_agent.objects import config_map

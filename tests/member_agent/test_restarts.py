@@ -90,7 +90,7 @@ def test_a_restarted_agent_finds_what_was_removed_while_it_was_down(placement, a
     assert cluster.get(config_map(ns))["data"] == {"a": "1", "b": "2"} and cluster.get(config_map(ns, "deleted"))
 
 
-def test_d4_objects_that_were_written_but_never_reported_are_pruned(placement, agent, fleet, cluster, ns):
+def test_objects_that_were_written_but_never_reported_are_pruned(placement, agent, fleet, cluster, ns):
     new, recreated = config_map(ns, "new"), config_map(ns, "recreated")
     placement.apply(recreated)
     fleet.proxy.dropped.add("report")

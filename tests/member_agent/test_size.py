@@ -8,7 +8,7 @@ from tests.support.names import unique
 from tests.support.waiting import eventually
 
 
-def test_s1_a_900_kb_config_map_is_applied_updated_and_loses_a_key(placement, cluster, ns):
+def test_a_900_kb_config_map_is_applied_updated_and_loses_a_key(placement, cluster, ns):
     placement.apply(config_map(ns, big="x" * 900_000, small="1"))
     placement.apply(config_map(ns, big="y" * 900_000))
 
@@ -18,7 +18,7 @@ def test_s1_a_900_kb_config_map_is_applied_updated_and_loses_a_key(placement, cl
     assert placement.expect(live, "Applied").status == "True"
 
 
-def test_s2_a_crd_over_256_kib_is_upgraded_in_place_and_keeps_its_resources(placement, cluster, ns):
+def test_a_crd_over_256_kib_is_upgraded_in_place_and_keeps_its_resources(placement, cluster, ns):
     fields = {f"f{n}": {"type": "string", "description": "d" * 1000} for n in range(400)}
     crd = definition(schema={"type": "object", "properties": fields})
     placement.apply(crd)
@@ -36,7 +36,7 @@ def test_s2_a_crd_over_256_kib_is_upgraded_in_place_and_keeps_its_resources(plac
     cluster.delete(crd)
 
 
-def test_s3_a_helm_release_secret_is_skipped_unless_asked_for(placement, cluster, ns):
+def test_a_helm_release_secret_is_skipped_unless_asked_for(placement, cluster, ns):
     release = secret(ns, "sh.helm.release.v1.shop.v1", type="helm.sh/release.v1", data={"release": b64("r" * 273_000)})
 
     result = placement.apply(config_map(ns), release)
@@ -64,13 +64,13 @@ def injected(fleet, cluster):
 
 
 class TestManyWebhooks:
-    def test_s6_a_live_object_near_the_storage_limit_has_a_warning(self, injected):
+    def test_a_live_object_near_the_storage_limit_has_a_warning(self, injected):
         placement, configuration = injected
         warnings = eventually(lambda: placement.resource(configuration(0, 5)).warnings)
         assert "storage limit of 1.5 MiB" in warnings[0]
         assert placement.resource(configuration(0, 5)).live_bytes > 1_500_000
 
-    def test_s4_an_object_too_large_for_server_side_apply_is_merged_from_its_last_manifest(self, injected, cluster):
+    def test_an_object_too_large_for_server_side_apply_is_merged_from_its_last_manifest(self, injected, cluster):
         placement, configuration = injected
         wanted = configuration(895, 7)
         assert_plain_apply_fails(cluster, wanted, "etcdserver: request is too large")
@@ -86,7 +86,7 @@ class TestManyWebhooks:
         placement.resyncs("mutatingwebhookconfigurations")
         assert [write for write in cluster.writes(since=mark) if write.name == wanted["metadata"]["name"]] == []
 
-    def test_s5_the_same_object_grown_past_the_limit_fails_with_its_sizes(self, injected, cluster):
+    def test_the_same_object_grown_past_the_limit_fails_with_its_sizes(self, injected, cluster):
         placement, configuration = injected
         before = cluster.get(configuration(0, 5))
         wanted = configuration(895, 7, matchConditions=[{"name": "long", "expression": f"'{'x' * 300}' != ''"}])
@@ -98,7 +98,7 @@ class TestManyWebhooks:
         assert cluster.get(wanted) == before
 
 
-def test_s4_a_small_object_whose_ownership_was_wiped_still_loses_dropped_fields(placement, cluster, ns):
+def test_a_small_object_whose_ownership_was_wiped_still_loses_dropped_fields(placement, cluster, ns):
     placement.apply(config_map(ns, a="1", b="2"))
     cluster.patch(config_map(ns), {"metadata": {"managedFields": [{}]}, "data": {"theirs": "3"}})
 
@@ -110,7 +110,7 @@ def test_s4_a_small_object_whose_ownership_was_wiped_still_loses_dropped_fields(
     assert cluster.get(config_map(ns))["data"] == {"a": "changed", "theirs": "3"}
 
 
-def test_s4_an_object_that_fits_only_without_field_ownership_is_created(placement, cluster, ns):
+def test_an_object_that_fits_only_without_field_ownership_is_created(placement, cluster, ns):
     crd = definition()
     many = widget(crd, ns, **{f"{n}-{'k' * 400}": n for n in range(2500)})
     placement.apply(crd, many)
@@ -128,7 +128,7 @@ def test_s4_an_object_that_fits_only_without_field_ownership_is_created(placemen
     ],
     ids=["data", "request", "annotations"],
 )
-def test_s5_an_object_that_cannot_fit_fails_alone_and_is_not_retried(fields, limit, heaviest, placement, cluster, ns):
+def test_an_object_that_cannot_fit_fails_alone_and_is_not_retried(fields, limit, heaviest, placement, cluster, ns):
     large, small = config_map(ns, "large", **fields), config_map(ns, "small")
     placement.submit(large, small)
 
@@ -142,7 +142,7 @@ def test_s5_an_object_that_cannot_fit_fails_alone_and_is_not_retried(fields, lim
     placement.expect_no_writes("configmaps", ns)
 
 
-def test_s6_a_config_map_that_another_controller_fills_has_a_warning_before_it_fails(placement, cluster, ns):
+def test_a_config_map_that_another_controller_fills_has_a_warning_before_it_fails(placement, cluster, ns):
     placement.apply(config_map(ns, a="1"))
     assert placement.resource(config_map(ns)).warnings == []
 

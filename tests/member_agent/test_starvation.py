@@ -13,9 +13,9 @@ from fleet_api.context import write_private
 from fleet_api.protocol import AVAILABLE_CPU
 from localfleet.credentials import AGENT_USER
 from member_agent.cluster.api import KubeApi
+from member_agent.cluster.facts import PodRequests
 from member_agent.cluster.member import Cluster as Member
-from member_agent.cluster.pod_requests import PodRequests
-from member_agent.sync import survey
+from member_agent.sync.scan import scan_markers
 from tests.member_agent.harness import FAST_RESYNC, MEMBER, Placement
 from tests.member_agent.objects import config_map, definition, manifest, pod_spec, webhook, webhooks, widget
 from tests.support.cluster import Cluster
@@ -132,7 +132,7 @@ def test_markers_behind_a_dead_conversion_webhook_are_read_in_the_stored_version
         refusing.bind(("127.0.0.1", 0))
         _convert_at(cluster, crd, refusing.getsockname()[1])
 
-        scanned = survey.scan(Member(KubeApi(str(cluster.agent_kubeconfig))))
+        scanned = scan_markers(Member(KubeApi(str(cluster.agent_kubeconfig))))
 
     _end_conversion(cluster, crd)
     assert ("Widget", ns) in {(each.kind, each.namespace) for each in scanned.found} and not scanned.unlisted

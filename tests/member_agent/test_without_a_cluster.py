@@ -15,11 +15,11 @@ from fleet_api.reasons import Reason
 from member_agent.apply.failures import failed
 from member_agent.apply.field_sets import remove_dropped
 from member_agent.apply.marker import Fence
-from member_agent.apply.outcome import Interrupted, Outcome, Record
+from member_agent.apply.result import KnownObject, ObjectResult
 from member_agent.apply.scrubbing import scrub
 from member_agent.cluster.api import KubeApi, KubeError
-from member_agent.sync.lease import Lease, claim_instance
-from member_agent.sync.placed import NEVER, Placed
+from member_agent.sync.lease import Lease, NewerMarker, claim_instance
+from member_agent.sync.resource_state import NEVER, ResourceState
 from tests.member_agent.objects import b64, secret
 from tests.support.fleet import run_command
 
@@ -58,10 +58,10 @@ def test_only_our_dropped_fields_are_removed_from_a_merged_object():
 
 
 def _pauses(reason, count, **fields):
-    placed = Placed.of(WorkResource(id=1, kind="ConfigMap", name="a", digest="d"))
+    placed = ResourceState.of(WorkResource(id=1, kind="ConfigMap", name="a", digest="d"))
     pauses = []
     for _ in range(count):
-        placed.settle(Outcome(failed(reason, ""), Record(), **fields), now=100)
+        placed.set_result(ObjectResult(failed(reason, ""), KnownObject(), **fields), now=100)
         pauses.append(placed.due - 100)
     return placed, pauses
 
@@ -72,7 +72,7 @@ def test_backoff_doubles_with_jitter_up_to_a_limit_and_ends_with_any_change():
     assert all(0.75 * each <= pause <= 1.25 * each for pause, each in zip(pauses, expected, strict=True))
     assert len(set(pauses)) == 10
 
-    placed.renew(placed.resource, restrategised=False, retried=False)
+    placed.update(placed.resource, options_changed=False, retried=False)
     assert (placed.due, placed.attempts) == (0, 0)
 
 
@@ -82,10 +82,10 @@ def test_backoff_honours_retry_after():
 
 def test_a_permanent_failure_waits_for_a_retry():
     placed, _ = _pauses(Reason.INVALID_MANIFEST, 1)
-    placed.renew(placed.resource, restrategised=False, retried=False)
+    placed.update(placed.resource, options_changed=False, retried=False)
     assert placed.due == NEVER
 
-    placed.renew(placed.resource, restrategised=False, retried=True)
+    placed.update(placed.resource, options_changed=False, retried=True)
     assert placed.due == 0
 
 
@@ -94,8 +94,9 @@ def test_a_marker_from_newer_work_stops_all_writing_until_the_hub_has_caught_up(
     lease.renew(Fence(1, 5), NEVER)
     assert lease.fence(Fence(1, 4)) == Fence(1, 5) and lease.may_write
 
-    with pytest.raises(Interrupted):
+    with pytest.raises(NewerMarker) as newer:
         lease.fence(Fence(1, 6))
+    lease.observe(newer.value.fence)
     lease.renew(Fence(1, 5), NEVER)
     assert lease.seen == Fence(1, 6) and not lease.may_write
 

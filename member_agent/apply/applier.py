@@ -5,21 +5,22 @@ from __future__ import annotations
 from dataclasses import replace
 
 from fleet_api.base import Manifest
+from fleet_api.identity import Identity
 from fleet_api.models.resources import Drift
 from fleet_api.protocol import ConditionReport, Notice, Origin
 from fleet_api.reasons import Reason
 from member_agent.apply import drift, failures, managers, recreate, sizes
-from member_agent.apply.draft import Draft, Refused
+from member_agent.apply.body import BodyBuilder, CannotApply
 from member_agent.apply.failures import failed
 from member_agent.apply.marker import HUB_LABEL, Fence, Marker
-from member_agent.apply.outcome import RACES, Context, Outcome, Record
+from member_agent.apply.result import RACES, ApplyContext, KnownObject, ObjectResult
 from member_agent.apply.writer import Writer
 from member_agent.cluster.api import KubeError
-from member_agent.cluster.handle import Handle
+from member_agent.cluster.handle import Handle, is_addressable
 from member_agent.health import jobs
 from member_agent.health.readiness import read_health
 
-_APPLIED = ConditionReport(status="True", reason="Applied")
+APPLIED = ConditionReport(status="True", reason="Applied")
 _UNTRACKED = ConditionReport(
     status="True",
     reason="AppliedWithoutFieldTracking",
@@ -28,30 +29,68 @@ _UNTRACKED = ConditionReport(
 _MATCHES = ConditionReport(status="True", reason="NoDiffFound", message="The object matches. Nothing was written.")
 
 
-class Placing:
-    """One attempt to make the member hold a manifest. With `dry_run`, an attempt to foresee how that would go."""
+def apply_object(
+    context: ApplyContext,
+    identity: Identity,
+    version: str,
+    digest: str,
+    known: KnownObject,
+    *,
+    probably_new: bool = False,
+    rerun: bool = False,
+    dry_run: bool = False,
+) -> ObjectResult:
+    """`probably_new` saves a read: the create itself fails if the object exists. `rerun` makes a Job anew."""
+    found = _find_route(context, identity, version)
+    if isinstance(found, ConditionReport):
+        return ObjectResult(found, replace(known, fingerprint=None))
+    # The other settings are for objects that are expected to exist.
+    creates = (context.strategy.type, context.strategy.when_to_take_over) == ("ServerSideApply", "Always")
+    result = _Applier(context, found, digest, known, rerun, dry_run).run(probably_new and creates)
+    return replace(result, kind=found.kind)
 
-    def __init__(self, context: Context, handle: Handle, digest: str, record: Record, *, dry_run: bool = False) -> None:
-        self._context, self._handle, self._digest, self._record = context, handle, digest, record
-        self._identity, self._strategy, self._dry_run = handle.identity, context.strategy, dry_run
-        self._draft = Draft(context, handle, digest)
+
+def _find_route(context: ApplyContext, identity: Identity, version: str) -> Handle | ConditionReport:
+    """Or why there is none. The handle's identity has no namespace if the kind has none."""
+    try:
+        kind = context.cluster.discovery.find(identity.group, version, identity.kind)
+    except KubeError as error:
+        return failures.classify(error, identity, version)
+    if kind is None:
+        return failures.kind_not_served(identity, version)
+    identity = kind.identity(identity.namespace, identity.name)
+    if not is_addressable(identity) or (kind.namespaced and not identity.namespace):
+        message = f"{identity}: it needs a namespace and a name that are not '.' or '..' and hold no '/' or '%'."
+        return failed(Reason.INVALID_MANIFEST, message, f"{identity.kind} metadata")
+    if context.namespaced_only and not kind.namespaced:
+        message = f"{identity} is cluster-scoped, and the placement's author is limited to namespaces."
+        return failed(Reason.FORBIDDEN, message, f"cluster-scoped {identity.kind}")
+    return Handle(context.cluster.api, kind, identity, context.permit)
+
+
+class _Applier:
+    """One attempt to make the member hold a manifest, or a dry run of one."""
+
+    def __init__(
+        self, context: ApplyContext, handle: Handle, digest: str, known: KnownObject, rerun: bool, dry_run: bool
+    ) -> None:
+        self._context, self._handle, self._digest, self._known = context, handle, digest, known
+        self._identity, self._strategy, self._rerun, self._dry_run = handle.identity, context.strategy, rerun, dry_run
+        self._builder = BodyBuilder(context, handle, digest)
         self._writer = Writer(handle, context.strategy.server_side_apply_config.force)
         self._live: Manifest | None = None
-        self._rerun = False
 
-    def run(self, *, probably_new: bool = False, rerun: bool = False) -> Outcome:
-        """`probably_new` saves a read: the create itself fails if the object exists. `rerun` makes a Job anew."""
-        self._rerun = rerun
+    def run(self, probably_new: bool) -> ObjectResult:
         try:
             return self._decide(probably_new)
-        except Refused as refusal:
-            return self._failure(refusal.verdict)
+        except CannotApply as refusal:
+            return self._failure(refusal.condition)
         except KubeError as error:
             if error.is_unserved:
                 self._context.cluster.discovery.forget(self._identity.group, self._handle.kind.version)
-            return replace(self._failure(self._draft.explain(error, self._live)), retry_after=error.retry_after)
+            return replace(self._failure(self._builder.explain(error, self._live)), retry_after=error.retry_after)
 
-    def _decide(self, probably_new: bool) -> Outcome:
+    def _decide(self, probably_new: bool) -> ObjectResult:
         self._live = None if probably_new else self._handle.get()
         races = RACES
         while True:
@@ -68,35 +107,35 @@ class Placing:
                 if not (self._live or error.is_race):
                     raise
 
-    def _absent(self) -> Outcome:
+    def _absent(self) -> ObjectResult:
         if self._strategy.type == "ReportDiff":
             return self._failure(failed(Reason.DRIFTED, f"{self._identity} does not exist.", "missing"), drift.MISSING)
         notice = None
-        if self._record.last_applied == self._digest and not self._rerun:
+        if self._known.last_applied == self._digest and not self._rerun:
             if self._is_expiring_job():
-                health = jobs.outcome_of_removed(self._context.cluster, self._identity, self._record.uid)
-                return Outcome(_APPLIED, replace(self._record, fingerprint=jobs.REMOVED), health)
+                health = jobs.health_of_removed(self._context.cluster, self._identity, self._known.uid)
+                return ObjectResult(APPLIED, replace(self._known, fingerprint=jobs.REMOVED), health)
             deleted = f"{self._identity} was deleted on the member"
             if self._strategy.when_to_apply == "IfNotDrifted":
                 return self._failure(failed(Reason.DRIFTED, f"{deleted}.", "missing"), drift.MISSING)
             notice = Notice(type="Repaired", message=f"{deleted}, and was created again.")
-        body = self._draft.body(self._new_marker("Created"))
+        body = self._builder.body(self._new_marker("Created"))
         return self._written(self._writer.create(body, dry_run=self._dry_run), "Created", notice)
 
-    def _present(self, live: Manifest) -> Outcome:
+    def _present(self, live: Manifest) -> ObjectResult:
         metadata, hub_id = live["metadata"], self._context.hub_id
-        marker, origin = Marker.read(metadata), self._record.origin_if_ours(metadata, hub_id)
+        marker, origin = Marker.read(metadata), self._known.origin_if_ours(metadata, hub_id)
         if self._strategy.type == "ReportDiff":
             return self._compare(live, marker)
         if marker and marker.hub_id == hub_id:
             self._context.fence(marker.fence)
-        recorded = self._record.last_applied == self._digest
+        recorded = self._known.last_applied == self._digest
         if origin and recorded and managers.has_edited_marker(metadata):
             marker = None
         current = marker.digest == self._digest if marker else recorded
         if metadata.get("deletionTimestamp"):
             if origin and current and self._is_expiring_job():
-                return self._settled(live, origin, None)
+                return self._applied(live, origin, None)
             return self._failure(failures.deletion_blocked(self._identity, live))
         if origin is None:
             return self._take_over(live, marker)
@@ -106,31 +145,31 @@ class Placing:
             everything = self._strategy.when_to_take_over == "Always"
             owners = managers.at_update(metadata, adopted=origin == "Adopted", everything=everything)
             return self._update(live, origin, owners, marker)
-        if recorded and managers.is_unchanged(metadata, self._record.fingerprint):
-            return self._settled(live, origin, self._record.fingerprint)
+        if recorded and managers.is_unchanged(metadata, self._known.fingerprint):
+            return self._applied(live, origin, self._known.fingerprint)
         return self._check_drift(live, origin, marker)
 
-    def _check_drift(self, live: Manifest, origin: Origin, marker: Marker | None) -> Outcome:
-        found, result = self._differences(live, marker or self._new_marker(origin, live))
+    def _check_drift(self, live: Manifest, origin: Origin, marker: Marker | None) -> ObjectResult:
+        found, stored = self._differences(live, marker or self._new_marker(origin, live))
         if not found:
             ours = managers.our_fields(live["metadata"])
-            owning = bool(ours) and ours == managers.our_fields(result["metadata"])
-            return self._settled(live, origin, managers.fingerprint(live["metadata"], owning=owning))
+            owning = bool(ours) and ours == managers.our_fields(stored["metadata"])
+            return self._applied(live, origin, managers.fingerprint(live["metadata"], owning=owning))
         if self._strategy.when_to_apply == "IfNotDrifted":
             return self._drifted(found)
-        repaired = self._writer.update(self._draft.body(self._new_marker(origin, live), live), live)
+        repaired = self._writer.update(self._builder.body(self._new_marker(origin, live), live), live)
         message = f"{self._identity} was changed on the member, and was put back: {drift.describe(found)}."
         return self._written(repaired, origin, Notice(type="Repaired", message=message))
 
-    def _compare(self, live: Manifest, marker: Marker | None) -> Outcome:
+    def _compare(self, live: Manifest, marker: Marker | None) -> ObjectResult:
         if found := self._differences_from_installed(live, marker):
             return self._drifted(found)
-        unclaimed = replace(self._record, fingerprint=None)
-        return replace(self._settled(live, "Adopted", None), applied=_MATCHES, record=unclaimed)
+        unclaimed = replace(self._known, fingerprint=None)
+        return replace(self._applied(live, "Adopted", None), applied=_MATCHES, known=unclaimed)
 
-    def _take_over(self, live: Manifest, marker: Marker | None) -> Outcome:
+    def _take_over(self, live: Manifest, marker: Marker | None) -> ObjectResult:
         rule, exists = self._strategy.when_to_take_over, f"{self._identity} already exists"
-        if marker and marker.hub_id != self._context.hub_id and live["metadata"]["uid"] == self._record.uid:
+        if marker and marker.hub_id != self._context.hub_id and live["metadata"]["uid"] == self._known.uid:
             # To take it back would start a fight between the two hubs.
             message = f"{self._identity} has been taken over by another hub, {marker.hub_id}."
             return self._failure(failed(Reason.NOT_TAKEN_OVER, message, f"hub {marker.hub_id}"))
@@ -140,40 +179,40 @@ class Placing:
             message = f"{exists} and differs, and whenToTakeOver is IfNoDiff: {drift.describe(found)}."
             return self._failure(failed(Reason.NOT_TAKEN_OVER, message, rule), found)
         owners = managers.at_takeover(live["metadata"], everything=rule == "Always")
-        outcome = self._update(live, "Adopted", owners)
-        if outcome.wrote and not outcome.notice:
-            outcome.notice = Notice(type="TakenOver", message=f"{exists}, and was taken over.")
-        return outcome
+        result = self._update(live, "Adopted", owners)
+        if result.wrote and not result.notice:
+            result.notice = Notice(type="TakenOver", message=f"{exists}, and was taken over.")
+        return result
 
     def _update(
-        self, live: Manifest, origin: Origin, owners: list[managers.Entry], held: Marker | None = None
-    ) -> Outcome:
-        body = self._draft.body(self._new_marker(origin, live), live)
+        self, live: Manifest, origin: Origin, owners: list[managers.ManagedFieldsEntry], held: Marker | None = None
+    ) -> ObjectResult:
+        body = self._builder.body(self._new_marker(origin, live), live)
         writer = replace(self._writer, replaces_helm=origin == "Adopted")
         try:
             if self._dry_run:
-                result = writer.dry_run_update(body, live, owners)
+                stored = writer.dry_run_update(body, live, owners)
             elif held and not managers.is_tracked(live["metadata"]):
-                result = writer.update_untracked(body, live, self._draft.previous(held, live))
+                stored = writer.update_untracked(body, live, self._builder.previous(held, live))
             else:
-                result = writer.update(body, live, owners)
+                stored = writer.update(body, live, owners)
         except KubeError as error:
-            immutable = self._draft.explain(error, live).reason == Reason.IMMUTABLE_FIELD
+            immutable = self._builder.explain(error, live).reason == Reason.IMMUTABLE_FIELD
             if not (immutable and recreate.is_allowed(self._identity, body)):
                 raise
             return self._recreate(live, origin, "an immutable field changed")
-        outcome = self._written(result, origin)
+        result = self._written(stored, origin)
         if self._dry_run and origin == "Adopted" and (not held or managers.has_helm(live["metadata"])):
-            outcome.takeover = drift.takeover_changes(live, result, secret=self._identity.is_secret)
-        return outcome
+            result.takeover = drift.takeover_changes(live, stored, secret=self._identity.is_secret)
+        return result
 
-    def _recreate(self, live: Manifest, origin: Origin, why: str) -> Outcome:
-        body = self._draft.body(self._new_marker(origin))
+    def _recreate(self, live: Manifest, origin: Origin, why: str) -> ObjectResult:
+        body = self._builder.body(self._new_marker(origin))
         recreate.check_replacement(self._handle, body, live)
         if self._dry_run:
-            return self._settled(live, origin, None)
+            return self._applied(live, origin, None)
         self._live = self._handle.delete(live)
-        self._record, self._rerun = replace(self._record, last_applied=None), False
+        self._known, self._rerun = replace(self._known, last_applied=None), False
         if self._live:
             return self._failure(failures.deletion_blocked(self._identity, self._live))
         notice = Notice(type="Recreated", message=f"{self._identity} was deleted and created again: {why}.")
@@ -182,11 +221,11 @@ class Placing:
     def _is_expiring_job(self) -> bool:
         if self._identity.group_kind != "batch/Job":
             return False
-        return self._record.fingerprint == jobs.REMOVED or jobs.has_time_to_live(self._live or self._draft.body(None))
+        return self._known.fingerprint == jobs.REMOVED or jobs.has_time_to_live(self._live or self._builder.body(None))
 
     def _differences(self, live: Manifest, marker: Marker | None) -> tuple[list[Drift], Manifest]:
-        result = self._writer.rehearse(self._draft.body(marker, live), live, force=True)
-        return drift.find_drift(live, result, secret=self._identity.is_secret), result
+        stored = self._writer.dry_run_apply(self._builder.body(marker, live), live, force=True)
+        return drift.find_drift(live, stored, secret=self._identity.is_secret), stored
 
     def _differences_from_installed(self, live: Manifest, marker: Marker | None) -> list[Drift]:
         """For an object that is not ours, whose installer may hold a field that excludes one of the manifest's."""
@@ -198,53 +237,53 @@ class Placing:
             ):
                 raise
         owners = managers.at_takeover(live["metadata"], everything=True)
-        result = self._writer.dry_run_merged(self._draft.body(marker, live), live, owners)
+        stored = self._writer.dry_run_merged(self._builder.body(marker, live), live, owners)
         # The installer's own annotations are no difference, so those that the merge removed are put back.
         for field in ("labels", "annotations"):
             if field in live["metadata"]:
-                result["metadata"][field] = live["metadata"][field] | result["metadata"].get(field, {})
-        return drift.find_drift(live, result, secret=self._identity.is_secret)
+                stored["metadata"][field] = live["metadata"][field] | stored["metadata"].get(field, {})
+        return drift.find_drift(live, stored, secret=self._identity.is_secret)
 
     def _new_marker(self, origin: Origin, live: Manifest | None = None) -> Marker:
-        reported = self._record.reported_uid
+        reported = self._known.reported_uid
         replaces = None if live and live["metadata"]["uid"] == reported else reported
         return Marker(self._context.hub_id, self._digest, origin, self._context.fence(Fence()), replaces)
 
-    def _written(self, live: Manifest, origin: Origin, notice: Notice | None = None) -> Outcome:
+    def _written(self, live: Manifest, origin: Origin, notice: Notice | None = None) -> ObjectResult:
         metadata = live["metadata"]
         fingerprint = None if self._dry_run else managers.fingerprint(metadata, owning=managers.is_tracked(metadata))
-        outcome = replace(self._settled(live, origin, fingerprint), wrote=True, notice=notice)
+        result = replace(self._applied(live, origin, fingerprint), wrote=True, notice=notice)
         if self._identity.group_kind == "apiextensions.k8s.io/CustomResourceDefinition":
             # A dry run that leaves the generation alone has not changed what the CRD defines.
             same = self._live and self._live["metadata"]["generation"] == metadata["generation"]
             spec = live["spec"]
             served = [version["name"] for version in spec["versions"] if version["served"] and not same]
-            outcome.defines = frozenset((spec["group"], version, spec["names"]["kind"]) for version in served)
-        return outcome
+            result.defines = frozenset((spec["group"], version, spec["names"]["kind"]) for version in served)
+        return result
 
-    def _settled(self, live: Manifest, origin: Origin, fingerprint: str | None) -> Outcome:
+    def _applied(self, live: Manifest, origin: Origin, fingerprint: str | None) -> ObjectResult:
         metadata, size = live["metadata"], sizes.size_of(live)
-        return Outcome(
-            _APPLIED if managers.is_tracked(metadata) else _UNTRACKED,
-            Record(metadata["uid"], origin, self._digest, fingerprint, self._record.reported_uid),
+        return ObjectResult(
+            APPLIED if managers.is_tracked(metadata) else _UNTRACKED,
+            KnownObject(metadata["uid"], origin, self._digest, fingerprint, self._known.reported_uid),
             read_health(self._identity, live, self._strategy.health_checks),
             version=metadata.get("resourceVersion"),
             marked=self._is_marked(live),
             warnings=sizes.warnings(self._identity, live, size),
-            write_warnings=self._draft.warnings(),
+            write_warnings=self._builder.warnings(),
             live_bytes=size,
         )
 
-    def _drifted(self, found: list[Drift]) -> Outcome:
+    def _drifted(self, found: list[Drift]) -> ObjectResult:
         message = f"{self._identity} differs: {drift.describe(found)}."
         return self._failure(failed(Reason.DRIFTED, message, f"{self._identity.kind} {found[0].path}"), found)
 
-    def _failure(self, verdict: ConditionReport, found: list[Drift] | None = None) -> Outcome:
-        outcome = Outcome(verdict, replace(self._record, fingerprint=None), drift=found or [])
+    def _failure(self, condition: ConditionReport, found: list[Drift] | None = None) -> ObjectResult:
+        result = ObjectResult(condition, replace(self._known, fingerprint=None), drift=found or [])
         if live := self._live:
-            outcome.version, outcome.marked = live["metadata"]["resourceVersion"], self._is_marked(live)
-            outcome.live_bytes = sizes.size_of(live)
-        return outcome
+            result.version, result.marked = live["metadata"]["resourceVersion"], self._is_marked(live)
+            result.live_bytes = sizes.size_of(live)
+        return result
 
     def _is_marked(self, live: Manifest) -> bool:
         return bool((live["metadata"].get("labels") or {}).get(HUB_LABEL) == self._context.hub_id)

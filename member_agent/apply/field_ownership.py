@@ -11,7 +11,8 @@ from fleet_api.base import Manifest
 from fleet_api.spec.selectors import selects
 from fleet_api.spec.strategy import ApplyStrategy
 from member_agent.apply import ignoring, managers
-from member_agent.cluster.discovery import Kind, is_built_in
+from member_agent.cluster.discovery import ApiResource, is_built_in
+from member_agent.health.conditions import mapping
 
 _REPLICAS = ("f:spec", "f:replicas")
 # In these, null is a key with an empty value. Anywhere else in a built-in kind it means unset.
@@ -23,14 +24,14 @@ _BUNDLE_HOLDERS = {
 }
 
 
-def normalise(manifest: Manifest, kind: Kind) -> None:
+def normalise(manifest: Manifest, kind: ApiResource) -> None:
     """Drop, in place, what generators leave behind. To send it would claim fields that a controller is to fill."""
     if not kind.namespaced:
         manifest["metadata"].pop("namespace", None)
     # Null can be a value in a custom resource, and so in a CRD's defaults.
     has_null_values = not is_built_in(kind.group) or kind.name == "CustomResourceDefinition"
     _drop_nulls(manifest["metadata"] if has_null_values else manifest)
-    if kind.scalable and _dig(manifest, "spec").get("replicas", 0) is None:
+    if kind.scalable and mapping(manifest, "spec").get("replicas", 0) is None:
         del manifest["spec"]["replicas"]
     if is_built_in(kind.group):
         if kind.name == "ClusterRole" and manifest.get("aggregationRule"):
@@ -40,8 +41,8 @@ def normalise(manifest: Manifest, kind: Kind) -> None:
                 del holder["caBundle"]
 
 
-def yield_fields(
-    body: Manifest, live: Manifest, kind: Kind, strategy: ApplyStrategy, has_autoscaler: Callable[[], bool]
+def keep_fields_of_others(
+    body: Manifest, live: Manifest, kind: ApiResource, strategy: ApplyStrategy, has_autoscaler: Callable[[], bool]
 ) -> list[str]:
     """Change `body`, in place, so that applying it leaves others' fields as they are in `live`. Returns warnings."""
     rules = [r for r in strategy.ignore_fields if not r.resource_selectors or selects(r.resource_selectors, body)]
@@ -51,7 +52,7 @@ def yield_fields(
         _keep_filled_placeholders(body, live)
     if not kind.scalable:
         return []
-    return _yield_replicas(body, live, strategy.server_side_apply_config.force, has_autoscaler)
+    return _leave_replicas(body, live, strategy.server_side_apply_config.force, has_autoscaler)
 
 
 def _drop_nulls(value: Any) -> None:
@@ -74,8 +75,8 @@ def _keep_filled_placeholders(body: Manifest, live: Manifest) -> None:
             wanted[key] = found[key]
 
     if body["kind"] == "Secret":
-        for key in [key for key, value in _dig(body, "data").items() if value == ""]:
-            keep(body["data"], _dig(live, "data"), key, ["f:data"])
+        for key in [key for key, value in mapping(body, "data").items() if value == ""]:
+            keep(body["data"], mapping(live, "data"), key, ["f:data"])
     for wanted, found, path in _bundle_holders(body, live):
         if "caBundle" in wanted and not _is_certificate(wanted["caBundle"]):
             keep(wanted, found, "caBundle", path)
@@ -84,11 +85,11 @@ def _keep_filled_placeholders(body: Manifest, live: Manifest) -> None:
 def _bundle_holders(body: Manifest, live: Manifest) -> Iterator[tuple[Manifest, Manifest, list[str]]]:
     """Each mapping that can hold a caBundle, in the body and in the live object, with its path in a field set."""
     if path := _BUNDLE_HOLDERS.get(body["kind"]):
-        yield _dig(body, *path), _dig(live, *path), [f"f:{step}" for step in path]
-    found = _by_name(live.get("webhooks"))
-    for name, webhook in _by_name(body.get("webhooks")).items():
+        yield mapping(body, *path), mapping(live, *path), [f"f:{step}" for step in path]
+    found = ignoring.by_name(live.get("webhooks"))
+    for name, webhook in ignoring.by_name(body.get("webhooks")).items():
         fields = ["f:webhooks", f'k:{{"name":"{name}"}}', "f:clientConfig"]
-        yield _dig(webhook, "clientConfig"), _dig(found.get(name), "clientConfig"), fields
+        yield mapping(webhook, "clientConfig"), mapping(found, name, "clientConfig"), fields
 
 
 def _is_certificate(bundle: Any) -> bool:
@@ -97,8 +98,8 @@ def _is_certificate(bundle: Any) -> bool:
     return False
 
 
-def _yield_replicas(body: Manifest, live: Manifest, force: bool, has_autoscaler: Callable[[], bool]) -> list[str]:
-    spec, actual = _dig(body, "spec"), _dig(live, "spec").get("replicas")
+def _leave_replicas(body: Manifest, live: Manifest, force: bool, has_autoscaler: Callable[[], bool]) -> list[str]:
+    spec, actual = mapping(body, "spec"), mapping(live, "spec").get("replicas")
     wanted = spec.get("replicas")
     if actual is None:
         return []
@@ -127,15 +128,3 @@ def _yield_replicas(body: Manifest, live: Manifest, force: bool, has_autoscaler:
 def _is_ours_alone(live: Manifest, path: Sequence[str]) -> bool:
     owners = managers.owners(live["metadata"], path)
     return len(owners) == 1 and managers.is_ours(owners[0])
-
-
-def _by_name(items: Any) -> dict[str, Manifest]:
-    named = items if isinstance(items, list) else ()
-    return {item["name"]: item for item in named if isinstance(_dig(item).get("name"), str)}
-
-
-def _dig(value: Any, *path: str) -> Manifest:
-    """The mapping at a path, or an empty one. A manifest can be malformed; refusing it is the server's job."""
-    for key in path:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value if isinstance(value, dict) else {}

@@ -1,58 +1,63 @@
-"""The bodies that are sent for one manifest, and what is said when the server refuses them."""
+"""The bodies that are sent for one manifest, and the condition that results when the server refuses them."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+import orjson
+
 from fleet_api.base import Manifest
 from fleet_api.protocol import ConditionReport
 from fleet_api.reasons import Reason
-from member_agent.apply import failures, yielding
+from member_agent.apply import failures, field_ownership
 from member_agent.apply.marker import Marker
-from member_agent.apply.outcome import Context
+from member_agent.apply.result import ApplyContext
 from member_agent.apply.scrubbing import scrub, scrub_error
 from member_agent.cluster.api import KubeError
 from member_agent.cluster.handle import Handle
 
 
-class Refused(Exception):
+class CannotApply(Exception):
     """A failure that did not come from the API server."""
 
-    def __init__(self, verdict: ConditionReport) -> None:
-        self.verdict = verdict
+    def __init__(self, condition: ConditionReport) -> None:
+        self.condition = condition
 
 
 @dataclass
-class Draft:
-    context: Context
+class BodyBuilder:
+    context: ApplyContext
     handle: Handle
     digest: str
     sent: Manifest | None = None
     """The latest body."""
-    _yielded: list[str] = field(default_factory=list)
+    _ownership_warnings: list[str] = field(default_factory=list)
     _secrets: list[Manifest] = field(default_factory=list)
 
     def body(self, marker: Marker | None, live: Manifest | None = None) -> Manifest:
-        manifest = self.context.manifest(self.digest)
-        if manifest is None:
+        blob = self.context.blob(self.digest)
+        if blob is None:
             message = f"{self.handle.identity}: the hub did not give its manifest."
-            raise Refused(failures.failed(Reason.APPLY_FAILED, message, "manifest missing"))
-        self._yielded = self._prepare(manifest, live)
+            raise CannotApply(failures.failed(Reason.APPLY_FAILED, message, "manifest missing"))
+        manifest = orjson.loads(blob)
+        self._ownership_warnings = self._prepare(manifest, live)
         self.sent = marker.stamp(manifest) if marker else manifest
         return self.sent
 
     def previous(self, held: Marker, live: Manifest) -> Manifest | None:
         """The manifest that the live object holds, if the hub still has it."""
-        manifest = self.context.manifest(held.digest)
-        if manifest is None:
+        blob = self.context.blob(held.digest)
+        if blob is None:
             return None
-        manifest["apiVersion"] = live["apiVersion"]
+        manifest = orjson.loads(blob) | {"apiVersion": live["apiVersion"]}
         self._prepare(manifest, live)
         return held.stamp(manifest)
 
     def warnings(self) -> list[str]:
         said = self.handle.warnings
-        return self._yielded + ([scrub(warning, self._secrets) for warning in said] if self._secrets else said)
+        return self._ownership_warnings + (
+            [scrub(warning, self._secrets) for warning in said] if self._secrets else said
+        )
 
     def explain(self, error: KubeError, live: Manifest | None) -> ConditionReport:
         error = scrub_error(error, self._secrets) if self._secrets else error
@@ -61,10 +66,12 @@ class Draft:
     def _prepare(self, manifest: Manifest, live: Manifest | None) -> list[str]:
         if self.handle.identity.is_secret:
             self._secrets += filter(None, (manifest, live))
-        yielding.normalise(manifest, self.handle.kind)
+        field_ownership.normalise(manifest, self.handle.kind)
         if live is None:
             return []
-        return yielding.yield_fields(manifest, live, self.handle.kind, self.context.strategy, self._has_autoscaler)
+        return field_ownership.keep_fields_of_others(
+            manifest, live, self.handle.kind, self.context.strategy, self._has_autoscaler
+        )
 
     def _has_autoscaler(self) -> bool:
         identity = self.handle.identity

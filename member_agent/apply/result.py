@@ -1,4 +1,4 @@
-"""What placing or withdrawing one object starts from, and what comes of it."""
+"""The inputs and the result of applying or pruning one object."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from fleet_api.models.resources import Drift, FieldDiff
 from fleet_api.protocol import ConditionReport, Notice, Origin
 from fleet_api.spec.strategy import ApplyStrategy
 from member_agent.apply.marker import Fence, Marker
+from member_agent.cluster.discovery import ApiResource
 from member_agent.cluster.member import Cluster
 from member_agent.health.readiness import Health
 
@@ -23,8 +24,8 @@ class Interrupted(Exception):
 
 
 @dataclass(frozen=True, slots=True)
-class Context:
-    """What all the objects of one work have in common."""
+class ApplyContext:
+    """All that a thread gets of the work and the session."""
 
     cluster: Cluster
     hub_id: str
@@ -34,12 +35,12 @@ class Context:
     """Raises Interrupted unless a write is allowed at this moment."""
     fence: Callable[[Fence], Fence]
     """Takes a live marker's fence and gives the one to write. Raises Interrupted if the marker's is newer."""
-    manifest: Callable[[str], Manifest | None]
-    """A copy, which the caller may change. None if the hub will not give it."""
+    blob: Callable[[str], bytes | None]
+    """The manifest with a digest, as JSON. None if the hub will not give it."""
 
 
 @dataclass(frozen=True, slots=True)
-class Record:
+class KnownObject:
     """What is known of an object from the last time that it was placed."""
 
     uid: str | None = None
@@ -60,10 +61,11 @@ class Record:
 
 
 @dataclass(slots=True)
-class Outcome:
+class ObjectResult:
     applied: ConditionReport
-    record: Record
+    known: KnownObject
     health: Health | None = None
+    kind: ApiResource | None = None
     version: str | None = None
     """The resourceVersion of the live object, if there is one."""
     marked: bool = True
@@ -73,7 +75,7 @@ class Outcome:
     drift: list[Drift] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     write_warnings: list[str] = field(default_factory=list)
-    """What came of a write or a dry run."""
+    """The warnings of a write or a dry run."""
     takeover: list[FieldDiff] = field(default_factory=list)
     """In a dry run, what would change in taking over the object, or the fields that Helm still has in it."""
     live_bytes: int | None = None

@@ -1,0 +1,68 @@
+"""The tasks of one session: a reconciler for each work, the resync, the member's reports, and the hub's requests."""
+
+from __future__ import annotations
+
+import asyncio
+
+import orjson
+
+from fleet_api.protocol import PendingRequest, Position, SyncReply
+from member_agent.apply.marker import Fence
+from member_agent.sync.member_reports import MemberReporter
+from member_agent.sync.reconciler import WorkReconciler
+from member_agent.sync.requests import answer_request
+from member_agent.sync.resync import Resync
+from member_agent.sync.scan import MarkerScan
+from member_agent.sync.session import Session
+
+
+class Controller:
+    def __init__(self, session: Session, first_scan: MarkerScan | None) -> None:
+        self.session = session
+        self.position = Position()
+        """That of the last reply."""
+        self._reconcilers: dict[int, WorkReconciler] = {}
+        self._reconciling: set[asyncio.Task[None]] = set()
+        self._requests: set[int] = set()
+        self._member = MemberReporter(session, first_scan)
+        loops = Resync(session, self._reconcilers).run(), self._member.send_facts(), self._member.send_scans()
+        self._loops = [asyncio.create_task(loop) for loop in loops]
+
+    def receive(self, reply: SyncReply, lease_until: float) -> None:
+        session, sent = self.session, {work.id: work for work in reply.works}
+        if reply.hold or (reply.full and session.works.keys() - sent.keys()):
+            # The objects of a work that the hub no longer names are orphans.
+            self._member.rescan()
+        if reply.full or sent:
+            session.set_works(sent if reply.full else session.works | sent)
+        for work in reply.works:
+            if work.id not in self._reconcilers:
+                self._reconcilers[work.id] = WorkReconciler(session, work.id, self._reconcilers)
+                self._reconciling.add(task := asyncio.create_task(self._reconcilers[work.id].run()))
+                task.add_done_callback(self._reconciling.discard)
+            digests = {resource.digest for resource in work.resources if resource.digest} & reply.blobs.keys()
+            self._reconcilers[work.id].blobs |= {digest: orjson.dumps(reply.blobs[digest]) for digest in digests}
+            self._reconcilers[work.id].wake()
+        # After the works are replaced. Otherwise a thread could write an outdated work under the new lease.
+        if not reply.hold:
+            session.lease.renew(Fence(reply.position.epoch, reply.position.cursor), lease_until)
+        self.position = reply.position
+        self._notify()
+        for request in [PendingRequest(id=id, kind="Preview") for id in reply.previews]:
+            if request.id not in self._requests:
+                asyncio.get_running_loop().run_in_executor(
+                    None, answer_request, session.hub, session.cluster, session.hub_id, request
+                )
+        self._requests = set(reply.previews)
+
+    async def close(self, timeout: float) -> bool:
+        """Start no more writes. Returns whether those in flight have ended, and were reported if they could be."""
+        self.session.end()
+        self._notify()
+        for loop in self._loops:
+            loop.cancel()
+        return not (self._reconciling and (await asyncio.wait(self._reconciling, timeout=timeout))[1])
+
+    def _notify(self) -> None:
+        for reconciler in self._reconcilers.values():
+            reconciler.session_changed.set()

@@ -1,0 +1,91 @@
+"""What the hub is told of the member as a whole: its facts, and what a scan of its markers finds."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+
+from fleet_api.errors import FleethubError
+from fleet_api.protocol import Facts, Survey
+from member_agent.cluster.api import AGENT_VERSION, KubeError
+from member_agent.cluster.facts import PodRequests, read_properties
+from member_agent.sync.requests import HANDLERS
+from member_agent.sync.retries import Backoff
+from member_agent.sync.scan import MarkerScan, scan_markers
+from member_agent.sync.session import Session, wait_for
+
+log = logging.getLogger(__name__)
+_LONGEST_PAUSE_SECONDS = 120
+_FAILURES_TO_LOG = 4
+
+
+class MemberReporter:
+    """Each is read once a resync period, and sent if it has changed."""
+
+    def __init__(self, session: Session, first_scan: MarkerScan | None) -> None:
+        self._session, self._pods = session, PodRequests(session.cluster)
+        self._sent_facts: Facts | None = None
+        self._sent_scan: Survey | None = None
+        self._rescan = asyncio.Event()
+        self._kinds = first_scan.kinds_to_rescan(session.hub_id, session.works.values()) if first_scan else None
+        """Those to scan next. None means every kind."""
+
+    def rescan(self) -> None:
+        self._kinds = self._sent_scan = None
+        self._rescan.set()
+
+    async def send_facts(self) -> None:
+        await self._repeat("facts", self._send_facts, asyncio.Event())
+
+    async def send_scans(self) -> None:
+        await self._repeat("survey", self._send_scan, self._rescan)
+
+    async def _repeat(self, what: str, send: Callable[[], Awaitable[None]], asked: asyncio.Event) -> None:
+        backoff = Backoff()
+        while True:
+            asked.clear()
+            try:
+                if await asyncio.to_thread(self._session.cluster.is_same_cluster):
+                    await send()
+            except Exception as error:
+                backoff = backoff.after_failure(time.monotonic(), _LONGEST_PAUSE_SECONDS)
+                if backoff.failures == _FAILURES_TO_LOG:
+                    unexpected = not isinstance(error, KubeError | FleethubError)
+                    log.warning("Cannot send the hub the member's %s: %s", what, error, exc_info=unexpected)
+                await asyncio.sleep(backoff.due - time.monotonic())
+            else:
+                backoff = Backoff()
+                await wait_for(asked, self._session.resync_seconds)
+
+    async def _send_facts(self) -> None:
+        hub, cluster = self._session.hub, self._session.cluster
+        facts = Facts(
+            instance=hub.instance,
+            agent_version=AGENT_VERSION,
+            kubernetes_version=(await asyncio.to_thread(cluster.api.get, "/version"))["gitVersion"],
+            properties=await asyncio.to_thread(read_properties, cluster, self._pods),
+            request_kinds=list(HANDLERS),
+        )
+        if facts != self._sent_facts:
+            await asyncio.to_thread(hub.send, "facts", facts)
+            self._sent_facts = facts
+
+    async def _send_scan(self) -> None:
+        session, before = self._session, self._session.works
+        scan = await asyncio.to_thread(scan_markers, session.cluster, self._kinds)
+        if fence := scan.newest_fences().get(session.hub_id):
+            # A kind that could not be listed at start may hold the only sign that the hub was restored.
+            session.lease.observe(fence)
+        # A work that ended during the scan has deleted its objects, so those that the scan saw are no orphans.
+        works = [*before.values(), *session.works.values()]
+        changes = scan.changes(session.hub_id, session.works.values(), session.wanted()) if session.hold else ()
+        found = Survey(
+            instance=session.hub.instance, changes=list(changes), orphans=scan.orphans(session.hub_id, works)
+        )
+        if found != self._sent_scan:
+            await asyncio.to_thread(session.hub.send, "survey", found)
+        if not self._rescan.is_set():
+            self._sent_scan = found
+            self._kinds = None if session.hold else scan.kinds_to_rescan(session.hub_id, works)

@@ -1,0 +1,297 @@
+"""One work on this member: passes that apply what is due, in order, then prune, then report."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import logging
+import time
+import traceback
+from collections import deque
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from functools import cache, partial
+from itertools import groupby
+
+from fleet_api.errors import FleethubError
+from fleet_api.protocol import ConditionReport, Notice, Work
+from fleet_api.reasons import Reason
+from member_agent import metrics
+from member_agent.apply import prune
+from member_agent.apply.applier import apply_object
+from member_agent.apply.failures import failed
+from member_agent.apply.ordering import phase_of
+from member_agent.apply.recreate import check_pods
+from member_agent.apply.result import ApplyContext, Interrupted, ObjectResult
+from member_agent.cluster.api import KubeError
+from member_agent.sync.hub import ends_lease
+from member_agent.sync.reporter import Reporter
+from member_agent.sync.resource_state import NEVER, ResourceState, reason_of
+from member_agent.sync.retries import Retries
+from member_agent.sync.session import Session, wait_for
+
+log = logging.getLogger(__name__)
+
+# Half of a shared pool, so that one large work leaves room for the others.
+_IN_FLIGHT = 12
+_PROGRESS_SECONDS = 1
+_POD_LISTS_A_SECOND = 10
+# How long a CRD that was just written gets before a refusal of its resources is believed.
+# A busy API server can take over 15 s to serve a large one.
+_CRD_SECONDS = {Reason.KIND_NOT_SERVED.value: 45, Reason.INVALID_MANIFEST.value: 2}
+_AWAITING_CRD = ConditionReport(
+    status="False", reason="AwaitingCRD", message="It waits for the member to serve its new CRD."
+)
+
+
+class WorkReconciler:
+    def __init__(self, session: Session, id: int, reconcilers: dict[int, WorkReconciler]) -> None:
+        self._session, self._id, self._reconcilers = session, id, reconcilers
+        self.work = session.works[id]
+        """The version that the current pass acts on. The session may have a newer one."""
+        self.resources: dict[int, ResourceState] = {}
+        self.blobs: dict[str, bytes] = {}
+        """The manifests that are not applied yet. The others are fetched again if they are ever needed."""
+        self.reporter = Reporter(session)
+        self.retries = Retries(session.hub)
+        """Of passes that failed as a whole."""
+        self.session_changed = asyncio.Event()
+        self._due = self._reported_at = 0.0
+        self._crd_written_at: dict[tuple[str, str, str], float] = {}
+        self._wrote_namespace_or_crd = False
+
+    def wake(self, *resources: ResourceState) -> None:
+        """Ask for a pass at once, in which these resources are read again."""
+        for state in resources:
+            state.due = 0
+        self._due = 0
+        self.session_changed.set()
+
+    async def run(self) -> None:
+        session, previous = self._session, None
+        while not session.ended and (work := session.works.get(self._id)):
+            self.session_changed.clear()
+            pause = self._due - time.monotonic() if session.may_write else NEVER
+            if pause > 0:
+                await wait_for(self.session_changed, pause)
+                continue
+            self._due = NEVER
+            async with session.pass_slots:
+                due = await self._try_pass(work, is_new=work is not previous)
+            # `wake` may have been called during the pass.
+            self._due = min(self._due, due)
+            self._wake_dependents()
+            if self.reporter.finished:
+                session.set_works({id: other for id, other in session.works.items() if id != self._id})
+            if work is not previous:
+                session.new_work_applied.set()
+            previous = work
+        del self._reconcilers[self._id]
+
+    async def _try_pass(self, work: Work, *, is_new: bool) -> float:
+        """Returns when the next pass is due."""
+        try:
+            if is_new:
+                self._update(work)
+            return await self._pass()
+        except Interrupted:
+            log.debug("The pass over %s was interrupted.", work.placement)
+            if self._session.ended and self._session.lease.may_write:
+                # So that the next agent does not run a Job again whose start the hub never heard of.
+                self.reporter.retries.skip_pause()
+                with contextlib.suppress(FleethubError):
+                    await self.reporter.flush(work, complete=False)
+        except FleethubError as error:
+            log.debug("The pass over %s could not reach the hub: %s", work.placement, error)
+            if not ends_lease(error):
+                return await self.retries.failed(work, "The agent cannot fetch manifests from the hub", error)
+            self._session.lease.revoke()
+        except Exception as error:
+            if not self.retries.backoff.failures:
+                log.exception("The pass over %s failed.", work.placement)
+            return await self.retries.failed(work, f"The agent met an unexpected {type(error).__name__}; see its log")
+        return time.monotonic() + 1
+
+    def _update(self, work: Work) -> None:
+        earlier, resources = self.work, {}
+        options = [(each.strategy, each.namespaced_only, each.abandon) for each in (earlier, work)]
+        for resource in work.resources:
+            if state := self.resources.get(resource.id):
+                state.update(resource, options_changed=options[0] != options[1], retried=work.retry != earlier.retry)
+            resources[resource.id] = state or ResourceState.of(resource)
+        self.work, self.resources = work, resources
+        self.reporter.unsent, self.reporter.owes_complete = set(resources.values()), True
+        self.reporter.retries.skip_pause()
+
+    async def _pass(self) -> float:
+        # If the member does not answer, each resource is about to say so.
+        with contextlib.suppress(KubeError):
+            await asyncio.to_thread(self._session.cluster.is_same_cluster)
+        self._session.permit(self.work)
+        self._reported_at = time.monotonic()
+        postponed = await self._apply()
+        await self._prune()
+        await self._check_pods()
+        # If the hub shows why the last passes failed, only a report ends that.
+        self.reporter.owes_complete |= self.retries.cause is not None
+        self.retries.succeeded()
+        await self.reporter.flush(self.work, complete=not postponed)
+        self.resources = {id: state for id, state in self.resources.items() if not (state.sent and state.sent.gone)}
+        if self._session.works.get(self._id) is self.work:
+            unapplied = {state.resource.digest for state in self.resources.values() if not state.is_applied}
+            self.blobs = {digest: blob for digest, blob in self.blobs.items() if digest in unapplied}
+        times = (min(state.due, state.pods_due) for state in self.resources.values() if state not in postponed)
+        backoff = self.reporter.retries.backoff
+        return min(min(times, default=NEVER), backoff.due if backoff.failures and not postponed else NEVER)
+
+    async def _apply(self) -> set[ResourceState]:
+        """Returns those that are due, but whose phase comes after that of a resource which waits for its CRD."""
+        now = time.monotonic()
+        due = [state for state in self.resources.values() if state.resource.digest and state.due <= now]
+        if missing := {state.resource.digest or "" for state in due if state.needs_manifest} - self.blobs.keys():
+            self.blobs.update(await asyncio.to_thread(self._session.hub.blobs, missing))
+        # The largest go first, so that none of them is left to run alone at the end of its phase.
+        due.sort(key=lambda state: (phase_of(state.identity), -len(self.blobs.get(state.resource.digest or "", ""))))
+        for phase, group in groupby(due, lambda state: phase_of(state.identity)):
+            if any(
+                state.shows(_AWAITING_CRD) and phase_of(state.identity) < phase for state in self.resources.values()
+            ):
+                return {state for state in due if phase_of(state.identity) >= phase}
+            await self._for_each(list(group), self._apply_one)
+        return set()
+
+    async def _apply_one(self, state: ResourceState) -> None:
+        resource, known, marked = state.resource, state.known, self._session.cluster.marked
+        assert resource.digest
+        if owner := resource.blocked_by:
+            message = f"{state.identity} belongs to placement {owner}, which gives it other content."
+            blocked = failed(Reason.OWNED_BY_OTHER_PLACEMENT, message, owner)
+            self._set_result(state, ObjectResult(blocked, replace(known, fingerprint=None)))
+            return
+        is_new = not (known.uid or known.last_applied or state.version or state.identity in marked)
+        arguments = self._context(resource.digest), state.identity, resource.version, resource.digest, known
+        result = await self._run(state, partial(apply_object, *arguments, probably_new=is_new, rerun=state.rerun))
+        now = time.monotonic()
+        waited = now - self._crd_written_at.get((resource.group, resource.version, resource.kind), -NEVER)
+        if waited < _CRD_SECONDS.get(result.applied.reason, 0):
+            self._set_result(state, replace(result, applied=_AWAITING_CRD))
+            state.due = now + min(1, 0.1 + waited / 20)
+        else:
+            self._set_result(state, result)
+        if result.wrote:
+            marked.add(state.identity)
+            self._crd_written_at |= dict.fromkeys(result.defines, now)
+            self._wrote_namespace_or_crd |= phase_of(state.identity) == 0
+
+    async def _prune(self) -> None:
+        tombstones = [state for state in self.resources.values() if not state.resource.digest]
+        tombstones.sort(key=lambda state: -phase_of(state.identity))
+        deferred = not all(state.is_applied for state in self.resources.values() if state.resource.digest)
+        for _, members in groupby(tombstones, lambda state: phase_of(state.identity)):
+            group, now = list(members), time.monotonic()
+            due = [state for state in group if state.due <= now or (state.shows(prune.DEFERRED) and not deferred)]
+            await self._for_each(due, partial(self._prune_one, deferred))
+            # Finalizers get a moment to run before the workloads that may be running them go too.
+            deferred |= any(state.shows(prune.DELETING) for state in group)
+
+    async def _prune_one(self, deferred: bool, state: ResourceState) -> None:
+        session = self._session
+        pruner = prune.Pruner(
+            self._context(),
+            state.identity,
+            state.resource.version,
+            state.known,
+            lambda: session.wanted(),  # Looked up late: another work may claim the object in the meantime.
+            abandon=self.work.abandon,
+            keep=state.resource.keep,
+            deferred=deferred,
+            waited_seconds=time.monotonic() - state.since if state.since else 0,
+        )
+        self._set_result(state, result := await self._run(state, pruner.run))
+        if result.gone and state.identity not in session.wanted():
+            session.cluster.marked.discard(state.identity)
+
+    async def _check_pods(self) -> None:
+        waiting, now = [state for state in self.resources.values() if state.pods_due != NEVER], time.monotonic()
+
+        async def check(state: ResourceState) -> None:
+            assert state.result and state.result.health and state.result.health.pods
+            call = partial(check_pods, self._context(), state.result.health.pods, self.work.forced_rollback)
+            with contextlib.suppress(KubeError):
+                state.diagnosis, notice = await self._session.in_thread(self.work, state.identity, call)
+                if notice:
+                    self._add_notice(notice, {"placement": self.work.placement, "object": str(state.identity)})
+            by_age = min((now - state.since) / 60, self._session.resync_seconds)
+            state.pods_due = now + max(1, by_age, len(waiting) / _POD_LISTS_A_SECOND)
+            self.reporter.unsent.add(state)
+
+        await self._for_each([state for state in waiting if state.pods_due <= now], check)
+
+    async def _for_each(self, states: list[ResourceState], step: Callable[[ResourceState], Awaitable[None]]) -> None:
+        """After an error no step starts, but those in flight finish. Otherwise their writes would go unreported."""
+        queue, errors = deque(states), list[Exception]()
+
+        async def worker() -> None:
+            try:
+                while queue and not errors:
+                    await step(queue.popleft())
+            except Exception as error:
+                errors.append(error)
+
+        workers = {asyncio.create_task(worker()) for _ in states[:_IN_FLIGHT]}
+        while workers:
+            _, workers = await asyncio.wait(workers, timeout=_PROGRESS_SECONDS)
+            if not errors and time.monotonic() - self._reported_at >= _PROGRESS_SECONDS:
+                # If this report fails, the one at the end of the pass sends the same changes.
+                with contextlib.suppress(FleethubError):
+                    await self.reporter.flush(self.work, complete=False)
+                self._reported_at = time.monotonic()
+        if errors:
+            raise errors[0]
+
+    def _context(self, digest: str = "") -> ApplyContext:
+        """For one object's thread, which fetches any other manifest that it needs by itself."""
+        session, work, blob = self._session, self.work, self.blobs.get(digest)
+        manifest = cache(lambda asked: blob if blob and asked == digest else session.hub.blobs([asked]).get(asked))
+        permit, fence = partial(session.permit, work), session.lease.fence
+        return ApplyContext(
+            session.cluster, session.hub_id, work.strategy, work.namespaced_only, permit, fence, manifest
+        )
+
+    async def _run(self, state: ResourceState, call: Callable[[], ObjectResult]) -> ObjectResult:
+        try:
+            return await self._session.in_thread(self.work, state.identity, metrics.APPLY_SECONDS.time()(call))
+        except (Interrupted, FleethubError):
+            raise
+        except Exception as error:
+            # One odd object must not stop the rest. The error's own text could quote a Secret.
+            name, where = type(error).__name__, "".join(traceback.format_tb(error.__traceback__))
+            log.error("%s: unexpected %s", state.identity, name, extra={"traceback": where})
+            message = f"{state.identity}: the agent met an unexpected {name}."
+            return ObjectResult(failed(Reason.APPLY_FAILED, message, name), state.known)
+
+    def _set_result(self, state: ResourceState, result: ObjectResult) -> None:
+        earlier = state.result and state.result.applied
+        state.set_result(result, time.monotonic())
+        self.reporter.unsent.add(state)
+        extra = {"placement": self.work.placement, "object": str(state.identity), "reason": result.applied.reason}
+        if result.notice:
+            self._add_notice(result.notice, extra)
+        elif reason_of(result.applied) and result.applied != earlier:
+            log.warning("%s", result.applied.message, extra=extra)
+        elif result.wrote or result.gone:
+            level = logging.INFO if result.gone else logging.DEBUG
+            log.log(level, "%s %s", result.gone or "Applied", state.identity, extra=extra)
+
+    def _add_notice(self, notice: Notice, extra: dict[str, str]) -> None:
+        self.reporter.notices.append(notice)
+        metrics.NOTICES.labels(notice.type).inc()
+        log.info("%s", notice.message, extra=extra)
+
+    def _wake_dependents(self) -> None:
+        """Other works may have failed for lack of the Namespace or CRD that this pass wrote."""
+        lacking = Reason.NAMESPACE_MISSING, Reason.KIND_NOT_SERVED
+        for other in self._reconcilers.values() if self._wrote_namespace_or_crd else ():
+            if other is not self and (failing := [s for s in other.resources.values() if s.failure in lacking]):
+                other.wake(*failing)
+        self._wrote_namespace_or_crd = False

@@ -1,0 +1,75 @@
+"""Answering the hub's requests, each on a thread of its own. Nothing is written."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+import orjson
+
+from fleet_api.base import Manifest, Model
+from fleet_api.errors import FleethubError
+from fleet_api.identity import Identity, version_of
+from fleet_api.models.resources import Takeover
+from fleet_api.protocol import PendingRequest, Preview, PreviewFailure, PreviewResult
+from fleet_api.reasons import Reason
+from member_agent.apply.applier import apply_object
+from member_agent.apply.result import ApplyContext, Interrupted, KnownObject, ObjectResult
+from member_agent.cluster.member import Cluster
+from member_agent.sync.hub import HubClient
+
+log = logging.getLogger(__name__)
+_NO_DIGEST = "preview"
+_MOST_TAKEOVERS = 200
+
+
+def answer_request(hub: HubClient, cluster: Cluster, hub_id: str, request: PendingRequest) -> None:
+    try:
+        hub.send(f"previews/{request.id}", HANDLERS[request.kind](hub, cluster, hub_id, request.id))
+    except FleethubError as error:
+        log.warning("Cannot answer a %s request: %s", request.kind, error)
+    except Exception:
+        log.exception("A %s request failed.", request.kind)
+
+
+def _preview(hub: HubClient, cluster: Cluster, hub_id: str, id: int) -> PreviewResult:
+    """Dry-run a placement's manifests, for `fleethub diff --server`."""
+    preview = hub.request(id, Preview)
+
+    def dry_run(manifest: Manifest) -> ObjectResult:
+        options, blob = (preview.strategy, preview.namespaced_only), orjson.dumps(manifest)
+        context = ApplyContext(cluster, hub_id, *options, permit=_never, fence=lambda found: found, blob=lambda _: blob)
+        return apply_object(
+            context, Identity.of(manifest), version_of(manifest), _NO_DIGEST, KnownObject(), dry_run=True
+        )
+
+    with ThreadPoolExecutor(8, "preview") as pool:
+        results = list(pool.map(dry_run, preview.manifests))
+    identities = [Identity.of(manifest) for manifest in preview.manifests]
+    namespaces = {identity.name for identity in identities if identity.group_kind == "/Namespace"}
+    defined = {kind for result in results for kind in result.defines}
+
+    failures, takeovers, unchecked = [], [], 0
+    for manifest, identity, result in zip(preview.manifests, identities, results, strict=True):
+        condition, version, ref = result.applied, version_of(manifest), identity._asdict()
+        # A dry run cannot see the Namespaces and CRDs that the same change brings.
+        if condition.reason == Reason.NAMESPACE_MISSING:
+            excused = identity.namespace in namespaces
+        else:
+            schema = condition.reason in (Reason.KIND_NOT_SERVED, Reason.INVALID_MANIFEST)
+            excused = schema and (identity.group, version, identity.kind) in defined
+        unchecked += excused
+        if condition.status != "True" and not excused:
+            failures.append(PreviewFailure(**ref, version=version, reason=condition.reason, message=condition.message))
+        if result.takeover:
+            takeovers.append(Takeover(**ref, version=version, fields=result.takeover))
+    return PreviewResult(failures=failures, takeovers=takeovers[:_MOST_TAKEOVERS], unchecked=unchecked)
+
+
+def _never() -> None:
+    raise Interrupted
+
+
+HANDLERS: dict[str, Callable[[HubClient, Cluster, str, int], Model]] = {"Preview": _preview}
+"""By kind. The agent's facts name these kinds, and the hub sends no other."""

@@ -1,0 +1,210 @@
+"""What the agent remembers of one placed resource: its last result, what the hub was sent, and when it is due."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+from fleet_api.base import Manifest
+from fleet_api.identity import Identity
+from fleet_api.protocol import ConditionReport, ResourceReport, WorkResource
+from fleet_api.reasons import Reason
+from fleet_api.spec.strategy import ApplyStrategy
+from member_agent.apply import managers, prune
+from member_agent.apply.applier import APPLIED
+from member_agent.apply.result import KnownObject, ObjectResult
+from member_agent.cluster.discovery import ApiResource
+from member_agent.health import jobs
+from member_agent.health.readiness import has_health
+from member_agent.sync.retries import Backoff
+
+NEVER = math.inf
+_LONGEST_RETRY_SECONDS = 30
+_LONGEST_OUTAGE_RETRY_SECONDS = 10
+# A custom resource looks untrackable until its operator first writes a status.
+_STATUS_EXPECTED_SECONDS = 60
+# A Job's last event can arrive a moment after the Job has gone.
+_JOB_EVENT_ATTEMPTS = 3
+# So many failures of an applied object are not reported. Otherwise each API server restart would fail them all.
+_OUTAGE_GRACE = 5
+_REASONS = {reason.value: reason for reason in Reason}
+
+
+def reason_of(condition: ConditionReport | None) -> Reason | None:
+    return _REASONS.get(condition.reason) if condition and condition.status == "False" else None
+
+
+@dataclass(slots=True, eq=False)
+class ResourceState:
+    """Times are those of the monotonic clock."""
+
+    resource: WorkResource
+    identity: Identity
+    known: KnownObject
+    due: float = 0
+    kind: ApiResource | None = None
+    result: ObjectResult | None = None
+    """None until the object has been read, which it is not while lists show it to be as the hub has it."""
+    version: str | None = None
+    diagnosis: ConditionReport | None = None
+    """What its pods say."""
+    pods_due: float = NEVER
+    list_error: ConditionReport | None = None
+    """Stands in for its health while its kind cannot be listed."""
+    sent: ResourceReport | None = None
+    since: float = 0
+    """When it was last written, or first seen to be terminating."""
+    attempts: int = 0
+    rerun: bool = False
+
+    @classmethod
+    def of(cls, resource: WorkResource) -> ResourceState:
+        trusted = None if resource.pending else resource.fingerprint
+        known = KnownObject(resource.uid, resource.origin, resource.last_applied, trusted, resource.uid)
+        current = trusted and resource.digest and resource.digest == resource.last_applied and not resource.blocked_by
+        return cls(resource, resource.identity, known, NEVER if current else 0)
+
+    @property
+    def is_applied(self) -> bool:
+        """Of a resource that is not due."""
+        return self.result is None or self.result.applied.status == "True"
+
+    @property
+    def is_unverified(self) -> bool:
+        """The hub has it as applied, and this agent has yet to see the object."""
+        return self.result is None and self.kind is None
+
+    @property
+    def needs_manifest(self) -> bool:
+        unchanged = self.known.fingerprint and self.known.last_applied == self.resource.digest
+        return not (unchanged or self.resource.blocked_by)
+
+    @property
+    def available(self) -> ConditionReport | None:
+        health = self.result and self.result.health
+        return self.list_error or ((self.diagnosis or health.condition) if health else None)
+
+    @property
+    def failure(self) -> Reason | None:
+        return reason_of(self.result.applied if self.result else None) or reason_of(self.available)
+
+    def is_progressing(self, now: float) -> bool:
+        """Whether its health is expected to change soon."""
+        condition = self.available
+        if condition is None or self.version is None or self.failure is Reason.JOB_FAILED:
+            return False
+        young = now - self.since < _STATUS_EXPECTED_SECONDS
+        return condition.status != "True" or (condition.reason == "NotTrackable" and young)
+
+    def shows(self, applied: ConditionReport) -> bool:
+        return self.result is not None and self.result.applied is applied
+
+    def verify(self, kind: ApiResource, metadata: Manifest | None, strategy: ApplyStrategy) -> bool:
+        """Whether a list alone proves that the hub's status of it is still right."""
+        if metadata is None:
+            unchanged = self.known.fingerprint == jobs.REMOVED
+        else:
+            needs_status = has_health(self.identity) or strategy.health_checks
+            unchanged = not needs_status and managers.is_unchanged(metadata, self.known.fingerprint)
+        if unchanged:
+            self._set_kind(kind)
+            self.version = metadata["resourceVersion"] if metadata else None
+        return unchanged
+
+    def set_list_error(self, unknown: ConditionReport) -> bool:
+        """Whether it applies. A failure to apply is retried by itself, and a removed Job can no longer change."""
+        if applies := self.is_applied and self.due == NEVER and self.known.fingerprint != jobs.REMOVED:
+            self.list_error = unknown
+        return applies
+
+    def update(self, resource: WorkResource, *, options_changed: bool, retried: bool) -> None:
+        """For a new version of its work. That ends any backoff; a permanent failure needs a change or a retry."""
+        asked = (resource.digest, resource.version, resource.blocked_by)
+        changed = asked != (self.resource.digest, self.resource.version, self.resource.blocked_by)
+        failure = self.failure
+        if self.resource.blocked_by:
+            # The hub hands on what the placement that let go knew of the object.
+            self.known = ResourceState.of(resource).known
+        self.resource, self.attempts = resource, 0
+        self.rerun = retried and failure is Reason.JOB_FAILED and not changed
+        if options_changed and self.known.fingerprint != jobs.REMOVED:
+            self.known = replace(self.known, fingerprint=None)
+        if changed:
+            self.result, self.diagnosis, self.list_error, self.pods_due, self.since = None, None, None, NEVER, 0
+        if resource.pending or retried:
+            self.sent = None
+        unreported = resource.pending and self.result is None
+        if changed or options_changed or unreported or (failure and (retried or not failure.permanent)):
+            self.due = 0
+
+    def set_result(self, result: ObjectResult, now: float) -> None:
+        reason, earlier = reason_of(result.applied), self.result
+        if result.kind:
+            self._set_kind(result.kind)
+        self.attempts = self.attempts + 1 if reason or _job_end_unknown(result) else 0
+        self.due = self._next_due(result, now)
+        if reason is Reason.MEMBER_API_UNAVAILABLE and self.attempts <= _OUTAGE_GRACE and self._was_applied():
+            return
+        self.list_error = None
+        if _job_end_unknown(result) and earlier and earlier.health:
+            if self.failure is Reason.JOB_FAILED or (self.available and self.available.status == "True"):
+                result.health, self.due = earlier.health, NEVER
+            elif self.due != NEVER:
+                return
+        if result.wrote or (not self.since and result.applied is not prune.DEFERRED):
+            self.since = now
+        if earlier and not result.wrote and earlier.known.fingerprint == result.known.fingerprint and not reason:
+            # Only a write or a dry run brings the server's warnings, and they hold until the next one.
+            result.write_warnings = result.write_warnings or earlier.write_warnings
+        self.result, self.version, self.rerun = result, result.version, self.rerun and reason is not None
+        self.known = replace(result.known, reported_uid=self.known.reported_uid)
+        has_pods = result.health and result.health.pods and reason_of(result.health.condition) is not Reason.JOB_FAILED
+        self.pods_due, self.diagnosis = (now, self.diagnosis) if has_pods else (NEVER, None)
+
+    def unsent_report(self) -> ResourceReport | None:
+        """The report that the hub has yet to accept, if any."""
+        result = self.result or (ObjectResult(APPLIED, self.known) if self.list_error else None)
+        if result is None:
+            return None
+        report = ResourceReport(
+            id=self.resource.id,
+            applied=result.applied,
+            available=self.available,
+            last_applied=self.known.last_applied,
+            uid=self.known.uid,
+            origin=self.known.origin,
+            # With a fingerprint, a restarted agent would find the object unchanged and leave it Unknown for good.
+            fingerprint=None if self.list_error else self.known.fingerprint,
+            gone=result.gone,
+            cluster_scoped=bool(self.resource.namespace and self.kind and not self.kind.namespaced),
+            drift=result.drift,
+            warnings=(result.warnings + result.write_warnings)[:20],
+            live_bytes=result.live_bytes,
+        )
+        if self.sent and math.isclose(self.sent.live_bytes or 0, report.live_bytes or 0, rel_tol=0.1):
+            # Every status update changes the size a little.
+            unchanged = report == self.sent.model_copy(update={"live_bytes": report.live_bytes})
+            return None if unchanged else report
+        return report
+
+    def _set_kind(self, kind: ApiResource) -> None:
+        self.kind, self.identity = kind, kind.identity(self.identity.namespace, self.identity.name)
+
+    def _was_applied(self) -> bool:
+        holds = self.resource.digest is not None and self.known.last_applied == self.resource.digest
+        return holds and self.is_applied and self.known.fingerprint is not None
+
+    def _next_due(self, result: ObjectResult, now: float) -> float:
+        reason = reason_of(result.applied)
+        if result.applied is prune.DELETING:
+            return now + min(1, 0.1 + (now - (self.since or now)) / 2)
+        if _job_end_unknown(result):
+            return now + 1 if self.attempts < _JOB_EVENT_ATTEMPTS else NEVER
+        if reason is None or reason.permanent:
+            return NEVER
+        longest = _LONGEST_OUTAGE_RETRY_SECONDS if reason is Reason.MEMBER_API_UNAVAILABLE else _LONGEST_RETRY_SECONDS
+        return max(now + result.retry_after, Backoff(self.attempts - 1).after_failure(now, longest).due)
+
+
+def _job_end_unknown(result: ObjectResult) -> bool:
+    return result.health is not None and result.health.condition is jobs.END_UNKNOWN
