@@ -63,7 +63,7 @@ class Pruner:
 
     def run(self) -> ObjectResult:
         if self.context.strategy.type == "ReportDiff":
-            return _released("the placement only reports differences")
+            return _gone("Released", "the placement only reports differences")
         races, discovery = RACES, self.context.cluster.discovery
         while True:
             try:
@@ -85,9 +85,9 @@ class Pruner:
             return _gone("Deleted", "It was already gone.")
         identity = kind.identity(self.identity.namespace, self.identity.name)
         if identity in self.wanted():
-            return _released("another placement holds it")
+            return _gone("Released", "another placement holds it")
         if self.context.namespaced_only and not kind.namespaced and not self.known.uid:
-            return _released("the placement was never allowed to write it")
+            return _gone("Released", "the placement was never allowed to write it")
         if self.deferred:
             return ObjectResult(DEFERRED, self.known)
         handle = Handle(cluster.api, kind, identity, self.context.permit)
@@ -96,7 +96,7 @@ class Pruner:
         except KubeError as error:
             # Otherwise an object that failed as Forbidden could never be taken out of its placement.
             if error.status == 403 and not self.known.uid:
-                return _released("it was never seen on the member, and the agent may not read it")
+                return _gone("Released", "it was never seen on the member, and the agent may not read it")
             raise
         return self._delete_or_release(handle, live) if live else _gone("Deleted", "It was already gone.")
 
@@ -106,7 +106,7 @@ class Pruner:
             self._secrets.append(live)
         found, origin = Marker.read(metadata), self.known.origin_if_ours(metadata, self.context.hub_id)
         if not (found and origin):
-            return _released("the object of that name is not the one that was placed")
+            return _gone("Released", "the object of that name is not the one that was placed")
         self.context.fence(found.fence)
         if not metadata.get("deletionTimestamp"):
             why = why_kept(identity, metadata["annotations"], adopted=origin == "Adopted")
@@ -118,7 +118,7 @@ class Pruner:
                 why = "it holds objects that are still placed"
             if why:
                 handle.merge(live, marker.REMOVAL)
-                return _released(why)
+                return _gone("Released", why)
             left = handle.delete(live)
             if left is None:
                 return _gone("Deleted", "")
@@ -127,10 +127,6 @@ class Pruner:
         blocked = self.waited_seconds > grace + metadata.get("deletionGracePeriodSeconds", 0)
         condition = failures.deletion_blocked(identity, live) if blocked else DELETING
         return ObjectResult(condition, self.known, version=live["metadata"]["resourceVersion"])
-
-
-def _released(why: str) -> ObjectResult:
-    return _gone("Released", why)
 
 
 def _gone(how: Literal["Deleted", "Released"], message: str) -> ObjectResult:

@@ -25,8 +25,7 @@ class Controller:
         self._reconciling: set[asyncio.Task[None]] = set()
         self._requests: set[int] = set()
         self._member = MemberReporter(session, first_scan)
-        loops = Resync(session, self._reconcilers).run(), self._member.send_facts(), self._member.send_scans()
-        self._loops = [asyncio.create_task(loop) for loop in loops]
+        self._loops = [asyncio.create_task(each.run()) for each in (Resync(session, self._reconcilers), self._member)]
 
     def receive(self, reply: SyncReply, lease_until: float) -> None:
         session, sent = self.session, {work.id: work for work in reply.works}

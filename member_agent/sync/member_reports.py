@@ -36,11 +36,9 @@ class MemberReporter:
         self._kinds = self._sent_scan = None
         self._rescan.set()
 
-    async def send_facts(self) -> None:
-        await self._repeat("facts", self._send_facts, asyncio.Event())
-
-    async def send_scans(self) -> None:
-        await self._repeat("survey", self._send_scan, self._rescan)
+    async def run(self) -> None:
+        facts = self._repeat("facts", self._send_facts, asyncio.Event())
+        await asyncio.gather(facts, self._repeat("survey", self._send_scan, self._rescan))
 
     async def _repeat(self, what: str, send: Callable[[], Awaitable[None]], asked: asyncio.Event) -> None:
         backoff = Backoff()

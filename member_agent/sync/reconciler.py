@@ -259,8 +259,12 @@ class WorkReconciler:
         )
 
     async def _run(self, state: ResourceState, call: Callable[[], ObjectResult]) -> ObjectResult:
+        def timed() -> ObjectResult:
+            with metrics.APPLY_SECONDS.time():
+                return call()
+
         try:
-            return await self._session.in_thread(self.work, state.identity, metrics.APPLY_SECONDS.time()(call))
+            return await self._session.in_thread(self.work, state.identity, timed)
         except (Interrupted, FleethubError):
             raise
         except Exception as error:

@@ -58,7 +58,9 @@ def test_of_two_agents_one_writes_and_the_other_takes_over_when_it_stops(name, p
     first.stop()
     assert first.exit_status == 0
     mark = cluster.audit_mark()
-    placement.apply(config_map(ns, a="2"))
+    placement.submit(config_map(ns, a="2"))
+    # The lease lasts 60 s and is renewed within 24 s, so this is met only if the first agent released it.
+    placement.wait("applied", timeout=30)
     assert [w.user for w in cluster.writes(None, mark) if w.namespace == ns] == ["admin"]
 
 
@@ -73,6 +75,9 @@ def test_an_agent_that_is_cut_off_stops_writing_and_never_brings_back_old_work(n
         mark = cluster.audit_mark()
         placement.withdraw()
         second.stop()
+        # The first agent still has the old work. It reads its facts each resync, so it has had time to repair this.
+        placement.resyncs("nodes", count=1)
+        assert cluster.get(config_map(ns)) is None
 
         proxy.dropped.clear()
 
@@ -97,6 +102,7 @@ def test_a_token_is_refused_on_a_second_cluster_until_that_is_rejoined(name, pla
     fleet.client.rejoin_member(name)
     eventually(lambda: rebuilt.get(objects[1]))
     placement.wait("applied")
+    eventually(rebuilt.writes)
 
 
 def test_a_new_token_is_read_when_the_old_one_is_refused(name, placement, fleet, cluster, ns):
@@ -127,6 +133,7 @@ def test_a_join_token_is_traded_for_a_token_that_outlives_it(store, name, placem
     else:
         token = (tmp_path / "token").read_text()
         assert (tmp_path / "token").stat().st_mode & 0o077 == 0
+    _says(agent, "Joined the hub")
     assert token != join_token and token not in agent.output() and join_token not in agent.output()
     (tmp_path / "join").unlink()
     agent.restart()
@@ -144,6 +151,7 @@ def test_a_hub_with_a_private_ca_is_trusted_only_with_the_ca_file(name, placemen
         agent.restart()
 
         placement.apply(config_map(ns))
+        assert "sync" in proxy.calls
 
 
 def test_an_agent_without_a_permission_reports_forbidden_and_places_the_rest(name, placement, fleet, cluster, ns):

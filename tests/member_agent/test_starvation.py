@@ -185,15 +185,15 @@ def test_custom_resources_whose_webhook_hangs_leave_threads_for_built_in_kinds(n
 
 
 @contextlib.contextmanager
-def _hanging_lists(cluster, plural):
-    """The address of a proxy to the API server that never answers a list of one kind."""
+def _broken_lists(cluster, statuses):
+    """The address of a proxy to the API server. `statuses` has its answer to the lists of a plural; None hangs."""
     ended = threading.Event()
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
-            if self.path.partition("?")[0].endswith(f"/{plural}"):
-                ended.wait(120)
-                return
+            status = statuses.get(self.path.partition("?")[0].rpartition("/")[2], 200)
+            if status != 200:
+                return self.send_error(status) if status else ended.wait(120)
             headers = {name: self.headers[name] for name in ("Accept", "Content-Type") if name in self.headers}
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
             with contextlib.suppress(OSError, RuntimeError, httpx.TransportError):
@@ -218,7 +218,7 @@ def _hanging_lists(cluster, plural):
 
 
 def test_a_list_that_times_out_stops_neither_the_start_nor_the_repair_of_other_kinds(make_fleet, cluster, ns, tmp_path):
-    with _hanging_lists(cluster, "serviceaccounts") as url:
+    with _broken_lists(cluster, {"serviceaccounts": None}) as url:
         write_private(tmp_path / "config", cluster.credentials.kubeconfig("proxied", url, "unused"))
         fleet = make_fleet()
         fleet.add_member(cluster, MEMBER, kubeconfig=tmp_path / "config", flags=FAST_RESYNC, wait=False)
@@ -229,3 +229,27 @@ def test_a_list_that_times_out_stops_neither_the_start_nor_the_repair_of_other_k
         for _ in range(2):
             cluster.delete(config_map(ns))
             eventually(lambda: cluster.get(config_map(ns)), 20)
+
+
+def test_a_kind_whose_list_keeps_failing_is_unknown_until_it_is_listed_again(make_fleet, cluster, ns, tmp_path):
+    statuses, account = {}, manifest("v1/ServiceAccount", "app", ns)
+    with _broken_lists(cluster, statuses) as url:
+        write_private(tmp_path / "config", cluster.credentials.kubeconfig("proxied", url, "unused"))
+        fleet = make_fleet()
+        agent = fleet.add_member(cluster, MEMBER, kubeconfig=tmp_path / "config", flags=FAST_RESYNC)
+        placement = Placement(fleet, cluster)
+        placement.apply(account, config_map(ns))
+
+        for restart in (False, True):
+            statuses["serviceaccounts"] = 503
+            unknown = placement.expect(account, "ListFailed", "Available")
+            assert unknown.status == "Unknown" and "ServiceAccount" in unknown.message and "503" in unknown.message
+            assert fleet.client.placement(placement.name).status.member_counts.available == 0
+            placement.expect(config_map(ns), "Available", "Available")
+
+            if restart:
+                agent.kill()
+            statuses.clear()
+            if restart:
+                agent.start()
+            placement.wait("available", 30)
