@@ -6,7 +6,7 @@ import asyncio
 
 import orjson
 
-from fleet_api.protocol import PendingRequest, Position, SyncReply
+from fleet_api.protocol import Position, SyncReply
 from member_agent.apply.marker import Fence
 from member_agent.sync.member_reports import MemberReporter
 from member_agent.sync.reconciler import WorkReconciler
@@ -47,12 +47,12 @@ class Controller:
             session.lease.renew(Fence(reply.position.epoch, reply.position.cursor), lease_until)
         self.position = reply.position
         self._notify()
-        for request in [PendingRequest(id=id, kind="Preview") for id in reply.previews]:
+        for request in reply.requests:
             if request.id not in self._requests:
                 asyncio.get_running_loop().run_in_executor(
                     None, answer_request, session.hub, session.cluster, session.hub_id, request
                 )
-        self._requests = set(reply.previews)
+        self._requests = {request.id for request in reply.requests}
 
     async def close(self, timeout: float) -> bool:
         """Start no more writes. Returns whether those in flight have ended, and were reported if they could be."""

@@ -40,7 +40,7 @@ class HubClient:
         return self._read(protocol.ReportReply, self.send("report", report))
 
     def request(self, id: int, model: type[_Reply]) -> _Reply:
-        return self._read(model, self.transport.request("GET", f"/agent/previews/{id}"))
+        return self._read(model, self.transport.request("GET", f"/agent/requests/{id}"))
 
     def blobs(self, digests: Collection[str]) -> dict[str, bytes]:
         """Each manifest that the hub gives, as JSON, which takes a fraction of the memory of the parsed form."""

@@ -26,7 +26,7 @@ _MOST_TAKEOVERS = 200
 
 def answer_request(hub: HubClient, cluster: Cluster, hub_id: str, request: PendingRequest) -> None:
     try:
-        hub.send(f"previews/{request.id}", HANDLERS[request.kind](hub, cluster, hub_id, request.id))
+        hub.send(f"requests/{request.id}", HANDLERS[request.kind](hub, cluster, hub_id, request.id))
     except FleethubError as error:
         log.warning("Cannot answer a %s request: %s", request.kind, error)
     except Exception:

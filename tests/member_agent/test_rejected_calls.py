@@ -1,5 +1,6 @@
 """Calls that the hub, or a proxy before it, keeps rejecting: they back off, show, and hold up nothing else."""
 
+import asyncio
 import json
 from types import SimpleNamespace
 
@@ -8,8 +9,8 @@ import pytest
 
 from fleet_api.errors import ApiError
 from localfleet.ports import reserve_port
-from member_agent.sync.retries import Backoff
 from member_agent.sync.reporter import Reporter
+from member_agent.sync.retries import Backoff
 from tests.member_agent.harness import FAST_RESYNC, MEMBER
 from tests.member_agent.objects import config_map
 from tests.member_agent.proxy import Proxy
@@ -118,7 +119,7 @@ def test_a_rejected_report_is_sent_ever_less_often(monkeypatch):
     reporter = Reporter(SimpleNamespace(hub=hub, epoch=1))
     reporter.owes_complete = True
     for now in range(1000, 1100):  # noqa: B007 - the clock reads it
-        reporter.flush(SimpleNamespace(id=1, generation=1, sequence=0, placement="shop"), complete=True)
+        asyncio.run(reporter.flush(SimpleNamespace(id=1, generation=1, sequence=0, placement="shop"), complete=True))
     assert 5 <= len(sent) <= 9
 
 

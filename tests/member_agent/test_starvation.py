@@ -193,7 +193,8 @@ def _broken_lists(cluster, statuses):
         def do_GET(self):
             status = statuses.get(self.path.partition("?")[0].rpartition("/")[2], 200)
             if status != 200:
-                return self.send_error(status) if status else ended.wait(120)
+                self.send_error(status) if status else ended.wait(120)
+                return
             headers = {name: self.headers[name] for name in ("Accept", "Content-Type") if name in self.headers}
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
             with contextlib.suppress(OSError, RuntimeError, httpx.TransportError):
