@@ -20,12 +20,12 @@ class Results:
 
     def add(self, what: str, value: float, unit: str, *, goal: float | None = None, detail: str = "") -> None:
         """`goal` is the most that `value` may be."""
-        verdict = ""
+        result = ""
         if goal is not None:
-            verdict = f"{'met' if value <= goal else 'MISSED'}: {figure(goal)} {unit}"
+            result = f"{'met' if value <= goal else 'MISSED'}: {figure(goal)} {unit}"
             if value > goal:
                 self.missed.append(what)
-        print(f"  {what:<62} {figure(value):>7} {unit:<3} {verdict:<18} {detail}".rstrip(), flush=True)
+        print(f"  {what:<62} {figure(value):>7} {unit:<3} {result:<18} {detail}".rstrip(), flush=True)
 
 
 def figure(value: float) -> str:

@@ -1,4 +1,4 @@
-"""What the browser keeps, and the proof that a form came from one of our pages.
+"""What the browser keeps, and the CSRF token that shows that a form came from one of our pages.
 
 The session is the token itself, sealed with the hub's key. So every replica can read it, and it ends with the token.
 """

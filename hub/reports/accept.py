@@ -14,7 +14,7 @@ from fleet_api.protocol import ConditionReport, Report, ReportError, ReportReply
 from fleet_api.reasons import Reason
 from fleet_api.wording import some
 from hub.access.agents import AgentRow, find_lease_holder
-from hub.status.resources import NOTE_CHARACTERS, ResourceState, next_conditions
+from hub.status.resources import NOTE_CHARACTERS, ReportedState, next_conditions
 from hub.store.bindings import Transitions, failure_group, unbind
 from hub.store.members import advance_cursors
 from hub.store.resources import count_resources, delete_resources, settle_claims
@@ -89,7 +89,7 @@ def _columns(row: ResourceRow, report: ResourceReport, work: StoredWork, now: fl
     failed, available = deciding.status == "False" and deciding.reason in _FAILURES, health.status == "True"
     group = failure_group(deciding.reason, deciding.cause or str(identity)) if failed else None
     same_failure = group == row.failure_group
-    state: ResourceState = {
+    state: ReportedState = {
         **next_conditions(row.state, {"Applied": report.applied, "Available": health}, work.placement_generation, now),
         "drift": [_masked(each) if identity.is_secret else each for each in report.drift],
         "warnings": report.warnings,

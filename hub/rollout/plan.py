@@ -86,19 +86,22 @@ def _announce(
     rollout: Rollout, state: RolloutState, stages: Sequence[StageProgress], failed: str | None
 ) -> list[tuple[str, str]]:
     """The events for milestones that have not had one. A rollout that recovers can halt again."""
-    news = {}
+    milestones = {}
     for stage in stages:
         if stage.gate and stage.gate.needs_approval:
-            news[f"{stage.name}/{stage.gate.when}"] = (
+            milestones[f"{stage.name}/{stage.gate.when}"] = (
                 "AwaitingApproval",
                 conditions.describe_gate(rollout, stage, stage.gate),
             )
     if state.finished:
-        news["complete"] = ("RolloutComplete", f"Revision {rollout.revision} is available on every selected member.")
+        milestones["complete"] = (
+            "RolloutComplete",
+            f"Revision {rollout.revision} is available on every selected member.",
+        )
     if failed:
-        news["halted"] = ("RolloutHalted", failed)
-    events = [event for key, event in news.items() if key not in state.announced]
-    state.announced = sorted({*state.announced} - {"halted"} | {*news})
+        milestones["halted"] = ("RolloutHalted", failed)
+    events = [event for key, event in milestones.items() if key not in state.announced]
+    state.announced = sorted({*state.announced} - {"halted"} | {*milestones})
     return events
 
 

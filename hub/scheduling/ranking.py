@@ -29,9 +29,9 @@ def best_first(
     """
     groups = defaultdict(list)
     for member in pool:
-        standing = (member.name not in holders, member.draining, _STATE_ORDER[member.state], member.cordoned)
-        merit = (-affinity[member.name], member.load, tie_break(seed, member.name), member.name)
-        groups[spread.domains(member)].append((standing, merit, member))
+        priority = (member.name not in holders, member.draining, _STATE_ORDER[member.state], member.cordoned)
+        score = (-affinity[member.name], member.load, tie_break(seed, member.name), member.name)
+        groups[spread.domains(member)].append((priority, score, member))
     for group in groups.values():
         group.sort(reverse=True)
 
@@ -39,14 +39,14 @@ def best_first(
     heapq.heapify(heap)
     full = []
     while heap:
-        entry = heapq.heappop(heap)
-        standing, last_crowding, merit, group = entry
+        queued = heapq.heappop(heap)
+        priority, last_crowding, score, group = queued
         member = group[-1][2]
         if spread.violation(member):
-            full.append(entry)
+            full.append(queued)
         elif (crowding := spread.crowding(member)) > last_crowding:
             # Crowding only rises, so an entry need not be brought up to date until it reaches the top.
-            heapq.heappush(heap, (standing, crowding, merit, group))
+            heapq.heappush(heap, (priority, crowding, score, group))
         else:
             yield member
             group.pop()

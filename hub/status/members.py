@@ -16,7 +16,7 @@ _MESSAGES: dict[MemberState, str] = {
 MEMBER_STATES_BY_URGENCY: tuple[MemberState, ...] = ("Silent", "Held", "NotJoined", "Ready")
 
 
-class Lease(Protocol):
+class LeaseFacts(Protocol):
     @property
     def last_seen_at(self) -> float | None: ...
     @property
@@ -37,7 +37,7 @@ class Presence(NamedTuple):
 READY = Presence("Ready")
 
 
-def presence(lease: Lease, heard_since: float = 0) -> Presence:
+def presence(lease: LeaseFacts, heard_since: float = 0) -> Presence:
     """The sweep marks members silent, and the tasks go by that mark. Readers also give `heard_since`."""
     state: MemberState
     if lease.last_seen_at is None:

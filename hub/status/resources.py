@@ -24,7 +24,7 @@ class StoredCondition(TypedDict):
     lastTransitionTime: float
 
 
-class ResourceState(TypedDict, total=False):
+class ReportedState(TypedDict, total=False):
     conditions: list[StoredCondition]
     history: list[StoredCondition]
     drift: list[Drift]
@@ -34,8 +34,8 @@ class ResourceState(TypedDict, total=False):
 
 
 def next_conditions(
-    state: ResourceState, reported: Mapping[str, ConditionReport], generation: int, now: float
-) -> ResourceState:
+    state: ReportedState, reported: Mapping[str, ConditionReport], generation: int, now: float
+) -> ReportedState:
     """The conditions after a report, and their history. `generation` is the placement's."""
     before = {each["type"]: each for each in state.get("conditions", [])}
     conditions, history = [], list(state.get("history", []))

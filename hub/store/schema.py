@@ -16,7 +16,7 @@ from hub.rollout.state import RolloutState
 from hub.status.bindings import Deselection
 from hub.status.placements import StoredSummary
 from hub.status.removals import RemovalState
-from hub.status.resources import ResourceState
+from hub.status.resources import ReportedState
 from hub.store.rows import ID, Json, Row
 
 TaskName = Literal["member", "placement"]
@@ -306,7 +306,7 @@ class ResourceRow(Row):
     failure_group: Mapped[str | None]
     failing_since: Mapped[float | None]
     failing_revision: Mapped[int | None]
-    state: Mapped[ResourceState] = mapped_column(Json(), default=dict)
+    state: Mapped[ReportedState] = mapped_column(Json(), default=dict)
 
 
 class QueueRow(Row):

@@ -10,7 +10,7 @@ from hub.workers.attempts import reconcile_members
 from tests.support.hub import config_map
 
 BUDGET = {
-    "submit": 18,
+    "submit": 17,
     "placement task": 20,
     "member task": 11,
     "sync": 5,
@@ -53,6 +53,8 @@ def costs(hub, name, objects):
         with statements(hub) as seen:
             run()
         counts[step] = len(seen)
+    applied = next(each for each in hub.client.bindings(name) if each.cluster_name == "m0").applied_count
+    assert applied == objects, "a step that did nothing would cost little"
     hub.converge()
     return counts
 
@@ -66,7 +68,8 @@ def test_no_step_takes_more_statements_for_more_members_or_objects(hub):
         hub.add_member(f"m{number}")
     hub.converge()
     assert costs(hub, "large", 200) == small
-    assert {step: count for step, count in small.items() if count > BUDGET[step]} == {}
+    # PostgreSQL also takes a lock before it writes events.
+    assert {step: count for step, count in small.items() if count not in (BUDGET[step], BUDGET[step] - 1)} == {}
 
 
 def test_a_manifest_is_stored_once_and_sent_only_when_it_is_new(hub):
