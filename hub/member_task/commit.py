@@ -36,7 +36,7 @@ class _Placed(Projection):
 
 _PLACED = _Placed.query().where(ResourceRow.binding_id == bindparam("binding_id")).order_by(ResourceRow.id)
 _OF_MEMBERS = BindingRow.member_id.in_(bindparam("ids", expanding=True))
-_UNRENDERED = BindingRow.query().where(_OF_MEMBERS, UNRENDERED).order_by(BindingRow.id)
+_UNRENDERED = BindingRow.query().where(_OF_MEMBERS, UNRENDERED).order_by(BindingRow.id).with_for_update(key_share=True)
 
 
 def commit(txn: Txn, jobs: Sequence[Job], rendered: Sequence[RenderedBinding]) -> None:

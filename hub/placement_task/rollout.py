@@ -35,7 +35,11 @@ def next_step(
 ) -> tuple[Plan, KeysByMember]:
     """Returns the plan, and the objects of each member that it updates."""
     divided = not placement.paused and any(each.row.weight is not None for each in bindings)
-    given = {row.id: row for row in load_given()} if spec.strategy.stages or spec.overrides or divided else {}
+    given = {}
+    if spec.strategy.stages or spec.overrides or divided:
+        given = {row.id: row for row in load_given()}
+        # The last report of a withdrawal removes its binding without the placement's lock.
+        bindings = [each for each in bindings if each.row.id in given]
     waits = _unmet_dependencies(txn, spec, bindings)
     # A member that is about to take over replicas has yet to show that it can run them.
     handing_over = divided and not all(each.selected or each.row.withdrawn for each in bindings)

@@ -19,8 +19,9 @@ from hub.members.selection import (
 )
 from hub.scheduling.schedule import Schedule
 from hub.status.bindings import BindingStatus
-from hub.store.bindings import Transitions, bind
+from hub.store.bindings import Transitions, bind, lock_bindings
 from hub.store.placements import load_spec
+from hub.store.revisions import lock_unproven
 from hub.store.rows import Values
 from hub.store.schema import PlacementRow, PolicyRow, RevisionRow
 from hub.store.transaction import Lock, Txn
@@ -53,7 +54,11 @@ def select_members(
         weight = weights.get(row.member, row.weight)
         if (deselected_by, weight) != (row.deselected_by, row.weight):
             transitions.reselect(row, deselected_by, weight)
-    transitions.save()
+    if transitions:
+        # The rollout saves again. Locks taken in two rounds would be out of order, and could deadlock with a batch.
+        lock_unproven(txn, placement.id, placement.revision)
+        lock_bindings(txn, placement.id)
+        transitions.save()
     bound = {each.row.member_id for each in bindings}
     bind(txn, placement.id, {id: weights.get(each.name) for id, each in chosen.items() if id not in bound})
     _record(txn, placement, selected_members(bindings), choice)

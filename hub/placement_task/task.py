@@ -104,7 +104,8 @@ def _withdraw(txn: Txn, placement: PlacementRow, spec: PlacementSpec, bindings: 
 def _save(
     txn: Txn, placement: PlacementRow, bindings: Sequence[BindingStatus], transitions: Transitions, planned: Values
 ) -> None:
-    if transitions.save():
+    if transitions:
+        transitions.save()
         bindings = binding_statuses(txn, placement.id)
     planned = {**planned, PlacementRow.observed_generation: placement.generation, PlacementRow.task_error: None}
     if any(getattr(placement, column.key) != value for column, value in planned.items()):

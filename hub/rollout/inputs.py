@@ -9,7 +9,7 @@ from fleet_api.models.placements import RolloutStatus
 from fleet_api.spec.strategy import DisruptionBudget, Strategy
 from hub.rollout.rollback import RollbackScope
 from hub.rollout.state import RolloutState
-from hub.status.bindings import Deselection, Health
+from hub.status.bindings import Deselection, RolloutHealth
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,7 +26,7 @@ class RolloutBinding:
     withdrawn: bool = False
     """Its tombstones are out. The binding goes when the agent confirms them."""
     given_at: float = 0
-    health: Health = "InFlight"
+    health: RolloutHealth = "InFlight"
     """For the revision given, from a fresh report only. Silent includes held and never joined."""
     available_since: float | None = None
     untrackable: bool = False

@@ -65,7 +65,7 @@ class _Budget:
         self.blocked_by_surge = 0
 
     def admit(self, binding: RolloutBinding) -> bool:
-        """Whether the member may be updated now. If so, it is counted."""
+        """Whether the member may be updated now. The budget is charged for the answer."""
         if not binding.placed:
             # Admitted or not, it is a member on which the placement is not available.
             self._unavailable += 1
@@ -120,5 +120,5 @@ def _would_deadlock(rollout: Rollout, updating: Sequence[RolloutBinding], chosen
     before. Likewise a rollback does not wait for a silent member.
     """
     if rollout.restores_proven_content:
-        return all(binding.silent for binding in updating)
+        return all(binding.silent for binding in updating)  # Also if none is updating.
     return not updating and any(binding.down and binding.member not in chosen for binding in rollout.selected)

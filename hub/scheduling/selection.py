@@ -100,35 +100,35 @@ def _pick_n(
         moved = {member.name: "Drain" for member in rest if member.draining}
         free = [member for member in rest if member.name not in rejected]
 
-    leaving = [member for member in holders if member.draining or silence.gives_up_on(member)]
+    to_replace = [member for member in holders if member.draining or silence.gives_up_on(member)]
     staying = [member for member in holders if not (member.draining or silence.gives_up_on(member))]
     spread = Spread(constraints, staying, free)
     vacancies = wanted - len(holders)
-    for member in best_first(free, spread, affinity, seed) if vacancies or leaving else ():
+    for member in best_first(free, spread, affinity, seed) if vacancies or to_replace else ():
         if vacancies:
             vacancies -= 1
-        elif leaving and member.state == "Ready":
-            replaced = _replaced_by(member, leaving, spread)
-            leaving.remove(replaced)
+        elif to_replace and member.state == "Ready":
+            replaced = _replaced_by(member, to_replace, spread)
+            to_replace.remove(replaced)
             moved[replaced.name] = "Failover" if silence.gives_up_on(replaced) else "Drain"
             rejected[replaced.name] = "Draining" if replaced.draining else "Silent"
         else:
             break
         staying.append(member)
 
-    if vacancies or leaving:
+    if vacancies or to_replace:
         chosen = {member.name for member in staying}
         for member in free:
             if member.name not in chosen:
                 rejected[member.name] = "TopologySpread" if spread.violation(member) else "NotJoined"
-    return Selection([*staying, *leaving], wanted, rejected, moved, affinity, spread)
+    return Selection([*staying, *to_replace], wanted, rejected, moved, affinity, spread)
 
 
-def _replaced_by(newcomer: Candidate, leaving: Sequence[Candidate], spread: Spread) -> Candidate:
+def _replaced_by(newcomer: Candidate, to_replace: Sequence[Candidate], spread: Spread) -> Candidate:
     """The copy nearest to the newcomer, which keeps the spread; then a silent one, which serves nobody."""
     domains = spread.domains(newcomer)
 
     def distance(member: Candidate) -> int:
         return sum(ours != theirs for ours, theirs in zip(domains, spread.domains(member), strict=True))
 
-    return min(leaving, key=lambda member: (distance(member), member.state != "Silent", member.name))
+    return min(to_replace, key=lambda member: (distance(member), member.state != "Silent", member.name))

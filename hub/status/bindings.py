@@ -10,7 +10,7 @@ from fleet_api.reasons import Reason
 from hub.status.members import Presence, condition, presence
 
 Deselection = Literal["Policy", "Drain", "Failover"]
-Health = Literal["InFlight", "Failed", "Available", "Silent"]
+RolloutHealth = Literal["InFlight", "Failed", "Available", "Silent"]
 BINDING_STATES_BY_URGENCY = ("Failed", "Unknown", "Withdrawing", "Applying", "Applied", "Waiting", "Available")
 
 
@@ -117,7 +117,7 @@ class BindingStatus:
         return self.presence.reason or self.stalled
 
     @property
-    def health(self) -> Health:
+    def health(self) -> RolloutHealth:
         """For the rollout, to which anything that cannot be seen is silent."""
         if self.unknown_reason:
             return "Silent"

@@ -45,6 +45,11 @@ def binding_statuses_where(txn: Txn, *where: ColumnElement[bool], heard_since: f
     return [BindingStatus.of(BindingFacts._make(row), heard_since) for row in rows]
 
 
+def lock_bindings(txn: Txn, placement_id: int) -> None:
+    own = select(BindingRow.id).where(BindingRow.placement_id == placement_id)
+    txn.scalars(own.order_by(BindingRow.id).with_for_update(key_share=True))
+
+
 def failure_group(reason: str, cause: str) -> str:
     return hashlib.sha256(f"{reason}\n{cause}".encode()).hexdigest()[:10]
 
@@ -57,7 +62,7 @@ class _Binding(Protocol):
 
 
 class Transitions:
-    """Gathers transitions, and saves them in the order of the bindings' ids, so that two writers cannot deadlock."""
+    """Gathers transitions, and saves them in the order of the bindings' ids, which is the order of their locks."""
 
     def __init__(self, txn: Txn) -> None:
         self._txn = txn
@@ -66,13 +71,14 @@ class Transitions:
         self._published: set[int] = set()
         self._retried: set[int] = set()
 
-    def save(self) -> bool:
-        """Returns whether there was anything to save."""
+    def __bool__(self) -> bool:
+        return bool(self._changes)
+
+    def save(self) -> None:
         rises = ("rerender", self._to_render), ("republish", self._published), ("retried", self._retried)
         parameters = {id: {name: int(id in ids) for name, ids in rises} for id in self._changes}
         self._txn.update(BindingRow, self._changes, _SAVE, parameters)
         self._txn.enqueue("member", self._to_render.values())
-        return bool(self._changes)
 
     def _set(self, id: int, values: Values) -> None:
         self._changes[id] = {**self._changes[id], **values}

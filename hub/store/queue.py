@@ -19,7 +19,9 @@ _WAITING = select(QueueRow.id, QueueRow.requested, QueueRow.replan > QueueRow.pr
     QueueRow.kind == bindparam("task"), QueueRow.id.in_(bindparam("ids", expanding=True)), LAGGING
 )
 _UPDATE = update(QueueRow.__table__).where(_THIS)
-_FINISH = _UPDATE.returning(LAGGING)
+# Of two runs at once, the one that read less may finish last.
+_FURTHEST = case((QueueRow.processed > bindparam("read"), QueueRow.processed), else_=bindparam("read"))
+_FINISH = _UPDATE.values(processed=_FURTHEST).returning(LAGGING)
 
 
 class JobKey(NamedTuple):
@@ -65,7 +67,7 @@ def waiting(connection: Connection, task: TaskName, ids: Sequence[int]) -> list[
 
 def finish(connection: Connection, job: Job, started: float, due_at: float | None) -> bool:
     """Returns whether more was requested meanwhile."""
-    values = {"processed": job.requested, "due_at": due_at, "lagging_since": started, "failures": 0}
+    values = {"read": job.requested, "due_at": due_at, "lagging_since": started, "failures": 0}
     return bool(connection.scalar(_FINISH, _this(job.key) | values))
 
 

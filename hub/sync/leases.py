@@ -26,7 +26,7 @@ def renew_and_respond(txn: Txn, token: str, request: SyncRequest) -> SyncRespons
         agent = find_agent(txn, token)
     lease = {"member": agent.id, "instance": request.instance, "now": txn.now, "until": txn.now + txn.lease_seconds}
     was_silent = txn.scalar(_RENEW_AND_READ_SILENT, **lease)
-    if was_silent is None:
+    if was_silent is None:  # No row was updated.
         raise lease_taken(agent)
     if was_silent:
         own = update(LeaseRow).where(LeaseRow.member_id == agent.id)

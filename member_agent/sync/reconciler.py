@@ -57,6 +57,7 @@ class WorkReconciler:
         """Of passes that failed as a whole."""
         self.session_changed = asyncio.Event()
         self._due = self._reported_at = 0.0
+        self._taken_in: Work | None = None
         self._crd_written_at: dict[tuple[str, str, str], float] = {}
         self._wrote_namespace_or_crd = False
 
@@ -68,7 +69,7 @@ class WorkReconciler:
         self.session_changed.set()
 
     async def run(self) -> None:
-        session, previous = self._session, None
+        session = self._session
         while not session.ended and (work := session.works.get(self._id)):
             self.session_changed.clear()
             pause = self._due - time.monotonic() if session.may_write else NEVER
@@ -76,16 +77,16 @@ class WorkReconciler:
                 await wait_for(self.session_changed, pause)
                 continue
             self._due = NEVER
+            is_new = work is not self._taken_in
             async with session.pass_slots:
-                due = await self._try_pass(work, is_new=work is not previous)
+                due = await self._try_pass(work, is_new=is_new)
             # `wake` may have been called during the pass.
             self._due = min(self._due, due)
             self._wake_dependents()
             if self.reporter.finished:
                 session.set_works({id: other for id, other in session.works.items() if id != self._id})
-            if work is not previous:
+            if is_new:
                 session.new_work_applied.set()
-            previous = work
         del self._reconcilers[self._id]
 
     async def _try_pass(self, work: Work, *, is_new: bool) -> float:
@@ -119,7 +120,7 @@ class WorkReconciler:
             if state := self.resources.get(resource.id):
                 state.update(resource, options_changed=options[0] != options[1], retried=work.retry != earlier.retry)
             resources[resource.id] = state or ResourceState.of(resource)
-        self.work, self.resources = work, resources
+        self.work, self._taken_in, self.resources = work, work, resources
         self.reporter.unsent, self.reporter.owes_complete = set(resources.values()), True
         self.reporter.retries.skip_pause()
 

@@ -81,12 +81,15 @@ class ResourceState:
 
     @property
     def available(self) -> ConditionReport | None:
-        health = self.result and self.result.health
-        return self.list_error or ((self.diagnosis or health.condition) if health else None)
+        return self.list_error or self._last_health
+
+    @property
+    def _last_health(self) -> ConditionReport | None:
+        return (self.diagnosis or self.result.health.condition) if self.result and self.result.health else None
 
     @property
     def failure(self) -> Reason | None:
-        return reason_of(self.result.applied if self.result else None) or reason_of(self.available)
+        return reason_of(self.result.applied if self.result else None) or reason_of(self._last_health)
 
     def is_progressing(self, now: float) -> bool:
         """Whether its health is expected to change soon."""

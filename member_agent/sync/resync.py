@@ -62,14 +62,18 @@ class Resync:
                     continue
                 now = time.monotonic()
                 resources = {state: each for each in self._reconcilers.values() for state in each.resources.values()}
-                self._publish_metrics(resources)
                 if now >= resync_at:
                     self._unchecked, resync_at = set(map(_kind_of, resources)), now + period
                 if slow := now >= slow_at:
                     slow_at = now + _SLOW_POLL_SECONDS
                 # A list that takes longer goes on by itself, so that one kind cannot hold up the others.
-                if started := self._start_checks(resources, now, slow=slow):
-                    await asyncio.wait(started, timeout=_POLL_SECONDS)
+                try:
+                    self._publish_metrics(resources)
+                    if started := self._start_checks(resources, now, slow=slow):
+                        await asyncio.wait(started, timeout=_POLL_SECONDS)
+                except Exception:
+                    # Nothing would start this loop again.
+                    log.exception("Checking the member for changes failed.")
                 # However much there is to poll, polling takes no more than a third of the time.
                 pause = max(_POLL_SECONDS, 2 * (time.monotonic() - now))
         finally:

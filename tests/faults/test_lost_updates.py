@@ -99,3 +99,21 @@ def test_a_relabel_during_the_placement_task_is_not_rolled_out_unjudged(hub):
 
     hub.converge()
     assert (due, hub.status("shop").held_removal.object_count, list(east.resources("shop"))) == ([], 1, ["a"])
+
+
+def test_a_withdrawal_that_ends_during_the_placement_task_does_not_fail_it(hub):
+    hub.add_member("east")
+    west, stages = hub.add_member("west"), {"strategy": {"stages": [{"name": "all", "maxConcurrency": 2}]}}
+    hub.apply("shop", [config_map("a")], stages)
+    hub.converge()
+    hub.apply("shop", [config_map("a")], stages | {"policy": {"placementType": "PickFixed", "clusterNames": ["east"]}})
+    hub.database.write(lambda txn: txn.enqueue("placement", [1]))
+    due = [lambda: west.report("shop", run_tasks=False)]
+
+    @event.listens_for(hub.database.engine, "before_cursor_execute")
+    def finish_before_labels_are_read(connection, cursor, statement, *_):
+        if "AS member_labels" in statement and due:
+            due.pop()()
+
+    hub.run_tasks()
+    assert (due, [each.cluster_name for each in hub.client.bindings("shop")]) == ([], ["east"])

@@ -30,7 +30,12 @@ def fill(hub):
 
 def contents(hub, *, without=()):
     tables = (table for table in schema.BlobRow.metadata.sorted_tables if table.name not in without)
-    return {table.name: sorted(hub.rows(table), key=lambda row: repr(row[:2])) for table in tables}
+    return {
+        table.name: sorted(
+            hub.database.read(lambda txn, table=table: txn.tuples(table.select())), key=lambda row: repr(row[:2])
+        )
+        for table in tables
+    }
 
 
 @pytest.fixture
@@ -104,7 +109,7 @@ def test_a_failed_backup_leaves_the_last_one_and_no_other_file_is_replaced(saved
     assert "There is no hub in" in command("db", "backup", saved, status=1).stderr
 
     def disk_fills(*_):
-        yield backup_file.Batch("blobs", [])
+        yield backup_file.TableRows("blobs", [])
         raise OSError(28, "No space left on device")
 
     monkeypatch.setattr(copying, "dump", disk_fills)
