@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from sqlalchemy import Engine, Executable, create_engine, func, select, text
+from sqlalchemy import Engine, Executable, func, select, text
 
 from benchmarks.cloning import clone_delivery
 from benchmarks.results import BenchmarkError
@@ -20,6 +20,7 @@ from fleet_api.models.members import MemberRequest
 from fleet_api.spec.placement import PlacementSpec
 from hub.cli.waiting import next_pause
 from hub.store import queue, schema
+from hub.store.engine import open_engine
 from hub.store.keyring import new_key
 from localfleet.backends import Postgres, Redis
 from localfleet.process import Process
@@ -114,6 +115,6 @@ def simulated_fleet() -> Iterator[SimulatedFleet]:
         settings = {"DATABASE_URL": url, "REDIS_URL": redis.url, "ENCRYPTION_KEYS": new_key()}
         hub = stack.enter_context(running_hub({f"FLEETHUB_{name}": value for name, value in settings.items()}))
         members = stack.enter_context(contextlib.closing(SimulatedMembers(hub.port)))
-        engine = create_engine(url)
+        engine = open_engine(url)
         stack.callback(engine.dispose)
         yield SimulatedFleet(hub, members, engine, [postgres.process, redis.process])

@@ -42,7 +42,7 @@ WORKDIR /src
 COPY constraints.txt ./
 RUN python3 -m venv /opt/fetch && /opt/fetch/bin/pip install --no-cache-dir -c constraints.txt py-rattler
 COPY fleet_api/errors.py fleet_api/
-COPY localfleet/errors.py localfleet/programs.py localfleet/
+COPY localfleet/__init__.py localfleet/programs.py localfleet/
 RUN XDG_CACHE_HOME=/src/cache /opt/fetch/bin/python -c \
     "from localfleet.programs import find_program; find_program('etcd')" \
     && mkdir /programs && cd cache/fleethub/kubernetes-*/bin \
