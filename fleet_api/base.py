@@ -12,6 +12,7 @@ from pydantic.alias_generators import to_camel
 Manifest = dict[str, Any]
 
 NAME_PATTERN = r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"
+NAMESPACE_PATTERN = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
 Name = Annotated[str, StringConstraints(pattern=NAME_PATTERN, max_length=253)]
 # SQL text cannot hold NUL.
 Text = Annotated[str, StringConstraints(pattern=r"^[^\x00]*$", max_length=1024)]

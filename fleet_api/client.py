@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from base64 import b64encode
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self, TypeVar
 from urllib.parse import quote
 
@@ -48,8 +49,11 @@ def _path(*parts: str | int) -> str:
     return "".join("/" + quote(str(part) or " ", safe="", errors="replace").replace(".", "%2E") for part in parts)
 
 
-def _placement_body(manifests: Sequence[Manifest], spec: PlacementSpec | None) -> dict[str, Any]:
-    return {"spec": spec.to_json() if spec else {}, "manifests": list(manifests)}
+def _placement_body(
+    manifests: Sequence[Manifest], spec: PlacementSpec | None, charts: Mapping[str, bytes] | None
+) -> dict[str, Any]:
+    body = {"spec": spec.to_json() if spec else {}, "manifests": list(manifests)}
+    return body | {"charts": {name: b64encode(data).decode() for name, data in charts.items()}} if charts else body
 
 
 class Client:
@@ -98,14 +102,15 @@ class Client:
         manifests: Sequence[Manifest],
         spec: PlacementSpec | None = None,
         *,
+        charts: Mapping[str, bytes] | None = None,
         include_generated: bool = False,
         allow_rolled_back: bool = False,
         if_generation: int | None = None,
     ) -> ApplyResult:
-        """Create or replace a placement."""
+        """Create or replace a placement. `charts` has an archive for each helm source, as `Bundle.charts` does."""
         query = {"includeGenerated": include_generated, "allowRolledBack": allow_rolled_back}
         headers = {} if if_generation is None else {"If-Match": f'"{if_generation}"'}
-        body = _placement_body(manifests, spec)
+        body = _placement_body(manifests, spec, charts)
         return self._call(ApplyResult, "PUT", _path("placements", name), body, query=query, headers=headers)
 
     def diff(
@@ -114,13 +119,14 @@ class Client:
         manifests: Sequence[Manifest],
         spec: PlacementSpec | None = None,
         *,
+        charts: Mapping[str, bytes] | None = None,
         include_generated: bool = False,
         server: bool = False,
         timeout_seconds: float = 30,
     ) -> Diff:
         """What `apply` would change. With `server`, each member's agent also dry-runs it."""
         query = {"includeGenerated": include_generated, "server": server, "timeoutSeconds": timeout_seconds}
-        path, body = _path("placements", name, "diff"), _placement_body(manifests, spec)
+        path, body = _path("placements", name, "diff"), _placement_body(manifests, spec, charts)
         return self._call(Diff, "POST", path, body, query=query, timeout=timeout_seconds + 120)
 
     def placement(self, name: str, *, show_secrets: bool = False) -> Placement:

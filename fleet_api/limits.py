@@ -13,6 +13,9 @@ MAX_ALIAS_NODES = 1_000_000
 """Nodes that YAML aliases may add to one input."""
 MAX_VALUES = 5_000_000
 """Scalars, lists and mappings in one input. A few bytes can make one, so the size limit does not bound memory."""
+MAX_CHART_BYTES = 64 * 1024 * 1024
+"""A chart with its dependencies, unpacked."""
+MAX_CHART_FILES = 10_000
 _SPLIT = "Split it into several placements."
 TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep, which is the limit."
 TOO_LARGE = f"the input is over the limit of {MAX_REQUEST_BYTES // 2**20} MiB. {_SPLIT}"

@@ -1,5 +1,6 @@
 """One input as a whole: its Placement, if it has one, and its manifests."""
 
+import os
 from collections.abc import Sequence
 from os import PathLike, fspath
 
@@ -9,6 +10,9 @@ from fleet_api.manifests.paths import read_paths
 from fleet_api.manifests.prepare import Bundle, is_placement, prepare_manifests, read_placement
 from fleet_api.manifests.sops import refuse_ciphertext
 from fleet_api.models.placements import Skipped
+from fleet_api.sources.files import Files
+from fleet_api.sources.gather import Gathered
+from fleet_api.spec.placement import PlacementSpec
 
 
 def read_bundle(
@@ -18,12 +22,14 @@ def read_bundle(
     default_namespace: str | None = None,
     include_generated: bool = False,
 ) -> Bundle:
-    """Read files and folders as `fleethub apply -f` does. Raises InputError.
+    """Read files and folders as `fleethub apply -f` does, with the sources that their Placement names.
 
-    `name` chooses among several KubeFleet placements.
+    `name` chooses among several KubeFleet placements. Raises InputError.
     """
     documents = read_paths([fspath(path) for path in paths], recursive=recursive)
-    return assemble(documents, name=name, default_namespace=default_namespace, include_generated=include_generated)
+    return assemble(
+        documents, name=name, default_namespace=default_namespace, include_generated=include_generated, files=Files()
+    )
 
 
 def assemble(
@@ -32,16 +38,29 @@ def assemble(
     name: str | None = None,
     default_namespace: str | None = None,
     include_generated: bool = False,
+    files: Files | None = None,
+    gathered: Gathered | None = None,
 ) -> Bundle:
+    """The Placement's sources are read through `files`. Without that, as in a request, they stay in the spec unread.
+
+    `gathered` holds sources from elsewhere, such as the command line.
+    """
+    gathered, placement = gathered or Gathered(), _the_placement(documents)
+    own_name, spec = read_placement(placement) if placement else (None, None)
+    if placement and spec and spec.sources and files:
+        gathered.add(spec.sources, os.path.dirname(placement.source), files)
+        spec = spec.model_copy(update={"sources": None})
+        # `files: .` reads the Placement again, and `-f FOLDER` its values files.
+        own_file = os.path.realpath(placement.source)
+        named = [each for each in gathered.documents if os.path.realpath(each.source) != own_file]
+        _the_placement([placement, *named])
+        documents = [
+            each for each in [*documents, *named] if os.path.realpath(each.source) not in gathered.values_files
+        ]
     for document in documents:
         refuse_ciphertext(document.content, document.where)
     notes = [f"{document.source} has no objects." for document in documents if document.content is None]
-    documents = flatten(documents)
-    placements = [document for document in documents if is_placement(document)]
-    objects = [document for document in documents if not is_placement(document)]
-    if len(placements) > 1:
-        raise placements[1].refusal(f"a second Placement; the first is at {placements[0].where}. Apply one at a time.")
-    own_name, spec = read_placement(placements[0]) if placements else (None, None)
+    objects = [document for document in flatten(documents) if not is_placement(document)]
     namespace = default_namespace or (spec.default_namespace if spec else None)
     skipped: list[Skipped] = []
     if any(is_kubefleet(document.content) for document in objects):
@@ -49,14 +68,27 @@ def assemble(
 
         converted = convert_input(objects, name=name, default_namespace=namespace)
         objects, skipped, notes = converted.documents, converted.skipped, notes + converted.notes
-        if converted.spec and placements:
-            raise placements[0].refusal(
-                f"the input also has the KubeFleet placement {converted.name}. Keep one of them."
-            )
+        if converted.spec and placement:
+            raise placement.refusal(f"the input also has the KubeFleet placement {converted.name}. Keep one of them.")
         if converted.spec:
             own_name, spec = converted.name, converted.spec
             namespace = namespace or spec.default_namespace
-    prepared = prepare_manifests(objects, default_namespace=namespace, include_generated=include_generated)
+    if gathered.sources:
+        spec = (spec or PlacementSpec()).model_copy(update={"sources": gathered.sources})
+    has_sources = bool(spec and spec.sources)
+    prepared = prepare_manifests(
+        objects, default_namespace=namespace, include_generated=include_generated, may_be_empty=has_sources
+    )
     if spec:
         spec = spec.model_copy(update={"default_namespace": namespace})
-    return Bundle(own_name, spec, prepared.manifests, skipped + prepared.skipped, notes + prepared.notes)
+    skipped, notes = skipped + prepared.skipped, notes + prepared.notes
+    return Bundle(own_name, spec, prepared.manifests, skipped, notes, gathered.charts)
+
+
+def _the_placement(documents: Sequence[Document]) -> Document | None:
+    placements = [document for document in flatten(documents) if is_placement(document)]
+    if len(placements) > 1:
+        raise placements[1].refusal(f"a second Placement; the first is at {placements[0].where}. Apply one at a time.")
+    for placement in placements:
+        refuse_ciphertext(placement.content, placement.where)
+    return placements[0] if placements else None

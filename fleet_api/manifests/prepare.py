@@ -4,7 +4,7 @@ The command line runs this and the hub runs it again, so it is idempotent. It ne
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
 from pydantic import Field, ValidationError
@@ -34,10 +34,16 @@ class Bundle:
     manifests: list[Manifest]
     skipped: list[Skipped]
     notes: list[str]
+    charts: dict[str, bytes] = field(default_factory=dict)
+    """An archive for each helm source of `spec`, by its `chart`."""
 
 
 def prepare_manifests(
-    documents: Sequence[Document], *, default_namespace: str | None, include_generated: bool = False
+    documents: Sequence[Document],
+    *,
+    default_namespace: str | None,
+    include_generated: bool = False,
+    may_be_empty: bool = False,
 ) -> Bundle:
     documents, notes = without_unplaced_hooks(flatten(documents), default_namespace)
     objects = identified(documents, default_namespace)
@@ -57,6 +63,8 @@ def prepare_manifests(
             raise document.refusal(f"{identity} is also at {first.where}, with different content. Keep one of them.")
     if len(kept) > MAX_OBJECTS:
         raise LimitError(f"{len(kept):,} objects: {TOO_MANY_OBJECTS}")
+    if may_be_empty and not kept:
+        return Bundle(None, None, [], skipped, notes)
     if skipped and not kept:
         raise InputError(
             f"There are no objects to place: all {len(skipped)} are generated, such as {objects[0][0]} "

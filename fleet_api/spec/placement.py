@@ -7,9 +7,10 @@ from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, model_validator
 
-from fleet_api.base import Name, StrictModel, Text
+from fleet_api.base import NAMESPACE_PATTERN, Name, StrictModel, Text
 from fleet_api.spec.policy import Failover, Policy, ReplicaScheduling
 from fleet_api.spec.selectors import ClusterSelector, ResourceSelector
+from fleet_api.spec.sources import HelmSource, Source
 from fleet_api.spec.strategy import DisruptionBudget, Strategy
 
 
@@ -43,8 +44,7 @@ class OverrideRule(StrictModel):
     merge_patch: dict[str, Any] | None = Field(default=None, description="Makes the type MergePatch.")
 
     def applies_to(self, labels: Mapping[str, str]) -> bool:
-        terms = self.cluster_selector.cluster_selector_terms if self.cluster_selector else []
-        return not terms or any(not term.label_selector or term.label_selector.matches(labels) for term in terms)
+        return self.cluster_selector is None or self.cluster_selector.matches_labels(labels)
 
     @model_validator(mode="after")
     def _patch_suits_type(self) -> Self:
@@ -56,8 +56,7 @@ class OverrideRule(StrictModel):
         ):
             if given != (self.override_type == kind):
                 raise ValueError(f"overrideType {self.override_type} {'takes no' if given else 'needs'} {field}")
-        terms = self.cluster_selector.cluster_selector_terms if self.cluster_selector else []
-        if any(term.property_selector or term.property_sorter for term in terms):
+        if self.cluster_selector and self.cluster_selector.reads_properties:
             raise ValueError("an override selects members by labelSelector only")
         return self
 
@@ -71,10 +70,11 @@ class Override(StrictModel):
 class PlacementSpec(StrictModel):
     default_namespace: str | None = Field(
         default=None,
-        pattern=r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$",
+        pattern=NAMESPACE_PATTERN,
         max_length=63,
         description="The namespace of manifests that name none.",
     )
+    sources: list[Source] | None = Field(default=None, max_length=100, description="Where the manifests come from.")
     depends_on: list[Name] = Field(default=[], max_length=100, description="Placements that must be available first.")
     policy: Policy = Field(default_factory=Policy, description="Which members get the placement.")
     replica_scheduling: ReplicaScheduling | None = Field(default=None, description="Divides replicas among members.")
@@ -84,7 +84,14 @@ class PlacementSpec(StrictModel):
     strategy: Strategy = Field(default_factory=Strategy, description="How it is rolled out, applied and removed.")
     revision_history_limit: int = Field(default=10, ge=1, le=1000, description="How many revisions are kept.")
 
+    @property
+    def helm_sources(self) -> list[HelmSource]:
+        return [source.helm for source in self.sources or () if source.helm]
+
 
 class PlacementRequest(StrictModel):
     spec: PlacementSpec = Field(default_factory=PlacementSpec)
-    manifests: list[dict[str, Any]]
+    manifests: list[dict[str, Any]] = []
+    charts: dict[str, str] = Field(
+        default={}, description="For each helm source's `chart`, what `helm package` makes, in base64."
+    )

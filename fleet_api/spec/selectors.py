@@ -124,6 +124,14 @@ class ClusterSelector(StrictModel):
         default=[], max_length=100, description="The alternatives."
     )
 
+    def matches_labels(self, labels: Mapping[str, str]) -> bool:
+        terms = self.cluster_selector_terms
+        return not terms or any(not term.label_selector or term.label_selector.matches(labels) for term in terms)
+
+    @property
+    def reads_properties(self) -> bool:
+        return any(term.property_selector or term.property_sorter for term in self.cluster_selector_terms)
+
 
 class ResourceSelector(StrictModel):
     """Every field that is given must match. The core group is the empty string."""

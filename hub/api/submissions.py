@@ -7,7 +7,7 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Header, Path, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
-from fleet_api.base import NAME_PATTERN
+from fleet_api.base import NAME_PATTERN, NAMESPACE_PATTERN
 from fleet_api.models.operations import Diff
 from fleet_api.models.placements import ApplyResult
 from hub.http.bodies import GuardedRoute
@@ -37,7 +37,7 @@ async def _submission(
     include_generated: Annotated[bool, Query(alias="includeGenerated")] = False,
     namespace: Annotated[
         str | None,
-        Query(pattern=r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$", max_length=63, description="For objects that name none."),
+        Query(pattern=NAMESPACE_PATTERN, max_length=63, description="For objects that name none."),
     ] = None,
 ) -> Submission:
     principal.require_placement(name)

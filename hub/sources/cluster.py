@@ -5,7 +5,7 @@ import re
 from fleet_api.errors import InputError
 from fleet_api.manifests.documents import Document, flatten, read_stream
 from fleet_api.manifests.validation import check_namespace
-from hub.sources.programs import run
+from fleet_api.sources.programs import run
 
 _EVENTS = ("events", "events.events.k8s.io")
 _FORBIDDEN = re.compile(r"Error from server \(Forbidden\): (\S+) is forbidden")

@@ -9,10 +9,10 @@ from fleet_api.manifests.bundle import assemble
 from fleet_api.manifests.documents import Document
 from fleet_api.manifests.paths import read_paths
 from fleet_api.models.placements import Skipped
+from fleet_api.sources.kustomize import from_kustomize
 from fleet_api.spec.placement import PlacementSpec
 from hub.sources.cluster import from_cluster
 from hub.sources.helm import Chart, from_helm
-from hub.sources.kustomize import from_kustomize
 
 
 class MissingNameError(InputError):

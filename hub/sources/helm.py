@@ -25,7 +25,7 @@ from fleet_api.manifests.sops import refuse_ciphertext
 from fleet_api.manifests.values import scalars_in
 from fleet_api.masking import MASK
 from fleet_api.pruning import HELM_POLICY_ANNOTATION, PRUNE_ANNOTATION
-from hub.sources.programs import run
+from fleet_api.sources.programs import run
 
 _SOURCE_COMMENT = re.compile(rb"# Source: (.+)")
 _REMEDY = "sops -d FILE | fleethub apply NAME --helm CHART --values -"

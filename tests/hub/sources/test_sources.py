@@ -10,9 +10,9 @@ import pytest
 
 from fleet_api.errors import FleethubError, InputError
 from fleet_api.manifests.bundle import assemble
+from fleet_api.sources.kustomize import from_kustomize
 from hub.sources.cluster import from_cluster
 from hub.sources.helm import Chart, from_helm
-from hub.sources.kustomize import from_kustomize
 from tests.support.waiting import eventually
 
 EXAMPLES = Path(__file__).parents[3] / "examples"

@@ -10,7 +10,7 @@ from fleet_api.errors import InputError
 from fleet_api.manifests import sops
 from fleet_api.manifests.documents import Document, read_stream
 from fleet_api.manifests.values import scalars_in
-from hub.sources.programs import run
+from fleet_api.sources.programs import run
 
 _FILE_NAMES = ("kustomization.yaml", "kustomization.yml", "Kustomization")
 _REMEDY = "sops -d -i FILE, in a copy that you do not commit"

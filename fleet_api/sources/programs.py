@@ -8,7 +8,7 @@ import re
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from fleet_api.errors import FleethubError, InputError
@@ -39,13 +39,21 @@ class ProgramResult:
         return InputError(f"{what}:\n" + (shown[-_SHOWN_CHARACTERS:] or "it gave no reason"))
 
 
-def run(program: str, arguments: Sequence[str], stdin: bytes | None = None) -> ProgramResult:
-    command = [_find(program), *arguments]
+def run(
+    program: str, arguments: Sequence[str], stdin: bytes | None = None, *, environment: Mapping[str, str] | None = None
+) -> ProgramResult:
+    command = [find(program), *arguments]
     with tempfile.TemporaryFile() as output:
         try:
             # The shell passes `<(sops -d FILE)` as an open descriptor. Python's own are closed anyway.
             result = subprocess.run(
-                command, input=stdin, close_fds=False, stdout=output, stderr=subprocess.PIPE, timeout=_TIMEOUT_SECONDS
+                command,
+                input=stdin,
+                env=environment,
+                close_fds=False,
+                stdout=output,
+                stderr=subprocess.PIPE,
+                timeout=_TIMEOUT_SECONDS,
             )
         except subprocess.TimeoutExpired:
             raise FleethubError(f"{program} did not finish within {_TIMEOUT_SECONDS} seconds.") from None
@@ -56,7 +64,7 @@ def run(program: str, arguments: Sequence[str], stdin: bytes | None = None) -> P
         return ProgramResult(result.returncode == 0, output.read(MAX_REQUEST_BYTES + 1), messages)
 
 
-def _find(program: str) -> str:
+def find(program: str) -> str:
     if on_path := shutil.which(program):
         return on_path
     if not importlib.util.find_spec("rattler"):

@@ -1,0 +1,114 @@
+"""Finding a chart and its dependencies. Helm does the downloads, with the credentials that it already has."""
+
+from __future__ import annotations
+
+import os
+import re
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import orjson
+
+from fleet_api.base import Manifest
+from fleet_api.errors import InputError
+from fleet_api.sources.chart_files import ChartFiles, read_folder, read_mapping, unpack
+from fleet_api.sources.files import Files
+from fleet_api.sources.programs import run
+
+_ADDRESSES = ("oci://", "http://", "https://")
+_SUBCHART = re.compile(r"charts/[^/_.][^/]*/Chart\.yaml")
+_EXACT_VERSION = re.compile(r"v?\d+\.\d+\.\d+([-+]\S+)?")
+_CREDENTIALS = re.compile(r"(?<=://)[^/\s@]+@")
+_DEEPEST_DEPENDENCY = 10
+
+
+def fetch_chart(files: Files, folder: str, chart: str, repo: str | None, version: str | None) -> ChartFiles:
+    """`folder` is where a relative path starts."""
+    if repo or chart.startswith(_ADDRESSES):
+        return _pull(files, chart, repo, version)
+    path = files.resolve(folder, chart)
+    if not os.path.exists(path) and chart.partition("/")[0] in _repositories(files):
+        return _pull(files, chart, None, version)
+    return _read_local(files, path, 0)
+
+
+def _read_local(files: Files, path: str, depth: int) -> ChartFiles:
+    if not os.path.exists(path):
+        raise InputError(f"There is no chart at {path}. For one in a chart repository, give its address as repo.")
+    if not os.path.isdir(path):
+        return unpack(files.read(path), path)
+    if depth > _DEEPEST_DEPENDENCY:
+        raise InputError(f"The dependencies of the chart {path} lead in a circle.")
+    chart = read_folder(path)
+    for number, (name, repo, version) in enumerate(list(_missing_dependencies(chart, path))):
+        if repo.startswith("file://"):
+            subchart = _read_local(files, files.resolve(path, repo.removeprefix("file://")), depth + 1)
+        else:
+            subchart = _pull(files, name, repo, version)
+        chart |= {f"charts/dependency-{number}/{each}": data for each, data in subchart.items()}
+    return chart
+
+
+def _missing_dependencies(chart: ChartFiles, path: str) -> Iterator[tuple[str, str, str | None]]:
+    """The name, repository and version of each that `helm dependency build` would fetch."""
+
+    def listed(*names: str) -> list[Manifest]:
+        entries: object = next(filter(None, (read_mapping(chart, name).get("dependencies") for name in names)), [])
+        if not isinstance(entries, list) or not all(isinstance(each, dict) and "name" in each for each in entries):
+            raise InputError(f"The dependencies of the chart {path} must be a list, each entry with a name.")
+        return entries
+
+    present = [read_mapping(chart, name).get("name") for name in chart if _SUBCHART.fullmatch(name)]
+    locked = {str(each["name"]): str(each.get("version")) for each in listed("Chart.lock", "requirements.lock")}
+    wanted = (each for each in listed("Chart.yaml", "requirements.yaml") if each["name"] not in present)
+    for name, repo, version in dict.fromkeys(
+        (str(each["name"]), str(each.get("repository") or ""), str(each.get("version") or "")) for each in wanted
+    ):
+        if not repo:
+            raise InputError(f"The chart {path} depends on {name}, which is not in charts/ and has no repository.")
+        yield name, repo, version if _EXACT_VERSION.fullmatch(version) else locked.get(name, version)
+
+
+def _pull(files: Files, chart: str, repo: str | None, version: str | None) -> ChartFiles:
+    title = _CREDENTIALS.sub("", f"{chart} from {repo}" if repo else chart)
+    options = [f"--version={version}"] if version else []
+    if repo and repo.startswith("oci://"):
+        chart = f"{repo.rstrip('/')}/{chart}"
+    elif repo:
+        # Helm uses the credentials of `helm repo add` only for a repository that is given by its name.
+        known = (
+            name for name, url in _repositories(files).items() if repo.rstrip("/") in (url, f"@{name}", f"alias:{name}")
+        )
+        if name := next(known, None):
+            updated = run("helm", ["repo", "update", "--", name], environment=files.helm_environment)
+            if not updated.succeeded:
+                raise _without_credentials(updated.failure(f"Cannot fetch the chart {title}"))
+            chart = f"{name}/{chart}"
+        else:
+            options.append(f"--repo={repo}")
+    with tempfile.TemporaryDirectory() as folder:
+        command = ["pull", f"--destination={folder}", *options]
+        pulled = run("helm", [*command, "--", chart], environment=files.helm_environment)
+        # As for Docker, only a registry on this machine may do without TLS.
+        if "HTTP response to HTTPS" in str(pulled.messages) and _is_on_loopback(chart):
+            pulled = run("helm", [*command, "--plain-http", "--", chart], environment=files.helm_environment)
+        if not pulled.succeeded:
+            remedy = "If it needs credentials, give them to Helm: helm repo add, or helm registry login."
+            raise _without_credentials(InputError(f"{pulled.failure(f'Cannot fetch the chart {title}')}\n{remedy}"))
+        return unpack(next(Path(folder).iterdir()).read_bytes(), title)
+
+
+def _repositories(files: Files) -> dict[str, str]:
+    """Addresses by name."""
+    listed = run("helm", ["repo", "list", "--output=json"], environment=files.helm_environment)
+    return {each["name"]: each["url"].rstrip("/") for each in orjson.loads(listed.output or b"[]")}
+
+
+def _is_on_loopback(address: str) -> bool:
+    return urlsplit(address).hostname in ("localhost", "127.0.0.1", "::1")
+
+
+def _without_credentials(error: InputError) -> InputError:
+    return InputError(_CREDENTIALS.sub("", str(error)))

@@ -1,0 +1,44 @@
+"""The one way to everything that a Placement names, so that a caller can confine it or decrypt what it reads."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Mapping
+
+from fleet_api.errors import InputError, LimitError
+from fleet_api.limits import MAX_REQUEST_BYTES, TOO_LARGE
+from fleet_api.manifests.documents import Document
+from fleet_api.manifests.paths import read_paths
+from fleet_api.sources.kustomize import from_kustomize
+
+
+class Files:
+    """The user's own files, with the user's own Helm settings."""
+
+    helm_environment: Mapping[str, str] | None = None
+    """What Helm fetches charts with. None is this process's."""
+
+    def resolve(self, folder: str, path: str) -> str:
+        """`folder` holds the file that names `path`."""
+        return os.path.normpath(os.path.join(folder, path))
+
+    def read(self, path: str) -> bytes:
+        """A values file or an archive. `-` is standard input."""
+        try:
+            if path == "-":
+                data = sys.stdin.buffer.read(MAX_REQUEST_BYTES + 1)
+            else:
+                with open(path, "rb") as file:
+                    data = file.read(MAX_REQUEST_BYTES + 1)
+        except OSError as error:
+            raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+        if len(data) > MAX_REQUEST_BYTES:
+            raise LimitError(f"{path}: {TOO_LARGE}")
+        return data
+
+    def manifests(self, path: str) -> list[Document]:
+        return read_paths([path], recursive=True)
+
+    def kustomization(self, folder: str) -> list[Document]:
+        return from_kustomize(folder)
