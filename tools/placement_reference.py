@@ -71,6 +71,8 @@ def _for_editors(schema: Schema) -> str:
 
 def _allowing_empty_fields(model: Schema) -> Schema:
     """The models read `tolerations:` with nothing after it as unset, which pydantic's schema does not say."""
+    if "properties" not in model:
+        return model
     fields = {}
     for name, field in model["properties"].items():
         notes = {key: field[key] for key in ("description", "default") if field.get(key) is not None}

@@ -75,8 +75,24 @@ def back_off(connection: Connection, key: JobKey, now: float) -> int:
     """Keep the sweep from a failed job, for twice as long each time. Returns how many times in a row it has failed."""
     failures = (connection.scalar(select(QueueRow.failures).where(_THIS).with_for_update(), _this(key)) or 0) + 1
     pause = min(2 ** min(failures - 1, 20), _LONGEST_PAUSE_SECONDS)
-    connection.execute(_UPDATE, _this(key) | {"failures": failures, "enqueued_at": now + pause})
+    connection.execute(_UPDATE, _this(key) | {"failures": failures, "enqueued_at": now + pause, "claimed_until": 0})
     return failures
+
+
+def claim(connection: Connection, key: JobKey, now: float, until: float) -> bool:
+    """Whether there is something to do, and no other worker is doing it."""
+    free = _UPDATE.where(LAGGING, QueueRow.claimed_until <= now)
+    return bool(connection.execute(free, _this(key) | {"claimed_until": until, "enqueued_at": until}).rowcount)
+
+
+def renew_claim(connection: Connection, key: JobKey, until: float) -> None:
+    held = _UPDATE.where(QueueRow.claimed_until > 0)
+    connection.execute(held, _this(key) | {"claimed_until": until, "enqueued_at": until})
+
+
+def release_claim(connection: Connection, key: JobKey, now: float) -> bool:
+    """Returns whether more was requested meanwhile."""
+    return bool(connection.scalar(_UPDATE.returning(LAGGING), _this(key) | {"claimed_until": 0, "enqueued_at": now}))
 
 
 def overdue(connection: Connection, now: float, lost_after: float) -> list[JobKey]:

@@ -320,6 +320,7 @@ class QueueRow(Row):
     enqueued_at: Mapped[float]
     due_at: Mapped[float | None]
     failures: Mapped[int] = mapped_column(default=0, server_default="0")  # in a row
+    claimed_until: Mapped[float] = mapped_column(default=0, server_default="0")  # a worker is running this slow job
 
 
 class EventRow(Row):

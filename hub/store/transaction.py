@@ -183,19 +183,19 @@ class Txn:
 
     def before_commit(self) -> None:
         """Write the rows that many transactions want, last, so that their locks are held briefly."""
-        self._mark_processed("member")
+        self._mark_processed(job for job in self._finished if job.key.task != "placement")
         if self._replans:
             idle = queue.enqueue(self.connection, self._replans, self.now)
             self.hints.jobs += sorted(self._urgent)
             self.hints.low_priority += sorted(idle - self._urgent)
-        self._mark_processed("placement")
+        self._mark_processed(job for job in self._finished if job.key.task == "placement")
         if self._events:
             # Ids then become visible in order, so whoever follows the log by id misses nothing.
             self.lock(Lock.LOG)
             self.insert(EventRow, self._events)
 
-    def _mark_processed(self, task: TaskName) -> None:
-        for job in sorted(job for job in self._finished if job.key.task == task):
+    def _mark_processed(self, jobs: Iterable[Job]) -> None:
+        for job in sorted(jobs):
             if queue.finish(self.connection, job, self.now, self._finished[job]):
                 self.hints.low_priority.append(job.key)
                 # However fast reports come, a large placement's task takes only a fraction of a worker.

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from sqlalchemy import exc, update
 
@@ -21,6 +22,17 @@ from hub.store.members import lock_members
 from hub.store.queue import JobKey
 from hub.store.schema import UNRENDERED, BindingRow, PlacementRow, TaskName
 from hub.store.transaction import Txn
+from hub.workers.slow_jobs import release_claim
+
+
+class SlowTask(NamedTuple):
+    run: Callable[[Database, int], None]
+    """Reads its job with `queue.waiting`, waits with no transaction open, and ends with `txn.finish`."""
+    threads: int
+
+
+SLOW_TASKS: dict[TaskName, SlowTask] = {}
+"""See `hub.workers.slow_jobs`."""
 
 
 def reconcile_members(database: Database, ids: Sequence[int]) -> None:
@@ -34,6 +46,10 @@ def attempt(database: Database, task: TaskName, ids: Sequence[int]) -> None:
     try:
         if task == "member":
             reconcile_members(database, ids)
+        elif task in SLOW_TASKS:
+            for id in ids:
+                SLOW_TASKS[task].run(database, id)
+                database.write(release_claim, JobKey(task, id))
         else:
             for id in ids:
                 database.write(reconcile_placement, id)
@@ -59,7 +75,7 @@ def _record_failure(txn: Txn, job: JobKey, cause: str) -> None:
     if job.task == "placement":
         marked = update(PlacementRow).where(PlacementRow.id == job.id).values({PlacementRow.task_error: message})
         placement = txn.scalar(marked.returning(PlacementRow.name))
-    else:
+    elif job.task == "member":
         member = next((row.name for row in lock_members(txn, [job.id])), None)
         transitions = Transitions(txn)
         for binding in txn.rows(BindingRow.query().where(BindingRow.member_id == job.id, UNRENDERED)):

@@ -18,8 +18,9 @@ from hub import metrics
 from hub.settings import Settings
 from hub.store.database import Database
 from hub.store.schema import TaskName
-from hub.workers.attempts import attempt
+from hub.workers.attempts import SLOW_TASKS, attempt
 from hub.workers.broker import Broker
+from hub.workers.slow_jobs import SlowJobs
 from hub.workers.sweep import SWEEP_SECONDS, collect, sweep
 from hub.workers.webhook import Webhook
 
@@ -48,11 +49,23 @@ class Worker:
         def member(*ids: int) -> None:
             self._reconcile("member", ids)
 
+        self._slow_jobs = [self._register_slow(name, slow.threads) for name, slow in SLOW_TASKS.items()]
+
         @task(name="fleethub.webhook", shared=False)
         def webhook() -> None:
             if self._webhook:
                 with _observed("webhook"):
                     self._webhook.send_waiting(self._stopping)
+
+    def _register_slow(self, name: TaskName, threads: int) -> SlowJobs:
+        jobs = SlowJobs(self._database, name, threads, lambda id: self._attempt(name, [id]))
+
+        @self._broker.celery.task(name=f"fleethub.{name}", shared=False)
+        def start(*ids: int) -> None:
+            if not self._stopping.is_set():
+                jobs.start(ids)
+
+        return jobs
 
     def run(self) -> None:
         """Work until a signal says to stop. Tasks under way finish, and the sweep finds those not begun."""
@@ -81,6 +94,8 @@ class Worker:
 
     def stop(self) -> None:
         self._stopping.set()
+        for jobs in self._slow_jobs:
+            jobs.stop()
 
     def _reconcile(self, task: TaskName, ids: Sequence[int]) -> None:
         for batch in self._broker.take_turn(task, ids):
@@ -107,6 +122,8 @@ class Worker:
         while not self._stopping.is_set():
             lost_after = _LOST_WHEN_IDLE if time.monotonic() - self._active_at > SWEEP_SECONDS else _LOST_WHEN_BUSY
             with _observed("sweep"):
+                for jobs in self._slow_jobs:
+                    jobs.renew_claims()
                 due = sweep(self._database, lost_after=lost_after, collect_seconds=self._settings.collect_seconds)
                 if due and not (collector and collector.is_alive()):
                     collector = threading.Thread(target=self._collect, name="collect", daemon=True)

@@ -25,7 +25,7 @@ from hub.store import migrate, queue, schema
 from hub.store.database import Database
 from hub.store.engine import open_engine
 from hub.store.keyring import Keyring, new_key
-from hub.workers.attempts import attempt
+from hub.workers.attempts import SLOW_TASKS, attempt
 from hub.workers.sweep import sweep
 
 ADMIN_TOKEN = "the-first-admin-token"
@@ -96,7 +96,7 @@ class Hub:
         for _ in range(50):
             if not (jobs := self.database.read(lambda txn: txn.tuples(lagging))):
                 return
-            for task in ("member", "placement"):
+            for task in (*SLOW_TASKS, "member", "placement"):
                 attempt(self.database, task, [id for kind, id in jobs if kind == task])
         raise AssertionError(f"the tasks keep asking for more: {jobs}")
 
