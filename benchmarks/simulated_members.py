@@ -75,7 +75,7 @@ class _Member:
         while True:
             sent_at = time.monotonic()
             held = position if sent_at < lease_ends else {}
-            request = {"clusterUid": self._name, "held": held, "seen": position}
+            request = {"clusterUid": self._name, "held": held, "seen": position, "features": ["Steps"]}
             try:
                 reply = orjson.loads(
                     await self._post("sync", waitSeconds=25 if held and not failures else 0, **request)

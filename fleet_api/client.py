@@ -216,9 +216,16 @@ class Client:
         return self._call(Placement, "POST", _path("placements", name, "resume"))
 
     def retry(
-        self, placement: str | None = None, *, member: str | None = None, group: str | None = None
+        self,
+        placement: str | None = None,
+        *,
+        member: str | None = None,
+        group: str | None = None,
+        skip_delete_hooks: bool = False,
     ) -> RetryResult:
-        body = {"placement": placement, "member": member, "group": group}
+        body: dict[str, object] = {"placement": placement, "member": member, "group": group}
+        # An older hub refuses a field that it does not know.
+        body |= {"skipDeleteHooks": True} if skip_delete_hooks else {}
         return self._call(RetryResult, "POST", "/failures/retry", body)
 
     def failures(

@@ -39,11 +39,13 @@ class Identity(NamedTuple):
     def of(cls, manifest: Mapping[str, Any]) -> Identity:
         metadata = manifest["metadata"]
         group = manifest["apiVersion"].rpartition("/")[0]
-        return cls(group, manifest["kind"], metadata.get("namespace") or "", metadata["name"])
+        name = metadata.get("name") or metadata.get("generateName") or ""  # Only a hook may have no name.
+        return cls(group, manifest["kind"], metadata.get("namespace") or "", name)
 
     @classmethod
     def parse(cls, key: str) -> Identity:
-        return cls(*key.split("/", 3))
+        """A hook's key goes on after a %, which no name holds."""
+        return cls(*key.partition("%")[0].split("/", 3))
 
     @property
     def key(self) -> str:

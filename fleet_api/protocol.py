@@ -27,6 +27,7 @@ from fleet_api.models.operations import PendingChange
 from fleet_api.models.resources import Drift, ResourceRef, Status, Takeover
 from fleet_api.spec.selectors import LabelKey, Quantity
 from fleet_api.spec.strategy import ApplyStrategy
+from fleet_api.steps import Operation
 
 NODE_COUNT = "kubernetes-fleet.io/node-count"
 ALLOCATABLE_CPU = "resources.kubernetes-fleet.io/allocatable-cpu"
@@ -35,6 +36,10 @@ AVAILABLE_CPU = "resources.kubernetes-fleet.io/available-cpu"
 AVAILABLE_MEMORY = "resources.kubernetes-fleet.io/available-memory"
 TOTAL_CPU = "resources.kubernetes-fleet.io/total-cpu"
 TOTAL_MEMORY = "resources.kubernetes-fleet.io/total-memory"
+
+STEPS_FEATURE = "Steps"
+RAN_AS_PLAIN_OBJECT = "ran-as-plain-object"
+"""With a run after a colon, the fingerprint that the hub gives a hook which is not to run in it."""
 
 Counter = Annotated[int, Field(ge=0, lt=2**63)]
 Origin = Literal["Created", "Adopted"]
@@ -77,6 +82,8 @@ class SyncRequest(AgentMessage):
     """Whether the last reply had `hold` set."""
     wait_seconds: float = Field(default=0, ge=0, le=300)
     """At most this long. The hub also answers within 40% of the lease."""
+    features: list[Text] = Field(default=[], max_length=100)
+    """What this agent can do with a work. Not among the facts, since those follow the first reply."""
 
 
 class WorkResource(ResourceRef):
@@ -85,6 +92,10 @@ class WorkResource(ResourceRef):
     id: int
     digest: str | None = None
     """The manifest to apply. None is a tombstone: the only thing that ever means delete."""
+    step: int = 0
+    """For a hook, its weight."""
+    hook: list[str] | None = None
+    """The events at which it runs, if it is a hook. `name` may then be its generateName."""
     keep: bool = False
     """Of a tombstone: release the object, since its newest manifest forbids pruning."""
     last_applied: str | None = None
@@ -105,6 +116,16 @@ class WorkSpec(Model):
 
     placement: str
     revision: int
+    content: str = ""
+    """A digest of the revision's content."""
+    operation: Operation = "Upgrade"
+    """What the revision is on this member. A withdrawal runs the delete hooks instead."""
+    run: str = ""
+    """Names the operation. A hook runs once in a run."""
+    withdrawal: int = 0
+    """Tells one withdrawal within a run from the next."""
+    ordered: bool = False
+    """It has hooks or several steps, so only an agent with STEPS_FEATURE gets it."""
     retry: int = 0
     """Rises with `fleethub retry`: forget backoff, and try permanent failures again."""
     strategy: ApplyStrategy = Field(default_factory=ApplyStrategy)
@@ -156,6 +177,10 @@ class BlobRequest(Model):
     digests: list[Text] = Field(max_length=1000)
 
 
+AWAITING_STEP = "AwaitingStep"
+"""The reason for which a resource is not applied until an earlier step or a hook is done."""
+
+
 class ConditionReport(Model):
     status: Status
     reason: Text
@@ -204,6 +229,8 @@ class Report(AgentMessage):
     sequence: Counter
     complete: bool = True
     """False while a long pass is still under way."""
+    step: Text | None = None
+    """What an ordered work is at, such as "step 2" or "the pre-upgrade hooks". None once it is through."""
     resources: list[ResourceReport] = []
     notices: list[Notice] = []
 

@@ -55,6 +55,11 @@ class Reason(StrEnum):
     DRIFTED = "Drifted", True, "Undo the change on the member, put it in the manifest, or set whenToApply to Always."
     DELETION_BLOCKED = "DeletionBlocked", False, "Let the controller behind the named finalizer finish, or repair it."
     MEMBER_API_UNAVAILABLE = "MemberAPIUnavailable", False, "Check the member's API server and the agent's path to it."
+    HOOK_FAILED = (
+        "HookFailed",
+        True,
+        "Read the hook's log on the member, then apply a corrected hook or run fleethub retry.",
+    )
     APPLY_FAILED = "ApplyFailed", False, "Read the server's message and the agent's log, then run fleethub retry."
 
     # Applied is True, and Available is False for a cause that waiting alone is unlikely to fix.
@@ -66,6 +71,7 @@ class Reason(StrEnum):
 
     # Overridden is False: the hub could not render the member's work.
     OVERRIDE_FAILED = "OverrideFailed", True, "Correct the named override rule, or narrow its selectors."
+    AGENT_TOO_OLD = "AgentTooOld", True, "Upgrade the member's agent. The placement then goes on by itself."
 
     # The hub and the agent could not finish their part, so the state on the member is not known.
     REPORT_REJECTED = (
@@ -74,6 +80,10 @@ class Reason(StrEnum):
         "Read the hub's log, and check the body limits of any proxy between the agent and the hub.",
     )
     TASK_FAILED = "TaskFailed", False, "Read the worker's log. The task is tried again, and at once on the next change."
+
+
+RENDER_FAILURES = frozenset({Reason.OVERRIDE_FAILED, Reason.AGENT_TOO_OLD})
+"""The member gets no new work, and rendering the same again would fail in the same way."""
 
 
 def known_reason(name: str) -> Reason:

@@ -15,7 +15,7 @@ import time
 from dataclasses import dataclass
 
 from fleet_api.errors import ApiError, FleethubError
-from fleet_api.protocol import AgentMessage, ApiServerOutage, Position, SyncReply, SyncRequest
+from fleet_api.protocol import STEPS_FEATURE, AgentMessage, ApiServerOutage, Position, SyncReply, SyncRequest
 from member_agent import metrics
 from member_agent.apply.marker import Fence
 from member_agent.cluster.api import KubeApi, KubeError
@@ -118,6 +118,7 @@ class Agent:
             seen_hub=self._hub_id,
             holding=bool(controller and controller.session.hold),
             wait_seconds=longest_wait if wait and position else 0,
+            features=[STEPS_FEATURE],
         )
         sent_at = time.monotonic()
         reply = await asyncio.to_thread(self._hub.sync, request, timeout=request.wait_seconds + _REPLY_SECONDS)
@@ -146,7 +147,9 @@ class Agent:
         else:
             log.info("Following the hub as member %s.", reply.member)
         lease, scan, self._first_scan = Lease(self._seen.get(reply.hub_id, Fence())), self._first_scan, None
-        return Controller(Session(self._hub, cluster, lease, reply, self._resync_seconds), scan)
+        return Controller(
+            Session(self._hub, cluster, lease, reply, self._resync_seconds, self._enrolment.own_namespace), scan
+        )
 
     async def _end_session(self) -> None:
         if controller := self._controller:

@@ -11,7 +11,7 @@ from fleet_api.base import Manifest
 from fleet_api.identity import Identity
 from fleet_api.manifests.sops import ALLOW_ANNOTATION
 
-USER_ANNOTATIONS = ("fleethub/prune", "fleethub/recreate", ALLOW_ANNOTATION)
+USER_ANNOTATIONS = ("fleethub/prune", "fleethub/recreate", "fleethub/step", ALLOW_ANNOTATION)
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _EXPORT_SIGNS = ("uid", "resourceVersion", "creationTimestamp", "managedFields", "selfLink")
 _SERVER_SET = (*_EXPORT_SIGNS, "generation", "deletionTimestamp", "deletionGracePeriodSeconds")

@@ -16,10 +16,18 @@ from fleet_api.limits import MAX_OBJECTS, TOO_MANY_OBJECTS, InputBudget
 from fleet_api.manifests.cleaning import USER_ANNOTATIONS, clean
 from fleet_api.manifests.documents import Document, flatten
 from fleet_api.manifests.skipping import why_generated, without_unplaced_hooks
-from fleet_api.manifests.validation import NAMESPACE, NAMESPACE_RULE, check_namespace, check_secret, validated
+from fleet_api.manifests.validation import (
+    NAMESPACE,
+    NAMESPACE_RULE,
+    check_namespace,
+    check_secret,
+    check_step,
+    validated,
+)
 from fleet_api.manifests.values import storable
 from fleet_api.models.placements import Skipped
 from fleet_api.spec.placement import PlacementSpec
+from fleet_api.steps import STEP_ANNOTATIONS, hook_events, object_key
 
 _NEVER_PRUNES = "An empty input never prunes a placement; to withdraw one, use fleethub delete."
 _Parsed = TypeVar("_Parsed", bound=StrictModel)
@@ -48,7 +56,7 @@ def prepare_manifests(
     documents, notes = without_unplaced_hooks(flatten(documents), default_namespace)
     objects = identified(documents, default_namespace)
     selecting_services = {identity for identity, document in objects if _has_selector(document.content)}
-    kept: dict[Identity, Document] = {}
+    kept: dict[str, Document] = {}
     skipped: list[Skipped] = []
     for identity, document in objects:
         manifest = document.content
@@ -56,7 +64,7 @@ def prepare_manifests(
             skipped.append(Skipped(**identity._asdict(), version=version_of(manifest), why=why))
             continue
         clean(manifest, identity)
-        first = kept.setdefault(identity, document)
+        first = kept.setdefault(object_key(manifest), document)
         if first is document:
             notes += _marker_notes(identity, document)
         elif first.content != manifest:
@@ -100,7 +108,9 @@ def identified(documents: Sequence[Document], default_namespace: str | None) -> 
 def _checked(document: Document, budget: InputBudget) -> Document:
     document = Document(storable(document, budget), document.source, document.line)
     check_secret(document)
-    return Document(validated(document), document.source, document.line)
+    document = Document(validated(document), document.source, document.line)
+    check_step(document)
+    return document
 
 
 def _has_selector(manifest: Manifest) -> bool:
@@ -114,6 +124,8 @@ def _marker_notes(identity: Identity, document: Document) -> Iterator[str]:
     for key in metadata.get("annotations", ()):
         if key.startswith(("fleethub/", "fleethub.io/")) and key not in USER_ANNOTATIONS:
             yield f"{identity}: the annotation {key[:100]!r} has no effect. Known: {', '.join(USER_ANNOTATIONS)}."
+    if hook_events(document.content) and STEP_ANNOTATIONS[0] in metadata["annotations"]:
+        yield f"{identity}: {STEP_ANNOTATIONS[0]} has no effect on a hook. Use helm.sh/hook-weight."
     for key in USER_ANNOTATIONS:
         if key in metadata.get("labels", ()):
             yield f"{identity}: {key} has no effect as a label. Make it an annotation."

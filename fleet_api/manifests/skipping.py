@@ -1,15 +1,15 @@
 """What is in the input but is not placed.
 
-A member would make a generated object again by itself, and would run the Job of an uninstall hook at once.
+A member would make a generated object again by itself, and would run the Job of a test hook at once.
 """
 
 from collections.abc import Container, Iterable
-from typing import Any
 
 from fleet_api.base import Manifest
 from fleet_api.identity import BUILT_IN_CLUSTER_KINDS, Identity
 from fleet_api.manifests.cleaning import is_export, mappings_in
 from fleet_api.manifests.documents import Document
+from fleet_api.steps import HOOK_ANNOTATION, HOOK_EVENTS, listed
 
 _CLUSTER_STATE_KINDS = {
     "/Event",
@@ -20,7 +20,7 @@ _CLUSTER_STATE_KINDS = {
     "/Node",
 }
 _PUBLISHED_CERTIFICATES = {"istio-ca-root-cert", "openshift-service-ca.crt"}
-_PLACED_HELM_HOOKS = {"pre-install", "post-install", "pre-upgrade", "post-upgrade", "crd-install"}
+_TEST_HOOKS = {"test", "test-success"}
 _UNPLACED_ARGO_HOOKS = {"predelete", "postdelete", "syncfail"}
 _CLUSTER_KINDS = {group_kind.partition("/")[2] for group_kind in BUILT_IN_CLUSTER_KINDS}
 
@@ -70,32 +70,23 @@ def _why_not_exported(manifest: Manifest, identity: Identity, selecting_services
     return None
 
 
-def helm_hooks(content: Any) -> list[str]:
-    return _listed(content, "helm.sh/hook")
-
-
 def without_unplaced_hooks(documents: Iterable[Document], namespace: str | None) -> tuple[list[Document], list[str]]:
     """The other documents, and a note for each hook. It runs before validation, since a hook may have no name."""
     kept, notes = [], []
     for document in documents:
-        helm, argo = helm_hooks(document.content), _listed(document.content, "argocd.argoproj.io/hook")
-        if helm and _PLACED_HELM_HOOKS.isdisjoint(helm):
+        helm, argo = listed(document.content, HOOK_ANNOTATION), listed(document.content, "argocd.argoproj.io/hook")
+        # Helm 2's crd-install marks a plain object that goes first, as every CRD does here.
+        events = set(helm) - _TEST_HOOKS
+        if helm and not (events and events <= HOOK_EVENTS | {"crd-install"}):
             hook = f"a Helm {', '.join(filter(str.isprintable, helm))[:200]}"
+            why = f"the known events are {', '.join(sorted(HOOK_EVENTS))}" if events else "tests are not run"
         elif argo and not helm and _UNPLACED_ARGO_HOOKS.issuperset(argo):
-            hook = f"an Argo CD {', '.join(argo)[:200]}"
+            hook, why = f"an Argo CD {', '.join(argo)[:200]}", f"only {HOOK_ANNOTATION} makes a hook run"
         else:
             kept.append(document)
             continue
-        title = _title(document, namespace)
-        notes.append(f"{title}, {hook} hook, is left out: only install and upgrade hooks are placed.")
+        notes.append(f"{_title(document, namespace)}, {hook} hook, is left out: {why}.")
     return kept, notes
-
-
-def _listed(content: Any, annotation: str) -> list[str]:
-    match content:
-        case {"metadata": {"annotations": dict(annotations)}} if isinstance(annotations.get(annotation), str):
-            return str(annotations[annotation]).lower().replace(",", " ").split()
-    return []
 
 
 def _title(document: Document, namespace: str | None) -> str:

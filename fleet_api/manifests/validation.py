@@ -8,6 +8,7 @@ from fleet_api.base import Manifest
 from fleet_api.errors import InputError
 from fleet_api.manifests.documents import Document
 from fleet_api.masking import MASK
+from fleet_api.steps import STEP_ANNOTATIONS, annotations_of, hook_events, whole_number
 
 _API_VERSION = re.compile(r"(?:[a-z0-9][-a-z0-9.]{0,252}/)?[a-z0-9][-a-z0-9]{0,62}")
 _KIND = re.compile(r"[A-Za-z][-A-Za-z0-9]{0,62}")
@@ -30,8 +31,7 @@ def validated(document: Document) -> Manifest:
     if not isinstance(metadata, dict):
         raise document.refusal(f"this {kind} has no metadata.name.")
     manifest = {**content, "metadata": {**metadata}}
-    _check_name(document)
-    title = f"{kind} {metadata['name']}"
+    title = f"{kind} {_checked_name(document)}"
     if (namespace := metadata.get("namespace")) is not None and not isinstance(namespace, str):
         raise document.refusal(f"{title}: metadata.namespace {_must_be_text(namespace)}")
     for field in ("labels", "annotations"):
@@ -78,11 +78,17 @@ def _check_type(document: Document) -> None:
         raise document.refusal("a Placement is not a manifest. Send its spec as the request's spec.")
 
 
-def _check_name(document: Document) -> None:
+def _checked_name(document: Document) -> str:
     kind, metadata = document.content["kind"], document.content["metadata"]
     name = metadata.get("name")
+    if name in (None, "") and hook_events(document.content):
+        name = metadata.get("generateName")
     if name is None or name == "":
-        hint = " generateName cannot be used: an object is tracked by its name." if "generateName" in metadata else ""
+        hint = (
+            " generateName cannot be used: an object is tracked by its name. Only a hook may use it."
+            if "generateName" in metadata
+            else ""
+        )
         raise document.refusal(f"this {kind} has no metadata.name.{hint}")
     if not isinstance(name, str):
         raise document.refusal(f"the metadata.name of this {kind} {_must_be_text(name)}")
@@ -91,6 +97,7 @@ def _check_name(document: Document) -> None:
         raise document.refusal(f"the name of this {kind} is longer than {limit} bytes.")
     if _NOT_IN_NAME.search(name):
         raise document.refusal(f"{kind} {name!r}: a name cannot be . or .., or hold /, % or a control character.")
+    return name
 
 
 def _texts(document: Document, mapping: Any, path: str) -> dict[str, str]:
@@ -119,6 +126,15 @@ def _fold_string_data(document: Document, secret: Manifest, title: str) -> None:
         data[key] = base64.b64encode(value.encode()).decode()
     if data:
         secret["data"] = data
+
+
+def check_step(document: Document) -> None:
+    """Only for what is submitted, like `check_secret`. It takes a document that `validated` has passed."""
+    annotations = annotations_of(document.content)
+    key = next((key for key in STEP_ANNOTATIONS if key in annotations), None)
+    if key and whole_number(annotations[key].strip()) is None:
+        title = f"{document.content['kind']} {_checked_name(document)}"
+        raise document.refusal(f'{title}: {key} is {annotations[key][:40]!r}. Give a whole number, such as "-1".')
 
 
 def check_secret(document: Document) -> None:

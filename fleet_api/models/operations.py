@@ -55,6 +55,8 @@ class RetryRequest(StrictModel):
     placement: Name | None = None
     member: Name | None = None
     group: Text | None = None
+    skip_delete_hooks: bool = False
+    """Where the placement is being withdrawn, go on without its delete hooks."""
 
 
 class RetryResult(Model):

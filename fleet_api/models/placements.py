@@ -54,6 +54,8 @@ class Binding(Model):
     applied_count: int = 0
     available_count: int = 0
     failed_count: int = 0
+    step: str | None = None
+    """Where the member is in a revision with steps or hooks, such as "step 2" or "pruning"."""
     conditions: list[Condition] = []
 
 

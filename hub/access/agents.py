@@ -20,6 +20,7 @@ class AgentRow(MemberLease):
     lease_holder = LeaseRow.holder
     lease_expires_at = LeaseRow.expires_at
     delivered_cursor = LeaseRow.delivered
+    features = MemberRow.features
     token_id = TokenRow.id
     token_is_new = TokenRow.unused
     has_requests = computed(exists().where(RequestRow.member_id == MemberRow.id))

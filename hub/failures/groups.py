@@ -150,9 +150,10 @@ def retry(txn: Txn, principal: Principal, request: RetryRequest) -> RetryResult:
     for id, bindings in sorted(by_placement.items()):
         if (placement := lock_placement(txn, id)) and has_control(txn, principal, placement):
             for binding in bindings:
-                transitions.retry(binding)
+                transitions.retry(binding, skip_delete_hooks=request.skip_delete_hooks)
             txn.enqueue("placement", [id], urgent=False)
-            message = f"Trying again on {count(len(bindings), 'member')}."
+            without = ", without delete hooks" if request.skip_delete_hooks else ""
+            message = f"Trying again on {count(len(bindings), 'member')}{without}."
             txn.log("Retried", message, actor=principal.name, placement=placement.name)
             retried += len(bindings)
     transitions.save()

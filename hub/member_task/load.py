@@ -23,6 +23,8 @@ class ChangedBinding(Projection):
     given_labels = BindingRow.labels
     replicas = BindingRow.replicas
     retry = BindingRow.retry
+    work = BindingRow.work
+    installed = BindingRow.installed
     member = MemberRow.name
     member_labels = MemberRow.labels
     placement = PlacementRow.name

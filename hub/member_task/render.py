@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from hub.member_task.load import ChangedBinding, MemberBatch
 from hub.rendering.contents import RenderedObjects
+from hub.rendering.operation import operation_for
 from hub.rendering.render import OverrideError
 from hub.store.inventories import render_labels
 from hub.store.schema import StoredWork
@@ -23,10 +24,14 @@ def render(batch: MemberBatch, digest_of: Callable[[bytes], str]) -> list[Render
     rendered = [RenderedBinding(binding, None) for binding in batch.bindings if binding.withdrawn]
     for binding in (each for each in batch.bindings if not each.withdrawn):
         revision, contents = batch.revisions[binding.revision_id]
+        operation, run = operation_for(revision, binding.work, installed=binding.installed)
         work = StoredWork(
             placement=binding.placement,
             placement_generation=revision.generation,
             revision=revision.number,
+            content=revision.content,
+            operation=operation,
+            run=run,
             retry=binding.retry,
             strategy=revision.apply_strategy,
             namespaced_only=revision.namespaced_only,

@@ -15,7 +15,7 @@ from hub.access.tokens import store_token
 from hub.errors import ConflictError
 from hub.principal import Principal
 from hub.status.members import condition
-from hub.store.bindings import render_again
+from hub.store.bindings import install_again
 from hub.store.members import FREE_LEASE, MemberLease, find_member, forget_member, presence_now
 from hub.store.paging import Window, page_by
 from hub.store.resources import LIVE_OBJECT, forget_reports
@@ -131,6 +131,6 @@ def rejoin_member(txn: Txn, principal: Principal, name: str) -> Member:
     txn.execute(update(TokenRow).where(TokenRow.member_id == id).values({TokenRow.unused: True}))
     txn.execute(update(ResourceRow).where(ResourceRow.member_id == id).values(dict.fromkeys(LIVE_OBJECT)))
     forget_reports(txn, id)
-    render_again(txn, id)
+    install_again(txn, id)
     txn.log("MemberChanged", "The next cluster to use its token takes its place.", actor=principal.name, member=name)
     return get_member(txn, name)

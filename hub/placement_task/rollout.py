@@ -104,7 +104,8 @@ def next_step(
             if spec.overrides:
                 labels = given[row.id].given_labels if relabelled else given[row.id].member_labels
             transitions.give(row, revision.number, labels)
-            objects[row.member], on_revision = contents_of(txn, revision).keys_for(labels or {}), True
+            contents = contents_of(txn, revision)
+            objects[row.member], on_revision = contents.with_hooks(contents.keys_for(labels or {})), True
         elif row.member in step.withdraw or (row.removing and not row.withdrawn and row.member not in removal_held):
             transitions.withdraw(row)
         relabelled &= on_revision and not row.deselected_by

@@ -62,14 +62,17 @@ def object_changes(
     adopted: Container[Identity] = (),
 ) -> list[ObjectChange]:
     """Only the manifests that differ are read: from `unstored`, by digest, or else from the database."""
-    old = {key: ref.digest for key, ref in before.items() if after.get(key) != ref}
-    new = {key: ref.digest for key, ref in after.items() if before.get(key) != ref}
+    old = {key: ref.digest for key, ref in before.items() if _differs(ref, after.get(key))}
+    new = {key: ref.digest for key, ref in after.items() if _differs(ref, before.get(key))}
     contents = {**(unstored or {})}
     contents |= blobs.read(txn, {*old.values(), *new.values()} - contents.keys())
-    old_manifests, new_manifests = (
-        {Identity.parse(key): orjson.loads(contents[digest]) for key, digest in side.items()} for side in (old, new)
+    return compare(
+        *({key: orjson.loads(contents[digest]) for key, digest in side.items()} for side in (old, new)), adopted=adopted
     )
-    return compare(old_manifests, new_manifests, adopted=adopted)
+
+
+def _differs(ref: ManifestRef, other: ManifestRef | None) -> bool:
+    return other is None or other.digest != ref.digest
 
 
 def policy_history(txn: Txn, placement: PlacementRow) -> Sequence[PolicyRow]:

@@ -14,6 +14,7 @@ from fleet_api.identity import Identity
 from fleet_api.models.operations import Diff, DiffGroup, DryRun, DryRunFailure
 from fleet_api.protocol import Preview, PreviewResult
 from fleet_api.reasons import known_reason
+from fleet_api.steps import events_in
 from hub.members import requests
 from hub.members.selection import choose_members, selected_members, stored_weights, weigh
 from hub.placements.history import object_changes, spec_changes
@@ -102,7 +103,9 @@ def preview(txn: Txn, principal: Principal, name: str, submission: Submission) -
 def ask_for_dry_runs(txn: Txn, previewed: Previewed, timeout: float) -> dict[int, str]:
     bodies: dict[str, str] = {}
     for names, work in previewed.works:
-        manifests = [orjson.Fragment(previewed.manifests[ref.digest]) for ref in work.objects.values()]
+        # A hook replaces its earlier object, so a dry run against that one would predict nothing.
+        plain = [ref for key, ref in work.objects.items() if not events_in(key)]
+        manifests = [orjson.Fragment(previewed.manifests[ref.digest]) for ref in plain]
         bodies |= dict.fromkeys(names, blobs.put_value(txn, {**previewed.request.to_json(), "manifests": manifests}))
     return requests.ask(txn, "Preview", bodies, timeout)
 

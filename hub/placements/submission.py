@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from fleet_api.base import Manifest, describe_invalid
 from fleet_api.errors import InputError
-from fleet_api.identity import Identity, version_of
+from fleet_api.identity import Identity
 from fleet_api.limits import InputBudget
 from fleet_api.manifests.bundle import assemble
 from fleet_api.manifests.documents import Document, read_stream
@@ -22,13 +22,15 @@ from fleet_api.pruning import forbids_pruning
 from fleet_api.spec.placement import Override, PlacementRequest, PlacementSpec
 from fleet_api.spec.selectors import selects
 from fleet_api.spec.strategy import HealthCheck, IgnoreFields
+from fleet_api.steps import hook_events, object_key
 from hub.rendering.contents import ManifestRef, canonical
 from hub.rendering.render import divisible_replicas, has_overrides
 from hub.scheduling.footprint import footprint
 
 
 class SubmittedObject(NamedTuple):
-    version: str
+    ref: ManifestRef
+    """Without its digest, for which the hub's key is needed."""
     content: bytes
     kept: bool
 
@@ -45,7 +47,7 @@ class Submission:
     notes: list[str]
 
     def refs(self, digest_of: Callable[[bytes], str]) -> dict[str, ManifestRef]:
-        return {key: ManifestRef(each.version, digest_of(each.content)) for key, each in sorted(self.objects.items())}
+        return {key: each.ref._replace(digest=digest_of(each.content)) for key, each in sorted(self.objects.items())}
 
 
 def read_submission(
@@ -62,15 +64,15 @@ def read_submission(
     objects, per_member, replicas, namespaces = {}, {}, {}, set()
     for manifest in bundle.manifests:
         identity = Identity.of(manifest)
-        key = identity.key
+        key = object_key(manifest)
         kept = forbids_pruning(manifest["metadata"].get("annotations") or {})
-        objects[key] = SubmittedObject(version_of(manifest), canonical(manifest), kept)
+        objects[key] = SubmittedObject(ManifestRef.of(manifest, ""), canonical(manifest), kept)
         namespaces.add(identity.namespace)
         if (total := divisible_replicas(manifest, spec.replica_scheduling)) is not None:
             replicas[key] = total
         if key in replicas or has_overrides(manifest, spec.overrides):
             per_member[key] = manifest
-    needs = footprint(bundle.manifests)
+    needs = footprint(each for each in bundle.manifests if not hook_events(each))
     notes = [*bundle.notes, *_idle_rules(spec, bundle.manifests, divides=bool(replicas))]
     return Submission(spec, objects, per_member, replicas, sorted(namespaces), needs, bundle.skipped, notes)
 

@@ -160,6 +160,7 @@ def _store_revision(
             RevisionObjectRow.key: key,
             RevisionObjectRow.version: ref.version,
             RevisionObjectRow.digest: ref.digest,
+            RevisionObjectRow.step: ref.step,
             RevisionObjectRow.per_member: key in submission.per_member,
             RevisionObjectRow.kept: submission.objects[key].kept,
         }

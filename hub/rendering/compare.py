@@ -11,22 +11,26 @@ from fleet_api.field_diff import differences, presentable
 from fleet_api.identity import Identity, version_of
 from fleet_api.models.operations import ObjectChange
 from fleet_api.pruning import why_kept
+from fleet_api.steps import events_in
 
 _FIELDS_SHOWN = 100
 
 
 def compare(
-    before: Mapping[Identity, Manifest], after: Mapping[Identity, Manifest], *, adopted: Container[Identity] = ()
+    before: Mapping[str, Manifest], after: Mapping[str, Manifest], *, adopted: Container[Identity] = ()
 ) -> list[ObjectChange]:
-    """The changes, sorted by identity, with Secret values masked. `adopted` objects existed before the placement."""
+    """Takes manifests by key. Secret values are masked. `adopted` objects existed before the placement."""
     changes = []
-    for identity in sorted(before.keys() | after.keys()):
-        old, new = before.get(identity), after.get(identity)
+    # A plain object that becomes a hook is not pruned.
+    hook_keys = {Identity.parse(key).key: key for key in sorted(after.keys() - before.keys()) if events_in(key)}
+    before = {key if key in after else hook_keys.get(key, key): manifest for key, manifest in before.items()}
+    for identity, key in sorted((Identity.parse(key), key) for key in before.keys() | after.keys()):
+        old, new = before.get(key), after.get(key)
         if old is None:
-            changes.append(_change(identity, after[identity], "Create"))
+            changes.append(_change(identity, after[key], "Create"))
         elif new is None:
             kept = why_kept(identity, old["metadata"].get("annotations") or {}, adopted=identity in adopted)
-            changes.append(_change(identity, old, "Release" if kept else "Prune"))
+            changes.append(_change(identity, old, "Release" if kept or events_in(key) else "Prune"))
         elif old is not new:
             found = differences(old, new)
             if fields := [presentable(*each, secret=identity.is_secret) for each in islice(found, _FIELDS_SHOWN)]:

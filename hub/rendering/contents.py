@@ -11,16 +11,25 @@ from typing import NamedTuple
 import orjson
 
 from fleet_api.base import Manifest
-from fleet_api.identity import version_of
+from fleet_api.identity import Identity, version_of
 from fleet_api.spec.placement import Override, OverrideRule
 from fleet_api.spec.selectors import selects
-from hub.rendering.render import render
+from fleet_api.steps import events_in, object_key, step_of
+from hub.rendering.render import OverrideError, render
 from hub.rendering.variables import label_keys
 
 
 class ManifestRef(NamedTuple):
+    """Its key is `object_key(manifest)`, which tells whether it is a hook."""
+
     version: str
     digest: str
+    step: int | None = None
+    """For a hook, its weight. None in a revision from before steps, whose objects all stay plain and unordered."""
+
+    @classmethod
+    def of(cls, manifest: Manifest, digest: str) -> ManifestRef:
+        return cls(version_of(manifest), digest, step_of(manifest))
 
 
 @dataclass(frozen=True)
@@ -48,13 +57,22 @@ class Contents:
             if result is None:
                 del objects[key]
             elif (digest := digest_of(content := canonical(result))) != objects[key].digest:
-                objects[key], new_blobs[digest] = ManifestRef(version_of(result), digest), content
+                ref = ManifestRef.of(result, digest)
+                if objects[key].step is None:
+                    ref = ref._replace(step=None)
+                elif object_key(result) != key:
+                    raise OverrideError(member, f"an override cannot change helm.sh/hook on {Identity.parse(key)}.")
+                objects[key], new_blobs[digest] = ref, content
         return RenderedObjects(objects, new_blobs)
 
     def keys_for(self, labels: Mapping[str, str]) -> frozenset[str]:
-        """The objects that a member with these labels gets, found without rendering."""
+        """The plain objects that a member with these labels gets, found without rendering."""
         withheld = [keys for rule, keys, _ in self._rules if rule.override_type == "Delete" and rule.applies_to(labels)]
         return self._keys.difference(*withheld) if withheld else self._keys
+
+    def with_hooks(self, keys: frozenset[str]) -> frozenset[str]:
+        """A plain object that becomes a hook stays on the member, so it must not count as removed."""
+        return keys | self._hooks if self._hooks else keys
 
     def label_inputs(self, labels: Mapping[str, str]) -> str:
         """The rules that apply, and the values that they read. Labels that agree on this render alike."""
@@ -64,7 +82,11 @@ class Contents:
 
     @cached_property
     def _keys(self) -> frozenset[str]:
-        return frozenset(self.objects)
+        return frozenset(key for key in self.objects if not events_in(key))
+
+    @cached_property
+    def _hooks(self) -> frozenset[str]:
+        return frozenset(Identity.parse(key).key for key in self.objects if events_in(key))
 
     @cached_property
     def _rules(self) -> list[tuple[OverrideRule, set[str], list[str]]]:

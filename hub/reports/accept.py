@@ -10,8 +10,9 @@ from sqlalchemy import bindparam, select
 from fleet_api.identity import Identity
 from fleet_api.masking import is_secret_path, mask_values
 from fleet_api.models.resources import Drift
-from fleet_api.protocol import ConditionReport, Report, ReportError, ReportReply, ResourceReport
+from fleet_api.protocol import AWAITING_STEP, ConditionReport, Report, ReportError, ReportReply, ResourceReport
 from fleet_api.reasons import Reason
+from fleet_api.steps import events_in, scoped_key
 from fleet_api.wording import some
 from hub.access.agents import AgentRow, find_lease_holder
 from hub.status.resources import NOTE_CHARACTERS, ReportedState, next_conditions
@@ -25,6 +26,8 @@ from hub.store.transaction import Txn, chunks
 
 _MAX_NOTICES = 200
 _FAILURES = frozenset(Reason)
+# These are created ahead of the pre-install hooks.
+_BEFORE_HOOKS = ("Namespace", "CustomResourceDefinition")
 _NOT_APPLIED = ConditionReport(status="Unknown", reason="NotApplied")
 _BINDING = BindingRow.query().where(BindingRow.id == bindparam("id"), BindingRow.member_id == bindparam("member_id"))
 _REPORTED = ResourceRow.query().where(
@@ -44,7 +47,8 @@ def accept_report(txn: Txn, token: str, report: Report) -> ReportReply:
 
     work, reported = binding.work, {each.id: each for each in report.resources}
     rows = [row for ids in chunks(reported) for row in txn.rows(_REPORTED, binding_id=binding.id, ids=ids)]
-    gone = {row.id: row for row in rows if row.desired is None and reported[row.id].gone}
+    # All that a withdrawal still wants is its delete hooks, which go once they have run.
+    gone = {row.id: row for row in rows if (row.desired is None or work.withdrawn) and reported[row.id].gone}
     remaining = [row for row in rows if row.id not in gone]
     txn.update_guarded(ResourceRow, {row.id: _columns(row, reported[row.id], work, txn.now) for row in remaining})
     delete_resources(txn, gone)
@@ -59,7 +63,9 @@ def accept_report(txn: Txn, token: str, report: Report) -> ReportReply:
     available = counts.available_count == counts.resource_count and not binding.withdrawn
     unproven = lock_unproven(txn, binding.placement_id, work.revision) if available else None
     transitions = Transitions(txn)
-    transitions.reported(binding, report.sequence, counts)
+    written = (row for row in remaining if reported[row.id].last_applied and not events_in(row.key))
+    installed = counts.applied_count == counts.resource_count or any(row.kind not in _BEFORE_HOOKS for row in written)
+    transitions.reported(binding, report, counts, installed=installed)
     cluster_scoped = (row for row in remaining if row.namespace and reported[row.id].cluster_scoped)
     if kinds := {Identity.parse(row.key).group_kind for row in cluster_scoped}:
         _drop_namespaces(txn, agent, kinds, transitions)
@@ -98,13 +104,15 @@ def _columns(row: ResourceRow, report: ResourceReport, work: StoredWork, now: fl
     }
     # Any other digest would let the agent read a blob that is not of its work.
     confirmed = report.last_applied and report.last_applied in (row.desired, row.last_applied, row.unconfirmed)
+    # The note that counts is that of the step or hook which it waits for.
+    waits = work.ordered and deciding.reason in (AWAITING_STEP, "PruneDeferred")
     note = f"{identity}: {deciding.reason}: {deciding.message.removeprefix(f'{identity}: ')}".removesuffix(": ")
     return {
         ResourceRow.pending: False,
         ResourceRow.applied: applied,
         ResourceRow.available: available,
         ResourceRow.untrackable: available and health.reason == "NotTrackable",
-        ResourceRow.note: None if available else note[:NOTE_CHARACTERS],
+        ResourceRow.note: None if available or waits else note[:NOTE_CHARACTERS],
         ResourceRow.reason: deciding.reason if failed else None,
         ResourceRow.failure_group: group,
         ResourceRow.failing_since: row.failing_since if same_failure else now if failed else None,
@@ -127,6 +135,8 @@ def _masked(drift: Drift) -> Drift:
 def _removal_events(gone: Iterable[tuple[ResourceRow, ResourceReport]]) -> list[tuple[str, str]]:
     names = defaultdict(list)
     for row, report in gone:
+        if events_in(row.key) and report.gone == "Released":
+            continue
         why = f": {report.applied.message}" if report.gone == "Released" and report.applied.message else ""
         names[str(report.gone), why].append(str(Identity.parse(row.key)))
     return [(type, some(part, 20) + why) for (type, why), all in names.items() for part in chunks(sorted(all), 20)]
@@ -138,7 +148,7 @@ def _drop_namespaces(txn: Txn, agent: AgentRow, kinds: set[str], transitions: Tr
     txn.update(MemberRow, {agent.id: {MemberRow.cluster_kinds: sorted({*known, *kinds})}})
     alike = ResourceRow.member_id == agent.id, ResourceRow.kind.in_([kind.rpartition("/")[2] for kind in kinds])
     found = txn.tuples(select(ResourceRow.id, ResourceRow.key).where(*alike))
-    keys = {id: scoped for id, key in found if (scoped := Identity.parse(key).scoped(kinds).key) != key}
+    keys = {id: scoped for id, key in found if (scoped := scoped_key(key, kinds)) != key}
     txn.update(ResourceRow, {id: {ResourceRow.key: key, ResourceRow.namespace: ""} for id, key in keys.items()})
     if changed := settle_claims(txn, agent.id, set(keys.values())):
         cursor = advance_cursors(txn, {agent.id: agent.cursor})[agent.id]

@@ -9,6 +9,7 @@ from hub.http.agents import agent_router, call_as_agent
 from hub.http.dependencies import Id
 from hub.members import requests
 from hub.reports.accept import accept_report, record_report_error
+from hub.store.bindings import render_for_other_agent
 from hub.store.rows import Values
 from hub.store.schema import MemberRow, PlacementRow, SurveyRow
 from hub.store.transaction import Txn
@@ -49,7 +50,10 @@ def _record_facts(txn: Txn, token: str, facts: protocol.Facts) -> None:
         MemberRow.kubernetes_version: facts.kubernetes_version,
         MemberRow.request_kinds: facts.request_kinds,
     }
-    if facts.properties != txn.scalar(select(MemberRow.properties).where(MemberRow.id == id)):
+    member = txn.one(MemberRow.query().where(MemberRow.id == id))
+    if facts.request_kinds != member.request_kinds:
+        render_for_other_agent(txn, id)
+    if facts.properties != member.properties:
         changes = {**changes, MemberRow.properties: facts.properties, MemberRow.facts_at: txn.now}
         concerned = select(PlacementRow.id).where(PlacementRow.wants_members, PlacementRow.reads_properties)
         txn.enqueue("placement", txn.scalars(concerned), replan=True, urgent=False)

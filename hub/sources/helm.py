@@ -1,4 +1,4 @@
-"""A chart, rendered by `helm template`. No release is installed, so its install hooks become plain objects."""
+"""A chart, rendered by `helm template`. No release is installed."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from fleet_api.limits import MAX_REQUEST_BYTES
 from fleet_api.manifests import sops
 from fleet_api.manifests.documents import Document, flatten, read_stream
 from fleet_api.manifests.prepare import identified
-from fleet_api.manifests.skipping import helm_hooks, without_unplaced_hooks
+from fleet_api.manifests.skipping import without_unplaced_hooks
 from fleet_api.manifests.sops import refuse_ciphertext
 from fleet_api.manifests.values import scalars_in
 from fleet_api.masking import MASK
@@ -54,8 +54,13 @@ def from_helm(source: Chart, *, release: str, namespace: str | None) -> tuple[li
         raise InputError(f"The chart {chart} renders no objects with these values.")
     if any(identity.is_secret for identity, _ in objects) and given.repeatable:
         notes += _random_secret_notes(objects, _render(chart, arguments, namespace, given)[0])
-    documents, hook_notes = _with_hooks_placed(objects)
-    return documents, notes + hook_notes
+    for _, document in objects:
+        annotations = document.content["metadata"].get("annotations", {})
+        # Pruning reads Helm's annotation too. Stored revisions hold both, so dropping ours would change every such
+        # object at the next apply.
+        if annotations.get(HELM_POLICY_ANNOTATION) == "keep":
+            annotations.setdefault(PRUNE_ANNOTATION, "false")
+    return [document for _, document in objects], notes
 
 
 def _render(
@@ -98,29 +103,6 @@ def _random_secret_notes(
         for identity, document in dict(first).items()
         if identity.is_secret and again.get(identity) != document.content
     ]
-
-
-def _with_hooks_placed(objects: Sequence[tuple[Identity, Document]]) -> tuple[list[Document], list[str]]:
-    taken = {identity for identity, document in objects if not helm_hooks(document.content)}
-    documents, notes = [], []
-    for identity, document in objects:
-        annotations = document.content["metadata"].get("annotations", {})
-        # Pruning reads Helm's annotation too. Stored revisions hold both, so dropping ours would change every such
-        # object at the next apply.
-        if annotations.get(HELM_POLICY_ANNOTATION) == "keep":
-            annotations.setdefault(PRUNE_ANNOTATION, "false")
-        if hooks := helm_hooks(document.content):
-            title = f"{identity}, a Helm {', '.join(hooks)[:200]} hook,"
-            if identity in taken:
-                notes.append(f"{title} is left out: the chart has another object of that name.")
-                continue
-            taken.add(identity)
-            notes.append(f"{title} is placed together with the other objects, not before or after them.")
-            # Helm deletes a hook before it runs it again, and these two kinds cannot be changed in place.
-            if identity.group_kind in ("batch/Job", "/Pod"):
-                annotations.setdefault("fleethub/recreate", "true")
-        documents.append(document)
-    return documents, notes
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from fleet_api.models.placements import Binding, BindingState
-from fleet_api.reasons import Reason
+from fleet_api.reasons import RENDER_FAILURES, Reason
 from hub.status.members import Presence, condition, presence
 
 Deselection = Literal["Policy", "Drain", "Failover"]
@@ -44,6 +44,7 @@ class BindingFacts(NamedTuple):
     stuck: bool
     untrackable: bool
     note: str
+    step: str | None
     applied_since: float | None
     available_since: float | None
     member: str
@@ -73,8 +74,8 @@ class BindingStatus:
         member = presence(row, heard_since)
         rendered = row.revision is not None and row.desired_version == row.rendered_version
         failure = None if row.error is None else Reason(row.failure_reason or Reason.OVERRIDE_FAILED)
-        render_failed = rendered and failure == Reason.OVERRIDE_FAILED
-        stalled = failure if failure != Reason.OVERRIDE_FAILED and not member.reason else None
+        render_failed = rendered and failure in RENDER_FAILURES
+        stalled = failure if failure not in RENDER_FAILURES and not member.reason else None
         reported = rendered and not failure and not member.reason and row.observed_generation == row.generation
         applied = reported and not row.withdrawn and row.applied_since is not None
         available = applied and row.available_since is not None
@@ -124,11 +125,22 @@ class BindingStatus:
         return "Failed" if self.state == "Failed" else "Available" if self.available else "InFlight"
 
     @property
+    def render_reason(self) -> Reason:
+        """Why the render failed, if it did."""
+        return Reason(self.row.failure_reason or Reason.OVERRIDE_FAILED)
+
+    @property
+    def step(self) -> str | None:
+        return self.row.step if self.reported else None
+
+    @property
     def message(self) -> str:
         if self.render_failed or self.stalled:
             return str(self.row.error)
         if self.presence.reason:
             return self.presence.message
+        if self.step:
+            return f"At {self.step}. {self.row.note}".strip()
         if self.reported and self.row.note:
             return self.row.note
         if self.row.waits_for:
@@ -149,7 +161,7 @@ class BindingStatus:
         row, message, conditions = self.row, self.message, []
         since = row.given_at or row.created_at
         if self.render_failed:
-            reason = Reason.OVERRIDE_FAILED
+            reason = self.render_reason
             conditions.append(condition("Overridden", "False", reason, message, generation, row.failing_since or since))
         for type, holds, failed, true_since in (
             ("Applied", self.applied, self.apply_failed, row.applied_since),
@@ -174,5 +186,6 @@ class BindingStatus:
             applied_count=row.applied_count,
             available_count=row.available_count,
             failed_count=self.failure_count,
+            step=self.step,
             conditions=conditions,
         )

@@ -176,10 +176,11 @@ def _conditions(
         return "Unknown", "Pending", share
 
     unrendered = [each for each in updated if each.render_failed]
+    why = unrendered[0].render_reason if unrendered else Reason.OVERRIDE_FAILED
     rendered = sum(each.row.desired_version == each.row.rendered_version for each in updated)
     unapplied = [each for each in updated if each.apply_failed]
     unavailable = [each for each in updated if each.state == "Failed" and not each.stalled]
-    yield across_members(rendered, unrendered, "Overridden", Reason.OVERRIDE_FAILED)
-    yield across_members(sum(each.reported for each in updated), unrendered, "WorkSynchronized", Reason.OVERRIDE_FAILED)
+    yield across_members(rendered, unrendered, "Overridden", why)
+    yield across_members(sum(each.reported for each in updated), unrendered, "WorkSynchronized", why)
     yield across_members(sum(each.applied for each in updated), unapplied, "Applied", "NotApplied")
     yield across_members(sum(each.available for each in updated), unavailable, "Available", "NotAvailable")

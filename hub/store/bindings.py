@@ -9,7 +9,8 @@ from typing import Protocol
 
 from sqlalchemy import ColumnElement, bindparam, delete, select, update
 
-from fleet_api.reasons import Reason
+from fleet_api.protocol import Report
+from fleet_api.reasons import RENDER_FAILURES, Reason
 from hub import metrics
 from hub.status.bindings import BindingFacts, BindingStatus, Deselection
 from hub.store.members import WithLease
@@ -109,9 +110,13 @@ class Transitions:
     def withdraw(self, binding: BindingFacts, *, abandon: bool = False) -> None:
         self._desire(binding, {BindingRow.withdrawn: True, BindingRow.abandon: abandon, BindingRow.retained: None})
         self._set(binding.id, {BindingRow.deselected_by: binding.deselected_by or "Policy"})
+        if not binding.withdrawn:
+            self._set(binding.id, {BindingRow.skip_delete_hooks: False})
 
-    def retry(self, binding: _Binding) -> None:
+    def retry(self, binding: _Binding, *, skip_delete_hooks: bool = False) -> None:
         self._desire(binding, {BindingRow.given_at: self._txn.now})
+        if skip_delete_hooks:
+            self._set(binding.id, {BindingRow.skip_delete_hooks: True})
         self._retried.add(binding.id)
 
     # With the member's lock.
@@ -133,12 +138,11 @@ class Transitions:
         error = message.replace("\x00", "\N{REPLACEMENT CHARACTER}")
         self._set(binding.id, {BindingRow.error: error, BindingRow.failure_reason: reason.value})
         self._set(binding.id, {BindingRow.failure_group: group, BindingRow.failing_since: since})
-        if reason == Reason.OVERRIDE_FAILED:
-            # Rendering the same again would fail in the same way.
+        if reason in RENDER_FAILURES:
             self._set(binding.id, {BindingRow.rendered_version: binding.desired_version})
         self._txn.enqueue("placement", [binding.placement_id], urgent=False)
 
-    def reported(self, binding: BindingRow, sequence: int, counts: ResourceCounts) -> None:
+    def reported(self, binding: BindingRow, report: Report, counts: ResourceCounts, *, installed: bool) -> None:
         now = self._txn.now
         applied, available = (each == counts.resource_count for each in (counts.applied_count, counts.available_count))
         summary: Values = {
@@ -148,7 +152,8 @@ class Transitions:
             BindingRow.applied_since: (binding.applied_since or now) if applied else None,
             BindingRow.available_since: (binding.available_since or now) if available else None,
         }
-        self._set(binding.id, {**summary, BindingRow.sequence: sequence})
+        self._set(binding.id, {**summary, BindingRow.sequence: report.sequence, BindingRow.step: report.step})
+        self._set(binding.id, {BindingRow.installed: binding.installed or installed})
         new_revision = binding.revision == binding.rendered_revision != binding.applied_revision
         if applied and new_revision and not binding.withdrawn:
             self._set(binding.id, {BindingRow.applied_revision: binding.revision})
@@ -166,8 +171,22 @@ def bind(txn: Txn, placement_id: int, weights: Mapping[int, int | None]) -> None
     txn.insert(BindingRow, [{**new, BindingRow.member_id: id, BindingRow.weight: each} for id, each in weights.items()])
 
 
-def render_again(txn: Txn, member_id: int) -> None:
-    given = update(BindingRow).where(BindingRow.member_id == member_id, BindingRow.revision.is_not(None))
+def render_for_other_agent(txn: Txn, member_id: int) -> None:
+    """What the member's agent can do has changed."""
+    too_old = BindingRow.failure_reason == Reason.AGENT_TOO_OLD.value
+    render_again(txn, member_id, too_old | BindingRow.work["ordered"].as_boolean())
+
+
+def install_again(txn: Txn, member_id: int) -> None:
+    """Another cluster takes the member's place, and no hook has run there."""
+    works = txn.tuples(select(BindingRow.id, BindingRow.work).where(BindingRow.member_id == member_id))
+    unrun = {id: work.model_copy(update={"run": ""}) for id, work in works if work}
+    txn.update(BindingRow, {id: {BindingRow.work: work, BindingRow.installed: False} for id, work in unrun.items()})
+    render_again(txn, member_id)
+
+
+def render_again(txn: Txn, member_id: int, *where: ColumnElement[bool]) -> None:
+    given = update(BindingRow).where(BindingRow.member_id == member_id, BindingRow.revision.is_not(None), *where)
     txn.execute(given.values({BindingRow.desired_version: BindingRow.desired_version + 1}))
     txn.enqueue("member", [member_id], replan=True)
 

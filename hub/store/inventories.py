@@ -49,6 +49,7 @@ class Inventory:
     def towards(self, contents: Contents | None, labels: Mapping[str, str] | None = None) -> MemberObjects:
         """None stands for a withdrawal."""
         wanted = contents.keys_for(render_labels(labels, self.row.member_labels)) if contents else NO_KEYS
+        wanted = contents.with_hooks(wanted) if contents else wanted
         placed = self.in_revision.union(self.row.retained) if self.row.retained else self.in_revision
         # Objects that could not be rendered must not make the loss of those that are running look small.
         return MemberObjects(self.row.member, placed, wanted, min(len(placed), self.row.resource_count))

@@ -25,8 +25,9 @@ LIVE_OBJECT = ResourceRow.last_applied, ResourceRow.unconfirmed, ResourceRow.uid
 _FAILED = ResourceRow.reason.is_not(None)
 _PERMANENT = ResourceRow.reason.in_([bindparam(each.name, each.value) for each in Reason if each.permanent])
 # A tombstone does not count: it waits for the applies, so it cannot succeed while one has failed for good.
+# Nor does a resource that waits for an earlier step, which is the only kind to be unapplied without a note.
 _CAN_STILL_SUCCEED = ResourceRow.desired.is_not(None) & (
-    ResourceRow.pending | (~ResourceRow.applied & ~func.coalesce(_PERMANENT, False))
+    ResourceRow.pending | (~ResourceRow.applied & ResourceRow.note.is_not(None) & ~func.coalesce(_PERMANENT, False))
 )
 
 

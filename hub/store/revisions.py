@@ -42,7 +42,8 @@ def revision_before(txn: Txn, placement: PlacementRow, number: int, *, available
     return txn.scalar(query.where(RevisionRow.outcome == "Available") if available else query)
 
 
-@cached(LRUCache(32), key=lambda txn, revision: revision.content, lock=Lock())
+# Not by content alone: a revision from before steps holds the same manifests as plain objects.
+@cached(LRUCache(32), key=lambda txn, revision: (revision.id, revision.content), lock=Lock())
 def contents_of(txn: Txn, revision: RevisionRow) -> Contents:
     rows = txn.rows(RevisionObjectRow.query().where(RevisionObjectRow.revision_id == revision.id))
     if len(rows) != revision.object_count:
@@ -50,7 +51,7 @@ def contents_of(txn: Txn, revision: RevisionRow) -> Contents:
         raise UnavailableError("The revision was collected while it was being read. Try again.")
     manifests = blobs.load_manifests(txn, (row.digest for row in rows if row.per_member))
     return Contents(
-        {row.key: ManifestRef(row.version, row.digest) for row in sorted(rows, key=lambda row: row.key)},
+        {row.key: ManifestRef(row.version, row.digest, row.step) for row in sorted(rows, key=lambda row: row.key)},
         {row.key: manifests[row.digest] for row in rows if row.per_member},
         load_spec(txn, revision.options).overrides if manifests else [],
     )

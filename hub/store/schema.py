@@ -77,6 +77,7 @@ class MemberRow(Row):
     kubernetes_version: Mapped[str | None]
     agent_version: Mapped[str | None]
     request_kinds: Mapped[list[str]] = mapped_column(Json(), server_default='["Preview"]')  # those its agent serves
+    features: Mapped[list[str] | None] = mapped_column(Json())  # what its agent can do; NULL until it has synced
     facts_at: Mapped[float] = mapped_column(default=0)
 
 
@@ -187,6 +188,7 @@ class RevisionObjectRow(Row):
     digest: Mapped[Digest]
     per_member: Mapped[bool] = mapped_column("tailored", key="per_member")  # it can differ between members
     kept: Mapped[bool]  # its annotation forbids pruning
+    step: Mapped[Big | None]  # see ManifestRef
 
 
 class PolicyRow(Row):
@@ -242,6 +244,7 @@ class BindingRow(Row):
     retained: Mapped[list[str] | None] = mapped_column(Json())  # objects that its revision lacks, not to be pruned yet
     withdrawn: Mapped[bool] = mapped_column(default=False)
     abandon: Mapped[bool] = mapped_column(default=False)
+    skip_delete_hooks: Mapped[bool] = mapped_column(default=False, server_default=false())
     waits_for: Mapped[str | None]
     retry: Mapped[int] = mapped_column(default=0)
     desired_version: Mapped[int] = mapped_column("intent", key="desired_version", default=0)
@@ -267,6 +270,8 @@ class BindingRow(Row):
     stuck: Mapped[bool] = mapped_column(default=False)
     untrackable: Mapped[bool] = mapped_column(default=False)
     note: Mapped[str] = mapped_column(default="")
+    step: Mapped[str | None]
+    installed: Mapped[bool] = mapped_column(default=False, server_default=false())  # it got past pre-install hooks
     applied_revision: Mapped[int | None]  # the last that was applied in full
     applied_since: Mapped[float | None]
     available_since: Mapped[float | None]
@@ -295,13 +300,14 @@ class ResourceRow(Row):
     uid: Mapped[str | None]
     origin: Mapped[Origin | None] = mapped_column(Text)
     claims: Mapped[bool]
+    step: Mapped[Big] = mapped_column(default=0, server_default="0")  # for a hook, its weight
     keep: Mapped[bool] = mapped_column(default=False)  # a tombstone that releases
     blocked_by: Mapped[str | None]
     pending: Mapped[bool] = mapped_column(default=True)
     applied: Mapped[bool] = mapped_column(default=False)
     available: Mapped[bool] = mapped_column(default=False)
     untrackable: Mapped[bool] = mapped_column(default=False)
-    note: Mapped[str | None]  # why it is not available, in a line
+    note: Mapped[str | None]  # why it is not available, in a line; NULL while it waits for an earlier step
     reason: Mapped[str | None]
     failure_group: Mapped[str | None]
     failing_since: Mapped[float | None]

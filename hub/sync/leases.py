@@ -6,6 +6,7 @@ from sqlalchemy import bindparam, delete, or_, update
 
 from fleet_api.protocol import ApiServerOutage, SyncRequest
 from hub.access.agents import AgentRow, find_agent, lease_taken, require_same_cluster
+from hub.store.bindings import render_for_other_agent
 from hub.store.members import FREE_LEASE, lock_members
 from hub.store.schema import LeaseRow, MemberRow, SurveyRow, TokenRow
 from hub.store.transaction import Txn
@@ -21,7 +22,8 @@ _RENEW_AND_READ_SILENT = _RENEW.returning(LeaseRow.silent)
 def renew_and_respond(txn: Txn, token: str, request: SyncRequest) -> SyncResponse:
     agent = find_agent(txn, token)
     require_same_cluster(agent, request.cluster_uid)
-    if agent.token_is_new or agent.cluster_uid is None or _reveals_restore(request, agent):
+    is_new = agent.token_is_new or agent.cluster_uid is None or agent.features != request.features
+    if is_new or _reveals_restore(request, agent):
         _update_member(txn, agent, request)
         agent = find_agent(txn, token)
     lease = {"member": agent.id, "instance": request.instance, "now": txn.now, "until": txn.now + txn.lease_seconds}
@@ -73,7 +75,7 @@ def _reveals_restore(request: SyncRequest, agent: AgentRow) -> bool:
 
 
 def _update_member(txn: Txn, agent: AgentRow, request: SyncRequest) -> None:
-    """The rare parts of a sync, which need the member's lock: a cluster's or a token's first call, and a restore."""
+    """The rare parts of a sync, which need the member's lock: a first call, another agent, and a restore."""
     for member in lock_members(txn, [agent.id]):
         require_same_cluster(member, request.cluster_uid)
         if agent.cluster_uid is None or agent.last_seen_at is None:
@@ -83,6 +85,9 @@ def _update_member(txn: Txn, agent: AgentRow, request: SyncRequest) -> None:
         if agent.token_is_new:
             txn.execute(delete(TokenRow).where(TokenRow.member_id == member.id, TokenRow.id < agent.token_id))
             txn.update(TokenRow, {agent.token_id: {TokenRow.unused: False}})
+        if member.features != request.features:
+            txn.update(MemberRow, {member.id: {MemberRow.features: request.features}})
+            render_for_other_agent(txn, member.id)
         if _reveals_restore(request, agent):
             txn.update(MemberRow, {member.id: {MemberRow.held: _RESTORED}})
             txn.execute(delete(SurveyRow).where(SurveyRow.member_id == member.id))

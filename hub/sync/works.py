@@ -11,7 +11,8 @@ from sqlalchemy import Text, bindparam, cast, or_, select, update
 
 from fleet_api.base import LENIENT
 from fleet_api.identity import Identity
-from fleet_api.protocol import PendingRequest, Position, SyncReply, SyncRequest, Work, WorkResource
+from fleet_api.protocol import STEPS_FEATURE, PendingRequest, Position, SyncReply, SyncRequest, Work, WorkResource
+from fleet_api.steps import events_in
 from hub.access.agents import AgentRow, find_agent
 from hub.store import blobs
 from hub.store.rows import Projection, computed, outer
@@ -34,6 +35,7 @@ class _WorkRow(Projection):
     key = ResourceRow.key
     version = ResourceRow.version
     desired = ResourceRow.desired
+    step = ResourceRow.step
     keep = ResourceRow.keep
     last_applied = ResourceRow.last_applied
     unconfirmed = ResourceRow.unconfirmed
@@ -101,6 +103,9 @@ def respond(txn: Txn, agent: AgentRow, request: SyncRequest, *, may_wait: bool) 
         may_wait, after = False, 0 if reply.full else read.cursor
         rows = txn.rows(_WORKS, member=agent.id, after=after)
         reply.works = [_work(list(group)) for _, group in groupby(rows, key=lambda row: row.work_id)]
+        if STEPS_FEATURE not in request.features:
+            # It would apply everything at once. The member task is about to say so, or to send what it can do.
+            reply.works = [work for work in reply.works if not work.ordered]
         inline = _inline_manifests(txn, rows)
         if agent.has_requests and not is_held:
             found = txn.tuples(_REQUESTS, member=agent.id, after=after)
@@ -130,6 +135,8 @@ def _resource(row: _WorkRow, id: int) -> WorkResource:
         namespace=namespace,
         name=name,
         digest=row.desired,
+        step=row.step,
+        hook=events_in(row.key) or None,
         keep=row.keep,
         last_applied=row.last_applied,
         unconfirmed=row.unconfirmed,

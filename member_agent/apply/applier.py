@@ -41,7 +41,7 @@ def apply_object(
     dry_run: bool = False,
 ) -> ObjectResult:
     """`probably_new` saves a read: the create itself fails if the object exists. `rerun` makes a Job anew."""
-    found = _find_route(context, identity, version)
+    found = find_route(context, identity, version)
     if isinstance(found, ConditionReport):
         return ObjectResult(found, replace(known, fingerprint=None))
     # The other settings are for objects that are expected to exist.
@@ -50,7 +50,7 @@ def apply_object(
     return replace(result, kind=found.kind)
 
 
-def _find_route(context: ApplyContext, identity: Identity, version: str) -> Handle | ConditionReport:
+def find_route(context: ApplyContext, identity: Identity, version: str) -> Handle | ConditionReport:
     """Or why there is none. The handle's identity has no namespace if the kind has none."""
     try:
         kind = context.cluster.discovery.find(identity.group, version, identity.kind)

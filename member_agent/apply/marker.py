@@ -13,6 +13,8 @@ from member_agent.cluster.handle import with_metadata
 
 HUB_LABEL = "fleethub/hub"
 DIGEST = "fleethub/digest"
+HOOK_RUN = "fleethub/hook-run"
+"""All that marks a hook's object, which outlives its placement: the hub's id, a slash, and the attempt."""
 _ORIGIN = "fleethub/origin"
 _POSITION = "fleethub/position"
 _REPLACES = "fleethub/replaces"

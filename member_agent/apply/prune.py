@@ -63,7 +63,7 @@ class Pruner:
 
     def run(self) -> ObjectResult:
         if self.context.strategy.type == "ReportDiff":
-            return _gone("Released", "the placement only reports differences")
+            return gone("Released", "the placement only reports differences")
         races, discovery = RACES, self.context.cluster.discovery
         while True:
             try:
@@ -82,12 +82,12 @@ class Pruner:
         # The object outlives the version that it was written in.
         kind = cluster.discovery.find(group, self.version, name) or cluster.discovery.find_any_version(group, name)
         if kind is None or not is_addressable(self.identity) or (kind.namespaced and not self.identity.namespace):
-            return _gone("Deleted", "It was already gone.")
+            return gone("Deleted", "It was already gone.")
         identity = kind.identity(self.identity.namespace, self.identity.name)
         if identity in self.wanted():
-            return _gone("Released", "another placement holds it")
+            return gone("Released", "another placement holds it")
         if self.context.namespaced_only and not kind.namespaced and not self.known.uid:
-            return _gone("Released", "the placement was never allowed to write it")
+            return gone("Released", "the placement was never allowed to write it")
         if self.deferred:
             return ObjectResult(DEFERRED, self.known)
         handle = Handle(cluster.api, kind, identity, self.context.permit)
@@ -96,9 +96,9 @@ class Pruner:
         except KubeError as error:
             # Otherwise an object that failed as Forbidden could never be taken out of its placement.
             if error.status == 403 and not self.known.uid:
-                return _gone("Released", "it was never seen on the member, and the agent may not read it")
+                return gone("Released", "it was never seen on the member, and the agent may not read it")
             raise
-        return self._delete_or_release(handle, live) if live else _gone("Deleted", "It was already gone.")
+        return self._delete_or_release(handle, live) if live else gone("Deleted", "It was already gone.")
 
     def _delete_or_release(self, handle: Handle, live: Manifest) -> ObjectResult:
         metadata, identity = live["metadata"], handle.identity
@@ -106,7 +106,7 @@ class Pruner:
             self._secrets.append(live)
         found, origin = Marker.read(metadata), self.known.origin_if_ours(metadata, self.context.hub_id)
         if not (found and origin):
-            return _gone("Released", "the object of that name is not the one that was placed")
+            return gone("Released", "the object of that name is not the one that was placed")
         self.context.fence(found.fence)
         if not metadata.get("deletionTimestamp"):
             why = why_kept(identity, metadata["annotations"], adopted=origin == "Adopted")
@@ -118,10 +118,10 @@ class Pruner:
                 why = "it holds objects that are still placed"
             if why:
                 handle.merge(live, marker.REMOVAL)
-                return _gone("Released", why)
+                return gone("Released", why)
             left = handle.delete(live)
             if left is None:
-                return _gone("Deleted", "")
+                return gone("Deleted", "")
             live = left
         grace = _NAMESPACE_GRACE_SECONDS if identity.kind == "Namespace" else _GRACE_SECONDS
         blocked = self.waited_seconds > grace + metadata.get("deletionGracePeriodSeconds", 0)
@@ -129,5 +129,5 @@ class Pruner:
         return ObjectResult(condition, self.known, version=live["metadata"]["resourceVersion"])
 
 
-def _gone(how: Literal["Deleted", "Released"], message: str) -> ObjectResult:
+def gone(how: Literal["Deleted", "Released"], message: str) -> ObjectResult:
     return ObjectResult(ConditionReport(status="True", reason=how, message=message), KnownObject(), gone=how)

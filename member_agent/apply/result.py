@@ -10,7 +10,7 @@ from fleet_api.base import Manifest
 from fleet_api.models.resources import Drift, FieldDiff
 from fleet_api.protocol import ConditionReport, Notice, Origin
 from fleet_api.spec.strategy import ApplyStrategy
-from member_agent.apply.marker import Fence, Marker
+from member_agent.apply.marker import HOOK_RUN, Fence, Marker
 from member_agent.cluster.discovery import ApiResource
 from member_agent.cluster.member import Cluster
 from member_agent.health.readiness import Health
@@ -54,6 +54,9 @@ class KnownObject:
         """None for somebody else's object, even one that has our name or a copy of our marker."""
         marker, known = Marker.read(metadata), {self.uid, self.reported_uid} - {None}
         if marker is None:
+            # A hook has left it under a name that it shares with a plain object.
+            if (metadata.get("annotations") or {}).get(HOOK_RUN, "").startswith(f"{hub_id}/"):
+                return "Created"
             return self.origin if metadata["uid"] == self.uid else None
         if marker.hub_id != hub_id or (known and not known & {metadata["uid"], marker.replaces}):
             return None

@@ -51,6 +51,7 @@ class TokenSecret:
 
     def __init__(self, api: KubeApi, namespace: str, name: str) -> None:
         self._handle = Handle(api, _SECRETS, _SECRETS.identity(namespace, name), permit=lambda: None)
+        self.namespace = namespace
 
     def read(self) -> str:
         stored = (self._handle.get() or {}).get("data", {}).get("token", "")
@@ -71,6 +72,10 @@ class Enrolment:
     store: TokenFile | TokenSecret
     join_token_file: TokenFile | None
     _token: str = ""
+
+    @property
+    def own_namespace(self) -> str:
+        return self.store.namespace if isinstance(self.store, TokenSecret) else "kube-system"
 
     def use_token_file(self) -> bool:
         """While the API server is down, when a Secret cannot be read and there is no cluster UID to join with."""

@@ -1,4 +1,4 @@
-"""One work on this member: passes that apply what is due, in order, then prune, then report."""
+"""One work on this member: passes that apply what is due, step by step, then prune, then report."""
 
 from __future__ import annotations
 
@@ -20,10 +20,14 @@ from member_agent import metrics
 from member_agent.apply import prune
 from member_agent.apply.applier import apply_object
 from member_agent.apply.failures import failed
+from member_agent.apply.hook_record import Stage
+from member_agent.apply.hook_stage import event_of
 from member_agent.apply.ordering import phase_of
 from member_agent.apply.recreate import check_pods
 from member_agent.apply.result import ApplyContext, Interrupted, ObjectResult
 from member_agent.cluster.api import KubeError
+from member_agent.sync import steps
+from member_agent.sync.hooks import WorkHooks
 from member_agent.sync.hub import ends_lease
 from member_agent.sync.reporter import Reporter
 from member_agent.sync.resource_state import NEVER, ResourceState, reason_of
@@ -50,9 +54,11 @@ class WorkReconciler:
         self.work = session.works[id]
         """The version that the current pass acts on. The session may have a newer one."""
         self.resources: dict[int, ResourceState] = {}
+        """Plain objects and tombstones."""
         self.blobs: dict[str, bytes] = {}
         """The manifests that are not applied yet. The others are fetched again if they are ever needed."""
         self.reporter = Reporter(session)
+        self.hooks = WorkHooks(session, self.work, self._context(), self.reporter)
         self.retries = Retries(session.hub)
         """Of passes that failed as a whole."""
         self.session_changed = asyncio.Event()
@@ -116,11 +122,12 @@ class WorkReconciler:
     def _update(self, work: Work) -> None:
         earlier, resources = self.work, {}
         options = [(each.strategy, each.namespaced_only, each.abandon) for each in (earlier, work)]
-        for resource in work.resources:
+        for resource in (each for each in work.resources if not (each.hook and each.digest)):
             if state := self.resources.get(resource.id):
                 state.update(resource, options_changed=options[0] != options[1], retried=work.retry != earlier.retry)
             resources[resource.id] = state or ResourceState.of(resource)
         self.work, self._taken_in, self.resources = work, work, resources
+        self.hooks = WorkHooks(self._session, work, self._context(), self.reporter)
         self.reporter.unsent, self.reporter.owes_complete = set(resources.values()), True
         self.reporter.retries.skip_pause()
 
@@ -130,8 +137,10 @@ class WorkReconciler:
             await asyncio.to_thread(self._session.cluster.is_same_cluster)
         self._session.permit(self.work)
         self._reported_at = time.monotonic()
-        postponed = await self._apply()
-        await self._prune()
+        step, postponed = await self._advance()
+        self.hooks.report()
+        self.reporter.owes_complete |= step != self.reporter.step
+        self.reporter.step = step
         await self._check_pods()
         # If the hub shows why the last passes failed, only a report ends that.
         self.reporter.owes_complete |= self.retries.cause is not None
@@ -143,20 +152,66 @@ class WorkReconciler:
             self.blobs = {digest: blob for digest, blob in self.blobs.items() if digest in unapplied}
         times = (min(state.due, state.pods_due) for state in self.resources.values() if state not in postponed)
         backoff = self.reporter.retries.backoff
-        return min(min(times, default=NEVER), backoff.due if backoff.failures and not postponed else NEVER)
+        return min(
+            min(times, default=NEVER), self.hooks.due, backoff.due if backoff.failures and not postponed else NEVER
+        )
 
-    async def _apply(self) -> set[ResourceState]:
+    async def _advance(self) -> tuple[str | None, set[ResourceState]]:
+        """Pre hooks, each step, pruning and post hooks. Returns the one that it is at, and what `_apply` postponed."""
+        work, hooks = self.work, self.hooks
+        wanted = [state for state in self.resources.values() if state.resource.digest]
+        tombstones = [state for state in self.resources.values() if not state.resource.digest]
+        first = steps.needed_by_hooks(wanted, hooks.pending("pre"))
+        postponed = await self._apply(first)
+        ready = all(state.is_applied for state in first) and await self._run_hooks("pre")
+        at = None if ready else f"the {event_of(work, 'pre')} hooks"
+        # While a hook has its name, a plain object would be repaired over it.
+        lent = {hook.identity for hook in hooks.pending("pre")}
+        has_steps = work.ordered and work.strategy.type != "ReportDiff" and len({s.resource.step for s in wanted}) > 1
+        is_awaited = has_steps and (tombstones or hooks.pending("post") or any(map(steps.is_changed, wanted)))
+        for number, group in (steps.by_step(wanted) if has_steps else {0: wanted}).items():
+            held = {s for s in group if at and (steps.is_changed(s) or s.identity in lent)}.difference(first)
+            for state in group:
+                if state in held and not state.shows(steps.AWAITING):
+                    self._set_result(state, ObjectResult(steps.AWAITING, state.known))
+                elif state in held:
+                    state.due = NEVER
+                elif is_awaited and state.result is None:
+                    state.due = 0
+            postponed |= await self._apply([state for state in group if state not in held])
+            if has_steps and not at and not (postponed.isdisjoint(group) and all(map(steps.is_available, group))):
+                at = f"step {number}"
+        applied = not at and not postponed and all(state.is_applied for state in wanted)
+        await self._prune(tombstones, deferred=not applied)
+        left = [state for state in tombstones if not (state.result and state.result.gone)]
+        # Helm does not wait for finalizers either, and a hook may be what removes them.
+        pruned = all(state.failure is Reason.DELETION_BLOCKED for state in left)
+        if ready and ((applied and pruned) or hooks.has_begun("post")) and not await self._run_hooks("post"):
+            at = f"the {event_of(work, 'post')} hooks"
+        elif applied and left and work.ordered:
+            at = "pruning"
+        if work.withdrawn and not (at or left):
+            await hooks.end()
+        return at, postponed
+
+    async def _run_hooks(self, stage: Stage) -> bool:
+        names = {hook.identity for hook in self.hooks.pending(stage)}
+        if finished := await self.hooks.run(stage):
+            for state in (each for each in self.resources.values() if each.identity in names and each.resource.digest):
+                # The hook has replaced or deleted it, which is no drift.
+                state.known, state.due = replace(state.known, last_applied=None, fingerprint=None), 0
+        return finished
+
+    async def _apply(self, states: list[ResourceState]) -> set[ResourceState]:
         """Returns those that are due, but whose phase comes after that of a resource which waits for its CRD."""
         now = time.monotonic()
-        due = [state for state in self.resources.values() if state.resource.digest and state.due <= now]
+        due = [state for state in states if state.due <= now or state.shows(steps.AWAITING)]
         if missing := {state.resource.digest or "" for state in due if state.needs_manifest} - self.blobs.keys():
             self.blobs.update(await asyncio.to_thread(self._session.hub.blobs, missing))
         # The largest go first, so that none of them is left to run alone at the end of its phase.
         due.sort(key=lambda state: (phase_of(state.identity), -len(self.blobs.get(state.resource.digest or "", ""))))
         for phase, group in groupby(due, lambda state: phase_of(state.identity)):
-            if any(
-                state.shows(_AWAITING_CRD) and phase_of(state.identity) < phase for state in self.resources.values()
-            ):
+            if any(state.shows(_AWAITING_CRD) and phase_of(state.identity) < phase for state in states):
                 return {state for state in due if phase_of(state.identity) >= phase}
             await self._for_each(list(group), self._apply_one)
         return set()
@@ -181,22 +236,28 @@ class WorkReconciler:
             self._set_result(state, result)
         if result.wrote:
             marked.add(state.identity)
+            if self.work.ordered:
+                self._session.new_work_applied.set()  # The next step waits for its health.
             self._crd_written_at |= dict.fromkeys(result.defines, now)
             self._wrote_namespace_or_crd |= phase_of(state.identity) == 0
 
-    async def _prune(self) -> None:
-        tombstones = [state for state in self.resources.values() if not state.resource.digest]
-        tombstones.sort(key=lambda state: -phase_of(state.identity))
-        deferred = not all(state.is_applied for state in self.resources.values() if state.resource.digest)
-        for _, members in groupby(tombstones, lambda state: phase_of(state.identity)):
-            group, now = list(members), time.monotonic()
-            due = [state for state in group if state.due <= now or (state.shows(prune.DEFERRED) and not deferred)]
-            await self._for_each(due, partial(self._prune_one, deferred))
-            # Finalizers get a moment to run before the workloads that may be running them go too.
-            deferred |= any(state.shows(prune.DELETING) for state in group)
+    async def _prune(self, tombstones: list[ResourceState], *, deferred: bool) -> None:
+        for step in reversed(steps.by_step(tombstones).values()):
+            step.sort(key=lambda state: -phase_of(state.identity))
+            for _, members in groupby(step, lambda state: phase_of(state.identity)):
+                group, now = list(members), time.monotonic()
+                due = [state for state in group if state.due <= now or (state.shows(prune.DEFERRED) and not deferred)]
+                await self._for_each(due, partial(self._prune_one, deferred))
+                # Finalizers get a moment to run before the workloads that may be running them go too.
+                deferred |= any(state.shows(prune.DELETING) for state in group)
+            deferred |= not all(state.result and state.result.gone for state in step)
 
     async def _prune_one(self, deferred: bool, state: ResourceState) -> None:
         session = self._session
+        if state.resource.hook and not state.known.uid:
+            # As in Helm, only its delete policy removes a hook's object. With a UID, it was placed as a plain object.
+            self._set_result(state, prune.gone("Released", "it is a hook"))
+            return
         pruner = prune.Pruner(
             self._context(),
             state.identity,

@@ -28,6 +28,7 @@ class Reporter:
         self.unsent: set[ResourceState] = set()
         """Those that may have changed since the hub's last report."""
         self.notices: list[Notice] = []
+        self.step: str | None = None
         self.owes_complete = False
         self.finished = False
 
@@ -62,6 +63,7 @@ class Reporter:
                 generation=work.generation,
                 sequence=self._sequence,
                 complete=complete and max(len(changes), len(self.notices)) <= self._batch,
+                step=self.step,
                 resources=[resource for _, resource in part],
                 notices=notices,
             )

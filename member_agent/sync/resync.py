@@ -139,9 +139,11 @@ class Resync:
                         reconciler.wake()
 
     def _publish_metrics(self, resources: _Resources) -> None:
-        failures, works = Counter(state.failure for state in resources), self._reconcilers.values()
+        works = self._reconcilers.values()
+        states = [*resources, *(state for each in works for state in each.hooks.states.values())]
+        failures = Counter(state.failure for state in states)
         metrics.REJECTED_REPORTS.set(sum(bool(each.retries.cause or each.reporter.retries.cause) for each in works))
-        metrics.RESOURCES.set(len(resources))
+        metrics.RESOURCES.set(len(states))
         for reason in Reason:
             metrics.FAILURES.labels(reason.value).set(failures[reason])
 

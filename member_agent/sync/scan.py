@@ -57,6 +57,8 @@ class MarkerScan:
         unlisted = {(kind.group, kind.name) for kind in self.unlisted}
         for work in works:
             for resource in work.resources if work.strategy.type != "ReportDiff" else ():
+                if resource.hook and not (resource.digest is None and resource.uid):
+                    continue
                 identity = resource.identity if resource.identity in ours else resource.identity._replace(namespace="")
                 live = ours.get(identity)
                 if (resource.group, resource.kind) in unlisted:

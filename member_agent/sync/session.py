@@ -28,9 +28,19 @@ _CONCURRENT_PASSES = 16
 class Session:
     """Only the event loop changes it. Threads call `permit` and `wanted`, whose answers must not be stale."""
 
-    def __init__(self, hub: HubClient, cluster: Cluster, lease: Lease, reply: SyncReply, resync_seconds: float) -> None:
+    def __init__(
+        self,
+        hub: HubClient,
+        cluster: Cluster,
+        lease: Lease,
+        reply: SyncReply,
+        resync_seconds: float,
+        own_namespace: str,
+    ) -> None:
         self.hub, self.cluster, self.lease, self.resync_seconds = hub, cluster, lease, resync_seconds
         self.hub_id, self.epoch, self.hold = reply.hub_id, reply.position.epoch, reply.hold
+        self.own_namespace = own_namespace
+        """Where the agent keeps its records of hooks."""
         self.ended = False
         self.pass_slots = asyncio.Semaphore(_CONCURRENT_PASSES)
         self.new_work_applied = asyncio.Event()
@@ -44,7 +54,9 @@ class Session:
         """The mapping is replaced and never changed, since threads read it."""
         claiming = [work for work in works.values() if work.strategy.type != "ReportDiff"]
         self.works = works
-        self.wanted = cache(lambda: WantedObjects(r.identity for work in claiming for r in work.resources if r.digest))
+        self.wanted = cache(
+            lambda: WantedObjects(r.identity for work in claiming for r in work.resources if r.digest and not r.hook)
+        )
 
     @property
     def may_write(self) -> bool:

@@ -17,7 +17,7 @@ from sqlalchemy import select
 
 from fleet_api.client import Client
 from fleet_api.models.members import MemberRequest, TokenRequest
-from fleet_api.protocol import Position, ReportReply, SyncReply
+from fleet_api.protocol import STEPS_FEATURE, Position, ReportReply, SyncReply
 from fleet_api.spec.placement import PlacementSpec
 from hub.access.tokens import set_first_admin
 from hub.api.app import create_api
@@ -129,6 +129,7 @@ class SimulatedAgent:
         self.hub, self.token, self.cluster_uid, self.instance = hub, token, cluster_uid, instance
         self.held = self.seen = Position()
         self.holding = False
+        self.features = [STEPS_FEATURE]
         self.works = {}
         self._reported = {}
         self._sequence = itertools.count(1)
@@ -138,7 +139,7 @@ class SimulatedAgent:
 
     def sync(self):
         positions = {"held": self.held.to_json(), "seen": self.seen.to_json(), "holding": self.holding}
-        request = {"instance": self.instance, "clusterUid": self.cluster_uid, **positions}
+        request = {"instance": self.instance, "clusterUid": self.cluster_uid, "features": self.features, **positions}
         reply = SyncReply.model_validate_json(self.post("sync", request))
         self.works = {**({} if reply.full else self.works), **{work.placement: work for work in reply.works}}
         self.held, self.holding = reply.position, reply.hold is not None

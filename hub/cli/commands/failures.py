@@ -53,6 +53,9 @@ def retry(
     member: MemberFilter = None,
     group: _Group = None,
     everything: Annotated[bool, typer.Option("--all", help="Every failure in the fleet.")] = False,
+    skip_delete_hooks: Annotated[
+        bool, typer.Option("--skip-delete-hooks", help="Let a withdrawal go on without its delete hooks.")
+    ] = False,
     output: Output = "table",
 ) -> None:
     """Try failed objects again now, those that are not retried by themselves included.
@@ -63,7 +66,7 @@ def retry(
     if bool(name or member or group) == everything:
         raise typer.BadParameter("give a placement, --member or --group; or --all alone, for the whole fleet")
     with connect() as client:
-        result = client.retry(name, member=member, group=group)
+        result = client.retry(name, member=member, group=group, skip_delete_hooks=skip_delete_hooks)
     if output == "json":
         print_json(result)
     elif result.binding_count:

@@ -1,4 +1,4 @@
-"""What is still encrypted with SOPS is refused by name, and hooks that must not run at install are left out."""
+"""What is still encrypted with SOPS is refused by name, and hooks that never run are left out."""
 
 import base64
 import json
@@ -191,8 +191,8 @@ HOOKS = [
 
 
 @pytest.mark.parametrize("way", ["helm", "pipe", "kustomize", "stream", "json"])
-def test_hooks_that_must_not_run_at_install_are_left_out_with_a_note(way, cli, put, live_fleet):
-    stream, left_out = "---\n" + "\n---\n".join(map(json.dumps, HOOKS)), {"wipe", "both", "check-", "clean-"}
+def test_hooks_are_kept_and_those_that_never_run_are_left_out_with_a_note(way, cli, put, live_fleet):
+    stream, left_out = "---\n" + "\n---\n".join(map(json.dumps, HOOKS)), {"check-", "clean-"}
     if way == "helm":
         result = cli.json("apply", unique("p"), "--helm", chart(*HOOKS))
     elif way == "pipe":
@@ -200,17 +200,17 @@ def test_hooks_that_must_not_run_at_install_are_left_out_with_a_note(way, cli, p
     elif way == "kustomize":
         write("k/kustomization.yaml", {"resources": ["all.yaml"]})
         write("k/all.yaml", {"apiVersion": "v1", "kind": "List", "items": HOOKS[:3]})
-        result, left_out = cli.json("apply", unique("p"), "-k", "k"), {"wipe"}
+        result, left_out = cli.json("apply", unique("p"), "-k", "k"), set()
     else:
         result = put(stream if way == "stream" else json.dumps({"manifests": HOOKS})).json()
 
     assert set(re.findall(r"Job default/([-\w]+), an? [^.]* hook, is left out", " ".join(result["notes"]))) == left_out
     [group] = live_fleet.client.revision_diff(result["metadata"]["name"], 1).groups
-    assert [change.name for change in group.changes] == ["app", "both"]
+    assert [change.name for change in group.changes] == ["app", *["both"] * (1 if way == "kustomize" else 2), "wipe"]
 
 
 def test_an_input_of_nothing_but_such_hooks_is_refused(cli):
-    assert "is left out" in cli("apply", "a", "-f", "-", input=[HOOKS[2]], status=1).output
+    assert "is left out" in cli("apply", "a", "-f", "-", input=[HOOKS[4]], status=1).output
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ def manifest(kind, name, annotations=None, **fields):
 
 
 def index(*manifests):
-    return {Identity.of(each): each for each in manifests}
+    return {Identity.of(each).key: each for each in manifests}
 
 
 def test_changes_are_sorted_and_unchanged_objects_are_left_out():
@@ -36,7 +36,7 @@ def test_a_new_api_version_is_a_change_to_the_same_object():
     ],
 )
 def test_an_object_that_the_agent_would_keep_is_shown_as_released(old, adopted, action):
-    (change,) = compare(index(old), {}, adopted=index(old) if adopted else ())
+    (change,) = compare(index(old), {}, adopted=[Identity.of(old)] if adopted else ())
     assert change.action == action
 
 

@@ -1,7 +1,6 @@
 """Charts, kustomizations and namespaces, read with the real helm, kustomize and kubectl."""
 
 import json
-import re
 import shutil
 import sys
 from pathlib import Path
@@ -56,7 +55,7 @@ def test_a_chart_is_rendered_with_its_crds_values_and_settings(chart):
     assert objects["Deployment"]["metadata"] == {"name": "hi", "namespace": "shop"}
 
 
-def test_only_install_and_upgrade_hooks_are_placed_and_each_hook_is_named(chart):
+def test_hooks_are_kept_as_they_are_and_only_tests_are_left_out(chart):
     (chart / "templates" / "more.yaml").write_text(
         template("Pod", "check", {"helm.sh/hook": "test"})
         + template("Pod", "wipe", {"helm.sh/hook": "pre-delete"})
@@ -66,12 +65,10 @@ def test_only_install_and_upgrade_hooks_are_placed_and_each_hook_is_named(chart)
 
     documents, notes = helm(chart)
 
-    objects = by_kind(documents)
-    assert "Pod" not in objects
-    assert objects["Job"]["metadata"]["annotations"]["fleethub/recreate"] == "true"
-    assert objects["ConfigMap"]["metadata"]["annotations"]["fleethub/prune"] == "false"
-    fates = dict(re.match(r"\w+ shop/([-\w]+), .* hook, is (placed|left out)", note).groups() for note in notes)
-    assert fates == {"check": "left out", "wipe": "left out", "twice": "left out", "hi-announce": "placed"}
+    names = [each.content["metadata"]["name"] for each in documents]
+    assert (names.count("check"), names.count("wipe"), names.count("twice")) == (0, 1, 2)
+    assert "fleethub/recreate" not in by_kind(documents)["Job"]["metadata"]["annotations"]
+    assert notes == ["Pod shop/check, a Helm test hook, is left out: tests are not run."]
 
 
 def test_a_secret_that_changes_with_every_rendering_is_pointed_out(chart):

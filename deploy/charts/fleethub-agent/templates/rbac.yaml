@@ -38,6 +38,8 @@ rules:
   # A create cannot be limited by name.
   - {apiGroups: [""], resources: [secrets], verbs: [create]}
   - {apiGroups: [""], resources: [secrets], resourceNames: [fleethub-agent-token], verbs: [get, patch]}
+  # Its records of the hooks that have run.
+  - {apiGroups: [""], resources: [configmaps], verbs: [get, create, patch, delete]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -1,0 +1,72 @@
+"""What a manifest's annotations say about when it is applied: its step, or the Helm hook that it is."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Container, Mapping
+from typing import Any, Literal
+
+from fleet_api.identity import Identity
+
+STEP_ANNOTATIONS = ("fleethub/step", "argocd.argoproj.io/sync-wave")
+HOOK_ANNOTATION = "helm.sh/hook"
+HOOK_EVENTS = frozenset(
+    f"{when}-{what}" for when in ("pre", "post") for what in ("install", "upgrade", "rollback", "delete")
+)
+DELETE_EVENTS = frozenset({"pre-delete", "post-delete"})
+Operation = Literal["Install", "Upgrade", "Rollback"]
+_WHOLE_NUMBER = re.compile(r"[-+]?[0-9]{1,18}")
+
+
+def annotations_of(content: Any) -> Mapping[str, Any]:
+    """Also of a document that has yet to be validated."""
+    match content:
+        case {"metadata": {"annotations": dict(annotations)}}:
+            return annotations
+    return {}
+
+
+def listed(content: Any, annotation: str) -> list[str]:
+    """The words of an annotation, as Helm reads them."""
+    value = annotations_of(content).get(annotation)
+    return [word.strip().lower() for word in value.split(",")] if isinstance(value, str) and value.strip() else []
+
+
+def hook_events(content: Any) -> list[str]:
+    """When it runs. Empty for a plain object."""
+    return sorted(HOOK_EVENTS.intersection(listed(content, HOOK_ANNOTATION)))
+
+
+def delete_policies(content: Any) -> list[str]:
+    return listed(content, "helm.sh/hook-delete-policy") or ["before-hook-creation"]
+
+
+def whole_number(text: Any) -> int | None:
+    return int(text) if isinstance(text, str) and _WHOLE_NUMBER.fullmatch(text) else None
+
+
+def step_of(manifest: Mapping[str, Any]) -> int:
+    """For a hook, its weight, which Helm takes for 0 if it is not a number."""
+    annotations = annotations_of(manifest)
+    if hook_events(manifest):
+        return whole_number(annotations.get("helm.sh/hook-weight")) or 0
+    given = (str(annotations[key]).strip() for key in STEP_ANNOTATIONS if key in annotations)
+    return whole_number(next(given, "0")) or 0
+
+
+def object_key(manifest: Mapping[str, Any]) -> str:
+    """Its key in a revision. A hook's also holds its events, since it may share its name with other objects."""
+    key, events = Identity.of(manifest).key, hook_events(manifest)
+    return f"{key}%{','.join(events)}" if events else key
+
+
+def events_in(key: str) -> list[str]:
+    """Empty for the key of a plain object."""
+    _, is_hook, events = key.partition("%")
+    return events.split(",") if is_hook else []
+
+
+def scoped_key(key: str, cluster_kinds: Container[str]) -> str:
+    """As `Identity.scoped`, for a key that may be a hook's."""
+    identity, *events = key.partition("%")
+    return Identity.parse(identity).scoped(cluster_kinds).key + "".join(events)

@@ -1,0 +1,45 @@
+"""Whether a revision is an install, an upgrade or a rollback on one member, which decides the hooks that run."""
+
+from __future__ import annotations
+
+from typing import NamedTuple, Protocol
+
+from fleet_api.models.placements import Rollback
+from fleet_api.protocol import WorkSpec
+from fleet_api.steps import Operation
+
+
+class Revision(Protocol):
+    @property
+    def number(self) -> int: ...
+    @property
+    def content(self) -> str: ...
+    @property
+    def created_at(self) -> float: ...
+    @property
+    def rollback(self) -> Rollback | None: ...
+
+
+class MemberOperation(NamedTuple):
+    """As the fields of `WorkSpec`."""
+
+    operation: Operation
+    run: str
+
+
+def operation_for(revision: Revision, held: WorkSpec | None, *, installed: bool) -> MemberOperation:
+    """`held` is the binding's work so far, and `installed` its column. The answer stays while it has the revision.
+
+    Unlike in Helm, an install that never got past its pre-install hooks is followed by another install. Otherwise a
+    corrected hook would never run.
+    """
+    # A rollback also reaches the members that never had what it undoes.
+    if (
+        held
+        and held.run
+        and (held.revision == revision.number or (revision.rollback and held.content == revision.content))
+    ):
+        return MemberOperation(held.operation, held.run)
+    # A restored hub gives revision numbers out again, so the number alone would pass for a run that is over.
+    run = f"{revision.number}-{int(revision.created_at * 1000):x}"
+    return MemberOperation("Install" if not installed else "Rollback" if revision.rollback else "Upgrade", run)

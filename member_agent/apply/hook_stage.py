@@ -1,0 +1,174 @@
+"""The hooks of one event, one at a time in Helm's order, with each end on record before anything is deleted."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from fleet_api.protocol import ConditionReport, Work, WorkResource
+from fleet_api.reasons import Reason
+from member_agent.apply import failures
+from member_agent.apply.applier import find_route
+from member_agent.apply.body import CannotApply
+from member_agent.apply.hook_object import RUNNING_KINDS, HookObject
+from member_agent.apply.hook_record import Attempt, HookRecord, RecordStore, Run, Stage
+from member_agent.apply.marker import Marker
+from member_agent.apply.ordering import phase_of
+from member_agent.apply.prune import WantedObjects
+from member_agent.apply.result import ApplyContext
+from member_agent.cluster.api import KubeError
+from member_agent.cluster.handle import Handle
+
+
+def event_of(work: Work, stage: Stage) -> str:
+    return f"{stage}-{'delete' if work.withdrawn else work.operation.lower()}"
+
+
+def run_of(work: Work) -> str:
+    return f"{work.run}-delete-{work.withdrawal}" if work.withdrawn else work.run
+
+
+def hooks_at(work: Work, stage: Stage) -> list[WorkResource]:
+    """By weight, then by name, and then by kind, as in Helm."""
+    event = event_of(work, stage)
+    hooks = [each for each in work.resources if each.digest and event in (each.hook or ())]
+    return sorted(hooks, key=lambda each: (each.step, each.name, phase_of(each.identity), each.kind, each.namespace))
+
+
+@dataclass(frozen=True, slots=True)
+class Stopped:
+    """The hook that the stage is at. Those before it have succeeded."""
+
+    hook: WorkResource
+    condition: ConditionReport
+
+
+class HookStage:
+    """For one version of a work, and one thread at a time."""
+
+    def __init__(
+        self,
+        context: ApplyContext,
+        work: Work,
+        stage: Stage,
+        hooks: Sequence[WorkResource],
+        manifests: Mapping[str, bytes],
+        store: RecordStore,
+        wanted: Callable[[], WantedObjects],
+    ) -> None:
+        self._context, self._work, self._stage, self._hooks = context, work, stage, hooks
+        self._manifests, self._store, self._wanted = manifests, store, wanted
+        self._plain = WantedObjects(each.identity for each in work.resources if not each.hook)
+        self._record: HookRecord | None = None
+        self._saved: HookRecord | None = None
+        self._at = hooks[0]
+
+    def advance(self, *, only_record: bool = False) -> Stopped | None:
+        """As far as it can go without waiting. None once the stage is finished. Raises Interrupted."""
+        try:
+            return self._advance(only_record)
+        except CannotApply as refusal:
+            return Stopped(self._at, refusal.condition)
+        except KubeError as error:
+            return Stopped(self._at, failures.classify(error, self._store.identity, "v1"))
+
+    def _advance(self, only_record: bool) -> Stopped | None:
+        if self._record is None:
+            self._saved = self._store.read()
+            if self._saved is None and self._work.withdrawn and not _has_placed_objects(self._context, self._work):
+                return None
+            self._record = self._saved.model_copy(deep=True) if self._saved else HookRecord()
+        record = self._record
+        run = record.runs.setdefault(run_of(self._work), Run())
+        if only_record or self._stage in run.finished:
+            self._save(record)
+            return None
+        self._begin_retry(run)
+        # First of all, so that no hook starts whose end could not be recorded.
+        self._save(record)
+        for position, hook in enumerate(self._hooks):
+            self._at, attempt = hook, run.attempts.setdefault(_key(hook), Attempt())
+            if not (attempt.succeeded or attempt.failure) and (waiting := self._step(record, hook, attempt)):
+                self._save(record)
+                return Stopped(hook, waiting)
+            if attempt.failure:
+                self._clean_up(record, run, self._hooks[: position + 1])
+                return Stopped(hook, attempt.failure)
+        self._clean_up(record, run, self._hooks)
+        run.finished, run.attempts = [*run.finished, self._stage], {}
+        self._save(record)
+        return None
+
+    def _begin_retry(self, run: Run) -> None:
+        """Jobs that succeeded do not run again. Other hooks are needed again, and a policy may have deleted them."""
+        for hook in self._hooks:
+            attempt = run.attempts.get(_key(hook))
+            if attempt and attempt.failure:
+                # A restored hub counts retries from an earlier number.
+                attempt.retry = min(attempt.retry, self._work.retry)
+                if (attempt.retry, attempt.digest) != (self._work.retry, hook.digest):
+                    run.attempts[_key(hook)] = Attempt(number=attempt.number + 1)
+                    for other in self._hooks:
+                        if other.identity.group_kind not in RUNNING_KINDS:
+                            run.attempts.pop(_key(other), None)
+
+    def _step(self, record: HookRecord, hook: WorkResource, attempt: Attempt) -> ConditionReport | None:
+        """Returns what it waits for, unless it has ended."""
+        hook_object, shares_name = self._object(hook, attempt), hook.identity in self._plain
+        if hook.identity in self._wanted() and not shares_name and hook.kind != "Namespace":
+            message = f"{hook.identity} is a hook here, but a plain object of another placement."
+            raise CannotApply(failures.failed(Reason.OWNED_BY_OTHER_PLACEMENT, message, str(hook.identity)))
+        progress = hook_object.advance(
+            attempt.uid, shares_name=shares_name, previous_name=record.generated.get(_key(hook))
+        )
+        if hook_object.is_generated:
+            record.generated[_key(hook)] = hook_object.name
+        attempt.uid, attempt.succeeded = progress.uid, not (progress.waiting or progress.failure)
+        if progress.failure:
+            attempt.failure, attempt.retry, attempt.digest = progress.failure, self._work.retry, hook.digest
+        if hook.identity.group_kind in RUNNING_KINDS:
+            self._save(record)
+        return progress.waiting
+
+    def _clean_up(self, record: HookRecord, run: Run, ended: Sequence[WorkResource]) -> None:
+        """Only now, since a Job may need the hooks before it, such as its ServiceAccount."""
+        self._save(record)
+        for hook in reversed(ended):
+            self._at, attempt = hook, run.attempts[_key(hook)]
+            self._object(hook, attempt).clean_up(succeeded=attempt.succeeded)
+
+    def _object(self, hook: WorkResource, attempt: Attempt) -> HookObject:
+        manifest = self._manifests.get(hook.digest or "")
+        if manifest is None:
+            message = f"{hook.identity}: the hub did not give its manifest."
+            raise CannotApply(failures.failed(Reason.APPLY_FAILED, message, "manifest missing"))
+        unique = f"{self._work.placement} {run_of(self._work)} {self._stage} {_key(hook)} {attempt.number}"
+        return HookObject(self._context, hook, manifest, event_of(self._work, self._stage), unique)
+
+    def _save(self, record: HookRecord) -> None:
+        if self._saved is None or record.to_json() != self._saved.to_json():
+            self._store.write(record)
+            self._saved = record.model_copy(deep=True)
+
+
+def _has_placed_objects(context: ApplyContext, work: Work) -> bool:
+    """If none is left and there is no record either, a withdrawal has ended already, or nothing was ever installed."""
+    for resource in (each for each in work.resources if not each.hook):
+        handle = find_route(context, resource.identity, resource.version)
+        if not isinstance(handle, Handle):
+            if handle.reason == Reason.MEMBER_API_UNAVAILABLE:
+                raise CannotApply(handle)
+            continue
+        try:
+            live = handle.get()
+        except KubeError as error:
+            if error.status not in (403, 404):
+                raise CannotApply(failures.classify(error, handle.identity, resource.version)) from None
+        else:
+            if live and (marker := Marker.read(live["metadata"])) and marker.hub_id == context.hub_id:
+                return True
+    return False
+
+
+def _key(hook: WorkResource) -> str:
+    return f"{hook.identity.key}%{','.join(hook.hook or ())}"
