@@ -13,20 +13,26 @@ from typing import TYPE_CHECKING
 from fleet_api.errors import ApiError, FleethubError, HubUnreachableError, InputError, LimitError
 
 __all__ = [
+    "Allowance",
     "ApiError",
     "ApplyResult",
     "Approval",
     "Binding",
     "Bundle",
     "ChangedPlacement",
+    "Check",
     "Client",
     "Delivery",
     "Diff",
+    "Endpoint",
+    "EndpointRequest",
     "Event",
     "Explanation",
     "Failure",
     "FailureGroup",
     "FleethubError",
+    "Freeze",
+    "FreezeRequest",
     "HubUnreachableError",
     "InputError",
     "IssuedToken",
@@ -62,6 +68,7 @@ if TYPE_CHECKING:
     from fleet_api.client import *
     from fleet_api.manifests.bundle import *
     from fleet_api.manifests.prepare import Bundle
+    from fleet_api.models.gates import *
     from fleet_api.models.members import *
     from fleet_api.models.operations import *
     from fleet_api.models.placements import *

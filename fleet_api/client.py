@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from fleet_api.base import LENIENT, Manifest, Model, Page
 from fleet_api.context import load_context
 from fleet_api.errors import FleethubError
+from fleet_api.models.gates import Allowance, Check, Endpoint, EndpointRequest, Freeze, FreezeRequest
 from fleet_api.models.members import (
     IssuedToken,
     Member,
@@ -293,6 +294,34 @@ class Client:
         """The member's other tokens stop working when the new one is first used."""
         body = {"joinTokenSeconds": join_token_seconds}
         return self._call(MemberWithToken, "POST", _path("members", name, "token"), body)
+
+    def checks(self, name: str, *, revision: int | None = None) -> Iterator[Check]:
+        """Each run of a Check task with its measurements, newest first."""
+        return self._pages(Check, _path("placements", name, "checks"), revision=revision)
+
+    def add_endpoint(self, request: EndpointRequest) -> Endpoint:
+        return self._call(Endpoint, "POST", "/endpoints", request.to_json())
+
+    def endpoints(self) -> Iterator[Endpoint]:
+        return self._pages(Endpoint, "/endpoints")
+
+    def remove_endpoint(self, name: str) -> None:
+        self._transport.request("DELETE", _path("endpoints", name))
+
+    def add_freeze(self, request: FreezeRequest) -> Freeze:
+        return self._call(Freeze, "POST", "/freezes", request.to_json())
+
+    def freezes(self) -> Iterator[Freeze]:
+        """Those in force."""
+        return self._pages(Freeze, "/freezes")
+
+    def allow_through_freeze(self, name: str, placement: str, reason: str, *, revision: int | None = None) -> Allowance:
+        """With `revision`, the hub refuses unless that is still the placement's current one."""
+        body = {"placement": placement, "reason": reason, "revision": revision}
+        return self._call(Allowance, "POST", _path("freezes", name, "allow"), body)
+
+    def remove_freeze(self, name: str) -> None:
+        self._transport.request("DELETE", _path("freezes", name))
 
     def whoami(self) -> Token:
         return self._call(Token, "GET", "/whoami")

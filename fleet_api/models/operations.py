@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Literal
 
 from fleet_api.base import Model, Name, StrictModel, Text
+from fleet_api.models.gates import Arrival
 from fleet_api.models.placements import Skipped
 from fleet_api.models.removals import Impact
 from fleet_api.models.resources import FailedPlacement, FieldDiff, ResourceRef, Takeover
@@ -61,6 +62,8 @@ class RetryRequest(StrictModel):
 
 class RetryResult(Model):
     binding_count: int
+    check_count: int = 0
+    """Failed checks that start again."""
 
 
 class Event(Model):
@@ -113,6 +116,8 @@ class Diff(Impact):
     members_gained: list[str] = []
     members_lost: list[str] = []
     groups: list[DiffGroup] = []
+    arrivals: list[Arrival] = []
+    """For the members that a stage's task, a window or a freeze would keep waiting."""
     dry_runs: list[DryRun] | None = None
     skipped: list[Skipped] = []
     notes: list[str] = []

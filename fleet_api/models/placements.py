@@ -8,6 +8,7 @@ from typing import Literal
 from pydantic import Field
 
 from fleet_api.base import Manifest, Model, Name, StrictModel
+from fleet_api.models.gates import CheckSummary, Hold
 from fleet_api.models.removals import Impact, Removal
 from fleet_api.models.resources import Condition, FailedPlacement, ResourceRef
 from fleet_api.spec.placement import PlacementSpec
@@ -106,6 +107,12 @@ class RolloutStatus(Model):
     kept: str = ""
     """The end of `message`: why old copies stay on members that are no longer selected."""
     stages: list[StageStatus] = []
+    checks: list[CheckSummary] = []
+    """Those at which the rollout stands, or that have failed it."""
+    awaits_checks: bool = False
+    """The revision has a check still to pass, even if every member has it."""
+    holds: list[Hold] = []
+    """The windows and freezes that keep a change from members."""
     approvals: list[Approval] = []
     rollback: Rollback | None = None
     last_available_revision: int | None = None

@@ -4,15 +4,21 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Mapping
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, StringConstraints, model_validator
+from pydantic.alias_generators import to_camel
 
 from fleet_api.base import Name, StrictModel, Text
+from fleet_api.spec.query import validate_query
 from fleet_api.spec.selectors import LabelKey, LabelSelector, ResourceSelector
+from fleet_api.spec.windows import Window
 
 _DURATION_PART = r"(\d{1,7}(?:\.\d{1,6})?)(h|ms|m|s|d)"
 _UNIT_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
+_MOST_MEASUREMENTS = 1000
+_CHECK_FIELDS = ("endpoint", "query", "min", "max", "duration", "interval", "failure_limit")
 
 
 def duration_seconds(text: str) -> float:
@@ -47,8 +53,37 @@ class RollingUpdate(StrictModel):
 
 
 class StageTask(StrictModel):
-    type: Literal["Approval", "TimedWait"] = Field(description="Waits for `fleethub approve`, or for waitTime.")
+    type: Literal["Approval", "TimedWait", "Check"] = Field(
+        description="Waits for `fleethub approve`, for waitTime, or for an endpoint's measurements."
+    )
     wait_time: str | None = Field(default=None, description="For TimedWait: a duration such as 90s or 1h30m.")
+    endpoint: Name | None = Field(default=None, description="For Check: a name from `fleethub endpoint list`.")
+    query: (
+        Annotated[str, StringConstraints(pattern=r"^[^\x00]+$", max_length=8192), AfterValidator(validate_query)] | None
+    ) = Field(default=None, description="For Check: PromQL. Variables expand inside its quoted strings.")
+    min: float | None = Field(default=None, description="For Check: the lowest value that passes.")
+    max: float | None = Field(default=None, description="For Check: the highest value that passes.")
+    duration: str | None = Field(default=None, description="For Check: how long each member is measured.")
+    interval: str | None = Field(
+        default=None, description="For Check: the time between measurements. By default a tenth of the duration."
+    )
+    failure_limit: int | None = Field(
+        default=None, ge=0, description="For Check: how many failed measurements a member may have. By default none."
+    )
+
+    @property
+    def interval_seconds(self) -> float:
+        return duration_seconds(self.interval) if self.interval else max(1, self.least_seconds / 10)
+
+    @property
+    def measurement_count(self) -> int:
+        """One at the start, and enough after it to span the duration."""
+        return 1 + math.ceil(round(self.least_seconds / self.interval_seconds, 6))
+
+    @property
+    def least_seconds(self) -> float:
+        """How long the task takes at the least."""
+        return duration_seconds(self.duration) if self.duration else self.wait_seconds
 
     @property
     def wait_seconds(self) -> float:
@@ -57,9 +92,31 @@ class StageTask(StrictModel):
     @model_validator(mode="after")
     def _time_suits_type(self) -> Self:
         if (self.wait_time is not None) != (self.type == "TimedWait"):
-            raise ValueError(f"{self.type} {'takes no' if self.type == 'Approval' else 'needs a'} waitTime")
+            raise ValueError(f"{self.type} {'needs a' if self.type == 'TimedWait' else 'takes no'} waitTime")
         if self.wait_time is not None:
             duration_seconds(self.wait_time)
+        return self
+
+    @model_validator(mode="after")
+    def _check_can_pass_and_fail(self) -> Self:
+        if self.type != "Check":
+            if given := [name for name in _CHECK_FIELDS if getattr(self, name) is not None]:
+                raise ValueError(f"{self.type} takes no {to_camel(given[0])}")
+            return self
+        if not (self.endpoint and self.duration):
+            raise ValueError("Check needs an endpoint and a duration")
+        if self.query and self.min is None and self.max is None:
+            raise ValueError("a Check with a query needs a min, a max or both")
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise ValueError("min is above max, so no value could pass")
+        if not 1 <= self.interval_seconds <= max(1, self.least_seconds):
+            raise ValueError("interval must be at least 1s, and no longer than duration")
+        if self.measurement_count > _MOST_MEASUREMENTS + 1:
+            raise ValueError(f"duration is more than {_MOST_MEASUREMENTS:,} intervals; make interval longer")
+        if (self.failure_limit or 0) >= self.measurement_count:
+            raise ValueError(
+                f"failureLimit must be below the {self.measurement_count} measurements, or none could fail"
+            )
         return self
 
 
@@ -68,16 +125,23 @@ class Stage(StrictModel):
     label_selector: LabelSelector = Field(default_factory=LabelSelector, description="The stage's members.")
     sorting_label_key: LabelKey | None = Field(default=None, description="A label whose numbers order the members.")
     max_concurrency: Amount = Field(default=1, description="How many of its members are updated at once.")
-    before_stage_tasks: list[StageTask] = Field(default=[], max_length=2, description="Waits before it starts.")
-    after_stage_tasks: list[StageTask] = Field(default=[], max_length=2, description="Waits after it ends.")
+    before_stage_tasks: list[StageTask] = Field(default=[], max_length=10, description="Waits before it starts.")
+    after_stage_tasks: list[StageTask] = Field(default=[], max_length=10, description="Waits after it ends.")
+    windows: list[Window] = Field(default=[], max_length=20, description="For its members, in place of the strategy's.")
+
+    @property
+    def tasks(self) -> list[StageTask]:
+        return self.before_stage_tasks + self.after_stage_tasks
 
     @model_validator(mode="after")
     def _can_finish(self) -> Self:
         if self.max_concurrency in (0, "0%", "00%"):
             raise ValueError("maxConcurrency must be above zero")
         for tasks in (self.before_stage_tasks, self.after_stage_tasks):
-            if len({task.type for task in tasks}) < len(tasks):
-                raise ValueError("a stage takes one task of each type before it, and one after it")
+            if len({task.model_dump_json() if task.type == "Check" else task.type for task in tasks}) < len(tasks):
+                raise ValueError(
+                    "a stage takes one task of each type before it, and one after it, apart from Checks that differ"
+                )
         return self
 
 
@@ -133,12 +197,20 @@ class Strategy(StrictModel):
     type: Literal["RollingUpdate"] = Field(default="RollingUpdate", description="The only type.")
     rolling_update: RollingUpdate = Field(default_factory=RollingUpdate, description="How fast a revision spreads.")
     stages: list[Stage] = Field(default=[], max_length=100, description="Groups of members, updated in order.")
+    windows: list[Window] = Field(default=[], max_length=20, description="When members may change. By default, always.")
     progress_deadline_seconds: int = Field(
         default=600, ge=1, le=10**8, description="A revision fails if a member is not available on it in this time."
     )
     on_failure: Literal["Halt", "Rollback"] = Field(default="Halt", description="What follows a failed revision.")
     apply_strategy: ApplyStrategy = Field(default_factory=ApplyStrategy, description="How agents write objects.")
     delete_strategy: DeleteStrategy = Field(default_factory=DeleteStrategy, description="How objects are removed.")
+
+    @property
+    def has_checks(self) -> bool:
+        return any(task.type == "Check" for stage in self.stages for task in stage.tasks)
+
+    def stage_of(self, labels: Mapping[str, str]) -> Stage | None:
+        return next((stage for stage in self.stages if stage.label_selector.matches(labels)), None)
 
     @model_validator(mode="after")
     def _stage_names_differ(self) -> Self:

@@ -30,6 +30,7 @@ _SECTIONS = {
         "explain": ("status:explain", "Say why each member was chosen or not."),
         "render": ("status:render", "Print the manifests that one member gets."),
         "history": ("rollout:history", "List a placement's revisions."),
+        "checks": ("gates:checks", "Show what a placement's checks have measured."),
         "events": ("events:events", "Show who changed what, and what the hub did."),
     },
     "Control a rollout": {
@@ -38,12 +39,14 @@ _SECTIONS = {
         "pause": ("rollout:pause", "Hold a rollout where it is."),
         "resume": ("rollout:resume", "Continue a paused rollout."),
         "rollback": ("rollout:rollback", "Go back to an earlier revision."),
+        "freeze": ("gates:freeze_app", "Keep all change from some members."),
         "retry": ("failures:retry", "Try failed objects again now."),
     },
     "Manage the fleet": {
         "login": ("access:login", "Save a hub's address and your token."),
         "member": ("members:app", "Add, label, drain and remove members."),
         "token": ("access:app", "Create, rotate and revoke access tokens."),
+        "endpoint": ("gates:endpoint_app", "Say where checks may ask."),
         "delivery": ("delivery:app", "Review and resume delivery after a restore."),
     },
     "Run a hub": {

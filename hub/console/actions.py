@@ -1,19 +1,23 @@
 """What the buttons do. Each acts on what its page showed, or is refused."""
 
+from datetime import UTC, datetime
 from typing import Annotated, Literal, TypeVar
 
 from fastapi import APIRouter, Depends, Response
-from pydantic import Field, ValidationError
+from pydantic import AwareDatetime, Field, ValidationError
 
 from fleet_api.base import Model, Name, Text, describe_invalid
 from fleet_api.errors import InputError
+from fleet_api.models.gates import AllowanceRequest, FreezeRequest, ReasonText
 from fleet_api.models.operations import RetryRequest
 from fleet_api.models.placements import RollbackRequest
+from fleet_api.spec.selectors import LabelSelector
 from fleet_api.wording import count
 from hub.console.request import ConsoleRoute, Form, PageRequest, SignedIn, go_to
 from hub.console.session import NOTICE, require_own_form, set_cookie
 from hub.errors import ConflictError
 from hub.failures import groups
+from hub.gates import freezes
 from hub.placements import actions, rollback
 from hub.recovery import delivery
 from hub.store.transaction import Txn
@@ -34,6 +38,21 @@ class _Rollback(RollbackRequest):
 
 class _Confirmation(Model):
     id: Text
+
+
+class _NewFreeze(Model):
+    name: Name
+    reason: ReasonText
+    selector: Text = ""
+    until: datetime | None = None
+
+
+class _Allowance(AllowanceRequest):
+    generation: _Revision
+
+
+class _Shown(Model):
+    created_at: AwareDatetime
 
 
 class _Post:
@@ -106,10 +125,38 @@ def confirm_removal(name: str, post: _Posted) -> Response:
 
 @router.post("/failures/retry")
 def retry(post: _Posted) -> Response:
-    retried = post.request.store.write(groups.retry, post.request.principal, post.fields(RetryRequest)).binding_count
-    if not retried:
+    result = post.request.store.write(groups.retry, post.request.principal, post.fields(RetryRequest))
+    if result.check_count:
+        return post.done(f"Starting {count(result.check_count, 'failed check')} again.")
+    if not (retried := result.binding_count):
         return post.done("Nothing there that your token may retry is failing.")
     return post.done(f"Trying again in {count(retried, 'place')}.")
+
+
+@router.post("/freezes")
+def add_freeze(post: _Posted) -> Response:
+    post.request.principal.require("admin")
+    form = post.fields(_NewFreeze)
+    until = form.until.replace(tzinfo=form.until.tzinfo or UTC) if form.until else None
+    request = FreezeRequest(
+        name=form.name, reason=form.reason, selector=LabelSelector.parse(form.selector), until=until
+    )
+    freeze = freezes.add_freeze(post.request.store, post.request.principal, request)
+    return post.done(f"{freeze.name} freezes {count(freeze.member_count, 'member')}.")
+
+
+@router.post("/freezes/{name}/allow")
+def allow_through_freeze(name: str, post: _Posted) -> Response:
+    post.request.principal.require("admin")
+    allowed = post.request.store.write(freezes.allow, post.request.principal, name, post.fields(_Allowance))
+    return post.done(f"Revision {allowed.revision} may go through the freeze {name}.")
+
+
+@router.post("/freezes/{name}/remove")
+def remove_freeze(name: str, post: _Posted) -> Response:
+    post.request.principal.require("admin")
+    post.request.store.write(freezes.remove_freeze, post.request.principal, name, post.fields(_Shown).created_at)
+    return post.done(f"The freeze {name} is lifted.")
 
 
 @router.post("/delivery/resume")

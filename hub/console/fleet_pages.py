@@ -6,6 +6,8 @@ from fleet_api.reasons import Reason
 from hub.console.request import ConsoleRoute, PageNumber, SignedIn
 from hub.failures.groups import list_groups
 from hub.failures.instances import FailureFilter, list_failures
+from hub.gates.endpoints import list_endpoints
+from hub.gates.freezes import list_freezes
 from hub.members.registry import get_member, member_views
 from hub.monitoring import overview
 from hub.monitoring.overview import list_events
@@ -87,6 +89,12 @@ def show_events(request: SignedIn, placement: str = "", member: str = "", type: 
     wanted = {"placement": placement.strip() or None, "member": member.strip() or None, "type": type.strip() or None}
     events = request.store.read(list_events, Window(_ROWS, cursor), after=None, **wanted)
     return request.page("events.html", events=events)
+
+
+@router.get("/gates")
+def show_gates(request: SignedIn) -> Response:
+    endpoints = request.store.read(list_endpoints, Window()).items if request.principal.has("admin") else None
+    return request.page("gates.html", freezes=request.store.read(list_freezes, Window()).items, endpoints=endpoints)
 
 
 @router.get("/delivery")

@@ -4,12 +4,14 @@ from typing import Annotated
 
 from fastapi import APIRouter, Path, Query, Response
 
+from fleet_api.models.gates import Check
 from fleet_api.models.operations import Diff
 from fleet_api.models.placements import RollbackRequest
 from hub.access.control import has_control
 from hub.console.request import ConsoleRoute, PageNumber, PageRequest, SignedIn
 from hub.failures.groups import list_groups
 from hub.failures.instances import FailureFilter
+from hub.gates.checks import list_checks
 from hub.http.dependencies import Id
 from hub.members.selection import explain_placement
 from hub.monitoring.overview import list_events, rank_bindings
@@ -49,9 +51,23 @@ def _changes(diff: Diff, page: int) -> dict[str, object]:
 @router.get("")
 def show_placement(request: SignedIn, name: str, search: str = "", state: str = "", page: PageNumber = 1) -> Response:
     ranking = rank_bindings(request.store.read(bindings_of_placement, name), Span(page, _ROWS), search, state)
+    causes = request.store.read(list_groups, FailureFilter(name), Window(3))
     return _tab(
-        request, name, "status", ranking=ranking, causes=request.store.read(list_groups, FailureFilter(name), Window(3))
+        request, name, "status", ranking=ranking, causes=causes, checks=request.store.read(_recent_checks, name)
     )
+
+
+def _recent_checks(txn: Txn, name: str) -> list[Check]:
+    """The current revision's. After an automatic rollback, those of the revision that failed."""
+    placement = find_placement(txn, name)
+    rollback = placement.rollout.rollback
+    revision = rollback.from_revision if rollback and rollback.automatic else placement.revision
+    return list_checks(txn, name, Window(3), revision).items
+
+
+@router.get("/checks")
+def show_checks(request: SignedIn, name: str, cursor: str = "") -> Response:
+    return _tab(request, name, "checks", checks=request.store.read(list_checks, name, Window(5, cursor)))
 
 
 @router.get("/resources")

@@ -18,6 +18,7 @@ from markupsafe import Markup, escape
 
 from fleet_api.manifests.yaml_format import dump_yaml
 from fleet_api.wording import count, moment, some
+from hub.console.plots import plot
 from hub.status.resources import resource_state
 
 STATIC = Path(__file__).with_name("static")
@@ -30,7 +31,7 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
-_SPACED = {"AwaitingApproval": "Awaiting approval", "NotJoined": "Not joined"}
+_SPACED = {"AwaitingApproval": "Awaiting approval", "NotJoined": "Not joined", "NoData": "No data"}
 
 
 def link(path: str, /, **query: object) -> str:
@@ -67,6 +68,7 @@ _templates = Environment(
 )
 _templates.globals.update(
     link=link,
+    plot=plot,
     here=_here,
     count=count,
     some=some,

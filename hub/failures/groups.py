@@ -17,6 +17,7 @@ from hub.errors import NotFoundError
 from hub.failures.instances import DETAILS, FailureDetail, FailureFilter, FailureRow, failure_view
 from hub.principal import Principal
 from hub.store.bindings import Transitions
+from hub.store.checks import restart_failed_checks
 from hub.store.paging import Window
 from hub.store.placements import find_placement, lock_placement
 from hub.store.rows import Projection
@@ -141,6 +142,8 @@ def retry(txn: Txn, principal: Principal, request: RetryRequest) -> RetryResult:
     where = FailureFilter(placement=request.placement, member=request.member, group=request.group).conditions(txn)
     if request.placement:
         require_control(txn, principal, find_placement(txn, request.placement))
+    whole_placement = None if request.member or request.group else request.placement
+    restarted = _retry_checks(txn, principal, whole_placement) if whole_placement else 0
     by_placement = defaultdict(list)
     for row in txn.rows(_FailingBinding.query().where(*where).distinct()):
         by_placement[row.placement_id].append(row)
@@ -157,4 +160,12 @@ def retry(txn: Txn, principal: Principal, request: RetryRequest) -> RetryResult:
             txn.log("Retried", message, actor=principal.name, placement=placement.name)
             retried += len(bindings)
     transitions.save()
-    return RetryResult(binding_count=retried)
+    return RetryResult(binding_count=retried, check_count=restarted)
+
+
+def _retry_checks(txn: Txn, principal: Principal, name: str) -> int:
+    placement = find_placement(txn, name, lock=True)
+    if restarted := restart_failed_checks(txn, placement):
+        txn.enqueue("placement", [placement.id])
+        txn.log("Retried", f"Starting {count(restarted, 'failed check')} again.", actor=principal.name, placement=name)
+    return restarted

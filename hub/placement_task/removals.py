@@ -23,13 +23,20 @@ class JudgedRemovals:
     fleet: Sequence[tuple[Inventory, MemberObjects]] = ()
 
     def retain(
-        self, transitions: Transitions, given: KeysByMember, withdrawn: Container[str], *, paused: bool
+        self,
+        transitions: Transitions,
+        given: KeysByMember,
+        withdrawn: Container[str],
+        *,
+        paused: bool,
+        closed: Container[str],
     ) -> RemovalState | None:
         """Have each member keep what it must. `given` is what the rollout has just given. Returns what to store."""
         retains = False
         for inventory, objects in (pair for pair in self.fleet if pair[1].member not in withdrawn):
             in_revision = given.get(objects.member, inventory.in_revision)
-            keys = removals.retained(objects, in_revision, self.held.get(objects.member, NO_KEYS), paused=paused)
+            held, waits = self.held.get(objects.member, NO_KEYS), paused or objects.member in closed
+            keys = removals.retained(objects, in_revision, held, paused=waits)
             retains |= bool(keys)
             if keys != Keys(inventory.row.retained or ()):
                 transitions.retain(inventory.row, keys)
@@ -37,10 +44,15 @@ class JudgedRemovals:
 
 
 def judge_removals(
-    txn: Txn, placement: PlacementRow, spec: PlacementSpec, given: Callable[[], Sequence[GivenRow]]
+    txn: Txn,
+    placement: PlacementRow,
+    spec: PlacementSpec,
+    given: Callable[[], Sequence[GivenRow]],
+    *,
+    frozen: bool = False,
 ) -> JudgedRemovals:
     confirm = removals.confirm_setting(spec.strategy.delete_strategy.confirm, placement.confirm, txn.confirm_removals)
-    if confirm == "Never" and placement.removal is None:
+    if confirm == "Never" and placement.removal is None and not frozen:
         return JudgedRemovals(RemovalState(), {})
     inventories, before = inventories_of(txn, placement, given()), placement.removal or RemovalState()
     fleet = present_outlook(placement, inventories, contents_of(txn, find_revision(txn, placement)))

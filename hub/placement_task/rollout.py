@@ -8,7 +8,9 @@ from functools import cache
 from sqlalchemy import select
 
 from fleet_api.spec.placement import PlacementSpec
+from fleet_api.wording import some
 from hub.members.selection import stored_weights
+from hub.rollout.holds import ActiveFreeze, causes
 from hub.rollout.inputs import Plan, Rollout, RolloutBinding
 from hub.rollout.plan import plan
 from hub.rollout.removals import KeysByMember
@@ -16,6 +18,7 @@ from hub.rollout.rollback import PastRevision, RollbackScope, rollback_scope
 from hub.scheduling.replicas import replica_shares
 from hub.status.bindings import BindingFacts, BindingStatus
 from hub.store.bindings import Transitions, binding_statuses_where
+from hub.store.checks import lock_checks, save_checks
 from hub.store.inventories import GivenRow
 from hub.store.placements import list_approvals, load_spec
 from hub.store.revisions import contents_of, revision_before
@@ -32,18 +35,21 @@ def next_step(
     load_given: Callable[[], Sequence[GivenRow]],
     removal_held: Container[str],
     transitions: Transitions,
+    freezes: Sequence[ActiveFreeze],
 ) -> tuple[Plan, KeysByMember]:
     """Returns the plan, and the objects of each member that it updates."""
     divided = not placement.paused and any(each.row.weight is not None for each in bindings)
     given = {}
-    if spec.strategy.stages or spec.overrides or divided:
+    may_close = bool(freezes or spec.strategy.windows or any(stage.windows for stage in spec.strategy.stages))
+    if spec.strategy.stages or spec.overrides or divided or may_close:
         given = {row.id: row for row in load_given()}
         # The last report of a withdrawal removes its binding without the placement's lock.
         bindings = [each for each in bindings if each.row.id in given]
     waits = _unmet_dependencies(txn, spec, bindings)
     # A member that is about to take over replicas has yet to show that it can run them.
     handing_over = divided and not all(each.selected or each.row.withdrawn for each in bindings)
-    resized = {row.id for row, _ in _new_shares(txn, placement, spec, bindings, given, ())} if handing_over else set()
+    resizing = handing_over or (divided and may_close)
+    resized = {row.id for row, _ in _new_shares(txn, placement, spec, bindings, given, ())} if resizing else set()
 
     def relabelled_to(id: int) -> str | None:
         row = given.get(id)
@@ -62,16 +68,19 @@ def next_step(
             revision=row.revision,
             withdrawn=row.withdrawn,
             given_at=row.given_at,
-            health="InFlight" if row.id in resized and status.available else status.health,
+            health="InFlight" if handing_over and row.id in resized and status.available else status.health,
             available_since=row.available_since if status.available else None,
             untrackable=row.untrackable,
             failure=status.cause,
             waits_for=waits.get(row.member_id),
             relabelled_to=relabelled_to(row.id) if row.revision == revision.number else None,
             removal_held=row.member in removal_held,
+            adjusting=row.id in resized or (may_close and bool(given[row.id].retained)),
         )
 
     approvals = list_approvals(txn, placement) if spec.strategy.stages else []
+    checks = lock_checks(txn, placement) if spec.strategy.has_checks or placement.rollout.checks else []
+    removing = [row for row in given.values() if row.removing and row.revision and not row.withdrawn]
     step = plan(
         Rollout(
             name=placement.name,
@@ -90,9 +99,13 @@ def next_step(
             rollback_scope=_rollback_scope(txn, placement) if revision.rollback else RollbackScope(),
             state=placement.rollout_state,
             divided=divided,
+            freezes=freezes,
+            removing={row.member: row.member_labels for row in removing},
+            tallies={row.key: row.tallies for row in checks if row.key and row.revision == revision.number},
         )
     )
     step.status.approvals, step.status.rollback = approvals, revision.rollback
+    save_checks(txn, placement, checks, step.checks, stop=bool(step.failed))
 
     objects = {}
     for row in (each.row for each in bindings):
@@ -106,15 +119,50 @@ def next_step(
             transitions.give(row, revision.number, labels)
             contents = contents_of(txn, revision)
             objects[row.member], on_revision = contents.with_hooks(contents.keys_for(labels or {})), True
-        elif row.member in step.withdraw or (row.removing and not row.withdrawn and row.member not in removal_held):
+        elif row.member in step.withdraw or (
+            row.removing and not (row.withdrawn or row.member in removal_held or row.member in step.held)
+        ):
             transitions.withdraw(row)
         relabelled &= on_revision and not row.deselected_by
         waits_for = waits.get(row.member_id) if not row.deselected_by and (relabelled or not on_revision) else None
         if (waits_for, relabelled) != (row.waits_for, row.relabelled):
             transitions.wait(row, waits_for, relabelled=relabelled)
-    for row, replicas in _new_shares(txn, placement, spec, bindings, given, step.update) if divided else ():
-        transitions.resize(row, replicas)
+    shares = list(_new_shares(txn, placement, spec, bindings, given, step.update)) if divided else []
+    kept = _resize(transitions, step, bindings, given, shares)
+    for row in (each.row for each in bindings):
+        held_by = ", and ".join(causes(step.held[row.member])) if row.member in step.held else kept.get(row.member)
+        if held_by != row.held_by:
+            transitions.hold(row, held_by)
     return step, objects
+
+
+def _resize(
+    transitions: Transitions,
+    step: Plan,
+    bindings: Sequence[BindingStatus],
+    given: Mapping[int, GivenRow],
+    shares: Sequence[tuple[BindingFacts, dict[str, int]]],
+) -> dict[str, str]:
+    """Give the open members their new shares. Returns those that keep more than theirs, with what they wait for.
+
+    While a closed member cannot take replicas over, no other gives any up, or the fleet would run too few.
+    """
+    closed = {member for member, schedule in step.schedules.items() if schedule.closed} - step.update
+    short = {each.row.member for each in bindings if each.selected and (each.row.withdrawn or not each.row.revision)}
+    for row, replicas in shares:
+        if any(number > given[row.id].replicas.get(key, 0) for key, number in replicas.items()):
+            short.add(row.member)
+    short &= closed
+    kept = {}
+    for row, replicas in (share for share in shares if share[0].member not in closed):
+        has, allowed = given[row.id].replicas, replicas
+        if short and row.member not in step.update:
+            allowed = {key: max(number, has.get(key, 0)) for key, number in replicas.items()}
+        if allowed != replicas:
+            kept[row.member] = f"{some(short, 3)} to be open, and take replicas over"
+        if allowed != has:
+            transitions.resize(row, allowed)
+    return kept
 
 
 def _rollback_scope(txn: Txn, placement: PlacementRow) -> RollbackScope:

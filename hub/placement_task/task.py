@@ -9,14 +9,18 @@ from sqlalchemy import bindparam, delete, select
 
 from fleet_api.models.placements import RevisionOutcome
 from fleet_api.spec.placement import PlacementSpec
+from fleet_api.spec.strategy import Strategy
 from hub.placement_task.removals import judge_removals
 from hub.placement_task.rollout import next_step
 from hub.placement_task.selection import may_move, select_members
+from hub.rollout.holds import ALWAYS_OPEN, Schedule, causes, describe_holds, schedules_of
 from hub.rollout.inputs import Plan
 from hub.status.bindings import BindingStatus
 from hub.status.placements import StoredSummary, summarize
 from hub.store import queue
 from hub.store.bindings import Transitions, binding_statuses
+from hub.store.checks import lock_checks, save_checks
+from hub.store.freezes import freezes_for, use_allowances
 from hub.store.inventories import load_given
 from hub.store.placements import load_spec, lock_placement
 from hub.store.revisions import collect_revisions, find_revision, lock_unproven, restore_revision
@@ -38,7 +42,7 @@ def reconcile_placement(txn: Txn, id: int) -> None:
             if placement.deleted_at is None:
                 due_at = _advance(txn, placement, spec, bindings, replan=job.replan)
             else:
-                _withdraw(txn, placement, spec, bindings)
+                due_at = _withdraw(txn, placement, spec, bindings)
         txn.finish(job, due_at)
 
 
@@ -55,14 +59,23 @@ def _advance(
     revision, transitions = find_revision(txn, placement), Transitions(txn)
     # Read once: a relabel between two reads could be rolled out without its removal being judged.
     given = cache(lambda: load_given(txn, placement))
-    removals = judge_removals(txn, placement, spec, given)
-    plan, objects_given = next_step(txn, placement, spec, revision, bindings, given, removals.held, transitions)
+    freezes, allowances = freezes_for(txn, placement)
+    # A rollback goes through a freeze, but what it would prune has to stay.
+    removals = judge_removals(txn, placement, spec, given, frozen=bool(freezes and revision.rollback))
+    plan, objects_given = next_step(
+        txn, placement, spec, revision, bindings, given, removals.held, transitions, freezes
+    )
     for type, message in plan.events:
         txn.log(type, message, placement=placement.name)
     if _record_outcome(txn, revision, plan) == "Failed" and plan.roll_back:
         _roll_back(txn, placement, spec, revision, plan)
         return None
-    removal = removals.retain(transitions, objects_given, plan.withdraw, paused=placement.paused)
+    closed = {
+        name for name, each in plan.schedules.items() if each.freezes or (each.closed and name not in plan.update)
+    }
+    removal = removals.retain(transitions, objects_given, plan.withdraw, paused=placement.paused, closed=closed)
+    if allowances and plan.status.state == "Complete" and not removals.held:
+        use_allowances(txn, allowances)
     planned = {PlacementRow.rollout: plan.status, PlacementRow.rollout_state: plan.state, PlacementRow.removal: removal}
     _save(txn, placement, bindings, transitions, planned)
     if new_generation or plan.state.proven != placement.rollout_state.proven:
@@ -72,11 +85,14 @@ def _advance(
 
 def _record_outcome(txn: Txn, revision: RevisionRow, plan: Plan) -> RevisionOutcome:
     outcome: RevisionOutcome = "Available" if plan.fully_available else "Failed" if plan.failed else revision.outcome
-    if revision.outcome in (outcome, "Available"):
+    awaits_checks = plan.status.awaits_checks
+    if revision.outcome == "Available" or (revision.outcome, revision.awaits_checks) == (outcome, awaits_checks):
         return revision.outcome
     if not lock_unproven(txn, revision.placement_id, revision.number):
         return "Available"  # The last report came in meanwhile.
-    txn.update(RevisionRow, {revision.id: {RevisionRow.outcome: outcome, RevisionRow.message: plan.failed or ""}})
+    columns: Values = {RevisionRow.outcome: outcome, RevisionRow.awaits_checks: awaits_checks}
+    message = revision.message if outcome == revision.outcome else plan.failed or ""
+    txn.update(RevisionRow, {revision.id: {**columns, RevisionRow.message: message}})
     return outcome
 
 
@@ -87,18 +103,38 @@ def _roll_back(txn: Txn, placement: PlacementRow, spec: PlacementSpec, failed: R
     restore_revision(txn, placement, target, spec, str(plan.failed), by=None)
 
 
-def _withdraw(txn: Txn, placement: PlacementRow, spec: PlacementSpec, bindings: Sequence[BindingStatus]) -> None:
+def _withdraw(
+    txn: Txn, placement: PlacementRow, spec: PlacementSpec, bindings: Sequence[BindingStatus]
+) -> float | None:
+    """Returns when a freeze that holds it ends."""
     if not bindings:
         txn.execute(delete(PlacementRow).where(PlacementRow.id == placement.id))
         txn.log("PlacementDeleted", "Withdrawn from every member.", placement=placement.name)
-        return
+        return None
     removals, transitions = judge_removals(txn, placement, spec, lambda: load_given(txn, placement)), Transitions(txn)
-    free = [each.row for each in bindings if each.row.member not in removals.held]
+    frozen = _frozen(txn, placement)
+    free = [each.row for each in bindings if each.row.member not in removals.held and each.row.member not in frozen]
+    for row in (each.row for each in bindings):
+        if (held_by := ", and ".join(causes(frozen.get(row.member, ALWAYS_OPEN))) or None) != row.held_by:
+            transitions.hold(row, held_by)
     for row in free:
         if not row.withdrawn or row.abandon != placement.abandon:
             transitions.withdraw(row, abandon=placement.abandon)
-    removal = removals.retain(transitions, {}, {row.member for row in free}, paused=placement.paused)
-    _save(txn, placement, bindings, transitions, {PlacementRow.removal: removal})
+    removal = removals.retain(transitions, {}, {row.member for row in free}, paused=placement.paused, closed=frozen)
+    if placement.rollout.checks:
+        save_checks(txn, placement, lock_checks(txn, placement), [], stop=True)
+    status = placement.rollout.model_copy(update={"holds": describe_holds(placement.name, frozen), "checks": []})
+    _save(txn, placement, bindings, transitions, {PlacementRow.removal: removal, PlacementRow.rollout: status})
+    return min((freeze.until for each in frozen.values() for freeze in each.freezes if freeze.until), default=None)
+
+
+def _frozen(txn: Txn, placement: PlacementRow) -> dict[str, Schedule]:
+    """The members that a deletion may not touch. As with a pause, no window holds what a person has asked for."""
+    freezes, _ = freezes_for(txn, placement)
+    if placement.abandon or not freezes:
+        return {}
+    placed = {row.member: row.member_labels for row in load_given(txn, placement) if row.revision and not row.withdrawn}
+    return {member: each for member, each in schedules_of(Strategy(), freezes, placed, txn.now).items() if each.closed}
 
 
 def _save(

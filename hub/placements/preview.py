@@ -15,8 +15,10 @@ from fleet_api.models.operations import Diff, DiffGroup, DryRun, DryRunFailure
 from fleet_api.protocol import Preview, PreviewResult
 from fleet_api.reasons import known_reason
 from fleet_api.steps import events_in
+from hub.gates.endpoints import endpoint_notes
 from hub.members import requests
 from hub.members.selection import choose_members, selected_members, stored_weights, weigh
+from hub.placements.arrivals import arrivals
 from hub.placements.history import object_changes, spec_changes
 from hub.placements.impact import predict
 from hub.placements.submission import Submission
@@ -97,6 +99,8 @@ def preview(txn: Txn, principal: Principal, name: str, submission: Submission) -
         stored = contents_of(txn, find_revision(txn, old)).objects if old else {}
         if changes := object_changes(txn, stored, contents.objects, result.manifests):
             diff.groups.append(DiffGroup(members=[], changes=changes))
+    diff.arrivals = arrivals(txn, proposal, diff, labels)
+    diff.notes += endpoint_notes(txn, spec.strategy)
     return result
 
 

@@ -17,6 +17,7 @@ from fleet_api.spec.strategy import Confirm, Strategy
 from fleet_api.wording import count
 from hub.access.control import require_control
 from hub.errors import ConflictError, StaleError
+from hub.gates.endpoints import endpoint_notes
 from hub.placements.history import record_policy
 from hub.placements.impact import predict
 from hub.placements.submission import Submission
@@ -104,6 +105,7 @@ def submit(
         revised = f"Revision {placement.revision} has {count(len(submission.objects), 'object')}."
         what = revised if proposal.makes_revision else "The spec changed."
         txn.log(f"Placement{result}", what, actor=principal.name, placement=name)
+    notes += endpoint_notes(txn, spec.strategy)
     view = placement_view(txn, placement)
     return ApplyResult(**dict(view), **dict(impact), result=result, skipped=submission.skipped, notes=notes)
 

@@ -5,18 +5,22 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 
+from fleet_api.models.gates import Hold
 from fleet_api.models.placements import RolloutStatus, StageStatus
 from fleet_api.wording import count
+from hub.rollout.checks import CheckRun
 from hub.rollout.inputs import Rollout, RolloutBinding
 from hub.rollout.stages import Gate, StageProgress
 from hub.rollout.updates import max_unavailable
 from hub.rollout.withdrawals import WaitReason, Withdrawals
+from hub.status.placements import hold_lines
 
 _NAMES_SHOWN = 3
 # The end of the year 9999, where datetime ends. A waitTime can reach further.
 _LAST_TIME = 253402300799
 _WAIT_REASONS: dict[WaitReason, str] = {
     "Confirmation": "until its removal is confirmed",
+    "Closed": "until no window or freeze holds it",
     "Replacement": "until a replacement is available",
     "NoReplacement": "because no other member can take over; see `fleethub explain {name}`",
     "NoMember": "until the policy selects a member; to withdraw it everywhere, run `fleethub delete {name}`",
@@ -42,7 +46,17 @@ def describe_failure(rollout: Rollout, stages: Sequence[StageProgress], overdue:
     )
 
 
+def describe_breach(rollout: Rollout, run: CheckRun) -> str:
+    reached, selected = sum(map(rollout.updated, rollout.selected)), count(len(rollout.selected), "member")
+    return f"{run.summary().message} Revision {rollout.revision} stopped after reaching {reached} of {selected}."
+
+
 def describe_gate(rollout: Rollout, stage: StageProgress, gate: Gate) -> str:
+    waits = [_describe_wait(rollout, stage, gate)] if gate.needs_approval or gate.opens_at else []
+    return " ".join([*waits, *(run.summary().message for run in gate.checks)])
+
+
+def _describe_wait(rollout: Rollout, stage: StageProgress, gate: Gate) -> str:
     where = f"{gate.when.lower()} stage {stage.name}{'' if stage.bindings else ', which has no members'}"
     until = f"until {_time(gate.opens_at):%Y-%m-%d %H:%M:%S} UTC" if gate.opens_at else ""
     if not gate.needs_approval:
@@ -57,14 +71,19 @@ def describe(
     rollout: Rollout,
     stages: Sequence[StageProgress],
     withdrawals: Withdrawals,
+    holds: list[Hold],
     *,
     finished: bool,
     failed: str | None,
     overdue: Sequence[RolloutBinding],
+    breached: Sequence[CheckRun],
 ) -> RolloutStatus:
     late = {binding.member for binding in overdue}
-    shown = [_stage(rollout, stage, late) for stage in stages if rollout.strategy.stages]
-    status = RolloutStatus(stages=shown, last_available_revision=rollout.last_good)
+    shown = [_stage(rollout, stage, late, breached) for stage in stages if rollout.strategy.stages]
+    checks = breached or [run for stage in stages if stage.gate for run in stage.gate.checks]
+    status = RolloutStatus(
+        stages=shown, checks=[run.summary() for run in checks], holds=holds, last_available_revision=rollout.last_good
+    )
     gates = [(stage, stage.gate) for stage in stages if stage.gate]
     selected = rollout.selected
     available = sum(rollout.updated(binding) and binding.available for binding in selected)
@@ -74,25 +93,33 @@ def describe(
         status.state, lines = "Paused", [failed or progress, f"Paused; run `fleethub resume {rollout.name}`."]
     elif failed:
         back = f", or run `fleethub rollback {rollout.name} --to {rollout.last_good}`" if rollout.last_good else ""
-        status.state, lines = "Halted", [failed, f"Apply a fix{back}."]
+        again = [f"To measure again, run `fleethub retry {rollout.name}`."] if breached else []
+        status.state, lines = "Halted", [failed, f"Apply a fix{back}.", *again]
     elif gates:
         stage, gate = gates[0]
         status.state, lines = (
             "AwaitingApproval" if gate.needs_approval else "Waiting",
             [describe_gate(rollout, stage, gate)],
         )
-    elif finished and not withdrawals.held and selected and all(map(rollout.updated, selected)):
+    elif finished and not (withdrawals.held or holds) and selected and all(map(rollout.updated, selected)):
         status.state, lines = "Complete", [progress]
     else:
         lines = [progress if selected else "No member is selected.", *_waits(rollout, stages)]
+        if holds and all(_is_idle(rollout, stage) for stage in stages if stage.open):
+            status.state = "Waiting"
     status.kept = " ".join(
         f"Keeping the old copy on {_members(bindings)} {_WAIT_REASONS[reason].format(name=rollout.name)}."
         for reason, bindings in withdrawals.held.items()
     )
     if relabelled := [binding for binding in selected if binding.relabelled_to]:
         lines.append(f"New labels change what the overrides make of it on {_members(relabelled)}.")
-    status.message = " ".join([*lines, status.kept]).rstrip()
+    status.message = " ".join([*lines, *hold_lines(holds), status.kept]).rstrip()
     return status
+
+
+def _is_idle(rollout: Rollout, stage: StageProgress) -> bool:
+    """Whether each of its members has either finished or is closed."""
+    return all(binding.available if rollout.updated(binding) else binding.schedule.closed for binding in stage.bindings)
 
 
 def _waits(rollout: Rollout, stages: Sequence[StageProgress]) -> list[str]:
@@ -123,7 +150,7 @@ def _waits(rollout: Rollout, stages: Sequence[StageProgress]) -> list[str]:
     return lines
 
 
-def _stage(rollout: Rollout, stage: StageProgress, late: set[str]) -> StageStatus:
+def _stage(rollout: Rollout, stage: StageProgress, late: set[str], breached: Sequence[CheckRun]) -> StageStatus:
     updated = [binding for binding in stage.bindings if rollout.updated(binding)]
     status = StageStatus(
         name=stage.name,
@@ -135,7 +162,7 @@ def _stage(rollout: Rollout, stage: StageProgress, late: set[str]) -> StageStatu
     )
     if stage.spec is None:
         status.message += ": in no stage, so last"
-    if any(binding.member in late for binding in updated):
+    if any(binding.member in late for binding in updated) or any(run.stage == stage.name for run in breached):
         status.state = "Failed"
     elif stage.gate:
         status.state = "AwaitingApproval" if stage.gate.needs_approval else "Waiting"
@@ -143,6 +170,8 @@ def _stage(rollout: Rollout, stage: StageProgress, late: set[str]) -> StageStatu
         status.wait_until = _time(stage.gate.opens_at) if stage.gate.opens_at else None
     elif stage.open:
         status.state = "Succeeded" if status.available_count == status.member_count else "Progressing"
+        if status.state == "Progressing" and _is_idle(rollout, stage):
+            status.state = "Waiting"
     return status
 
 

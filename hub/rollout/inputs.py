@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 
 from fleet_api.models.placements import RolloutStatus
 from fleet_api.spec.strategy import DisruptionBudget, Strategy
+from hub.rollout.checks import CheckRun, Tallies
+from hub.rollout.holds import ALWAYS_OPEN, ActiveFreeze, Schedule
 from hub.rollout.rollback import RollbackScope
 from hub.rollout.state import RolloutState
 from hub.status.bindings import Deselection, RolloutHealth
@@ -39,6 +41,10 @@ class RolloutBinding:
     """Set if it has the revision, but its labels have since changed what overrides make of it: what they now read."""
     removal_held: bool = False
     """Taking objects from it needs a confirmation that has not come."""
+    adjusting: bool = False
+    """Apart from any revision, it is due another share of the replicas, or the pruning of objects that it kept."""
+    schedule: Schedule = ALWAYS_OPEN
+    """`plan` works this out."""
 
     @property
     def placed(self) -> bool:
@@ -88,6 +94,11 @@ class Rollout:
     """The placement's, for the commands that messages suggest."""
     divided: bool = False
     """The members share the replicas, so all that are selected take over from one that leaves."""
+    freezes: Sequence[ActiveFreeze] = ()
+    removing: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """The labels of members that are being removed with their workloads. Only a freeze holds that."""
+    tallies: Mapping[str, Tallies] = field(default_factory=dict)
+    """What this revision's checks have measured, by their keys."""
 
     @property
     def selected(self) -> list[RolloutBinding]:
@@ -108,6 +119,16 @@ class Rollout:
         return self.restores_proven_content or (
             binding.placed and binding.revision in self.rollback_scope.undone_revisions
         )
+
+    def restores_known_good(self, binding: RolloutBinding) -> bool:
+        """Whether the member only goes back to content that the whole fleet has run, which nothing closes it to."""
+        return self.restores_proven_content and binding.placed and binding.selected and not binding.relabelled_to
+
+    def awaits_change(self, binding: RolloutBinding) -> bool:
+        """Whether something is still to be done to the member that needs it to be open."""
+        if not binding.selected:
+            return binding.placed
+        return binding.adjusting if self.updated(binding) else not self.restores_known_good(binding)
 
     def ready_at(self, binding: RolloutBinding) -> float:
         """When an available binding may be relied on. Only the revision on trial has anything to prove."""
@@ -137,6 +158,13 @@ class Plan:
     due_at: float | None
     """When to plan again even if nothing changes."""
     fully_available: bool
+    """On every selected member, with no check left to pass."""
+    checks: Sequence[CheckRun]
+    """Those at which the rollout stands."""
+    schedules: Mapping[str, Schedule]
+    """By member. Empty if there is no window or freeze."""
+    held: Mapping[str, Schedule]
+    """The closed members for which a change waits."""
     failed: str | None
     """Why the revision has failed, if it has."""
     roll_back: bool

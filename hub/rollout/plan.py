@@ -6,9 +6,11 @@ from collections.abc import Iterable, Sequence
 from collections.abc import Set as AbstractSet
 from dataclasses import replace
 
+from fleet_api.spec.strategy import Strategy
 from hub.rollout import conditions
+from hub.rollout.holds import Schedule, describe_holds, schedules_of
 from hub.rollout.inputs import Plan, Rollout, RolloutBinding
-from hub.rollout.stages import StageProgress, open_stages
+from hub.rollout.stages import StageProgress, open_stages, unpassed_checks
 from hub.rollout.state import RolloutState
 from hub.rollout.updates import Updates, choose_updates
 from hub.rollout.withdrawals import Withdrawals, choose_withdrawals, track_replacements
@@ -17,14 +19,19 @@ from hub.rollout.withdrawals import Withdrawals, choose_withdrawals, track_repla
 def plan(rollout: Rollout) -> Plan:
     """Call this when a binding, an approval or the spec changes, and at the last plan's `due_at`."""
     state = rollout.state.for_revision(rollout.revision)
+    rollout, schedules = _with_schedules(rollout)
     selected = rollout.selected
-    fully_available = bool(selected) and all(rollout.updated(binding) and binding.available for binding in selected)
     stages = open_stages(rollout, state)
+    unpassed = unpassed_checks(rollout, state, stages) if rollout.strategy.has_checks else []
+    fully_available = bool(selected) and all(rollout.updated(binding) and binding.available for binding in selected)
+    fully_available &= not unpassed
     state.proven |= fully_available or rollout.proven
     state.finished |= fully_available and all(stage.cleared for stage in stages if stage.bindings)
 
     overdue = find_overdue(rollout, state)
     failed = conditions.describe_failure(rollout, stages, overdue) if overdue else None
+    breached = [run for run in unpassed if run.state == "Failed"]
+    failed = conditions.describe_breach(rollout, breached[0]) if breached else failed
     replacements = track_replacements(rollout, state)
     updates = Updates() if rollout.paused else choose_updates(rollout, stages, failed=bool(failed))
 
@@ -34,7 +41,20 @@ def plan(rollout: Rollout) -> Plan:
     withdrawals = (
         Withdrawals() if rollout.paused else choose_withdrawals(rollout, replacements, updates.blocked_by_surge)
     )
-    status = conditions.describe(rollout, stages, withdrawals, finished=state.finished, failed=failed, overdue=overdue)
+    waiting = {binding.member: binding.schedule for binding in rollout.bindings if rollout.awaits_change(binding)}
+    waiting |= {member: schedules[member] for member in rollout.removing if member in schedules}
+    held = {member: schedule for member, schedule in waiting.items() if schedule.closed}
+    status = conditions.describe(
+        rollout,
+        stages,
+        withdrawals,
+        describe_holds(rollout.name, held),
+        finished=state.finished,
+        failed=failed,
+        overdue=overdue,
+        breached=breached,
+    )
+    status.awaits_checks = bool(unpassed)
 
     events = _announce(rollout, state, stages, failed)
     if updates.members:
@@ -44,6 +64,9 @@ def plan(rollout: Rollout) -> Plan:
         events.append(("RolloutStep", f"Withdrawing from {conditions.names(withdrawals.members)}."))
 
     timers = [*expiries(rollout, state), *(stage.gate.opens_at or 0 for stage in stages if stage.gate)]
+    # A window that closes changes what status should say, as one that opens changes what may be done.
+    timers += [schedule.window_changes_at or 0 for schedule in waiting.values()]
+    timers += [freeze.until or 0 for freeze in rollout.freezes]
     if status.state != "Complete":
         timers += [rollout.ready_at(binding) for binding in rollout.bindings if binding.available]
     return Plan(
@@ -53,10 +76,24 @@ def plan(rollout: Rollout) -> Plan:
         state=state,
         due_at=min((time for time in timers if time > rollout.now), default=None),
         fully_available=fully_available,
+        checks=[run for stage in stages for run in stage.checks],
+        schedules=schedules,
+        held=held,
         failed=failed,
-        roll_back=bool(failed) and _may_roll_back(rollout),
+        roll_back=bool(failed) and not state.proven and _may_roll_back(rollout),
         events=events,
     )
+
+
+def _with_schedules(rollout: Rollout) -> tuple[Rollout, dict[str, Schedule]]:
+    strategy = rollout.strategy
+    if not (rollout.freezes or strategy.windows or any(stage.windows for stage in strategy.stages)):
+        return rollout, {}
+    labels = {binding.member: binding.labels for binding in rollout.bindings}
+    schedules = schedules_of(strategy, rollout.freezes, labels, rollout.now)
+    schedules |= schedules_of(Strategy(), rollout.freezes, rollout.removing, rollout.now)
+    bindings = [replace(binding, schedule=schedules[binding.member]) for binding in rollout.bindings]
+    return replace(rollout, bindings=bindings), schedules
 
 
 def _may_roll_back(rollout: Rollout) -> bool:
@@ -73,6 +110,7 @@ def _after_updates(rollout: Rollout, stages: Sequence[StageProgress], members: A
             revision=rollout.revision,
             given_at=rollout.now,
             health="Silent" if binding.silent else "InFlight",
+            schedule=binding.schedule,
         )
         for binding in rollout.bindings
         if binding.member in members
@@ -93,6 +131,9 @@ def _announce(
                 "AwaitingApproval",
                 conditions.describe_gate(rollout, stage, stage.gate),
             )
+        for run in stage.checks:
+            if run.state in ("Passed", "NoData") and not failed:
+                milestones[f"{run.key}/{run.state}"] = (f"Check{run.state}", run.summary().message)
     if state.finished:
         milestones["complete"] = (
             "RolloutComplete",
@@ -120,6 +161,7 @@ def find_overdue(rollout: Rollout, state: RolloutState) -> list[RolloutBinding]:
         late = _expiry(rollout, binding, restarted) <= rollout.now
         # A rollback is not to blame for a broken object that it may not remove yet.
         held_back = binding.waits_for or (binding.removal_held and rollout.restores)
+        held_back = held_back or (binding.adjusting and binding.schedule.closed)
         running = not (rollout.paused or binding.silent or held_back)
         # Only recovery clears a failure. Falling silent does not.
         if running or (late and binding.member in was_overdue):

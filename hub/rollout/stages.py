@@ -3,25 +3,28 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from itertools import dropwhile
-from typing import Literal
 
-from fleet_api.spec.strategy import Stage, resolve_amount
+from fleet_api.spec.strategy import Stage, StageTask, resolve_amount
+from hub.rollout.checks import CheckRun, When, check_key, tallies_for
 from hub.rollout.inputs import Rollout, RolloutBinding
 from hub.rollout.state import RolloutState
 
 # No stage can have this name.
 UNMATCHED = "(no stage)"
+_GATES: tuple[When, ...] = ("Before", "After")
 
 
 @dataclass(frozen=True, slots=True)
 class Gate:
     """The tasks before or after a stage, while any is outstanding."""
 
-    when: Literal["Before", "After"]
+    when: When
     needs_approval: bool
     opens_at: float | None
+    checks: list[CheckRun] = field(default_factory=list)
 
 
 @dataclass(slots=True)
@@ -36,6 +39,8 @@ class StageProgress:
     """Nothing of the stage is left to wait for."""
     gate: Gate | None = None
     max_concurrency: float = math.inf
+    checks: list[CheckRun] = field(default_factory=list)
+    """Those of the gates that this plan came to, passed or not."""
 
     @property
     def name(self) -> str:
@@ -63,7 +68,7 @@ def open_stages(rollout: Rollout, state: RolloutState) -> list[StageProgress]:
         if stage.name in state.passed and index >= reopened:
             stage.open = stage.cleared = True
             continue
-        stage.gate = _gate(rollout, state, stage.spec, "Before", again=index < reopened)
+        stage.gate = _gate(rollout, state, stage, "Before", again=index < reopened)
         stage.open = stage.gate is None
         # The unavailable period protects what comes next, so the end of the rollout does not wait for it.
         ends = index == last and not stage.spec.after_stage_tasks
@@ -73,7 +78,7 @@ def open_stages(rollout: Rollout, state: RolloutState) -> list[StageProgress]:
         )
         if not stage.open or not done:
             break
-        stage.gate = _gate(rollout, state, stage.spec, "After", again=index < reopened)
+        stage.gate = _gate(rollout, state, stage, "After", again=index < reopened)
         if stage.gate:
             break
         stage.cleared = True
@@ -132,11 +137,42 @@ def _rank(label: str) -> float:
         return math.inf
 
 
-def _gate(
-    rollout: Rollout, state: RolloutState, stage: Stage, when: Literal["Before", "After"], *, again: bool
-) -> Gate | None:
-    tasks = stage.before_stage_tasks if when == "Before" else stage.after_stage_tasks
-    if not tasks:
+def unpassed_checks(rollout: Rollout, state: RolloutState, stages: Sequence[StageProgress]) -> list[CheckRun]:
+    """All that the revision has yet to pass, whether or not the rollout stands at them.
+
+    A member that stops being available takes the rollout away from the gate, and must not hide a breach by that.
+    """
+    last = max((index for index, stage in enumerate(stages) if stage.bindings), default=-1)
+    runs: list[CheckRun] = []
+    for stage in (stage for stage in stages[: last + 1] if not stage.cleared):
+        runs += stage.checks
+        if stage.name not in state.passed:
+            reached = {run.when for run in stage.checks}
+            for when in (when for when in _GATES if when not in reached):
+                runs += _check_runs(rollout, state, stage, when, None)
+    return [run for run in runs if run.state != "Passed"]
+
+
+def _check_runs(
+    rollout: Rollout, state: RolloutState, stage: StageProgress, when: When, repeated_at: float | None
+) -> list[CheckRun]:
+    runs = []
+    for task in (task for task in _tasks(stage, when) if task.type == "Check"):
+        key = check_key(stage.name, when, task, repeated_at)
+        if key not in state.passed_checks:
+            given_at = {binding.member: binding.given_at if when == "After" else 0 for binding in stage.bindings}
+            runs.append(CheckRun(key, stage.name, when, task, tallies_for(given_at, rollout.tallies.get(key, {}))))
+    return runs
+
+
+def _tasks(stage: StageProgress, when: When) -> list[StageTask]:
+    if stage.spec is None:
+        return []
+    return stage.spec.before_stage_tasks if when == "Before" else stage.spec.after_stage_tasks
+
+
+def _gate(rollout: Rollout, state: RolloutState, stage: StageProgress, when: When, *, again: bool) -> Gate | None:
+    if not (tasks := _tasks(stage, when)):
         return None
     key = f"{stage.name}/{when}"
     reached_at = state.gates.setdefault(key, rollout.now)
@@ -145,6 +181,11 @@ def _gate(
     opens_at = reached_at + max(task.wait_seconds for task in tasks)
     approved = rollout.approvals.get((stage.name, when)) not in (None, state.stale_approvals.get(key))
     needs_approval = any(task.type == "Approval" for task in tasks) and not approved
-    if opens_at > rollout.now:
-        return Gate(when, needs_approval, opens_at)
-    return Gate(when, True, None) if needs_approval else None
+    runs = _check_runs(rollout, state, stage, when, reached_at if again else None)
+    stage.checks += runs
+    checks = [run for run in runs if run.state != "Passed"]
+    if opens_at > rollout.now or needs_approval or checks:
+        return Gate(when, needs_approval, opens_at if opens_at > rollout.now else None, checks)
+    if when == "Before":
+        state.passed_checks += [run.key for run in runs]
+    return None

@@ -15,6 +15,8 @@ class RolloutState(BaseModel):
     """Stages, by name, since the strategy can be edited mid-rollout."""
     gates: dict[str, float] = {}
     """When each gate was reached."""
+    passed_checks: list[str] = []
+    """Those before a stage, by key. A member that joins the stage once it is open does not close it again."""
     clocks: dict[str, float] | None = None
     """The members whose deadline is running, and when it was last restarted (0 for never). None before any plan."""
     overdue: list[str] = []

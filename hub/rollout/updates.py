@@ -87,6 +87,10 @@ class _Budget:
 def _is_due(rollout: Rollout, stage: StageProgress, binding: RolloutBinding) -> bool:
     if rollout.updated(binding):
         return False
+    # A silent member would take what it is given whenever it returns, which may be outside its window.
+    unreachable = binding.silent and binding.schedule.windows is not None
+    if (binding.schedule.closed or unreachable) and not rollout.restores_known_good(binding):
+        return False
     if rollout.skips_gates(binding):
         return binding.placed or not binding.waits_for
     return stage.open and not binding.waits_for
@@ -108,7 +112,7 @@ def _surge_left(rollout: Rollout) -> int:
     old = sum(
         binding.revision is not None and binding.health not in ("Silent", "Failed")
         for binding in rollout.bindings
-        if binding.deselected_by == "Policy" and not binding.removal_held
+        if binding.deselected_by == "Policy" and not binding.removal_held and not binding.schedule.closed
     )
     return max(rollout.wanted, len(selected)) + max_surge - old - sum(binding.placed for binding in selected)
 

@@ -10,7 +10,9 @@ from fleet_api.spec.strategy import resolve_amount
 from hub.rollout.inputs import Rollout, RolloutBinding
 from hub.rollout.state import RolloutState
 
-WaitReason = Literal["Confirmation", "Replacement", "NoReplacement", "NoMember", "DisruptionBudget", "MaxUnavailable"]
+WaitReason = Literal[
+    "Confirmation", "Closed", "Replacement", "NoReplacement", "NoMember", "DisruptionBudget", "MaxUnavailable"
+]
 
 
 @dataclass(slots=True)
@@ -36,8 +38,9 @@ def choose_withdrawals(rollout: Rollout, replacements: AbstractSet[str], blocked
     """`rollout` already shows what this plan gives, so updates and withdrawals never spend the same budget."""
     old = [binding for binding in rollout.bindings if not binding.selected and not binding.withdrawn]
     withdrawals = Withdrawals({binding.member for binding in old if not binding.placed})
-    # The least useful go first.
-    old = sorted((binding for binding in old if binding.placed), key=lambda c: (c.available, c.silent, c.member))
+    # The least useful go first, and those that are closed last.
+    old = [binding for binding in old if binding.placed]
+    old.sort(key=lambda binding: (binding.schedule.closed, binding.available, binding.silent, binding.member))
     if not old:
         return withdrawals
 
@@ -54,6 +57,8 @@ def choose_withdrawals(rollout: Rollout, replacements: AbstractSet[str], blocked
         nonlocal ready
         if binding.removal_held:
             withdrawals.held.setdefault("Confirmation", []).append(binding)
+        elif binding.schedule.closed:
+            withdrawals.held.setdefault("Closed", []).append(binding)
         elif binding.down or ready - rollout.ready(binding) >= floor:
             withdrawals.members.add(binding.member)
             ready -= rollout.ready(binding)

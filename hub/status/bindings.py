@@ -29,6 +29,7 @@ class BindingFacts(NamedTuple):
     withdrawn: bool
     abandon: bool
     waits_for: str | None
+    held_by: str | None
     desired_version: int
     rendered_version: int
     generation: int
@@ -143,6 +144,8 @@ class BindingStatus:
             return f"At {self.step}. {self.row.note}".strip()
         if self.reported and self.row.note:
             return self.row.note
+        if self.row.held_by:
+            return f"A change waits for {self.row.held_by}."
         if self.row.waits_for:
             return f"Waiting until {self.row.waits_for} is available here."
         if self.row.relabelled:

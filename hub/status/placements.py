@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Protocol
 
+from fleet_api.models.gates import Hold
 from fleet_api.models.placements import MemberCounts, Phase, RolloutStatus, StatusSummary
 from fleet_api.models.resources import Status
 from fleet_api.reasons import Reason
@@ -18,6 +19,7 @@ PHASES_BY_URGENCY = (
     *("Deleting", "Progressing", "Pending", "Applied", "Available"),
 )
 _CONDITION_TYPES = ("Scheduled", "RolloutStarted", "Overridden", "WorkSynchronized", "Applied", "Available")
+_HOLDS_SHOWN = 3
 _StatusReasonMessage = tuple[Status, str, str]
 
 
@@ -73,6 +75,7 @@ def summarize(placement: PlacementFacts, bindings: Sequence[BindingStatus], now:
     planned = placement.observed_generation == placement.generation
     rollout = placement.rollout if planned else RolloutStatus()
     phase, message = _phase(placement, bindings, counts, rollout)
+    message += "".join(f" {line}" for line in hold_lines(rollout.holds) if line not in message)
     held = placement.removal.describe_held(placement.name) if planned and placement.removal else None
     message += f" {waiting_message(held)}" if held else ""
     unknown: _StatusReasonMessage = "Unknown", Reason.TASK_FAILED if placement.task_error else phase, message
@@ -93,6 +96,12 @@ def summarize(placement: PlacementFacts, bindings: Sequence[BindingStatus], now:
         held_removal=held,
         stuck=planned and _stuck(updated),
     )
+
+
+def hold_lines(holds: Sequence[Hold]) -> list[str]:
+    """A fleet can have a window in each of many zones."""
+    more = [f"Other members wait for {count(len(holds) - _HOLDS_SHOWN, 'more hold')}."] if holds[_HOLDS_SHOWN:] else []
+    return [*(hold.message for hold in holds[:_HOLDS_SHOWN]), *more]
 
 
 def _stuck(updated: Sequence[BindingStatus]) -> bool:
@@ -132,7 +141,7 @@ def _phase(
     if rollout.state == "AwaitingApproval":
         return "AwaitingApproval", rollout.message
     missing = "" if placement.fulfilled else f" {placement.schedule_message}"
-    if counts.applied == counts.selected:
+    if counts.applied == counts.selected and not rollout.awaits_checks:
         phase: Phase = "Available" if counts.available == counts.selected else "Applied"
         reached = f"Revision {placement.revision} is {phase.lower()} on {count(counts.selected, 'member')}."
         return phase, f"{reached}{missing} {rollout.kept}".rstrip()

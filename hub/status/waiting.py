@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 from fleet_api.models.placements import Placement, PlacementStatus
 from fleet_api.reasons import Reason
 from fleet_api.wording import count, moment, some
+from hub.status.placements import hold_lines
 
 Goal = Literal["applied", "available"]
 
@@ -38,7 +39,13 @@ def check_wait(submitted: Placement, current: Placement | None, goal: Goal) -> W
         return WaitResult("Waiting", "Waiting for the hub to schedule it")
 
     selected = status.member_counts.selected
-    if selected and all(_holds(status, condition, generation) for condition in ("Scheduled", goal.capitalize())):
+    # A check after the last stage can still fail a revision that every member has.
+    checked = goal == "applied" or not status.rollout.awaits_checks
+    if (
+        selected
+        and checked
+        and all(_holds(status, condition, generation) for condition in ("Scheduled", goal.capitalize()))
+    ):
         return WaitResult("Succeeded", f"{subject} is {goal} on {count(selected, 'member')}.")
     if status.phase == "Unscheduled":
         return WaitResult("Failed", f"{name} selects no member. {status.message}")
@@ -60,11 +67,17 @@ def _waiting_for(name: str, status: PlacementStatus, goal: Goal) -> str:
     progress = f"{done} of {count(counts.selected, 'member')} {goal}"
     if rollout.state == "Paused":
         return f"Waiting while the rollout is paused ({progress}). To go on: fleethub resume {name}"
+    approving = any(stage.state == "AwaitingApproval" for stage in rollout.stages)
+    if rollout.checks and not approving:
+        return f"Waiting for a check ({progress}). {' '.join(each.message for each in rollout.checks)}"
     for stage in rollout.stages:
         if stage.state == "AwaitingApproval":
             return f"Waiting for approval of stage {stage.name} ({progress}): fleethub approve {name} {stage.name}"
         if stage.state == "Waiting" and stage.wait_until:
             return f"Waiting until {moment(stage.wait_until)} in stage {stage.name} ({progress})"
+    if rollout.holds:
+        awaited = f"a {rollout.holds[0].type.lower()}" if rollout.state == "Waiting" else "members"
+        return f"Waiting for {awaited} ({progress}). {' '.join(hold_lines(rollout.holds))}"
     if counts.selected and done == counts.selected and not _holds(status, "Scheduled", 0):
         return f"Waiting for more members ({progress}). {(status.condition('Scheduled') or status).message}"
     if counts.silent:

@@ -97,6 +97,9 @@ class Transitions:
     def wait(self, binding: _Binding, dependency: str | None, *, relabelled: bool) -> None:
         self._set(binding.id, {BindingRow.waits_for: dependency, BindingRow.relabelled: relabelled})
 
+    def hold(self, binding: _Binding, cause: str | None) -> None:
+        self._set(binding.id, {BindingRow.held_by: cause})
+
     def give(self, binding: _Binding, revision: int, labels: Mapping[str, str] | None) -> None:
         self._desire(binding, {BindingRow.revision: revision, BindingRow.given_at: self._txn.now})
         self._set(binding.id, {BindingRow.labels: labels, BindingRow.withdrawn: False, BindingRow.abandon: False})

@@ -16,7 +16,7 @@ from hub.store import blobs
 from hub.store.bindings import binding_statuses
 from hub.store.placements import load_spec, next_generation
 from hub.store.rows import Values, values_of
-from hub.store.schema import ApprovalRow, BindingRow, PlacementRow, RevisionObjectRow, RevisionRow
+from hub.store.schema import ApprovalRow, BindingRow, CheckRow, PlacementRow, RevisionObjectRow, RevisionRow
 from hub.store.transaction import Txn
 
 _THIS = RevisionRow.placement_id == bindparam("placement_id"), RevisionRow.number == bindparam("number")
@@ -111,7 +111,8 @@ def record_if_available(txn: Txn, id: int, placement_id: int, number: int) -> No
         return
     selected = [each for each in binding_statuses(txn, placement_id) if each.selected]
     if selected and all(each.available for each in selected):
-        txn.update(RevisionRow, {id: {RevisionRow.outcome: "Available", RevisionRow.message: ""}})
+        checked = update(RevisionRow).where(RevisionRow.id == id, ~RevisionRow.awaits_checks)
+        txn.execute(checked.values({RevisionRow.outcome: "Available", RevisionRow.message: ""}))
 
 
 def collect_revisions(txn: Txn, placement: PlacementRow, limit: int) -> None:
@@ -121,6 +122,7 @@ def collect_revisions(txn: Txn, placement: PlacementRow, limit: int) -> None:
     in_use = select(BindingRow.revision, BindingRow.rendered_revision).where(BindingRow.placement_id == placement.id)
     kept = {number for pair in txn.tuples(in_use.distinct()) for number in pair}
     kept.add(revision_before(txn, placement, placement.revision + 1, available=True))
-    for table, number in ((RevisionRow, RevisionRow.number), (ApprovalRow, ApprovalRow.revision)):
+    numbered = (RevisionRow, RevisionRow.number), (ApprovalRow, ApprovalRow.revision), (CheckRow, CheckRow.revision)
+    for table, number in numbered:
         old = number <= placement.revision - limit, number.not_in(kept - {None})
         txn.execute(delete(table).where(table.placement_id == placement.id, *old))

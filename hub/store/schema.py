@@ -5,13 +5,16 @@ from typing import Annotated, Literal
 from sqlalchemy import BigInteger, ForeignKey, Index, Text, UniqueConstraint, false, text
 from sqlalchemy.orm import Mapped, mapped_column
 
+from fleet_api.models.gates import EndpointType, MeasurementResult
 from fleet_api.models.members import Role, Scope
 from fleet_api.models.operations import PendingChange
 from fleet_api.models.placements import RevisionOutcome, Rollback, RolloutStatus
 from fleet_api.models.resources import ResourceRef
 from fleet_api.protocol import Origin, WorkSpec
 from fleet_api.spec.policy import Taint
-from fleet_api.spec.strategy import ApplyStrategy, Confirm
+from fleet_api.spec.selectors import LabelSelector
+from fleet_api.spec.strategy import ApplyStrategy, Confirm, StageTask
+from hub.rollout.checks import Tally
 from hub.rollout.state import RolloutState
 from hub.status.bindings import Deselection
 from hub.status.placements import StoredSummary
@@ -178,6 +181,8 @@ class RevisionRow(Row):
     message: Mapped[str]
     rollback: Mapped[Rollback | None] = mapped_column(Json(Rollback))
     forced_rollback: Mapped[bool] = mapped_column(default=False, server_default=false())
+    # While it does, being available on every member does not make it known to be good.
+    awaits_checks: Mapped[bool] = mapped_column(default=False, server_default=false())
 
 
 class RevisionObjectRow(Row):
@@ -217,6 +222,70 @@ class ApprovalRow(Row):
     approved_at: Mapped[float]
 
 
+class EndpointRow(Row):
+    __tablename__ = "endpoints"
+    name: Mapped[str] = mapped_column(primary_key=True)
+    type: Mapped[EndpointType] = mapped_column(Text)
+    origin: Mapped[str]
+    request: Mapped[Digest]  # the whole address and the headers, which are credentials
+    author: Mapped[str]
+    created_at: Mapped[float]
+
+
+class CheckRow(Row):
+    """One run of a Check task. The placement task says whom to measure, and a worker adds to the tallies."""
+
+    __tablename__, __table_args__ = "checks", (UniqueConstraint("placement_id", "revision", "key"), _NEVER_REUSE_IDS)
+    id: Mapped[Id]
+    placement_id: Mapped[PlacementId]
+    revision: Mapped[int]
+    key: Mapped[str | None]  # NULL once it has been started again, as another row
+    stage: Mapped[str]
+    gate: Mapped[Literal["Before", "After"]] = mapped_column(Text)
+    task: Mapped[StageTask] = mapped_column(Json(StageTask))
+    tallies: Mapped[dict[str, Tally]] = mapped_column(Json(dict[str, Tally]))
+    started_at: Mapped[float]
+    rounds: Mapped[int] = mapped_column(default=0)
+    measured_at: Mapped[float] = mapped_column(default=0)  # when the last round began
+    due_at: Mapped[float | None] = mapped_column(index=True)  # the next round, or the end of a claim; NULL if stopped
+
+
+class MeasurementRow(Row):
+    __tablename__ = "measurements"
+    check_id: Mapped[int] = mapped_column(ID, ForeignKey("checks.id", ondelete="CASCADE"), primary_key=True)
+    member: Mapped[str] = mapped_column(primary_key=True)
+    round: Mapped[int] = mapped_column(primary_key=True)
+    time: Mapped[float]
+    result: Mapped[MeasurementResult] = mapped_column(Text)
+    value: Mapped[float | None]
+
+
+class FreezeRow(Row):
+    __tablename__, __table_args__ = "freezes", _NEVER_REUSE_IDS
+    id: Mapped[Id]
+    name: Mapped[str] = mapped_column(unique=True)
+    selector: Mapped[LabelSelector] = mapped_column(Json(LabelSelector))
+    until: Mapped[float | None]
+    reason: Mapped[str]
+    author: Mapped[str]
+    created_at: Mapped[float]
+
+
+class AllowanceRow(Row):
+    """Lets one generation of a placement through one freeze, until its rollout is complete."""
+
+    __tablename__, __table_args__ = "allowances", _NEVER_REUSE_IDS
+    id: Mapped[Id]
+    freeze_id: Mapped[int] = mapped_column(ID, ForeignKey("freezes.id", ondelete="CASCADE"), index=True)
+    placement_id: Mapped[PlacementId]
+    generation: Mapped[int]
+    revision: Mapped[int]
+    used: Mapped[bool] = mapped_column(default=False)
+    reason: Mapped[str]
+    author: Mapped[str]
+    created_at: Mapped[float]
+
+
 class BindingRow(Row):
     """Only `hub.store.bindings` writes these. docs/bindings.md shows their states."""
 
@@ -246,6 +315,7 @@ class BindingRow(Row):
     abandon: Mapped[bool] = mapped_column(default=False)
     skip_delete_hooks: Mapped[bool] = mapped_column(default=False, server_default=false())
     waits_for: Mapped[str | None]
+    held_by: Mapped[str | None]  # the window or freeze that a change waits for, in words
     retry: Mapped[int] = mapped_column(default=0)
     desired_version: Mapped[int] = mapped_column("intent", key="desired_version", default=0)
     # What was rendered of it.

@@ -20,6 +20,7 @@ from hub.store.database import Database
 from hub.store.schema import TaskName
 from hub.workers.attempts import SLOW_TASKS, attempt
 from hub.workers.broker import Broker
+from hub.workers.checker import Checker
 from hub.workers.slow_jobs import SlowJobs
 from hub.workers.sweep import SWEEP_SECONDS, collect, sweep
 from hub.workers.webhook import Webhook
@@ -116,6 +117,7 @@ class Worker:
 
     def _start_sweeping(self) -> None:
         threading.Thread(target=self._keep_sweeping, name="sweep", daemon=True).start()
+        Checker(self._database).start(self._stopping)
 
     def _keep_sweeping(self) -> None:
         collector: threading.Thread | None = None

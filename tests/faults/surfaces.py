@@ -17,7 +17,7 @@ from hub.cli import main
 from tests.support.command_line import CommandLine
 
 PLACEMENT, MEMBER, SPARE = "vault", "member-1", "spare"
-"""SPARE names both a token and a member that holds nothing, for the routes that change one."""
+"""SPARE names a token, an endpoint, a freeze and a member that holds nothing, for the routes that change one."""
 
 # By operationId.
 BODIES = {
@@ -25,6 +25,9 @@ BODIES = {
     "retry_failures": {"placement": PLACEMENT},
     "add_member": {"name": "added"},
     "update_member": {"labels": {"a": "b"}},
+    "add_endpoint": {"name": "added", "type": "Webhook", "url": "http://added.invalid"},
+    "add_freeze": {"name": "added", "reason": "a test", "selector": {"matchLabels": {"no": "member"}}},
+    "allow_through_freeze": {"placement": PLACEMENT, "reason": "a test"},
     "create_token": {"name": "added", "role": "viewer"},
 }
 EXPECTED_REFUSALS = {"resume_delivery": 409, "confirm_removal": 409}
@@ -39,6 +42,8 @@ ARGUMENTS = {
     "approve": [[PLACEMENT, "all"]],
     "member": [["list"], ["show", MEMBER]],
     "token": [["list"]],
+    "endpoint": [["list"]],
+    "freeze": [["list"]],
     "delivery": [["status"]],
 }
 # These read no placement. `convert` prints the files that it is given, as asked.
@@ -55,6 +60,8 @@ def _addresses(fleet, template, *, changes=False):
         "placements": lambda: [PLACEMENT],
         "members": lambda: [SPARE if changes else MEMBER],
         "tokens": lambda: [SPARE],
+        "endpoints": lambda: [SPARE],
+        "freezes": lambda: [SPARE],
         "resources": lambda: [each.id for each in fleet.client.resources(PLACEMENT)],
         "revisions": lambda: [each.number for each in fleet.client.revisions(PLACEMENT)],
         "previews": lambda: [1],

@@ -8,6 +8,7 @@ from pathlib import Path
 import httpx
 import pytest
 
+from fleet_api.models.gates import EndpointRequest, FreezeRequest
 from fleet_api.models.members import MemberRequest, TokenRequest
 from fleet_api.spec.placement import PlacementSpec
 from tests.faults import surfaces
@@ -149,6 +150,10 @@ def test_a_secret_value_is_shown_only_where_it_is_asked_for(
     fleet.add_member(cluster, MEMBER, flags=["--resync", "1"])
     other_member = client.add_member(MemberRequest(name=SPARE)).token
     viewer = client.create_token(TokenRequest(name=SPARE, role="viewer")).token
+    address = f"http://user:{marker('password')}@spare.invalid/{marker('path')}?key={marker('query')}"
+    headers = {"X-Key": marker("header")}
+    client.add_endpoint(EndpointRequest(name=SPARE, type="Webhook", url=address, headers=headers))
+    client.add_freeze(FreezeRequest(name=SPARE, reason="a test", selector={"matchLabels": {"no": "member"}}))
     quoting = policy(
         ns, "secrets", "!has(object.data) || !('weak' in object.data)", messageExpression="'weak: ' + object.data.weak"
     )

@@ -57,11 +57,12 @@ def _wait_until_gone(client: Client, latest: Placement, timeout: float) -> None:
                     return
                 latest = reply
                 awaited = f"fleethub confirm {name}" if reply.status.held_removal else f"the members to withdraw {name}"
-                progress.show(reply.status.members, f"Waiting for {awaited}")
+                holds = "".join(f". {hold.message.rstrip('.')}" for hold in reply.status.rollout.holds)
+                progress.show(reply.status.members, f"Waiting for {awaited}{holds}")
     except TimedOutError as error:
         with contextlib.suppress(FleethubError):
             note(*failure_lines(client, latest))
-        if latest.status.held_removal:
+        if latest.status.held_removal or latest.status.rollout.holds:
             raise FleethubError(f"{error}. {latest.status.message}") from None
         remaining = some([binding.cluster_name for binding in latest.status.members])
         raise FleethubError(

@@ -58,7 +58,8 @@ def retry(
     ] = False,
     output: Output = "table",
 ) -> None:
-    """Try failed objects again now, those that are not retried by themselves included.
+    """Try failed objects again now, those that are not retried by themselves included. With a placement's name alone, a
+    check that has failed starts again too.
 
     Example: fleethub retry shop
     Example: fleethub retry --member eu-1
@@ -69,6 +70,8 @@ def retry(
         result = client.retry(name, member=member, group=group, skip_delete_hooks=skip_delete_hooks)
     if output == "json":
         print_json(result)
+    elif result.check_count and not result.binding_count:
+        say(f"Starting {count(result.check_count, 'failed check')} again.")
     elif result.binding_count:
         where = count(result.binding_count, "member" if name else "placement" if member else "binding")
         say(f"Trying again: {where}.")

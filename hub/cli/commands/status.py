@@ -73,6 +73,11 @@ def list_placements(output: Output = "table") -> None:
 
 def _row(placement: PlacementSummary) -> tuple[str, ...]:
     status, counts = placement.status, placement.status.member_counts
+    waits = ["a removal waits for confirmation"] if status.held_removal else []
+    waits += [
+        f"held by the freeze {each.freeze}" if each.freeze else "waits for a window" for each in status.rollout.holds
+    ]
+    waits += ["a check has no data" for each in status.rollout.checks if each.state == "NoData"]
     return (
         placement.metadata.name,
         wording.state(status.phase),
@@ -80,7 +85,7 @@ def _row(placement: PlacementSummary) -> tuple[str, ...]:
         *(f"{number}/{counts.selected}" for number in (counts.updated, counts.applied, counts.available)),
         str(status.failed_placement_count),
         wording.age(placement.metadata.creation_timestamp),
-        "a removal waits for confirmation" if status.held_removal else "",
+        "; ".join(dict.fromkeys(waits)),
     )
 
 

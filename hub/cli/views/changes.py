@@ -30,6 +30,7 @@ def diff_lines(diff: Diff) -> list[Line]:
         [Styled("Spec", "strong"), *field_lines(diff.spec_changes, "  ")] if diff.spec_changes else [],
         [Styled("Members", "strong"), *members] if members else [],
         *map(_group, diff.groups),
+        [Styled("When", "strong"), *(f"  {each.message}" for each in diff.arrivals)] if diff.arrivals else [],
         *_takeovers(diff.dry_runs or []),
         *_dry_runs(diff.dry_runs or []),
     )

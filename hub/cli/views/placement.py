@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from fleet_api.client import Client
 from fleet_api.models.operations import Failure, FailureGroup
 from fleet_api.models.placements import Binding, Placement, PlacementStatus
-from fleet_api.wording import count, some
+from fleet_api.wording import count, moment, some
 from hub.cli.terminal import Line, Styled, columns, fields, paragraphs, table
 from hub.cli.views import wording
 from hub.cli.views.changes import object_lines
@@ -27,7 +27,14 @@ def overview(client: Client, placement: Placement, *, every_member: bool = False
     if removal := status.held_removal:
         held = [(Styled("HELD REMOVAL", "faint"), f"  {removal.id}"), *object_lines(removal, everything=every_member)]
     return paragraphs(
-        _headline(placement), _stages(status), members, held, _conditions(status), causes, next_steps(placement)
+        _headline(placement),
+        _stages(status),
+        _holds(status),
+        members,
+        held,
+        _conditions(status),
+        causes,
+        next_steps(placement),
     )
 
 
@@ -76,6 +83,8 @@ def next_steps(placement: Placement) -> list[Line]:
         steps.append(
             ("To go back", f"rollback {name}{f' --to {good}' if good not in (None, status.revision - 1) else ''}")
         )
+    if rollout.checks:
+        steps.append(("What was measured", f"checks {name} --revision {status.revision}"))
     if status.held_removal:
         steps.append(("To let the removal go ahead", f"confirm {name} --id {status.held_removal.id}"))
         undo = ("To cancel it, undo the change. To see which", f"events {name}")
@@ -116,6 +125,18 @@ def _stages(status: PlacementStatus) -> list[Line]:
         counts = (f"{number}/{stage.member_count}" for number in (stage.updated_count, stage.available_count))
         rows.append((stage.name, wording.state(stage.state), *counts, ", ".join(approvers), stage.message))
     return table(("STAGE", "STATE", "UPDATED", "AVAILABLE", "APPROVED BY", "MESSAGE"), rows)
+
+
+def _holds(status: PlacementStatus) -> list[Line]:
+    rows = (
+        (
+            f"freeze {each.freeze}" if each.freeze else "window",
+            moment(each.until) if each.until else "-",
+            some(each.members, total=each.member_count),
+        )
+        for each in status.rollout.holds
+    )
+    return table(("HELD BY", "UNTIL", "MEMBERS"), rows)
 
 
 def _conditions(status: PlacementStatus) -> list[Line]:

@@ -7,9 +7,9 @@ from typing import Any
 
 from hub.cli.terminal import Styled, Tone
 
-_GOOD = {"Applied", "Available", "Complete", "Ready", "Succeeded", "True"}
+_GOOD = {"Applied", "Available", "Complete", "Passed", "Ready", "Succeeded", "True"}
 _BAD = {"Failed", "False", "Halted", "Held", "Silent", "Unscheduled"}
-_PAST = {"Superseded"}
+_PAST = {"Stopped", "Superseded"}
 
 
 def state(word: str) -> Styled:

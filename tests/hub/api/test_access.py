@@ -34,7 +34,9 @@ def allowed(method, path):
         return {"join"}
     if path.startswith("/agent/"):
         return {"agent"}
-    if path.startswith("/tokens") or (method != "get" and path.startswith(("/members", "/delivery"))):
+    if path.startswith(("/tokens", "/endpoints")) or (
+        method != "get" and path.startswith(("/members", "/delivery", "/freezes"))
+    ):
         return {"admin"}
     return {"viewer", "deployer", "admin"} if method == "get" else {"deployer", "admin"}
 

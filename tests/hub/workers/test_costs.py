@@ -11,7 +11,7 @@ from tests.support.hub import config_map
 
 BUDGET = {
     "submit": 17,
-    "placement task": 20,
+    "placement task": 21,
     "member task": 11,
     "sync": 5,
     "report": 9,

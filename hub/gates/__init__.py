@@ -1,0 +1,1 @@
+"""What people ask about gates: endpoints, freezes and the results of checks."""

@@ -1,0 +1,70 @@
+"""The endpoints that checks may ask. Their addresses and credentials are kept in an encrypted blob."""
+
+from __future__ import annotations
+
+import ssl
+
+import httpx
+from sqlalchemy import delete, select
+
+from fleet_api.base import Page
+from fleet_api.errors import InputError
+from fleet_api.models.gates import Endpoint, EndpointRequest
+from fleet_api.spec.strategy import Strategy
+from hub.errors import ConflictError, NotFoundError
+from hub.principal import Principal
+from hub.store import blobs
+from hub.store.paging import Window, page_by
+from hub.store.rows import Values, view_of
+from hub.store.schema import EndpointRow
+from hub.store.transaction import Txn
+
+
+def add_endpoint(txn: Txn, principal: Principal, request: EndpointRequest) -> Endpoint:
+    if txn.scalar(select(EndpointRow.name).where(EndpointRow.name == request.name)):
+        raise ConflictError(f"The endpoint {request.name} exists. To change it, remove it first; checks will wait.")
+    try:
+        url = httpx.URL(request.url)
+    except (httpx.InvalidURL, ValueError):
+        raise InputError("url: must be an address such as https://prometheus.example.com:9090") from None
+    if url.userinfo and "authorization" in map(str.lower, request.headers):
+        raise InputError("Give either a user and password in the address, or a token, but not both.")
+    try:
+        if request.ca is not None:
+            ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=request.ca)
+    except (ssl.SSLError, ValueError, TypeError):
+        raise InputError("ca: must hold certificates in PEM, each starting with -----BEGIN CERTIFICATE-----") from None
+    origin = f"{url.scheme}://{url.netloc.decode()}"
+    columns: Values = {EndpointRow.name: request.name, EndpointRow.type: request.type, EndpointRow.origin: origin}
+    columns = {**columns, EndpointRow.request: blobs.put_value(txn, request.to_json())}
+    row = txn.add(EndpointRow, {**columns, EndpointRow.author: principal.name, EndpointRow.created_at: txn.now})
+    txn.log("EndpointAdded", f"Checks may ask {request.name} ({request.type}).", actor=principal.name)
+    return view_of(Endpoint, row)
+
+
+def list_endpoints(txn: Txn, window: Window) -> Page[Endpoint]:
+    rows, cursor = page_by(txn, EndpointRow.query(), EndpointRow.name, window)
+    return Page[Endpoint](items=[view_of(Endpoint, row) for row in rows], next=cursor)
+
+
+def remove_endpoint(txn: Txn, principal: Principal, name: str) -> None:
+    if not txn.execute(delete(EndpointRow).where(EndpointRow.name == name)):
+        raise NotFoundError(f"There is no endpoint named {name}. See fleethub endpoint list.")
+    txn.log("EndpointRemoved", f"Checks may no longer ask {name}.", actor=principal.name)
+
+
+def endpoint_notes(txn: Txn, strategy: Strategy) -> list[str]:
+    """Warnings of checks that would wait for ever. They are no error, since the endpoint can be added afterwards."""
+    if not strategy.has_checks:
+        return []
+    types = dict(txn.tuples(select(EndpointRow.name, EndpointRow.type)))
+    notes = []
+    for task in (task for stage in strategy.stages for task in stage.tasks if task.endpoint):
+        if task.endpoint not in types:
+            notes.append(
+                f"There is no endpoint named {task.endpoint}, so its check waits until an admin runs fleethub "
+                f"endpoint add {task.endpoint}."
+            )
+        elif types[task.endpoint] == "Prometheus" and not task.query:
+            notes.append(f"{task.endpoint} is a Prometheus, so its check cannot pass without a query.")
+    return list(dict.fromkeys(notes))

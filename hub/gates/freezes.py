@@ -1,0 +1,119 @@
+"""Adding, listing and removing freezes, and letting one revision through."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import datetime
+
+from sqlalchemy import delete, select
+
+from fleet_api.base import Page
+from fleet_api.errors import InputError
+from fleet_api.models.gates import Allowance, AllowanceRequest, Freeze, FreezeRequest
+from fleet_api.wording import count, moment
+from hub.errors import ConflictError, NotFoundError
+from hub.principal import Principal
+from hub.store.database import Database
+from hub.store.freezes import IN_FORCE
+from hub.store.paging import Window, page_by
+from hub.store.placements import find_placement
+from hub.store.rows import Values, view_of
+from hub.store.schema import AllowanceRow, FreezeRow, MemberRow, PlacementRow
+from hub.store.transaction import Txn
+
+_LONGEST_SECONDS = 100 * 365 * 86400
+
+
+def add_freeze(database: Database, principal: Principal, request: FreezeRequest) -> Freeze:
+    """Once this returns, no member that it selects is given anything."""
+    freeze = database.write(_store, principal, request)
+    database.write(_wait_for_plans)
+    return freeze
+
+
+def _store(txn: Txn, principal: Principal, request: FreezeRequest) -> Freeze:
+    until = request.until.timestamp() if request.until else None
+    if until is not None and not txn.now < until < txn.now + _LONGEST_SECONDS:
+        raise InputError("until: must be in the future, and within 100 years. Leave it out for a freeze with no end.")
+    txn.execute(delete(FreezeRow).where(FreezeRow.until <= txn.now))
+    if txn.scalar(select(FreezeRow.id).where(FreezeRow.name == request.name)):
+        raise ConflictError(f"The freeze {request.name} exists. To change it, add another and then remove this one.")
+    columns: Values = {FreezeRow.name: request.name, FreezeRow.selector: request.selector, FreezeRow.until: until}
+    columns = {**columns, FreezeRow.reason: request.reason, FreezeRow.author: principal.name}
+    (freeze,) = _views(txn, [txn.add(FreezeRow, {**columns, FreezeRow.created_at: txn.now})])
+    end = moment(freeze.until) if freeze.until else "it is removed"
+    extent = f"{str(freeze.selector) or 'the fleet'} ({count(freeze.member_count, 'member')})"
+    txn.log("FreezeAdded", f"{freeze.name} freezes {extent} until {end}: {freeze.reason}", actor=principal.name)
+    _replan(txn)
+    return freeze
+
+
+def _wait_for_plans(txn: Txn) -> None:
+    """A placement task that is under way holds its placement's lock, and may have read the freezes before this one."""
+    txn.scalars(select(PlacementRow.id).order_by(PlacementRow.id).with_for_update(read=True))
+
+
+def list_freezes(txn: Txn, window: Window) -> Page[Freeze]:
+    """Those in force. The event log has the others."""
+    rows, cursor = page_by(txn, FreezeRow.query().where(IN_FORCE).params(now=txn.now), FreezeRow.name, window)
+    return Page[Freeze](items=_views(txn, rows), next=cursor)
+
+
+def remove_freeze(txn: Txn, principal: Principal, name: str, created_at: datetime | None = None) -> None:
+    """`created_at` is that of the freeze which a page showed."""
+    freeze = _find(txn, name)
+    if created_at and abs(created_at.timestamp() - freeze.created_at) > 0.001:
+        raise ConflictError(f"{name} is another freeze than the page showed. Review it first.")
+    txn.execute(delete(FreezeRow).where(FreezeRow.id == freeze.id))
+    txn.log("FreezeRemoved", f"The freeze {name} is lifted.", actor=principal.name)
+    _replan(txn)
+
+
+def allow(txn: Txn, principal: Principal, name: str, request: AllowanceRequest) -> Allowance:
+    freeze, placement = _find(txn, name), find_placement(txn, request.placement, lock=True)
+    if request.revision not in (None, placement.revision):
+        raise ConflictError(
+            f"{placement.name} is at revision {placement.revision}, not {request.revision}. Review that one first."
+        )
+    if request.generation not in (None, placement.generation):
+        raise ConflictError(f"{placement.name} has changed since you looked. Review it first.")
+    columns: Values = {AllowanceRow.freeze_id: freeze.id, AllowanceRow.placement_id: placement.id}
+    columns = {**columns, AllowanceRow.generation: placement.generation, AllowanceRow.revision: placement.revision}
+    columns = {**columns, AllowanceRow.reason: request.reason, AllowanceRow.author: principal.name}
+    same = AllowanceRow.freeze_id == freeze.id, AllowanceRow.placement_id == placement.id, ~AllowanceRow.used
+    for id in txn.scalars(select(AllowanceRow.id).where(*same)):
+        txn.update(AllowanceRow, {id: {AllowanceRow.used: True}})
+    row = txn.add(AllowanceRow, {**columns, AllowanceRow.created_at: txn.now})
+    txn.enqueue("placement", [placement.id])
+    what = "Its deletion" if placement.deleted_at else f"Revision {placement.revision}"
+    message = f"{what} may go through the freeze {name}: {request.reason}"
+    txn.log("FreezeAllowed", message, actor=principal.name, placement=placement.name)
+    return view_of(Allowance, row, placement=placement.name)
+
+
+def _find(txn: Txn, name: str) -> FreezeRow:
+    row = txn.row(FreezeRow.query().where(FreezeRow.name == name, IN_FORCE), now=txn.now)
+    if row is None:
+        raise NotFoundError(f"No freeze named {name} is in force. See fleethub freeze list.")
+    return row
+
+
+def _replan(txn: Txn) -> None:
+    txn.enqueue("placement", txn.scalars(select(PlacementRow.id)), urgent=False)
+
+
+def _views(txn: Txn, rows: Sequence[FreezeRow]) -> list[Freeze]:
+    if not rows:
+        return []
+    fleet, allowances = txn.scalars(select(MemberRow.labels)), defaultdict(list)
+    given = txn.rows(
+        AllowanceRow.query().where(AllowanceRow.freeze_id.in_([row.id for row in rows])).order_by(AllowanceRow.id)
+    )
+    names = dict(txn.tuples(select(PlacementRow.id, PlacementRow.name).join(AllowanceRow))) if given else {}
+    for each in given:
+        allowances[each.freeze_id].append(view_of(Allowance, each, placement=names[each.placement_id]))
+    return [
+        view_of(Freeze, row, member_count=sum(map(row.selector.matches, fleet)), allowances=allowances[row.id])
+        for row in rows
+    ]

@@ -1,0 +1,52 @@
+"""Starting and stopping the runs of Check tasks. Needs the placement's lock."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from sqlalchemy import or_
+
+from hub.rollout.checks import CheckRun
+from hub.store.rows import Values
+from hub.store.schema import CheckRow, PlacementRow
+from hub.store.transaction import Txn
+
+
+def run_of(row: CheckRow) -> CheckRun:
+    return CheckRun(row.key or "", row.stage, row.gate, row.task, row.tallies)
+
+
+def lock_checks(txn: Txn, placement: PlacementRow) -> Sequence[CheckRow]:
+    """The current revision's, and any other that is still running. The lock keeps a round from being lost."""
+    relevant = or_(CheckRow.revision == placement.revision, CheckRow.due_at.is_not(None))
+    own = CheckRow.query().where(CheckRow.placement_id == placement.id, relevant)
+    return txn.rows(own.order_by(CheckRow.id).with_for_update(key_share=True))
+
+
+def save_checks(
+    txn: Txn, placement: PlacementRow, rows: Sequence[CheckRow], runs: Sequence[CheckRun], *, stop: bool
+) -> None:
+    """Have workers measure those of `runs` that are undecided, and nothing else."""
+    missing = {run.key: run for run in runs}
+    changes: dict[int, Values] = {}
+    for row in rows:
+        run = missing.pop(row.key, None) if row.key and row.revision == placement.revision else None
+        tallies, due_at = dict(run.tallies) if run else row.tallies, None
+        if run and run.tallies and run.state in ("Running", "NoData") and not stop:
+            due_at = row.due_at or max(txn.now, row.measured_at + row.task.interval_seconds)
+        if (tallies, due_at) != (row.tallies, row.due_at):
+            changes[row.id] = {CheckRow.tallies: tallies, CheckRow.due_at: due_at}
+    txn.update(CheckRow, changes)
+    for run in (run for run in missing.values() if run.tallies and not stop):
+        new: Values = {CheckRow.placement_id: placement.id, CheckRow.revision: placement.revision}
+        new = {**new, CheckRow.key: run.key, CheckRow.stage: run.stage, CheckRow.gate: run.when}
+        new = {**new, CheckRow.task: run.task, CheckRow.tallies: dict(run.tallies)}
+        txn.insert(CheckRow, [{**new, CheckRow.started_at: txn.now, CheckRow.due_at: txn.now}])
+
+
+def restart_failed_checks(txn: Txn, placement: PlacementRow) -> int:
+    """Their measurements stay on record. Returns how many there were."""
+    current = (row for row in lock_checks(txn, placement) if row.key and row.revision == placement.revision)
+    failed = [row.id for row in current if run_of(row).state == "Failed"]
+    txn.update(CheckRow, {id: {CheckRow.key: None, CheckRow.due_at: None} for id in failed})
+    return len(failed)
