@@ -14,14 +14,14 @@ from localfleet.credentials import ADMIN_USER, AGENT_USER, COMPONENT_USER, Crede
 from localfleet.node import NODE_NAME, SimulatedNode
 from localfleet.ports import reserve_port
 from localfleet.process import Process
-from localfleet.programs import find_program
+from localfleet.programs import KUBERNETES, find_kubernetes_server, find_program
 
 # etcd reads this as the name of a Unix socket in its working folder, which keeps it from the machine's other users.
 _ETCD_URL = "unix://etcd.sock:0"
 _ETCD_PEER_URL = "unix://etcd-peer.sock:0"
 
 # The simulated node sends no heartbeat, and Kubernetes refuses its pods' loopback addresses as endpoints.
-_CONTROLLERS = "*,-nodelifecycle,-endpoint,-endpointslice,-endpointslicemirroring"
+_CONTROLLERS = "*,-nodelifecycle,-endpoint,-endpointslice"
 
 # etcd 3.4 exits on arm64 unless that variable names it. On x86-64 it is ignored.
 _ENVIRONMENT = {"GOGC": "200", "ETCD_UNSUPPORTED_ARCH": "arm64"}
@@ -52,7 +52,9 @@ class ControlPlane:
         port: int | None = None,
         bind_address: str = "127.0.0.1",
         server_names: Sequence[str] = (),
+        version: str = KUBERNETES,
     ) -> None:
+        self.version, self.minor_version = version, int(version.split(".")[1])
         self.directory = directory.absolute()
         self.directory.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.name = name or self.directory.name
@@ -158,7 +160,7 @@ class ControlPlane:
         # Only etcd has state. The others are killed, because an API server waits a minute for open watches to end.
         return Process(
             f"{self.name} {program}",
-            [find_program(program), *flags],
+            [find_program(program) if program == "etcd" else find_kubernetes_server(program, self.version), *flags],
             log=self.directory / f"{program}.log",
             env=_ENVIRONMENT,
             cwd=self.directory,
@@ -201,6 +203,9 @@ class ControlPlane:
             f"--service-account-key-file={self.credentials.service_account_key}",
             f"--service-account-signing-key-file={self.credentials.service_account_key}",
         ]
+        if self.minor_version < 20:
+            # It would serve a port that asks for no credentials.
+            flags.append("--insecure-port=0")
         if audit:
             policy = self.directory / "audit-policy.json"
             policy.write_text(json.dumps(_AUDIT_POLICY))
@@ -215,8 +220,12 @@ class ControlPlane:
             "--kube-api-qps=500",
             "--kube-api-burst=1000",
         ]
+        if self.minor_version < 23:
+            # They would serve their metrics on every address.
+            common.append("--port=0")
+        controllers = _CONTROLLERS + (",-endpointslicemirroring" if self.minor_version >= 19 else "")
         manager = [
-            f"--controllers={_CONTROLLERS}",
+            f"--controllers={controllers}",
             f"--root-ca-file={self.credentials.ca_certificate}",
             f"--service-account-private-key-file={self.credentials.service_account_key}",
             # It creates this folder, which by default is under /usr.

@@ -53,7 +53,7 @@ from tests.support.fleet import Fleet
 from tests.support.names import unique
 from tests.support.required import missing
 
-pytest_plugins = ["tests.support.fast"]
+pytest_plugins = ["tests.support.fast", "tests.support.kubernetes_versions"]
 
 settings.register_profile(
     "fleethub", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
@@ -80,12 +80,12 @@ def _discard(cluster):
 
 
 @pytest.fixture(scope="session")
-def clusters(tmp_path_factory):
+def clusters(tmp_path_factory, pytestconfig):
     pool = []
 
     def first(count):
         assert count <= 3, "the pool has three clusters; use fresh_cluster for more"
-        new = [Cluster(tmp_path_factory.mktemp("cluster")) for _ in range(count - len(pool))]
+        new = [Cluster(tmp_path_factory.mktemp("cluster"), version=pytestconfig.option.kubernetes) for _ in range(count - len(pool))]
         pool.extend(new)
         start_together([each for each in pool[:count] if not each.api_server.running])
         return pool[:count]
@@ -101,11 +101,11 @@ def cluster(clusters):
 
 
 @pytest.fixture
-def fresh_cluster(tmp_path_factory):
+def fresh_cluster(tmp_path_factory, pytestconfig):
     made = []
 
     def make(**options):
-        made.append(Cluster(tmp_path_factory.mktemp("fresh-cluster"), **options))
+        made.append(Cluster(tmp_path_factory.mktemp("fresh-cluster"), version=pytestconfig.option.kubernetes, **options))
         return made[-1].start()
 
     yield make

@@ -74,12 +74,12 @@ class WorkHooks:
             return True
         if stage in self._running and time.monotonic() < self.due:
             return False
-        self.due = 0  # If this raises, the next pass tries again.
         if stage not in self._running:
             hooks = [each for each in self._hooks[stage] if not self._has_run(each, stage)]
             manifests = await asyncio.to_thread(self._session.hub.blobs, {each.digest or "" for each in hooks})
             arguments = self._context, self._work, stage, hooks, manifests, self._store
             self._running[stage] = HookStage(*arguments, lambda: self._session.wanted())
+        self.due = 0  # If this raises, the next pass tries again.
         advance = partial(self._running[stage].advance, only_record=only_record)
         stopped = await self._session.in_thread(self._work, self._store.identity, advance)
         if stopped:

@@ -96,6 +96,7 @@ def uid_of(cluster, manifest):
 
 def install_policy(cluster, policy, refused):
     """Policies take a moment to come into force."""
+    cluster.require_version(30)
     for each in policy:
         cluster.create(each)
 

@@ -6,13 +6,14 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
+import pytest
+
 from localfleet.control_plane import ControlPlane
 from localfleet.credentials import AGENT_USER
 from localfleet.programs import find_program
 from tests.support.names import unique
 from tests.support.waiting import eventually
 
-_DISCOVERY = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"
 _WRITE_VERBS = {"create", "update", "patch", "delete", "deletecollection"}
 _PATCH_TYPES = {"merge": "merge-patch+json", "strategic": "strategic-merge-patch+json", "json": "json-patch+json"}
 # An apply body is parsed as YAML, which refuses or changes these unless they are escaped.
@@ -57,6 +58,10 @@ class Cluster(ControlPlane):
     def close(self):
         self.http.close()
         self.stop()
+
+    def require_version(self, minor):
+        if self.minor_version < minor:
+            pytest.skip(f"it needs Kubernetes 1.{minor}")
 
     def get(self, *target):
         """The live object with its managedFields, or None."""
@@ -139,16 +144,22 @@ class Cluster(ControlPlane):
         return f"{root}/{plural}/{name}" if name else f"{root}/{plural}"
 
     def _discover(self, wanted):
+        # Not aggregated discovery, which older servers lack.
+        groups = _body(self.http.get("/apis"))["groups"]
+        versions = ["v1", *(each["groupVersion"] for group in groups for each in group["versions"])]
+        named = wanted.rpartition("/")[0]
         kinds = {}
-        for root in ("/api", "/apis"):
-            for group in _body(self.http.get(root, headers={"Accept": _DISCOVERY}))["items"]:
-                for version in group.get("versions", []):
-                    api_version = f"{group['metadata'].get('name', '')}/{version['version']}".lstrip("/")
-                    for resource in version.get("resources", []):
-                        kind = resource["responseKind"]["kind"]
-                        found = (f"{root}/{api_version}", resource["resource"], resource["scope"] == "Namespaced")
-                        kinds[f"{api_version}/{kind}"] = found
-                        kinds.setdefault(kind, found)
+        for api_version in [named] if named else versions:
+            root = f"/apis/{api_version}" if "/" in api_version else "/api/v1"
+            response = self.http.get(root)
+            for resource in response.json()["resources"] if response.is_success else ():
+                if "/" not in resource["name"]:
+                    found = (root, resource["name"], resource["namespaced"])
+                    kinds[f"{api_version}/{resource['kind']}"] = found
+                    if not named and not api_version.startswith("extensions/"):
+                        kinds.setdefault(resource["kind"], found)
+            if wanted in kinds:
+                break
         self._kinds |= kinds
         assert wanted in self._kinds, f"{self.name} does not serve {wanted}"
         return True

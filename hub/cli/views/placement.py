@@ -43,7 +43,8 @@ def binding_table(
 ) -> list[Line]:
     def message(binding: Binding) -> str:
         if failures_follow and binding.state == "Failed" and binding.failed_count:
-            return f"{count(binding.failed_count, 'failure')}, below"
+            at = f" at {binding.step}" if binding.step else ""
+            return f"{count(binding.failed_count, 'failure')}{at}, below"
         return binding.message
 
     rows = (

@@ -104,4 +104,5 @@ def _detail(binding: Binding) -> str:
     if not binding.resource_count:
         return binding.message
     total = binding.resource_count
-    return f"{binding.applied_count}/{total} applied, {binding.available_count}/{total} available"
+    at = f", at {binding.step}" if binding.step else ""
+    return f"{binding.applied_count}/{total} applied, {binding.available_count}/{total} available{at}"
