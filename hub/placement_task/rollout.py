@@ -72,6 +72,7 @@ def next_step(
             available_since=row.available_since if status.available else None,
             untrackable=row.untrackable,
             failure=status.cause,
+            hook_failed=status.hook_failed,
             waits_for=waits.get(row.member_id),
             relabelled_to=relabelled_to(row.id) if row.revision == revision.number else None,
             removal_held=row.member in removal_held,

@@ -35,6 +35,8 @@ class RolloutBinding:
     """Some object's health cannot be read."""
     failure: str = ""
     """A line on what failed, or what it is waiting for."""
+    hook_failed: bool = False
+    """Waiting cannot help, so the progress deadline is not waited for."""
     waits_for: str | None = None
     """A dependsOn placement whose newest revision is not available on the member."""
     relabelled_to: str | None = None

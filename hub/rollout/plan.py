@@ -158,7 +158,7 @@ def find_overdue(rollout: Rollout, state: RolloutState) -> list[RolloutBinding]:
         if state.proven or not rollout.updated(binding) or binding.available:
             continue
         restarted = 0 if earlier is None else earlier.get(binding.member, rollout.now)
-        late = _expiry(rollout, binding, restarted) <= rollout.now
+        late = binding.hook_failed or _expiry(rollout, binding, restarted) <= rollout.now
         # A rollback is not to blame for a broken object that it may not remove yet.
         held_back = binding.waits_for or (binding.removal_held and rollout.restores)
         held_back = held_back or (binding.adjusting and binding.schedule.closed)

@@ -43,6 +43,7 @@ class BindingFacts(NamedTuple):
     failed_count: int
     apply_failed_count: int
     stuck: bool
+    hook_failed: bool
     untrackable: bool
     note: str
     step: str | None
@@ -129,6 +130,11 @@ class BindingStatus:
     def render_reason(self) -> Reason:
         """Why the render failed, if it did."""
         return Reason(self.row.failure_reason or Reason.OVERRIDE_FAILED)
+
+    @property
+    def hook_failed(self) -> bool:
+        """Falling silent does not clear it, but a new revision or a retry does."""
+        return self.row.hook_failed and self.row.desired_version == self.row.rendered_version and not self.render_failed
 
     @property
     def step(self) -> str | None:

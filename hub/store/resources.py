@@ -24,6 +24,7 @@ UNREPORTED: Values = {
 LIVE_OBJECT = ResourceRow.last_applied, ResourceRow.unconfirmed, ResourceRow.uid, ResourceRow.origin
 _FAILED = ResourceRow.reason.is_not(None)
 _PERMANENT = ResourceRow.reason.in_([bindparam(each.name, each.value) for each in Reason if each.permanent])
+_HOOK_FAILED = ResourceRow.reason == Reason.HOOK_FAILED.value
 # A tombstone does not count: it waits for the applies, so it cannot succeed while one has failed for good.
 # Nor does a resource that waits for an earlier step, which is the only kind to be unapplied without a note.
 _CAN_STILL_SUCCEED = ResourceRow.desired.is_not(None) & (
@@ -42,6 +43,7 @@ class ResourceCounts(Projection):
     apply_failed_count = computed(func.count().filter(_FAILED, ~ResourceRow.applied))
     untrackable = computed(func.count().filter(ResourceRow.untrackable) > 0)
     stuck = computed((func.count().filter(_PERMANENT) > 0) & (func.count().filter(_CAN_STILL_SUCCEED) == 0))
+    hook_failed = computed(func.count().filter(_HOOK_FAILED, ~ResourceRow.pending) > 0)
     note = computed(func.coalesce(func.min(ResourceRow.note).filter(_FAILED), func.min(ResourceRow.note), ""))
 
 

@@ -338,6 +338,7 @@ class BindingRow(Row):
     failed_count: Mapped[int] = mapped_column(default=0)
     apply_failed_count: Mapped[int] = mapped_column(default=0)
     stuck: Mapped[bool] = mapped_column(default=False)
+    hook_failed: Mapped[bool] = mapped_column(default=False, server_default=false())
     untrackable: Mapped[bool] = mapped_column(default=False)
     note: Mapped[str] = mapped_column(default="")
     step: Mapped[str | None]

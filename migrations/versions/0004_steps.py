@@ -12,7 +12,7 @@ def upgrade() -> None:
     op.add_column("revision_objects", sa.Column("step", sa.BigInteger()))
     op.add_column("resources", sa.Column("step", sa.BigInteger(), nullable=False, server_default="0"))
     op.add_column("bindings", sa.Column("step", sa.Text()))
-    for name in ("installed", "skip_delete_hooks"):
+    for name in ("installed", "hook_failed", "skip_delete_hooks"):
         op.add_column("bindings", sa.Column(name, sa.Boolean(), nullable=False, server_default=sa.false()))
     op.execute(
         "UPDATE bindings SET installed = EXISTS "

@@ -34,7 +34,8 @@ def test_a_failed_pre_upgrade_job_halts_the_rollout_and_once_fixed_runs_once_on_
     assert runs() == [0, 0]
 
     said = apply(2, CRASHES, status=1)
-    assert all(text in said for text in ("halted", "HookFailed", "BackoffLimitExceeded", "fleethub retry")), said
+    assert all(text in said for text in ("HookFailed", "BackoffLimitExceeded", "fleethub retry")), said
+    eventually(lambda: fleet.client.placement("shop").status.rollout.state == "Halted")
     assert (images(), sorted(runs())) == (["web:1", "web:1"], [0, 1])
 
     marks = [each.audit_mark() for each in members]

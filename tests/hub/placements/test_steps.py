@@ -129,3 +129,24 @@ def test_status_names_the_step_only_while_the_report_is_of_the_current_work(hub)
     assert member.message.startswith("At the pre-install hooks. ConfigMap default/migrate")
     hub.apply("shop", chart("2"))
     assert hub.status("shop").members[0].step is None
+
+
+@pytest.mark.parametrize("on_failure", ["Halt", "Rollback"])
+def test_a_failed_hook_fails_the_revision_without_waiting_for_the_deadline(hub, on_failure):
+    spec = {"strategy": {"onFailure": on_failure, "rollingUpdate": {"maxUnavailable": 2}}}
+    a, b, c = map(hub.add_member, "abc")
+    hub.apply("shop", chart(), spec)
+    hub.converge()
+    hub.apply("shop", chart("2"), spec)
+    a.report("shop", failing={"migrate": "HookFailed", "app": "AwaitingStep"})
+    if on_failure == "Rollback":
+        assert (a.work("shop").revision, a.work("shop").operation) == (3, "Rollback")
+        return
+    b.report("shop")
+    rollout = hub.status("shop").rollout
+    assert (rollout.state, c.work("shop").revision) == ("Halted", 1)
+    assert rollout.message.startswith("A hook of revision 2 failed on a")
+
+    hub.client.retry("shop")
+    hub.converge()
+    assert hub.status("shop").phase == "Available"
