@@ -85,7 +85,10 @@ def clusters(tmp_path_factory, pytestconfig):
 
     def first(count):
         assert count <= 3, "the pool has three clusters; use fresh_cluster for more"
-        new = [Cluster(tmp_path_factory.mktemp("cluster"), version=pytestconfig.option.kubernetes) for _ in range(count - len(pool))]
+        new = [
+            Cluster(tmp_path_factory.mktemp("cluster"), version=pytestconfig.option.kubernetes)
+            for _ in range(count - len(pool))
+        ]
         pool.extend(new)
         start_together([each for each in pool[:count] if not each.api_server.running])
         return pool[:count]
@@ -105,7 +108,9 @@ def fresh_cluster(tmp_path_factory, pytestconfig):
     made = []
 
     def make(**options):
-        made.append(Cluster(tmp_path_factory.mktemp("fresh-cluster"), version=pytestconfig.option.kubernetes, **options))
+        made.append(
+            Cluster(tmp_path_factory.mktemp("fresh-cluster"), version=pytestconfig.option.kubernetes, **options)
+        )
         return made[-1].start()
 
     yield make

@@ -58,7 +58,9 @@ class HookStage:
     ) -> None:
         self._context, self._work, self._stage, self._hooks = context, work, stage, hooks
         self._manifests, self._store, self._wanted = manifests, store, wanted
-        self._plain = WantedObjects(each.identity for each in work.resources if each.digest and not (each.hook or each.blocked_by))
+        self._plain = WantedObjects(
+            each.identity for each in work.resources if each.digest and not (each.hook or each.blocked_by)
+        )
         self._record: HookRecord | None = None
         self._saved: HookRecord | None = None
         self._at = hooks[0]

@@ -52,7 +52,9 @@ def test_a_restored_hub_that_never_heard_of_a_hooks_run_does_not_run_it_again(ma
         cli("apply", "shop", "-f", "-", *flags, input=[o.config_map(ns, v=value), migration])
 
     def holds(value):
-        return fleet.client.placement("shop").status.phase == "Available" and cluster.get(o.config_map(ns))["data"] == {"v": value}
+        return fleet.client.placement("shop").status.phase == "Available" and cluster.get(o.config_map(ns))["data"] == {
+            "v": value
+        }
 
     agent.stop()
     apply("1")

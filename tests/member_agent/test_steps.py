@@ -105,7 +105,13 @@ def test_a_hook_may_share_its_name_with_a_plain_object_which_is_still_pruned(pla
     twin = hook(o.config_map(ns, v="hook"), "pre-install,pre-upgrade")
     placement.apply(o.config_map(ns, v="plain"), twin)
     placement.apply(o.config_map(ns, v="plain"), twin, o.secret(ns))
-    assert [each for each in changes() if each != "+login"] == ["+settings", "~settings", "-settings", "+settings", "~settings"]
+    assert [each for each in changes() if each != "+login"] == [
+        "+settings",
+        "~settings",
+        "-settings",
+        "+settings",
+        "~settings",
+    ]
     assert cluster.get(twin)["data"] == {"v": "plain"} and not placement.events("Repaired")
     placement.withdraw()
     assert cluster.get(twin) is None
@@ -139,7 +145,10 @@ def test_a_hook_that_ends_while_the_agent_is_down_is_not_run_again(placement, fl
     waiting = hook(o.job(ns, parallelism=0, completions=1, ttlSecondsAfterFinished=0), "pre-install")
     placement.submit(o.config_map(ns), waiting)
     placement.expect(waiting, "HookRunning")
-    assert binding(placement).message == f"At the pre-install hooks. Job {ns}/migrate: HookRunning: the pre-install hook has yet to finish."
+    assert (
+        binding(placement).message
+        == f"At the pre-install hooks. Job {ns}/migrate: HookRunning: the pre-install hook has yet to finish."
+    )
     fleet.agents[MEMBER].kill()
     cluster.patch(waiting, {"spec": {"parallelism": 1}})
     eventually(lambda: cluster.get(waiting)["status"].get("completionTime"))
