@@ -28,6 +28,7 @@ __all__ = [
     "EndpointRequest",
     "Event",
     "Explanation",
+    "ExportedPlacement",
     "Failure",
     "FailureGroup",
     "FleethubError",
@@ -50,6 +51,9 @@ __all__ = [
     "PolicyVersion",
     "Removal",
     "Rendered",
+    "Repository",
+    "RepositoryRequest",
+    "RepositorySummary",
     "ResourceDetail",
     "RetryResult",
     "Revision",
@@ -73,7 +77,9 @@ if TYPE_CHECKING:
     from fleet_api.models.operations import *
     from fleet_api.models.placements import *
     from fleet_api.models.removals import *
+    from fleet_api.models.repositories import *
     from fleet_api.models.resources import *
+    from fleet_api.models.trees import *
     from fleet_api.spec.placement import *
 else:
 

@@ -38,7 +38,9 @@ from fleet_api.models.placements import (
     RollbackPreview,
 )
 from fleet_api.models.removals import MemberPreview, MemberPreviewRequest, Removal
+from fleet_api.models.repositories import Repository, RepositoryRequest, RepositorySummary
 from fleet_api.models.resources import PlacedResource, ResourceDetail
+from fleet_api.models.trees import ExportedPlacement
 from fleet_api.spec.placement import PlacementSpec
 from fleet_api.transport import Transport
 
@@ -50,7 +52,7 @@ def _path(*parts: str | int) -> str:
     return "".join("/" + quote(str(part) or " ", safe="", errors="replace").replace(".", "%2E") for part in parts)
 
 
-def _placement_body(
+def placement_body(
     manifests: Sequence[Manifest], spec: PlacementSpec | None, charts: Mapping[str, bytes] | None
 ) -> dict[str, Any]:
     body = {"spec": spec.to_json() if spec else {}, "manifests": list(manifests)}
@@ -111,7 +113,7 @@ class Client:
         """Create or replace a placement. `charts` has an archive for each helm source, as `Bundle.charts` does."""
         query = {"includeGenerated": include_generated, "allowRolledBack": allow_rolled_back}
         headers = {} if if_generation is None else {"If-Match": f'"{if_generation}"'}
-        body = _placement_body(manifests, spec, charts)
+        body = placement_body(manifests, spec, charts)
         return self._call(ApplyResult, "PUT", _path("placements", name), body, query=query, headers=headers)
 
     def diff(
@@ -127,7 +129,7 @@ class Client:
     ) -> Diff:
         """What `apply` would change. With `server`, each member's agent also dry-runs it."""
         query = {"includeGenerated": include_generated, "server": server, "timeoutSeconds": timeout_seconds}
-        path, body = _path("placements", name, "diff"), _placement_body(manifests, spec, charts)
+        path, body = _path("placements", name, "diff"), placement_body(manifests, spec, charts)
         return self._call(Diff, "POST", path, body, query=query, timeout=timeout_seconds + 120)
 
     def placement(self, name: str, *, show_secrets: bool = False) -> Placement:
@@ -167,6 +169,11 @@ class Client:
     def render(self, name: str, member: str, *, show_secrets: bool = False) -> Rendered:
         query = {"member": member, "showSecrets": show_secrets}
         return self._call(Rendered, "GET", _path("placements", name, "render"), query=query)
+
+    def export(self, name: str, *, show_secrets: bool = False) -> ExportedPlacement:
+        return self._call(
+            ExportedPlacement, "GET", _path("placements", name, "export"), query={"showSecrets": show_secrets}
+        )
 
     def revisions(self, name: str) -> Iterator[Revision]:
         """Newest first."""
@@ -322,6 +329,29 @@ class Client:
 
     def remove_freeze(self, name: str) -> None:
         self._transport.request("DELETE", _path("freezes", name))
+
+    def add_repository(self, request: RepositoryRequest, *, replace: bool = False) -> RepositorySummary:
+        return self._call(RepositorySummary, "POST", "/repositories", request.to_json(), query={"replace": replace})
+
+    def repository(self, name: str) -> Repository:
+        return self._call(Repository, "GET", _path("repositories", name))
+
+    def repositories(self) -> Iterator[RepositorySummary]:
+        return self._pages(RepositorySummary, "/repositories")
+
+    def sync_repository(self, name: str) -> RepositorySummary:
+        """Start a fetch. It is over once `syncs_finished` has reached this reply's `syncs_requested`."""
+        return self._call(RepositorySummary, "POST", _path("repositories", name, "sync"))
+
+    def pause_repository(self, name: str) -> RepositorySummary:
+        return self._call(RepositorySummary, "POST", _path("repositories", name, "pause"))
+
+    def resume_repository(self, name: str) -> RepositorySummary:
+        return self._call(RepositorySummary, "POST", _path("repositories", name, "resume"))
+
+    def remove_repository(self, name: str) -> None:
+        """Stop following it, and leave its placements as they are."""
+        self._transport.request("DELETE", _path("repositories", name))
 
     def whoami(self) -> Token:
         return self._call(Token, "GET", "/whoami")

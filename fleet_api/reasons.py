@@ -81,6 +81,10 @@ class Reason(StrEnum):
     )
     TASK_FAILED = "TaskFailed", False, "Read the worker's log. The task is tried again, and at once on the next change."
 
+    # A repository's latest commit did not become a revision, so the last good one stays.
+    SYNC_FAILED = "SyncFailed", False, "Check the repository's address, ref, path and credentials. Nothing was removed."
+    COMMIT_REFUSED = "CommitRefused", True, "Correct the named file and commit it. fleethub plan checks it beforehand."
+
 
 RENDER_FAILURES = frozenset({Reason.OVERRIDE_FAILED, Reason.AGENT_TOO_OLD})
 """The member gets no new work, and rendering the same again would fail in the same way."""

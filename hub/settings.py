@@ -36,6 +36,7 @@ class Settings(BaseSettings):
     event_retention_days: float = Field(default=30, gt=0, le=36500)
     collect_seconds: float = Field(default=300, gt=0, le=86400)
     confirm_removals: Annotated[Confirm, BeforeValidator(str.capitalize)] = "Never"
+    git_timeout_seconds: float = Field(default=120, ge=1, le=3600)
     tls_cert_file: Path | None = None
     tls_key_file: Path | None = None
     # Many receivers take a token in the address.

@@ -34,6 +34,8 @@ _GROUPS = (
     _Group("redis", ("redis-server==8.8.0",), ("redis-server", "redis-cli")),
     _Group("helm", ("kubernetes-helm==4.2.0",), ("helm",)),
     _Group("kustomize", ("kustomize==5.8.1",), ("kustomize",)),
+    _Group("sops", ("go-sops==3.13.1", "age==1.3.1"), ("sops", "age-keygen")),
+    _Group("openssh", ("openssh==10.5p1",), ("ssh",)),
     _Group("docker-compose", ("docker-compose==5.5.1",), ("docker-compose",)),
     # The firefox package does not name the libraries that it needs.
     _Group(

@@ -33,6 +33,7 @@ The whole product as child processes (`tests.support.fleet.Fleet`, which wider-s
 
 Others:
 
+    http_git, ssh_git, local_git, git_server (HTTP, then SSH), age      see tests/support/git.py
     shared                  the folder ../shared; skips the test where it is absent, except in CI
     programs(name)          the path of kubectl, helm, kustomize, docker-compose, pg_dump, psql...
     tests.support.waiting.eventually(check, timeout), tests.support.names.unique(prefix)
@@ -53,7 +54,7 @@ from tests.support.fleet import Fleet
 from tests.support.names import unique
 from tests.support.required import missing
 
-pytest_plugins = ["tests.support.fast", "tests.support.kubernetes_versions"]
+pytest_plugins = ["tests.support.fast", "tests.support.git_fixtures", "tests.support.kubernetes_versions"]
 
 settings.register_profile(
     "fleethub", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]

@@ -8,6 +8,7 @@ from pathlib import Path
 from fleet_api.errors import InputError
 from fleet_api.limits import InputBudget
 from fleet_api.manifests.documents import Document, read_stream
+from fleet_api.sources.decryption import decrypted
 
 _SUFFIXES = (".yaml", ".yml", ".json")
 # Read as plain manifests, the patches and templates in such a folder would be placed as if they were whole objects.
@@ -89,7 +90,7 @@ def _read(path: str, budget: InputBudget) -> list[Document]:
     else:
         with open(path, "rb") as file:
             source, data = _shown(path), file.read(budget.size + 1)
-    documents = read_stream(data, source, budget)
+    documents = read_stream(decrypted(data, source), source, budget)
     # An empty pipe is what a failed command leaves. Placing the other files alone would prune its objects.
     if not documents and (path == "-" or Path(path).is_fifo()):
         raise InputError(f"There are no objects in {source}. Check the command that feeds it.")

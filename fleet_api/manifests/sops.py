@@ -22,9 +22,7 @@ _CONTEXT_CHARACTERS = 80
 
 def refusal(where: str, field: str = "", remedy: str = "sops -d FILE | fleethub apply NAME -f -") -> InputError:
     what = f"{field[:300]} is" if field else "this is"
-    return InputError(
-        f"{where}: {what} encrypted with SOPS, which fleethub does not decrypt. Decrypt it first: {remedy}"
-    )
+    return InputError(f"{where}: {what} encrypted with SOPS, and cannot be decrypted here. Decrypt it first: {remedy}")
 
 
 def refuse_ciphertext(content: Any, where: str) -> None:

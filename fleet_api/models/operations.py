@@ -48,6 +48,8 @@ class FailureGroup(Model):
     change: Change | None = None
     distinguished_by: list[str] = []
     """What the failing members share and the others lack, such as `region=eu` or `Kubernetes v1.29`."""
+    repository: str | None = None
+    """Set if the failure is in following a repository. It is then on no member."""
 
 
 class RetryRequest(StrictModel):

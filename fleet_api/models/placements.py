@@ -10,6 +10,7 @@ from pydantic import Field
 from fleet_api.base import Manifest, Model, Name, StrictModel
 from fleet_api.models.gates import CheckSummary, Hold
 from fleet_api.models.removals import Impact, Removal
+from fleet_api.models.repositories import Commit, ManagedBy
 from fleet_api.models.resources import Condition, FailedPlacement, ResourceRef
 from fleet_api.spec.placement import PlacementSpec
 from fleet_api.spec.policy import Policy
@@ -142,6 +143,9 @@ class PlacementStatus(StatusSummary):
     """The first 100, sorted."""
     members: list[Binding] = []
     """The first 100: those that need attention, then by name."""
+    repository: ManagedBy | None = None
+    commit: Commit | None = None
+    """Where the latest revision's content came from, if a repository manages the placement."""
 
 
 class PlacementSummary(Model):
@@ -183,6 +187,7 @@ class Revision(Model):
     """Available once it has been available on every selected member."""
     message: str = ""
     rollback: Rollback | None = None
+    commit: Commit | None = None
 
 
 class PolicyVersion(Model):

@@ -10,12 +10,14 @@ from fleet_api.errors import InputError, LimitError
 from fleet_api.limits import MAX_REQUEST_BYTES, TOO_LARGE
 from fleet_api.manifests.documents import Document
 from fleet_api.manifests.paths import read_paths
+from fleet_api.sources.decryption import decrypted
 from fleet_api.sources.kustomize import from_kustomize
 
 
 class Files:
-    """The user's own files, with the user's own Helm settings."""
+    """The user's own files, with the user's own Helm settings and SOPS keys."""
 
+    confined = False
     helm_environment: Mapping[str, str] | None = None
     """What Helm fetches charts with. None is this process's."""
 
@@ -25,6 +27,12 @@ class Files:
 
     def read(self, path: str) -> bytes:
         """A values file or an archive. `-` is standard input."""
+        return self.decrypt(self.read_as_stored(path), "standard input" if path == "-" else path)
+
+    def decrypt(self, data: bytes, path: str) -> bytes:
+        return decrypted(data, path)
+
+    def read_as_stored(self, path: str) -> bytes:
         try:
             if path == "-":
                 data = sys.stdin.buffer.read(MAX_REQUEST_BYTES + 1)
@@ -41,4 +49,4 @@ class Files:
         return read_paths([path], recursive=True)
 
     def kustomization(self, folder: str) -> list[Document]:
-        return from_kustomize(folder)
+        return from_kustomize(folder, self)

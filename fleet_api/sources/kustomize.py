@@ -1,28 +1,38 @@
-"""A kustomization, built by kustomize."""
+"""A kustomization, built by kustomize: in place, or from a copy if it is confined or has files to decrypt."""
+
+from __future__ import annotations
 
 import contextlib
 import os
 import re
+import tempfile
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 
 from fleet_api.errors import InputError
 from fleet_api.manifests import sops
 from fleet_api.manifests.documents import Document, read_stream
-from fleet_api.manifests.values import scalars_in
-from fleet_api.sources.programs import run
+from fleet_api.masking import MASK
+from fleet_api.sources.kustomize_inputs import Inputs, Reader
+from fleet_api.sources.programs import ProgramResult, run
 
-_FILE_NAMES = ("kustomization.yaml", "kustomization.yml", "Kustomization")
 _REMEDY = "sops -d -i FILE, in a copy that you do not commit"
+_WORD = re.compile(r"""[^\s"'=:,]{4,}""")
 
 
-def from_kustomize(directory: str) -> list[Document]:
-    built = run("kustomize", ["build", "--", directory])
+def from_kustomize(directory: str, files: Reader) -> list[Document]:
+    inputs = Inputs(files)
+    inputs.add_folder(directory)
+    copied = files.confined or inputs.plaintexts
+    built = _build_copy(directory, inputs, files) if copied else run("kustomize", ["build", "--", directory])
     if not built.succeeded:
-        for path, data in _files(directory):
-            if sops.is_encrypted_file(data) and not re.search(rb"""kind["']?: ["']?\w*Sops""", data):
-                raise sops.refusal(path, remedy=_REMEDY)
-        raise built.failure(f"kustomize cannot build {directory}")
+        message = str(built.failure(f"kustomize cannot build {directory}"))
+        for path, plaintext in inputs.plaintexts.items():
+            public = inputs.contents[path].decode(errors="replace")
+            for word in sorted(set(_WORD.findall(plaintext.decode(errors="replace"))), key=len, reverse=True):
+                message = message if word in public else message.replace(word, MASK)
+        raise InputError(message)
     source = f"kustomize build {directory}"
     documents = read_stream(built.output, source)
     # With other files beside it, an empty build would pass unnoticed and prune what it used to hold.
@@ -30,27 +40,51 @@ def from_kustomize(directory: str) -> list[Document]:
         raise InputError(f"There are no objects in the output of {source}.")
     for document in documents:
         for field, ciphertext in sops.find_ciphertext(document.content):
-            holder = next((path for path, data in _files(directory) if ciphertext.encode() in data), None)
+            # The output does not say where a value came from.
+            holder = next((path for path, data in inputs.contents.items() if ciphertext.encode() in data), None)
             raise sops.refusal(holder or document.where, field, _REMEDY)
     return documents
 
 
-def _files(top: str) -> Iterator[tuple[str, bytes]]:
-    """The local files that the kustomization and its bases name. The output does not say where a value came from."""
-    waiting, seen = [top], set[str]()
-    while waiting:
-        path = os.path.normpath(waiting.pop())
-        if (real := os.path.realpath(path)) in seen:
-            continue
-        seen.add(real)
-        if os.path.isdir(path):
-            waiting += [os.path.join(path, name) for name in _FILE_NAMES]
-        elif os.path.isfile(path):
-            with contextlib.suppress(OSError, InputError):
-                data = Path(path).read_bytes()
-                yield path, data
-                if os.path.basename(path) in _FILE_NAMES:
-                    values = scalars_in([document.content for document in read_stream(data, path)])
-                    # A generator's file may be given as KEY=PATH.
-                    names = [each.rpartition("=")[2] for each in values if isinstance(each, str) and each.isprintable()]
-                    waiting += [os.path.join(os.path.dirname(path), name) for name in names]
+def _build_copy(directory: str, inputs: Inputs, files: Reader) -> ProgramResult:
+    with tempfile.TemporaryDirectory(prefix="fleethub-") as folder, contextlib.ExitStack() as pipes:
+        top = os.path.realpath(folder)
+        for path in (*inputs.contents, *inputs.links, os.path.realpath(directory) + "/"):
+            os.makedirs(os.path.dirname(top + path), exist_ok=True)
+        for path, data in inputs.contents.items():
+            if path in inputs.plaintexts:
+                pipes.enter_context(_pipe(top + path, inputs.plaintexts[path]))
+            else:
+                Path(top + path).write_bytes(data)
+        for link, target in inputs.links.items():
+            with contextlib.suppress(FileExistsError):
+                os.symlink(top + target, top + link)
+        # With no PATH it finds no git, whatever it takes for the address of a remote base.
+        environment = {"HOME": os.devnull, "PATH": ""} if files.confined else None
+        built = run("kustomize", ["build", "--", top + os.path.realpath(directory)], environment=environment)
+        return ProgramResult(built.succeeded, built.output, [line.replace(top, "") for line in built.messages])
+
+
+@contextlib.contextmanager
+def _pipe(path: str, plaintext: bytes) -> Iterator[None]:
+    """A named pipe that gives the plaintext each time it is read, so that none is left on a disk by a crash."""
+    done = threading.Event()
+
+    def serve() -> None:
+        while not done.is_set():
+            with contextlib.suppress(BrokenPipeError), open(path, "wb") as pipe:
+                # The next reader gets a new pipe. Otherwise this one could read the text twice.
+                os.mkfifo(f"{path}.next", 0o600)
+                os.rename(f"{path}.next", path)
+                pipe.write(b"" if done.is_set() else plaintext)
+
+    os.mkfifo(path, 0o600)
+    thread = threading.Thread(target=serve, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        while thread.is_alive():
+            os.close(os.open(path, os.O_RDONLY | os.O_NONBLOCK))
+            thread.join(0.01)

@@ -4,12 +4,14 @@ Callers join a user's text to its option with `=`, or put it after `--`, so that
 """
 
 import importlib.util
+import os
 import re
 import shutil
 import subprocess
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import IO
 
 from fleet_api.errors import FleethubError, InputError
 from fleet_api.limits import MAX_REQUEST_BYTES
@@ -43,7 +45,7 @@ def run(
     program: str, arguments: Sequence[str], stdin: bytes | None = None, *, environment: Mapping[str, str] | None = None
 ) -> ProgramResult:
     command = [find(program), *arguments]
-    with tempfile.TemporaryFile() as output:
+    with _output_file() as output:
         try:
             # The shell passes `<(sops -d FILE)` as an open descriptor. Python's own are closed anyway.
             result = subprocess.run(
@@ -62,6 +64,11 @@ def run(
         output.seek(0)
         messages = [line for line in result.stderr.decode(errors="replace").splitlines() if line.strip()]
         return ProgramResult(result.returncode == 0, output.read(MAX_REQUEST_BYTES + 1), messages)
+
+
+def _output_file() -> IO[bytes]:
+    """In memory where the system allows, since the output may hold what SOPS has decrypted."""
+    return open(os.memfd_create("output"), "w+b") if hasattr(os, "memfd_create") else tempfile.TemporaryFile()
 
 
 def find(program: str) -> str:

@@ -23,10 +23,11 @@ from fleet_api.models.placements import (
 )
 from fleet_api.models.removals import ConfirmRequest, Removal
 from fleet_api.models.resources import PlacedResource, ResourceDetail
+from fleet_api.models.trees import ExportedPlacement
 from hub.http.bodies import GuardedRoute
 from hub.http.dependencies import Deployer, Id, Paging, Store, Viewer
 from hub.members import selection
-from hub.placements import actions, history, resources, rollback, views
+from hub.placements import actions, export, history, resources, rollback, views
 
 router = APIRouter(prefix="/placements", route_class=GuardedRoute, tags=["placements"])
 _Number = Annotated[int | None, Query(ge=1, lt=2**31)]
@@ -89,6 +90,12 @@ def explain_placement(name: str, _: Viewer, store: Store) -> Explanation:
 @router.get("/{name}/render")
 def render_placement(name: str, member: str, principal: Viewer, store: Store, reveal: _ShowSecrets = False) -> Rendered:
     return store.read(resources.render_placement, name, member, principal if reveal else None)
+
+
+@router.get("/{name}/export")
+def export_placement(name: str, principal: Viewer, store: Store, reveal: _ShowSecrets = False) -> ExportedPlacement:
+    """The spec and the latest revision, in a form that can be submitted again."""
+    return store.read(export.export_placement, principal, name, reveal=reveal)
 
 
 @router.get("/{name}/revisions")

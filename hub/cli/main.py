@@ -21,6 +21,12 @@ _SECTIONS = {
         "delete": ("delete:delete", "Withdraw a placement from its members."),
         "convert": ("apply:convert", "Print the Placement for KubeFleet files."),
     },
+    "Work from git": {
+        "plan": ("trees:plan", "Preview what a tree of placements would change."),
+        "sync": ("trees:sync", "Apply a tree of placements."),
+        "export": ("export:export", "Write the hub's placements as a tree."),
+        "repo": ("repositories:app", "Have the hub follow git repositories."),
+    },
     "Inspect": {
         "list": ("status:list_placements", "List the placements."),
         "status": ("status:status", "Show a placement's members, conditions and failures."),
@@ -92,7 +98,7 @@ class _LazyGroup(TyperGroup):
             print_error(f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}.")
             _discard_output()
         # As with kubectl diff, 1 is taken: it means that there are differences.
-        raise typer.Exit(2 if ctx.invoked_subcommand == "diff" else 1)
+        raise typer.Exit(2 if ctx.invoked_subcommand in ("diff", "plan") else 1)
 
 
 def _discard_output() -> None:

@@ -5,14 +5,14 @@ from __future__ import annotations
 import contextlib
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 from fleet_api.client import Client
 from fleet_api.errors import ApiError, FleethubError, HubUnreachableError
 from fleet_api.models.placements import Binding, Placement
 from hub.cli.arguments.options import connect
-from hub.cli.terminal import Line, Styled, note, paragraphs, print_json, say
+from hub.cli.terminal import Line, Styled, note, paragraphs, print_json, remark, say
 from hub.cli.views import wording
 from hub.cli.views.placement import failure_lines, next_steps
 from hub.cli.views.progress import ProgressDisplay
@@ -136,3 +136,20 @@ def unless_gone(ask: Callable[[Client], _Reply]) -> Callable[[Client], _Reply | 
             return None
 
     return tolerant
+
+
+def follow_all(submitted: Iterable[Placement], goal: Goal, deadline: float, output: str) -> list[str]:
+    """Wait for one after the other, until `deadline` on the monotonic clock. Returns why any did not reach the goal."""
+    problems = []
+    for each in submitted:
+        # After the deadline, each still gets one look.
+        _, result, timed_out = _watch(each, goal, max(deadline - time.monotonic(), _SHORTEST_PAUSE))
+        if result.state == "Succeeded":
+            remark(output, Styled(result.message, "good"))
+        else:
+            problems.append(f"Timed out on {each.metadata.name}. {result.message}" if timed_out else result.message)
+    return problems
+
+
+def deadline_after(timeout: float) -> float:
+    return time.monotonic() + (timeout or math.inf)

@@ -20,6 +20,7 @@ from hub.failures import groups
 from hub.gates import freezes
 from hub.placements import actions, rollback
 from hub.recovery import delivery
+from hub.repositories import registry
 from hub.store.transaction import Txn
 
 _Fields = TypeVar("_Fields", bound=Model)
@@ -164,3 +165,24 @@ def resume_delivery(post: _Posted) -> Response:
     post.request.principal.require("admin")
     post.request.store.write(delivery.resume_delivery, post.request.principal)
     return post.done("Delivery has resumed.")
+
+
+@router.post("/repositories/{name}/sync")
+def sync_repository(name: str, post: _Posted) -> Response:
+    post.request.principal.require("deployer")
+    post.request.store.write(registry.request_sync, name)
+    return post.done(f"Fetching {name}.")
+
+
+@router.post("/repositories/{name}/pause")
+def pause_repository(name: str, post: _Posted) -> Response:
+    post.request.principal.require("admin")
+    post.request.store.write(registry.set_paused, post.request.principal, name, paused=True)
+    return post.done(f"Paused following {name}.")
+
+
+@router.post("/repositories/{name}/resume")
+def resume_repository(name: str, post: _Posted) -> Response:
+    post.request.principal.require("admin")
+    post.request.store.write(registry.set_paused, post.request.principal, name, paused=False)
+    return post.done(f"Resumed following {name}.")

@@ -15,6 +15,7 @@ from fleet_api.wording import count
 from hub.access.control import has_control, require_control
 from hub.errors import NotFoundError
 from hub.failures.instances import DETAILS, FailureDetail, FailureFilter, FailureRow, failure_view
+from hub.failures.repositories import repository_groups
 from hub.principal import Principal
 from hub.store.bindings import Transitions
 from hub.store.checks import restart_failed_checks
@@ -41,14 +42,23 @@ class _FailingBinding(Projection):
 
 
 def list_groups(txn: Txn, wanted: FailureFilter, window: Window) -> Page[FailureGroup]:
-    """The largest first. The cursor is an offset."""
-    where, offset = wanted.conditions(txn), max(window.number, 0)
+    """Those of repositories, and then the largest first. The cursor is an offset."""
+    offset, first = max(window.number, 0), repository_groups(wanted.of_repositories(txn))
+    items = first[offset : offset + window.limit]
+    rest, more = _of_members(txn, wanted, max(offset - len(first), 0), window.limit - len(items))
+    more |= len(first) > offset + window.limit
+    return Page[FailureGroup](items=items + rest, next=str(offset + window.limit) if more else None)
+
+
+def _of_members(txn: Txn, wanted: FailureFilter, offset: int, limit: int) -> tuple[list[FailureGroup], bool]:
+    """The groups, and whether more follow."""
+    where = wanted.conditions(txn)
     sums = select(FailureRow.group, func.count(), func.min(FailureRow.since), func.min(FailureRow.id)).where(*where)
     sums = sums.group_by(FailureRow.group).order_by(func.count().desc(), FailureRow.group)
-    heads = txn.tuples(sums.offset(offset).limit(window.limit + 1))
-    cursor = str(offset + window.limit) if len(heads) > window.limit else None
-    if not (heads := heads[: window.limit]):
-        return Page[FailureGroup](items=[])
+    heads = txn.tuples(sums.offset(offset).limit(limit + 1))
+    more = len(heads) > limit
+    if not (heads := heads[:limit]):
+        return [], more
 
     spread: dict[str, tuple[set[int], set[int], set[str]]] = defaultdict(lambda: (set(), set(), set()))
     split = FailureRow.group, FailureRow.placement_id, FailureRow.kind
@@ -93,7 +103,7 @@ def list_groups(txn: Txn, wanted: FailureFilter, window: Window) -> Page[Failure
                 distinguished_by=_set_apart(map(traits, member_ids), map(traits, spared)) if spared else [],
             )
         )
-    return Page[FailureGroup](items=items, next=cursor)
+    return items, more
 
 
 def _joined(ids: SQLColumnExpression[int]) -> ColumnElement[str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from sqlalchemy import ColumnElement, func, literal, select, union_all
+from sqlalchemy import ColumnElement, false, func, literal, select, union_all
 from sqlalchemy.orm import InstrumentedAttribute
 
 from fleet_api.base import Page
@@ -12,10 +12,11 @@ from fleet_api.identity import Identity
 from fleet_api.models.operations import Failure
 from fleet_api.models.resources import Condition, FailedPlacement
 from fleet_api.reasons import RENDER_FAILURES, Reason
+from hub.failures.repositories import RepositoryFailure, repository_failures
 from hub.status.members import condition
 from hub.store.members import find_member
 from hub.store.paging import Window, page_by
-from hub.store.placements import find_placement
+from hub.store.placements import find_placement, placement_or_none
 from hub.store.rows import Projection, computed, outer
 from hub.store.schema import BindingRow, MemberRow, PlacementRow, ResourceRow
 from hub.store.transaction import Txn
@@ -77,11 +78,27 @@ class FailureFilter:
         """Raises NotFoundError, since a mistyped name must not read as "no failures"."""
         any_case = (FailureRow.reason, self.reason), (FailureRow.kind, self.kind)
         where = [func.lower(column) == value.lower() for column, value in any_case if value is not None]
-        if self.placement is not None:
-            where.append(FailureRow.placement_id == find_placement(txn, self.placement).id)
+        if self.placement is not None and (placement := placement_or_none(txn, self.placement)):
+            where.append(FailureRow.placement_id == placement.id)
+        elif self.placement is not None:
+            # One that a repository has refused from the start does not exist yet.
+            if not repository_failures(txn, self.placement):
+                find_placement(txn, self.placement)
+            where.append(false())
         if self.member is not None:
             where.append(FailureRow.member_id == find_member(txn, self.member).id)
         return where if self.group is None else [*where, FailureRow.group == self.group]
+
+    def of_repositories(self, txn: Txn) -> list[RepositoryFailure]:
+        def matches(each: RepositoryFailure) -> bool:
+            pairs = (
+                (self.reason, each.failure.condition.reason),
+                (self.kind, each.failure.kind),
+                (self.group, each.group),
+            )
+            return all(wanted is None or wanted.lower() == value.lower() for wanted, value in pairs)
+
+        return [] if self.member is not None else list(filter(matches, repository_failures(txn, self.placement)))
 
 
 def failure_view(row: FailureDetail) -> Failure:
@@ -103,6 +120,12 @@ def first_failures(txn: Txn, placement_id: int, limit: int) -> list[FailedPlacem
 
 
 def list_failures(txn: Txn, wanted: FailureFilter, window: Window) -> Page[Failure]:
-    page, cursor = page_by(txn, FailureRow.query().where(*wanted.conditions(txn)), FailureRow.id, window)
+    """Those of repositories come first."""
+    query = FailureRow.query().where(*wanted.conditions(txn))
+    first = [each for each in wanted.of_repositories(txn) if not window.cursor or each.id > window.number]
+    items = [each.failure for each in first[: window.limit]]
+    if len(items) == window.limit:
+        return Page[Failure](items=items, next=str(first[window.limit - 1].id))
+    page, cursor = page_by(txn, query, FailureRow.id, Window(window.limit - len(items), window.cursor))
     rows = txn.rows(DETAILS.where(FailureRow.id.in_([row.id for row in page])).order_by(FailureRow.id))
-    return Page[Failure](items=[failure_view(row) for row in rows], next=cursor)
+    return Page[Failure](items=items + [failure_view(row) for row in rows], next=cursor)

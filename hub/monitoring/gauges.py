@@ -12,10 +12,12 @@ from sqlalchemy import func, select
 
 from fleet_api.models.members import MemberState
 from fleet_api.models.placements import Phase
+from fleet_api.models.repositories import RepositoryState
 from fleet_api.reasons import Reason
 from hub.errors import UnavailableError
 from hub.failures.instances import FailureRow
 from hub.placements.views import listed_phases
+from hub.repositories.views import repository_states
 from hub.store import queue
 from hub.store.database import Database
 from hub.store.members import MemberLease, presence_now
@@ -37,7 +39,7 @@ class FleetGauges(Collector):
 
     def collect(self) -> Iterable[Metric]:
         try:
-            gauges = self._database.read(lambda txn: [*_of_the_fleet(txn), *_of_the_hub(txn)])
+            gauges = self._database.read(lambda txn: [*_of_the_fleet(txn), *_of_repositories(txn), *_of_the_hub(txn)])
         except UnavailableError:
             gauges = []
         return [_gauge("database_up", "1 if this process can read the database.", bool(gauges)), *gauges]
@@ -53,6 +55,24 @@ def _of_the_fleet(txn: Txn) -> list[Metric]:
         _gauges("placements", "Placements.", "phase", get_args(Phase), phases),
         _gauges("failures", "Placed resources that are failing now.", "reason", map(str, Reason), reasons),
         _gauge("orphans", "Objects with this hub's marker that are in no placement.", orphans),
+    ]
+
+
+def _of_repositories(txn: Txn) -> list[Metric]:
+    found = repository_states(txn)
+    states = Counter[str](state for _, state, _ in found)
+    due = (
+        row.synced_at + row.interval_seconds if row.synced_at else row.created_at
+        for row, _, _ in found
+        if not row.paused
+    )
+    overdue = max(txn.now - min(due, default=txn.now), 0)
+    return [
+        _gauges("repositories", "Repositories.", "state", get_args(RepositoryState), states),
+        _gauge(
+            "refused_placements", "Placements that their repository's commit leaves refused.", sum(n for *_, n in found)
+        ),
+        _gauge("repository_overdue_seconds", "How long the latest repository is overdue for a good sync.", overdue),
     ]
 
 

@@ -16,6 +16,7 @@ from fleet_api.models.operations import Event
 from fleet_api.models.placements import Binding, BindingState, StatusSummary
 from fleet_api.spec.selectors import LabelSelector
 from hub.failures.instances import FailureRow
+from hub.failures.repositories import repository_failures
 from hub.members.registry import matching_members
 from hub.placements.views import NamedBinding, listed_phases, listed_summary
 from hub.status.bindings import BINDING_STATES_BY_URGENCY
@@ -125,7 +126,8 @@ def _count(states: Iterable[str], order: Sequence[str]) -> dict[str, int]:
 def failure_totals(txn: Txn) -> tuple[int, int]:
     """How many failures there are, and how many causes."""
     counts = txn.scalars(select(func.count(FailureRow.id)).group_by(FailureRow.group))
-    return sum(counts), len(counts)
+    others = [each.group for each in repository_failures(txn)]
+    return sum(counts) + len(others), len(counts) + len(set(others))
 
 
 def current_hold(txn: Txn) -> DeliveryHold | None:

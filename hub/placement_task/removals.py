@@ -11,6 +11,7 @@ from hub.rollout.removals import NO_KEYS, Keys, KeysByMember, MemberObjects
 from hub.status.removals import RemovalState, waiting_message
 from hub.store.bindings import Transitions
 from hub.store.inventories import GivenRow, Inventory, inventories_of, present_outlook
+from hub.store.placements import confirm_of
 from hub.store.revisions import contents_of, find_revision
 from hub.store.schema import PlacementRow
 from hub.store.transaction import Txn
@@ -51,7 +52,7 @@ def judge_removals(
     *,
     frozen: bool = False,
 ) -> JudgedRemovals:
-    confirm = removals.confirm_setting(spec.strategy.delete_strategy.confirm, placement.confirm, txn.confirm_removals)
+    confirm = confirm_of(txn, placement, spec)
     if confirm == "Never" and placement.removal is None and not frozen:
         return JudgedRemovals(RemovalState(), {})
     inventories, before = inventories_of(txn, placement, given()), placement.removal or RemovalState()

@@ -7,6 +7,7 @@ from sqlalchemy import delete
 from fleet_api.models.placements import Approval, ChangedPlacement, Placement
 from fleet_api.models.removals import Removal
 from hub.access.control import lock_for_change
+from hub.access.managers import allow_direct_change
 from hub.errors import ConflictError, NotFoundError
 from hub.placements.impact import predict_deletion
 from hub.placements.submit import require_match
@@ -24,6 +25,8 @@ def delete_placement(
 ) -> ChangedPlacement:
     placement = lock_for_change(txn, principal, name, may_be_deleting=True)
     require_match(name, placement, if_match)
+    if placement.deleted_at is None:
+        allow_direct_change(txn, principal, placement)
     spec = load_spec(txn, placement.spec)
     abandon = abandon or placement.abandon or spec.strategy.delete_strategy.propagation_policy == "Abandon"
     if placement.deleted_at is None or abandon != placement.abandon:

@@ -17,7 +17,7 @@ from hub.status.removals import RemovalState, describe_removal, object_count
 from hub.store.bindings import binding_statuses
 from hub.store.inventories import inventories_of, load_given, outlook, present_outlook
 from hub.store.members import find_member
-from hub.store.placements import load_spec
+from hub.store.placements import confirm_of, load_spec
 from hub.store.revisions import contents_of, find_revision
 from hub.store.schema import BindingRow, PlacementRow
 from hub.store.transaction import Txn
@@ -81,7 +81,7 @@ def _added_removal(
     pairs = zip(before, after, strict=True)
     if not (added := removals.grouped({old.member: (old.placed & old.wanted) - new.wanted for old, new in pairs})):
         return None
-    confirm = removals.confirm_setting(spec.strategy.delete_strategy.confirm, placement.confirm, txn.confirm_removals)
+    confirm = confirm_of(txn, placement, spec)
     held = bool(removals.decide(confirm, after, placement.removal or RemovalState()).held)
     placed_count = max(sum(each.placed_count for each in before), object_count(added))
     return describe_removal(placement.name, added, placed_count, held=held)

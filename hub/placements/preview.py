@@ -15,12 +15,14 @@ from fleet_api.models.operations import Diff, DiffGroup, DryRun, DryRunFailure
 from fleet_api.protocol import Preview, PreviewResult
 from fleet_api.reasons import known_reason
 from fleet_api.steps import events_in
+from hub.access.managers import previewer
 from hub.gates.endpoints import endpoint_notes
 from hub.members import requests
 from hub.members.selection import choose_members, selected_members, stored_weights, weigh
 from hub.placements.arrivals import arrivals
 from hub.placements.history import object_changes, spec_changes
 from hub.placements.impact import predict
+from hub.placements.kept_values import with_kept_values
 from hub.placements.submission import Submission
 from hub.placements.submit import propose, refuse_cycle
 from hub.principal import Principal
@@ -50,6 +52,8 @@ class Previewed:
 
 
 def preview(txn: Txn, principal: Principal, name: str, submission: Submission) -> Previewed:
+    principal = previewer(txn, principal, name)
+    submission = with_kept_values(txn, principal, name, submission, lock=False)
     proposal, scope = propose(txn, principal, name, submission, lock=False), principal.scope
     old, spec, contents = proposal.old, proposal.spec, proposal.contents
     refuse_cycle(txn, name, spec.depends_on)

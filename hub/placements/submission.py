@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from pydantic import ValidationError
@@ -18,6 +18,7 @@ from fleet_api.manifests.prepare import Bundle, prepare_manifests
 from fleet_api.manifests.sops import refuse_ciphertext
 from fleet_api.manifests.values import storable
 from fleet_api.models.placements import Skipped
+from fleet_api.models.repositories import Commit
 from fleet_api.pruning import forbids_pruning
 from fleet_api.spec.placement import Override, PlacementRequest, PlacementSpec
 from fleet_api.spec.selectors import selects
@@ -45,6 +46,7 @@ class Submission:
     footprint: tuple[float, float]
     skipped: list[Skipped]
     notes: list[str]
+    commit: Commit | None = field(default=None, kw_only=True)
 
     def refs(self, digest_of: Callable[[bytes], str]) -> dict[str, ManifestRef]:
         return {key: each.ref._replace(digest=digest_of(each.content)) for key, each in sorted(self.objects.items())}

@@ -16,10 +16,12 @@ from fleet_api.spec.placement import PlacementSpec
 from fleet_api.spec.strategy import Confirm, Strategy
 from fleet_api.wording import count
 from hub.access.control import require_control
+from hub.access.managers import allow_direct_change
 from hub.errors import ConflictError, StaleError
 from hub.gates.endpoints import endpoint_notes
 from hub.placements.history import record_policy
 from hub.placements.impact import predict
+from hub.placements.kept_values import with_kept_values
 from hub.placements.submission import Submission
 from hub.placements.views import placement_view
 from hub.principal import Principal
@@ -69,9 +71,11 @@ def propose(txn: Txn, principal: Principal, name: str, submission: Submission, *
 def submit(
     txn: Txn, principal: Principal, name: str, submission: Submission, if_match: str | None, allow_rolled_back: bool
 ) -> ApplyResult:
+    submission = with_kept_values(txn, principal, name, submission, lock=True)
     proposal = propose(txn, principal, name, submission, lock=True)
     old, spec, digest = proposal.old, proposal.spec, proposal.content_digest
     require_match(name, old, if_match)
+    allow_direct_change(txn, principal, old)
     impact, notes, confirm = Impact(), list(submission.notes), spec.strategy.delete_strategy.confirm
     columns: Values = {PlacementRow.member_scope: principal.scope.members, PlacementRow.confirm: confirm}
     if old is None:
@@ -104,6 +108,7 @@ def submit(
         record_policy(txn, old, placement, spec, principal.name)
         revised = f"Revision {placement.revision} has {count(len(submission.objects), 'object')}."
         what = revised if proposal.makes_revision else "The spec changed."
+        what += f" Commit {submission.commit}" if submission.commit else ""
         txn.log(f"Placement{result}", what, actor=principal.name, placement=name)
     notes += endpoint_notes(txn, spec.strategy)
     view = placement_view(txn, placement)
@@ -154,6 +159,7 @@ def _store_revision(
         RevisionRow.object_count: len(submission.objects),
         RevisionRow.size: sum(len(each.content) for each in submission.objects.values()),
         RevisionRow.author: principal.name,
+        RevisionRow.commit: submission.commit,
     }
     id = add_revision(txn, placement, columns).id
     rows: list[Values] = [

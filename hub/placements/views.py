@@ -29,6 +29,8 @@ from hub.store.bindings import binding_statuses, binding_statuses_where
 from hub.store.members import find_member, silence_cutoff
 from hub.store.paging import Window, page_by
 from hub.store.placements import find_placement, list_approvals, load_spec
+from hub.store.repositories import managed_by
+from hub.store.revisions import find_revision
 from hub.store.rows import Projection, computed, view_of
 from hub.store.schema import BindingRow, PlacementRow
 from hub.store.transaction import Txn
@@ -73,6 +75,8 @@ def placement_view(txn: Txn, placement: PlacementRow, *, show_secrets: bool = Fa
         **dict(summary),
         failed_placements=first_failures(txn, placement.id, _SHOWN) if summary.failed_placement_count else [],
         members=[each.view(placement.name, placement.observed_generation) for each in first],
+        repository=managed_by(txn, placement),
+        commit=find_revision(txn, placement).commit if placement.repository else None,
     )
     return Placement(metadata=_metadata(placement), spec=spec if show_secrets else mask_spec(spec), status=status)
 

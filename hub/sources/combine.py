@@ -9,7 +9,7 @@ from fleet_api.manifests.bundle import assemble
 from fleet_api.manifests.documents import Document
 from fleet_api.manifests.paths import read_paths
 from fleet_api.models.placements import Skipped
-from fleet_api.sources.kustomize import from_kustomize
+from fleet_api.sources.files import Files
 from fleet_api.spec.placement import PlacementSpec
 from hub.sources.cluster import from_cluster
 from hub.sources.helm import Chart, from_helm
@@ -46,7 +46,7 @@ def read_sources(
 ) -> PlacementInput:
     """`name` and `namespace` win over those of a Placement among the documents. Raises FleethubError."""
     documents = read_paths(paths, recursive=recursive)
-    documents += [document for folder in kustomizations for document in from_kustomize(folder)]
+    documents += [document for folder in kustomizations for document in Files().kustomization(folder)]
     notes: list[str] = []
     if chart:
         own_name, own_namespace = _name_and_namespace_of_placement(documents)

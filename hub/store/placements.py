@@ -11,7 +11,9 @@ from sqlalchemy import bindparam
 from fleet_api.base import LENIENT
 from fleet_api.models.placements import Approval
 from fleet_api.spec.placement import PlacementSpec
+from fleet_api.spec.strategy import Confirm
 from hub.errors import NotFoundError
+from hub.rollout.removals import confirm_setting
 from hub.store import blobs
 from hub.store.rows import Values, view_of
 from hub.store.schema import ApprovalRow, PlacementRow
@@ -41,6 +43,12 @@ def lock_placement(txn: Txn, id: int) -> PlacementRow | None:
 def load_spec(txn: Txn, digest: str) -> PlacementSpec:
     """The result is shared: copy it to change it."""
     return PlacementSpec.model_validate(orjson.loads(blobs.read(txn, [digest])[digest]), context=LENIENT)
+
+
+def confirm_of(txn: Txn, placement: PlacementRow, spec: PlacementSpec) -> Confirm:
+    """Nobody sees what a commit takes away as it happens, so a repository's placements hold large removals."""
+    default = "Large" if placement.repository and txn.confirm_removals == "Never" else txn.confirm_removals
+    return confirm_setting(spec.strategy.delete_strategy.confirm, placement.confirm, default)
 
 
 def next_generation(txn: Txn, placement: PlacementRow, spec: PlacementSpec, changes: Values) -> PlacementRow:

@@ -9,6 +9,7 @@ from fleet_api.models.gates import EndpointType, MeasurementResult
 from fleet_api.models.members import Role, Scope
 from fleet_api.models.operations import PendingChange
 from fleet_api.models.placements import RevisionOutcome, Rollback, RolloutStatus
+from fleet_api.models.repositories import Commit
 from fleet_api.models.resources import ResourceRef
 from fleet_api.protocol import Origin, WorkSpec
 from fleet_api.spec.policy import Taint
@@ -22,7 +23,7 @@ from hub.status.removals import RemovalState
 from hub.status.resources import ReportedState
 from hub.store.rows import ID, Json, Row
 
-TaskName = Literal["member", "placement"]
+TaskName = Literal["member", "placement", "repository"]
 Labels = dict[str, str]
 Big = Annotated[int, mapped_column(BigInteger)]
 Id = Annotated[int, mapped_column(ID, primary_key=True)]
@@ -134,6 +135,8 @@ class PlacementRow(Row):
     abandon: Mapped[bool] = mapped_column(default=False)
     rejected: Mapped[list[str]] = mapped_column(Json(), default=list)  # content that was rolled back automatically
     confirm: Mapped[Confirm | None] = mapped_column(Text)  # the last one given, while leaving it out must not lift it
+    repository: Mapped[str | None]  # the name of the one that manages it
+    synced: Mapped[str | None]  # a digest of what that last submitted. A rollback keeps it, and so is not undone
     # What the placement task made of it.
     task_error: Mapped[str | None]
     observed_generation: Mapped[int] = mapped_column(default=0)
@@ -179,6 +182,7 @@ class RevisionRow(Row):
     created_at: Mapped[float]
     outcome: Mapped[RevisionOutcome] = mapped_column(Text)
     message: Mapped[str]
+    commit: Mapped[Commit | None] = mapped_column(Json(Commit))
     rollback: Mapped[Rollback | None] = mapped_column(Json(Rollback))
     forced_rollback: Mapped[bool] = mapped_column(default=False, server_default=false())
     # While it does, being available on every member does not make it known to be good.
@@ -384,6 +388,45 @@ class ResourceRow(Row):
     failing_since: Mapped[float | None]
     failing_revision: Mapped[int | None]
     state: Mapped[ReportedState] = mapped_column(Json(), default=dict)
+
+
+class RepositoryRow(Row):
+    __tablename__, __table_args__ = "repositories", _NEVER_REUSE_IDS
+    id: Mapped[Id]
+    name: Mapped[str] = mapped_column(unique=True)
+    created_at: Mapped[float]
+    url: Mapped[str]
+    ref: Mapped[str | None]
+    path: Mapped[str]
+    interval_seconds: Mapped[float]
+    scope: Mapped[Scope] = mapped_column(Json(Scope))
+    credentials: Mapped[Digest]
+    paused: Mapped[bool] = mapped_column(default=False)
+    syncs_requested: Mapped[Big] = mapped_column(default=0)
+    syncs_finished: Mapped[Big] = mapped_column(default=0)
+    run: Mapped[str | None]  # names the one sync that may write
+    commit: Mapped[Commit | None] = mapped_column(Json(Commit))
+    complete: Mapped[bool] = mapped_column(default=False)  # its entries and placements are all from that commit
+    synced_at: Mapped[float | None]
+    error: Mapped[str | None]
+    failing_since: Mapped[float | None]
+
+
+class TreeEntryRow(Row):
+    """What the repository task made of one placement.yaml."""
+
+    __tablename__ = "tree_entries"
+    __table_args__ = (UniqueConstraint("repository_id", "file"), Index(None, "repository_id", "name"), _NEVER_REUSE_IDS)
+    id: Mapped[Id]
+    repository_id: Mapped[int] = mapped_column(ID, ForeignKey("repositories.id", ondelete="CASCADE"))
+    file: Mapped[str]
+    name: Mapped[str | None]
+    inputs: Mapped[dict[str, str | None]] = mapped_column(Json())  # each path that was read -> git's id of its content
+    commit: Mapped[Commit] = mapped_column(Json(Commit))
+    error: Mapped[str | None]
+    failing_since: Mapped[float | None]
+    submitted: Mapped[str | None]  # as its placement's `synced`, unless that has been changed by other means
+    retry: Mapped[bool]  # the refusal can end without a commit
 
 
 class QueueRow(Row):

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import threading
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +16,8 @@ from hub.member_task.commit import commit
 from hub.member_task.load import load
 from hub.member_task.render import render
 from hub.placement_task.task import reconcile_placement
+from hub.repositories.task import RepositoryTask
+from hub.settings import Settings
 from hub.store import queue
 from hub.store.bindings import Transitions
 from hub.store.database import Database
@@ -35,20 +38,28 @@ SLOW_TASKS: dict[TaskName, SlowTask] = {}
 """See `hub.workers.slow_jobs`."""
 
 
+def slow_tasks_of(settings: Settings, stopping: threading.Event) -> dict[TaskName, SlowTask]:
+    """With those that keep something of their own for each worker."""
+    repositories = RepositoryTask(settings.data_dir / "checkouts", settings.git_timeout_seconds, stopping)
+    return {"repository": SlowTask(repositories.run, threads=8), **SLOW_TASKS}
+
+
 def reconcile_members(database: Database, ids: Sequence[int]) -> None:
     batch = database.read(load, ids)
     if batch.jobs:
         database.write(commit, batch.jobs, render(batch, database.digest_of))
 
 
-def attempt(database: Database, task: TaskName, ids: Sequence[int]) -> None:
+def attempt(
+    database: Database, task: TaskName, ids: Sequence[int], slow_tasks: Mapping[TaskName, SlowTask] = SLOW_TASKS
+) -> None:
     """Raises what the task raised. A single job that fails is queued again by the sweep, after its pause."""
     try:
         if task == "member":
             reconcile_members(database, ids)
-        elif task in SLOW_TASKS:
+        elif task in slow_tasks:
             for id in ids:
-                SLOW_TASKS[task].run(database, id)
+                slow_tasks[task].run(database, id)
                 database.write(release_claim, JobKey(task, id))
         else:
             for id in ids:

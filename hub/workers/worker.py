@@ -18,7 +18,7 @@ from hub import metrics
 from hub.settings import Settings
 from hub.store.database import Database
 from hub.store.schema import TaskName
-from hub.workers.attempts import SLOW_TASKS, attempt
+from hub.workers.attempts import attempt, slow_tasks_of
 from hub.workers.broker import Broker
 from hub.workers.checker import Checker
 from hub.workers.slow_jobs import SlowJobs
@@ -50,7 +50,8 @@ class Worker:
         def member(*ids: int) -> None:
             self._reconcile("member", ids)
 
-        self._slow_jobs = [self._register_slow(name, slow.threads) for name, slow in SLOW_TASKS.items()]
+        self._slow_tasks = slow_tasks_of(settings, self._stopping)
+        self._slow_jobs = [self._register_slow(name, slow.threads) for name, slow in self._slow_tasks.items()]
 
         @task(name="fleethub.webhook", shared=False)
         def webhook() -> None:
@@ -110,7 +111,7 @@ class Worker:
     def _attempt(self, task: TaskName, ids: Sequence[int]) -> bool:
         self._active_at, succeeded = time.monotonic(), False
         with _observed(task):
-            attempt(self._database, task, ids)
+            attempt(self._database, task, ids, self._slow_tasks)
             succeeded = True
         self._active_at = time.monotonic()
         return succeeded

@@ -8,6 +8,7 @@ import importlib
 import itertools
 import pkgutil
 import re
+from pathlib import Path
 
 import httpx
 from typer.testing import CliRunner
@@ -17,7 +18,7 @@ from hub.cli import main
 from tests.support.command_line import CommandLine
 
 PLACEMENT, MEMBER, SPARE = "vault", "member-1", "spare"
-"""SPARE names a token, an endpoint, a freeze and a member that holds nothing, for the routes that change one."""
+"""SPARE names a token, an endpoint, a freeze, a repository and a member with nothing, for routes that change one."""
 
 # By operationId.
 BODIES = {
@@ -28,9 +29,10 @@ BODIES = {
     "add_endpoint": {"name": "added", "type": "Webhook", "url": "http://added.invalid"},
     "add_freeze": {"name": "added", "reason": "a test", "selector": {"matchLabels": {"no": "member"}}},
     "allow_through_freeze": {"placement": PLACEMENT, "reason": "a test"},
+    "add_repository": {"name": "added", "url": "/nonexistent"},
     "create_token": {"name": "added", "role": "viewer"},
 }
-EXPECTED_REFUSALS = {"resume_delivery": 409, "confirm_removal": 409}
+EXPECTED_REFUSALS = {"resume_delivery": 409, "confirm_removal": 409, "push_hook": 401}
 REQUIRED_QUERIES = {"member": MEMBER}
 
 # By command. The default is the placement's name alone.
@@ -42,6 +44,10 @@ ARGUMENTS = {
     "approve": [[PLACEMENT, "all"]],
     "member": [["list"], ["show", MEMBER]],
     "token": [["list"]],
+    "repo": [["list"], ["show", SPARE], ["sync", SPARE]],
+    "plan": [["exported"], ["exported", "--server"]],
+    "sync": [["exported"]],
+    "export": [["exported-again"]],
     "endpoint": [["list"]],
     "freeze": [["list"]],
     "delivery": [["status"]],
@@ -61,6 +67,7 @@ def _addresses(fleet, template, *, changes=False):
         "members": lambda: [SPARE if changes else MEMBER],
         "tokens": lambda: [SPARE],
         "endpoints": lambda: [SPARE],
+        "repositories": lambda: [SPARE],
         "freezes": lambda: [SPARE],
         "resources": lambda: [each.id for each in fleet.client.resources(PLACEMENT)],
         "revisions": lambda: [each.number for each in fleet.client.revisions(PLACEMENT)],
@@ -171,6 +178,9 @@ def command_outputs(fleet, source, *, deleting):
         "diff": [[PLACEMENT, *source, "--server"]],
         "resource": [[PLACEMENT, each, *show] for each in objects for show in shows],
     }
+    if not deleting:
+        command_output(fleet, "export", "exported")
+        yield from ((str(path), path.read_text()) for path in Path("exported").rglob("*.yaml"))
     for command in main._COMMANDS:
         if command not in NOT_RUN and (command == "delete") == deleting:
             results = [command_output(fleet, command, *words) for words in arguments.get(command, [[PLACEMENT]])]

@@ -10,6 +10,7 @@ import pytest
 
 from fleet_api.models.gates import EndpointRequest, FreezeRequest
 from fleet_api.models.members import MemberRequest, TokenRequest
+from fleet_api.models.repositories import RepositoryRequest
 from fleet_api.spec.placement import PlacementSpec
 from tests.faults import surfaces
 from tests.faults.surfaces import MEMBER, PLACEMENT, SPARE
@@ -154,6 +155,8 @@ def test_a_secret_value_is_shown_only_where_it_is_asked_for(
     headers = {"X-Key": marker("header")}
     client.add_endpoint(EndpointRequest(name=SPARE, type="Webhook", url=address, headers=headers))
     client.add_freeze(FreezeRequest(name=SPARE, reason="a test", selector={"matchLabels": {"no": "member"}}))
+    keys = {"sopsAgeKey": f"AGE-SECRET-KEY-{marker('age-key')}", "hookSecret": marker("hook-secret")}
+    client.add_repository(RepositoryRequest(name=SPARE, url="/nonexistent", credentials=keys))
     quoting = policy(
         ns, "secrets", "!has(object.data) || !('weak' in object.data)", messageExpression="'weak: ' + object.data.weak"
     )

@@ -9,7 +9,10 @@ hub.client, hub.client_for(token), hub.http, hub.status("shop"), hub.pass_time(s
 
 import contextlib
 import itertools
+import tempfile
+import threading
 import time
+from pathlib import Path
 from unittest import mock
 
 from fastapi.testclient import TestClient
@@ -21,11 +24,12 @@ from fleet_api.protocol import STEPS_FEATURE, Position, ReportReply, SyncReply
 from fleet_api.spec.placement import PlacementSpec
 from hub.access.tokens import set_first_admin
 from hub.api.app import create_api
+from hub.settings import Settings
 from hub.store import migrate, queue, schema
 from hub.store.database import Database
 from hub.store.engine import open_engine
 from hub.store.keyring import Keyring, new_key
-from hub.workers.attempts import SLOW_TASKS, attempt
+from hub.workers.attempts import attempt, slow_tasks_of
 from hub.workers.sweep import sweep
 
 ADMIN_TOKEN = "the-first-admin-token"
@@ -57,6 +61,8 @@ class Hub:
         self.http = self._exits.enter_context(TestClient(self.app, base_url="http://hub.test/api/v1"))
         self.client = self.client_for(ADMIN_TOKEN)
         self.agents = {}
+        self.data_dir = Path(self._exits.enter_context(tempfile.TemporaryDirectory()))
+        self.slow_tasks = slow_tasks_of(Settings(data_dir=self.data_dir), threading.Event())
 
     def __enter__(self):
         return self
@@ -96,8 +102,8 @@ class Hub:
         for _ in range(50):
             if not (jobs := self.database.read(lambda txn: txn.tuples(lagging))):
                 return
-            for task in (*SLOW_TASKS, "member", "placement"):
-                attempt(self.database, task, [id for kind, id in jobs if kind == task])
+            for task in (*self.slow_tasks, "member", "placement"):
+                attempt(self.database, task, [id for kind, id in jobs if kind == task], self.slow_tasks)
         raise AssertionError(f"the tasks keep asking for more: {jobs}")
 
     def converge(self):

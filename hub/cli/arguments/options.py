@@ -35,6 +35,7 @@ def _completer(names: Callable[[Client], Iterable[str]]) -> Callable[[str], list
 
 placement_names = _completer(lambda client: (each.metadata.name for each in client.placements()))
 member_names = _completer(lambda client: (each.name for each in client.members()))
+repository_names = _completer(lambda client: (each.name for each in client.repositories()))
 token_names = _completer(lambda client: (each.name for each in client.tokens()))
 
 

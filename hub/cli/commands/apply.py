@@ -65,7 +65,7 @@ def apply(
             allow_rolled_back=allow_rolled_back,
             if_generation=generation,
         )
-        _report_left_out(result, skipped, notes)
+        report_left_out(result, skipped, notes)
         if output == "table":
             objects = count(len(manifests), "object")
             say(f"{name} {result.result.lower()}: revision {result.status.revision}, {objects}.")
@@ -100,7 +100,7 @@ def diff(
         result = client.diff(
             name, manifests, spec, include_generated=inputs.include_generated, server=server, timeout_seconds=timeout
         )
-    _report_left_out(result, skipped, notes)
+    report_left_out(result, skipped, notes)
     if output == "json":
         print_json(result)
     else:
@@ -111,12 +111,12 @@ def diff(
         if not result.changed:
             pending = " What is shown has been submitted, and is still rolling out." if result.groups else ""
             note(f"{name} would not change.{pending}")
-    if problems := _problems(result):
+    if problems := problems_of(result):
         raise FleethubError("\n".join(problems))
     raise typer.Exit(1 if result.changed else 0)
 
 
-def _problems(result: Diff) -> list[str]:
+def problems_of(result: Diff) -> list[str]:
     runs = result.dry_runs or []
     findings = {
         "An override fails for": [member for group in result.groups if group.error for member in group.members],
@@ -151,7 +151,7 @@ def convert(
     print_yaml(placements)
 
 
-def _report_left_out(result: ApplyResult | Diff, skipped: Sequence[Skipped], notes: Sequence[str]) -> None:
+def report_left_out(result: ApplyResult | Diff, skipped: Sequence[Skipped], notes: Sequence[str]) -> None:
     """The hub never saw what was left out while reading, so that is added to its reply first."""
     result.skipped, result.notes = [*skipped, *result.skipped], list(dict.fromkeys([*notes, *result.notes]))
     note(*(f"Skipped {each.identity}: {each.why}" for each in result.skipped[:_SKIPPED_SHOWN]))

@@ -141,6 +141,8 @@ def _policy_table(versions: list[PolicyVersion]) -> list[Line]:
 
 def _row(revision: Revision) -> tuple[str, ...]:
     origin, text = revision.rollback, revision.message
+    if revision.commit:
+        text = f"{text} Commit {revision.commit}".strip()
     if origin:
         text = f"{'Automatic rollback' if origin.automatic else 'Rollback'} to revision {origin.to_revision}. {text}"
     return (

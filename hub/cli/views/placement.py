@@ -63,7 +63,7 @@ def binding_table(
 
 
 def failure_lines(client: Client, placement: Placement) -> list[Line]:
-    if not placement.status.failed_placement_count:
+    if not (placement.status.failed_placement_count or ((managed := placement.status.repository) and managed.problem)):
         return []
     name = placement.metadata.name
     groups = list(itertools.islice(client.failures(name), _GROUPS_SHOWN + 1))
@@ -90,6 +90,8 @@ def next_steps(placement: Placement) -> list[Line]:
         steps.append(("To let the removal go ahead", f"confirm {name} --id {status.held_removal.id}"))
         undo = ("To cancel it, undo the change. To see which", f"events {name}")
         apply_again = ("To cancel it, apply again", f"apply {name} -f FILE")
+        if status.repository and not status.repository.paused:
+            apply_again = ("To cancel it, put it back in the repository", f"repo show {status.repository.name}")
         steps.append(apply_again if placement.metadata.deletion_timestamp else undo)
     if rollout.rollback and rollout.rollback.automatic:
         steps.append(("What had changed", f"history {name} --revision {rollout.rollback.from_revision}"))
@@ -112,6 +114,11 @@ def _headline(placement: Placement) -> list[Line]:
         lines.append(f"{count(status.failed_placement_count, 'failure')} on {where}.")
     elif status.message:
         lines.append(status.message)
+    if managed := status.repository:
+        where = f"{managed.file} in" if managed.file else "It has left"
+        lines.append(f"{where} the repository {managed.name}{', which is paused' if managed.paused else ''}.")
+    if status.commit:
+        lines.append(f"Commit {status.commit}")
     if rollback := status.rollout.rollback:
         how = "automatically " if rollback.automatic else ""
         what = f"Revision {rollback.from_revision} was {how}rolled back to revision {rollback.to_revision}"
@@ -168,6 +175,10 @@ def failure_group(group: FailureGroup, *, whole: bool = False) -> list[Line]:
         since += f", under revision {change.revision} of {change.placement}, by {change.author}"
     several = group.count > group.member_count
     placements = some(group.placements, total=group.placement_count)
+    if group.repository:
+        details = [("Placements", placements), ("Cause", group.message), ("Since", since), ("Remedy", group.remedy)]
+        details.append(("Details", wording.command(f"repo show {group.repository}")))
+        return [(Styled(group.reason, "bad"), f"  in the repository {group.repository}"), *fields(details, "  ")]
     return [
         (Styled(group.reason, "bad"), f"  {extent}, in {placements}"),
         *fields(

@@ -7,8 +7,8 @@ from typing import Any
 
 from hub.cli.terminal import Styled, Tone
 
-_GOOD = {"Applied", "Available", "Complete", "Passed", "Ready", "Succeeded", "True"}
-_BAD = {"Failed", "False", "Halted", "Held", "Silent", "Unscheduled"}
+_GOOD = {"Applied", "Available", "Complete", "Passed", "Ready", "Succeeded", "Synced", "True"}
+_BAD = {"Failed", "False", "Halted", "Held", "Refused", "Silent", "Unscheduled"}
 _PAST = {"Stopped", "Superseded"}
 
 

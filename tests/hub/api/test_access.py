@@ -34,6 +34,10 @@ def allowed(method, path):
         return {"join"}
     if path.startswith("/agent/"):
         return {"agent"}
+    if path.endswith("/hook"):
+        return set()
+    if path.startswith("/repositories") and method != "get" and not path.endswith("/sync"):
+        return {"admin"}
     if path.startswith(("/tokens", "/endpoints")) or (
         method != "get" and path.startswith(("/members", "/delivery", "/freezes"))
     ):
@@ -63,7 +67,8 @@ def test_every_route_admits_only_the_tokens_that_it_is_for(hub):
             if kind in allowed(method, path):
                 assert reply.status_code not in (401, 403) and reply.status_code < 500, (method, path, kind)
             else:
-                assert reply.status_code == (401 if kind in ("none", "unknown") else 403), (method, path, kind)
+                unknown = kind in ("none", "unknown") or path.endswith("/hook")
+                assert reply.status_code == (401 if unknown else 403), (method, path, kind)
                 assert reply.headers["content-type"] == "application/problem+json"
 
 

@@ -61,7 +61,7 @@ def chart(*templates):
 
 @pytest.fixture(autouse=True)
 def own_home(programs, tmp_path, monkeypatch):
-    monkeypatch.setenv("PATH", ":".join(str(programs(name).parent) for name in ("helm", "kustomize")))
+    monkeypatch.setenv("PATH", ":".join(str(programs(name).parent) for name in ("helm", "kustomize", "sops")))
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "none"))
     monkeypatch.chdir(tmp_path)

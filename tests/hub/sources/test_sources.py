@@ -9,7 +9,7 @@ import pytest
 
 from fleet_api.errors import FleethubError, InputError
 from fleet_api.manifests.bundle import assemble
-from fleet_api.sources.kustomize import from_kustomize
+from fleet_api.sources.files import Files
 from hub.sources.cluster import from_cluster
 from hub.sources.helm import Chart, from_helm
 from tests.support.waiting import eventually
@@ -98,13 +98,13 @@ def test_text_that_looks_like_an_option_is_not_one(chart):
     assert not Path("out").exists()
     assert "Deployment" in by_kind(helm(chart.rename("--help").name)[0])
     shutil.copytree(EXAMPLES / "kustomize" / "base", "--output=out")
-    assert "Deployment" in by_kind(from_kustomize("--output=out"))
+    assert "Deployment" in by_kind(Files().kustomization("--output=out"))
     with pytest.raises(InputError, match="not a namespace"):
         from_cluster("--all-namespaces", kubeconfig=None, context=None)
 
 
 def test_a_kustomization_is_built():
-    objects = by_kind(from_kustomize(str(EXAMPLES / "kustomize" / "prod")))
+    objects = by_kind(Files().kustomization(str(EXAMPLES / "kustomize" / "prod")))
     assert (objects["Deployment"]["spec"]["replicas"], objects["ConfigMap"]["data"]) == (2, {"MODE": "live"})
 
 
@@ -112,14 +112,14 @@ def test_a_kustomization_is_built():
 def test_a_broken_or_empty_kustomization_is_refused(text, message):
     Path("kustomization.yaml").write_text(text)
     with pytest.raises(InputError, match=message):
-        from_kustomize(".")
+        Files().kustomization(".")
 
 
 def test_a_missing_program_says_how_to_get_it(monkeypatch):
     monkeypatch.setenv("PATH", "")
     monkeypatch.setitem(sys.modules, "rattler", None)
     with pytest.raises(FleethubError, match=r"kustomize is not on the PATH.*fleethub\[local\]"):
-        from_kustomize(".")
+        Files().kustomization(".")
 
 
 def test_a_capture_keeps_a_chosen_node_port_and_not_an_allocated_one(cluster):

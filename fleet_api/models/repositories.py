@@ -1,0 +1,99 @@
+"""Git repositories that the hub follows, and a placement as files again."""
+
+from __future__ import annotations
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+from pydantic import Field, StringConstraints
+
+from fleet_api.base import Model, Name, StrictModel
+from fleet_api.models.members import Scope
+
+RepositoryState = Literal["Pending", "Synced", "Refused", "Failed", "Paused"]
+_Line = Annotated[str, StringConstraints(pattern=r"^[^\x00-\x1f\x7f]+$", max_length=2048)]
+_File = Annotated[str, StringConstraints(pattern=r"^[^\x00]+$", max_length=100_000)]
+
+
+class Commit(Model):
+    id: str
+    author: str
+    subject: str
+
+    @property
+    def short(self) -> str:
+        return self.id[:12]
+
+    def __str__(self) -> str:
+        return f"{self.short} by {self.author}: {self.subject}"
+
+
+class Credentials(StrictModel):
+    """Stored encrypted, and never shown."""
+
+    username: _Line | None = Field(default=None, description="For HTTPS. By default, git.")
+    password: _Line | None = Field(default=None, description="For HTTPS: a password or an access token.")
+    ca: _File | None = Field(default=None, description="For HTTPS: the server's private CA, in PEM.")
+    ssh_key: _File | None = Field(default=None, description="A private key with no passphrase.")
+    known_hosts: _File | None = Field(default=None, description="The server's keys, as ssh-keyscan prints them.")
+    sops_age_key: _File | None = Field(default=None, description="Decrypts what is encrypted with SOPS.")
+    hook_secret: _Line | None = Field(default=None, description="What a push hook is signed with.")
+
+
+class RepositoryRequest(StrictModel):
+    name: Name
+    url: _Line = Field(description="An HTTP(S) or SSH address, or an absolute path on the workers.")
+    ref: _Line | None = Field(default=None, description="A branch, a tag or a whole commit id. By default, HEAD.")
+    path: _Line = Field(default=".", description="The folder that holds the tree.")
+    interval_seconds: float = Field(default=60, ge=1, le=30 * 86400, description="The time between polls.")
+    scope: Scope = Field(default_factory=Scope, description="Its limits, as for a deployer's token.")
+    credentials: Credentials = Field(default_factory=Credentials)
+
+
+class RepositorySummary(Model):
+    name: str
+    url: str
+    ref: str | None = None
+    path: str
+    interval_seconds: float
+    scope: Scope
+    credentials: list[str] = []
+    """The names of those that are set."""
+    state: RepositoryState
+    message: str
+    commit: Commit | None = None
+    """The last that was read to its end."""
+    synced_at: datetime | None = None
+    """When the hub last found that it had the remote's latest commit."""
+    placement_count: int = 0
+    refused_count: int = 0
+    syncs_requested: int = 0
+    syncs_finished: int = 0
+    """A sync that was asked for is over once this has reached the `syncsRequested` of its reply."""
+
+
+class TreeEntry(Model):
+    """One placement.yaml, or a placement that has left the tree."""
+
+    name: str | None = None
+    """None if the file cannot be read that far."""
+    file: str | None = None
+    state: Literal["Synced", "Refused", "Leaving"]
+    commit: Commit | None = None
+    """The one that last changed its files."""
+    message: str = ""
+
+
+class Repository(RepositorySummary):
+    placements: list[TreeEntry] = []
+
+
+class ManagedBy(Model):
+    """The repository that manages a placement."""
+
+    name: str
+    paused: bool
+    file: str | None = None
+    """None once it has left the tree."""
+    problem: str | None = None
+    """Why the placement may be behind the repository: a refusal, or a fetch that fails."""

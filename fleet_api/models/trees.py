@@ -1,0 +1,44 @@
+"""A tree's placements: as `plan` and `sync` report them, and as the hub gives them back for `export`."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from fleet_api.base import Manifest, Model
+from fleet_api.models.operations import Diff
+from fleet_api.models.placements import ApplyResult
+from fleet_api.spec.placement import PlacementSpec
+
+
+class PlannedPlacement(Model):
+    name: str | None
+    """None if the file cannot be read that far."""
+    file: str
+    action: Literal["Create", "Change", "Remove", "Keep", "Refuse"]
+    diff: Diff | None = None
+    members: list[str] = []
+    """Those that a removed placement is on."""
+    problems: list[str] = []
+
+
+class Plan(Model):
+    changed: bool
+    placements: list[PlannedPlacement]
+
+
+class SyncedPlacement(Model):
+    name: str | None
+    file: str
+    result: ApplyResult | None = None
+    error: str | None = None
+
+
+class ExportedPlacement(Model):
+    """The spec and the latest revision, as `apply` takes them. Hidden values stand for those that the hub holds."""
+
+    name: str
+    spec: PlacementSpec
+    spec_has_secrets: bool
+    manifests: list[Manifest]
+    charts: dict[str, str] = {}
+    """An archive in base64 for each helm source, by its `chart`."""

@@ -1,0 +1,63 @@
+"""A placement as the files of its folder in a tree."""
+
+from __future__ import annotations
+
+import base64
+import itertools
+import re
+from collections.abc import Container
+
+from fleet_api.base import Manifest
+from fleet_api.identity import Identity
+from fleet_api.manifests.prepare import placement_document
+from fleet_api.manifests.skipping import why_generated
+from fleet_api.manifests.yaml_format import dump_yaml
+from fleet_api.models.trees import ExportedPlacement
+from fleet_api.sources.chart_files import unpack
+from fleet_api.sources.decryption import encrypted
+from fleet_api.sources.tree_files import PLACEMENT_FILE
+
+_FIRST_FIELDS = ("apiVersion", "kind", "metadata")
+_READABLE_IN_A_SECRET = {*_FIRST_FIELDS, "type", "immutable"}
+_SECRET_IN_A_SPEC = ("value", "mergePatch", "values", "set")
+
+
+def exported_files(placement: ExportedPlacement, recipient: str | None) -> tuple[dict[str, bytes], list[str]]:
+    """The files by path, and notes. With `recipient`, whatever may be secret is encrypted to it."""
+    spec, files, notes = placement.spec.model_dump(mode="json", exclude_defaults=True), dict[str, bytes](), []
+    within = "manifests/" if placement.charts else ""
+    for manifest in placement.manifests:
+        identity = Identity.of(manifest)
+        data = _yaml({**dict.fromkeys(_FIRST_FIELDS), **manifest})
+        if recipient and identity.is_secret:
+            fields = map(re.escape, sorted({"annotations", *manifest} - _READABLE_IN_A_SECRET))
+            data = encrypted(data, recipient, list(fields))
+        files[_unused(f"{within}{_plain(f'{identity.kind}-{identity.name}')}", ".yaml", files)] = data
+        if why := why_generated(manifest, identity, ()):
+            notes.append(f"A tree leaves {identity} out, since {why}. It was applied with --include-generated.")
+    folders = set[str]()
+    for source in spec.get("sources", []):
+        name = source["helm"]["chart"]
+        folders.add(folder := _unused(f"charts/{_plain(name)}", "", folders))
+        chart = unpack(base64.b64decode(placement.charts[name]), name)
+        files |= {f"{folder}/{path}": data for path, data in chart.items()}
+        source["helm"]["chart"] = folder
+    if placement.charts and placement.manifests:
+        spec["sources"].insert(0, {"files": within})
+    data = _yaml(placement_document(placement.name, spec))
+    if recipient and placement.spec_has_secrets:
+        data = encrypted(data, recipient, _SECRET_IN_A_SPEC)
+    return {**files, PLACEMENT_FILE: data}, notes
+
+
+def _yaml(document: Manifest) -> bytes:
+    return dump_yaml([document]).encode()
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", name.lower())[:150]
+
+
+def _unused(stem: str, suffix: str, taken: Container[str]) -> str:
+    candidates = (f"{stem}{f'.{number}' if number > 1 else ''}{suffix}" for number in itertools.count(1))
+    return next(each for each in candidates if each not in taken)

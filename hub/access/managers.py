@@ -1,0 +1,40 @@
+"""One manager at a time: a placement that a repository manages takes its content from nowhere else."""
+
+from __future__ import annotations
+
+from fleet_api.models.members import Scope
+from hub.errors import ConflictError
+from hub.principal import Principal
+from hub.store.placements import placement_or_none
+from hub.store.repositories import find_repository
+from hub.store.schema import PlacementRow, RepositoryRow
+from hub.store.transaction import Txn
+
+_KIND = "repository"
+
+
+def principal_of(repository: RepositoryRow) -> Principal:
+    # No token's name has a slash, so history cannot mistake one for the other.
+    return Principal(f"repo/{repository.name}", "deployer", repository.scope, _KIND)
+
+
+def allow_direct_change(txn: Txn, principal: Principal, placement: PlacementRow | None) -> None:
+    """Call it with the placement locked, before replacing or deleting it."""
+    if placement is None or placement.repository is None or principal.kind == _KIND:
+        return
+    if not find_repository(txn, placement.repository).paused:
+        raise ConflictError(
+            f"{placement.name} is managed by the repository {placement.repository}. Commit the change there, or "
+            f"first run: fleethub repo pause {placement.repository}"
+        )
+    # So that the repository puts its own content back when it is resumed.
+    txn.update(PlacementRow, {placement.id: {PlacementRow.synced: None}})
+
+
+def previewer(txn: Txn, principal: Principal, name: str) -> Principal:
+    """A repository's limits shape its placements, so a preview with none would show changes that no commit makes."""
+    if principal.has("deployer") and principal.scope == Scope():
+        placement = placement_or_none(txn, name)
+        if placement and placement.repository and not (found := find_repository(txn, placement.repository)).paused:
+            return principal_of(found)
+    return principal

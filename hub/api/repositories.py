@@ -1,0 +1,95 @@
+"""Routes for git repositories, and the push hook."""
+
+import hashlib
+import hmac
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Query, Request
+from fastapi.concurrency import run_in_threadpool
+
+from fleet_api.base import Page
+from fleet_api.errors import LimitError
+from fleet_api.models.repositories import Repository, RepositoryRequest, RepositorySummary
+from hub.errors import UnauthenticatedError
+from hub.http.bodies import GuardedRoute, refuse_nul
+from hub.http.dependencies import Admin, Deployer, Paging, Store, Viewer
+from hub.repositories import registry, views
+from hub.store.repositories import load_credentials, repository_or_none
+from hub.store.transaction import Txn
+
+router = APIRouter(tags=["repositories"])
+_guarded = APIRouter(prefix="/repositories", route_class=GuardedRoute)
+# GitHub sends no larger one.
+_MAX_HOOK_BYTES = 25 * 1024 * 1024
+_NOT_SIGNED = "The hook is not signed with this repository's secret, which --hook-secret-file sets."
+
+
+@_guarded.get("")
+def list_repositories(_: Viewer, store: Store, window: Paging) -> Page[RepositorySummary]:
+    return store.read(views.list_repositories, window)
+
+
+@_guarded.post("", status_code=201)
+def add_repository(
+    request: RepositoryRequest,
+    principal: Admin,
+    store: Store,
+    replace: Annotated[bool, Query(description="Replace every setting of one that exists.")] = False,
+) -> RepositorySummary:
+    return store.write(registry.add_repository, principal, request, replace=replace)
+
+
+@_guarded.get("/{name}")
+def get_repository(name: str, _: Viewer, store: Store) -> Repository:
+    return store.read(views.get_repository, name)
+
+
+@_guarded.delete("/{name}", status_code=204)
+def remove_repository(name: str, principal: Admin, store: Store) -> None:
+    """Stop following it. Its placements stay as they are."""
+    store.write(registry.remove_repository, principal, name)
+
+
+@_guarded.post("/{name}/sync", status_code=202)
+def sync_repository(name: str, _: Deployer, store: Store) -> RepositorySummary:
+    """Fetch now, and try what was refused again."""
+    return store.write(registry.request_sync, name)
+
+
+@_guarded.post("/{name}/pause")
+def pause_repository(name: str, principal: Admin, store: Store) -> RepositorySummary:
+    return store.write(registry.set_paused, principal, name, paused=True)
+
+
+@_guarded.post("/{name}/resume")
+def resume_repository(name: str, principal: Admin, store: Store) -> RepositorySummary:
+    return store.write(registry.set_paused, principal, name, paused=False)
+
+
+@router.post(
+    "/repositories/{name}/hook", status_code=204, dependencies=[Depends(refuse_nul)], openapi_extra={"security": []}
+)
+async def push_hook(name: str, request: Request, store: Store) -> None:
+    """Poll now. It needs GitHub's `X-Hub-Signature-256` or GitLab's `X-Gitlab-Token`. The body is not interpreted."""
+    # The same answer as for a wrong signature, so that a stranger learns no name.
+    if not (found := await run_in_threadpool(store.read, _hook_secret, name)):
+        raise UnauthenticatedError(_NOT_SIGNED)
+    id, secret = found
+    signature, size = hmac.new(secret, digestmod=hashlib.sha256), 0
+    async for chunk in request.stream():
+        if (size := size + len(chunk)) > _MAX_HOOK_BYTES:
+            raise LimitError(f"The hook's body is larger than {_MAX_HOOK_BYTES >> 20} MiB.")
+        signature.update(chunk)
+    expected = {"x-hub-signature-256": f"sha256={signature.hexdigest()}".encode(), "x-gitlab-token": secret}
+    given = {header: request.headers.get(header, "").encode("latin-1") for header in expected}
+    if not any(hmac.compare_digest(given[header], value) for header, value in expected.items()):
+        raise UnauthenticatedError(_NOT_SIGNED)
+    await run_in_threadpool(store.write, Txn.enqueue, "repository", [id])
+
+
+def _hook_secret(txn: Txn, name: str) -> tuple[int, bytes] | None:
+    row = repository_or_none(txn, name)
+    return (row.id, secret.encode()) if row and (secret := load_credentials(txn, row).hook_secret) else None
+
+
+router.include_router(_guarded)

@@ -1,0 +1,185 @@
+"""`fleethub plan` and `fleethub sync`: `diff` and `apply` for a whole tree."""
+
+from collections.abc import Iterator
+from typing import Annotated, Literal, NamedTuple
+
+import typer
+
+from fleet_api.client import Client
+from fleet_api.errors import ApiError, FleethubError
+from fleet_api.manifests.prepare import Bundle
+from fleet_api.models.trees import Plan, PlannedPlacement, SyncedPlacement
+from fleet_api.sources.tree import find_definitions, name_clashes, working_copy
+from hub.cli.arguments.options import (
+    DEFAULT_TIMEOUT,
+    Output,
+    Timeout,
+    WaitFor,
+    Yes,
+    connect,
+    duration_option,
+    repository_names,
+)
+from hub.cli.commands.apply import problems_of, report_left_out
+from hub.cli.terminal import note, print_json, remark, say
+from hub.cli.views.changes import ask_if_large, impact_lines, may_ask
+from hub.cli.views.plan import plan_lines, plan_markdown
+from hub.cli.waiting import deadline_after, follow_all
+
+_Folder = Annotated[str, typer.Argument(metavar="DIR", help="A folder in which each placement.yaml is a placement.")]
+
+
+class _Read(NamedTuple):
+    file: str
+    name: str | None
+    outcome: Bundle | str
+    """Or why it cannot be read."""
+
+
+def _read_tree(folder: str) -> Iterator[_Read]:
+    definitions = find_definitions(*working_copy(folder))
+    names, errors = dict[str, str | None](), dict[str, str]()
+    for each in definitions:
+        try:
+            names[each.file] = each.name()
+        except FleethubError as error:
+            errors[each.file] = str(error)
+    errors |= name_clashes(names)
+    for each in definitions:
+        try:
+            outcome = errors.get(each.file) or each.read()
+        except FleethubError as error:
+            outcome = str(error)
+        yield _Read(each.file, names.get(each.file), outcome)
+
+
+def plan(
+    folder: _Folder,
+    server: Annotated[
+        bool, typer.Option("--server", help="Also have each member dry-run the changes on its API server.")
+    ] = False,
+    repository: Annotated[
+        str | None,
+        typer.Option(
+            "--repo",
+            metavar="NAME",
+            autocompletion=repository_names,
+            help="The repository that follows this tree; by default, any that manages one of its placements.",
+        ),
+    ] = None,
+    timeout: Annotated[float, duration_option("--timeout", help="How long --server waits for the members.")] = 30,
+    output: Annotated[
+        Literal["table", "json", "markdown"], typer.Option("--output", "-o", help="markdown suits a pull request.")
+    ] = "table",
+) -> None:
+    """Preview every placement that a tree would create, change or remove. Nothing is written.
+
+    The exit status is 0 for no differences, 1 for differences, and 2 for an error in any placement.
+
+    Example: fleethub plan fleet/
+    Example: fleethub plan . --server -o markdown > comment.md
+    """
+    with connect() as client:
+        planned = [_planned(client, each, server, timeout) for each in _read_tree(folder)]
+        planned += _removed(client, working_copy(folder)[1], planned, repository)
+    result = Plan(changed=any(each.action in ("Create", "Change", "Remove") for each in planned), placements=planned)
+    if output == "json":
+        print_json(result)
+    else:
+        say(*(plan_markdown(result) if output == "markdown" else plan_lines(result)))
+    if problems := [problem for each in planned for problem in each.problems]:
+        raise FleethubError("\n".join(problems))
+    raise typer.Exit(1 if result.changed else 0)
+
+
+def _planned(client: Client, read: _Read, server: bool, timeout: float) -> PlannedPlacement:
+    file, name, bundle = read
+    if isinstance(bundle, str) or name is None:
+        return PlannedPlacement(name=name, file=file, action="Refuse", problems=[str(bundle)])
+    try:
+        diff = client.diff(name, bundle.manifests, bundle.spec, charts=bundle.charts)
+        # A dry run of all that stays as it is would cost each member a write's worth of work for every object.
+        if server and diff.changed:
+            diff = client.diff(
+                name, bundle.manifests, bundle.spec, charts=bundle.charts, server=True, timeout_seconds=timeout
+            )
+    except ApiError as error:
+        return PlannedPlacement(name=name, file=file, action="Refuse", problems=[_refusal(file, error)])
+    report_left_out(diff, bundle.skipped, bundle.notes)
+    action = "Create" if diff.generation is None else "Change" if diff.changed else "Keep"
+    problems = [f"{file}: {each}" for each in problems_of(diff)]
+    return PlannedPlacement(name=name, file=file, action=action, diff=diff, problems=problems)
+
+
+def _refusal(file: str, error: ApiError) -> str:
+    """Raises what is wrong with the hub or the token, and not with this placement."""
+    if error.status in (401, 502, 503, 504):
+        raise error
+    return f"{file}: {error}"
+
+
+def _removed(client: Client, top: str, planned: list[PlannedPlacement], chosen: str | None) -> list[PlannedPlacement]:
+    """As the hub decides it. Only a repository knows which placements were in its tree before."""
+    names, files, removed = {each.name for each in planned}, {each.file for each in planned}, []
+    unnamed = {each.file for each in planned if each.name is None}
+    for repository in map(client.repository, [chosen] if chosen else [each.name for each in client.repositories()]):
+        within = [each for each in repository.placements if top == "." or (each.file or "").startswith(f"{top}/")]
+        known = [each for each in within if each.name and each.file]
+        if not (chosen or any(each.name in names or each.file in files for each in known)):
+            continue
+        if unnamed - {each.file for each in known}:
+            note("Removals are not shown while a file whose placement is unknown cannot be read.")
+            continue
+        for entry in (each for each in known if each.name not in names and each.file not in unnamed):
+            try:
+                status = client.placement(str(entry.name)).status
+            except ApiError as error:
+                if error.status != 404:
+                    raise
+                continue
+            if status.repository and status.repository.name == repository.name:
+                members = [each.cluster_name for each in client.bindings(str(entry.name))]
+                removed.append(PlannedPlacement(name=entry.name, file=entry.file, action="Remove", members=members))
+    return removed
+
+
+def sync(
+    folder: _Folder,
+    yes: Yes = False,
+    wait: WaitFor = None,
+    timeout: Timeout = DEFAULT_TIMEOUT,
+    output: Output = "table",
+) -> None:
+    """Apply every placement of a tree, from a working copy. One that is refused does not hold the others.
+
+    It deletes no placement. To have one that leaves the tree noticed, let the hub follow it: fleethub repo add.
+
+    Example: fleethub sync fleet/ --wait available
+    """
+    tree, deadline = list(_read_tree(folder)), deadline_after(timeout)
+    with connect() as client:
+        previews = [_planned(client, each, False, 0).diff for each in tree] if may_ask(yes) else [None] * len(tree)
+        ask_if_large(each.removal for each in previews if each)
+        synced = [
+            _apply(client, each, diff.generation if diff else None, output) for each, diff in zip(tree, previews, strict=True)
+        ]
+    problems = [each.error for each in synced if each.error]
+    if wait:
+        problems += follow_all((each.result for each in synced if each.result), wait, deadline, output)
+    if output == "json":
+        print_json(synced)
+    if problems:
+        raise FleethubError("\n".join(problems))
+
+
+def _apply(client: Client, read: _Read, generation: int | None, output: str) -> SyncedPlacement:
+    file, name, bundle = read
+    if isinstance(bundle, str) or name is None:
+        return SyncedPlacement(name=name, file=file, error=str(bundle))
+    try:
+        result = client.apply(name, bundle.manifests, bundle.spec, charts=bundle.charts, if_generation=generation)
+    except ApiError as error:
+        return SyncedPlacement(name=name, file=file, error=_refusal(file, error))
+    report_left_out(result, bundle.skipped, bundle.notes)
+    remark(output, f"{name} {result.result.lower()}: revision {result.status.revision}.", *impact_lines(name, result))
+    return SyncedPlacement(name=name, file=file, result=result)

@@ -1,0 +1,1 @@
+"""Git repositories that the hub follows: their settings, fetching them, and the task that syncs them."""

@@ -1,0 +1,180 @@
+"""What a sync reads and writes in SQL. Each placement is saved in one transaction with the record of its files."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+
+from sqlalchemy import delete, select
+
+from fleet_api.client import placement_body
+from fleet_api.errors import FleethubError, InputError
+from fleet_api.manifests.prepare import Bundle
+from fleet_api.models.repositories import Commit
+from fleet_api.sources.tree import Definition
+from hub.access.managers import principal_of
+from hub.errors import ConflictError, ForbiddenError
+from hub.placements.submission import Submission, read_submission
+from hub.placements.submit import submit
+from hub.rendering.contents import canonical
+from hub.repositories.checkout import Checkout
+from hub.repositories.runs import Run
+from hub.store.database import Database
+from hub.store.placements import find_placement, load_spec, next_generation, placement_or_none
+from hub.store.repositories import entries_of, refusal_message
+from hub.store.rows import Values
+from hub.store.schema import PlacementRow, RepositoryRow, TreeEntryRow
+from hub.store.transaction import Txn, chunks
+
+
+class RefusedByStateError(FleethubError):
+    """The files are sound, but what the hub holds now stands against them."""
+
+
+@dataclass(frozen=True)
+class Stored:
+    entries: Mapping[str, TreeEntryRow]
+    """By file."""
+    synced: Mapping[str | None, str | None]
+    """By name, of the placements that the repository manages."""
+
+    def needs_reading(self, *, every_refusal: bool) -> set[str]:
+        """The files to read although they have not changed."""
+        return {
+            file
+            for file, entry in self.entries.items()
+            if ((every_refusal or entry.retry) if entry.error else self.synced.get(entry.name) != entry.submitted)
+        }
+
+    def is_current(self, file: str, checkout: Checkout) -> bool:
+        inputs = entry.inputs if (entry := self.entries.get(file)) else {}
+        return bool(inputs) and all(checkout.object_ids.get(path) == id for path, id in inputs.items())
+
+
+@dataclass(frozen=True)
+class Reading:
+    definition: Definition
+    name: str | None
+    """If the file cannot be read, the name that it last had."""
+    checkout: Checkout
+
+
+def load_stored(txn: Txn, repository: RepositoryRow) -> Stored:
+    managed = select(PlacementRow.name, PlacementRow.synced).where(PlacementRow.repository == repository.name)
+    return Stored({each.file: each for each in entries_of(txn, repository)}, dict(txn.tuples(managed)))
+
+
+def start_commit(txn: Txn, run: Run) -> None:
+    """If this run dies halfway, the next must not take the commit before for done, should the ref go back to it."""
+    txn.update(RepositoryRow, {run.lock(txn).id: {RepositoryRow.complete: False}})
+
+
+def submit_from(database: Database, run: Run, reading: Reading) -> None:
+    name, file, bundle = str(reading.name), reading.definition.file, reading.definition.read()
+    digest = database.digest_of(_essence(bundle, run.repository))
+    if database.write(_keep_if_same, run, reading, digest):
+        return
+    try:
+        submission = read_submission(name, canonical(placement_body(bundle.manifests, bundle.spec, bundle.charts)))
+    except InputError as error:
+        raise InputError(f"{file}: {error}") from None
+    try:
+        database.write(_submit, run, reading, replace(submission, commit=reading.checkout.commit), digest)
+    except ForbiddenError as error:
+        raise InputError(f"{file}: {error}") from None
+    except (InputError, ConflictError) as error:
+        raise RefusedByStateError(f"{file}: {error}") from None
+
+
+def _essence(bundle: Bundle, repository: RepositoryRow) -> bytes:
+    """The same after a move, a new comment, or encrypting the same values again. Those must not undo a rollback."""
+    body = placement_body(sorted(bundle.manifests, key=canonical), None, bundle.charts)
+    spec = bundle.spec and bundle.spec.model_dump(mode="json", exclude_defaults=True)
+    return canonical([body, spec, repository.scope.to_json()])
+
+
+def _keep_if_same(txn: Txn, run: Run, reading: Reading, digest: str) -> bool:
+    repository, placement = run.lock(txn), placement_or_none(txn, str(reading.name))
+    if same := placement is not None and (placement.repository, placement.synced) == (repository.name, digest):
+        _save_entry(txn, run, reading, {TreeEntryRow.submitted: digest})
+    return same
+
+
+def _submit(txn: Txn, run: Run, reading: Reading, submission: Submission, digest: str) -> None:
+    repository, name = run.lock(txn), str(reading.name)
+    principal, managed = (
+        principal_of(repository),
+        {PlacementRow.repository: repository.name, PlacementRow.synced: digest},
+    )
+    if old := placement_or_none(txn, name, lock=True):
+        # One that has left its repository's tree may move to another.
+        if old.repository not in (None, repository.name) and old.deleted_at is None:
+            raise ConflictError(
+                f"{name} is managed by the repository {old.repository}. Rename it, or take it out of that one."
+            )
+        if old.repository != repository.name:
+            txn.log("Adopted", f"The repository {repository.name} manages it.", actor=principal.name, placement=name)
+    if submit(txn, principal, name, submission, None, False).result != "Created" and old is None:
+        # Perhaps by another repository.
+        raise ConflictError(f"{name} was created meanwhile.")
+    txn.update(PlacementRow, {(old or find_placement(txn, name)).id: managed})
+    _save_entry(txn, run, reading, {TreeEntryRow.submitted: digest})
+
+
+def refuse(txn: Txn, run: Run, reading: Reading, error: str, *, retry: bool) -> None:
+    """The placement keeps its last good revision."""
+    principal = principal_of(run.lock(txn))
+    if _save_entry(txn, run, reading, {TreeEntryRow.error: error, TreeEntryRow.retry: retry}):
+        message = refusal_message(error, reading.checkout.commit)
+        txn.log("CommitRefused", message, actor=principal.name, placement=reading.name)
+
+
+def _save_entry(txn: Txn, run: Run, reading: Reading, outcome: Values) -> bool:
+    """Returns whether its error is a new one."""
+    file, error = reading.definition.file, outcome.get(TreeEntryRow.error)
+    inputs = {path: reading.checkout.object_ids.get(path) for path in reading.definition.inputs}
+    old = txn.row(
+        TreeEntryRow.query().where(TreeEntryRow.repository_id == run.repository.id, TreeEntryRow.file == file)
+    )
+    # A refusal goes on naming the commit that brought it.
+    same = old if old and (old.inputs, old.error) == (inputs, error) else None
+    columns: Values = {
+        TreeEntryRow.name: reading.name,
+        TreeEntryRow.inputs: inputs,
+        TreeEntryRow.commit: same.commit if same else reading.checkout.commit,
+        TreeEntryRow.failing_since: same.failing_since if same else txn.now if error else None,
+        TreeEntryRow.error: None,
+        TreeEntryRow.retry: False,
+        **outcome,
+    }
+    if old:
+        txn.update(TreeEntryRow, {old.id: columns})
+    else:
+        txn.insert(TreeEntryRow, [{**columns, TreeEntryRow.repository_id: run.repository.id, TreeEntryRow.file: file}])
+    return old is None or old.error != error
+
+
+def drop_entries(txn: Txn, run: Run, files: Collection[str]) -> None:
+    own = TreeEntryRow.repository_id == run.lock(txn).id
+    for some in chunks(files):
+        txn.execute(delete(TreeEntryRow).where(own, TreeEntryRow.file.in_(some)))
+
+
+def departed(txn: Txn, run: Run) -> list[str]:
+    """The placements that have left the tree. None has, while a file whose name is unknown could be any of them."""
+    repository = run.lock(txn)
+    named = set(txn.scalars(select(TreeEntryRow.name).where(TreeEntryRow.repository_id == repository.id)))
+    live = PlacementRow.repository == repository.name, PlacementRow.deleted_at.is_(None)
+    return [] if None in named else sorted(set(txn.scalars(select(PlacementRow.name).where(*live))) - named)
+
+
+def withdraw(txn: Txn, run: Run, name: str, commit: Commit) -> None:
+    """As `fleethub delete`. The placement task holds the removal until it is confirmed."""
+    repository, placement = run.lock(txn), placement_or_none(txn, name, lock=True)
+    if placement and placement.repository == repository.name and placement.deleted_at is None:
+        spec = load_spec(txn, placement.spec)
+        abandon = spec.strategy.delete_strategy.propagation_policy == "Abandon"
+        columns = {PlacementRow.deleted_at: txn.now, PlacementRow.abandon: abandon, PlacementRow.synced: None}
+        next_generation(txn, placement, spec, columns)
+        message = f"It has left the repository. Commit {commit}"
+        txn.log("PlacementDeleting", message, actor=principal_of(repository).name, placement=name)

@@ -1,0 +1,142 @@
+"""One sync: fetch the ref, submit the placements whose files changed, and hold those that left for confirmation."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import threading
+import traceback
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from sqlalchemy import select
+
+from fleet_api.errors import FleethubError, InputError
+from fleet_api.models.repositories import Commit
+from fleet_api.sources.decryption import AgeKey
+from fleet_api.sources.tree import Definition, find_definitions, name_clashes
+from fleet_api.sources.tree_files import Root
+from hub.errors import UnavailableError
+from hub.repositories import runs, saving
+from hub.repositories.checkout import Checkout, check_out, find_head
+from hub.repositories.folders import Folders
+from hub.repositories.git import GitError, InterruptedSyncError, network_environment, open_git
+from hub.repositories.runs import Run
+from hub.repositories.saving import Reading, RefusedByStateError
+from hub.store.database import Database
+from hub.store.schema import RepositoryRow
+
+_log = logging.getLogger(__name__)
+
+
+class RepositoryTask:
+    """A worker has one. `folder` is for its checkouts."""
+
+    def __init__(self, folder: Path, git_seconds: float, stopping: threading.Event) -> None:
+        self._folders, self._git_seconds, self._stopping = Folders(folder), git_seconds, stopping
+
+    def run(self, database: Database, id: int) -> None:
+        """No transaction is open while git, sops, kustomize or helm runs. An interrupted job stays due."""
+        self._folders.keep_only(database.read(lambda txn: txn.scalars(select(RepositoryRow.id))))
+        if run := database.write(runs.begin, id):
+            with contextlib.suppress(InterruptedSyncError):
+                database.write(runs.finish, run, *self._outcome(database, run))
+
+    def _outcome(self, database: Database, run: Run) -> tuple[Commit | None, str | None]:
+        """The commit, or else the error."""
+        try:
+            with self._folders.of(run.repository.id) as folder:
+                check = runs.interruption_check(database, run, self._stopping)
+                commit = _Sync(database, run, check).follow_ref(folder, self._git_seconds)
+            for name in database.write(saving.departed, run):
+                database.write(saving.withdraw, run, name, commit)
+        except (InterruptedSyncError, UnavailableError):
+            raise
+        except GitError as error:
+            return None, f"Cannot fetch {run.repository.url}: {error}"
+        except Exception as error:
+            return None, _cause(error)
+        return commit, None
+
+
+class _Sync:
+    def __init__(self, database: Database, run: Run, check_interrupted: Callable[[], None]) -> None:
+        self._database, self._run, self._check_interrupted = database, run, check_interrupted
+        self._stored = database.read(saving.load_stored, run.repository)
+
+    def follow_ref(self, folder: Path, git_seconds: float) -> Commit:
+        repository, credentials, stored = self._run.repository, self._run.credentials, self._stored
+        asked = repository.syncs_requested > repository.syncs_finished
+        last = repository.commit if repository.complete else None
+        with open_git(folder, repository.url, credentials, git_seconds, self._check_interrupted) as git:
+            head = find_head(git, repository.url, repository.ref)
+            if last and last.id == head.commit_id and not stored.needs_reading(every_refusal=asked):
+                return last
+            checkout = check_out(git, repository.url, head)
+        # Helm gets none of the hub's own credentials for chart repositories.
+        helm_environment = network_environment() | {"HOME": str(folder / "helm")}
+        root = Root(str(checkout.root), checkout.submodules, AgeKey(credentials.sops_age_key), helm_environment)
+        try:
+            definitions = find_definitions(root, repository.path)
+        except InputError as error:
+            raise InputError(f"{error} (commit {checkout.commit.short})") from None
+        due = stored.needs_reading(every_refusal=True)
+        changed = {each.file for each in definitions if each.file in due or not stored.is_current(each.file, checkout)}
+        if checkout.commit != last:
+            self._database.write(saving.start_commit, self._run)
+        readings = self._submit_all(self._named(checkout, definitions, changed), final=False)
+        # Again, since one placement's change can be what another needs, as when a dependsOn is turned round.
+        self._submit_all(readings, final=True)
+        gone = stored.entries.keys() - {each.file for each in definitions}
+        self._database.write(saving.drop_entries, self._run, gone)
+        return checkout.commit
+
+    def _named(self, checkout: Checkout, definitions: Sequence[Definition], changed: set[str]) -> list[Reading]:
+        """The changed placements that have a name of their own. The others are refused."""
+        names = {each.file: entry.name for each in definitions if (entry := self._stored.entries.get(each.file))}
+        for definition in (each for each in definitions if each.file in changed):
+            self._check_interrupted()
+            try:
+                names[definition.file] = definition.name()
+            except Exception as error:
+                self._refuse(Reading(definition, names.pop(definition.file, None), checkout), error)
+        clashes, readings = name_clashes(names), []
+        for definition in (each for each in definitions if each.file in names):
+            reading = Reading(definition, names[definition.file], checkout)
+            if definition.file in clashes:
+                self._refuse(reading, InputError(clashes[definition.file]))
+            elif definition.file in changed:
+                readings.append(reading)
+        return readings
+
+    def _submit_all(self, readings: Sequence[Reading], *, final: bool) -> list[Reading]:
+        """Returns those to try again. One bad placement must not hold the rest, even if it runs into a bug of ours."""
+        again = []
+        for reading in readings:
+            self._check_interrupted()
+            try:
+                saving.submit_from(self._database, self._run, reading)
+            except (InterruptedSyncError, UnavailableError):
+                raise
+            except Exception as error:
+                if isinstance(error, RefusedByStateError) and not final:
+                    again.append(reading)
+                else:
+                    self._refuse(reading, error)
+        return again
+
+    def _refuse(self, reading: Reading, error: Exception) -> None:
+        retry = reading.definition.fetches or not isinstance(error, InputError)
+        self._database.write(saving.refuse, self._run, reading, _cause(error), retry=retry)
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, FleethubError):
+        return str(error).replace("\0", "")[:2000]
+    if isinstance(error, OSError):
+        return f"The worker cannot use {os.fsdecode(error.filename or 'its files')!r}: {error.strerror}."
+    # Its text may quote a manifest, and so a Secret's value.
+    place = "".join(traceback.format_tb(error.__traceback__))
+    _log.error("Reading a repository failed with %s\n%s", type(error).__name__, place)
+    return f"The hub failed with {type(error).__name__}. The worker's log has the details."

@@ -1,0 +1,48 @@
+"""Finding a repository, with its credentials and what it has read."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from fleet_api.base import LENIENT
+from fleet_api.models.repositories import Commit, Credentials, ManagedBy
+from hub.errors import NotFoundError
+from hub.store import blobs
+from hub.store.schema import PlacementRow, RepositoryRow, TreeEntryRow
+from hub.store.transaction import Txn
+
+
+def repository_or_none(txn: Txn, name: str, *, lock: bool = False) -> RepositoryRow | None:
+    query = RepositoryRow.query().where(RepositoryRow.name == name)
+    return txn.row(query.with_for_update(key_share=True) if lock else query)
+
+
+def find_repository(txn: Txn, name: str, *, lock: bool = False) -> RepositoryRow:
+    """A repository is locked before any of its placements."""
+    row = repository_or_none(txn, name, lock=lock)
+    if row is None:
+        raise NotFoundError(f"There is no repository named {name}. See fleethub repo list.")
+    return row
+
+
+def load_credentials(txn: Txn, repository: RepositoryRow) -> Credentials:
+    stored = blobs.read(txn, [repository.credentials])[repository.credentials]
+    return Credentials.model_validate_json(stored, context=LENIENT)
+
+
+def entries_of(txn: Txn, repository: RepositoryRow) -> Sequence[TreeEntryRow]:
+    return txn.rows(TreeEntryRow.query().where(TreeEntryRow.repository_id == repository.id).order_by(TreeEntryRow.file))
+
+
+def refusal_message(error: str, commit: Commit) -> str:
+    return f"{error} (commit {commit.short})"
+
+
+def managed_by(txn: Txn, placement: PlacementRow) -> ManagedBy | None:
+    if placement.repository is None:
+        return None
+    repository = find_repository(txn, placement.repository)
+    own = TreeEntryRow.repository_id == repository.id, TreeEntryRow.name == placement.name
+    entry = txn.row(TreeEntryRow.query().where(*own).order_by(TreeEntryRow.file))
+    problem = repository.error or (refusal_message(entry.error, entry.commit) if entry and entry.error else None)
+    return ManagedBy(name=repository.name, paused=repository.paused, file=entry and entry.file, problem=problem)

@@ -1,0 +1,62 @@
+import pytest
+
+from tests.support.hub import Hub
+
+
+class Following:
+    """A hub with one simulated member that follows a remote, and remembers each deletion that the member is sent."""
+
+    def __init__(self, hub, remote):
+        self.hub, self.remote, self.client = hub, remote, hub.client
+        self.east = hub.agents.get("east") or hub.add_member("east")
+        self.deleted = set()
+
+    def add(self, name="fleet", **settings):
+        self.client.add_repository(self.remote.request(name, **settings), replace=True)
+        return self.settle(name)
+
+    def push(self, files, subject="Change"):
+        id = self.remote.commit(files, subject)
+        self.poll()
+        return id
+
+    def poll(self):
+        self.hub.pass_time(61)
+        return self.settle()
+
+    def settle(self, name="fleet"):
+        for _ in range(50):
+            self.hub.run_tasks()
+            if not (names := self.east.unreported()):
+                return self.client.repository(name) if name else None
+            for each in names:
+                self.deleted |= {it.name for it in self.east.work(each).resources if it.digest is None}
+                self.east.report(each)
+        raise AssertionError("the member does not settle")
+
+    def revisions(self):
+        return {each.metadata.name: each.status.revision for each in self.client.placements()}
+
+    def held(self):
+        return {each.metadata.name for each in self.client.placements() if each.status.held_removal}
+
+    def value(self, name):
+        assert self.hub.status(name).phase == "Available"
+        return self.client.render(name, "east").manifests[0]["data"]["value"]
+
+
+@pytest.fixture
+def sqlite_hub(tmp_path):
+    with Hub(f"sqlite:///{tmp_path / 'hub.db'}") as hub:
+        yield hub
+
+
+@pytest.fixture
+def follow():
+    def start(hub, server, files, **settings):
+        fleet = Following(hub, server.new_remote())
+        fleet.first = fleet.remote.commit(files, "Start")
+        fleet.add(**settings)
+        return fleet
+
+    return start
