@@ -6,14 +6,13 @@ remote.request("fleet", ref="main")     # a RepositoryRequest with the server's 
 with server.hanging(): ...
 """
 
+import asyncio
 import base64
 import contextlib
-import asyncio
-import shlex
 import json
 import os
+import shlex
 import shutil
-import socket
 import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -22,8 +21,6 @@ from pathlib import Path
 import asyncssh
 
 from fleet_api.models.repositories import RepositoryRequest
-from localfleet.ports import reserve_port
-from localfleet.process import Process
 from localfleet.programs import find_program
 from tests.support.hub import config_map
 from tests.support.names import unique
@@ -186,7 +183,10 @@ class SshServer(LocalServer):
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
 
         async def listen():
-            keys = {"server_host_keys": [host.encode()], "authorized_client_keys": asyncssh.import_authorized_keys(public)}
+            keys = {
+                "server_host_keys": [host.encode()],
+                "authorized_client_keys": asyncssh.import_authorized_keys(public),
+            }
             return await asyncssh.listen("127.0.0.1", 0, process_factory=self._serve, encoding=None, **keys)
 
         self._server = asyncio.run_coroutine_threadsafe(listen(), self._loop).result(30)
@@ -199,7 +199,9 @@ class SshServer(LocalServer):
             await asyncio.sleep(0.05)
         env = {"PATH": os.environ["PATH"], "GIT_PROTOCOL": session.env.get("GIT_PROTOCOL", "")}
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        git = await asyncio.create_subprocess_exec("git", "upload-pack", shlex.split(session.command)[1], env=env, **pipes)
+        git = await asyncio.create_subprocess_exec(
+            "git", "upload-pack", shlex.split(session.command)[1], env=env, **pipes
+        )
 
         async def copy(source, target):
             with contextlib.suppress(OSError, asyncssh.Error):

@@ -161,7 +161,8 @@ def sync(
         previews = [_planned(client, each, False, 0).diff for each in tree] if may_ask(yes) else [None] * len(tree)
         ask_if_large(each.removal for each in previews if each)
         synced = [
-            _apply(client, each, diff.generation if diff else None, output) for each, diff in zip(tree, previews, strict=True)
+            _apply(client, each, diff.generation if diff else None, output)
+            for each, diff in zip(tree, previews, strict=True)
         ]
     problems = [each.error for each in synced if each.error]
     if wait:

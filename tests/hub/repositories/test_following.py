@@ -2,8 +2,8 @@
 
 import hashlib
 import hmac
-import subprocess
 import ssl
+import subprocess
 from contextlib import closing
 from pathlib import Path
 from unittest import mock
@@ -260,7 +260,20 @@ def test_a_wrong_password_key_or_host_key_is_named(follow, sqlite_hub, http_git,
 
 def test_https_needs_a_trusted_certificate_and_a_redirect_gets_no_password(follow, sqlite_hub, http_git, tmp_path):
     cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
-    request = ["openssl", "req", "-x509", "-newkey", "ed25519", "-nodes", "-subj", "/CN=git", "-out", cert, "-keyout", key]
+    request = [
+        "openssl",
+        "req",
+        "-x509",
+        "-newkey",
+        "ed25519",
+        "-nodes",
+        "-subj",
+        "/CN=git",
+        "-out",
+        cert,
+        "-keyout",
+        key,
+    ]
     subprocess.run([*request, "-addext", "subjectAltName=IP:127.0.0.1"], check=True, capture_output=True)
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(cert, key)
