@@ -86,6 +86,10 @@ def assemble(
 
 
 def _the_placement(documents: Sequence[Document]) -> Document | None:
+    for document in documents:
+        # Otherwise an encrypted List would be refused for its unknown field.
+        if isinstance(document.content, dict) and document.content.keys() >= {"items", "sops"}:
+            refuse_ciphertext(document.content, document.where)
     placements = [document for document in flatten(documents) if is_placement(document)]
     if len(placements) > 1:
         raise placements[1].refusal(f"a second Placement; the first is at {placements[0].where}. Apply one at a time.")

@@ -72,6 +72,7 @@ def _addresses(fleet, template, *, changes=False):
         "resources": lambda: [each.id for each in fleet.client.resources(PLACEMENT)],
         "revisions": lambda: [each.number for each in fleet.client.revisions(PLACEMENT)],
         "previews": lambda: [1],
+        "requests": lambda: [1],
     }
     parts = template.split("/")
     choices = [values[before]() if "{" in part else [part] for before, part in itertools.pairwise(["", *parts])]
