@@ -30,6 +30,7 @@ nav:
       - scheduling.md
       - overrides.md
       - rollouts.md
+      - gates.md
       - steps.md
       - ownership.md
       - removals.md

@@ -22,6 +22,8 @@ class Layout(BaseModel):
 
     hub_port: int | None = None
     member_ports: dict[str, int | None] = {}
+    prometheus: bool = False
+    prometheus_port: int | None = None
 
     @property
     def hub_url(self) -> str:
@@ -54,6 +56,10 @@ class Home:
     @property
     def hub_dir(self) -> Path:
         return self.path / "hub"
+
+    @property
+    def prometheus_dir(self) -> Path:
+        return self.path / "prometheus"
 
     @property
     def admin_token_file(self) -> Path:
@@ -103,7 +109,7 @@ class Home:
 
     def purge(self) -> None:
         """Delete what the fleet made. Files that someone else has put beside it stay."""
-        for folder in [self.hub_dir, *map(self.member_dir, self.layout().member_ports)]:
+        for folder in [self.hub_dir, self.prometheus_dir, *map(self.member_dir, self.layout().member_ports)]:
             if folder.exists():
                 shutil.rmtree(folder)
         for file in (self.supervisor_log, self.path / "run.json", self.path / "fleet.json"):

@@ -19,8 +19,11 @@ _DEFAULT_MEMBERS = 2
 _RUN_VARIABLE = "LOCALFLEET_RUN"
 
 
-def start(home: Home, members: int | None, report: Callable[[str], None]) -> Layout:
-    """Return once the fleet is ready. It has `members` members, or else as many as it had."""
+def start(home: Home, members: int | None, report: Callable[[str], None], *, prometheus: bool = False) -> Layout:
+    """Return once the fleet is ready. It has `members` members, or else as many as it had.
+
+    One that has had a Prometheus keeps it.
+    """
     home.create()
     with home.locked():
         layout = home.layout()
@@ -32,12 +35,16 @@ def start(home: Home, members: int | None, report: Callable[[str], None]) -> Lay
                 "Leave out --members, or start afresh after fleethub down --purge."
             )
         run = home.run()
-        if wanted == had and run and run.ready and len(_processes(run)) == len(run.pids):
+        same = wanted == had and (layout.prometheus or not prometheus)
+        if same and run and run.ready and len(_processes(run)) == len(run.pids):
             report("The fleet is already running")
             return layout
 
         for program in ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"):
             find_program(program)
+        layout.prometheus |= prometheus
+        if layout.prometheus:
+            find_program("prometheus")
         if _stop(run):
             report("Stopped the running fleet, to start it again in full")
         layout.member_ports |= {f"member-{number + 1}": None for number in range(had, wanted)}

@@ -12,14 +12,17 @@ from pathlib import Path
 from fleet_api.client import Client
 from fleet_api.context import new_token, write_private
 from fleet_api.errors import FleethubError
+from fleet_api.models.gates import EndpointRequest
 from fleet_api.models.members import MemberRequest
 from localfleet.control_plane import ControlPlane
 from localfleet.home import Home, Layout, Run
+from localfleet.metrics import Prometheus, SimulatedMetrics
 from localfleet.ports import reserve_port
 from localfleet.process import Process, exit_on_signals
 from localfleet.product import agent_has_called, agent_process, hub_is_ready, hub_process, token_works
 
 _HUB_PORT = 8080
+_ENDPOINT = "metrics"
 _REGIONS = ("west", "east", "north")
 
 
@@ -30,6 +33,7 @@ class _Supervisor:
         self._planes: list[ControlPlane] = []
         self._agents: list[Process] = []
         self._hub: Process | None = None
+        self._prometheus: Process | None = None
 
     def serve(self) -> None:
         try:
@@ -52,6 +56,8 @@ class _Supervisor:
             for name, port in saved.member_ports.items()
         ]
         layout = Layout(hub_port=hub_port, member_ports={plane.name: plane.port for plane in self._planes})
+        if saved.prometheus:
+            layout.prometheus, layout.prometheus_port = True, reserve_port(saved.prometheus_port)
         self._home.save_layout(layout)
 
         hub_dir = self._home.hub_dir
@@ -74,6 +80,8 @@ class _Supervisor:
                 plane.start()
                 self._start_agent(client, plane, number)
                 self._report(f"{plane.name} is running; its agent is joining")
+            if layout.prometheus_port:
+                self._start_prometheus(client, layout.prometheus_port, saved.prometheus_port)
             for plane, agent in zip(self._planes, self._agents, strict=True):
                 agent.wait_until(functools.partial(agent_has_called, client, plane.name, started))
         self._run.ready = True
@@ -90,9 +98,25 @@ class _Supervisor:
         self._agents.append(agent)
         agent.start()
 
+    def _start_prometheus(self, client: Client, port: int, earlier_port: int | None) -> None:
+        metrics = SimulatedMetrics({plane.name: plane.http_client for plane in self._planes})
+        prometheus = Prometheus(self._home.prometheus_dir, port, metrics.port)
+        self._prometheus = prometheus.process
+        prometheus.start()
+        self._report("Prometheus is running, on simulated metrics")
+        origin = next((each.origin for each in client.endpoints() if each.name == _ENDPOINT), None)
+        if origin == f"http://127.0.0.1:{earlier_port}" != prometheus.url:
+            client.remove_endpoint(_ENDPOINT)
+        elif origin:
+            if origin != prometheus.url:
+                self._report(f"The endpoint {_ENDPOINT} is one of your own, and stays as it is")
+            return
+        client.add_endpoint(EndpointRequest(name=_ENDPOINT, type="Prometheus", url=prometheus.url))
+
     def _running_pids(self) -> list[int]:
         of_planes = [process for plane in self._planes for process in plane.processes]
-        return [pid for process in [self._hub, *self._agents, *of_planes] if process and (pid := process.pid)]
+        processes = [self._hub, self._prometheus, *self._agents, *of_planes]
+        return [pid for process in processes if process and (pid := process.pid)]
 
     def _report(self, step: str) -> None:
         self._run.pids += [pid for pid in self._running_pids() if pid not in self._run.pids]
@@ -102,7 +126,9 @@ class _Supervisor:
     def _stop(self) -> None:
         # The agents go first, so that they can hand their leases back.
         _together(agent.stop for agent in self._agents)
-        _together([*([self._hub.stop] if self._hub else []), *(plane.stop for plane in self._planes)])
+        _together(
+            [*(each.stop for each in (self._hub, self._prometheus) if each), *(plane.stop for plane in self._planes)]
+        )
 
 
 def _together(calls: Iterable[Callable[[], None]]) -> None:

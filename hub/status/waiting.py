@@ -26,6 +26,9 @@ def check_wait(submitted: Placement, current: Placement | None, goal: Goal) -> W
 
     status = current.status
     if status.revision != submitted.status.revision:
+        if status.observed_generation < current.metadata.generation:
+            # Only then does the status tell a rollback, and its cause, from a newer revision.
+            return WaitResult("Waiting", f"Waiting for the hub to schedule revision {status.revision}")
         rollback = status.rollout.rollback
         if rollback and rollback.from_revision == submitted.status.revision:
             return WaitResult(

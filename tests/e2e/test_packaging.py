@@ -21,6 +21,7 @@ from localfleet.ports import reserve_port
 from localfleet.process import Process
 from localfleet.product import hub_is_ready
 from tests.support.fleet import run_command
+from tests.support.waiting import eventually
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 
@@ -100,9 +101,13 @@ def test_the_demo_runs_on_a_local_fleet_that_comes_back_as_it_was(wheel, tmp_pat
     installed.run("down")
     assert [p for p in processes if p.is_running() and p.status() != psutil.STATUS_ZOMBIE] == []
 
-    assert address in installed.run("up").stdout
+    shown = installed.run("up", "--prometheus").stdout
+    assert address in shown
+    assert re.search(r"Prometheus +(\S+)", shown)[1] in installed.run("endpoint", "list").stdout
     assert json.loads(kubectl("get", "configmap/dashboards", "-o", "json").stdout) == before
     installed.run("apply", "-f", "examples/demo/shop", "--wait", "available")
+    query = re.search(r"Prometheus +(\S+)", shown)[1] + "/api/v1/query?query=error_ratio"
+    eventually(lambda: '"namespace":"shop"' in httpx.get(query, trust_env=False).text)
 
     installed.run("down", "--purge")
     assert not home.path.exists()

@@ -2,9 +2,17 @@
 
 from pathlib import Path
 
+import httpx
 import pytest
 
+from fleet_api.models.gates import EndpointRequest
+from fleet_api.spec.placement import PlacementSpec
+from fleet_api.spec.query import expand_query
+from localfleet.metrics import Prometheus, SimulatedMetrics
+from localfleet.ports import reserve_port
+from tests.support.endpoint import Endpoint
 from tests.support.fleet import Fleet
+from tests.support.hub import config_map
 from tests.support.names import unique
 from tests.support.waiting import eventually
 
@@ -177,3 +185,93 @@ def test_a_server_preview_finds_a_denial_on_one_member_and_writes_to_none(fleet,
 
     new = fleet.cli("diff", "-f", "-", "--server", input=canary(f"{name}-new", GOOD), status=1).stdout
     assert "Not checked on member-1, member-2, member-3: 1 object whose Namespace or CRD is new." in new
+
+
+@pytest.fixture(scope="module")
+def prometheus(fleet, members, tmp_path_factory):
+    """A real one. The metrics that it scrapes are simulated, from the members' real pods."""
+    metrics = SimulatedMetrics({name: cluster.http_client for name, cluster in members.items()})
+    server = Prometheus(tmp_path_factory.mktemp("prometheus"), reserve_port(), metrics.port)
+    try:
+        server.start()
+        fleet.cli("endpoint", "add", "metrics", "--prometheus", server.url)
+        yield server
+    finally:
+        server.process.kill()
+        metrics.stop()
+
+
+def metric_canary(name, image):
+    text = "---\n".join(path.read_text() for path in sorted((EXAMPLES / "metric-canary").iterdir()))
+    text = text.replace("duration: 10s", "duration: 4s").replace("interval: 2s", "interval: 1s")
+    return text.replace("checkout", name).replace(GOOD, image)
+
+
+def test_a_good_revision_outlasts_an_outage_of_prometheus_and_one_with_errors_is_rolled_back(
+    fleet, members, prometheus
+):
+    name = unique("checkout")
+    fleet.cli("apply", "-f", "-", *WAIT, input=metric_canary(name, GOOD))
+
+    def measured(revision, result):
+        checks = fleet.client.checks(name, revision=revision)
+        return sum(each.result == result for check in checks for each in check.members[0].measurements)
+
+    fleet.cli("apply", "-f", "-", input=metric_canary(name, NEWER))
+    eventually(lambda: measured(2, "Passed"))
+    prometheus.process.kill()
+    try:
+        # As many as would have passed it, and more than would have failed it.
+        eventually(lambda: measured(2, "NoData") >= 5)
+        assert (
+            "no data from metrics for member-1: it cannot be reached" in reaches(fleet, name, "Progressing", 2).message
+        )
+        assert images(members, name) == [NEWER, GOOD, GOOD]
+    finally:
+        prometheus.start()
+    reaches(fleet, name, "Available", 2)
+
+    marks = {member: cluster.audit_mark() for member, cluster in members.items()}
+    result = fleet.cli("apply", "-f", "-", *WAIT, input=metric_canary(name, "fleethub.invalid/errors"), status=1)
+    assert "rolled back to revision 2" in result.stderr
+    assert "failed on member-1: the value is 0.25, above the max of 0.01" in result.stderr
+    reaches(fleet, name, "Available", 4)
+    assert images(members, name) == [NEWER] * 3
+    assert [member for member, written in writes(members, marks, name).items() if written] == ["member-1"]
+    assert "the value is 0.25" in fleet.cli("checks", name, "--revision", "3").stdout
+
+
+@pytest.mark.parametrize("value", ['"} or vector(1) # ', "'", "\\", ".*", "a|b", "x\ny", "é☃`$1"])
+def test_prometheus_reads_a_members_label_as_text(prometheus, value):
+    def ask(query):
+        query = expand_query(query.replace("VALUE", "${MEMBER-CLUSTER-LABEL-KEY-k}"), "member", {"k": value})
+        return httpx.get(f"{prometheus.url}/api/v1/query", params={"query": query}, trust_env=False).json()["data"]
+
+    # `absent` gives back the label that it was asked for.
+    for query in ('absent(nothing{k="VALUE"})', "absent(nothing{k='VALUE'})"):
+        assert ask(query)["result"][0]["metric"] == {"k": value}
+    eventually(lambda: ask('up{job=~"VALUE|simulated"}')["result"])
+    assert not ask('up{job=~"VALUE"}')["result"]
+
+
+def test_an_endpoint_that_hangs_holds_no_thread_that_another_placement_needs(fleet, members):
+    namespace = members["member-1"].namespace()
+
+    def apply(name, endpoint):
+        check = {"type": "Check", "endpoint": endpoint, "duration": "1s"}
+        spec = {"policy": {"placementType": "PickFixed", "clusterNames": ["member-1"]}}
+        spec["strategy"] = {"stages": [{"name": "all", "afterStageTasks": [check]}]}
+        fleet.client.apply(name, [config_map(name, "1", namespace)], PlacementSpec.model_validate(spec))
+
+    with Endpoint() as hanging, Endpoint() as well:
+        hanging.answer, well.answer = hanging.hang, lambda call: {"passed": True}
+        for name, endpoint in (("hanging", hanging), ("well", well)):
+            fleet.client.add_endpoint(EndpointRequest(name=name, type="Webhook", url=endpoint.url))
+        stuck = [unique("stuck") for _ in range(12)]
+        for name in stuck:
+            apply(name, "hanging")
+        eventually(lambda: {call["placement"] for call in hanging.calls} == set(stuck))
+        apply(other := unique("other"), "well")
+        reaches(fleet, other, "Available", 1)
+        for name in stuck:
+            assert fleet.client.delete(name).status.revision == 1

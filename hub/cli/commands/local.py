@@ -32,10 +32,16 @@ _Members = Annotated[
 ]
 
 
-def up(members: _Members = None, data_dir: _DataDir = None) -> None:
+_Prometheus = Annotated[
+    bool, typer.Option("--prometheus", help="Also run a Prometheus on simulated metrics, as the endpoint `metrics`.")
+]
+
+
+def up(members: _Members = None, prometheus: _Prometheus = False, data_dir: _DataDir = None) -> None:
     """Start a local fleet in the background: a hub, and members that are real Kubernetes control planes.
 
     Example: fleethub up --members 3
+    Example: fleethub up --prometheus
     """
     _require_local_fleet()
     from localfleet.home import Home
@@ -44,7 +50,7 @@ def up(members: _Members = None, data_dir: _DataDir = None) -> None:
     from localfleet.programs import find_program
 
     home = Home.at(data_dir)
-    layout = start(home, members, report=lambda step: note(f"{step}."))
+    layout = start(home, members, report=lambda step: note(f"{step}."), prometheus=prometheus)
     context = HubContext(layout.hub_url, home.admin_token())
     if not token_works(context.url, context.token):
         raise FleethubError(
@@ -62,6 +68,8 @@ def up(members: _Members = None, data_dir: _DataDir = None) -> None:
         ("Hub and console", context.url),
         ("Sign in with", f"the token in {home.admin_token_file} (the fleethub command already has it)"),
     ]
+    if layout.prometheus:
+        access.append(("Prometheus", f"http://127.0.0.1:{layout.prometheus_port} (its metrics are simulated)"))
     rows = ((name, wording.labels(labels.get(name, {})), path) for name, path in kubeconfigs.items())
     steps = [
         ("Look inside", Styled(shlex.join(look), "strong")),

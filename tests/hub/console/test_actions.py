@@ -106,3 +106,16 @@ def test_a_held_removal_is_listed_and_confirmed_only_as_the_page_showed_it(small
     assert visitor.submit("/placements/shop/confirm", id=small_hub.status("shop").held_removal.id).is_redirect
     small_hub.converge()
     assert [each.name for each in small_hub.client.resources("shop")] == ["a"]
+
+
+def test_only_an_admin_changes_a_freeze_and_only_the_one_that_the_page_showed(small_hub):
+    admin, deployer = small_hub.visitor(), small_hub.visitor("deployer")
+    small_hub.apply("shop", [config_map("a")])
+    forms = {
+        "/freezes": {"name": "sale", "reason": "Sale", "until": "2090-01-01T08:00"},
+        "/freezes/sale/allow": {"placement": "shop", "generation": 7, "reason": "Urgent"},
+        "/freezes/sale/remove": {"created_at": "2020-01-01T00:00:00Z"},
+    }
+    assert [deployer.submit(path, **form).status_code for path, form in forms.items()] == [403] * 3
+    assert [admin.submit(path, **form).status_code for path, form in forms.items()] == [303, 409, 409]
+    assert "2090-01-01T08:00:00Z" in (page := deployer.read("/gates")) and "Endpoints" not in page

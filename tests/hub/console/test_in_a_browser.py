@@ -4,10 +4,12 @@ import pytest
 from selenium.webdriver import Keys
 
 from fleet_api.client import Client
+from fleet_api.models.gates import EndpointRequest
 from fleet_api.models.members import MemberRequest, TokenRequest
 from fleet_api.reasons import Reason
 from fleet_api.spec.placement import PlacementSpec
 from tests.hub.console.browser import Browser
+from tests.support.endpoint import Endpoint
 from tests.support.fleet import Fleet
 from tests.support.hub import SimulatedAgent, config_map
 from tests.support.waiting import eventually
@@ -178,3 +180,34 @@ def test_the_theme_follows_the_system_until_one_is_chosen(page):
     page.driver.refresh()
     assert page.background() == light
     page.set_system_theme(dark=False)
+
+
+def test_a_freeze_is_made_and_passed_in_the_console_and_a_check_is_plotted_against_its_limit(page, hub):
+    page.click("a", "Gates")
+    for label, text in (("Name", "sale"), ("Members, by label", "env=canary"), ("Reason", _MARKUP)):
+        page.find("input", label).send_keys(text)
+    page.click("button", "Freeze")
+    page.wait_for_text("#freezes", _MARKUP)
+
+    with Endpoint() as endpoint:
+        endpoint.answer = lambda call: {"value": 0.5 if len(endpoint.calls) > 1 else 0.001, "message": _MARKUP}
+        hub.client.add_endpoint(EndpointRequest(name="judge", type="Webhook", url=endpoint.url))
+        check = {"type": "Check", "endpoint": "judge", "max": 0.1, "duration": "5s"}
+        only_east = {"placementType": "PickFixed", "clusterNames": ["east"]}
+        hub.apply("judged", policy=only_east, strategy={"stages": [{"name": "all", "afterStageTasks": [check]}]})
+        page.open("/placements/judged")
+        page.wait_for_text(".hold", "east wait for the freeze sale")
+        page.find("input", "Why it may go through").send_keys("Urgent", Keys.ENTER)
+        _report(hub.east, "judged")
+        page.wait_for_text(".check", "the value is 0.5, above the max of 0.1")
+
+        parts = ("path.is-Failed", "line.limit", "path.is-Passed")
+        heights = [page.run(f"return document.querySelector('.plot {each}').getBBox().y") for each in parts]
+        assert heights == sorted(set(heights)) and page.texts(".check img, .check b") == []
+        page.click("button", "Measure again")
+        page.wait_for_text("[role=status]", "Starting 1 failed check again")
+
+    page.click("a", "Gates")
+    page.wait_for_text("#freezes", "admin let revision 1 of judged through")
+    page.click("button", "Lift sale")
+    page.wait_for_text("#freezes", "No freeze is in force")

@@ -48,6 +48,7 @@ CASES = {
     "failing, but retried": (placement(failedPlacementCount=2), "Waiting", "2 failures"),
     "halted": (placement(rollout={"state": "Halted", "message": "Too slow."}), "Failed", "halted. Too slow."),
     "rolled back": (placement(holds=ALL, revision=4, rollout=ROLLED_BACK), "Failed", "to revision 2.\nbad image"),
+    "rolled back, which the hub has yet to say": (placement(revision=4, generation=6), "Waiting", "hub to schedule"),
     "superseded": (placement(holds=ALL, revision=4), "Failed", "superseded by revision 4"),
     "paused": (placement(rollout={"state": "Paused"}), "Waiting", "fleethub resume shop"),
     "at a gate": (
