@@ -129,12 +129,20 @@ def next_step(
         if (waits_for, relabelled) != (row.waits_for, row.relabelled):
             transitions.wait(row, waits_for, relabelled=relabelled)
     shares = list(_new_shares(txn, placement, spec, bindings, given, step.update)) if divided else []
-    kept = _resize(transitions, step, bindings, given, shares)
+    new_totals = _given_new_totals(txn, revision, bindings, step) if shares and step.schedules else step.update
+    kept = _resize(transitions, step, bindings, given, shares, new_totals)
     for row in (each.row for each in bindings):
         held_by = ", and ".join(causes(step.held[row.member])) if row.member in step.held else kept.get(row.member)
         if held_by != row.held_by:
             transitions.hold(row, held_by)
     return step, objects
+
+
+def _given_new_totals(txn: Txn, revision: RevisionRow, bindings: Sequence[BindingStatus], step: Plan) -> frozenset[str]:
+    """The members being updated that cannot keep their share. For the others, a rollback is no way to resize."""
+    own = select(RevisionRow.number, RevisionRow.replicas).where(RevisionRow.placement_id == revision.placement_id)
+    same = {number for number, replicas in txn.tuples(own) if replicas == revision.replicas}
+    return step.update - {each.row.member for each in bindings if each.row.revision in same and not each.row.withdrawn}
 
 
 def _resize(
@@ -143,12 +151,13 @@ def _resize(
     bindings: Sequence[BindingStatus],
     given: Mapping[int, GivenRow],
     shares: Sequence[tuple[BindingFacts, dict[str, int]]],
+    new_totals: frozenset[str],
 ) -> dict[str, str]:
     """Give the open members their new shares. Returns those that keep more than theirs, with what they wait for.
 
     While a closed member cannot take replicas over, no other gives any up, or the fleet would run too few.
     """
-    closed = {member for member, schedule in step.schedules.items() if schedule.closed} - step.update
+    closed = {member for member, schedule in step.schedules.items() if schedule.closed} - new_totals
     short = {each.row.member for each in bindings if each.selected and (each.row.withdrawn or not each.row.revision)}
     for row, replicas in shares:
         if any(number > given[row.id].replicas.get(key, 0) for key, number in replicas.items()):
@@ -157,7 +166,7 @@ def _resize(
     kept = {}
     for row, replicas in (share for share in shares if share[0].member not in closed):
         has, allowed = given[row.id].replicas, replicas
-        if short and row.member not in step.update:
+        if short and row.member not in new_totals:
             allowed = {key: max(number, has.get(key, 0)) for key, number in replicas.items()}
         if allowed != replicas:
             kept[row.member] = f"{some(short, 3)} to be open, and take replicas over"

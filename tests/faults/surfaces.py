@@ -14,6 +14,7 @@ import httpx
 from typer.testing import CliRunner
 
 import hub.console
+from fleet_api.models.gates import FreezeRequest
 from hub.cli import main
 from tests.support.command_line import CommandLine
 
@@ -60,6 +61,13 @@ def _client(fleet, token):
     return httpx.Client(base_url=fleet.url, headers={"Authorization": f"Bearer {token}"}, trust_env=False, timeout=60)
 
 
+def _spare_freeze(fleet):
+    """It holds no member. The console's form lifts it, so it may have to be added again."""
+    if SPARE not in [each.name for each in fleet.client.freezes()]:
+        fleet.client.add_freeze(FreezeRequest(name=SPARE, reason="a test", selector={"matchLabels": {"no": "member"}}))
+    return SPARE
+
+
 def _addresses(fleet, template, *, changes=False):
     """The template with each value of each parameter, which is known by the segment before it."""
     values = {
@@ -68,7 +76,7 @@ def _addresses(fleet, template, *, changes=False):
         "tokens": lambda: [SPARE],
         "endpoints": lambda: [SPARE],
         "repositories": lambda: [SPARE],
-        "freezes": lambda: [SPARE],
+        "freezes": lambda: [_spare_freeze(fleet)],
         "resources": lambda: [each.id for each in fleet.client.resources(PLACEMENT)],
         "revisions": lambda: [each.number for each in fleet.client.revisions(PLACEMENT)],
         "previews": lambda: [1],

@@ -8,7 +8,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from fleet_api.models.gates import EndpointRequest, FreezeRequest
+from fleet_api.models.gates import EndpointRequest
 from fleet_api.models.members import MemberRequest, TokenRequest
 from fleet_api.models.repositories import RepositoryRequest
 from fleet_api.spec.placement import PlacementSpec
@@ -154,7 +154,6 @@ def test_a_secret_value_is_shown_only_where_it_is_asked_for(
     address = f"http://user:{marker('password')}@spare.invalid/{marker('path')}?key={marker('query')}"
     headers = {"X-Key": marker("header")}
     client.add_endpoint(EndpointRequest(name=SPARE, type="Webhook", url=address, headers=headers))
-    client.add_freeze(FreezeRequest(name=SPARE, reason="a test", selector={"matchLabels": {"no": "member"}}))
     keys = {"sopsAgeKey": f"AGE-SECRET-KEY-{marker('age-key')}", "hookSecret": marker("hook-secret")}
     client.add_repository(RepositoryRequest(name=SPARE, url="/nonexistent", credentials=keys))
     quoting = policy(

@@ -184,12 +184,16 @@ def test_a_closed_member_keeps_its_replicas_and_the_fleet_never_runs_too_few(hub
     pod = {"metadata": {"labels": {"a": "b"}}, "spec": {"containers": [{"name": "web", "image": "web"}]}}
     web = {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "web", "namespace": "default"}}
     web["spec"] = {"replicas": 12, "selector": {"matchLabels": {"a": "b"}}, "template": pod}
-    submit(hub, [web], {"replicaScheduling": {"weights": [{"weight": 1}]}})
+    for manifests in ([web], [web, A]):
+        submit(hub, manifests, {"replicaScheduling": {"weights": [{"weight": 1}]}})
     freeze(hub, frozen)
     hub.add_member("third", {"env": "new"})
     hub.converge()
-    assert shares() == ([4, 6, 4] if frozen == "env=prod" else [6, 6])
-    assert "wait for the freeze sale" in hub.status("shop").message
+    expected = [4, 6, 4] if frozen == "env=prod" else [6, 6]
+    assert shares() == expected and "wait for the freeze sale" in hub.status("shop").message
+    hub.client.rollback("shop")
+    hub.converge()
+    assert (shares(), revisions(hub)[:2]) == (expected, [4, 4]), "a rollback brings no resize with it"
     lift(hub)
     assert shares() == [4, 4, 4]
 
