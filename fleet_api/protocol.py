@@ -7,8 +7,8 @@
     POST /outage          ApiServerOutage: sent in place of a sync while the member's API server does not answer
     POST /facts           Facts
     POST /survey          Survey
-    GET  /requests/{id}   -> what the hub asks: for the kind Preview, a Preview
-    POST /requests/{id}   the answer: for the kind Preview, a PreviewResult. /previews/{id} is the same, for old agents
+    GET  /requests/{id}   -> what the hub asks: the model that its kind names, such as Preview
+    POST /requests/{id}   the answer, as ANSWERS has it. /previews/{id} is the same, for old agents
     POST /release         AgentMessage: gives the lease up on shutdown
     POST /join            JoinRequest, with a join token
 
@@ -23,6 +23,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from fleet_api.base import Manifest, Model, Text
+from fleet_api.models.charts import LookupResult, ReleaseSearchResult, ServedApis
 from fleet_api.models.operations import PendingChange
 from fleet_api.models.resources import Drift, ResourceRef, Status, Takeover
 from fleet_api.spec.selectors import LabelKey, Quantity
@@ -43,7 +44,7 @@ RAN_AS_PLAIN_OBJECT = "ran-as-plain-object"
 
 Counter = Annotated[int, Field(ge=0, lt=2**63)]
 Origin = Literal["Created", "Adopted"]
-RequestKind = Literal["Preview"]
+RequestKind = Literal["Preview", "Lookup", "ReleaseSearch"]
 
 
 def _storable(text: Any) -> Any:
@@ -264,6 +265,7 @@ class Facts(AgentMessage):
     properties: dict[LabelKey, Quantity] = Field(default={}, max_length=100)
     request_kinds: list[Text] = Field(default=["Preview"], max_length=100)
     """The kinds of request that this agent answers."""
+    apis: ServedApis | None = None
 
 
 class Survey(AgentMessage):
@@ -291,6 +293,10 @@ class PreviewResult(Model):
     failures: list[PreviewFailure] = []
     takeovers: list[Takeover] = []
     unchecked: Counter = 0
+
+
+ANSWERS: dict[str, type[Model]] = {"Preview": PreviewResult, "Lookup": LookupResult, "ReleaseSearch": ReleaseSearchResult}
+"""By kind of request."""
 
 
 class JoinRequest(Model):

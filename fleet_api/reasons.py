@@ -71,6 +71,11 @@ class Reason(StrEnum):
 
     # Overridden is False: the hub could not render the member's work.
     OVERRIDE_FAILED = "OverrideFailed", True, "Correct the named override rule, or narrow its selectors."
+    RENDER_FAILED = (
+        "RenderFailed",
+        True,
+        "Correct the named template or the member's values. If the cause is on the member, mend it and run fleethub retry.",
+    )
     AGENT_TOO_OLD = "AgentTooOld", True, "Upgrade the member's agent. The placement then goes on by itself."
 
     # The hub and the agent could not finish their part, so the state on the member is not known.
@@ -86,7 +91,7 @@ class Reason(StrEnum):
     COMMIT_REFUSED = "CommitRefused", True, "Correct the named file and commit it. fleethub plan checks it beforehand."
 
 
-RENDER_FAILURES = frozenset({Reason.OVERRIDE_FAILED, Reason.AGENT_TOO_OLD})
+RENDER_FAILURES = frozenset({Reason.OVERRIDE_FAILED, Reason.RENDER_FAILED, Reason.AGENT_TOO_OLD})
 """The member gets no new work, and rendering the same again would fail in the same way."""
 
 

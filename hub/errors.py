@@ -27,6 +27,10 @@ class StaleError(RefusedError):
     status = 412
 
 
+class UnsupportedError(RefusedError):
+    status = 501
+
+
 class UnavailableError(RefusedError):
     status = 503
 

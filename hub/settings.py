@@ -37,6 +37,8 @@ class Settings(BaseSettings):
     collect_seconds: float = Field(default=300, gt=0, le=86400)
     confirm_removals: Annotated[Confirm, BeforeValidator(str.capitalize)] = "Never"
     git_timeout_seconds: float = Field(default=120, ge=1, le=3600)
+    helm_cpu_seconds: int = Field(default=30, ge=1, le=3600)
+    helm_memory_mib: int = Field(default=1024, ge=256, le=2**20)
     tls_cert_file: Path | None = None
     tls_key_file: Path | None = None
     # Many receivers take a token in the address.

@@ -85,6 +85,11 @@ class PlacementSpec(StrictModel):
     revision_history_limit: int = Field(default=10, ge=1, le=1000, description="How many revisions are kept.")
 
     @property
+    def reads_labels(self) -> bool:
+        """Whether a member's labels can change what it gets."""
+        return bool(self.overrides or self.sources)
+
+    @property
     def helm_sources(self) -> list[HelmSource]:
         return [source.helm for source in self.sources or () if source.helm]
 

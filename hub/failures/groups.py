@@ -39,6 +39,7 @@ class _FailingBinding(Projection):
     id = FailureRow.binding_id
     member_id = FailureRow.member_id
     placement_id = FailureRow.placement_id
+    reason = FailureRow.reason
 
 
 def list_groups(txn: Txn, wanted: FailureFilter, window: Window) -> Page[FailureGroup]:
@@ -164,6 +165,8 @@ def retry(txn: Txn, principal: Principal, request: RetryRequest) -> RetryResult:
         if (placement := lock_placement(txn, id)) and has_control(txn, principal, placement):
             for binding in bindings:
                 transitions.retry(binding, skip_delete_hooks=request.skip_delete_hooks)
+                if binding.reason == Reason.RENDER_FAILED:
+                    transitions.await_render(binding)
             txn.enqueue("placement", [id], urgent=False)
             without = ", without delete hooks" if request.skip_delete_hooks else ""
             message = f"Trying again on {count(len(bindings), 'member')}{without}."

@@ -51,6 +51,9 @@ def commit(txn: Txn, jobs: Sequence[Job], rendered: Sequence[RenderedBinding]) -
     if replanned := [job.key.id for job in jobs if job.replan and job.key.id in members]:
         replan_for(txn, replanned)
     by_version = {(each.source.id, each.source.desired_version): each for each in rendered}
+    # Many members share what a chart or an override gave.
+    results = (each.result[1].new_blobs for each in rendered if isinstance(each.result, tuple))
+    blobs.put(txn, list({digest: content for new in results for digest, content in new.items()}.values()))
     transitions = Transitions(txn)
     member_of_published: dict[int, int] = {}
     changed_keys: dict[int, set[str]] = defaultdict(set)
@@ -62,7 +65,7 @@ def commit(txn: Txn, jobs: Sequence[Job], rendered: Sequence[RenderedBinding]) -
         try:
             work, desired = _desired(txn, member, binding, result)
         except OverrideError as error:
-            transitions.fail(binding, Reason.OVERRIDE_FAILED, str(error), f"{result.source.placement}: {error.cause}")
+            transitions.fail(binding, error.reason, str(error), f"{result.source.placement}: {error.cause}")
             continue
         if work is None:
             changed_keys[member.id] |= {row.key for row in txn.rows(_PLACED, binding_id=binding.id)}
@@ -100,7 +103,6 @@ def _desired(
     if rendered.result is None:
         return _withdrawal(txn, member, binding, binding.work) if binding.work and member.cluster_uid else (None, {})
     work, objects = rendered.result
-    blobs.put(txn, list(objects.new_blobs.values()))
     desired = _scoped(member, objects.objects) if member.cluster_kinds else objects.objects
     ordered = any(map(events_in, desired)) or len({ref.step or 0 for ref in desired.values()}) > 1
     return work.model_copy(update={"ordered": ordered}), desired

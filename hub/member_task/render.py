@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 
+from fleet_api.reasons import Reason
 from hub.member_task.load import ChangedBinding, MemberBatch
 from hub.rendering.contents import RenderedObjects
 from hub.rendering.operation import operation_for
@@ -22,9 +24,16 @@ class RenderedBinding:
 
 def render(batch: MemberBatch, digest_of: Callable[[bytes], str]) -> list[RenderedBinding]:
     rendered = [RenderedBinding(binding, None) for binding in batch.bindings if binding.withdrawn]
+    with_render = cache(lambda id, output: batch.revisions[id][1].with_render(batch.outputs[output], digest_of))
     for binding in (each for each in batch.bindings if not each.withdrawn):
         revision, contents = batch.revisions[binding.revision_id]
-        operation, run = operation_for(revision, binding.work, installed=binding.installed)
+        if binding.render_error:
+            error = OverrideError(binding.member, binding.render_error, Reason(binding.render_reason or ""))
+            rendered.append(RenderedBinding(binding, error))
+            continue
+        if contents.charts:
+            contents = with_render(binding.revision_id, binding.output)
+        operation, run = operation_for(revision, binding.work, installed=binding.installed or bool(binding.took_over))
         work = StoredWork(
             placement=binding.placement,
             placement_generation=revision.generation,
@@ -41,6 +50,6 @@ def render(batch: MemberBatch, digest_of: Callable[[bytes], str]) -> list[Render
         try:
             objects = contents.render(binding.member, labels, binding.replicas, digest_of)
             rendered.append(RenderedBinding(binding, (work, objects)))
-        except OverrideError as error:
-            rendered.append(RenderedBinding(binding, error))
+        except OverrideError as failure:
+            rendered.append(RenderedBinding(binding, failure))
     return rendered

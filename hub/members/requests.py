@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+import time
+from collections.abc import Collection, Generator, Mapping
 
+from pydantic import JsonValue, ValidationError
 from sqlalchemy import delete, select
 
-from fleet_api.base import Model
-from fleet_api.protocol import RequestKind
+from fleet_api.base import Model, describe_invalid
+from fleet_api.errors import InputError
+from fleet_api.protocol import ANSWERS, RequestKind
 from hub.access.agents import find_agent
 from hub.errors import NotFoundError
+from hub.rendering.contents import canonical
 from hub.store import blobs
+from hub.store.database import Database
 from hub.store.members import MemberLease, advance_cursors, presence_now
 from hub.store.rows import Values
 from hub.store.schema import MemberRow, RequestRow
@@ -39,6 +44,34 @@ def ask(txn: Txn, kind: RequestKind, bodies: Mapping[str, str], timeout: float) 
     return asked
 
 
+def ask_and_wait(
+    database: Database, kind: RequestKind, bodies: Mapping[str, Model], timeout: float
+) -> Generator[dict[str, bytes], None, None]:
+    """For a thread that may block. Gives the answers by member as they come, until all have or the time is up."""
+
+    def ask_all(txn: Txn) -> dict[int, str]:
+        digests = blobs.put(txn, [canonical(body.to_json()) for body in bodies.values()])
+        return ask(txn, kind, dict(zip(bodies, digests, strict=True)), timeout)
+
+    waiting, started = database.write(ask_all) if bodies else {}, time.monotonic()
+    try:
+        while waiting:
+            late = (waited := time.monotonic() - started) > timeout
+            time.sleep(min(0.005 + waited / 10, 0.1))
+            if answered := database.read(_answered, waiting):
+                yield database.write(take_answers, {id: waiting.pop(id) for id in answered})
+            elif late:
+                return
+    finally:
+        if waiting:
+            database.write(take_answers, waiting)
+
+
+def _answered(txn: Txn, ids: Collection[int]) -> list[int]:
+    answered = select(RequestRow.id).where(RequestRow.answer.is_not(None))
+    return [id for some in chunks(ids) for id in txn.scalars(answered.where(RequestRow.id.in_(some)))]
+
+
 def any_unanswered(txn: Txn, ids: Collection[int]) -> bool:
     waiting = select(RequestRow.id).where(RequestRow.answer.is_(None)).limit(1)
     return any(txn.scalar(waiting.where(RequestRow.id.in_(some))) for some in chunks(ids))
@@ -59,9 +92,13 @@ def read_request(txn: Txn, token: str, id: int) -> bytes:
     return blobs.read(txn, [request.body])[request.body]
 
 
-def record_answer(txn: Txn, token: str, id: int, answer: Model) -> None:
+def record_answer(txn: Txn, token: str, id: int, body: Mapping[str, JsonValue]) -> None:
     """It is stored encrypted, like a manifest. One that comes too late is dropped."""
-    if _own_request(txn, token, id):
+    if request := _own_request(txn, token, id):
+        try:
+            answer = ANSWERS[request.kind].model_validate(body)
+        except ValidationError as error:
+            raise InputError(describe_invalid(error.errors())) from None
         txn.update(RequestRow, {id: {RequestRow.answer: blobs.put_value(txn, answer.to_json())}})
 
 

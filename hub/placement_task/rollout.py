@@ -10,6 +10,7 @@ from sqlalchemy import select
 from fleet_api.spec.placement import PlacementSpec
 from fleet_api.wording import some
 from hub.members.selection import stored_weights
+from hub.placement_task.renders import accept_renders, await_renders, changed_capabilities
 from hub.rollout.holds import ActiveFreeze, causes
 from hub.rollout.inputs import Plan, Rollout, RolloutBinding
 from hub.rollout.plan import plan
@@ -41,7 +42,8 @@ def next_step(
     divided = not placement.paused and any(each.row.weight is not None for each in bindings)
     given = {}
     may_close = bool(freezes or spec.strategy.windows or any(stage.windows for stage in spec.strategy.stages))
-    if spec.strategy.stages or spec.overrides or divided or may_close:
+    rendering = any(each.row.render_wanted for each in bindings)
+    if spec.strategy.stages or spec.reads_labels or divided or may_close or rendering:
         given = {row.id: row for row in load_given()}
         # The last report of a withdrawal removes its binding without the placement's lock.
         bindings = [each for each in bindings if each.row.id in given]
@@ -51,12 +53,19 @@ def next_step(
     resizing = handing_over or (divided and may_close)
     resized = {row.id for row, _ in _new_shares(txn, placement, spec, bindings, given, ())} if resizing else set()
 
+    charts = contents_of(txn, revision).charts if revision.charts else None
+    new_capabilities = changed_capabilities(txn, charts) if charts else lambda _: ""
+
+    @cache
     def relabelled_to(id: int) -> str | None:
-        row = given.get(id)
-        if row is None or row.given_labels in (None, row.member_labels) or row.withdrawn:
+        """A new Kubernetes version or API that its charts read is rolled out as new labels are."""
+        if (row := given.get(id)) is None or row.withdrawn:
             return None
-        inputs = contents_of(txn, revision).label_inputs
-        return now if (now := inputs(row.member_labels)) != inputs(row.given_labels or {}) else None
+        labels = ""
+        if row.given_labels not in (None, row.member_labels):
+            inputs = contents_of(txn, revision).label_inputs
+            labels = now if (now := inputs(row.member_labels)) != inputs(row.given_labels or {}) else ""
+        return labels + (new_capabilities(row) if row.revision == revision.number else "") or None
 
     def for_rollout(status: BindingStatus) -> RolloutBinding:
         row = status.row
@@ -108,18 +117,21 @@ def next_step(
     step.status.approvals, step.status.rollback = approvals, revision.rollback
     save_checks(txn, placement, checks, step.checks, stop=bool(step.failed))
 
-    objects = {}
+    staying = (row for row in given.values() if not (row.removing or row.member in step.update or row.member in step.withdraw))
+    objects = accept_renders(txn, placement, transitions, staying)
     for row in (each.row for each in bindings):
         on_revision, relabelled = row.revision == revision.number, bool(relabelled_to(row.id))
         if row.member in step.update:
             # A rollback skips the gates, so it keeps the labels that passed them. New ones follow as a relabel.
             relabelled &= bool(revision.rollback) and not on_revision
             labels = None
-            if spec.overrides:
+            if spec.reads_labels:
                 labels = given[row.id].given_labels if relabelled else given[row.id].member_labels
             transitions.give(row, revision.number, labels)
-            contents = contents_of(txn, revision)
-            objects[row.member], on_revision = contents.with_hooks(contents.keys_for(labels or {})), True
+            contents, on_revision = contents_of(txn, revision), True
+            if not charts:
+                transitions.record_keys(row, None)
+                objects[row.member] = contents.with_hooks(contents.keys_for(labels or {}))
         elif row.member in step.withdraw or (
             row.removing and not (row.withdrawn or row.member in removal_held or row.member in step.held)
         ):
@@ -128,6 +140,8 @@ def next_step(
         waits_for = waits.get(row.member_id) if not row.deselected_by and (relabelled or not on_revision) else None
         if (waits_for, relabelled) != (row.waits_for, row.relabelled):
             transitions.wait(row, waits_for, relabelled=relabelled)
+    if charts:
+        await_renders(txn, placement, transitions, (row for row in given.values() if row.member in step.update))
     shares = list(_new_shares(txn, placement, spec, bindings, given, step.update)) if divided else []
     new_totals = _given_new_totals(txn, revision, bindings, step) if shares and step.schedules else step.update
     kept = _resize(transitions, step, bindings, given, shares, new_totals)

@@ -29,7 +29,8 @@ def predict(
     """Of giving the placement this spec and these contents."""
     latest = contents_of(txn, find_revision(txn, placement))
     same_policy = placement.scheduled_policy == policy_digest(txn, spec, scope)
-    if same_policy and latest.overrides == contents.overrides and latest.objects.keys() <= contents.objects.keys():
+    only_adds = latest.overrides == contents.overrides and latest.objects.keys() <= contents.objects.keys()
+    if same_policy and only_adds and not (latest.charts or contents.charts):
         return Impact()
     bindings, fulfilled = binding_statuses(txn, placement.id), placement.fulfilled
     current = selected = selected_members(bindings)
@@ -60,7 +61,7 @@ def preview_member(txn: Txn, name: str, change: MemberPreviewRequest) -> MemberP
         # A drain moves no PickFixed placement, and never takes the last copy of a PickAll.
         movable = {"PickN": True, "PickAll": placement.wanted > 1, "PickFixed": False}[spec.policy.placement_type]
         leaves = change.delete_workloads or (change.draining and movable)
-        if not (leaves or spec.overrides):
+        if not (leaves or spec.reads_labels):
             continue
         latest = contents_of(txn, find_revision(txn, placement))
         inventories = inventories_of(txn, placement, load_given(txn, placement))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -15,7 +15,8 @@ from fleet_api.identity import Identity, version_of
 from fleet_api.spec.placement import Override, OverrideRule
 from fleet_api.spec.selectors import selects
 from fleet_api.steps import events_in, object_key, step_of
-from hub.rendering.render import OverrideError, render
+from hub.rendering.charts import Charts, MemberKeys
+from hub.rendering.render import OverrideError, has_overrides, render
 from hub.rendering.variables import label_keys
 
 
@@ -46,12 +47,30 @@ class Contents:
     objects: Mapping[str, ManifestRef]
     per_member: Mapping[str, Manifest]
     overrides: Sequence[Override]
+    charts: Charts | None = None
+    """With charts, a member gets what `with_render` gives."""
+    unstored: Mapping[str, bytes] = field(default_factory=dict)
+    """By digest, the manifests that came from a member's render."""
+
+    def with_render(self, output: bytes, digest_of: Callable[[bytes], str]) -> Contents:
+        """With the manifests that the charts gave one member in place of the sample."""
+        sample, divided = (self.charts.sample, self.charts.divided) if self.charts else ((), ())
+        objects = {key: ref for key, ref in self.objects.items() if key not in sample}
+        per_member = {key: each for key, each in self.per_member.items() if key not in sample}
+        unstored = {}
+        for manifest in orjson.loads(output):
+            key, digest = object_key(manifest), digest_of(content := canonical(manifest))
+            objects[key], unstored[digest] = ManifestRef.of(manifest, digest), content
+            if key in divided or has_overrides(manifest, self.overrides):
+                per_member[key] = manifest
+        return Contents(dict(sorted(objects.items())), per_member, self.overrides, unstored=unstored)
 
     def render(
         self, member: str, labels: Mapping[str, str], replicas: Mapping[str, int], digest_of: Callable[[bytes], str]
     ) -> RenderedObjects:
         """Raises OverrideError."""
-        objects, new_blobs = dict(self.objects), {}
+        assert self.charts is None, "the sample may hold a password, which no two members may share"
+        objects, new_blobs = dict(self.objects), dict(self.unstored)
         for key, manifest in sorted(self.per_member.items()):
             result = render(manifest, self.overrides, member=member, labels=labels, replicas=replicas.get(key))
             if result is None:
@@ -76,9 +95,37 @@ class Contents:
 
     def label_inputs(self, labels: Mapping[str, str]) -> str:
         """The rules that apply, and the values that they read. Labels that agree on this render alike."""
-        return json.dumps(
-            [[labels.get(key) for key in read] if rule.applies_to(labels) else None for rule, _, read in self._rules]
+        inputs = [[labels.get(key) for key in read] if rule.applies_to(labels) else None for rule, _, read in self._rules]
+        return json.dumps(inputs + self.charts.label_inputs(labels) if self.charts else inputs)
+
+    def variant(self, labels: Mapping[str, str]) -> str:
+        """Which memberValues and Delete rules apply. Members that agree on this mostly get the same objects."""
+        rules = (rule for each in self.overrides for rule in each.override_rules if rule.override_type == "Delete")
+        applies = [*(self.charts.variant(labels) if self.charts else ()), *(rule.applies_to(labels) for rule in rules)]
+        return "".join(str(int(each)) for each in applies)
+
+    def keys_of_render(self, rendered: Contents, labels: Mapping[str, str]) -> MemberKeys:
+        """`rendered` is from `with_render`."""
+        assert self.charts
+        variant, placed = self.variant(labels), rendered.keys_for(labels)
+        wanted = rendered.with_hooks(placed)
+        unforeseen = wanted - self.charts.trial.forecasts.get(variant, frozenset()) - self._listed
+        return MemberKeys(
+            content=self.charts.content, variant=variant, placed=placed, wanted=wanted, unforeseen=unforeseen
         )
+
+    def forecast(self, labels: Mapping[str, str], known: MemberKeys) -> frozenset[str]:
+        """The objects that the charts will give a member whose newest render has `known`."""
+        assert self.charts
+        if (known.content, known.variant) == (self.charts.content, variant := self.variant(labels)):
+            return known.wanted
+        forecast = self.charts.trial.forecasts.get(variant)
+        return known.wanted | self._listed if forecast is None else forecast | known.unforeseen
+
+    @cached_property
+    def _listed(self) -> frozenset[str]:
+        """The objects that do not come from a chart."""
+        return self._keys - self.charts.sample if self.charts else self._keys
 
     @cached_property
     def _keys(self) -> frozenset[str]:
@@ -90,11 +137,12 @@ class Contents:
 
     @cached_property
     def _rules(self) -> list[tuple[OverrideRule, set[str], list[str]]]:
-        """Each rule that selects any object, with those objects and the labels that its variables read."""
+        """Each rule that may select an object, with those objects and the labels that its variables read."""
         return [
             (rule, keys, label_keys(rule.model_dump_json()))
             for override in self.overrides
             if (keys := {key for key, each in self.per_member.items() if selects(override.resource_selectors, each)})
+            or self.charts
             for rule in override.override_rules
         ]
 

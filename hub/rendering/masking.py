@@ -1,4 +1,4 @@
-"""Hiding the values that a spec's overrides may write into a Secret."""
+"""Hiding the values that a spec's overrides and charts may write into a Secret."""
 
 from __future__ import annotations
 
@@ -6,11 +6,14 @@ from typing import Any
 
 from fleet_api.masking import is_secret_path, mask_values
 from fleet_api.spec.placement import Override, PlacementSpec
+from fleet_api.spec.sources import Source
+from hub.rendering.helm_values import mask_source
 
 
 def mask_spec(spec: PlacementSpec) -> PlacementSpec:
     """The spec as people may see it. It judges by the selectors alone, so a Secret added later is covered too."""
-    return spec.model_copy(update={"overrides": [_masked(override) for override in spec.overrides]})
+    sources = [Source(helm=mask_source(each)) for each in spec.helm_sources] or None
+    return spec.model_copy(update={"overrides": [_masked(each) for each in spec.overrides], "sources": sources})
 
 
 def hides(override: Override, pointer: str) -> bool:

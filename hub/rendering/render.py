@@ -13,6 +13,7 @@ from fleet_api.limits import InputBudget
 from fleet_api.manifests.documents import Document
 from fleet_api.manifests.validation import validated
 from fleet_api.manifests.values import storable
+from fleet_api.reasons import Reason
 from fleet_api.spec.placement import Override, OverrideRule
 from fleet_api.spec.policy import ReplicaScheduling
 from fleet_api.spec.selectors import selects
@@ -24,11 +25,11 @@ _DIVIDED = "replicaScheduling divides its replicas, and the parts would no longe
 
 
 class OverrideError(FleethubError):
-    """A rule that cannot be carried out. `cause` names no member, so that equal failures can be grouped."""
+    """An override or a chart fails for a member. `cause` names no member, so that equal failures can be grouped."""
 
-    def __init__(self, member: str, cause: str) -> None:
+    def __init__(self, member: str, cause: str, reason: Reason = Reason.OVERRIDE_FAILED) -> None:
         super().__init__(f"{member}: {cause}")
-        self.cause = cause
+        self.cause, self.reason = cause, reason
 
 
 def has_overrides(manifest: Manifest, overrides: Sequence[Override]) -> bool:

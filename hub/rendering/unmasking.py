@@ -17,6 +17,8 @@ import orjson
 from fleet_api.errors import InputError
 from fleet_api.masking import MASK
 from fleet_api.spec.placement import OverrideRule, PlacementSpec
+from fleet_api.spec.sources import Source
+from hub.rendering.helm_values import unmask_source
 from hub.rendering.masking import hides, mask_spec
 
 _REMEDY = "Give the real value; fleethub status NAME -o json --show-secrets (showSecrets=true) shows the stored ones."
@@ -48,6 +50,10 @@ class _Value:
 
 def unmask_spec(spec: PlacementSpec, stored: PlacementSpec | None) -> PlacementSpec:
     """`spec` with each mask replaced by the value that it hides in `stored`. Raises InputError if that is in doubt."""
+    if spec.sources:
+        held = {(each.namespace, each.release_name): each for each in (stored.helm_sources if stored else ())}
+        sources = [unmask_source(each, held.get((each.namespace, each.release_name))) for each in spec.helm_sources]
+        spec = spec.model_copy(update={"sources": [Source(helm=each) for each in sources]})
     if not any(leaf.value == MASK for each in spec.overrides for rule in each.override_rules for leaf in _leaves(rule)):
         return spec
     spec = spec.model_copy(deep=True)

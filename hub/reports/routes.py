@@ -1,6 +1,7 @@
 """The routes on which an agent tells things, and the handlers of the simple ones."""
 
 from fastapi import Request
+from pydantic import JsonValue
 from sqlalchemy import delete, select
 
 from fleet_api import protocol
@@ -9,6 +10,8 @@ from hub.http.agents import agent_router, call_as_agent
 from hub.http.dependencies import Id
 from hub.members import requests
 from hub.reports.accept import accept_report, record_report_error
+from hub.store import blobs
+from hub.store.charts import encode_apis, placements_with_charts
 from hub.store.bindings import render_for_other_agent
 from hub.store.rows import Values
 from hub.store.schema import MemberRow, PlacementRow, SurveyRow
@@ -39,7 +42,7 @@ async def report_survey(body: protocol.Survey, request: Request) -> None:
 
 @router.post("/previews/{id}", status_code=204, name="answer_preview")
 @router.post("/requests/{id}", status_code=204)
-async def answer_request(id: Id, body: protocol.PreviewResult, request: Request) -> None:
+async def answer_request(id: Id, body: dict[str, JsonValue], request: Request) -> None:
     await call_as_agent(request, lambda txn, token, answer: requests.record_answer(txn, token, id, answer), body)
 
 
@@ -51,6 +54,10 @@ def _record_facts(txn: Txn, token: str, facts: protocol.Facts) -> None:
         MemberRow.request_kinds: facts.request_kinds,
     }
     member = txn.one(MemberRow.query().where(MemberRow.id == id))
+    apis = None if facts.apis is None else blobs.put(txn, [encode_apis(facts.apis)])[0]
+    if (facts.kubernetes_version, apis) != (member.kubernetes_version, member.apis):
+        changes = {**changes, MemberRow.apis: apis}
+        txn.enqueue("placement", placements_with_charts(txn, id), urgent=False)
     if facts.request_kinds != member.request_kinds:
         render_for_other_agent(txn, id)
     if facts.properties != member.properties:

@@ -8,6 +8,7 @@ from sqlalchemy import Engine, select
 
 from fleet_api.context import write_private
 from fleet_api.errors import FleethubError
+from hub.helm.process import HelmCaps
 from hub.settings import Settings
 from hub.store import migrate
 from hub.store.database import Database
@@ -68,7 +69,8 @@ def open_database(settings: Settings) -> Database:
     else:
         migrate.upgrade(engine)
     keyring = given_keyring(settings, engine) or _first_keyring(settings, engine)
-    return Database(engine, keyring, settings.lease_seconds, settings.confirm_removals)
+    caps = HelmCaps(settings.helm_cpu_seconds, settings.helm_memory_mib)
+    return Database(engine, keyring, settings.lease_seconds, settings.confirm_removals, caps)
 
 
 def attach_broker(settings: Settings, database: Database) -> Broker:

@@ -30,6 +30,7 @@ class BindingFacts(NamedTuple):
     abandon: bool
     waits_for: str | None
     held_by: str | None
+    render_wanted: float | None
     desired_version: int
     rendered_version: int
     generation: int
@@ -150,12 +151,14 @@ class BindingStatus:
             return f"At {self.step}. {self.row.note}".strip()
         if self.reported and self.row.note:
             return self.row.note
+        if self.row.render_wanted:
+            return "Waiting for the hub to render its charts, which may need an answer from its agent."
         if self.row.held_by:
             return f"A change waits for {self.row.held_by}."
         if self.row.waits_for:
             return f"Waiting until {self.row.waits_for} is available here."
         if self.row.relabelled:
-            return "Its new labels wait for their turn in the rollout."
+            return "Its new labels or capabilities wait for their turn in the rollout."
         return "Waiting for its turn in the rollout." if self.state == "Waiting" else ""
 
     @property

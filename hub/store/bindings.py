@@ -16,7 +16,7 @@ from hub.status.bindings import BindingFacts, BindingStatus, Deselection
 from hub.store.members import WithLease
 from hub.store.resources import ResourceCounts
 from hub.store.rows import Values, values_of
-from hub.store.schema import BindingRow, LeaseRow, MemberRow, PlacementRow, StoredWork
+from hub.store.schema import BindingRow, LeaseRow, MemberRow, PlacementRow, RenderRow, StoredWork
 from hub.store.transaction import Txn, update_by_id
 
 _OF_MEMBER = {"member": MemberRow.name, "draining": MemberRow.draining, "removing": MemberRow.removing}
@@ -79,7 +79,8 @@ class Transitions:
         rises = ("rerender", self._to_render), ("republish", self._published), ("retried", self._retried)
         parameters = {id: {name: int(id in ids) for name, ids in rises} for id in self._changes}
         self._txn.update(BindingRow, self._changes, _SAVE, parameters)
-        self._txn.enqueue("member", self._to_render.values())
+        ready = (member for id, member in self._to_render.items() if not self._changes[id].get(BindingRow.render_wanted))
+        self._txn.enqueue("member", ready)
 
     def _set(self, id: int, values: Values) -> None:
         self._changes[id] = {**self._changes[id], **values}
@@ -102,7 +103,18 @@ class Transitions:
 
     def give(self, binding: _Binding, revision: int, labels: Mapping[str, str] | None) -> None:
         self._desire(binding, {BindingRow.revision: revision, BindingRow.given_at: self._txn.now})
+        self._set(binding.id, {BindingRow.render_wanted: None})
         self._set(binding.id, {BindingRow.labels: labels, BindingRow.withdrawn: False, BindingRow.abandon: False})
+
+    def await_render(self, binding: _Binding) -> None:
+        """The member keeps its work until the chart task has rendered its charts, and `accept_render` has followed."""
+        self._desire(binding, {BindingRow.render_wanted: self._txn.now})
+
+    def accept_render(self, binding: _Binding) -> None:
+        self._desire(binding, {BindingRow.render_wanted: None})
+
+    def record_keys(self, binding: _Binding, digest: str | None) -> None:
+        self._set(binding.id, {BindingRow.chart_keys: digest})
 
     def resize(self, binding: _Binding, replicas: Mapping[str, int]) -> None:
         self._desire(binding, {BindingRow.replicas: replicas})
@@ -113,6 +125,7 @@ class Transitions:
     def withdraw(self, binding: BindingFacts, *, abandon: bool = False) -> None:
         self._desire(binding, {BindingRow.withdrawn: True, BindingRow.abandon: abandon, BindingRow.retained: None})
         self._set(binding.id, {BindingRow.deselected_by: binding.deselected_by or "Policy"})
+        self._set(binding.id, {BindingRow.render_wanted: None, BindingRow.chart_keys: None})
         if not binding.withdrawn:
             self._set(binding.id, {BindingRow.skip_delete_hooks: False})
 
@@ -181,10 +194,14 @@ def render_for_other_agent(txn: Txn, member_id: int) -> None:
 
 
 def install_again(txn: Txn, member_id: int) -> None:
-    """Another cluster takes the member's place, and no hook has run there."""
+    """Another cluster takes the member's place, where no hook has run, and a lookup finds other things."""
     works = txn.tuples(select(BindingRow.id, BindingRow.work).where(BindingRow.member_id == member_id))
     unrun = {id: work.model_copy(update={"run": ""}) for id, work in works if work}
     txn.update(BindingRow, {id: {BindingRow.work: work, BindingRow.installed: False} for id, work in unrun.items()})
+    rendered = BindingRow.member_id == member_id, BindingRow.chart_keys.is_not(None)
+    txn.execute(update(BindingRow).where(*rendered, ~BindingRow.withdrawn).values({BindingRow.render_wanted: txn.now}))
+    own = select(BindingRow.id).where(BindingRow.member_id == member_id)
+    txn.execute(delete(RenderRow).where(RenderRow.binding_id.in_(own)))
     render_again(txn, member_id)
 
 

@@ -14,6 +14,7 @@ from sqlalchemy import Engine, exc, select
 
 from fleet_api.spec.strategy import Confirm
 from hub.errors import UnavailableError
+from hub.helm.process import DEFAULT_CAPS, HelmCaps
 from hub.store.engine import for_reading, upsert
 from hub.store.keyring import DIGEST_KEY, Keyring, MissingKeyError, keyed_digest
 from hub.store.schema import BlobRow, HubRow
@@ -32,13 +33,15 @@ def unavailable(error: exc.SQLAlchemyError) -> UnavailableError:
 
 class Database:
     def __init__(
-        self, engine: Engine, keyring: Keyring, lease_seconds: float = 60, confirm_removals: Confirm = "Never"
+        self, engine: Engine, keyring: Keyring, lease_seconds: float = 60, confirm_removals: Confirm = "Never",
+        helm_caps: HelmCaps = DEFAULT_CAPS,
     ) -> None:
         """Raises MissingKeyError unless the keyring opens all that is stored."""
         self.engine = engine
         self.keyring = keyring
         self.lease_seconds = lease_seconds
         self.confirm_removals = confirm_removals
+        self.helm_caps = helm_caps
         self.on_commit: Callable[[Hints], None] = lambda hints: None
         self._reader = for_reading(engine)
         # SQLite's own waiting for its one writer is by sleeping.

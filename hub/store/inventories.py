@@ -1,4 +1,4 @@
-"""Which objects each binding has been given. They are read from revisions, so a render in flight changes nothing."""
+"""Which objects each binding has been given. A render in flight changes nothing."""
 
 from __future__ import annotations
 
@@ -6,11 +6,13 @@ from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 
+from hub.rendering.charts import MemberKeys
 from hub.rendering.contents import Contents
 from hub.rollout.removals import NO_KEYS, Keys, MemberObjects
+from hub.store.charts import load_keys
 from hub.store.revisions import contents_of, find_revision
-from hub.store.rows import Projection
-from hub.store.schema import BindingRow, MemberRow, PlacementRow
+from hub.store.rows import Projection, outer
+from hub.store.schema import BindingRow, MemberRow, PlacementRow, RenderRow
 from hub.store.transaction import Txn
 
 
@@ -30,10 +32,31 @@ class GivenRow(Projection):
     member = MemberRow.name
     member_labels = MemberRow.labels
     removing = MemberRow.removing
+    kubernetes_version = MemberRow.kubernetes_version
+    apis = MemberRow.apis
+    chart_keys = BindingRow.chart_keys
+    render_wanted = BindingRow.render_wanted
+    rendered_at = outer(RenderRow.wanted_at)
+    rendered_keys = outer(RenderRow.object_keys)
+    render_error = outer(RenderRow.error)
+    capabilities = outer(RenderRow.capabilities)
+
+
+ITS_RENDER = (RenderRow.binding_id == BindingRow.id) & (RenderRow.revision == BindingRow.revision)
+_GIVEN = GivenRow.query().join_from(BindingRow, MemberRow).outerjoin_from(BindingRow, RenderRow, ITS_RENDER)
 
 
 def load_given(txn: Txn, placement: PlacementRow) -> Sequence[GivenRow]:
-    return txn.rows(GivenRow.query().join_from(BindingRow, MemberRow).where(BindingRow.placement_id == placement.id))
+    return txn.rows(_GIVEN.where(BindingRow.placement_id == placement.id))
+
+
+def render_is_ready(row: GivenRow) -> bool:
+    return row.render_wanted is not None and row.rendered_at == row.render_wanted
+
+
+def upcoming_keys(row: GivenRow) -> str | None:
+    """Those of a render that is ready, but that the placement task has yet to accept."""
+    return row.rendered_keys if render_is_ready(row) and row.render_error is None else None
 
 
 def render_labels(given: Mapping[str, str] | None, current: Mapping[str, str]) -> Mapping[str, str]:
@@ -45,11 +68,16 @@ def render_labels(given: Mapping[str, str] | None, current: Mapping[str, str]) -
 class Inventory:
     row: GivenRow
     in_revision: Keys
+    newest_render: MemberKeys | None = None
 
     def towards(self, contents: Contents | None, labels: Mapping[str, str] | None = None) -> MemberObjects:
         """None stands for a withdrawal."""
-        wanted = contents.keys_for(render_labels(labels, self.row.member_labels)) if contents else NO_KEYS
-        wanted = contents.with_hooks(wanted) if contents else wanted
+        labels = render_labels(labels, self.row.member_labels)
+        if contents and contents.charts:
+            known = self.newest_render or MemberKeys(placed=self.in_revision, wanted=self.in_revision)
+            wanted = contents.forecast(labels, known)
+        else:
+            wanted = contents.with_hooks(contents.keys_for(labels)) if contents else NO_KEYS
         placed = self.in_revision.union(self.row.retained) if self.row.retained else self.in_revision
         # Objects that could not be rendered must not make the loss of those that are running look small.
         return MemberObjects(self.row.member, placed, wanted, min(len(placed), self.row.resource_count))
@@ -61,9 +89,14 @@ def inventories_of(txn: Txn, placement: PlacementRow, rows: Sequence[GivenRow]) 
     def in_revision(row: GivenRow) -> Keys:
         if row.revision is None or row.withdrawn:
             return NO_KEYS
+        if row.chart_keys:
+            return load_keys(txn, row.chart_keys).placed
         return contents(row.revision).keys_for(render_labels(row.given_labels, row.member_labels))
 
-    return [Inventory(row, in_revision(row)) for row in rows]
+    def newest_render(row: GivenRow) -> MemberKeys | None:
+        return load_keys(txn, digest) if (digest := upcoming_keys(row) or row.chart_keys) else None
+
+    return [Inventory(row, in_revision(row), newest_render(row)) for row in rows]
 
 
 def outlook(

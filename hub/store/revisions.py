@@ -11,9 +11,11 @@ from fleet_api.models.placements import Rollback
 from fleet_api.spec.placement import PlacementSpec
 from hub.errors import NotFoundError, UnavailableError
 from hub.principal import Principal
+from hub.rendering.charts import Charts, ChartTrial
 from hub.rendering.contents import Contents, ManifestRef
 from hub.store import blobs
 from hub.store.bindings import binding_statuses
+from hub.store.charts import read_blob
 from hub.store.placements import load_spec, next_generation
 from hub.store.rows import Values, values_of
 from hub.store.schema import ApprovalRow, BindingRow, CheckRow, PlacementRow, RevisionObjectRow, RevisionRow
@@ -43,17 +45,23 @@ def revision_before(txn: Txn, placement: PlacementRow, number: int, *, available
 
 
 # Not by content alone: a revision from before steps holds the same manifests as plain objects.
-@cached(LRUCache(32), key=lambda txn, revision: (revision.id, revision.content), lock=Lock())
+@cached(LRUCache(32), key=lambda txn, revision: (revision.id, revision.content, revision.trial), lock=Lock())
 def contents_of(txn: Txn, revision: RevisionRow) -> Contents:
     rows = txn.rows(RevisionObjectRow.query().where(RevisionObjectRow.revision_id == revision.id))
     if len(rows) != revision.object_count:
         # Taken for the whole, a part would mean tombstones for the rest.
         raise UnavailableError("The revision was collected while it was being read. Try again.")
     manifests = blobs.load_manifests(txn, (row.digest for row in rows if row.per_member))
+    options, charts = load_spec(txn, revision.options) if manifests or revision.trial else PlacementSpec(), None
+    if revision.trial:
+        trial = ChartTrial.model_validate_json(read_blob(txn, revision.trial))
+        sample = frozenset(row.key for row in rows if row.sample)
+        charts = Charts(revision.content, options.helm_sources, trial, sample, frozenset(revision.replicas))
     return Contents(
         {row.key: ManifestRef(row.version, row.digest, row.step) for row in sorted(rows, key=lambda row: row.key)},
         {row.key: manifests[row.digest] for row in rows if row.per_member},
-        load_spec(txn, revision.options).overrides if manifests else [],
+        options.overrides,
+        charts,
     )
 
 
@@ -74,7 +82,7 @@ def with_options_of(txn: Txn, spec: PlacementSpec, revision: RevisionRow) -> Pla
     options = load_spec(txn, revision.options)
     strategy = spec.strategy.model_copy(update={"apply_strategy": options.strategy.apply_strategy})
     restored = {"overrides": options.overrides, "replica_scheduling": options.replica_scheduling, "strategy": strategy}
-    return spec.model_copy(update=restored)
+    return spec.model_copy(update={**restored, "sources": options.sources})
 
 
 def restore_revision(
@@ -87,6 +95,8 @@ def restore_revision(
     origin = Rollback(from_revision=placement.revision, to_revision=target.number, automatic=by is None, reason=why)
     columns = {**values_of(RevisionRow, target), RevisionRow.author: author, RevisionRow.rollback: origin}
     columns[RevisionRow.namespaced_only] = limited or target.namespaced_only
+    if target.charts and by and by.scope.namespaces not in (None, *(limits := target.namespace_limits or [])):
+        columns[RevisionRow.namespace_limits] = [*limits, by.scope.namespaces]
     columns[RevisionRow.forced_rollback] = spec.strategy.on_failure == "Rollback"
     id = add_revision(txn, changed, columns).id
     copied = [column for column in RevisionObjectRow.__table__.c if column.key != "revision_id"]

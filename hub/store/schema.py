@@ -23,7 +23,7 @@ from hub.status.removals import RemovalState
 from hub.status.resources import ReportedState
 from hub.store.rows import ID, Json, Row
 
-TaskName = Literal["member", "placement", "repository"]
+TaskName = Literal["chart", "member", "placement", "repository"]
 Labels = dict[str, str]
 Big = Annotated[int, mapped_column(BigInteger)]
 Id = Annotated[int, mapped_column(ID, primary_key=True)]
@@ -82,6 +82,7 @@ class MemberRow(Row):
     agent_version: Mapped[str | None]
     request_kinds: Mapped[list[str]] = mapped_column(Json(), server_default='["Preview"]')  # those its agent serves
     features: Mapped[list[str] | None] = mapped_column(Json())  # what its agent can do; NULL until it has synced
+    apis: Mapped[Digest | None]  # the kinds that it serves, as ServedApis; NULL if its agent does not say
     facts_at: Mapped[float] = mapped_column(default=0)
 
 
@@ -184,6 +185,9 @@ class RevisionRow(Row):
     message: Mapped[str]
     commit: Mapped[Commit | None] = mapped_column(Json(Commit))
     rollback: Mapped[Rollback | None] = mapped_column(Json(Rollback))
+    charts: Mapped[Digest | None]  # the files of each helm source's chart
+    trial: Mapped[Digest | None]  # ChartTrial
+    namespace_limits: Mapped[list[list[str]] | None] = mapped_column(Json())  # its charts must keep within each
     forced_rollback: Mapped[bool] = mapped_column(default=False, server_default=false())
     # While it does, being available on every member does not make it known to be good.
     awaits_checks: Mapped[bool] = mapped_column(default=False, server_default=false())
@@ -198,6 +202,7 @@ class RevisionObjectRow(Row):
     per_member: Mapped[bool] = mapped_column("tailored", key="per_member")  # it can differ between members
     kept: Mapped[bool]  # its annotation forbids pruning
     step: Mapped[Big | None]  # see ManifestRef
+    sample: Mapped[bool] = mapped_column(default=False, server_default=false())  # see Charts.sample
 
 
 class PolicyRow(Row):
@@ -318,6 +323,8 @@ class BindingRow(Row):
     withdrawn: Mapped[bool] = mapped_column(default=False)
     abandon: Mapped[bool] = mapped_column(default=False)
     skip_delete_hooks: Mapped[bool] = mapped_column(default=False, server_default=false())
+    render_wanted: Mapped[float | None]  # since then, it waits for its charts to be rendered
+    chart_keys: Mapped[Digest | None]  # MemberKeys of what it has, if its revision has charts
     waits_for: Mapped[str | None]
     held_by: Mapped[str | None]  # the window or freeze that a change waits for, in words
     retry: Mapped[int] = mapped_column(default=0)
@@ -350,6 +357,32 @@ class BindingRow(Row):
     applied_revision: Mapped[int | None]  # the last that was applied in full
     applied_since: Mapped[float | None]
     available_since: Mapped[float | None]
+
+
+class RenderRow(Row):
+    """What a revision's charts gave one member."""
+
+    __tablename__ = "renders"
+    __table_args__ = (UniqueConstraint("binding_id", "revision"), Index(None, "placement_id", "inputs"))
+    id: Mapped[Id]
+    binding_id: Mapped[int] = mapped_column(ID, ForeignKey("bindings.id", ondelete="CASCADE"))
+    revision_id: Mapped[int] = mapped_column(ID, ForeignKey("revisions.id", ondelete="CASCADE"), index=True)
+    placement_id: Mapped[int] = mapped_column(ID)  # its revision's, as is the next, to save a join
+    revision: Mapped[int]
+    wanted_at: Mapped[float]  # the binding's `render_wanted` that it answers
+    given: Mapped[str]  # a digest of the revision's content and limits, and of the labels that they read
+    capabilities: Mapped[str]  # see Charts.capabilities
+    releases: Mapped[dict[str, int]] = mapped_column(Json())  # .Release.Revision, by namespace/name
+    took_over: Mapped[bool]  # from a release that Helm installed
+    inputs: Mapped[str]  # a digest of all that Helm was given, but for lookups
+    lookups: Mapped[Digest]
+    answers: Mapped[str]  # a digest of what the lookups found
+    kept_generated: Mapped[bool]
+    # After a failure, these two are still those of the last success.
+    output: Mapped[Digest | None]
+    object_keys: Mapped[Digest | None]
+    failure_reason: Mapped[str | None]
+    error: Mapped[str | None]
 
 
 class ResourceRow(Row):

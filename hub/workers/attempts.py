@@ -8,10 +8,11 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from sqlalchemy import exc, update
+from sqlalchemy import exc, select, update
 
 from fleet_api.errors import FleethubError
 from fleet_api.reasons import Reason
+from hub.chart_task.task import render_charts
 from hub.member_task.commit import commit
 from hub.member_task.load import load
 from hub.member_task.render import render
@@ -34,7 +35,7 @@ class SlowTask(NamedTuple):
     threads: int
 
 
-SLOW_TASKS: dict[TaskName, SlowTask] = {}
+SLOW_TASKS: dict[TaskName, SlowTask] = {"chart": SlowTask(render_charts, threads=4), }
 """See `hub.workers.slow_jobs`."""
 
 
@@ -86,6 +87,13 @@ def _record_failure(txn: Txn, job: JobKey, cause: str) -> None:
     if job.task == "placement":
         marked = update(PlacementRow).where(PlacementRow.id == job.id).values({PlacementRow.task_error: message})
         placement = txn.scalar(marked.returning(PlacementRow.name))
+    elif job.task == "chart":
+        placement = txn.scalar(select(PlacementRow.name).where(PlacementRow.id == job.id))
+        transitions, waiting = Transitions(txn), BindingRow.render_wanted.is_not(None)
+        for binding in txn.rows(BindingRow.query().where(BindingRow.placement_id == job.id, waiting)):
+            if binding.error != message:
+                transitions.fail(binding, Reason.TASK_FAILED, message, cause)
+        transitions.save()
     elif job.task == "member":
         member = next((row.name for row in lock_members(txn, [job.id])), None)
         transitions = Transitions(txn)

@@ -10,6 +10,7 @@ from collections.abc import Awaitable, Callable
 from fleet_api.errors import FleethubError
 from fleet_api.protocol import Facts, Survey
 from member_agent.cluster.api import AGENT_VERSION, KubeError
+from member_agent.cluster.chart_inputs import served_apis
 from member_agent.cluster.facts import PodRequests, read_properties
 from member_agent.sync.requests import HANDLERS
 from member_agent.sync.retries import Backoff
@@ -27,6 +28,8 @@ class MemberReporter:
     def __init__(self, session: Session, first_scan: MarkerScan | None) -> None:
         self._session, self._pods = session, PodRequests(session.cluster)
         self._sent_facts: Facts | None = None
+        self._properties: dict[str, str] = {}
+        self._properties_read, self._sending_facts = asyncio.Event(), asyncio.Lock()
         self._sent_scan: Survey | None = None
         self._rescan = asyncio.Event()
         self._kinds = first_scan.kinds_to_rescan(session.hub_id, session.works.values()) if first_scan else None
@@ -58,17 +61,26 @@ class MemberReporter:
                 await wait_for(asked, self._session.resync_seconds)
 
     async def _send_facts(self) -> None:
-        hub, cluster = self._session.hub, self._session.cluster
-        facts = Facts(
-            instance=hub.instance,
-            agent_version=AGENT_VERSION,
-            kubernetes_version=(await asyncio.to_thread(cluster.api.get, "/version"))["gitVersion"],
-            properties=await asyncio.to_thread(read_properties, cluster, self._pods),
-            request_kinds=list(HANDLERS),
-        )
-        if facts != self._sent_facts:
-            await asyncio.to_thread(hub.send, "facts", facts)
-            self._sent_facts = facts
+        self._properties = await asyncio.to_thread(read_properties, self._session.cluster, self._pods)
+        self._properties_read.set()
+        await self.send_capabilities()
+
+    async def send_capabilities(self) -> None:
+        """With the properties as they were last read. Raises KubeError or FleethubError."""
+        hub, api = self._session.hub, self._session.cluster.api
+        await self._properties_read.wait()
+        async with self._sending_facts:
+            facts = Facts(
+                instance=hub.instance,
+                agent_version=AGENT_VERSION,
+                kubernetes_version=(await asyncio.to_thread(api.get, "/version"))["gitVersion"],
+                properties=self._properties,
+                request_kinds=list(HANDLERS),
+                apis=await asyncio.to_thread(served_apis, api),
+            )
+            if facts != self._sent_facts:
+                await asyncio.to_thread(hub.send, "facts", facts)
+                self._sent_facts = facts
 
     async def _send_scan(self) -> None:
         session, before = self._session, self._session.works

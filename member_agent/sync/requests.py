@@ -11,11 +11,14 @@ import orjson
 from fleet_api.base import Manifest, Model
 from fleet_api.errors import FleethubError
 from fleet_api.identity import Identity, version_of
+from fleet_api.models.charts import Lookup, LookupResult, ReleaseSearch, ReleaseSearchResult
 from fleet_api.models.resources import Takeover
 from fleet_api.protocol import PendingRequest, Preview, PreviewFailure, PreviewResult
 from fleet_api.reasons import Reason
 from member_agent.apply.applier import apply_object
 from member_agent.apply.result import ApplyContext, Interrupted, KnownObject, ObjectResult
+from member_agent.cluster.api import KubeError
+from member_agent.cluster.chart_inputs import find_release, look_up
 from member_agent.cluster.member import Cluster
 from member_agent.sync.hub import HubClient
 
@@ -27,7 +30,7 @@ _MOST_TAKEOVERS = 200
 def answer_request(hub: HubClient, cluster: Cluster, hub_id: str, request: PendingRequest) -> None:
     try:
         hub.send(f"requests/{request.id}", HANDLERS[request.kind](hub, cluster, hub_id, request.id))
-    except FleethubError as error:
+    except (FleethubError, KubeError) as error:
         log.warning("Cannot answer a %s request: %s", request.kind, error)
     except Exception:
         log.exception("A %s request failed.", request.kind)
@@ -67,9 +70,18 @@ def _preview(hub: HubClient, cluster: Cluster, hub_id: str, id: int) -> PreviewR
     return PreviewResult(failures=failures, takeovers=takeovers[:_MOST_TAKEOVERS], unchecked=unchecked)
 
 
+def _lookup(hub: HubClient, cluster: Cluster, hub_id: str, id: int) -> LookupResult:
+    return LookupResult(replies=[look_up(cluster.api, query) for query in hub.request(id, Lookup).queries])
+
+
+def _release_search(hub: HubClient, cluster: Cluster, hub_id: str, id: int) -> ReleaseSearchResult:
+    found = (find_release(cluster.api, name) for name in hub.request(id, ReleaseSearch).releases)
+    return ReleaseSearchResult(releases=[each for each in found if each])
+
+
 def _never() -> None:
     raise Interrupted
 
 
-HANDLERS: dict[str, Callable[[HubClient, Cluster, str, int], Model]] = {"Preview": _preview}
+HANDLERS: dict[str, Callable[[HubClient, Cluster, str, int], Model]] = {"Preview": _preview, "Lookup": _lookup, "ReleaseSearch": _release_search}
 """By kind. The agent's facts name these kinds, and the hub sends no other."""

@@ -1,0 +1,56 @@
+"""Reading the Secrets in which Helm records a release."""
+
+from __future__ import annotations
+
+import base64
+import zlib
+from collections.abc import Iterable
+
+from pydantic import Field
+
+from fleet_api.base import Manifest, Model
+from fleet_api.errors import InputError
+from fleet_api.limits import MAX_REQUEST_BYTES
+from fleet_api.spec.sources import HelmValues
+
+
+class _ChartMetadata(Model):
+    name: str
+    version: str
+
+
+class _Chart(Model):
+    metadata: _ChartMetadata
+
+
+class ReleaseRecord(Model):
+    revision: int = Field(alias="version")
+    chart: _Chart
+    values: HelmValues | None = Field(default=None, alias="config")
+    manifest: str = ""
+
+
+def record_selector(release: str) -> str:
+    return f"owner=helm,name={release},status!=superseded"
+
+
+def how_to_retire(release: str, namespace: str) -> str:
+    return (
+        f"Once the placement is available, retire Helm's record with kubectl delete secret -n {namespace} "
+        f"-l owner=helm,name={release}. Do not run helm uninstall, which deletes the objects."
+    )
+
+
+def live_record(secrets: Iterable[Manifest]) -> ReleaseRecord | None:
+    """The one that `helm upgrade` would start from, given all that `record_selector` selects."""
+    labelled = [(each["metadata"]["labels"], each) for each in secrets if each.get("type") == "helm.sh/release.v1"]
+    try:
+        labelled.sort(key=lambda pair: int(pair[0]["version"]), reverse=True)
+        if not labelled or labelled[0][0]["status"] == "uninstalled":
+            return None
+        secret = next((each for labels, each in labelled if labels["status"] == "deployed"), labelled[0][1])
+        packed = base64.b64decode(base64.b64decode(secret["data"]["release"]))
+        record = ReleaseRecord.model_validate_json(zlib.decompressobj(wbits=31).decompress(packed, MAX_REQUEST_BYTES))
+    except (KeyError, ValueError, zlib.error):
+        raise InputError(f"Helm's record {labelled[0][1]['metadata']['name']} cannot be read.") from None
+    return record.model_copy(update={"revision": int(labelled[0][0]["version"])})

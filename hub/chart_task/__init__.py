@@ -1,0 +1,1 @@
+"""The chart task: Helm's part of a rollout, on threads of its own."""

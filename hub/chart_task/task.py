@@ -1,0 +1,149 @@
+"""One turn of the chart task: rendering for some of a placement's members that wait, and storing the renders."""
+
+from __future__ import annotations
+
+import random
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+from sqlalchemy import delete, select
+
+from fleet_api.identity import Identity
+from hub.charts.members import Member, load_members
+from hub.charts.renderer import Render, Renderer
+from hub.charts.revision import ChartRevision, load_chart_revision
+from hub.rendering.charts import MemberKeys
+from hub.store import blobs, queue
+from hub.store.charts import encode_with_sets
+from hub.store.database import Database
+from hub.store.inventories import GivenRow, load_given, render_is_ready, render_labels
+from hub.store.members import MemberLease, presence_now
+from hub.store.placements import lock_placement
+from hub.store.queue import Job
+from hub.store.revisions import find_revision
+from hub.store.rows import Values
+from hub.store.schema import BindingRow, MemberRow, PlacementRow, RenderRow, RevisionRow
+from hub.store.transaction import Txn
+
+_MEMBERS_A_TURN = 100
+# No render starts later in a turn, so that other placements' charts get in between.
+_TURN_SECONDS = 5
+_SAVE_SECONDS = 0.25
+_ASK_AGAIN_SECONDS = 2
+
+
+@dataclass(frozen=True)
+class _Turn:
+    row: RevisionRow
+    revision: ChartRevision
+    members: Sequence[Member]
+    bindings: Mapping[str, GivenRow]
+    waiting: int
+    """In all, with those of later turns."""
+
+
+def render_charts(database: Database, placement_id: int) -> None:
+    jobs, turn = database.read(_load, placement_id)
+    done = 0
+    if turn:
+        renderer, saved_at = Renderer(database, turn.revision), time.monotonic()
+        with_render = cache(lambda output: turn.revision.contents.with_render(renderer.blob(output), database.digest_of))
+        unsaved: list[_Finished] = []
+        for render in renderer.render(turn.members, _TURN_SECONDS):
+            outcome, keys, done = render.outcome, None, done + 1
+            if outcome.output:
+                keys = turn.revision.contents.keys_of_render(with_render(outcome.output), render.member.labels)
+            contents = [renderer.blob(digest) for digest in (outcome.lookups, outcome.output) if digest]
+            unsaved.append(_Finished(render, keys, contents))
+            if done == len(turn.members) or time.monotonic() > saved_at + _SAVE_SECONDS:
+                database.write(_save, turn, unsaved)
+                unsaved, saved_at = [], time.monotonic()
+        if unsaved:
+            database.write(_save, turn, unsaved)
+    database.write(_finish, jobs, left=bool(turn and done < turn.waiting), progress=bool(done))
+
+
+def _load(txn: Txn, placement_id: int) -> tuple[list[Job], _Turn | None]:
+    jobs = queue.waiting(txn.connection, "chart", [placement_id])
+    placement = txn.row(PlacementRow.query().where(PlacementRow.id == placement_id)) if jobs else None
+    if placement is None:
+        return jobs, None
+    # For the others, the placement task asks again once they are back.
+    wanted = BindingRow.placement_id == placement_id, BindingRow.render_wanted.is_not(None)
+    leases = MemberLease.query().join_from(MemberRow, BindingRow).where(*wanted, MemberRow.kubernetes_version.is_not(None))
+    ready = {row.name for row in txn.rows(leases) if presence_now(txn, row).state == "Ready"}
+    waiting = [row for row in load_given(txn, placement) if row.member in ready and not render_is_ready(row)] if ready else []
+    if not waiting:
+        return jobs, None
+    # In a fixed order, members that do not answer could take every turn.
+    random.shuffle(waiting)
+    chosen = [row for row in waiting if row.revision == waiting[0].revision][:_MEMBERS_A_TURN]
+    row = find_revision(txn, placement, chosen[0].revision)
+    revision = load_chart_revision(txn, row)
+    labels = {each.member: render_labels(each.given_labels, each.member_labels) for each in chosen}
+    members = load_members(txn, revision, labels, row.number, rollback=row.rollback is not None)
+    return jobs, _Turn(row, revision, members, {each.member: each for each in chosen}, len(waiting))
+
+
+@dataclass(frozen=True)
+class _Finished:
+    render: Render
+    keys: MemberKeys | None
+    blobs: Sequence[bytes]
+
+
+def _save(txn: Txn, turn: _Turn, finished: Sequence[_Finished]) -> None:
+    revision = turn.row
+    if (placement := lock_placement(txn, revision.placement_id)) is None:
+        return
+    ids = [turn.bindings[each.render.member.name].id for each in finished]
+    # Only the placement task accepts a render, so one that is still wanted is in no member's work.
+    still = select(BindingRow.id, BindingRow.render_wanted).where(BindingRow.id.in_(ids)).order_by(BindingRow.id)
+    wanted = dict(txn.tuples(still.with_for_update(key_share=True)))
+    rows: dict[int, Values] = {}
+    contents, namespaces = set[bytes](), set[str]()
+    for each in finished:
+        render, binding = each.render, turn.bindings[each.render.member.name]
+        if wanted.get(binding.id) != binding.render_wanted:
+            continue
+        keys = encode_with_sets(each.keys) if each.keys else None
+        contents.update(each.blobs, [keys] if keys else [])
+        namespaces.update(Identity.parse(key).namespace for key in (each.keys.wanted if each.keys else ()))
+        before = render.member.same_revision
+        rows[binding.id] = {
+            RenderRow.binding_id: binding.id,
+            RenderRow.revision_id: revision.id,
+            RenderRow.placement_id: revision.placement_id,
+            RenderRow.revision: revision.number,
+            RenderRow.wanted_at: binding.render_wanted,
+            RenderRow.given: render.member.given,
+            RenderRow.capabilities: render.capabilities,
+            RenderRow.releases: render.releases,
+            RenderRow.took_over: render.took_over,
+            RenderRow.inputs: render.inputs,
+            RenderRow.lookups: render.outcome.lookups,
+            RenderRow.answers: render.outcome.answers,
+            RenderRow.kept_generated: render.outcome.kept_generated,
+            RenderRow.output: render.outcome.output or (before and before.output),
+            RenderRow.object_keys: txn.digest_of(keys) if keys else before and before.object_keys,
+            RenderRow.failure_reason: render.failure_reason and render.failure_reason.value,
+            RenderRow.error: render.outcome.error,
+        }
+        if render.takeover:
+            txn.log("HelmReleaseTakenOver", render.takeover, placement=placement.name, member=render.member.name)
+    blobs.put(txn, list(contents))
+    txn.execute(delete(RenderRow).where(RenderRow.binding_id.in_(rows), RenderRow.revision == revision.number))
+    txn.insert(RenderRow, list(rows.values()))
+    # Whoever changes the placement must be allowed every namespace that it reaches on any member.
+    if rows and not namespaces <= set(known := find_revision(txn, placement, revision.number).namespaces):
+        txn.update(RevisionRow, {revision.id: {RevisionRow.namespaces: sorted(namespaces.union(known))}})
+    txn.enqueue("placement", [placement.id])
+
+
+def _finish(txn: Txn, jobs: Sequence[Job], *, left: bool, progress: bool) -> None:
+    for job in jobs:
+        txn.finish(job, txn.now + _ASK_AGAIN_SECONDS if left else None)
+        if left and progress:
+            txn.enqueue("chart", [job.key.id])

@@ -1,0 +1,69 @@
+"""Helm's `lookup`, answered by a member's agent, within the limits of whoever submitted the revision."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from fleet_api.errors import FleethubError, InputError
+from fleet_api.models.charts import Lookup, LookupReply, LookupResult, ObjectQuery
+from hub.helm.stub import NOT_FOUND
+from hub.members.requests import ask_and_wait
+from hub.principal import within
+from hub.rendering.contents import canonical
+from hub.store.database import Database
+
+ANSWER_SECONDS = 10
+_MOST_LOOKUPS = 200
+
+
+class NoAnswerError(FleethubError):
+    """The member cannot be asked now. That is never the same as finding nothing."""
+
+
+class BeyondLimitsError(InputError):
+    pass
+
+
+def require_within(limits: Sequence[Sequence[str]], namespace: str, what: str) -> None:
+    """The empty namespace stands for all of them, and for what is cluster-scoped."""
+    for globs in limits:
+        if not (namespace and within(globs, namespace)):
+            raise BeyondLimitsError(
+                f"{what}, but whoever submitted it is limited to the namespaces {', '.join(globs)}. "
+                "Turn that off in the values, or ask an admin to apply it."
+            )
+
+
+class Lookups:
+    """Those of one render. Each is asked once. With no member, all find nothing."""
+
+    def __init__(self, database: Database, member: str | None, limits: Sequence[Sequence[str]]) -> None:
+        self._database, self._member, self._limits = database, member, limits
+        self._known: dict[ObjectQuery, LookupReply] = {}
+        self.used: dict[ObjectQuery, LookupReply] = {}
+
+    def __call__(self, query: ObjectQuery) -> LookupReply:
+        self.fetch([query])
+        return self.used.setdefault(query, self._known[query])
+
+    def fetch(self, queries: Sequence[ObjectQuery]) -> None:
+        """In one request. Raises NoAnswerError."""
+        new = [each for each in queries if each not in self._known]
+        for query in new:
+            require_within(self._limits, query.namespace or "", f"the chart looks up {query}")
+        if len(self._known) + len(new) > _MOST_LOOKUPS:
+            raise InputError(f"the chart makes more than {_MOST_LOOKUPS} different lookups, which is the limit.")
+        replies = [NOT_FOUND] * len(new)
+        if new and self._member:
+            answers = list(ask_and_wait(self._database, "Lookup", {self._member: Lookup(queries=new)}, ANSWER_SECONDS))
+            replies = LookupResult.model_validate_json(answers[0][self._member]).replies if answers else []
+        if len(replies) != len(new):
+            raise NoAnswerError(f"{self._member} does not answer the chart's lookup.")
+        self._known |= zip(new, replies, strict=True)
+
+    def digest(self, queries: Sequence[ObjectQuery]) -> str:
+        """Of what these find."""
+        self.fetch(queries)
+        # A list's own resourceVersion rises with every write to the cluster.
+        found = [[each.path, self._known[each].body.get("items", self._known[each].body)] for each in queries]
+        return self._database.digest_of(canonical(found))

@@ -1,0 +1,177 @@
+"""Rendering one revision's charts for many members."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, dataclass, replace
+
+import orjson
+
+from fleet_api.base import Manifest
+from fleet_api.errors import InputError
+from fleet_api.models.charts import LiveRelease, ObjectQuery, ReleaseSearch, ReleaseSearchResult
+from fleet_api.reasons import Reason
+from hub.charts.lookups import ANSWER_SECONDS, Lookups, NoAnswerError
+from hub.charts.members import Member, MemberFacts, load_facts
+from hub.charts.revision import ChartRevision, release_name
+from hub.charts.sharing import Outcome, SameInputs, decode_queries, encode_queries
+from hub.charts.takeover import describe_takeover, released_manifests
+from hub.helm.template import Cluster, Release
+from hub.members.requests import ask_and_wait
+from hub.rendering.contents import canonical
+from hub.rendering.generated import keep_generated
+from hub.store.charts import read_blob
+from hub.store.database import Database
+from hub.store.schema import RenderRow
+
+_AT_ONCE = 2
+_TOO_OLD = "its agent is too old to answer a chart's lookup. Upgrade the agent."
+
+
+@dataclass(frozen=True)
+class Render:
+    member: Member
+    capabilities: str
+    releases: Mapping[str, int]
+    took_over: bool
+    inputs: str
+    outcome: Outcome
+    failure_reason: Reason | None = None
+    takeover: str | None = None
+    """What to tell about it."""
+
+
+class Renderer:
+    def __init__(self, database: Database, revision: ChartRevision) -> None:
+        self._database, self._revision = database, revision
+        self._blobs: dict[str, bytes] = {}
+        self._same_inputs: dict[str, SameInputs] = {}
+        self._loading = threading.Lock()
+
+    def blob(self, digest: str) -> bytes:
+        """The output or the lookups of an outcome."""
+        if digest not in self._blobs:
+            self._blobs[digest] = self._database.read(read_blob, digest)
+        return self._blobs[digest]
+
+    def render(self, members: Sequence[Member], seconds: float) -> Iterator[Render]:
+        """A member is left out if it does not answer, or if its turn would come after `seconds`."""
+        deadline = time.monotonic() + seconds
+        yield from (self._restored(each, each.restored) for each in members if each.restored)
+
+        def in_time(member: Member, facts: MemberFacts, live: Sequence[LiveRelease]) -> Render | None:
+            with contextlib.suppress(NoAnswerError):
+                return self._render(member, facts, live) if time.monotonic() < deadline else None
+            return None
+
+        with ThreadPoolExecutor(_AT_ONCE, "helm") as pool:
+            for answered in self._as_they_answer([each for each in members if not each.restored]):
+                yield from filter(None, pool.map(lambda each: in_time(*each), answered))
+                if time.monotonic() > deadline:
+                    return
+
+    def _as_they_answer(self, members: Sequence[Member]) -> Iterator[list[tuple[Member, MemberFacts, list[LiveRelease]]]]:
+        """Each is asked whether Helm has installed a release that is new to it. Its agent first sends fresh facts."""
+        by_name, charts = {each.name: each for each in members}, self._revision.described
+        facts, searches = self._database.read(load_facts, by_name), {}
+        for name in (name for name, each in facts.items() if each.ready and each.cluster.apis is not None):
+            known = self._release_numbers(by_name[name], [])
+            new = [each for each in map(release_name, charts.sources) if str(each) not in known]
+            if new or charts.trial.reads.capabilities or charts.trial.reads.lookup:
+                searches[name] = ReleaseSearch(releases=new)
+        yield [(by_name[name], each, []) for name, each in facts.items() if each.ready and name not in searches]
+        with contextlib.closing(ask_and_wait(self._database, "ReleaseSearch", searches, ANSWER_SECONDS)) as asked:
+            for answers in asked:
+                yield [
+                    (by_name[name], each, ReleaseSearchResult.model_validate_json(answers[name]).releases)
+                    for name, each in self._database.read(load_facts, answers).items()
+                ]
+
+    def _release_numbers(self, member: Member, live: Sequence[LiveRelease]) -> dict[str, int]:
+        """Those that are not installs."""
+        if member.same_revision:
+            return member.same_revision.releases
+        held = member.held.releases if member.held and member.installed else {}
+        return {name: number + 1 for name, number in (held | {str(each): each.revision for each in live}).items()}
+
+    def _restored(self, member: Member, row: RenderRow) -> Render:
+        """As in Helm, a rollback brings back the manifests that the member had, and renders nothing."""
+        numbers = row.releases if row is member.held else row.releases | self._release_numbers(member, [])
+        return Render(member, row.capabilities, numbers, row.took_over, row.inputs, _outcome_of(row))
+
+    def _render(self, member: Member, facts: MemberFacts, live: Sequence[LiveRelease]) -> Render:
+        revision, cluster, charts = self._revision, facts.cluster, self._revision.described
+        known = self._release_numbers(member, live)
+        numbers = {name: known.get(name, 1) for name in map(str, map(release_name, charts.sources))}
+        took_over = bool(live or (member.same_revision and member.same_revision.took_over))
+        capabilities = charts.capabilities(cluster.kubernetes_version, cluster.apis)
+
+        def failed(reason: Reason, cause: str) -> Render:
+            outcome = Outcome(self._keep(encode_queries([])), "", False, None, cause)
+            return Render(member, capabilities, numbers, took_over, "", outcome, reason)
+
+        if cluster.apis is None and charts.trial.reads.lookup:
+            return failed(Reason.AGENT_TOO_OLD, _TOO_OLD)
+        try:
+            releases = revision.releases(member.name, member.labels, numbers)
+            before = [manifest for each in live for manifest in released_manifests(each)]
+        except InputError as error:
+            return failed(Reason.RENDER_FAILED, str(error))
+        if member.same_revision and member.same_revision.output:
+            before = orjson.loads(self.blob(member.same_revision.output))
+        counted = charts.trial.reads.release_revision
+        given = [asdict(each if counted else replace(each, revision=min(each.revision, 2))) for each in releases]
+        listed = sorted(revision.contents.objects.keys() - charts.sample)
+        fixed = [revision.charts_digest, revision.namespace_limits, listed, cluster.kubernetes_version, facts.apis_digest]
+        inputs = self._database.digest_of(canonical([fixed, given]))
+        outcome = self._outcome(member, inputs, releases, cluster, before)
+        if outcome.output is None:
+            return Render(member, capabilities, numbers, took_over, inputs, outcome, Reason.RENDER_FAILED)
+        told = describe_takeover(live, orjson.loads(self.blob(outcome.output)), listed, outcome) if live else None
+        return Render(member, capabilities, numbers, took_over, inputs, outcome, takeover=told)
+
+    def _outcome(
+        self, member: Member, inputs: str, releases: Sequence[Release], cluster: Cluster, before: Sequence[Manifest]
+    ) -> Outcome:
+        lookups = Lookups(self._database, member.name, self._revision.namespace_limits)
+        for row in (member.same_revision, member.held):
+            same = row and row.inputs == inputs and not row.failure_reason
+            if row and same and lookups.digest(decode_queries(self.blob(row.lookups))) == row.answers:
+                return _outcome_of(row)
+        with self._loading:
+            if inputs not in self._same_inputs:
+                self._same_inputs[inputs] = self._database.read(SameInputs.load, self._revision.placement_id, inputs)
+        others = self._same_inputs[inputs]
+        with others.turn():
+            outcome, queries = others.shared(lookups) or self._run_helm(releases, cluster, lookups, before)
+            others.add(outcome, queries)
+        return outcome
+
+    def _run_helm(
+        self, releases: Sequence[Release], cluster: Cluster, lookups: Lookups, before: Sequence[Manifest]
+    ) -> tuple[Outcome, list[ObjectQuery]]:
+        """`before` is what the member holds of this very release, whose generated values have to stay."""
+        output, error, kept = None, None, False
+        try:
+            manifests = self._revision.run(releases, cluster, lookups, self._database.helm_caps)
+            if before and manifests != before:
+                again = self._revision.run(releases, cluster, lookups, self._database.helm_caps)
+                if kept := again != manifests:
+                    manifests = keep_generated(manifests, again, before)
+            output = self._keep(canonical(manifests))
+        except InputError as failure:
+            error = str(failure)
+        queries = list(lookups.used)
+        return Outcome(self._keep(encode_queries(queries)), lookups.digest(queries), kept, output, error), queries
+
+    def _keep(self, content: bytes) -> str:
+        self._blobs[digest := self._database.digest_of(content)] = content
+        return digest
+
+
+def _outcome_of(row: RenderRow) -> Outcome:
+    return Outcome(row.lookups, row.answers, row.kept_generated, row.output, None)

@@ -1,0 +1,1 @@
+"""Running the real Helm on one chart for one member, without its credentials. Nothing here knows the database."""

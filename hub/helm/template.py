@@ -1,0 +1,152 @@
+"""`helm template`, as `helm upgrade --install` would render on one member."""
+
+from __future__ import annotations
+
+import bisect
+import contextlib
+import re
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import orjson
+
+from fleet_api.base import Manifest
+from fleet_api.errors import InputError
+from fleet_api.identity import Identity
+from fleet_api.manifests import sops
+from fleet_api.manifests.documents import Document, flatten, read_stream
+from fleet_api.manifests.prepare import Bundle, prepare_manifests
+from fleet_api.models.charts import LookupReply, ObjectQuery, ServedApis, ServedResource
+from fleet_api.pruning import HELM_POLICY_ANNOTATION, PRUNE_ANNOTATION
+from fleet_api.sources.gather import SOPS_REMEDY
+from fleet_api.sources.programs import ProgramResult
+from fleet_api.spec.sources import HelmValues
+from hub.helm.chart import Chart, apis_defined_by, with_apis
+from hub.helm.process import HelmCaps, run_helm
+from hub.helm.stub import StubApiServer
+
+_SOURCE_COMMENT = re.compile(rb"# Source: (.+)")
+_FROM_CRDS = re.compile(r"[^/]+/(charts/[^/]+/)*crds/")
+_UNSERVED = re.compile(r'no matches for kind "([^"]+)" in version "([^"]+)"')
+_LOG_LINE = re.compile(r"level=[A-Z]+ msg=|WARNING: ")
+
+
+@dataclass(frozen=True)
+class Release:
+    name: str
+    namespace: str
+    revision: int
+    """1 is an install."""
+    values: HelmValues
+    settings: Sequence[str]
+    create_namespace: bool = False
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """Without `apis`, Helm uses its own defaults, and `lookup` finds nothing."""
+
+    kubernetes_version: str | None = None
+    apis: ServedApis | None = None
+
+
+def template(
+    chart: Chart, release: Release, cluster: Cluster, look_up: Callable[[ObjectQuery], LookupReply], caps: HelmCaps
+) -> Bundle:
+    """Raises InputError, whose text may quote a value, and whatever `look_up` raises."""
+
+    def run(crds: ServedApis) -> list[Document]:
+        result = _run(chart, release, cluster, crds, look_up, caps)
+        if not result.succeeded and (unserved := _UNSERVED.findall("\n".join(result.messages))):
+            found = ({api: [ServedResource(name=k.lower()[:60], kind=k[:1000], namespaced=True)]} for k, api in unserved)
+            chart.unserved = with_apis(chart.unserved, *found)
+            result = _run(chart, release, cluster, crds, look_up, caps)
+        if not result.succeeded:
+            said = [line for line in result.messages if not (_LOG_LINE.match(line) or "--debug flag" in line)]
+            raise InputError("\n".join(said).removeprefix("Error: ") or "Helm gave no reason.")
+        return _by_template(read_stream(result.output, "Helm's output"), result.output)
+
+    # Helm installs crds/ before it reads the member's APIs. Only its output tells which subcharts are turned on.
+    documents = run(chart.crd_apis)
+    if cluster.apis is not None and b"APIVersions" in chart.text:
+        installed = apis_defined_by(each for each in documents if _FROM_CRDS.match(each.source))
+        if _kinds(cluster.apis, installed) != _kinds(cluster.apis, chart.crd_apis):
+            documents = run(installed)
+    _refuse_ciphertext(release, documents)
+    bundle = prepare_manifests(documents, default_namespace=release.namespace, include_generated=True, may_be_empty=True)
+    for manifest in bundle.manifests:
+        annotations = manifest["metadata"].get("annotations", {})
+        # Pruning reads Helm's annotation too. Stored revisions hold both, so dropping ours would change every such
+        # object at the next apply.
+        if annotations.get(HELM_POLICY_ANNOTATION) == "keep":
+            annotations.setdefault(PRUNE_ANNOTATION, "false")
+    return bundle
+
+
+def missing_namespace(release: Release, present: Sequence[Identity]) -> list[Manifest]:
+    """What `--create-namespace` would make."""
+    if not release.create_namespace or Identity("", "Namespace", "", release.namespace) in present:
+        return []
+    metadata = {"name": release.namespace, "labels": {"name": release.namespace}}
+    return [{"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}]
+
+
+def _run(
+    chart: Chart,
+    release: Release,
+    cluster: Cluster,
+    crds: ServedApis,
+    look_up: Callable[[ObjectQuery], LookupReply],
+    caps: HelmCaps,
+) -> ProgramResult:
+    arguments = ["template", "--include-crds", "--skip-tests", f"--namespace={release.namespace}", "--values=-"]
+    arguments += [f"--set={setting}" for setting in release.settings]
+    arguments += ["--is-upgrade"] if release.revision > 1 else []
+    arguments += [f"--kube-version={cluster.kubernetes_version}"] if cluster.kubernetes_version else []
+    with contextlib.ExitStack() as stack:
+        folder, stub = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fleethub-helm-"))), None
+        (folder / "chart.tgz").write_bytes(chart.archive(release.revision))
+        if cluster.apis is not None:
+            apis = with_apis(cluster.apis, crds)
+            stub = StubApiServer(cluster.kubernetes_version or "", apis, with_apis(apis, chart.unserved), look_up)
+            (folder / "kubeconfig").touch(0o600)
+            (folder / "kubeconfig").write_bytes(orjson.dumps(stack.enter_context(stub.serving())))
+            arguments += ["--kubeconfig=kubeconfig", "--dry-run=server", "--disable-openapi-validation"]
+        result = run_helm([*arguments, "--", release.name, "./chart.tgz"], _as_yaml(release.values), folder, caps)
+    if stub and stub.error:
+        raise stub.error
+    return result
+
+
+def _as_yaml(values: HelmValues) -> bytes:
+    """JSON, with the characters escaped that YAML would refuse or take for a line break."""
+    text = orjson.dumps(values).decode()
+    return re.sub("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]", lambda each: f"\\u{ord(each[0]):04x}", text).encode()
+
+
+def _kinds(*apis: ServedApis) -> set[tuple[str, str]]:
+    return {(api_version, each.kind) for some in apis for api_version, served in some.items() for each in served}
+
+
+def _by_template(documents: Sequence[Document], output: bytes) -> list[Document]:
+    """Name each document after its template, since nobody sees the line numbers of the whole output."""
+    lines = enumerate(output.split(b"\n"), 1)
+    templates = {number: found[1].decode().strip() for number, line in lines if (found := _SOURCE_COMMENT.match(line))}
+    starts = list(templates)
+    named = []
+    for document in documents:
+        before = bisect.bisect(starts, document.line)
+        named.append(Document(document.content, templates[starts[before - 1]], 0) if before else document)
+    return flatten(named)
+
+
+def _refuse_ciphertext(release: Release, rendered: Sequence[Document]) -> None:
+    """Checked in the values too, since a template may hash or test one. A chart may pass one on to a SopsSecret."""
+    given = [release.values, *(setting.replace("\\,", ",") for setting in release.settings)]
+    for field, ciphertext in (found for each in given for found in sops.find_ciphertext(each)):
+        if not any(sops.is_made_for_ciphertext(each.content) and ciphertext in str(each.content) for each in rendered):
+            raise sops.refusal("values", field, SOPS_REMEDY)
+    for document in rendered:
+        sops.refuse_ciphertext(document.content, document.where)
