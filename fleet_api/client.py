@@ -126,9 +126,14 @@ class Client:
         include_generated: bool = False,
         server: bool = False,
         timeout_seconds: float = 30,
+        render_charts: bool = True,
     ) -> Diff:
-        """What `apply` would change. With `server`, each member's agent also dry-runs it."""
+        """What `apply` would change. With `server`, each member's agent also dry-runs it.
+
+        Without `render_charts`, it only forecasts what a change to a chart removes, and no member is asked.
+        """
         query = {"includeGenerated": include_generated, "server": server, "timeoutSeconds": timeout_seconds}
+        query["renderCharts"] = render_charts
         path, body = _path("placements", name, "diff"), placement_body(manifests, spec, charts)
         return self._call(Diff, "POST", path, body, query=query, timeout=timeout_seconds + 120)
 
@@ -166,8 +171,9 @@ class Client:
     def explain(self, name: str) -> Explanation:
         return self._call(Explanation, "GET", _path("placements", name, "explain"))
 
-    def render(self, name: str, member: str, *, show_secrets: bool = False) -> Rendered:
-        query = {"member": member, "showSecrets": show_secrets}
+    def render(self, name: str, member: str, *, show_secrets: bool = False, values: bool = False) -> Rendered:
+        """With `values`, the charts' merged values in place of the manifests. That needs what `show_secrets` does."""
+        query = {"member": member, "showSecrets": show_secrets, "values": values}
         return self._call(Rendered, "GET", _path("placements", name, "render"), query=query)
 
     def export(self, name: str, *, show_secrets: bool = False) -> ExportedPlacement:

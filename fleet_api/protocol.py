@@ -295,7 +295,11 @@ class PreviewResult(Model):
     unchecked: Counter = 0
 
 
-ANSWERS: dict[str, type[Model]] = {"Preview": PreviewResult, "Lookup": LookupResult, "ReleaseSearch": ReleaseSearchResult}
+ANSWERS: dict[str, type[Model]] = {
+    "Preview": PreviewResult,
+    "Lookup": LookupResult,
+    "ReleaseSearch": ReleaseSearchResult,
+}
 """By kind of request."""
 
 

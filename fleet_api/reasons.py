@@ -74,7 +74,7 @@ class Reason(StrEnum):
     RENDER_FAILED = (
         "RenderFailed",
         True,
-        "Correct the named template or the member's values. If the cause is on the member, mend it and run fleethub retry.",
+        "Correct the named template or the member's values. For a cause on the member, mend it and run fleethub retry.",
     )
     AGENT_TOO_OLD = "AgentTooOld", True, "Upgrade the member's agent. The placement then goes on by itself."
 

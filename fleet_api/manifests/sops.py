@@ -31,6 +31,11 @@ def refuse_ciphertext(content: Any, where: str) -> None:
         raise refusal(where, field)
 
 
+def without_sources(spec: Any) -> Any:
+    """Whether a chart's values may hold ciphertext shows only when it is rendered."""
+    return {key: value for key, value in spec.items() if key != "sources"} if isinstance(spec, dict) else spec
+
+
 def is_encrypted_file(data: bytes) -> bool:
     """In every format that SOPS writes, dotenv and INI included, the file's MAC is ciphertext."""
     return bool(re.search(rb"""mac["']?\s{0,40}[:=]\s?["']?ENC\[AES256_GCM,""", data))

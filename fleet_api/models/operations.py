@@ -90,7 +90,9 @@ class DiffGroup(Model):
     members: list[str]
     changes: list[ObjectChange] = []
     error: str | None = None
-    """An override that fails on these members."""
+    """An override or a chart that fails on these members."""
+    reason: str | None = None
+    """With an error: OverrideFailed, RenderFailed or AgentTooOld."""
 
 
 class DryRunFailure(ResourceRef):

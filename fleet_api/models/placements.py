@@ -14,6 +14,7 @@ from fleet_api.models.repositories import Commit, ManagedBy
 from fleet_api.models.resources import Condition, FailedPlacement, ResourceRef
 from fleet_api.spec.placement import PlacementSpec
 from fleet_api.spec.policy import Policy
+from fleet_api.spec.sources import HelmValues
 
 Phase = Literal[
     "Pending",
@@ -219,10 +220,19 @@ class Explanation(Model):
     members: list[MemberDecision]
 
 
+class ReleaseValues(Model):
+    release: str
+    namespace: str
+    values: HelmValues
+    settings: list[str] = Field(default=[], alias="set")
+
+
 class Rendered(Model):
     revision: int
     cluster_name: str
     manifests: list[Manifest]
+    values: list[ReleaseValues] | None = None
+    """Given in place of the manifests, when asked for."""
 
 
 class RollbackRequest(StrictModel):

@@ -6,12 +6,16 @@ import os
 import sys
 from collections.abc import Mapping
 
+import httpx
+
 from fleet_api.errors import InputError, LimitError
 from fleet_api.limits import MAX_REQUEST_BYTES, TOO_LARGE
 from fleet_api.manifests.documents import Document
 from fleet_api.manifests.paths import read_paths
 from fleet_api.sources.decryption import decrypted
 from fleet_api.sources.kustomize import from_kustomize
+
+_ADDRESSES = ("http://", "https://")
 
 
 class Files:
@@ -23,10 +27,10 @@ class Files:
 
     def resolve(self, folder: str, path: str) -> str:
         """`folder` holds the file that names `path`."""
-        return os.path.normpath(os.path.join(folder, path))
+        return path if path.startswith(_ADDRESSES) else os.path.normpath(os.path.join(folder, path))
 
     def read(self, path: str) -> bytes:
-        """A values file or an archive. `-` is standard input."""
+        """A values file or an archive. `-` is standard input. As in Helm, it may be an address."""
         return self.decrypt(self.read_as_stored(path), "standard input" if path == "-" else path)
 
     def decrypt(self, data: bytes, path: str) -> bytes:
@@ -36,6 +40,8 @@ class Files:
         try:
             if path == "-":
                 data = sys.stdin.buffer.read(MAX_REQUEST_BYTES + 1)
+            elif path.startswith(_ADDRESSES):
+                data = _download(path)
             else:
                 with open(path, "rb") as file:
                     data = file.read(MAX_REQUEST_BYTES + 1)
@@ -50,3 +56,13 @@ class Files:
 
     def kustomization(self, folder: str) -> list[Document]:
         return from_kustomize(folder, self)
+
+
+def _download(url: str) -> bytes:
+    try:
+        return httpx.get(url, follow_redirects=True, timeout=120).raise_for_status().content
+    except (httpx.HTTPError, httpx.InvalidURL) as error:
+        cause = (
+            f"HTTP {error.response.status_code}" if isinstance(error, httpx.HTTPStatusError) else type(error).__name__
+        )
+        raise InputError(f"Cannot download {url.rpartition('@')[2].partition('?')[0]}: {cause}.") from None

@@ -27,7 +27,7 @@ from fleet_api.models.trees import ExportedPlacement
 from hub.http.bodies import GuardedRoute
 from hub.http.dependencies import Deployer, Id, Paging, Store, Viewer
 from hub.members import selection
-from hub.placements import actions, export, history, resources, rollback, views
+from hub.placements import actions, export, history, member_renders, resources, rollback, views
 
 router = APIRouter(prefix="/placements", route_class=GuardedRoute, tags=["placements"])
 _Number = Annotated[int | None, Query(ge=1, lt=2**31)]
@@ -88,8 +88,17 @@ def explain_placement(name: str, _: Viewer, store: Store) -> Explanation:
 
 
 @router.get("/{name}/render")
-def render_placement(name: str, member: str, principal: Viewer, store: Store, reveal: _ShowSecrets = False) -> Rendered:
-    return store.read(resources.render_placement, name, member, principal if reveal else None)
+def render_placement(
+    name: str,
+    member: str,
+    principal: Viewer,
+    store: Store,
+    reveal: _ShowSecrets = False,
+    values: Annotated[
+        bool, Query(description="The charts' merged values instead. It needs what showSecrets does.")
+    ] = False,
+) -> Rendered:
+    return member_renders.render_placement(store, name, member, principal if reveal or values else None, values=values)
 
 
 @router.get("/{name}/export")

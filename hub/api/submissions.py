@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Header, Path, Query, Request, Response
@@ -14,10 +15,14 @@ from hub.http.bodies import GuardedRoute
 from hub.http.dependencies import Deployer, Store
 from hub.members import requests
 from hub.placements import preview
+from hub.placements.member_renders import outputs_for_diff
 from hub.placements.submission import Submission, read_submission
 from hub.placements.submit import submit
+from hub.placements.trial import try_charts
 
 router = APIRouter(route_class=GuardedRoute, tags=["placements"])
+# A chart that loops holds one of these, and none of the threads that other requests need.
+_HELM_THREADS = ThreadPoolExecutor(8, "trial")
 _Name = Annotated[str, Path(pattern=NAME_PATTERN, max_length=253)]
 _BODY = {
     "requestBody": {
@@ -34,6 +39,7 @@ async def _submission(
     request: Request,
     name: _Name,
     principal: Deployer,
+    store: Store,
     include_generated: Annotated[bool, Query(alias="includeGenerated")] = False,
     namespace: Annotated[
         str | None,
@@ -44,9 +50,12 @@ async def _submission(
     body = await request.body()
     # Parsed, a body takes several times its size, so large ones take turns.
     async with request.app.state.large_bodies if len(body) > 1024 * 1024 else asyncio.Lock():
-        return await run_in_threadpool(
+        submission = await run_in_threadpool(
             read_submission, name, body, include_generated=include_generated, namespace=namespace
         )
+    if not submission.spec.sources:
+        return submission
+    return await asyncio.wrap_future(_HELM_THREADS.submit(try_charts, store, principal, name, submission))
 
 
 _Submission = Annotated[Submission, Depends(_submission)]
@@ -77,9 +86,18 @@ async def diff_placement(
     store: Store,
     server: Annotated[bool, Query(description="Also have each member's agent dry-run the change.")] = False,
     timeout: Annotated[float, Query(alias="timeoutSeconds", gt=0, le=600)] = 30,
+    render_charts: Annotated[
+        bool,
+        Query(alias="renderCharts", description="With false, a chart's changes are not listed, only what it removes."),
+    ] = True,
 ) -> Diff:
     """What applying this would change. Nothing is written to any member."""
-    found = await run_in_threadpool(store.read, preview.preview, principal, name, submission)
+    outputs = None
+    if submission.charts and render_charts:
+        outputs = await asyncio.wrap_future(
+            _HELM_THREADS.submit(outputs_for_diff, store, principal, name, submission, timeout)
+        )
+    found = await run_in_threadpool(store.read, preview.preview, principal, name, submission, outputs)
     if server:
         asked = await run_in_threadpool(store.write, preview.ask_for_dry_runs, found, timeout)
         deadline = time.monotonic() + timeout

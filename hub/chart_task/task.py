@@ -49,7 +49,9 @@ def render_charts(database: Database, placement_id: int) -> None:
     done = 0
     if turn:
         renderer, saved_at = Renderer(database, turn.revision), time.monotonic()
-        with_render = cache(lambda output: turn.revision.contents.with_render(renderer.blob(output), database.digest_of))
+        with_render = cache(
+            lambda output: turn.revision.contents.with_render(renderer.blob(output), database.digest_of)
+        )
         unsaved: list[_Finished] = []
         for render in renderer.render(turn.members, _TURN_SECONDS):
             outcome, keys, done = render.outcome, None, done + 1
@@ -72,9 +74,13 @@ def _load(txn: Txn, placement_id: int) -> tuple[list[Job], _Turn | None]:
         return jobs, None
     # For the others, the placement task asks again once they are back.
     wanted = BindingRow.placement_id == placement_id, BindingRow.render_wanted.is_not(None)
-    leases = MemberLease.query().join_from(MemberRow, BindingRow).where(*wanted, MemberRow.kubernetes_version.is_not(None))
+    leases = (
+        MemberLease.query().join_from(MemberRow, BindingRow).where(*wanted, MemberRow.kubernetes_version.is_not(None))
+    )
     ready = {row.name for row in txn.rows(leases) if presence_now(txn, row).state == "Ready"}
-    waiting = [row for row in load_given(txn, placement) if row.member in ready and not render_is_ready(row)] if ready else []
+    waiting = (
+        [row for row in load_given(txn, placement) if row.member in ready and not render_is_ready(row)] if ready else []
+    )
     if not waiting:
         return jobs, None
     # In a fixed order, members that do not answer could take every turn.

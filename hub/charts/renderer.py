@@ -74,7 +74,9 @@ class Renderer:
                 if time.monotonic() > deadline:
                     return
 
-    def _as_they_answer(self, members: Sequence[Member]) -> Iterator[list[tuple[Member, MemberFacts, list[LiveRelease]]]]:
+    def _as_they_answer(
+        self, members: Sequence[Member]
+    ) -> Iterator[list[tuple[Member, MemberFacts, list[LiveRelease]]]]:
         """Each is asked whether Helm has installed a release that is new to it. Its agent first sends fresh facts."""
         by_name, charts = {each.name: each for each in members}, self._revision.described
         facts, searches = self._database.read(load_facts, by_name), {}
@@ -126,7 +128,13 @@ class Renderer:
         counted = charts.trial.reads.release_revision
         given = [asdict(each if counted else replace(each, revision=min(each.revision, 2))) for each in releases]
         listed = sorted(revision.contents.objects.keys() - charts.sample)
-        fixed = [revision.charts_digest, revision.namespace_limits, listed, cluster.kubernetes_version, facts.apis_digest]
+        fixed = [
+            revision.charts_digest,
+            revision.namespace_limits,
+            listed,
+            cluster.kubernetes_version,
+            facts.apis_digest,
+        ]
         inputs = self._database.digest_of(canonical([fixed, given]))
         outcome = self._outcome(member, inputs, releases, cluster, before)
         if outcome.output is None:

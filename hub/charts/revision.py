@@ -72,7 +72,9 @@ class ChartRevision:
                 raise type(error)(hide(str(error), release, lookups.used.values())) from None
             for manifest in manifests:
                 if (key := object_key(manifest)) in listed or rendered.setdefault(key, manifest) != manifest:
-                    raise InputError(f"{Identity.of(manifest)} is in the chart of {release.name} and elsewhere. Keep one.")
+                    raise InputError(
+                        f"{Identity.of(manifest)} is in the chart of {release.name} and elsewhere. Keep one."
+                    )
         for release in releases:
             present = [Identity.parse(key) for key in (*listed, *rendered)]
             rendered |= {object_key(each): each for each in missing_namespace(release, present)}

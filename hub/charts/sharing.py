@@ -51,7 +51,7 @@ class SameInputs:
         columns = RenderRow.lookups, RenderRow.answers, RenderRow.kept_generated, RenderRow.output
         same = RenderRow.placement_id == placement_id, RenderRow.inputs == inputs, RenderRow.failure_reason.is_(None)
         counted = select(func.count(RenderRow.binding_id.distinct()), *columns).where(*same).group_by(*columns)
-        outcomes = Counter({Outcome(*row, error=None): count for count, *row in txn.tuples(counted)})
+        outcomes = Counter({Outcome(*row[1:], None): row[0] for row in txn.tuples(counted)})
         commonest = [read_blob(txn, outcome.lookups) for outcome, _ in outcomes.most_common(1)]
         return cls(outcomes, decode_queries(commonest[0]) if commonest else [])
 

@@ -17,7 +17,9 @@ from hub.charts.sharing import Outcome
 def released_manifests(release: LiveRelease) -> list[Manifest]:
     documents = read_stream(release.manifest.encode(), f"Helm's record of {release}")
     namespace = release.namespace
-    return prepare_manifests(documents, default_namespace=namespace, include_generated=True, may_be_empty=True).manifests
+    return prepare_manifests(
+        documents, default_namespace=namespace, include_generated=True, may_be_empty=True
+    ).manifests
 
 
 def describe_takeover(

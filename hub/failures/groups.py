@@ -10,7 +10,7 @@ from sqlalchemy import ColumnElement, SQLColumnExpression, Text, cast, func, sel
 
 from fleet_api.base import Page
 from fleet_api.models.operations import Change, FailureGroup, RetryRequest, RetryResult
-from fleet_api.reasons import known_reason
+from fleet_api.reasons import Reason, known_reason
 from fleet_api.wording import count
 from hub.access.control import has_control, require_control
 from hub.errors import NotFoundError

@@ -22,7 +22,10 @@ _TEMPLATE_PATH = r"[-\w.]+/(?:charts/[-\w.]+/)*templates/[-\w./]+\.(?:yaml|yml|t
 def hide(message: str, release: Release, looked_up: Iterable[LookupReply]) -> str:
     values = [str(value) for value in (*scalars_in(release.values), *_settings(release), *_secrets(looked_up))]
     texts = {
-        text for value in values for text in (value, *map(str.strip, value.splitlines())) if len(text) >= _SHORTEST_HIDDEN
+        text
+        for value in values
+        for text in (value, *map(str.strip, value.splitlines()))
+        if len(text) >= _SHORTEST_HIDDEN
     }
     encoded = {base64.b64encode(text.encode(errors="replace")).decode() for text in texts}
     forms = texts | encoded | {json.dumps(text)[1:-1] for text in texts}

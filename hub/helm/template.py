@@ -30,6 +30,7 @@ from hub.helm.stub import StubApiServer
 _SOURCE_COMMENT = re.compile(rb"# Source: (.+)")
 _FROM_CRDS = re.compile(r"[^/]+/(charts/[^/]+/)*crds/")
 _UNSERVED = re.compile(r'no matches for kind "([^"]+)" in version "([^"]+)"')
+_AFTER_RENDERING = re.compile(r"^Error: unable to (build kubernetes objects|continue with install)", re.M)
 _LOG_LINE = re.compile(r"level=[A-Z]+ msg=|WARNING: ")
 
 
@@ -60,9 +61,14 @@ def template(
     def run(crds: ServedApis) -> list[Document]:
         result = _run(chart, release, cluster, crds, look_up, caps)
         if not result.succeeded and (unserved := _UNSERVED.findall("\n".join(result.messages))):
-            found = ({api: [ServedResource(name=k.lower()[:60], kind=k[:1000], namespaced=True)]} for k, api in unserved)
+            found = (
+                {api: [ServedResource(name=k.lower()[:60], kind=k[:1000], namespaced=True)]} for k, api in unserved
+            )
             chart.unserved = with_apis(chart.unserved, *found)
             result = _run(chart, release, cluster, crds, look_up, caps)
+        if not result.succeeded and cluster.apis is not None and _AFTER_RENDERING.search("\n".join(result.messages)):
+            # Helm has refused an object without naming its template. Reading the output here does.
+            template(chart, release, Cluster(cluster.kubernetes_version), look_up, caps)
         if not result.succeeded:
             said = [line for line in result.messages if not (_LOG_LINE.match(line) or "--debug flag" in line)]
             raise InputError("\n".join(said).removeprefix("Error: ") or "Helm gave no reason.")
@@ -75,7 +81,9 @@ def template(
         if _kinds(cluster.apis, installed) != _kinds(cluster.apis, chart.crd_apis):
             documents = run(installed)
     _refuse_ciphertext(release, documents)
-    bundle = prepare_manifests(documents, default_namespace=release.namespace, include_generated=True, may_be_empty=True)
+    bundle = prepare_manifests(
+        documents, default_namespace=release.namespace, include_generated=True, may_be_empty=True
+    )
     for manifest in bundle.manifests:
         annotations = manifest["metadata"].get("annotations", {})
         # Pruning reads Helm's annotation too. Stored revisions hold both, so dropping ours would change every such

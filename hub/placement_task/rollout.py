@@ -117,7 +117,9 @@ def next_step(
     step.status.approvals, step.status.rollback = approvals, revision.rollback
     save_checks(txn, placement, checks, step.checks, stop=bool(step.failed))
 
-    staying = (row for row in given.values() if not (row.removing or row.member in step.update or row.member in step.withdraw))
+    staying = (
+        row for row in given.values() if not (row.removing or row.member in step.update or row.member in step.withdraw)
+    )
     objects = accept_renders(txn, placement, transitions, staying)
     for row in (each.row for each in bindings):
         on_revision, relabelled = row.revision == revision.number, bool(relabelled_to(row.id))

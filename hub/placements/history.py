@@ -53,10 +53,8 @@ def spec_changes(before: PlacementSpec, after: PlacementSpec) -> list[FieldDiff]
         changes.append(FieldDiff(path="/overrides", before=MASK, after=MASK))
     for index, (was, now) in enumerate(zip(before.helm_sources, after.helm_sources, strict=False)):
         shown = {change.path for change in changes}
-        for path, *_ in differences(was.to_json(), now.to_json()):
-            field = presentable((f"sources/{index}/helm", *path), None, None, secret=False).path
-            if not any(field.startswith(each) or each.startswith(field) for each in shown):
-                changes.append(FieldDiff(path=field, before=MASK, after=MASK))
+        hidden = (path for path, *_ in differences(was.to_json(), now.to_json(), f"/sources/{index}/helm"))
+        changes += [FieldDiff(path=path, before=MASK, after=MASK) for path in hidden if path not in shown]
     return changes
 
 

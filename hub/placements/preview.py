@@ -13,7 +13,7 @@ from sqlalchemy import select
 from fleet_api.identity import Identity
 from fleet_api.models.operations import Diff, DiffGroup, DryRun, DryRunFailure
 from fleet_api.protocol import Preview, PreviewResult
-from fleet_api.reasons import known_reason
+from fleet_api.reasons import Reason, known_reason
 from fleet_api.steps import events_in
 from hub.access.managers import previewer
 from hub.gates.endpoints import endpoint_notes
@@ -23,18 +23,20 @@ from hub.placements.arrivals import arrivals
 from hub.placements.history import object_changes, spec_changes
 from hub.placements.impact import predict
 from hub.placements.kept_values import with_kept_values
+from hub.placements.member_renders import NOT_RENDERED, ChartOutputs
 from hub.placements.submission import Submission
 from hub.placements.submit import propose, refuse_cycle
 from hub.principal import Principal
-from hub.rendering.contents import RenderedObjects
+from hub.rendering.contents import Contents, RenderedObjects
 from hub.rendering.render import OverrideError
 from hub.scheduling.replicas import replica_shares
 from hub.store import blobs
 from hub.store.bindings import binding_statuses
+from hub.store.charts import read_blob
 from hub.store.inventories import load_given, render_labels
 from hub.store.placements import load_spec
 from hub.store.revisions import contents_of, find_revision
-from hub.store.schema import BindingRow, MemberRow, PlacementRow, ResourceRow
+from hub.store.schema import BindingRow, MemberRow, PlacementRow, RenderRow, ResourceRow
 from hub.store.transaction import Txn
 
 _NOTHING = RenderedObjects({}, {})
@@ -51,7 +53,10 @@ class Previewed:
     """What would be sent, with the members that would get it."""
 
 
-def preview(txn: Txn, principal: Principal, name: str, submission: Submission) -> Previewed:
+def preview(
+    txn: Txn, principal: Principal, name: str, submission: Submission, outputs: ChartOutputs | None = None
+) -> Previewed:
+    """Without `outputs`, no changes are listed for a submission with charts."""
     principal = previewer(txn, principal, name)
     submission = with_kept_values(txn, principal, name, submission, lock=False)
     proposal, scope = propose(txn, principal, name, submission, lock=False), principal.scope
@@ -83,13 +88,22 @@ def preview(txn: Txn, principal: Principal, name: str, submission: Submission) -
     shares = replica_shares(submission.replicas, weigh(spec, candidates.values(), stored_weights(bindings), old_spec))
     sent, adopted = (_sent(txn, old), _adopted(txn, old)) if old else ({}, {})
     alike: dict[object, tuple[list[str], RenderedObjects, RenderedObjects]] = {}
-    for member in sorted({*labels, *current}):
+    with_render = cache(lambda output: contents.with_render(output, txn.digest_of))
+
+    def contents_for(member: str) -> Contents:
+        output = outputs.by_member.get(member) if outputs else None
+        if isinstance(output, bytes) or not contents.charts:
+            return with_render(output) if output else contents
+        raise output or OverrideError(member, NOT_RENDERED, Reason.RENDER_FAILED)
+
+    diff.notes += outputs.notes if outputs else []
+    for member in sorted({*labels, *current}) if outputs or not contents.charts else ():
         before, after = sent.get(member, _NOTHING), _NOTHING
         if member in labels:
             try:
-                after = contents.render(member, labels[member], shares.get(member, {}), txn.digest_of)
+                after = contents_for(member).render(member, labels[member], shares.get(member, {}), txn.digest_of)
             except OverrideError as error:
-                _join_group(diff, DiffGroup(members=[member], error=error.cause))
+                _join_group(diff, DiffGroup(members=[member], error=error.cause, reason=error.reason.value))
                 continue
         signature = tuple(before.objects.values()), tuple(after.objects.values()), adopted.get(member)
         alike.setdefault(signature, ([], before, after))[0].append(member)
@@ -143,13 +157,21 @@ def _join_group(diff: Diff, new: DiffGroup) -> None:
 def _sent(txn: Txn, placement: PlacementRow) -> dict[str, RenderedObjects]:
     """What each member has been sent."""
     revision, sent = cache(lambda number: contents_of(txn, find_revision(txn, placement, number))), {}
+    with_render = cache(lambda number, output: revision(number).with_render(read_blob(txn, output), txn.digest_of))
+    renders = select(RenderRow.binding_id, RenderRow.output).join_from(RenderRow, BindingRow)
+    held = RenderRow.placement_id == placement.id, RenderRow.revision == BindingRow.rendered_revision
+    outputs = dict(txn.tuples(renders.where(*held)))
     for row in load_given(txn, placement):
         if row.rendered_revision is not None and not row.withdrawn:
             contents, labels = revision(row.rendered_revision), render_labels(row.given_labels, row.member_labels)
+            if contents.charts:
+                if not (output := outputs.get(row.id)):
+                    continue
+                contents = with_render(row.rendered_revision, output)
             try:
                 sent[row.member] = contents.render(row.member, labels, row.replicas, txn.digest_of)
             except OverrideError:
-                sent[row.member] = RenderedObjects(contents.objects, {})
+                sent[row.member] = RenderedObjects(contents.objects, contents.unstored)
     return sent
 
 

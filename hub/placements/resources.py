@@ -1,35 +1,28 @@
-"""What a placement has on its members, and what one would get, as the API shows it."""
+"""What a placement has on its members, as the API shows it."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import orjson
 from sqlalchemy import select
 
 from fleet_api.base import Page
-from fleet_api.errors import InputError
 from fleet_api.field_diff import differences, presentable
 from fleet_api.identity import Identity
 from fleet_api.masking import mask_manifest
-from fleet_api.models.placements import Rendered
 from fleet_api.models.resources import Condition, PlacedResource, ResourceDetail
 from fleet_api.reasons import Reason, known_reason
 from hub.access.control import require_control
 from hub.errors import NotFoundError
-from hub.members.selection import stored_weights
 from hub.principal import Principal
-from hub.rendering.render import OverrideError
-from hub.scheduling.replicas import replica_shares
 from hub.status.bindings import BindingStatus
 from hub.status.members import condition
 from hub.store import blobs
-from hub.store.bindings import binding_statuses, binding_statuses_where
-from hub.store.members import find_member, silence_cutoff
+from hub.store.bindings import binding_statuses_where
+from hub.store.members import silence_cutoff
 from hub.store.paging import Window, page_by
 from hub.store.placements import find_placement
-from hub.store.revisions import contents_of, find_revision
 from hub.store.rows import view_of
 from hub.store.schema import BindingRow, BlobRow, MemberRow, PlacementRow, ResourceRow
 from hub.store.transaction import Txn
@@ -82,25 +75,6 @@ def get_resource(txn: Txn, name: str, id: int, reveal_to: Principal | None = Non
         changes=[presentable(*change, secret=Identity.parse(row.key).is_secret) for change in changed],
         history=row.state.get("history", []),
     )
-
-
-def render_placement(txn: Txn, name: str, member_name: str, reveal_to: Principal | None = None) -> Rendered:
-    """The latest revision as the member gets it, or would if it were selected."""
-    placement, member = find_placement(txn, name), find_member(txn, member_name)
-    if reveal_to:
-        require_control(txn, reveal_to, placement)
-        reveal_to.require_members([member.name])
-    revision = find_revision(txn, placement)
-    share = replica_shares(revision.replicas, stored_weights(binding_statuses(txn, placement.id))).get(member.name, {})
-    try:
-        work = contents_of(txn, revision).render(member.name, member.labels, share, txn.digest_of)
-    except OverrideError as error:
-        raise InputError(str(error)) from None
-    digests = [ref.digest for ref in work.objects.values()]
-    contents = {**blobs.read(txn, set(digests) - work.new_blobs.keys()), **work.new_blobs}
-    manifests = [orjson.loads(contents[digest]) for digest in digests]
-    shown = manifests if reveal_to else [mask_manifest(manifest) for manifest in manifests]
-    return Rendered(revision=revision.number, cluster_name=member.name, manifests=shown)
 
 
 def _views(txn: Txn, placement: PlacementRow, rows: Sequence[ResourceRow]) -> list[PlacedResource]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from pydantic import ValidationError
@@ -15,15 +15,18 @@ from fleet_api.limits import InputBudget
 from fleet_api.manifests.bundle import assemble
 from fleet_api.manifests.documents import Document, read_stream
 from fleet_api.manifests.prepare import Bundle, prepare_manifests
-from fleet_api.manifests.sops import refuse_ciphertext
+from fleet_api.manifests.sops import refuse_ciphertext, without_sources
 from fleet_api.manifests.values import storable
 from fleet_api.models.placements import Skipped
 from fleet_api.models.repositories import Commit
 from fleet_api.pruning import forbids_pruning
+from fleet_api.sources.chart_files import ChartFiles
 from fleet_api.spec.placement import Override, PlacementRequest, PlacementSpec
 from fleet_api.spec.selectors import selects
 from fleet_api.spec.strategy import HealthCheck, IgnoreFields
 from fleet_api.steps import hook_events, object_key
+from hub.placements.chart_sources import decode_archives, read_charts
+from hub.rendering.charts import ChartTrial
 from hub.rendering.contents import ManifestRef, canonical
 from hub.rendering.render import divisible_replicas, has_overrides
 from hub.scheduling.footprint import footprint
@@ -36,6 +39,13 @@ class SubmittedObject(NamedTuple):
     kept: bool
 
 
+class TriedCharts(NamedTuple):
+    files: bytes
+    """As they are stored."""
+    trial: ChartTrial
+    sample: frozenset[str]
+
+
 @dataclass(frozen=True)
 class Submission:
     spec: PlacementSpec
@@ -46,6 +56,10 @@ class Submission:
     footprint: tuple[float, float]
     skipped: list[Skipped]
     notes: list[str]
+    bundle: Bundle
+    archives: Sequence[ChartFiles | None] = ()
+    """For each helm source. None stands for the chart that the placement already has."""
+    charts: TriedCharts | None = None
     commit: Commit | None = field(default=None, kw_only=True)
 
     def refs(self, digest_of: Callable[[bytes], str]) -> dict[str, ManifestRef]:
@@ -58,13 +72,23 @@ def read_submission(
     """From JSON `{spec, manifests}`, or from the stream that `apply -f` reads."""
     documents = read_stream(body, "request")
     match [document.content for document in documents]:
-        case [dict(request)] if "kind" not in request and request.keys() & {"spec", "manifests"}:
+        case [dict(request)] if "kind" not in request and request.keys() & {"spec", "manifests", "charts"}:
             bundle = _from_request(request, include_generated, namespace)
         case _:
             bundle = assemble(documents, name=name, default_namespace=namespace, include_generated=include_generated)
-    spec = bundle.spec or PlacementSpec(default_namespace=namespace)
-    objects, per_member, replicas, namespaces = {}, {}, {}, set()
-    for manifest in bundle.manifests:
+    return submission_of(name, replace(bundle, spec=bundle.spec or PlacementSpec(default_namespace=namespace)))
+
+
+def submission_of(name: str, bundle: Bundle) -> Submission:
+    """If it has charts, `hub.placements.trial.try_charts` comes next."""
+    spec, archives = read_charts(name, bundle.spec or PlacementSpec(), bundle.charts)
+    return replace(with_objects(replace(bundle, spec=spec), []), archives=archives)
+
+
+def with_objects(bundle: Bundle, sample: Sequence[Manifest]) -> Submission:
+    spec, manifests = bundle.spec or PlacementSpec(), [*bundle.manifests, *sample]
+    objects, per_member, replicas, namespaces = {}, {}, {}, {each.namespace or "" for each in spec.helm_sources}
+    for manifest in manifests:
         identity = Identity.of(manifest)
         key = object_key(manifest)
         kept = forbids_pruning(manifest["metadata"].get("annotations") or {})
@@ -74,9 +98,9 @@ def read_submission(
             replicas[key] = total
         if key in replicas or has_overrides(manifest, spec.overrides):
             per_member[key] = manifest
-    needs = footprint(each for each in bundle.manifests if not hook_events(each))
-    notes = [*bundle.notes, *_idle_rules(spec, bundle.manifests, divides=bool(replicas))]
-    return Submission(spec, objects, per_member, replicas, sorted(namespaces), needs, bundle.skipped, notes)
+    needs = footprint(each for each in manifests if not hook_events(each))
+    notes = [*bundle.notes, *_idle_rules(spec, manifests, divides=bool(replicas))]
+    return Submission(spec, objects, per_member, replicas, sorted(namespaces), needs, bundle.skipped, notes, bundle)
 
 
 def _idle_rules(spec: PlacementSpec, manifests: Sequence[Manifest], *, divides: bool) -> Iterator[str]:
@@ -98,7 +122,7 @@ def _idle_rules(spec: PlacementSpec, manifests: Sequence[Manifest], *, divides: 
 
 
 def _from_request(content: dict[str, Any], include_generated: bool, namespace: str | None) -> Bundle:
-    refuse_ciphertext(content, "request")
+    refuse_ciphertext({"spec": without_sources(content.get("spec")), "manifests": content.get("manifests")}, "request")
     # An override's value may be any JSON, so it needs the checks that manifests get.
     content = {**content, "spec": storable(Document(content.get("spec"), "spec", 0), InputBudget())}
     try:
@@ -107,5 +131,10 @@ def _from_request(content: dict[str, Any], include_generated: bool, namespace: s
         raise InputError(describe_invalid(error.errors())) from None
     spec = request.spec.model_copy(update={"default_namespace": namespace or request.spec.default_namespace})
     documents = [Document(manifest, f"manifests[{index}]", 0) for index, manifest in enumerate(request.manifests)]
-    found = prepare_manifests(documents, default_namespace=spec.default_namespace, include_generated=include_generated)
-    return Bundle(None, spec, found.manifests, found.skipped, found.notes)
+    found = prepare_manifests(
+        documents,
+        default_namespace=spec.default_namespace,
+        include_generated=include_generated,
+        may_be_empty=bool(spec.sources),
+    )
+    return replace(found, spec=spec, charts=decode_archives(request.charts))

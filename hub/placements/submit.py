@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from graphlib import CycleError, TopologicalSorter
 
 from sqlalchemy import delete, select
@@ -25,9 +25,11 @@ from hub.placements.kept_values import with_kept_values
 from hub.placements.submission import Submission
 from hub.placements.views import placement_view
 from hub.principal import Principal
+from hub.rendering.charts import Charts
 from hub.rendering.contents import Contents, canonical
 from hub.rendering.unmasking import unmask_spec
 from hub.store import blobs
+from hub.store.charts import encode_with_sets
 from hub.store.placements import load_spec, next_generation, placement_or_none
 from hub.store.revisions import add_revision, find_revision
 from hub.store.rows import Values
@@ -46,6 +48,8 @@ class Proposal:
     content_digest: str
     makes_revision: bool
     changes_anything: bool
+    namespace_limits: list[list[str]] | None = None
+    """For its charts, whose output and lookups are not known yet."""
 
 
 def propose(txn: Txn, principal: Principal, name: str, submission: Submission, *, lock: bool) -> Proposal:
@@ -56,16 +60,26 @@ def propose(txn: Txn, principal: Principal, name: str, submission: Submission, *
         require_control(txn, principal, old)
     old_spec = load_spec(txn, old.spec) if old else None
     spec = unmask_spec(submission.spec, old_spec)
-    contents = Contents(submission.refs(txn.digest_of), submission.per_member, spec.overrides)
+    contents, tried = Contents(submission.refs(txn.digest_of), submission.per_member, spec.overrides), submission.charts
+    assert bool(tried) == bool(spec.sources), "try_charts comes first"
     # Defaults are left out, so that a field added to the spec does not make old content look new.
     options = _options(spec).model_dump(mode="json", exclude_defaults=True)
-    digest = txn.digest_of(canonical([options, [ref.digest for ref in contents.objects.values()]]))
+    listed = [ref.digest for key, ref in contents.objects.items() if not (tried and key in tried.sample)]
+    digest = txn.digest_of(canonical([options, listed, *([txn.digest_of(tried.files)] if tried else [])]))
+    if tried:
+        charts = Charts(digest, spec.helm_sources, tried.trial, tried.sample, frozenset(submission.replicas))
+        contents = replace(contents, charts=charts)
     # Applying again what is being deleted brings it back, through a rollout of its own.
     latest = find_revision(txn, old) if old and old.deleted_at is None else None
     limited = principal.scope.namespaces is not None
-    revised = latest is None or (latest.content, latest.namespaced_only) != (digest, limited)
+    limits = [principal.scope.namespaces] if tried and principal.scope.namespaces is not None else None
+    revised = not latest or (latest.content, latest.namespaced_only, latest.namespace_limits) != (
+        digest,
+        limited,
+        limits,
+    )
     changed = old is None or revised or (old.member_scope, old_spec) != (principal.scope.members, spec)
-    return Proposal(old, spec, contents, digest, revised, changed)
+    return Proposal(old, spec, contents, digest, revised, changed, limits)
 
 
 def submit(
@@ -139,7 +153,9 @@ def _inherited_confirm(old: PlacementRow, impact: Impact, notes: list[str]) -> C
 def _options(spec: PlacementSpec) -> PlacementSpec:
     """The parts of a spec that decide what a member gets. They belong to the revision, so they too are rolled out."""
     strategy = Strategy(apply_strategy=spec.strategy.apply_strategy)
-    return PlacementSpec(overrides=spec.overrides, replica_scheduling=spec.replica_scheduling, strategy=strategy)
+    return PlacementSpec(
+        sources=spec.sources, overrides=spec.overrides, replica_scheduling=spec.replica_scheduling, strategy=strategy
+    )
 
 
 def _store_revision(
@@ -161,7 +177,10 @@ def _store_revision(
         RevisionRow.author: principal.name,
         RevisionRow.commit: submission.commit,
     }
-    id = add_revision(txn, placement, columns).id
+    if tried := submission.charts:
+        charts, trial = blobs.put(txn, [tried.files, encode_with_sets(tried.trial)])
+        columns = {**columns, RevisionRow.charts: charts, RevisionRow.trial: trial}
+    id = add_revision(txn, placement, {**columns, RevisionRow.namespace_limits: proposal.namespace_limits}).id
     rows: list[Values] = [
         {
             RevisionObjectRow.revision_id: id,
@@ -171,6 +190,7 @@ def _store_revision(
             RevisionObjectRow.step: ref.step,
             RevisionObjectRow.per_member: key in submission.per_member,
             RevisionObjectRow.kept: submission.objects[key].kept,
+            RevisionObjectRow.sample: bool(tried and key in tried.sample),
         }
         for key, ref in proposal.contents.objects.items()
     ]

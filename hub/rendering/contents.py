@@ -95,7 +95,9 @@ class Contents:
 
     def label_inputs(self, labels: Mapping[str, str]) -> str:
         """The rules that apply, and the values that they read. Labels that agree on this render alike."""
-        inputs = [[labels.get(key) for key in read] if rule.applies_to(labels) else None for rule, _, read in self._rules]
+        inputs = [
+            [labels.get(key) for key in read] if rule.applies_to(labels) else None for rule, _, read in self._rules
+        ]
         return json.dumps(inputs + self.charts.label_inputs(labels) if self.charts else inputs)
 
     def variant(self, labels: Mapping[str, str]) -> str:

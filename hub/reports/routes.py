@@ -11,8 +11,8 @@ from hub.http.dependencies import Id
 from hub.members import requests
 from hub.reports.accept import accept_report, record_report_error
 from hub.store import blobs
-from hub.store.charts import encode_apis, placements_with_charts
 from hub.store.bindings import render_for_other_agent
+from hub.store.charts import encode_apis, placements_with_charts
 from hub.store.rows import Values
 from hub.store.schema import MemberRow, PlacementRow, SurveyRow
 from hub.store.transaction import Txn

@@ -1,6 +1,7 @@
 """What is running in a namespace, read with kubectl, which knows every way to log in to a cluster."""
 
 import re
+from typing import NamedTuple
 
 from fleet_api.errors import InputError
 from fleet_api.manifests.documents import Document, flatten, read_stream
@@ -15,12 +16,21 @@ _AS_JSON = ("--output=json", "--show-managed-fields")
 _API_STATES = '{range .items[*]}{.metadata.name} {.status.conditions[?(@.type=="Available")].status}{"\\n"}{end}'
 
 
+class ClusterNamespace(NamedTuple):
+    name: str
+    kubeconfig: str | None = None
+    context: str | None = None
+
+
+def kubectl_options(namespace: ClusterNamespace) -> list[str]:
+    check_namespace(namespace.name)
+    given = {"namespace": namespace.name, "kubeconfig": namespace.kubeconfig, "context": namespace.context}
+    return ["--request-timeout=60s", *(f"--{option}={value}" for option, value in given.items() if value)]
+
+
 def from_cluster(namespace: str, *, kubeconfig: str | None, context: str | None) -> tuple[list[Document], list[str]]:
     """The Namespace and its objects as the server has them. They are cleaned later, like any other export."""
-    check_namespace(namespace)
-    options = ["--request-timeout=60s", f"--namespace={namespace}"]
-    options += [f"--kubeconfig={kubeconfig}"] if kubeconfig else []
-    options += [f"--context={context}"] if context else []
+    options = kubectl_options(ClusterNamespace(namespace, kubeconfig, context))
     source, cannot = f"namespace {namespace}", f"Cannot capture the namespace {namespace}"
 
     itself = run("kubectl", [*options, "get", *_AS_JSON, "--", "namespace", namespace])

@@ -6,23 +6,19 @@ from typing import NamedTuple
 from fleet_api.base import Manifest
 from fleet_api.errors import InputError
 from fleet_api.manifests.bundle import assemble
-from fleet_api.manifests.documents import Document
 from fleet_api.manifests.paths import read_paths
+from fleet_api.manifests.prepare import is_placement
 from fleet_api.models.placements import Skipped
 from fleet_api.sources.files import Files
+from fleet_api.sources.gather import Gathered
+from fleet_api.sources.kustomize import from_kustomize
 from fleet_api.spec.placement import PlacementSpec
-from hub.sources.cluster import from_cluster
-from hub.sources.helm import Chart, from_helm
+from fleet_api.spec.sources import HelmSource, Source
+from hub.sources.cluster import ClusterNamespace, from_cluster
 
 
 class MissingNameError(InputError):
     """Neither the caller nor a Placement among the documents names the placement."""
-
-
-class ClusterNamespace(NamedTuple):
-    name: str
-    kubeconfig: str | None = None
-    context: str | None = None
 
 
 class PlacementInput(NamedTuple):
@@ -31,6 +27,7 @@ class PlacementInput(NamedTuple):
     manifests: list[Manifest]
     skipped: list[Skipped]
     notes: list[str]
+    charts: dict[str, bytes]
 
 
 def read_sources(
@@ -39,7 +36,7 @@ def read_sources(
     paths: Sequence[str] = (),
     recursive: bool = False,
     kustomizations: Sequence[str] = (),
-    chart: Chart | None = None,
+    chart: HelmSource | None = None,
     cluster: ClusterNamespace | None = None,
     namespace: str | None = None,
     include_generated: bool = False,
@@ -48,29 +45,23 @@ def read_sources(
     documents = read_paths(paths, recursive=recursive)
     documents += [document for folder in kustomizations for document in Files().kustomization(folder)]
     notes: list[str] = []
+    files, gathered = Files(), Gathered()
     if chart:
-        own_name, own_namespace = _name_and_namespace_of_placement(documents)
-        if not (release := name or own_name):
+        if not (name or any(map(is_placement, documents))):
             raise MissingNameError("--helm needs it, since it is also the release's name")
-        rendered, notes = from_helm(chart, release=release, namespace=namespace or own_namespace)
-        documents += rendered
+        gathered.add([Source(helm=chart)], "", files)
     if cluster:
         captured, capture_notes = from_cluster(cluster.name, kubeconfig=cluster.kubeconfig, context=cluster.context)
         documents, notes = documents + captured, notes + capture_notes
-    bundle = assemble(documents, name=name, default_namespace=namespace, include_generated=include_generated)
+    bundle = assemble(
+        documents,
+        name=name,
+        default_namespace=namespace,
+        include_generated=include_generated,
+        files=files,
+        gathered=gathered,
+    )
     if not (name := name or bundle.name):
         raise MissingNameError("give the placement a name, or put a Placement among the files")
-    return PlacementInput(name, bundle.spec or PlacementSpec(), bundle.manifests, bundle.skipped, notes + bundle.notes)
-
-
-def _name_and_namespace_of_placement(documents: Sequence[Document]) -> tuple[str | None, str | None]:
-    """A chart writes both into its objects, so they are needed before the input is assembled."""
-    name = namespace = None
-    for document in documents:
-        match document.content:
-            case {"apiVersion": "fleethub/v1", "metadata": {"name": str(found)}}:
-                name = found
-        match document.content:
-            case {"apiVersion": "fleethub/v1", "spec": {"defaultNamespace": str(found)}}:
-                namespace = found
-    return name, namespace
+    spec = bundle.spec or PlacementSpec()
+    return PlacementInput(name, spec, bundle.manifests, bundle.skipped, notes + bundle.notes, bundle.charts)

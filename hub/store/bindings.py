@@ -79,7 +79,9 @@ class Transitions:
         rises = ("rerender", self._to_render), ("republish", self._published), ("retried", self._retried)
         parameters = {id: {name: int(id in ids) for name, ids in rises} for id in self._changes}
         self._txn.update(BindingRow, self._changes, _SAVE, parameters)
-        ready = (member for id, member in self._to_render.items() if not self._changes[id].get(BindingRow.render_wanted))
+        ready = (
+            member for id, member in self._to_render.items() if not self._changes[id].get(BindingRow.render_wanted)
+        )
         self._txn.enqueue("member", ready)
 
     def _set(self, id: int, values: Values) -> None:

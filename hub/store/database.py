@@ -33,7 +33,11 @@ def unavailable(error: exc.SQLAlchemyError) -> UnavailableError:
 
 class Database:
     def __init__(
-        self, engine: Engine, keyring: Keyring, lease_seconds: float = 60, confirm_removals: Confirm = "Never",
+        self,
+        engine: Engine,
+        keyring: Keyring,
+        lease_seconds: float = 60,
+        confirm_removals: Confirm = "Never",
         helm_caps: HelmCaps = DEFAULT_CAPS,
     ) -> None:
         """Raises MissingKeyError unless the keyring opens all that is stored."""

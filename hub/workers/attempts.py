@@ -35,7 +35,9 @@ class SlowTask(NamedTuple):
     threads: int
 
 
-SLOW_TASKS: dict[TaskName, SlowTask] = {"chart": SlowTask(render_charts, threads=4), }
+SLOW_TASKS: dict[TaskName, SlowTask] = {
+    "chart": SlowTask(render_charts, threads=4),
+}
 """See `hub.workers.slow_jobs`."""
 
 

@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 
 import orjson
 
-from fleet_api.protocol import Position, SyncReply
+from fleet_api.errors import FleethubError
+from fleet_api.protocol import PendingRequest, Position, SyncReply
 from member_agent.apply.marker import Fence
+from member_agent.cluster.api import KubeError
 from member_agent.sync.member_reports import MemberReporter
 from member_agent.sync.reconciler import WorkReconciler
 from member_agent.sync.requests import answer_request
 from member_agent.sync.resync import Resync
 from member_agent.sync.scan import MarkerScan
 from member_agent.sync.session import Session
+
+log = logging.getLogger(__name__)
 
 
 class Controller:
@@ -24,6 +29,7 @@ class Controller:
         self._reconcilers: dict[int, WorkReconciler] = {}
         self._reconciling: set[asyncio.Task[None]] = set()
         self._requests: set[int] = set()
+        self._answering: set[asyncio.Task[None]] = set()
         self._member = MemberReporter(session, first_scan)
         self._loops = [asyncio.create_task(each.run()) for each in (Resync(session, self._reconcilers), self._member)]
 
@@ -49,17 +55,27 @@ class Controller:
         self._notify()
         for request in reply.requests:
             if request.id not in self._requests:
-                asyncio.get_running_loop().run_in_executor(
-                    None, answer_request, session.hub, session.cluster, session.hub_id, request
-                )
+                self._answering.add(task := asyncio.create_task(self._answer(request)))
+                task.add_done_callback(self._answering.discard)
         self._requests = {request.id for request in reply.requests}
+
+    async def _answer(self, request: PendingRequest) -> None:
+        session = self.session
+        if request.kind == "ReleaseSearch":
+            # The hub is about to render a chart, which must see a CRD that came a moment ago.
+            try:
+                await self._member.send_capabilities()
+            except (KubeError, FleethubError) as error:
+                log.warning("Cannot tell the hub which APIs the member serves: %s", error)
+                return
+        await asyncio.to_thread(answer_request, session.hub, session.cluster, session.hub_id, request)
 
     async def close(self, timeout: float) -> bool:
         """Start no more writes. Returns whether those in flight have ended, and were reported if they could be."""
         self.session.end()
         self._notify()
-        for loop in self._loops:
-            loop.cancel()
+        for task in (*self._loops, *self._answering):
+            task.cancel()
         return not (self._reconciling and (await asyncio.wait(self._reconciling, timeout=timeout))[1])
 
     def _notify(self) -> None:

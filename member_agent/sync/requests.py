@@ -83,5 +83,9 @@ def _never() -> None:
     raise Interrupted
 
 
-HANDLERS: dict[str, Callable[[HubClient, Cluster, str, int], Model]] = {"Preview": _preview, "Lookup": _lookup, "ReleaseSearch": _release_search}
+HANDLERS: dict[str, Callable[[HubClient, Cluster, str, int], Model]] = {
+    "Preview": _preview,
+    "Lookup": _lookup,
+    "ReleaseSearch": _release_search,
+}
 """By kind. The agent's facts name these kinds, and the hub sends no other."""

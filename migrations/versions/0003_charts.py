@@ -18,7 +18,12 @@ def upgrade() -> None:
     op.add_column("revisions", sa.Column("namespace_limits", sa.JSON()))
     op.add_column("revision_objects", sa.Column("sample", sa.Boolean(), nullable=False, server_default=sa.false()))
     op.add_column("bindings", sa.Column("render_wanted", sa.Double()))
-    for table, column in (("members", "apis"), ("revisions", "charts"), ("revisions", "trial"), ("bindings", "chart_keys")):
+    for table, column in (
+        ("members", "apis"),
+        ("revisions", "charts"),
+        ("revisions", "trial"),
+        ("bindings", "chart_keys"),
+    ):
         # Alembic would copy the whole table to add a foreign key on SQLite.
         reference = f"CONSTRAINT fk_{table}_{column} REFERENCES blobs (digest)"
         op.execute(f"ALTER TABLE {table} ADD COLUMN {column} TEXT {reference}")

@@ -11,9 +11,10 @@ from fleet_api.base import NAME_PATTERN
 from fleet_api.spec.placement import PlacementSpec
 from fleet_api.spec.policy import Policy
 from fleet_api.spec.selectors import LabelSelector
+from fleet_api.spec.sources import HelmSource
 from hub.cli.arguments.options import Recursive, checked, comma_separated, label_selector, member_names, placement_names
-from hub.sources.combine import ClusterNamespace, MissingNameError, PlacementInput, read_sources
-from hub.sources.helm import Chart
+from hub.sources.cluster import ClusterNamespace
+from hub.sources.combine import MissingNameError, PlacementInput, read_sources
 
 _LOOKS_LIKE_A_PATH = re.compile(r"/|\.(ya?ml|json)$", re.I)
 
@@ -33,7 +34,7 @@ class Inputs:
     kustomize: Annotated[
         list[str] | None, Option("--kustomize", "-k", metavar="DIR", help="A kustomization to build.")
     ] = None
-    helm: Annotated[str | None, Option("--helm", metavar="CHART", help="A chart to render, as release NAME.")] = None
+    helm: Annotated[str | None, Option("--helm", metavar="CHART", help="A chart, as release NAME.")] = None
     values: Annotated[list[str] | None, Option("--values", metavar="FILE", help="A values file for --helm.")] = None
     sets: Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="A value for --helm.")] = None
     version: Annotated[str | None, Option("--version", metavar="VERSION", help="The version of the chart.")] = None
@@ -64,13 +65,14 @@ class Inputs:
         self._check_usage(paths)
         selector = label_selector(self.selectors) if self.selectors else None
         cluster = ClusterNamespace(self.from_cluster, self.kubeconfig, self.context) if self.from_cluster else None
+        chart = {"chart": self.helm, "valuesFiles": self.values, "set": self.sets, "version": self.version}
         try:
             found = read_sources(
                 name,
                 paths=paths,
                 recursive=self.recursive,
                 kustomizations=self.kustomize or (),
-                chart=Chart(self.helm, self.values or (), self.sets or (), self.version) if self.helm else None,
+                chart=checked(HelmSource, chart) if self.helm else None,
                 cluster=cluster,
                 namespace=self.namespace,
                 include_generated=self.include_generated,

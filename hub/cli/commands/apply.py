@@ -1,11 +1,11 @@
 """`fleethub apply`, `diff` and `convert`: the commands that read manifests."""
 
-from collections.abc import Sequence
-from typing import Annotated
+from collections.abc import Callable, Sequence
+from typing import Annotated, TypeVar
 
 import typer
 
-from fleet_api.errors import FleethubError
+from fleet_api.errors import ApiError, FleethubError
 from fleet_api.manifests.paths import read_paths
 from fleet_api.models.operations import Diff
 from fleet_api.models.placements import ApplyResult, Skipped
@@ -26,8 +26,12 @@ from hub.cli.terminal import note, print_json, print_yaml, remark, say
 from hub.cli.views import wording
 from hub.cli.views.changes import ask_if_large, diff_lines, impact_lines, may_ask
 from hub.cli.waiting import follow
+from hub.sources.cluster import ClusterNamespace
+from hub.sources.combine import PlacementInput
+from hub.sources.helm_release import from_helm_release
 
 _SKIPPED_SHOWN = 20
+_Reply = TypeVar("_Reply", ApplyResult, Diff)
 
 
 @with_options(Inputs)
@@ -50,24 +54,32 @@ def apply(
     Example: fleethub apply monitoring -R -f manifests/ -l env=prod --pick 3
     Example: fleethub apply ingress --helm ./chart --values prod.yaml -n ingress
     """
-    name, spec, manifests, skipped, notes = inputs.read()
-    with connect() as client:
-        generation = None
-        if may_ask(yes, reads_stdin="-" in (inputs.files or ())):
-            preview = client.diff(name, manifests, spec, include_generated=inputs.include_generated)
+
+    def submit(given: PlacementInput) -> ApplyResult:
+        placement, generation = (given.name, given.manifests, given.spec), None
+        if may_ask(yes, reads_stdin="-" in (*(inputs.files or ()), *(inputs.values or ()))):
+            preview = client.diff(
+                *placement, charts=given.charts, include_generated=inputs.include_generated, render_charts=False
+            )
             ask_if_large([preview.removal])
             generation = preview.generation
-        result = client.apply(
-            name,
-            manifests,
-            spec,
+        return client.apply(
+            *placement,
+            charts=given.charts,
             include_generated=inputs.include_generated,
             allow_rolled_back=allow_rolled_back,
             if_generation=generation,
         )
-        report_left_out(result, skipped, notes)
+
+    given = inputs.read()
+    with connect() as client:
+        result, given = _send(submit, given)
+        name = given.name
         if output == "table":
-            objects = count(len(manifests), "object")
+            parts = (
+                count(len(each), noun) for each, noun in ((given.charts, "chart"), (given.manifests, "object")) if each
+            )
+            objects = " and ".join(parts)
             say(f"{name} {result.result.lower()}: revision {result.status.revision}, {objects}.")
         remark(output, *impact_lines(name, result))
         if wait:
@@ -84,7 +96,7 @@ def diff(
     server: Annotated[
         bool, typer.Option("--server", help="Also have each member dry-run the change on its API server.")
     ] = False,
-    timeout: Annotated[float, duration_option("--timeout", help="How long --server waits for the members.")] = 30,
+    timeout: Annotated[float, duration_option("--timeout", help="How long to wait for the members.")] = 30,
     output: Output = "table",
 ) -> None:
     """Preview what apply would change, member by member and after overrides. Nothing is written.
@@ -95,12 +107,21 @@ def diff(
     Example: fleethub diff shop -f shop.yaml
     Example: fleethub diff shop -f shop.yaml --server
     """
-    name, spec, manifests, skipped, notes = inputs.read()
-    with connect() as client:
-        result = client.diff(
-            name, manifests, spec, include_generated=inputs.include_generated, server=server, timeout_seconds=timeout
+
+    def preview(given: PlacementInput) -> Diff:
+        return client.diff(
+            given.name,
+            given.manifests,
+            given.spec,
+            charts=given.charts,
+            include_generated=inputs.include_generated,
+            server=server,
+            timeout_seconds=timeout,
         )
-    report_left_out(result, skipped, notes)
+
+    given = inputs.read()
+    with connect() as client:
+        result, name = _send(preview, given)[0], given.name
     if output == "json":
         print_json(result)
     else:
@@ -116,10 +137,29 @@ def diff(
     raise typer.Exit(1 if result.changed else 0)
 
 
+def _send(call: Callable[[PlacementInput], _Reply], given: PlacementInput) -> tuple[_Reply, PlacementInput]:
+    """Returns the reply, and what was sent in the end."""
+    try:
+        reply = call(given)
+    except ApiError as error:
+        # The second is what a hub from before charts says.
+        if not (given.charts and (error.status == 501 or "unknown field 'charts'" in error.detail)):
+            raise
+        from hub.sources.helm import rendered_once  # here, so that apply starts sooner
+
+        reply = call(given := rendered_once(given))
+    report_left_out(reply, given.skipped, given.notes)
+    return reply, given
+
+
 def problems_of(result: Diff) -> list[str]:
-    runs = result.dry_runs or []
+    runs, failed = result.dry_runs or [], [group for group in result.groups if group.error]
+    overridden = (None, "OverrideFailed")
     findings = {
-        "An override fails for": [member for group in result.groups if group.error for member in group.members],
+        "An override fails for": [member for group in failed if group.reason in overridden for member in group.members],
+        "A chart is not rendered for": [
+            name for group in failed if group.reason not in overridden for name in group.members
+        ],
         "The change would be refused on": [run.cluster_name for run in runs if run.failures],
         "The dry run got no answer in time from": [run.cluster_name for run in runs if not run.answered],
     }
@@ -128,25 +168,44 @@ def problems_of(result: Diff) -> list[str]:
 
 def convert(
     files: Annotated[
-        list[str], typer.Option("--filename", "-f", metavar="PATH", help="A file, a folder, or - for stdin.")
-    ],
+        list[str] | None, typer.Option("--filename", "-f", metavar="PATH", help="A file, a folder, or - for stdin.")
+    ] = None,
     name: Annotated[
         str | None, typer.Argument(metavar="NAME", help="Chooses one of several, or renames the only one.")
     ] = None,
     recursive: Recursive = False,
     namespace: Annotated[
-        str | None, typer.Option("--namespace", "-n", metavar="NAMESPACE", help="For the objects that name none.")
+        str | None,
+        typer.Option(
+            "--namespace", "-n", metavar="NAMESPACE", help="For the objects that name none, or the release's."
+        ),
     ] = None,
+    helm_release: Annotated[
+        str | None, typer.Option("--helm-release", metavar="RELEASE", help="A release that Helm has installed.")
+    ] = None,
+    kubeconfig: Annotated[str | None, typer.Option("--kubeconfig", metavar="FILE", help="For --helm-release.")] = None,
+    context: Annotated[str | None, typer.Option("--context", metavar="CONTEXT", help="For --helm-release.")] = None,
 ) -> None:
-    """Print the Placement for each KubeFleet placement, with its overrides and stages. It needs no hub.
+    """Print the Placement for each KubeFleet placement, or for a live Helm release with its values. It needs no hub.
 
     Whatever has no equivalent is named on stderr.
 
     Example: fleethub convert -R -f kubefleet/ > placement.yaml
+    Example: fleethub convert --helm-release grafana -n monitoring > placement.yaml
     """
+    if bool(files) == bool(helm_release):
+        raise typer.BadParameter("say what to convert, with either -f or --helm-release")
+    if files and (kubeconfig or context):
+        raise typer.BadParameter("--kubeconfig and --context need --helm-release")
     from fleet_api.kubefleet.convert import convert  # here, so that apply starts sooner
 
-    placements, notes = convert(read_paths(files, recursive=recursive), name=name, default_namespace=namespace)
+    if helm_release:
+        cluster = ClusterNamespace(namespace or "default", kubeconfig, context)
+        placements, notes = from_helm_release(helm_release, cluster, name)
+    else:
+        placements, notes = convert(
+            read_paths(files or (), recursive=recursive), name=name, default_namespace=namespace
+        )
     note(*(f"Note: {text}" for text in notes))
     print_yaml(placements)
 

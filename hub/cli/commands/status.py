@@ -118,15 +118,22 @@ def render(
         str, typer.Option("--member", metavar="MEMBER", autocompletion=member_names, help="The member to render for.")
     ],
     show_secrets: ShowSecrets = False,
+    values: Annotated[
+        bool, typer.Option("--values", help="Print its charts' merged values instead, Secret values included.")
+    ] = False,
     output: Output = "table",
 ) -> None:
     """Print as YAML the manifests that a member gets, after overrides and the split of replicas.
 
     Example: fleethub render shop --member eu-1
+    Example: fleethub render ingress --member eu-1 --values
     """
     with connect() as client:
-        result = client.render(name, member, show_secrets=show_secrets)
+        result = client.render(name, member, show_secrets=show_secrets, values=values)
     if output == "json":
         print_json(result)
+    elif result.values:
+        print_yaml([each.values for each in result.values])
+        note(*(f"{each.release} also has --set {setting}" for each in result.values for setting in each.settings))
     else:
         print_yaml(result.manifests)

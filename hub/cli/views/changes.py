@@ -68,7 +68,7 @@ def _group(group: DiffGroup) -> list[Line]:
     title = f"On {some(group.members)}" if group.members else "Objects"
     lines: list[Line] = [(Styled(title, "strong"), f": {summary}" if summary else "")]
     if group.error:
-        lines.append(("  ", Styled("OverrideFailed", "bad"), f"  {group.error}"))
+        lines.append(("  ", Styled(group.reason or "OverrideFailed", "bad"), f"  {group.error}"))
     return lines + [line for change in group.changes for line in _object(change)]
 
 

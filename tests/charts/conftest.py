@@ -1,0 +1,37 @@
+import pytest
+
+from tests.support.fleet import Fleet
+
+
+@pytest.fixture(autouse=True)
+def own_helm(programs, tmp_path, monkeypatch):
+    """The pinned Helm, with none of the developer's repositories or credentials."""
+    monkeypatch.setenv("PATH", f"{programs('helm').parent}:{programs('kubectl').parent}", prepend=":")
+    for folder in ("CONFIG", "CACHE", "DATA"):
+        monkeypatch.setenv(f"HELM_{folder}_HOME", str(tmp_path / "helm" / folder))
+    monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path / "docker"))
+    monkeypatch.setenv("KUBECACHEDIR", str(tmp_path / "kube"))
+
+
+@pytest.fixture(scope="module")
+def fleet(clusters, tmp_path_factory):
+    """The members east and west, on the first two shared clusters."""
+    with Fleet(tmp_path_factory.mktemp("fleet")) as fleet:
+        for name, cluster in zip(("east", "west"), clusters(2), strict=True):
+            fleet.add_member(cluster, name, {"site": name}, wait=False)
+        fleet.wait_joined()
+        yield fleet
+
+
+@pytest.fixture
+def write_chart(tmp_path_factory):
+    def write(templates, version="1.0.0", **files):
+        """`templates` are by name, and `files` by path."""
+        folder = tmp_path_factory.mktemp("chart")
+        files = {"Chart.yaml": f"apiVersion: v2\nname: demo\nversion: {version}\n", **files}
+        for path, text in (files | {f"templates/{name}.yaml": text for name, text in templates.items()}).items():
+            (folder / path).parent.mkdir(parents=True, exist_ok=True)
+            (folder / path).write_text(text)
+        return folder
+
+    return write

@@ -1,0 +1,330 @@
+"""The hub's side of charts, with the real Helm and simulated members."""
+
+import sys
+from pathlib import Path
+
+import pytest
+from prometheus_client import REGISTRY
+
+from fleet_api.errors import ApiError
+from fleet_api.manifests.bundle import assemble
+from fleet_api.manifests.documents import Document
+from fleet_api.manifests.prepare import placement_document
+from fleet_api.models.charts import Lookup, LookupReply
+from fleet_api.models.members import MemberPatch
+from fleet_api.sources.files import Files
+from hub.charts import lookups, renderer
+from hub.helm.process import HelmCaps
+from hub.members import requests
+from hub.store import blobs, schema
+from tests.charts.comparison import member_values
+from tests.charts.writing import config_map, secret
+from tests.support import hub as in_process
+
+CORE = {"v1": [{"name": f"{kind.lower()}s", "kind": kind, "namespaced": True} for kind in ("ConfigMap", "Secret")]}
+ALARMS = {"alarms.example.com/v1": [{"name": "alarms", "kind": "Alarm", "namespaced": True}]}
+RANDOM = secret("key", "{{ randAlphaNum 20 }}")
+
+
+class Hub(in_process.Hub):
+    """Its simulated agents answer a request as soon as it is made, from `live`, unless they are in `mute`."""
+
+    def __init__(self, database_url):
+        super().__init__(database_url)
+        self.live, self.mute = {}, set()
+        self.database.on_commit = lambda hints: hints.members and self._answer()
+        self._runs = REGISTRY.get_sample_value("fleethub_helm_runs_total")
+
+    def _answer(self):
+        names = {row.id: row.name for row in self.rows(schema.MemberRow)}
+        for row in self.rows(schema.RequestRow):
+            if row.answer or (name := names[row.member_id]) in self.mute:
+                continue
+            answer = {"releases": []}
+            if row.kind == "Lookup":
+                asked = Lookup.model_validate_json(self.database.read(blobs.read, [row.body])[row.body])
+                found = (self.live.get((name, each.name)) for each in asked.queries)
+                replies = (
+                    LookupReply(status=200, body=each) if each else LookupReply.refusal(404, "") for each in found
+                )
+                answer = {"replies": [each.to_json() for each in replies]}
+            self.database.write(requests.record_answer, self.agents[name].token, row.id, answer)
+
+    def join(self, *names, site=None, apis=CORE):
+        for name in names:
+            self.add_member(name, {"site": site or name})
+            self.facts(name, apis)
+
+    def facts(self, name, apis, version="v1.34.3"):
+        kinds = ["Preview", "Lookup", "ReleaseSearch"] if apis else ["Preview"]
+        facts = {"agentVersion": "1", "kubernetesVersion": version, "requestKinds": kinds, "apis": apis}
+        self.agents[name].post("facts", {"instance": "first", **facts})
+        self.run_tasks()
+
+    def submitted(self, chart, spec=None, **source):
+        spec = {"sources": [{"helm": {"chart": str(chart), **source}}], **(spec or {})}
+        bundle = assemble([Document(placement_document("app", spec), "placement.yaml", 1)], files=Files())
+        return {"name": "app", "manifests": [], "spec": bundle.spec, "charts": bundle.charts}
+
+    def place(self, chart, spec=None, *, client=None, **source):
+        result = (client or self.client).apply(**self.submitted(chart, spec, **source))
+        self.converge()
+        return result
+
+    def objects(self, member):
+        work = self.agents[member].work("app")
+        digests = {each.name: each.digest for each in (work.resources if work else ()) if each.digest}
+        manifests = self.database.read(blobs.load_manifests, digests.values())
+        return {name: manifests[digest] for name, digest in digests.items()}
+
+    def values(self, name):
+        return {member: self.objects(member).get(name, {}).get("data", {}).get("value") for member in self.agents}
+
+    def helm_runs(self):
+        """Since the last call."""
+        before, self._runs = self._runs, REGISTRY.get_sample_value("fleethub_helm_runs_total")
+        return self._runs - before
+
+
+@pytest.fixture
+def hub(tmp_path):
+    with Hub(f"sqlite:///{tmp_path / 'hub.db'}") as hub:
+        yield hub
+
+
+def test_members_with_the_same_inputs_share_a_render_and_an_unchanged_apply_runs_no_helm(database_url, write_chart):
+    chart = write_chart({"map": config_map("map", "{{ .Values.size }}")})
+    source = {"values": {"size": "s"}, "memberValues": member_values({"large": {"size": "l"}})}
+    with Hub(database_url) as hub:
+        hub.join("a", "b", "c", "d", site="small"), hub.join("e", "f", "g", site="large")
+
+        hub.place(chart, **source)
+
+        assert "".join(hub.values("map").values()) == "sssslll"
+        assert hub.helm_runs() == 2 + 2 * 2
+        assert hub.place(chart, **source).result == "Unchanged"
+        hub.join("h", site="large")
+        assert hub.values("map")["h"] == "l"
+        assert not hub.client.diff(**hub.submitted(chart, **source)).groups
+        assert hub.helm_runs() == 0
+        assert hub.database.write(blobs.collect) >= 0 and hub.client.render("app", "a").manifests
+
+
+def test_a_generated_value_is_never_shared_and_a_rollback_brings_each_members_own_back(hub, write_chart):
+    hub.join("a", "b", "c", "d", site="same")
+    hub.place(chart := write_chart({"key": RANDOM}))
+    first = hub.values("key")
+    hub.place(chart, values={"changed": True})
+    assert len({*first.values(), *hub.values("key").values()}) == 8
+    hub.helm_runs()
+
+    hub.client.rollback("app"), hub.converge()
+
+    assert (hub.values("key"), hub.helm_runs()) == (first, 0)
+
+
+def test_overrides_and_the_split_of_replicas_apply_to_the_render(hub, write_chart):
+    hub.join("a", "b")
+    web = "apiVersion: apps/v1\nkind: Deployment\nmetadata: {name: web}\nspec: {replicas: 4}"
+    chart = write_chart({"web": web, "own": config_map("for-{{ .Values.name }}")})
+    patch = {"mergePatch": {"data": {"value": "${MEMBER-CLUSTER-LABEL-KEY-site}"}}}
+    spec = {
+        "replicaScheduling": {},
+        "overrides": [{"resourceSelectors": [{"kind": "ConfigMap"}], "overrideRules": [patch]}],
+    }
+
+    hub.place(chart, spec, values={"name": "${MEMBER-CLUSTER-NAME}"})
+
+    assert sorted(hub.objects("b")) == ["for-b", "web"]
+    assert (hub.objects("b")["for-b"]["data"], hub.objects("b")["web"]["spec"]) == ({"value": "b"}, {"replicas": 2})
+    assert hub.client.render("app", "b").manifests == list(hub.objects("b").values())
+
+
+def test_a_failed_render_names_its_template_and_line_and_leaves_the_member_as_it_is(hub, write_chart):
+    hub.join("a"), hub.join("b", "c", site="odd")
+    chart = write_chart(
+        {"map": config_map("map", "{{ if .Values.bad }}{{ fail .Values.bad }}{{ end }}{{ .Values.n }}")}
+    )
+    hub.place(chart, values={"n": 1})
+    source = {"values": {"n": 2}, "memberValues": member_values({"odd": {"bad": "hunter22"}})}
+    [failing] = [each for each in hub.client.diff(**hub.submitted(chart, **source)).groups if each.error]
+
+    hub.place(chart, {"strategy": {"rollingUpdate": {"maxUnavailable": "100%"}}}, **source)
+
+    assert hub.values("map") == {"a": "2", "b": "1", "c": "1"}
+    [group] = hub.client.failures()
+    assert (group.reason, group.member_count, failing.members) == ("RenderFailed", 2, ["b", "c"])
+    message = next(each.message for each in hub.client.bindings("app") if each.cluster_name == "b")
+    assert message.startswith("b: ") and "demo/templates/map.yaml:9:" in message and "hunter22" not in message
+
+
+@pytest.mark.parametrize(
+    ("template", "message"),
+    [
+        ('{{ required "set a colour" .Values.colour }}', r"demo/templates/bad\.yaml:1:3.*set a colour"),
+        ("{{ if }}", r"parse error at \(demo/templates/bad\.yaml:1\)"),
+        ("apiVersion: v1\nkind: Pod\nmetadata: {}", r"demo/templates/bad\.yaml: this Pod has no metadata\.name"),
+        ('{{ if not (lookup "v1" "Secret" "a" "b") }}{{ fail "none" }}{{ end }}', "none"),
+        ('{{ env "HOME" }}', 'function "env" not defined'),
+        ("# nothing", "renders no objects"),
+    ],
+)
+def test_an_error_that_every_member_would_hit_is_refused_by_apply(hub, write_chart, template, message):
+    hub.join("a", "b")
+    with pytest.raises(ApiError, match=message) as refused:
+        hub.place(write_chart({"bad": template}))
+    assert refused.value.status == 422 and not list(hub.client.placements())
+
+
+@pytest.mark.parametrize(
+    ("template", "cap"),
+    [
+        ("{{ range until 9999 }}{{ range until 9999 }}{{ range until 9999 }}{{ end }}{{ end }}{{ end }}", "cap of 2 s"),
+        ('{{ range until 9999 }}{{ repeat 9999999 "x" }}{{ end }}', "cap of 300 MiB"),
+    ],
+)
+def test_a_chart_that_loops_or_prints_gigabytes_is_refused_at_its_cap(hub, write_chart, template, cap):
+    hub.join("a")
+    hub.database.helm_caps = HelmCaps(cpu_seconds=2, memory_mib=300)
+    with pytest.raises(ApiError, match=cap):
+        hub.place(write_chart({"bad": template}))
+
+
+def test_a_member_that_does_not_answer_waits_and_is_not_rendered_as_empty(hub, write_chart, monkeypatch):
+    for module in (lookups, renderer):
+        monkeypatch.setattr(module, "ANSWER_SECONDS", 0.05)
+    hub.join("a", "b")
+    hub.live = {(name, "db"): {"apiVersion": "v1", "kind": "Secret", "data": {"x": name}} for name in "ab"}
+    hub.mute = {"b"}
+
+    hub.place(write_chart({"map": config_map("map", '{{ dig "data" "x" "none" (lookup "v1" "Secret" "n" "db") }}')}))
+
+    assert hub.values("map") == {"a": "a", "b": None}
+    assert "render its charts" in next(each.message for each in hub.client.bindings("app") if each.cluster_name == "b")
+    hub.mute = set()
+    hub.pass_time(5)
+    assert hub.values("map") == {"a": "a", "b": "b"}
+
+
+def test_what_a_lookup_read_stays_out_of_an_error_and_a_retry_looks_again(hub, write_chart):
+    hub.join("a")
+    hub.live = {("a", "db"): {"apiVersion": "v1", "kind": "Secret", "metadata": {}, "data": {"x": "aHVudGVyMjI="}}}
+    leak = '{{ with lookup "v1" "Secret" "n" "db" }}{{ fail (print .data.x " " (b64dec .data.x)) }}{{ end }}'
+    hub.place(write_chart({"map": config_map("map", f"{leak}ok")}))
+    assert hub.status("app").phase == "Failed"
+    assert next(hub.client.bindings("app")).message.endswith("(hidden) (hidden)")
+
+    hub.live = {}
+    hub.client.retry(placement="app"), hub.converge()
+
+    assert (hub.values("map"), hub.status("app").phase) == ({"a": "ok"}, "Available")
+
+
+def test_an_old_agent_gets_a_chart_without_lookup_and_waits_with_one_until_it_is_upgraded(hub, write_chart):
+    hub.join("a", apis=None)
+    hub.place(write_chart({"map": config_map("map", "{{ .Capabilities.KubeVersion.Minor }}")}))
+    assert hub.values("map") == {"a": "34"}
+
+    hub.place(write_chart({"map": config_map("map", '{{ lookup "v1" "Secret" "n" "db" | len }}')}))
+    assert [each.reason for each in hub.client.failures()] == ["AgentTooOld"]
+    hub.facts("a", CORE), hub.converge()
+    assert hub.values("map") == {"a": "0"}
+
+
+def test_a_new_api_or_label_goes_through_the_rollout_and_keeps_generated_values(hub, write_chart):
+    hub.join("a")
+    seen = '{{ .Capabilities.APIVersions.Has "alarms.example.com/v1" }} {{ .Values.site }}'
+    hub.place(
+        write_chart({"key": RANDOM, "map": config_map("map", seen)}),
+        values={"site": "${MEMBER-CLUSTER-LABEL-KEY-site}"},
+    )
+    key, _ = hub.values("key"), hub.helm_runs()
+    hub.facts("a", CORE | {"other.example.com/v1": ALARMS["alarms.example.com/v1"]})
+    assert (hub.helm_runs(), hub.status("app").phase) == (0, "Available")
+
+    hub.client.pause("app")
+    hub.facts("a", CORE | ALARMS), hub.converge()
+    assert hub.values("map") == {"a": "false a"}
+    hub.client.resume("app"), hub.converge()
+    assert hub.values("map") == {"a": "true a"}
+    hub.client.update_member("a", MemberPatch(labels={"site": "moved"})), hub.converge()
+
+    assert (hub.values("map"), hub.values("key")) == ({"a": "true moved"}, key)
+
+
+@pytest.mark.parametrize("cause", ["values", "lookup"])
+def test_a_large_removal_by_a_chart_is_held_until_it_is_confirmed(hub, write_chart, cause):
+    hub.join("a", "b")
+    wanted = '{{ if not (or .Values.off (lookup "v1" "Secret" "n" "off")) }}'
+    chart = write_chart(
+        {
+            "more": f"{wanted}{config_map('x')}{config_map('z')}{{{{ end }}}}",
+            "map": config_map("map", "{{ .Values.n }}"),
+        }
+    )
+    spec = {"strategy": {"deleteStrategy": {"confirm": "Large"}}}
+    hub.place(chart, spec, values={"n": 1})
+    hub.live = {(name, "off"): {"apiVersion": "v1", "kind": "Secret"} for name in "ab" if cause == "lookup"}
+
+    result = hub.place(chart, spec, values={"n": 2, "off": cause == "values"})
+
+    assert (result.removal and result.removal.object_count) == (4 if cause == "values" else None)
+    assert hub.values("map") == {"a": "2", "b": "2"} and hub.values("x") == {"a": "1", "b": "1"}
+    assert hub.status("app").held_removal.object_count == 4
+    hub.client.confirm("app"), hub.converge()
+    assert sorted(hub.objects("a")) == sorted(hub.objects("b")) == ["map"]
+
+
+def test_values_are_masked_can_be_sent_back_and_are_shown_only_to_who_may_see_secrets(hub, write_chart):
+    hub.join("a")
+    chart = write_chart({"key": secret("key", "{{ .Values.db.password }} {{ .Values.pin }} {{ .Values.n }}")})
+    hub.place(chart, set=["pin=1000000"], memberValues=member_values({"a": {"db": {"password": "hunter22"}}}))
+    spec = hub.client.placement("app").spec
+    assert "hunter22" not in str(spec) and "1000000" not in str(spec)
+    assert hub.client.apply("app", [], spec).result == "Unchanged"
+
+    spec.sources[0].helm.values["n"] = 2
+    hub.client.apply("app", [], spec), hub.converge()
+
+    [shown] = hub.client.render("app", "a", values=True).values
+    assert (shown.values, shown.settings) == ({"n": 2, "db": {"password": "hunter22"}}, ["pin=1000000"])
+    assert hub.values("key") == {"a": "aHVudGVyMjIgMTAwMDAwMCAy"}
+    assert [each.path for each in hub.client.revision_diff("app", 2).spec_changes] == ["/sources/0/helm/values/n"]
+    with pytest.raises(ApiError, match="role deployer"):
+        hub.client_with("viewer").render("app", "a", values=True)
+
+
+def test_a_charts_output_stays_within_the_limits_of_its_author(hub, write_chart):
+    hub.join("a", "b")
+    chart = write_chart({"map": config_map("map").replace("  name:", "  namespace: {{ .Values.at }}\n  name:")})
+    source = {
+        "namespace": "team",
+        "values": {"at": "team"},
+        "memberValues": member_values({"b": {"at": "kube-system"}}),
+    }
+
+    hub.place(chart, client=hub.client_with("deployer", namespaces=["team"]), **source)
+
+    assert hub.values("map") == {"a": "1", "b": None}
+    assert "limited to the namespaces team" in next(hub.client.failures()).message
+
+
+@pytest.mark.parametrize("enabled", [True, False])
+def test_the_crds_that_helm_installs_first_count_as_served(hub, write_chart, enabled):
+    hub.join("a")
+    files = {
+        "Chart.yaml": "{apiVersion: v2, name: demo, version: 1.0.0, dependencies: [{name: sub, version: 1.0.0, condition: use}]}",
+        "charts/sub/Chart.yaml": "{apiVersion: v2, name: sub, version: 1.0.0}",
+        "charts/sub/crds/shelves.yaml": (Path(__file__).parent / "store/crds/shelves.yaml").read_text(),
+    }
+    served = config_map("map", '{{ .Capabilities.APIVersions.Has "store.example.com/v1/Shelf" }}')
+    hub.place(write_chart({"map": served}, **files), values={"use": enabled})
+    assert hub.values("map") == {"a": str(enabled).lower()}
+
+
+def test_a_hub_without_helm_says_so(hub, write_chart, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    monkeypatch.setitem(sys.modules, "rattler", None)
+    with pytest.raises(ApiError, match="cannot run Helm") as refused:
+        hub.place(write_chart({"map": config_map("map")}))
+    assert refused.value.status == 501
