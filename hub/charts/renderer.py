@@ -127,7 +127,7 @@ class Renderer:
             before = orjson.loads(self.blob(member.same_revision.output))
         counted = charts.trial.reads.release_revision
         given = [asdict(each if counted else replace(each, revision=min(each.revision, 2))) for each in releases]
-        listed = sorted(revision.contents.objects.keys() - charts.sample)
+        listed = sorted(revision.contents.listed)
         fixed = [
             revision.charts_digest,
             revision.namespace_limits,
@@ -165,9 +165,9 @@ class Renderer:
         """`before` is what the member holds of this very release, whose generated values have to stay."""
         output, error, kept = None, None, False
         try:
-            manifests = self._revision.run(releases, cluster, lookups, self._database.helm_caps)
+            manifests = self._revision.run(releases, cluster, lookups, self._database.helm_caps).manifests
             if before and manifests != before:
-                again = self._revision.run(releases, cluster, lookups, self._database.helm_caps)
+                again = self._revision.run(releases, cluster, lookups, self._database.helm_caps).manifests
                 if kept := again != manifests:
                     manifests = keep_generated(manifests, again, before)
             output = self._keep(canonical(manifests))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from threading import Lock
+from typing import NamedTuple
 
 from cachetools import LRUCache, cached
 
@@ -34,6 +35,11 @@ def release_name(source: HelmSource) -> ReleaseName:
     return ReleaseName(namespace=source.namespace or "", name=source.release_name or "")
 
 
+class ChartOutput(NamedTuple):
+    manifests: list[Manifest]
+    notes: list[str]
+
+
 @dataclass(frozen=True)
 class ChartRevision:
     placement_id: int | None
@@ -61,16 +67,18 @@ class ChartRevision:
             releases.append(Release(name.name, name.namespace, number, values, settings, source.create_namespace))
         return releases
 
-    def run(self, releases: Sequence[Release], cluster: Cluster, lookups: Lookups, caps: HelmCaps) -> list[Manifest]:
+    def run(self, releases: Sequence[Release], cluster: Cluster, lookups: Lookups, caps: HelmCaps) -> ChartOutput:
         """Raises InputError, with the values hidden, or NoAnswerError."""
-        listed = self.contents.objects.keys() - self.described.sample
+        listed = self.contents.listed
         rendered: dict[str, Manifest] = {}
+        notes: list[str] = []
         for chart, release in zip(self.charts, releases, strict=True):
             try:
-                manifests = template(chart, release, cluster, lookups, caps).manifests
+                bundle = template(chart, release, cluster, lookups, caps)
             except InputError as error:
                 raise type(error)(hide(str(error), release, lookups.used.values())) from None
-            for manifest in manifests:
+            notes += bundle.notes
+            for manifest in bundle.manifests:
                 if (key := object_key(manifest)) in listed or rendered.setdefault(key, manifest) != manifest:
                     raise InputError(
                         f"{Identity.of(manifest)} is in the chart of {release.name} and elsewhere. Keep one."
@@ -80,7 +88,7 @@ class ChartRevision:
             rendered |= {object_key(each): each for each in missing_namespace(release, present)}
         for identity in map(Identity.parse, rendered):
             require_within(self.namespace_limits, identity.namespace, f"the chart renders {identity}")
-        return [manifest for _, manifest in sorted(rendered.items())]
+        return ChartOutput([manifest for _, manifest in sorted(rendered.items())], notes)
 
 
 def load_chart_revision(txn: Txn, revision: RevisionRow) -> ChartRevision:

@@ -109,7 +109,7 @@ def _run(
     look_up: Callable[[ObjectQuery], LookupReply],
     caps: HelmCaps,
 ) -> ProgramResult:
-    arguments = ["template", "--include-crds", "--skip-tests", f"--namespace={release.namespace}", "--values=-"]
+    arguments = ["template", "--include-crds", f"--namespace={release.namespace}", "--values=-"]
     arguments += [f"--set={setting}" for setting in release.settings]
     arguments += ["--is-upgrade"] if release.revision > 1 else []
     arguments += [f"--kube-version={cluster.kubernetes_version}"] if cluster.kubernetes_version else []

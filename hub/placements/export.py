@@ -18,7 +18,7 @@ def export_placement(txn: Txn, principal: Principal, name: str, *, reveal: bool)
     spec, revision = load_spec(txn, placement.spec), find_revision(txn, placement)
     if reveal:
         require_control(txn, principal, placement)
-    digests = [ref.digest for ref in contents_of(txn, revision).objects.values()]
+    digests = [ref.digest for ref in contents_of(txn, revision).listed.values()]
     stored, masked = blobs.load_manifests(txn, digests), mask_spec(spec)
     return ExportedPlacement(
         name=name,

@@ -19,8 +19,7 @@ from hub.errors import ConflictError, UnsupportedError
 from hub.helm.process import HelmMissingError
 from hub.members.selection import choose_members, stored_weights
 from hub.placements.submission import Submission
-from hub.placements.submit import propose
-from hub.placements.trial import chart_revision
+from hub.placements.trial import chart_revision, propose_for_rendering
 from hub.principal import Principal
 from hub.rendering.render import OverrideError
 from hub.scheduling.replicas import replica_shares
@@ -47,7 +46,7 @@ def outputs_for_diff(
     database: Database, principal: Principal, name: str, submission: Submission, seconds: float
 ) -> ChartOutputs:
     def load(txn: Txn) -> tuple[ChartRevision, list[Member]]:
-        proposal = propose(txn, principal, name, submission, lock=False)
+        proposal = propose_for_rendering(txn, principal, name, submission)
         old, revision = proposal.old, chart_revision(txn, principal, name, submission)
         bindings = binding_statuses(txn, old.id) if old else []
         _, chosen = choose_members(txn, name, old, proposal.spec, principal.scope.members, bindings)

@@ -15,16 +15,18 @@ from fleet_api.base import Manifest
 from fleet_api.errors import InputError, LimitError
 from fleet_api.sources.chart_files import ChartFiles
 from fleet_api.steps import object_key
+from hub.access.managers import previewer
 from hub.charts.lookups import Lookups, NoAnswerError
 from hub.charts.members import MemberFacts, load_facts
-from hub.charts.revision import ChartRevision, release_name
+from hub.charts.revision import ChartOutput, ChartRevision, release_name
 from hub.errors import UnsupportedError
 from hub.helm.chart import Chart
 from hub.helm.process import HelmMissingError
 from hub.helm.template import Cluster
 from hub.members.selection import choose_members
+from hub.placements.kept_values import with_kept_values
 from hub.placements.submission import Submission, TriedCharts, with_objects
-from hub.placements.submit import propose
+from hub.placements.submit import Proposal, propose
 from hub.principal import Principal
 from hub.rendering.charts import ChartReads, ChartTrial
 from hub.rendering.contents import canonical
@@ -61,7 +63,7 @@ def try_charts(database: Database, principal: Principal, name: str, submission: 
     except HelmMissingError as error:
         raise UnsupportedError(f"The hub cannot run Helm: {error}") from None
     contents, forecasts, sample = revision.contents, {}, dict[str, Manifest]()
-    for candidate, manifests in samples:
+    for candidate, (manifests, _) in samples:
         rendered = contents.with_render(canonical(manifests), database.digest_of)
         forecasts[contents.variant(candidate.labels)] = contents.keys_of_render(rendered, candidate.labels).wanted
         sample = {object_key(each): each for each in manifests} | sample
@@ -75,13 +77,18 @@ def try_charts(database: Database, principal: Principal, name: str, submission: 
     if not samples:
         note = "The charts could not be tried on a member now, so an error in them will show in the status."
         return replace(tried, notes=[*submission.bundle.notes, note])
-    return tried
+    return replace(tried, notes=list(dict.fromkeys([*tried.notes, *(n for _, each in samples for n in each.notes)])))
+
+
+def propose_for_rendering(txn: Txn, principal: Principal, name: str, submission: Submission) -> Proposal:
+    principal = previewer(txn, principal, name)
+    return propose(txn, principal, name, with_kept_values(txn, principal, name, submission, lock=False), lock=False)
 
 
 def chart_revision(txn: Txn, principal: Principal, name: str, submission: Submission) -> ChartRevision:
     """Of a submission that has been tried."""
     assert submission.charts
-    proposal = propose(txn, principal, name, submission, lock=False)
+    proposal = propose_for_rendering(txn, principal, name, submission)
     charts = [Chart(files) for files in submission.archives if files]
     digest, limits = txn.digest_of(submission.charts.files), proposal.namespace_limits or []
     return ChartRevision(proposal.old.id if proposal.old else None, proposal.contents, charts, digest, limits)
@@ -94,7 +101,7 @@ def _prepare(
     archives = [files or _stored_chart(txn, name, submission, n) for n, files in enumerate(submission.archives)]
     tried = TriedCharts(encode_charts(archives), ChartTrial(reads=ChartReads()), frozenset())
     submission = replace(submission, archives=archives, charts=tried)
-    proposal = propose(txn, principal, name, submission, lock=False)
+    proposal = propose_for_rendering(txn, principal, name, submission)
     old, spec = proposal.old, proposal.spec
     if old and not proposal.makes_revision and (stored := contents_of(txn, find_revision(txn, old))).charts:
         manifests = blobs.load_manifests(txn, (stored.objects[key].digest for key in stored.charts.sample))
@@ -145,9 +152,9 @@ class _Trial:
         values = canonical([each.to_json() for each in revision.described.sources])
         self._reads_member = b"${MEMBER-CLUSTER-" in values
 
-    def samples(self, candidates: Sequence[_Candidate]) -> list[tuple[_Candidate, list[Manifest]]]:
+    def samples(self, candidates: Sequence[_Candidate]) -> list[tuple[_Candidate, ChartOutput]]:
         """One for each variant that renders. Raises InputError if all members are sure to fail."""
-        samples: dict[str, tuple[_Candidate, list[Manifest]]] = {}
+        samples: dict[str, tuple[_Candidate, ChartOutput]] = {}
         failures: list[tuple[_Candidate, InputError]] = []
         in_doubt = False
         for candidate, needed in self._in_turn(candidates):
@@ -197,11 +204,11 @@ class _Trial:
         nobody = candidate.name is None and (self._reads_member or any(each.member_values for each in sources))
         return (unknown and not isinstance(error, LimitError)) or nobody
 
-    def _render(self, candidate: _Candidate) -> list[Manifest]:
+    def _render(self, candidate: _Candidate) -> ChartOutput:
         """As an install that finds nothing, if that works: then no member is asked, and none has to be there."""
         revision, facts, caps = self._revision, candidate.facts, self._database.helm_caps
 
-        def run(number: int, member: str | None) -> list[Manifest]:
+        def run(number: int, member: str | None) -> ChartOutput:
             numbers = {str(release_name(source)): number for source in revision.described.sources}
             releases = revision.releases(candidate.name or "member", candidate.labels, numbers)
             return revision.run(

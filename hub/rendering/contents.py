@@ -54,9 +54,8 @@ class Contents:
 
     def with_render(self, output: bytes, digest_of: Callable[[bytes], str]) -> Contents:
         """With the manifests that the charts gave one member in place of the sample."""
-        sample, divided = (self.charts.sample, self.charts.divided) if self.charts else ((), ())
-        objects = {key: ref for key, ref in self.objects.items() if key not in sample}
-        per_member = {key: each for key, each in self.per_member.items() if key not in sample}
+        objects, divided = dict(self.listed), self.charts.divided if self.charts else ()
+        per_member = {key: each for key, each in self.per_member.items() if key in objects}
         unstored = {}
         for manifest in orjson.loads(output):
             key, digest = object_key(manifest), digest_of(content := canonical(manifest))
@@ -111,7 +110,7 @@ class Contents:
         assert self.charts
         variant, placed = self.variant(labels), rendered.keys_for(labels)
         wanted = rendered.with_hooks(placed)
-        unforeseen = wanted - self.charts.trial.forecasts.get(variant, frozenset()) - self._listed
+        unforeseen = wanted.difference(self.charts.trial.forecasts.get(variant, ()), self.listed)
         return MemberKeys(
             content=self.charts.content, variant=variant, placed=placed, wanted=wanted, unforeseen=unforeseen
         )
@@ -122,12 +121,12 @@ class Contents:
         if (known.content, known.variant) == (self.charts.content, variant := self.variant(labels)):
             return known.wanted
         forecast = self.charts.trial.forecasts.get(variant)
-        return known.wanted | self._listed if forecast is None else forecast | known.unforeseen
+        return known.wanted.union(self.listed) if forecast is None else forecast | known.unforeseen
 
     @cached_property
-    def _listed(self) -> frozenset[str]:
+    def listed(self) -> Mapping[str, ManifestRef]:
         """The objects that do not come from a chart."""
-        return self._keys - self.charts.sample if self.charts else self._keys
+        return {key: ref for key, ref in self.objects.items() if not (self.charts and key in self.charts.sample)}
 
     @cached_property
     def _keys(self) -> frozenset[str]:

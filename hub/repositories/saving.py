@@ -16,6 +16,7 @@ from hub.access.managers import principal_of
 from hub.errors import ConflictError, ForbiddenError
 from hub.placements.submission import Submission, read_submission
 from hub.placements.submit import submit
+from hub.placements.trial import try_charts
 from hub.rendering.contents import canonical
 from hub.repositories.checkout import Checkout
 from hub.repositories.runs import Run
@@ -79,6 +80,7 @@ def submit_from(database: Database, run: Run, reading: Reading) -> None:
     except InputError as error:
         raise InputError(f"{file}: {error}") from None
     try:
+        submission = try_charts(database, principal_of(run.repository), name, submission)
         database.write(_submit, run, reading, replace(submission, commit=reading.checkout.commit), digest)
     except ForbiddenError as error:
         raise InputError(f"{file}: {error}") from None

@@ -11,7 +11,6 @@ from fleet_api.manifests.prepare import is_placement
 from fleet_api.models.placements import Skipped
 from fleet_api.sources.files import Files
 from fleet_api.sources.gather import Gathered
-from fleet_api.sources.kustomize import from_kustomize
 from fleet_api.spec.placement import PlacementSpec
 from fleet_api.spec.sources import HelmSource, Source
 from hub.sources.cluster import ClusterNamespace, from_cluster

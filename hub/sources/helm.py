@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from fleet_api.base import Manifest
 from fleet_api.errors import InputError
 from fleet_api.identity import Identity
+from fleet_api.manifests.prepare import Bundle
 from fleet_api.sources.chart_files import unpack
 from hub.helm.chart import Chart
 from hub.helm.hiding import hide
@@ -25,9 +25,10 @@ def rendered_once(given: PlacementInput) -> PlacementInput:
         name, namespace = source.release_name or given.name, source.namespace or given.spec.default_namespace
         release = Release(name, namespace or "default", 1, source.values, source.settings, source.create_namespace)
         chart = Chart(unpack(given.charts[source.chart], source.chart))
-        first = _render(chart, release, source.chart)
+        bundle = _render(chart, release, source.chart)
+        first, notes = bundle.manifests, notes + bundle.notes
         if secrets := [each for each in first if Identity.of(each).is_secret]:
-            again = _render(chart, release, source.chart)
+            again = _render(chart, release, source.chart).manifests
             notes += [
                 f"{Identity.of(each)} differs each time the chart is rendered, so every apply will change it, and all "
                 "members share it. Set it in the values."
@@ -40,8 +41,8 @@ def rendered_once(given: PlacementInput) -> PlacementInput:
     return given._replace(spec=spec, manifests=manifests, charts={}, notes=given.notes + notes)
 
 
-def _render(chart: Chart, release: Release, title: str) -> list[Manifest]:
+def _render(chart: Chart, release: Release, title: str) -> Bundle:
     try:
-        return template(chart, release, Cluster(), lambda _: NOT_FOUND, DEFAULT_CAPS).manifests
+        return template(chart, release, Cluster(), lambda _: NOT_FOUND, DEFAULT_CAPS)
     except InputError as error:
         raise InputError(f"Helm cannot render {title}:\n{hide(str(error), release, ())}") from None

@@ -74,7 +74,12 @@ def _drop_expired(txn: Txn) -> None:
     txn.execute(delete(PreviewRow))
     # A person's token stays listed after it expires, so that it can be rotated.
     txn.execute(delete(TokenRow).where(TokenRow.expires_at < txn.now, TokenRow.handle.is_(None)))
-    for kind, table in (("chart", PlacementRow), ("member", MemberRow), ("placement", PlacementRow), ("repository", RepositoryRow)):
+    for kind, table in (
+        ("chart", PlacementRow),
+        ("member", MemberRow),
+        ("placement", PlacementRow),
+        ("repository", RepositoryRow),
+    ):
         gone = QueueRow.kind == kind, ~queue.LAGGING, QueueRow.id.not_in(select(table.id))
         txn.execute(delete(QueueRow).where(*gone))
 

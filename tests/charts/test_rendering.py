@@ -312,8 +312,9 @@ def test_a_charts_output_stays_within_the_limits_of_its_author(hub, write_chart)
 @pytest.mark.parametrize("enabled", [True, False])
 def test_the_crds_that_helm_installs_first_count_as_served(hub, write_chart, enabled):
     hub.join("a")
+    dependency = "{name: sub, version: 1.0.0, condition: use}"
     files = {
-        "Chart.yaml": "{apiVersion: v2, name: demo, version: 1.0.0, dependencies: [{name: sub, version: 1.0.0, condition: use}]}",
+        "Chart.yaml": f"{{apiVersion: v2, name: a, version: 1.0.0, dependencies: [{dependency}]}}",
         "charts/sub/Chart.yaml": "{apiVersion: v2, name: sub, version: 1.0.0}",
         "charts/sub/crds/shelves.yaml": (Path(__file__).parent / "store/crds/shelves.yaml").read_text(),
     }

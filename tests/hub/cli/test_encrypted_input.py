@@ -149,7 +149,7 @@ def test_a_chart_may_pass_ciphertext_on_to_a_sops_secret(cli):
 
 def test_decrypted_values_can_be_piped_in(cli):
     name, helm = unique("p"), ("--helm", chart(secret("db", "{{ .Values.password }}")))
-    cli("apply", name, "-f", "-", input=[secret("db", "plain")])
+    cli("apply", name, *helm, "--values", write("plain.yaml", {"password": "plain"}))
     assert cli.json("apply", name, *helm, "--values", "-", input="password: plain")["result"] == "Unchanged"
     reading, writing = os.pipe()
     os.set_inheritable(reading, True)

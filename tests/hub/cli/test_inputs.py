@@ -7,6 +7,7 @@ import pytest
 import typer
 
 from hub.cli.arguments.inputs import Inputs
+from hub.sources.helm import rendered_once
 from tests.support.command_line import run_cli
 
 
@@ -89,7 +90,7 @@ def test_a_chart_is_rendered_with_the_placements_name_and_namespace(programs, mo
         "{apiVersion: fleethub/v1, kind: Placement, metadata: {name: shop}, spec: {defaultNamespace: web}}"
     )
 
-    [manifest] = Inputs(None, ["placement.yaml"], helm="./chart", sets=["size=big"]).read().manifests
+    [manifest] = rendered_once(Inputs(None, ["placement.yaml"], helm="./chart", sets=["size=big"]).read()).manifests
 
     assert (manifest["metadata"]["name"], manifest["metadata"]["namespace"]) == ("shop-web-big", "web")
 

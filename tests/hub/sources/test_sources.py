@@ -9,9 +9,12 @@ import pytest
 
 from fleet_api.errors import FleethubError, InputError
 from fleet_api.manifests.bundle import assemble
+from fleet_api.manifests.documents import Document
 from fleet_api.sources.files import Files
+from fleet_api.spec.sources import HelmSource
 from hub.sources.cluster import from_cluster
-from hub.sources.helm import Chart, from_helm
+from hub.sources.combine import read_sources
+from hub.sources.helm import rendered_once
 from tests.support.waiting import eventually
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
@@ -32,7 +35,11 @@ def chart(tmp_path):
 
 
 def helm(chart, release="hi", namespace="shop", **options):
-    return from_helm(Chart(str(chart), **options), release=release, namespace=namespace)
+    """As for a hub that cannot run Helm."""
+    given = read_sources(release, chart=HelmSource(chart=str(chart), **options), namespace=namespace)
+    rendered = rendered_once(given)
+    assert "rendered once" in rendered.notes[0] and rendered.spec.sources is None
+    return [Document(each, "helm", 0) for each in rendered.manifests], rendered.notes[1:]
 
 
 def by_kind(documents):
@@ -47,7 +54,7 @@ def template(kind, name, annotations=None, **fields):
 def test_a_chart_is_rendered_with_its_crds_values_and_settings(chart):
     Path('-a,"b".yaml').write_text("replicas: 3\ngreeting: overridden")
 
-    documents, _ = helm(chart, values=['-a,"b".yaml'], sets=["greeting=--help"])
+    documents, _ = helm(chart, values_files=['-a,"b".yaml'], settings=["greeting=--help"])
 
     objects = by_kind(documents)
     assert sorted(objects) == ["CustomResourceDefinition", "Deployment", "Greeting", "Job"]
@@ -82,8 +89,8 @@ def test_a_secret_that_changes_with_every_rendering_is_pointed_out(chart):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ('{{ required "set a colour" .Values.colour }}', "(?s)helm cannot render.*set a colour"),
-        ("apiVersion: v1\nkind: Pod\nmetadata: {}", r"^greeter/templates/bad\.yaml: this Pod has no metadata\.name"),
+        ('{{ required "set a colour" .Values.colour }}', "(?s)Helm cannot render.*set a colour"),
+        ("apiVersion: v1\nkind: Pod\nmetadata: {}", r"\ngreeter/templates/bad\.yaml: this Pod has no metadata\.name"),
     ],
 )
 def test_a_fault_in_a_chart_is_named(chart, text, message):
