@@ -77,7 +77,9 @@ class _Applier:
         self._context, self._handle, self._digest, self._known = context, handle, digest, known
         self._identity, self._strategy, self._rerun, self._dry_run = handle.identity, context.strategy, rerun, dry_run
         self._builder = BodyBuilder(context, handle, digest)
-        self._writer = Writer(handle, context.strategy.server_side_apply_config.force)
+        self._writer = Writer(
+            handle, context.strategy.server_side_apply_config.force, keeps_dropped=context.cluster.has_beta_apply
+        )
         self._live: Manifest | None = None
 
     def run(self, probably_new: bool) -> ObjectResult:
@@ -154,7 +156,7 @@ class _Applier:
         if not found:
             ours = managers.our_fields(live["metadata"])
             owning = bool(ours) and ours == managers.our_fields(stored["metadata"])
-            return self._applied(live, origin, managers.fingerprint(live["metadata"], owning=owning))
+            return self._applied(live, origin, self._fingerprint(live, owning=owning))
         if self._strategy.when_to_apply == "IfNotDrifted":
             return self._drifted(found)
         repaired = self._writer.update(self._builder.body(self._new_marker(origin, live), live), live)
@@ -251,7 +253,7 @@ class _Applier:
 
     def _written(self, live: Manifest, origin: Origin, notice: Notice | None = None) -> ObjectResult:
         metadata = live["metadata"]
-        fingerprint = None if self._dry_run else managers.fingerprint(metadata, owning=managers.is_tracked(metadata))
+        fingerprint = None if self._dry_run else self._fingerprint(live, owning=managers.is_tracked(metadata))
         result = replace(self._applied(live, origin, fingerprint), wrote=True, notice=notice)
         if self._identity.group_kind == "apiextensions.k8s.io/CustomResourceDefinition":
             # A dry run that leaves the generation alone has not changed what the CRD defines.
@@ -260,6 +262,9 @@ class _Applier:
             served = [version["name"] for version in spec["versions"] if version["served"] and not same]
             result.defines = frozenset((spec["group"], version, spec["names"]["kind"]) for version in served)
         return result
+
+    def _fingerprint(self, live: Manifest, *, owning: bool) -> str:
+        return managers.fingerprint(live["metadata"], owning=owning and not self._builder.scales_unseen())
 
     def _applied(self, live: Manifest, origin: Origin, fingerprint: str | None) -> ObjectResult:
         metadata, size = live["metadata"], sizes.size_of(live)

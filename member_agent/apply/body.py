@@ -70,14 +70,18 @@ class BodyBuilder:
         if live is None:
             return []
         return field_ownership.keep_fields_of_others(
-            manifest, live, self.handle.kind, self.context.strategy, self._has_autoscaler
+            manifest, live, self.handle.kind, self.context.strategy, self._has_autoscaler, self.scales_unseen
         )
+
+    def scales_unseen(self) -> bool:
+        """Before Kubernetes 1.22, a write to the scale subresource leaves `replicas` with its earlier owner."""
+        return self.handle.kind.scalable and self.context.cluster.has_beta_apply
 
     def _has_autoscaler(self) -> bool:
         identity = self.handle.identity
         if not identity.namespace:
             return False
-        path = f"/apis/autoscaling/v2/namespaces/{identity.namespace}/horizontalpodautoscalers"
+        path = f"/apis/autoscaling/v1/namespaces/{identity.namespace}/horizontalpodautoscalers"
         try:
             targets = [item["spec"]["scaleTargetRef"] for item in self.context.cluster.objects(path)]
         except KubeError as error:

@@ -18,7 +18,7 @@ _IMMUTABLE = re.compile(
     r"|updates to .{1,400} are forbidden"
 )
 _BAD_SHAPE = re.compile(
-    r"failed to (?:create typed patch|convert new) object \(.*?\)(?: to proper version)?: (.*)", re.S
+    r"failed to (?:create typed patch|convert new) object(?: \(.*?\))?(?: to proper version)?: (.*)", re.S
 )
 # The first pattern that matches decides. Denials come first, because the rest of their text can be anything.
 _BY_MESSAGE = [

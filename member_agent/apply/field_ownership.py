@@ -42,7 +42,12 @@ def normalise(manifest: Manifest, kind: ApiResource) -> None:
 
 
 def keep_fields_of_others(
-    body: Manifest, live: Manifest, kind: ApiResource, strategy: ApplyStrategy, has_autoscaler: Callable[[], bool]
+    body: Manifest,
+    live: Manifest,
+    kind: ApiResource,
+    strategy: ApplyStrategy,
+    has_autoscaler: Callable[[], bool],
+    scales_unseen: Callable[[], bool],
 ) -> list[str]:
     """Change `body`, in place, so that applying it leaves others' fields as they are in `live`. Returns warnings."""
     rules = [r for r in strategy.ignore_fields if not r.resource_selectors or selects(r.resource_selectors, body)]
@@ -52,7 +57,7 @@ def keep_fields_of_others(
         _keep_filled_placeholders(body, live)
     if not kind.scalable:
         return []
-    return _leave_replicas(body, live, strategy.server_side_apply_config.force, has_autoscaler)
+    return _leave_replicas(body, live, strategy.server_side_apply_config.force, has_autoscaler, scales_unseen)
 
 
 def _drop_nulls(value: Any) -> None:
@@ -98,7 +103,9 @@ def _is_certificate(bundle: Any) -> bool:
     return False
 
 
-def _leave_replicas(body: Manifest, live: Manifest, force: bool, has_autoscaler: Callable[[], bool]) -> list[str]:
+def _leave_replicas(
+    body: Manifest, live: Manifest, force: bool, has_autoscaler: Callable[[], bool], scales_unseen: Callable[[], bool]
+) -> list[str]:
     spec, actual = mapping(body, "spec"), mapping(live, "spec").get("replicas")
     wanted = spec.get("replicas")
     if actual is None:
@@ -116,7 +123,9 @@ def _leave_replicas(body: Manifest, live: Manifest, force: bool, has_autoscaler:
         if not scalers and (held or not (owners or managers.is_tracked(live["metadata"]))):
             spec["replicas"] = actual
         return []
-    if wanted == actual or _is_ours_alone(live, _REPLICAS) or not ((scalers and not force) or has_autoscaler()):
+    if wanted == actual or (_is_ours_alone(live, _REPLICAS) and not scales_unseen()):
+        return []
+    if not ((scalers and not force) or has_autoscaler()):
         return []
     if scalers:
         del spec["replicas"]

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from fleet_api.base import Manifest
 from member_agent.apply import field_sets, managers, merging, sizes
 from member_agent.apply.failures import conflicts, refuses_result
+from member_agent.cluster import old_servers
 from member_agent.cluster.api import KubeError
 from member_agent.cluster.handle import ONLY_IF_ABSENT, Handle, pinned, with_metadata
 
@@ -26,12 +27,17 @@ class Writer:
     """Whether to take fields from controllers too. Those of people are always taken."""
     replaces_helm: bool = False
     """Whether to take Helm's fields, as for an adopted object's new manifest. A repair never takes them."""
+    keeps_dropped: bool = False
+    """Whether the server's apply may keep a field that we no longer set, as that of Kubernetes 1.17 does."""
 
     def create(self, body: Manifest, *, dry_run: bool = False) -> Manifest:
         """Fails with a race, and changes nothing, if the object exists."""
         try:
             return self.handle.apply(with_metadata(body, resourceVersion=ONLY_IF_ABSENT), dry_run=dry_run)
         except KubeError as error:
+            if old_servers.CREATE_REFUSAL in error.message:
+                created = self.handle.create(body, dry_run=dry_run)
+                return created if dry_run else self.handle.apply(pinned(body, created), force=True)
             if not sizes.overflows_storage(error):
                 raise
         # The server drops managedFields to make room, for any write but an apply.
@@ -77,6 +83,8 @@ class Writer:
         self, body: Manifest, live: Manifest, owners: list[managers.ManagedFieldsEntry] | None = None
     ) -> Manifest:
         """`owners` replaces managedFields first."""
+        if self.keeps_dropped and (updated := self._remove_dropped(body, live, owners)):
+            return self._apply(body, updated)
         changes: Manifest = {}
         if owners and owners != managers.entries(live["metadata"]):
             changes["metadata"] = {"managedFields": owners}
@@ -90,6 +98,18 @@ class Writer:
             if not sizes.overflows_storage(error):
                 raise
         return self._replace(self.dry_run_apply(body, live), live)
+
+    def _remove_dropped(
+        self, body: Manifest, live: Manifest, owners: list[managers.ManagedFieldsEntry] | None
+    ) -> Manifest | None:
+        """Write the change as an update. None if it drops no field, so that an apply will do."""
+        owners = owners or managers.entries(live["metadata"])
+        if self._check_request(body, live):
+            after = managers.our_fields(self.dry_run_apply(body, live)["metadata"])
+            if field_sets.union(after, managers.our_fields({"managedFields": owners})) == after:
+                return None
+        merged = self.dry_run_merged(body, live, owners)
+        return self.handle.replace(pinned(with_metadata(merged, managedFields=owners), live))
 
     def _prepare(
         self, body: Manifest, live: Manifest, owners: list[managers.ManagedFieldsEntry], changes: Manifest

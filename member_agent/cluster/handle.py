@@ -10,8 +10,9 @@ import orjson
 
 from fleet_api.base import Manifest
 from fleet_api.identity import Identity
+from member_agent.cluster import old_servers
 from member_agent.cluster.api import KubeApi, KubeError
-from member_agent.cluster.discovery import ApiResource
+from member_agent.cluster.discovery import ApiResource, is_built_in
 
 FIELD_MANAGER = "fleethub"
 # Lower than any real resourceVersion. An apply that carries it creates the object, or conflicts if there is one.
@@ -50,6 +51,14 @@ class Handle:
             raise
 
     def apply(self, body: Manifest, *, force: bool = False, dry_run: bool = False) -> Manifest:
+        try:
+            return self._apply(body, force, dry_run)
+        except KubeError as error:
+            if not (is_built_in(self.kind.group) and old_servers.REFUSAL.search(error.message)):
+                raise
+        return self._apply(old_servers.spelled_out(body), force, dry_run)
+
+    def _apply(self, body: Manifest, force: bool, dry_run: bool) -> Manifest:
         text = _UNSAFE_IN_YAML.sub(lambda match: b"\\u%04x" % ord(match[0].decode()), orjson.dumps(body))
         # An apply refuses unknown fields anyway. Validation would only parse it again, to look for repeated keys.
         query = {"force": str(force).lower(), "fieldValidation": "Ignore"}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import time
 from collections.abc import Iterator
 
@@ -22,6 +23,9 @@ class Cluster:
         self.api = api
         self.discovery = Discovery(api)
         self.uid = self._read_uid(10)
+        major, minor = map(int, re.findall(r"\d+", api.get("/version")["gitVersion"])[:2])
+        self.has_beta_apply = (major, minor) < (1, 22)
+        """As at the agent's start. What is done about it does no harm once the server has been upgraded."""
         self.replaced = False
         self.marked: set[Identity] = set()
         """Objects last seen with a marker, kept by the event loop. A wrong entry only costs a request."""

@@ -56,7 +56,7 @@ def volume(name, **spec):
     return manifest("v1/PersistentVolume", name, spec=spec)
 
 
-def autoscaler(namespace, version="v2", target="web"):
+def autoscaler(namespace, version="v1", target="web"):
     spec = {"scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": target}, "maxReplicas": 10}
     return manifest(f"autoscaling/{version}/HorizontalPodAutoscaler", target, namespace, spec=spec)
 

@@ -67,6 +67,7 @@ def test_a_secret_value_that_the_member_quotes_is_hidden(placement, cluster, ns)
     assert "weak: (hidden)" in logs and "correct horse" not in logs and b64("correct horse") not in logs
 
 
+@pytest.mark.kubernetes(22)
 def test_a_misspelt_field_or_a_repeated_entry_is_invalid_for_good(placement, cluster, ns):
     crd = definition(schema={"type": "object", "properties": {"size": {"type": "integer"}}})
     broken = {
@@ -152,6 +153,7 @@ def test_a_workload_leaves_rolling_updates_though_the_server_defaulted_them(kind
     assert cluster.get(wanted)["spec"][field]["type"] == "RollingUpdate"
 
 
+@pytest.mark.kubernetes(22)
 def test_an_export_of_one_namespace_can_be_placed_in_another(placement, cluster, ns):
     source = cluster.namespace()
     for each in (workload(source), job(source), service(source), service(source, "headless", clusterIP="None")):

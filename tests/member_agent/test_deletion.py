@@ -1,5 +1,7 @@
 """What is deleted, what is only released, and when."""
 
+import pytest
+
 from fleet_api.spec.placement import PlacementSpec
 from tests.member_agent.harness import MEMBER, uid_of
 from tests.member_agent.objects import (
@@ -123,6 +125,7 @@ def test_abandon_releases_everything(placement, cluster, ns):
     assert _is_released(cluster, config_map(ns)) and _is_released(cluster, workload(ns))
 
 
+@pytest.mark.kubernetes(23)
 def test_a_new_api_version_is_the_same_object(placement, cluster, ns):
     placement.apply(autoscaler(ns, "v1"))
     uid = uid_of(cluster, autoscaler(ns))

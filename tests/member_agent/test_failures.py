@@ -85,6 +85,7 @@ def test_a_full_quota_is_named_and_retry_applies_the_object_once_there_is_room(p
     assert cluster.get(service(ns))
 
 
+@pytest.mark.kubernetes(22)
 def test_retry_tries_a_permanent_failure_once_more(placement, cluster, ns):
     invalid = service(ns, ports=[{"port": 70000}])
     placement.submit(invalid)
@@ -97,6 +98,7 @@ def test_retry_tries_a_permanent_failure_once_more(placement, cluster, ns):
     placement.expect(invalid, "InvalidManifest")
 
 
+@pytest.mark.kubernetes(23)
 def test_pod_security_is_an_admission_denial(placement, cluster, ns):
     cluster.patch("Namespace", ns, {"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}})
     pod = manifest("v1/Pod", "root", ns, spec=pod_spec())
@@ -107,6 +109,7 @@ def test_pod_security_is_an_admission_denial(placement, cluster, ns):
     assert cluster.get(pod) is None
 
 
+@pytest.mark.kubernetes(22)
 def test_a_webhook_that_does_not_answer_holds_up_only_its_objects_and_is_retried(placement, cluster, ns):
     hook = webhook("starting", group="", resource="configmaps", namespaceSelector=only_in(ns))
     configuration = cluster.create(webhooks(ns, [hook], "Validating"))

@@ -93,6 +93,7 @@ def test_a_failed_job_is_a_failure_and_retry_runs_it_again(placement, cluster, n
     assert uid_of(cluster, job(ns)) != uid
 
 
+@pytest.mark.kubernetes(22)
 def test_a_custom_resource_follows_its_conditions_and_observed_generation(placement, cluster, ns):
     def report(generation, **conditions):
         listed = [{"type": type, "status": status, "reason": "Because"} for type, status in conditions.items()]
@@ -119,6 +120,7 @@ def test_a_custom_resource_follows_its_conditions_and_observed_generation(placem
     placement.wait("available")
 
 
+@pytest.mark.kubernetes(22)
 def test_a_job_that_cleans_up_after_itself_runs_once_for_each_content(placement, cluster, ns):
     mark = cluster.audit_mark()
     for runs, image in enumerate(("job:1", "job:2"), 1):
@@ -136,6 +138,7 @@ def test_a_job_that_cleans_up_after_itself_runs_once_for_each_content(placement,
 
 
 @pytest.mark.parametrize(("image", "reason"), [("job:1", "Available"), (_CRASH, "JobFailed")])
+@pytest.mark.kubernetes(22)
 def test_a_job_that_ends_while_the_agent_is_down_keeps_its_outcome(image, reason, placement, cluster, ns):
     agent, mark = placement.fleet.agents["member"], cluster.audit_mark()
     # The Job cannot start a pod before its ServiceAccount exists.

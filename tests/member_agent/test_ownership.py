@@ -10,6 +10,7 @@ from tests.support.waiting import eventually
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
+@pytest.mark.kubernetes(22)
 def test_an_object_from_client_side_apply_is_taken_over_and_loses_dropped_keys(placement, cluster, ns):
     original = config_map(ns, a="1", b="2")
     cluster.kubectl("apply", "-f", "-", input=original)
@@ -51,6 +52,7 @@ def test_an_existing_object_is_left_alone_when_takeover_is_never(placement, clus
     assert placement.resource(theirs).origin == "Created"
 
 
+@pytest.mark.kubernetes(22)
 def test_if_no_diff_takes_an_object_over_only_once_it_matches(placement, cluster, ns):
     cluster.kubectl("apply", "-f", "-", input=config_map(ns, a="theirs", extra="kept"))
 
@@ -98,7 +100,8 @@ def test_ignored_fields_are_set_at_creation_and_then_left_alone(placement, clust
 
 
 def _scale(cluster, target, replicas, manager="kube-controller-manager"):
-    cluster.patch(target, {"spec": {"replicas": replicas}}, manager=manager, subresource="scale")
+    # An old server refuses it if the Deployment's controller writes at the same moment.
+    eventually(lambda: cluster.patch(target, {"spec": {"replicas": replicas}}, manager=manager, subresource="scale"))
 
 
 @pytest.mark.parametrize("force", [False, True])

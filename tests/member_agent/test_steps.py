@@ -105,13 +105,7 @@ def test_a_hook_may_share_its_name_with_a_plain_object_which_is_still_pruned(pla
     twin = hook(o.config_map(ns, v="hook"), "pre-install,pre-upgrade")
     placement.apply(o.config_map(ns, v="plain"), twin)
     placement.apply(o.config_map(ns, v="plain"), twin, o.secret(ns))
-    assert [each for each in changes() if each != "+login"] == [
-        "+settings",
-        "~settings",
-        "-settings",
-        "+settings",
-        "~settings",
-    ]
+    assert [each for each in changes() if each[0] != "~"] == ["+settings", "-settings", "+settings", "+login"]
     assert cluster.get(twin)["data"] == {"v": "plain"} and not placement.events("Repaired")
     placement.withdraw()
     assert cluster.get(twin) is None

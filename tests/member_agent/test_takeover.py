@@ -48,6 +48,7 @@ def container(cluster, ns):
     return cluster.get(workload(ns))["spec"]["template"]["spec"]["containers"][0]
 
 
+@pytest.mark.kubernetes(22)
 def test_a_takeover_changes_and_removes_what_the_earlier_tool_applied(install, placement, cluster, ns):
     source = {"configMapKeyRef": {"name": "mail", "key": "host", "optional": True}}
     before = {"env": [{"name": "HOST", "value": "a"}, *DEBUG["env"]], "livenessProbe": {"httpGet": {"port": 80}}}
@@ -85,6 +86,7 @@ def test_a_takeover_changes_and_removes_what_the_earlier_tool_applied(install, p
         assert "helm" not in str(metadata).lower() and "kubectl" not in str(metadata)
 
 
+@pytest.mark.kubernetes(22)
 def test_a_takeover_that_the_member_would_refuse_is_predicted(install, placement, cluster, ns):
     with_variable = job(ns)
     with_variable["spec"]["template"]["spec"]["containers"][0] |= DEBUG
