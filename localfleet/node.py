@@ -31,7 +31,8 @@ class SimulatedNode:
             _check(http.post("/api/v1/nodes", json=_node()))
         for watch in (
             ("pods", f"spec.nodeName={NODE_NAME}", _run_pod),
-            ("services", "spec.type=LoadBalancer", _expose_service),
+            # Older servers cannot select Services by type.
+            ("services", "", _expose_service),
         ):
             threading.Thread(target=self._follow, args=watch, name=f"node-{watch[0]}", daemon=True).start()
 
@@ -89,7 +90,8 @@ def _run_pod(http: httpx.Client, pod: _Json) -> None:
 
 
 def _expose_service(http: httpx.Client, service: _Json) -> None:
-    if "loadBalancerClass" not in service["spec"] and not service["status"].get("loadBalancer"):
+    is_ours = service["spec"].get("type") == "LoadBalancer" and "loadBalancerClass" not in service["spec"]
+    if is_ours and not service["status"].get("loadBalancer"):
         _set_status(http, "services", service, {"loadBalancer": {"ingress": [{"ip": "127.0.0.1"}]}})
 
 
