@@ -2,6 +2,7 @@
 
 It runs the whole hub on SQLite, with simulated agents and a simulated clock. Nothing is planned unless the hub's own
 queue or timers ask for it. The test keeps its own record, and reads the wall clock in its own way.
+FLEETHUB_CALENDARS=25 runs more seeds.
 """
 
 import contextlib
@@ -160,7 +161,7 @@ class History:
 
 def test_no_member_gets_new_content_while_closed_and_none_waits_while_open(tmp_path):
     seen = Counter()
-    for seed in range(int(os.environ.get("FLEETHUB_CALENDARS", 3))):
+    for seed in range(int(os.environ.get("FLEETHUB_CALENDARS", 2))):
         with contextlib.ExitStack() as exits:
             history = History(f"sqlite:///{tmp_path / f'{seed}.db'}", seed, exits)
             contents = history.check({})

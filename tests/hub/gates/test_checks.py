@@ -45,8 +45,8 @@ def prepare(hub, endpoint):
 
 
 @pytest.fixture
-def any_hub(database_url, endpoint):
-    with Hub(database_url) as hub:
+def on_postgres(postgres_url, endpoint):
+    with Hub(postgres_url) as hub:
         yield prepare(hub, endpoint)
 
 
@@ -78,8 +78,8 @@ def outcomes(hub):
     return [each.outcome for each in hub.client.revisions("shop")][::-1]
 
 
-def test_a_revision_goes_on_only_once_it_has_been_measured_for_the_whole_duration(any_hub, endpoint):
-    submit(hub := any_hub, spec())
+def test_a_revision_goes_on_only_once_it_has_been_measured_for_the_whole_duration(on_postgres, endpoint):
+    submit(hub := on_postgres, spec())
     measure(hub, 2)
     assert revisions(hub) == [2, 1]
     assert "running on canary: 2 of 3 measurements" in hub.status("shop").message
@@ -94,9 +94,9 @@ def test_a_revision_goes_on_only_once_it_has_been_measured_for_the_whole_duratio
     assert not hub.database.read(rounds.running_checks)[1]
 
 
-def test_a_breach_beyond_the_tolerated_number_rolls_back_and_stays_on_record(any_hub, endpoint):
+def test_a_breach_beyond_the_tolerated_number_rolls_back_and_stays_on_record(on_postgres, endpoint):
     endpoint.answer = lambda call: {"value": 0.31}
-    submit(hub := any_hub, spec(CHECK | {"failureLimit": 1}))
+    submit(hub := on_postgres, spec(CHECK | {"failureLimit": 1}))
     measure(hub)
     assert revisions(hub) == [2, 1]
 
@@ -108,8 +108,8 @@ def test_a_breach_beyond_the_tolerated_number_rolls_back_and_stays_on_record(any
     assert [(each.result, each.value) for each in check.members[0].measurements] == [("Failed", 0.31)] * 2
 
 
-def test_a_revision_that_every_member_has_is_not_known_to_be_good_until_its_last_check_passes(any_hub, endpoint):
-    hub = any_hub
+def test_a_revision_that_every_member_has_is_not_known_to_be_good_until_its_last_check_passes(on_postgres, endpoint):
+    hub = on_postgres
     submitted = hub.apply("shop", [config_map("a", "2")], spec(selector={}, rollingUpdate={"maxUnavailable": 2}))
     for agent in hub.agents.values():
         agent.report("shop", run_tasks=False)
@@ -226,8 +226,8 @@ def test_a_relabel_passes_the_check_again_and_a_breach_then_halts_it_with_no_rol
     assert (status.phase, status.member_counts.updated, status.rollout.state) == ("Available", 2, "Complete")
 
 
-def test_a_newer_revision_or_a_deletion_stops_a_check_and_its_late_answer_is_dropped(any_hub):
-    submit(hub := any_hub, spec())
+def test_a_newer_revision_or_a_deletion_stops_a_check_and_its_late_answer_is_dropped(on_postgres):
+    submit(hub := on_postgres, spec())
     claimed = hub.database.write(rounds.claim, 1)
     assert hub.database.write(rounds.claim, 1) is None
     submit(hub, spec(), "3")
@@ -274,22 +274,19 @@ def test_credentials_are_sent_but_neither_stored_plainly_nor_shown(hub, endpoint
         assert secret not in f"{replies}{caplog.text}" and secret.encode() not in stored
 
 
-@pytest.mark.parametrize(
-    ("fields", "cause"),
-    [
+def test_a_bad_endpoint_is_refused_without_quoting_it(hub):
+    for fields, cause in [
         ({"url": "metrics.invalid:9090/hunter2"}, "must be an address"),
         ({"url": "http://user:hunter2@metrics.invalid:port"}, "must be an address"),
         ({"headers": {"Authorization": "hunter2\r\nX: y"}}, "headers.Authorization"),
         ({"url": "http://u:hunter2@metrics.invalid", "headers": {"authorization": "x"}}, "not both"),
         ({"ca": "hunter2"}, "certificates in PEM"),
         ({"name": "judge"}, "exists"),
-    ],
-)
-def test_a_bad_endpoint_is_refused_without_quoting_it(hub, fields, cause):
-    body = {"name": "other", "type": "Prometheus", "url": "http://metrics.invalid"} | fields
-    with pytest.raises(ApiError, match=cause) as refusal:
-        hub.client._transport.request("POST", "/endpoints", body)
-    assert "hunter2" not in str(refusal.value)
+    ]:
+        body = {"name": "other", "type": "Prometheus", "url": "http://metrics.invalid"} | fields
+        with pytest.raises(ApiError, match=cause) as refusal:
+            hub.client._transport.request("POST", "/endpoints", body)
+        assert "hunter2" not in str(refusal.value)
 
 
 def test_a_private_ca_is_trusted_only_where_it_is_given(hub, tmp_path):

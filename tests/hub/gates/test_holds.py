@@ -35,8 +35,8 @@ def prepare(hub):
 
 
 @pytest.fixture
-def any_hub(database_url):
-    with Hub(database_url) as hub:
+def on_postgres(postgres_url):
+    with Hub(postgres_url) as hub:
         yield prepare(hub)
 
 
@@ -80,8 +80,8 @@ def objects(hub, member):
     return sorted(each.name for each in hub.client.resources("shop", member=member))
 
 
-def test_a_freeze_holds_a_revision_until_it_ends_and_says_who_can_release_it(any_hub):
-    freeze(hub := any_hub, until=NOON + timedelta(hours=5))
+def test_a_freeze_holds_a_revision_until_it_ends_and_says_who_can_release_it(on_postgres):
+    freeze(hub := on_postgres, until=NOON + timedelta(hours=5))
     submitted = submit(hub, [A2], progressDeadlineSeconds=10)
     skip(hub, 4)
     status = hub.status("shop")
@@ -97,8 +97,8 @@ def test_a_freeze_holds_a_revision_until_it_ends_and_says_who_can_release_it(any
     assert not status.members[1].message and not list(hub.client.freezes())
 
 
-def test_an_admin_lets_one_revision_through_and_nothing_after_it(any_hub):
-    freeze(hub := any_hub)
+def test_an_admin_lets_one_revision_through_and_nothing_after_it(on_postgres):
+    freeze(hub := on_postgres)
     submit(hub, [A2, B])
     with pytest.raises(ApiError, match="at revision 2, not 1"):
         hub.client.allow_through_freeze("sale", "shop", "Stale", revision=1)

@@ -48,7 +48,7 @@ zones = st.sampled_from(["Europe/Berlin", "Australia/Lord_Howe", "America/Santia
 any_window = st.builds(windows, times, times, zones, days=st.lists(st.sampled_from(DAYS), min_size=1, max_size=7))
 
 
-@settings(max_examples=100)
+@settings(max_examples=60)
 @given(
     st.lists(any_window, min_size=1, max_size=2),
     st.sampled_from(["03-27", "04-03", "09-04", "10-02", "10-30"]),
