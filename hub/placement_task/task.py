@@ -70,8 +70,9 @@ def _advance(
     if _record_outcome(txn, revision, plan) == "Failed" and plan.roll_back:
         _roll_back(txn, placement, spec, revision, plan)
         return None
+    # A chart's objects are given once they are rendered, which may be after the window has closed.
     closed = {
-        name for name, each in plan.schedules.items() if each.freezes or (each.closed and name not in plan.update)
+        name for name, each in plan.schedules.items() if each.freezes or (each.closed and name not in objects_given)
     }
     removal = removals.retain(transitions, objects_given, plan.withdraw, paused=placement.paused, closed=closed)
     if allowances and plan.status.state == "Complete" and not removals.held:
