@@ -143,6 +143,7 @@ services:
   worker:
     <<: *hub
     command: [worker, --metrics-port=9090]
+    volumes: [secrets:/secrets:ro, "${FLEETHUB_REPOSITORY:-.}:/repository:ro"]
     healthcheck:
       <<: *check
       test: python -c "import urllib.request as r; r.urlopen('http://127.0.0.1:9090/metrics')"

@@ -27,6 +27,7 @@ nav:
       - kubefleet.md
   - Place workloads:
       - manifests.md
+      - repositories.md
       - scheduling.md
       - overrides.md
       - rollouts.md

@@ -6,7 +6,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from benchmarks import fleet, one_member, scaling, scheduler
+from benchmarks import fleet, one_member, repository, scaling, scheduler
 from benchmarks.results import BenchmarkError, Results
 from fleet_api.errors import FleethubError
 from localfleet.process import exit_on_signals
@@ -20,6 +20,7 @@ def _main() -> int:
         "member": lambda: one_member.run(results, options.manifests, options.runs),
         "fleet": lambda: fleet.run(results, options.scale, options.manifests),
         "scaling": lambda: scaling.run(results, options.scale),
+        "repository": lambda: repository.run(results, options.scale),
         "scheduler": lambda: scheduler.run(results),
     }
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description="Measure fleethub against its goals.")

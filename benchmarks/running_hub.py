@@ -81,7 +81,9 @@ class RunningHub:
             **settings,
         }
         self.api = hub_process("hub", self.port, directory / "hub.log", self._env)
-        self.worker = Process("worker", [*FLEETHUB, "worker"], directory / "worker.log", self._env)
+        self.worker_metrics_port = reserve_port()
+        work = [*FLEETHUB, "worker", f"--metrics-port={self.worker_metrics_port}"]
+        self.worker = Process("worker", work, directory / "worker.log", self._env)
         self.processes = [self.api, self.worker] if "FLEETHUB_REDIS_URL" in settings else [self.api]
         self.client = Client(self.url, self.token)
 

@@ -30,19 +30,33 @@ COPY . ./
 RUN /opt/fleethub/bin/pip install --no-cache-dir --no-index --no-deps --no-build-isolation --root /built .
 
 
+FROM ${PYTHON_IMAGE} AS fetcher
+WORKDIR /src
+COPY constraints.txt ./
+RUN python3 -m venv /opt/fetch && /opt/fetch/bin/pip install --no-cache-dir -c constraints.txt py-rattler
+COPY fleet_api/errors.py fleet_api/
+COPY localfleet/__init__.py localfleet/programs.py localfleet/
+
+
+# What the hub reads a placement's sources with.
+FROM fetcher AS tools
+RUN mkdir /tools && XDG_CACHE_HOME=/src/cache /opt/fetch/bin/python -c \
+    "import shutil, sys; from localfleet.programs import find_program; \
+[shutil.copy(find_program(name), '/tools') for name in sys.argv[1:]]" kustomize sops \
+    && rm -r /src/cache
+
+
 FROM ${PYTHON_IMAGE} AS runtime
+RUN apt-get update && apt-get install --yes --no-install-recommends ca-certificates git openssh-client \
+    && rm -r /var/lib/apt/lists/*
+COPY --from=tools /tools /usr/local/bin
 RUN useradd --uid 10001 --user-group --home-dir /data --no-create-home fleethub \
     && install -d -o fleethub -g fleethub /data
 COPY --from=dependencies /opt/fleethub /opt/fleethub
 ENV PATH=/opt/fleethub/bin:$PATH HOME=/data FLEETHUB_DATA_DIR=/data/hub PYTHONUNBUFFERED=1
 
 
-FROM ${PYTHON_IMAGE} AS programs
-WORKDIR /src
-COPY constraints.txt ./
-RUN python3 -m venv /opt/fetch && /opt/fetch/bin/pip install --no-cache-dir -c constraints.txt py-rattler
-COPY fleet_api/errors.py fleet_api/
-COPY localfleet/__init__.py localfleet/programs.py localfleet/
+FROM fetcher AS programs
 RUN XDG_CACHE_HOME=/src/cache /opt/fetch/bin/python -c \
     "from localfleet.programs import find_program; find_program('etcd')" \
     && mkdir /programs && cd cache/fleethub/kubernetes-*/bin \

@@ -14,5 +14,6 @@ PROPAGATION_SECONDS = Histogram(
     buckets=(0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800),
 )
 HELM_RUNS = Counter("fleethub_helm_runs", "Times that Helm was run to render a chart.")
+DEFINITIONS_READ = Counter("fleethub_repository_placements_read", "Placements whose files a sync had to read.")
 REDIS_FAILURES = Counter("fleethub_redis_failures", "Times that Redis did not take a hint.")
 WEBHOOK_CALLS = Counter("fleethub_webhook_calls", "Calls to the webhook's receiver.", ["outcome"])

@@ -81,4 +81,10 @@ for member in $members; do
     on "$member" "${dashboards%/*}" | expect False '"dashboards" in [item["metadata"]["name"] for item in it["items"]]'
 done
 
+step "Follow the example repository"
+cli repo add fleet /repository --path examples/fleet-repo </dev/null
+cli repo sync fleet --wait available </dev/null
+on member-2 /api/v1/namespaces/platform/configmaps/status-page |
+    expect "member-2: All is well in the east" 'it["data"]["index.html"]'
+
 step "The compose fleet works"

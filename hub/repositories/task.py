@@ -17,6 +17,7 @@ from fleet_api.models.repositories import Commit
 from fleet_api.sources.decryption import AgeKey
 from fleet_api.sources.tree import Definition, find_definitions, name_clashes
 from fleet_api.sources.tree_files import Root
+from hub import metrics
 from hub.errors import UnavailableError
 from hub.repositories import runs, saving
 from hub.repositories.checkout import Checkout, check_out, find_head
@@ -97,6 +98,7 @@ class _Sync:
         names = {each.file: entry.name for each in definitions if (entry := self._stored.entries.get(each.file))}
         for definition in (each for each in definitions if each.file in changed):
             self._check_interrupted()
+            metrics.DEFINITIONS_READ.inc()
             try:
                 names[definition.file] = definition.name()
             except Exception as error:

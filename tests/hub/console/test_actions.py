@@ -1,3 +1,4 @@
+from fleet_api.models.repositories import RepositoryRequest
 from hub.recovery.delivery import start_epoch
 from tests.support.hub import config_map
 
@@ -119,3 +120,11 @@ def test_only_an_admin_changes_a_freeze_and_only_the_one_that_the_page_showed(sm
     assert [deployer.submit(path, **form).status_code for path, form in forms.items()] == [403] * 3
     assert [admin.submit(path, **form).status_code for path, form in forms.items()] == [303, 409, 409]
     assert "2090-01-01T08:00:00Z" in (page := deployer.read("/gates")) and "Endpoints" not in page
+
+
+def test_a_deployer_may_sync_a_repository_and_only_an_admin_pause_it(small_hub):
+    small_hub.client.add_repository(RepositoryRequest(name="fleet", url="/nonexistent"))
+    for role, allowed in (("viewer", []), ("deployer", ["sync"]), ("admin", ["sync", "pause", "resume"])):
+        visitor = small_hub.visitor(role)
+        replies = {verb: visitor.submit(f"/repositories/fleet/{verb}") for verb in ("sync", "pause", "resume")}
+        assert [verb for verb, reply in replies.items() if reply.status_code != 403] == allowed

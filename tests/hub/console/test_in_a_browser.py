@@ -11,6 +11,7 @@ from fleet_api.spec.placement import PlacementSpec
 from tests.hub.console.browser import Browser
 from tests.support.endpoint import Endpoint
 from tests.support.fleet import Fleet
+from tests.support.git import app
 from tests.support.hub import SimulatedAgent, config_map
 from tests.support.waiting import eventually
 
@@ -211,3 +212,23 @@ def test_a_freeze_is_made_and_passed_in_the_console_and_a_check_is_plotted_again
     page.wait_for_text("#freezes", "admin let revision 1 of judged through")
     page.click("button", "Lift sale")
     page.wait_for_text("#freezes", "No freeze is in force")
+
+
+def test_a_repository_shows_its_commit_and_refusals_and_can_be_synced_and_paused(page, hub, local_git):
+    remote = local_git.new_remote()
+    remote.commit(app("from-git"), _MARKUP)
+    hub.client.add_repository(remote.request(interval_seconds=3600))
+    page.open("/repositories")
+    page.wait_for_text("#repositories", "Synced")
+    page.open("/placements/from-git")
+    page.wait_for_text("#heading", _MARKUP)
+
+    remote.commit({"from-git/map.yaml": "a: b: c"})
+    page.open("/repositories/fleet")
+    page.click("button", "Sync now")
+    page.wait_for_text("#placements", "from-git/map.yaml:1: ")
+    page.click("button", "Pause")
+    page.wait_for_text("#heading", "Paused")
+    page.open("/failures?placement=from-git")
+    page.wait_for_text(".cause", "In the repository fleet")
+    hub.client.remove_repository("fleet")

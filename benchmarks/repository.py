@@ -1,0 +1,104 @@
+"""1,000 placements in one git repository on a local path, each on one of 10 simulated members."""
+
+from __future__ import annotations
+
+import hmac
+import statistics
+import subprocess
+import time
+from pathlib import Path
+
+import httpx
+from prometheus_client.parser import text_string_to_metric_families
+
+from benchmarks.results import Results
+from benchmarks.simulated_fleet import SimulatedFleet, simulated_fleet
+from benchmarks.workloads import application
+from fleet_api.manifests.prepare import placement_document
+from fleet_api.manifests.yaml_format import dump_yaml
+from fleet_api.models.repositories import Credentials, RepositoryRequest
+
+_NAME, _SECRET = "fleet", "the-hook-secret"
+_MEMBERS, _SAMPLES = 10, 10
+
+
+def run(results: Results, scale: float) -> None:
+    size = max(round(1000 * scale), _SAMPLES)
+    results.section(f"{size:,} placements in one repository; {_MEMBERS} simulated members")
+    with simulated_fleet() as fleet:
+        fleet.grow(_MEMBERS)
+        folder, client = fleet.hub.directory / "repository", fleet.hub.client
+        for number in range(size):
+            _write(folder, number, "1")
+        _git(folder, "init")
+        _commit(folder)
+        started = time.perf_counter()
+        credentials = Credentials(hook_secret=_SECRET)
+        client.add_repository(
+            RepositoryRequest(name=_NAME, url=str(folder), interval_seconds=3600, credentials=credentials)
+        )
+        fleet.wait(lambda: len(fleet.members.works_received) == size, "the first sync")
+        results.add("The first sync, until every placement is on its member", time.perf_counter() - started, "s")
+        fleet.settle()
+
+        before = _placements_read(fleet)
+        times = [_change(fleet, folder, number) for number in range(0, size, size // _SAMPLES)]
+        what = "From the hook until a changed placement is Applied"
+        results.add(f"{what}: median", statistics.median(times), "s", goal=3, detail=f"of {len(times)}")
+        results.add(f"{what}: slowest", max(times), "s", goal=3)
+        results.add("  placements read for each commit", (_placements_read(fleet) - before) / len(times), "", goal=1)
+
+        before, times = _placements_read(fleet), [_poll(fleet) for _ in range(_SAMPLES)]
+        results.add("A poll that finds nothing new: median", statistics.median(times), "s")
+        results.add("  placements read", _placements_read(fleet) - before, "", goal=0)
+
+
+def _write(folder: Path, number: int, version: str) -> None:
+    name, policy = f"app-{number}", {"placementType": "PickFixed", "clusterNames": [f"simulated-{number % _MEMBERS}"]}
+    settings, deployment = application(name)
+    settings["data"]["version"] = version
+    files = {"placement": placement_document(name, {"policy": policy}), "settings": settings, "deployment": deployment}
+    (folder / name).mkdir(parents=True, exist_ok=True)
+    for stem, document in files.items():
+        (folder / name / f"{stem}.yaml").write_text(dump_yaml([document]))
+
+
+def _git(folder: Path, *arguments: str) -> None:
+    settings = "-c", "user.name=bench", "-c", "user.email=bench@example.invalid", "-c", "commit.gpgSign=false"
+    subprocess.run(["git", *settings, *arguments], cwd=folder, check=True, capture_output=True, timeout=120)
+
+
+def _commit(folder: Path) -> None:
+    _git(folder, "add", "--all")
+    _git(folder, "commit", "--message=Change")
+
+
+def _hook(fleet: SimulatedFleet) -> None:
+    headers = {"X-Hub-Signature-256": f"sha256={hmac.digest(_SECRET.encode(), b'{}', 'sha256').hex()}"}
+    url = f"{fleet.hub.url}/api/v1/repositories/{_NAME}/hook"
+    httpx.post(url, content=b"{}", headers=headers, trust_env=False).raise_for_status()
+
+
+def _change(fleet: SimulatedFleet, folder: Path, number: int) -> float:
+    name = f"app-{number}"
+    _write(folder, number, "2")
+    _commit(folder)
+    started = time.perf_counter()
+    _hook(fleet)
+    fleet.wait(lambda: fleet.hub.client.placement(name).status.revision == 2 and fleet.has_arrived(name), name)
+    took = time.perf_counter() - started
+    fleet.settle()
+    return took
+
+
+def _poll(fleet: SimulatedFleet) -> float:
+    last, started = next(fleet.hub.client.repositories()).synced_at, time.perf_counter()
+    _hook(fleet)
+    fleet.wait(lambda: next(fleet.hub.client.repositories()).synced_at != last, "a poll")
+    return time.perf_counter() - started
+
+
+def _placements_read(fleet: SimulatedFleet) -> float:
+    text = httpx.get(f"http://127.0.0.1:{fleet.hub.worker_metrics_port}/metrics", trust_env=False).text
+    families = {each.name: each for each in text_string_to_metric_families(text)}
+    return families["fleethub_repository_placements_read"].samples[0].value

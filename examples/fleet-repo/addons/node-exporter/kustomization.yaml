@@ -1,0 +1,4 @@
+namespace: platform
+resources: [base]
+images:
+  - {name: quay.io/prometheus/node-exporter, newTag: v1.8.2}
