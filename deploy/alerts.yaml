@@ -99,14 +99,6 @@ groups:
           summary: "A repository's sync is overdue by {{ $value | humanizeDuration }}, so commits are not rolled out."
           runbook: docs/monitoring.md#fleethubrepositorynotsyncing
 
-      - alert: FleethubCommitRefused
-        expr: max(fleethub_refused_placements) > 0
-        for: 15m
-        labels: {severity: warning}
-        annotations:
-          summary: "{{ $value }} placements are refused, and are behind their repository."
-          runbook: docs/monitoring.md#fleethubcommitrefused
-
       - alert: FleethubAgentCutOff
         expr: time() - fleethub_agent_last_sync_timestamp_seconds > 300
         for: 5m

@@ -23,6 +23,10 @@ class ConflictError(RefusedError):
     status = 409
 
 
+class RolledBackError(ConflictError):
+    """The content was rolled back automatically before."""
+
+
 class StaleError(RefusedError):
     status = 412
 

@@ -62,8 +62,10 @@ def find_definitions(root: Root, path: str) -> list[Definition]:
             found += [Definition(root, each.path) for name, each in entries.items() if _NEAR_MISS.fullmatch(name)]
         if "Chart.yaml" not in entries:
             within = [each for name, each in entries.items() if name != PLACEMENT_FILE]
-            below = sorted(each.path for each in within if each.is_symlink() or each.is_dir())
-            waiting += [(each, owned or PLACEMENT_FILE in entries) for each in reversed(below)]
+            owned |= PLACEMENT_FILE in entries
+            waiting += [(each.path, owned) for each in within if each.is_dir(follow_symlinks=False)]
+            # Links come last, so that a folder is known by its own path if that is in the tree too.
+            waiting[:0] = sorted((each.path, owned) for each in within if each.is_symlink())
     if not found:
         raise InputError(f"There is no {PLACEMENT_FILE} in {'the tree' if path == '.' else path}, or in its folders.")
     return sorted(found, key=lambda each: each.file)

@@ -16,6 +16,7 @@ from fleet_api.models.repositories import RepositoryState
 from fleet_api.reasons import Reason
 from hub.errors import UnavailableError
 from hub.failures.instances import FailureRow
+from hub.failures.repositories import repository_failures
 from hub.placements.views import listed_phases
 from hub.repositories.views import repository_states
 from hub.store import queue
@@ -49,6 +50,7 @@ def _of_the_fleet(txn: Txn) -> list[Metric]:
     states = Counter[str](presence_now(txn, row).state for row in txn.rows(MemberLease.query()))
     phases = Counter[str](phase for _, phase in listed_phases(txn))
     reasons = dict(txn.tuples(select(FailureRow.reason, func.count()).group_by(FailureRow.reason)))
+    reasons |= Counter(each.failure.condition.reason for each in repository_failures(txn))
     orphans = txn.scalar(select(func.sum(func.json_array_length(SurveyRow.orphans))))
     return [
         _gauges("members", "Members.", "state", get_args(MemberState), states),
@@ -60,19 +62,16 @@ def _of_the_fleet(txn: Txn) -> list[Metric]:
 
 def _of_repositories(txn: Txn) -> list[Metric]:
     found = repository_states(txn)
-    states = Counter[str](state for _, state, _ in found)
+    states = Counter[str](state for _, state in found)
     due = (
         row.synced_at + row.interval_seconds if row.synced_at else row.created_at
-        for row, _, _ in found
+        for row, _ in found
         if not row.paused
     )
     overdue = max(txn.now - min(due, default=txn.now), 0)
     return [
         _gauges("repositories", "Repositories.", "state", get_args(RepositoryState), states),
-        _gauge(
-            "refused_placements", "Placements that their repository's commit leaves refused.", sum(n for *_, n in found)
-        ),
-        _gauge("repository_overdue_seconds", "How long the latest repository is overdue for a good sync.", overdue),
+        _gauge("repository_overdue_seconds", "The longest that a repository is overdue for a good sync.", overdue),
     ]
 
 

@@ -17,7 +17,7 @@ from fleet_api.spec.strategy import Confirm, Strategy
 from fleet_api.wording import count
 from hub.access.control import require_control
 from hub.access.managers import allow_direct_change
-from hub.errors import ConflictError, StaleError
+from hub.errors import RolledBackError, StaleError
 from hub.gates.endpoints import endpoint_notes
 from hub.placements.history import record_policy
 from hub.placements.impact import predict
@@ -99,7 +99,7 @@ def submit(
         txn.enqueue("placement", [placement.id], replan=True)
     elif proposal.changes_anything:
         if proposal.makes_revision and digest in old.rejected and not allow_rolled_back:
-            raise ConflictError(
+            raise RolledBackError(
                 f"This content failed before and was rolled back; see fleethub history {name}. Change it, or insist "
                 "with --allow-rolled-back (allowRolledBack=true)."
             )

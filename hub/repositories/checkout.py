@@ -63,6 +63,9 @@ def check_out(git: Git, url: str, head: Head) -> Checkout:
     if not root.exists():
         root.mkdir()
         git("init", "--quiet", "--template=")
+        # Files are then exactly what was committed, so their ids and sizes say all about them.
+        (git.folder / "git" / "info").mkdir()
+        (git.folder / "git" / "info" / "attributes").write_text("* -text -ident -filter -working-tree-encoding\n")
     _fetch(git, url, head.ref)
     described = git("log", "-1", "--format=%H%x00%T%x00%an%x00%s", f"{_FETCHED}^{{commit}}", "--")
     id, tree_id, author, subject = described.decode(errors="replace").rstrip("\n").split("\0")[:4]

@@ -13,7 +13,7 @@ from fleet_api.manifests.prepare import Bundle
 from fleet_api.models.repositories import Commit
 from fleet_api.sources.tree import Definition
 from hub.access.managers import principal_of
-from hub.errors import ConflictError, ForbiddenError
+from hub.errors import ConflictError, ForbiddenError, RolledBackError
 from hub.placements.submission import Submission, read_submission
 from hub.placements.submit import submit
 from hub.placements.trial import try_charts
@@ -84,6 +84,9 @@ def submit_from(database: Database, run: Run, reading: Reading) -> None:
         database.write(_submit, run, reading, replace(submission, commit=reading.checkout.commit), digest)
     except ForbiddenError as error:
         raise InputError(f"{file}: {error}") from None
+    except RolledBackError:
+        cause = f"this content failed before and was rolled back. Change it, or run fleethub rollback {name} --to N."
+        raise InputError(f"{file}: {cause}") from None
     except (InputError, ConflictError) as error:
         raise RefusedByStateError(f"{file}: {error}") from None
 

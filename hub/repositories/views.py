@@ -36,11 +36,10 @@ def repository_summary(txn: Txn, row: RepositoryRow) -> RepositorySummary:
     )
 
 
-def repository_states(txn: Txn) -> list[tuple[RepositoryRow, RepositoryState, int]]:
-    """Each with its state, and how many of its placements are refused."""
+def repository_states(txn: Txn) -> list[tuple[RepositoryRow, RepositoryState]]:
     counts = select(TreeEntryRow.repository_id, func.count(TreeEntryRow.error)).group_by(TreeEntryRow.repository_id)
     refused = Counter(dict(txn.tuples(counts)))
-    return [(row, _state(row, 0, refused[row.id])[0], refused[row.id]) for row in txn.rows(RepositoryRow.query())]
+    return [(row, _state(row, 0, refused[row.id])[0]) for row in txn.rows(RepositoryRow.query())]
 
 
 def _state(row: RepositoryRow, total: int, refused: int) -> tuple[RepositoryState, str]:

@@ -69,7 +69,7 @@ def test_a_worker_killed_in_mid_sync_loses_no_change_and_deletes_nothing(fleet, 
         eventually(lambda ns=ns: values(cluster, ns) == {"a": "2", "b": "2", "c": "1"})
         eventually(lambda ns=ns: fleet.client.placement(f"{ns}-c").status.held_removal)
         assert [fleet.client.placement(f"{ns}-{name}").status.revision for name in "abc"] == [2, 2, 1]
-    assert "delete" not in {each["verb"] for each in cluster.writes(since=mark)}
+    assert "delete" not in {each.verb for each in cluster.writes(since=mark)}
     assert len(list((fleet.directory / "hub" / "checkouts").glob("worker-*"))) == 1
 
 

@@ -49,7 +49,10 @@ def test_no_generated_request_of_an_agent_gets_a_server_error_and_every_route_ac
                 assert any(each.json()["accepted"] for each in accepted)
 
 
-def test_no_generated_request_of_an_admin_gets_a_server_error(hub, operations):
+def test_no_generated_request_of_an_admin_gets_a_server_error(hub, operations, request):
+    # A later test that runs the hub's tasks must not fetch from the generated addresses.
+    request.addfinalizer(lambda: [hub.client.remove_repository(each.name) for each in list(hub.client.repositories())])
+
     def prepare(case, existing):
         if existing or "/tokens/" in case.path:
             case.path_parameters |= {name: "shop" for name in ("name", "placement") if name in case.path_parameters}

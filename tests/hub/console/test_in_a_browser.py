@@ -219,7 +219,7 @@ def test_a_repository_shows_its_commit_and_refusals_and_can_be_synced_and_paused
     remote.commit(app("from-git"), _MARKUP)
     hub.client.add_repository(remote.request(interval_seconds=3600))
     page.open("/repositories")
-    page.wait_for_text("#repositories", "Synced")
+    page.wait_for_text("#repositories", "1 placement.")
     page.open("/placements/from-git")
     page.wait_for_text("#heading", _MARKUP)
 

@@ -12,6 +12,7 @@ import pytest
 
 from fleet_api.errors import ApiError
 from fleet_api.sources.tree_files import TreeFiles
+from hub.monitoring.gauges import FleetGauges
 from hub.repositories import checkout, runs, saving
 from hub.repositories.git import InterruptedSyncError
 from tests.support.git import PASSWORD, HttpServer, app, placement, ssh_key
@@ -94,9 +95,17 @@ def test_a_deleted_branch_removes_nothing_and_is_followed_when_it_is_back(fleet)
     assert (fleet.poll().state, fleet.held()) == ("Failed", set())
     [group] = fleet.client.failures("shop")
     assert (group.reason, group.repository) == ("SyncFailed", "fleet") and "no branch or tag main" in group.message
+    fleet.hub.pass_time(200)
+    assert 140 < overdue_seconds(fleet) < 400
 
     fleet.push(app("shop", "2"))
     assert (fleet.value("shop"), fleet.deleted, list(fleet.client.failures())) == ("2", set(), [])
+    assert overdue_seconds(fleet) == 0
+
+
+def overdue_seconds(fleet):
+    gauges = {each.name: each.samples for each in FleetGauges(fleet.hub.database).collect()}
+    return gauges["fleethub_repository_overdue_seconds"][0].value
 
 
 def test_a_remote_that_hangs_is_given_up_on_and_its_commit_arrives_later(fleet, git_server):

@@ -76,6 +76,17 @@ def test_a_rollback_stays_until_a_commit_changes_that_placement(fleet):
     assert fleet.value("shop") == "3"
 
 
+def test_an_automatic_rollback_stays_and_its_content_is_not_submitted_again(fleet):
+    strategy = {"onFailure": "Rollback", "progressDeadlineSeconds": 20}
+    fleet.remote.commit(app("shop", "bad", strategy=strategy))
+    fleet.hub.pass_time(61)
+    fleet.east.report("shop", failing={"shop": "InvalidManifest"})
+    fleet.hub.pass_time(30)
+    assert (fleet.poll().state, fleet.value("shop")) == ("Synced", "1")
+    fleet.push(app("shop", "bad", strategy=strategy, revisionHistoryLimit=5))
+    assert "fleethub rollback shop --to" in fleet.hub.status("shop").repository.problem and fleet.value("shop") == "1"
+
+
 def test_a_repository_is_held_to_its_limits(follow, sqlite_hub, local_git):
     hub, west = sqlite_hub, sqlite_hub.add_member("west")
     hub.apply("team-taken", [secret("login", "x", namespace="other")])
