@@ -5,6 +5,8 @@ from __future__ import annotations
 import base64
 import itertools
 import re
+import tempfile
+from pathlib import Path
 from collections.abc import Container
 
 from fleet_api.base import Manifest
@@ -13,7 +15,7 @@ from fleet_api.manifests.prepare import placement_document
 from fleet_api.manifests.skipping import why_generated
 from fleet_api.manifests.yaml_format import dump_yaml
 from fleet_api.models.trees import ExportedPlacement
-from fleet_api.sources.chart_files import unpack
+from fleet_api.sources.chart_files import ChartFiles, name_and_version, read_folder, unpack
 from fleet_api.sources.decryption import encrypted
 from fleet_api.sources.tree_files import PLACEMENT_FILE
 
@@ -36,18 +38,34 @@ def exported_files(placement: ExportedPlacement, recipient: str | None) -> tuple
         if why := why_generated(manifest, identity, ()):
             notes.append(f"A tree leaves {identity} out, since {why}. It was applied with --include-generated.")
     folders = set[str]()
-    for source in spec.get("sources", []):
-        name = source["helm"]["chart"]
-        folders.add(folder := _unused(f"charts/{_plain(name)}", "", folders))
-        chart = unpack(base64.b64decode(placement.charts[name]), name)
-        files |= {f"{folder}/{path}": data for path, data in chart.items()}
-        source["helm"]["chart"] = folder
+    for source in (each["helm"] for each in spec.get("sources", [])):
+        archive = base64.b64decode(placement.charts[source["chart"]])
+        chart = unpack(archive, source["chart"])
+        folders.add(folder := _unused(f"charts/{_plain(name_and_version(chart)[0])}", "", folders))
+        if _survives_as_folder(chart):
+            files |= {f"{folder}/{path}": data for path, data in chart.items()}
+        else:
+            files[folder := f"{folder}.tgz"] = archive
+        source["chart"] = folder
+        source.pop("version", None)
     if placement.charts and placement.manifests:
         spec["sources"].insert(0, {"files": within})
     data = _yaml(placement_document(placement.name, spec))
     if recipient and placement.spec_has_secrets:
         data = encrypted(data, recipient, _SECRET_IN_A_SPEC)
     return {**files, PLACEMENT_FILE: data}, notes
+
+
+def _survives_as_folder(chart: ChartFiles) -> bool:
+    """A chart's .helmignore can match files of its subcharts, which it could not while those were archives."""
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            for path, data in chart.items():
+                Path(folder, path).parent.mkdir(parents=True, exist_ok=True)
+                Path(folder, path).write_bytes(data)
+        except OSError:
+            return False
+        return read_folder(folder) == chart
 
 
 def _yaml(document: Manifest) -> bytes:

@@ -51,6 +51,8 @@ class TreeFiles(Files):
             raise InputError(
                 f"{path} is an absolute path. Give one within the repository, from the file that names it."
             )
+        if path.startswith(("http://", "https://")):
+            raise InputError("a tree takes no file from an address. Copy the file in.")
         joined = os.path.normpath(os.path.join(folder, path))
         real = self.follow(joined, shown=path)
         for submodule in self._root.submodules:

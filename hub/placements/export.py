@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from base64 import b64encode
+
 from fleet_api.models.trees import ExportedPlacement
+from fleet_api.sources.chart_files import pack
 from hub.access.control import require_control
 from hub.placements.kept_values import without_values
 from hub.principal import Principal
 from hub.rendering.masking import mask_spec
 from hub.store import blobs
+from hub.store.charts import charts_of
 from hub.store.placements import find_placement, load_spec
 from hub.store.revisions import contents_of, find_revision
 from hub.store.transaction import Txn
@@ -16,13 +20,21 @@ from hub.store.transaction import Txn
 def export_placement(txn: Txn, principal: Principal, name: str, *, reveal: bool) -> ExportedPlacement:
     placement = find_placement(txn, name)
     spec, revision = load_spec(txn, placement.spec), find_revision(txn, placement)
-    if reveal:
+    # A chart's own files can hold a default password.
+    if reveal or revision.charts:
         require_control(txn, principal, placement)
     digests = [ref.digest for ref in contents_of(txn, revision).listed.values()]
     stored, masked = blobs.load_manifests(txn, digests), mask_spec(spec)
+    # Two sources may be different charts of one name.
+    keys = [f"{source.chart} ({number})" for number, source in enumerate(spec.helm_sources, 1)]
+    charts = {key: b64encode(pack(files)).decode() for key, files in zip(keys, charts_of(txn, revision), strict=True)}
+    shown = (spec if reveal else masked).model_copy(deep=True)
+    for key, source in zip(keys, shown.helm_sources, strict=True):
+        source.chart = key
     return ExportedPlacement(
         name=name,
-        spec=spec if reveal else masked,
+        spec=shown,
         spec_has_secrets=masked != spec,
         manifests=[stored[digest] if reveal else without_values(stored[digest]) for digest in digests],
+        charts=charts,
     )

@@ -70,9 +70,11 @@ def preview(
         current = set()
     if old and proposal.content_digest in old.rejected:
         notes.append("This content was rolled back before, so applying it needs --allow-rolled-back.")
+    # Just after an apply, the members that it is about to gain are no difference between the input and the hub.
+    planned = old is not None and old.observed_generation == old.generation
     diff = Diff(
         **(dict(predict(txn, old, spec, contents, scope.members)) if old else {}),
-        changed=proposal.changes_anything or choice.selected != current,
+        changed=proposal.changes_anything or (planned and choice.selected != current),
         generation=old.generation if old else None,
         spec_changes=spec_changes(old_spec, spec) if old_spec else [],
         members_gained=sorted(choice.selected - current),

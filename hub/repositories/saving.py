@@ -13,7 +13,7 @@ from fleet_api.manifests.prepare import Bundle
 from fleet_api.models.repositories import Commit
 from fleet_api.sources.tree import Definition
 from hub.access.managers import principal_of
-from hub.errors import ConflictError, ForbiddenError, RolledBackError
+from hub.errors import ConflictError, ForbiddenError, RolledBackError, UnsupportedError
 from hub.placements.submission import Submission, read_submission
 from hub.placements.submit import submit
 from hub.placements.trial import try_charts
@@ -77,10 +77,12 @@ def submit_from(database: Database, run: Run, reading: Reading) -> None:
         return
     try:
         submission = read_submission(name, canonical(placement_body(bundle.manifests, bundle.spec, bundle.charts)))
-    except InputError as error:
-        raise InputError(f"{file}: {error}") from None
-    try:
         submission = try_charts(database, principal_of(run.repository), name, submission)
+    except (InputError, ForbiddenError) as error:
+        raise InputError(f"{file}: {error}") from None
+    except UnsupportedError as error:
+        raise RefusedByStateError(f"{file}: {error}") from None
+    try:
         database.write(_submit, run, reading, replace(submission, commit=reading.checkout.commit), digest)
     except ForbiddenError as error:
         raise InputError(f"{file}: {error}") from None

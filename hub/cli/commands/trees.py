@@ -1,6 +1,7 @@
 """`fleethub plan` and `fleethub sync`: `diff` and `apply` for a whole tree."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Annotated, Literal, NamedTuple
 
 import typer
@@ -92,22 +93,22 @@ def plan(
     raise typer.Exit(1 if result.changed else 0)
 
 
-def _planned(client: Client, read: _Read, server: bool, timeout: float) -> PlannedPlacement:
+def _planned(client: Client, read: _Read, server: bool, timeout: float | None) -> PlannedPlacement:
+    """Without `timeout`, no member is asked. What fails already is no problem of a tree that leaves it unchanged."""
     file, name, bundle = read
     if isinstance(bundle, str) or name is None:
         return PlannedPlacement(name=name, file=file, action="Refuse", problems=[str(bundle)])
     try:
-        diff = client.diff(name, bundle.manifests, bundle.spec, charts=bundle.charts)
-        # A dry run of all that stays as it is would cost each member a write's worth of work for every object.
-        if server and diff.changed:
-            diff = client.diff(
-                name, bundle.manifests, bundle.spec, charts=bundle.charts, server=True, timeout_seconds=timeout
-            )
+        ask = partial(client.diff, name, bundle.manifests, bundle.spec, charts=bundle.charts)
+        diff = ask(render_charts=False)
+        # Most of a tree stays as it is. Members are asked, and charts rendered for them, only for the rest.
+        if diff.changed and timeout is not None and (server or bundle.charts):
+            diff = ask(server=server, timeout_seconds=timeout)
     except ApiError as error:
         return PlannedPlacement(name=name, file=file, action="Refuse", problems=[_refusal(file, error)])
     report_left_out(diff, bundle.skipped, bundle.notes)
     action = "Create" if diff.generation is None else "Change" if diff.changed else "Keep"
-    problems = [f"{file}: {each}" for each in problems_of(diff)]
+    problems = [f"{file}: {each}" for each in problems_of(diff) if diff.changed]
     return PlannedPlacement(name=name, file=file, action=action, diff=diff, problems=problems)
 
 
@@ -158,7 +159,7 @@ def sync(
     """
     tree, deadline = list(_read_tree(folder)), deadline_after(timeout)
     with connect() as client:
-        previews = [_planned(client, each, False, 0).diff for each in tree] if may_ask(yes) else [None] * len(tree)
+        previews = [_planned(client, each, False, None).diff for each in tree] if may_ask(yes) else [None] * len(tree)
         ask_if_large(each.removal for each in previews if each)
         synced = [
             _apply(client, each, diff.generation if diff else None, output)

@@ -46,8 +46,8 @@ def plan_markdown(plan: Plan) -> list[Line]:
 
 def _shown(plan: Plan) -> list[PlannedPlacement]:
     """What is most worth a reviewer's look comes first."""
-    order = ["Refuse", "Remove", "Change", "Create", "Keep"]
-    wanted = (each for each in plan.placements if each.action != "Keep" or each.problems)
+    order = ["Refuse", "Remove", "Change", "Create"]
+    wanted = (each for each in plan.placements if each.action != "Keep")
     return sorted(wanted, key=lambda each: order.index(each.action))
 
 

@@ -75,6 +75,7 @@ def kustomizing(**kustomization):
         (sourcing(helm={"chart": "../../outside/chart"}), "leads out"),
         (sourcing(helm={"chart": "../chart", "valuesFiles": ["../../outside/map.yaml"]}) | CHART, "leads out"),
         (sourcing(helm={"chart": "../chart"}) | CHART | {"chart/x": Path("../../outside/map.yaml")}, "leads outside"),
+        (sourcing(helm={"chart": "../chart", "valuesFiles": ["https://git.invalid/a"]}) | CHART, "from an address"),
         (sourcing(kustomize="../../outside"), "leads out"),
         (kustomizing(resources=["../../outside"]), "leads out"),
         (kustomizing(Resources=["../../outside"]), "leads out"),

@@ -1,6 +1,7 @@
 """`plan`, `sync`, `export` and `repo`, against a real hub with a simulated member."""
 
 import base64
+import json
 import shutil
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import pytest
 
 from fleet_api.client import Client
 from fleet_api.models.members import MemberRequest
+from fleet_api.sources.chart_files import pack
 from fleet_api.spec.placement import PlacementSpec
 from tests.support.git import app, placement, write_files
 from tests.support.hub import SimulatedAgent, config_map, secret
@@ -84,6 +86,10 @@ def test_export_then_plan_shows_no_change_for_every_example(cli, live_fleet, tmp
         "built": ["-k", EXAMPLES / "kustomize/prod"],
         "reports": ["-f", EXAMPLES / "demo/reports.yaml"],
     }
+    # As an archive has it, with a file that its own .helmignore matches.
+    ignoring = {"Chart.yaml": b"{apiVersion: v2, name: a, version: 1.0.0}", ".helmignore": b"*.md", "README.md": b""}
+    write_files(tmp_path, {"a.tgz": pack(ignoring | {"templates/a.yaml": json.dumps(config_map("a")).encode()})})
+    others["archived"] = ["--helm", tmp_path / "a.tgz"]
     names = [cli.json("apply", name, *words)["metadata"]["name"] for name, words in others.items()]
     for number, file in enumerate(sorted(EXAMPLES.rglob("placement.yaml"))):
         source = file if "sources:" in file.read_text() else file.parent

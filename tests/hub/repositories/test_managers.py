@@ -38,6 +38,12 @@ def test_a_direct_change_is_refused_unless_the_repository_is_paused_and_is_undon
     assert (fleet.value("shop"), fleet.value("blog"), fleet.deleted) == ("1", "1", set())
 
 
+def test_what_was_just_submitted_is_no_difference_although_no_worker_has_seen_it(sqlite_hub):
+    sqlite_hub.add_member("east")
+    sqlite_hub.client.apply("shop", [config_map("a")])
+    assert not sqlite_hub.client.diff("shop", [config_map("a")]).changed
+
+
 def test_adopting_a_placement_sends_its_member_nothing(follow, hub, local_git):
     east = hub.add_member("east")
     hub.apply("shop", [config_map("shop")])
