@@ -6,8 +6,8 @@ import base64
 import itertools
 import re
 import tempfile
-from pathlib import Path
 from collections.abc import Container
+from pathlib import Path
 
 from fleet_api.base import Manifest
 from fleet_api.identity import Identity

@@ -64,9 +64,7 @@ def _of_repositories(txn: Txn) -> list[Metric]:
     found = repository_states(txn)
     states = Counter[str](state for _, state in found)
     due = (
-        row.synced_at + row.interval_seconds if row.synced_at else row.created_at
-        for row, _ in found
-        if not row.paused
+        row.synced_at + row.interval_seconds if row.synced_at else row.created_at for row, _ in found if not row.paused
     )
     overdue = max(txn.now - min(due, default=txn.now), 0)
     return [
