@@ -6,7 +6,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from benchmarks import fleet, one_member, repository, scaling, scheduler
+from benchmarks import charts, fleet, one_member, repository, scaling, scheduler
 from benchmarks.results import BenchmarkError, Results
 from fleet_api.errors import FleethubError
 from localfleet.process import exit_on_signals
@@ -19,6 +19,7 @@ def _main() -> int:
     groups = {
         "member": lambda: one_member.run(results, options.manifests, options.runs),
         "fleet": lambda: fleet.run(results, options.scale, options.manifests),
+        "charts": lambda: charts.run(results, options.scale, options.runs, options.chart),
         "scaling": lambda: scaling.run(results, options.scale),
         "repository": lambda: repository.run(results, options.scale),
         "scheduler": lambda: scheduler.run(results),
@@ -28,6 +29,7 @@ def _main() -> int:
     parser.add_argument("--scale", type=float, default=1, help="a share of the simulated fleet's size, such as 0.1")
     parser.add_argument("--runs", type=int, default=3, help="how often each step on a real member is timed")
     parser.add_argument("--manifests", type=Path, default=_KUBE_PROMETHEUS, help="kube-prometheus's manifests folder")
+    parser.add_argument("--chart", type=Path, help="the chart to install on a real member; by default a generated one")
     parser.parse_args(namespace=options)
     chosen = options.groups or list(groups)
     if unknown := set(chosen) - groups.keys():

@@ -18,7 +18,7 @@ from pathlib import Path
 import orjson
 
 from benchmarks.results import BenchmarkError, Results, figure
-from benchmarks.running_hub import peak_memory, running_hub, timed
+from benchmarks.running_hub import RunningHub, peak_memory, running_hub, timed
 from benchmarks.workloads import config_maps
 from fleet_api.context import write_private
 from fleet_api.manifests.paths import read_paths
@@ -26,12 +26,13 @@ from fleet_api.manifests.yaml_format import dump_yaml
 from fleet_api.models.members import MemberRequest
 from localfleet.control_plane import ControlPlane
 from localfleet.credentials import AGENT_USER
+from localfleet.process import Process
 from localfleet.product import agent_has_called, agent_process
 from localfleet.programs import find_program
 
 _WRITE_VERBS = {"create", "update", "patch", "delete", "deletecollection"}
 # For the controllers to finish with one step before the next is timed.
-_REST_SECONDS = 2
+REST_SECONDS = 2
 _Samples = dict[str, list[float]]
 
 
@@ -73,7 +74,7 @@ def _copy_with_one_change(source: Path, target: Path) -> None:
 
 
 @contextlib.contextmanager
-def _new_member() -> Iterator[ControlPlane]:
+def new_member() -> Iterator[ControlPlane]:
     with (
         tempfile.TemporaryDirectory(prefix="fleethub-bench-") as folder,
         ControlPlane(Path(folder), audit=True) as plane,
@@ -82,7 +83,7 @@ def _new_member() -> Iterator[ControlPlane]:
 
 
 def _with_kubectl(steps: dict[str, Path], samples: _Samples) -> None:
-    with _new_member() as plane:
+    with new_member() as plane:
         kubectl = [str(find_program("kubectl")), f"--kubeconfig={plane.kubeconfig}", f"--cache-dir={plane.directory}"]
         apply = [*kubectl, "apply", "--server-side", "-f"]
         for step, path in steps.items():
@@ -90,24 +91,30 @@ def _with_kubectl(steps: dict[str, Path], samples: _Samples) -> None:
             if step == "install":
                 established = [*kubectl, "wait", "--for=condition=Established", "--all", "CustomResourceDefinition"]
                 commands = [[*apply, str(path / "setup")], established, [*apply, str(path)]]
-            time.sleep(_REST_SECONDS)
+            time.sleep(REST_SECONDS)
             samples[step].append(sum(map(timed, commands)))
 
 
-def _with_fleethub(steps: dict[str, Path], samples: _Samples) -> None:
-    with _new_member() as plane, running_hub() as hub, contextlib.ExitStack() as stack:
+@contextlib.contextmanager
+def fleethub_on(plane: ControlPlane) -> Iterator[tuple[RunningHub, Process]]:
+    """A hub with that one member, and its agent."""
+    with running_hub() as hub, contextlib.ExitStack() as stack:
         token_file, since = hub.directory / "token", datetime.now(UTC)
         write_private(token_file, hub.client.add_member(MemberRequest(name="real")).token)
         agent = agent_process("real", hub.url, token_file, plane.agent_kubeconfig, hub.directory / "agent.log")
         agent.start()
         stack.callback(agent.kill)
         agent.wait_until(lambda: agent_has_called(hub.client, "real", since))
-        peak = stack.enter_context(peak_memory([agent]))
-        time.sleep(_REST_SECONDS)
+        time.sleep(REST_SECONDS)
+        yield hub, agent
+
+
+def _with_fleethub(steps: dict[str, Path], samples: _Samples) -> None:
+    with new_member() as plane, fleethub_on(plane) as (hub, agent), peak_memory([agent]) as peak:
         for step, path in steps.items():
             before = _writes(plane)
             samples[step].append(hub.command("apply", "bench", "-R", "-f", path, "--wait", "applied"))
-            time.sleep(_REST_SECONDS)
+            time.sleep(REST_SECONDS)
             samples[f"{step} writes"].append(_writes(plane) - before)
             samples[f"{step} memory"].append(peak.megabytes)
 

@@ -22,6 +22,10 @@ from fleet_api.protocol import AVAILABLE_CPU, AVAILABLE_MEMORY, NODE_COUNT
 FAILING = "failing"
 """Every member refuses the Deployment of a placement whose name starts with this."""
 _PROPERTIES = {NODE_COUNT: "10", AVAILABLE_CPU: "64", AVAILABLE_MEMORY: "256Gi"}
+_APIS = {"v1": [{"name": "configmaps", "kind": "ConfigMap", "namespaced": True}]}
+_APIS["apps/v1"] = [{"name": "deployments", "kind": "Deployment", "namespaced": True}]
+_FACTS = {"agentVersion": "simulated", "kubernetesVersion": "v1.34.0", "properties": _PROPERTIES, "apis": _APIS}
+_FACTS["requestKinds"] = ["ReleaseSearch"]
 _BROKEN = (OSError, asyncio.IncompleteReadError)
 
 
@@ -86,13 +90,18 @@ class _Member:
                 await _back_off(failures)
                 continue
             if not position:
-                await self._insist("facts", agentVersion="simulated", kubernetesVersion="v1.34", properties=_PROPERTIES)
+                await self._insist("facts", **_FACTS)
                 await self._insist("survey")
             position, lease_ends, failures = reply["position"], sent_at + reply["leaseSeconds"], 0
             self._fleet.connected.add(self._name)
+            for asked in reply.get("requests", ()):
+                self._fleet.spawn(self._answer(asked["id"]))
             for work in reply.get("works", ()):
                 self._fleet.works_received[work["placement"]] += 1
                 self._fleet.spawn(self._carry_out(work, position["epoch"], set(reply["blobs"])))
+
+    async def _answer(self, id: int) -> None:
+        await self._insist(f"requests/{id}", releases=[])
 
     async def _carry_out(self, work: dict[str, Any], epoch: int, inlined: set[str]) -> None:
         pending = [each for each in work["resources"] if each.get("pending")]

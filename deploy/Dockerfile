@@ -42,7 +42,7 @@ COPY localfleet/__init__.py localfleet/programs.py localfleet/
 FROM fetcher AS tools
 RUN mkdir /tools && XDG_CACHE_HOME=/src/cache /opt/fetch/bin/python -c \
     "import shutil, sys; from localfleet.programs import find_program; \
-[shutil.copy(find_program(name), '/tools') for name in sys.argv[1:]]" kustomize sops \
+[shutil.copy(find_program(name), '/tools') for name in sys.argv[1:]]" helm kustomize sops \
     && rm -r /src/cache
 
 

@@ -33,6 +33,7 @@ _GROUPS = (
     _Group("postgresql", ("postgresql==17.10",), ("postgres", "initdb", "psql", "pg_dump", "pg_restore")),
     _Group("redis", ("redis-server==8.8.0",), ("redis-server", "redis-cli")),
     _Group("helm", ("kubernetes-helm==4.2.0",), ("helm",)),
+    _Group("crane", ("crane==0.21.6",), ("crane",)),
     _Group("prometheus", ("prometheus==2.34.0",), ("prometheus",)),
     _Group("kustomize", ("kustomize==5.8.1",), ("kustomize",)),
     _Group("sops", ("go-sops==3.13.1", "age==1.3.1"), ("sops", "age-keygen")),

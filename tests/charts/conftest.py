@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from tests.support.fleet import Fleet
@@ -16,7 +18,8 @@ def own_helm(programs, tmp_path, monkeypatch):
 @pytest.fixture(scope="module")
 def fleet(clusters, tmp_path_factory):
     """The members east and west, on the first two shared clusters."""
-    with Fleet(tmp_path_factory.mktemp("fleet")) as fleet:
+    cpu_seconds = "30" if "FLEETHUB_COMPARE" in os.environ else "5"
+    with Fleet(tmp_path_factory.mktemp("fleet"), env={"FLEETHUB_HELM_CPU_SECONDS": cpu_seconds}) as fleet:
         for name, cluster in zip(("east", "west"), clusters(2), strict=True):
             fleet.add_member(cluster, name, {"site": name}, wait=False)
         fleet.wait_joined()

@@ -186,3 +186,20 @@ def test_the_python_client_and_plain_http_take_charts(fleet, members, tmp_path, 
     body["charts"] = {"mine": base64.b64encode((tmp_path / "demo-1.0.0.tgz").read_bytes()).decode()}
     fleet.client._transport.request("PUT", f"/placements/{name}", body)
     eventually(lambda: value() == "http")
+
+
+def test_other_placements_go_on_while_a_chart_loops_for_one_member(fleet, cli, members, write_chart):
+    name, other = unique("loops"), unique("other")
+    # Only a member's own render finds the Namespace, so the trial passes.
+    found = 'and .Values.loop (eq .Values.on "east") (lookup "v1" "Namespace" "" "default")'
+    loop = "{{ range until 9999 }}" * 3 + "{{ end }}" * 3
+    chart = write_chart({"map": f"{{{{ if {found} }}}}{loop}{{{{ end }}}}{config_map('map')}"})
+
+    place(cli, name, chart, "--yes", loop=True, on="${MEMBER-CLUSTER-NAME}")
+    place(cli, other, chart, on="neither")
+
+    def states():
+        return {each.cluster_name: (each.state, each.message) for each in fleet.client.bindings(name)}
+
+    eventually(lambda: states()["east"][0] == "Failed", timeout=120)
+    assert "cap of 5 s" in states()["east"][1] and states()["west"][0] == "Available"
