@@ -12,6 +12,8 @@ from fleet_api.manifests.documents import read_stream
 from fleet_api.manifests.prepare import placement_document, prepare_manifests
 from tests.support.waiting import eventually
 
+# Otherwise each member would wait a minute for the last one's objects that tell nothing of their health.
+ALL_AT_ONCE = {"strategy": {"rollingUpdate": {"maxUnavailable": "100%"}}}
 _MARKERS = ("fleethub", "meta.helm.sh/", "deployment.kubernetes.io/revision", "pv.kubernetes.io/", "volume.")
 _OF_THE_SERVER = ("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields")
 _ALLOCATED = ("clusterIP", "clusterIPs", "nodePort", "healthCheckNodePort", "volumeName")
@@ -40,7 +42,7 @@ def compare_with_helm(fleet, members, third, chart, name, steps):
     ours, placed = {member: [] for member in members}, {member: [] for member in members}
     for step in steps:
         source = {"chart": str(chart), "namespace": name, "createNamespace": True, "memberValues": member_values(step)}
-        placement = placement_document(name, {"sources": [{"helm": source}]})
+        placement = placement_document(name, {"sources": [{"helm": source}], **ALL_AT_ONCE})
         fleet.cli("apply", "-f", "-", "--wait", "applied", "--timeout", "4m", input=[placement])
         for member, cluster in members.items():
             placed[member] += fleet.client.render(name, member).manifests

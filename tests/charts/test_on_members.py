@@ -14,7 +14,7 @@ from fleet_api.models.members import TokenRequest
 from fleet_api.sources.chart_files import pack
 from fleet_api.sources.fetching import fetch_chart
 from fleet_api.sources.files import Files
-from tests.charts.comparison import compare_with_helm, helm
+from tests.charts.comparison import ALL_AT_ONCE, compare_with_helm, helm
 from tests.charts.writing import config_map
 from tests.support.command_line import CommandLine
 from tests.support.names import unique
@@ -40,9 +40,9 @@ def store_archive(tmp_path):
     return archive
 
 
-def place(cli, name, chart=STORE, *flags, status=0, env=None, spec=None, **values):
+def place(cli, name, chart=STORE, *flags, status=0, env=None, **values):
     source = {"chart": str(chart), "namespace": name, "createNamespace": not env, "values": values}
-    placement = placement_document(name, {"sources": [{"helm": source}], **(spec or {})})
+    placement = placement_document(name, {"sources": [{"helm": source}], **ALL_AT_ONCE})
     return cli("apply", "-f", "-", *(flags or ("--wait", "available")), input=[placement], status=status, env=env)
 
 
