@@ -7,12 +7,11 @@ import tempfile
 import time
 from pathlib import Path
 
-import httpx
 import orjson
 
 from benchmarks.one_member import REST_SECONDS, fleethub_on, new_member
 from benchmarks.results import Results, figure
-from benchmarks.running_hub import RunningHub, timed
+from benchmarks.running_hub import timed
 from benchmarks.simulated_fleet import simulated_fleet
 from benchmarks.workloads import application
 from fleet_api.manifests.prepare import placement_document
@@ -56,19 +55,10 @@ def _on_a_fleet(results: Results, size: int, chart: Path) -> None:
         fleet.grow(size)
         seconds = fleet.hub.command("apply", "-f", placement, "--wait", "applied")
         results.add("Until Applied on all", seconds, "s")
-        results.add("  runs of Helm", first := _helm_runs(fleet.hub), "", goal=9)
+        results.add("  runs of Helm", first := fleet.hub.counted("fleethub_helm_runs"), "", goal=9)
         fleet.hub.command("apply", "-f", placement, "--wait", "applied")
         fleet.settle()
-        results.add("  runs of Helm for the same again", _helm_runs(fleet.hub) - first, "", goal=0)
-
-
-def _helm_runs(hub: RunningHub) -> float:
-    total = 0.0
-    for url in (hub.url, hub.worker_url):
-        text = httpx.get(f"{url}/metrics", headers={"Authorization": f"Bearer {hub.token}"}, trust_env=False).text
-        [line] = (each for each in text.splitlines() if each.startswith("fleethub_helm_runs_total "))
-        total += float(line.split()[1])
-    return total
+        results.add("  runs of Helm for the same again", fleet.hub.counted("fleethub_helm_runs") - first, "", goal=0)
 
 
 def _on_one_member(results: Results, chart: Path, runs: int) -> None:

@@ -9,7 +9,6 @@ import time
 from pathlib import Path
 
 import httpx
-from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks.results import Results
 from benchmarks.simulated_fleet import SimulatedFleet, simulated_fleet
@@ -41,16 +40,24 @@ def run(results: Results, scale: float) -> None:
         results.add("The first sync, until every placement is on its member", time.perf_counter() - started, "s")
         fleet.settle()
 
-        before = _placements_read(fleet)
+        before = fleet.hub.counted("fleethub_repository_placements_read")
         times = [_change(fleet, folder, number) for number in range(0, size, size // _SAMPLES)]
         what = "From the hook until a changed placement is Applied"
         results.add(f"{what}: median", statistics.median(times), "s", goal=3, detail=f"of {len(times)}")
         results.add(f"{what}: slowest", max(times), "s", goal=3)
-        results.add("  placements read for each commit", (_placements_read(fleet) - before) / len(times), "", goal=1)
+        results.add(
+            "  placements read for each commit",
+            (fleet.hub.counted("fleethub_repository_placements_read") - before) / len(times),
+            "",
+            goal=1,
+        )
 
-        before, times = _placements_read(fleet), [_poll(fleet) for _ in range(_SAMPLES)]
+        before, times = (
+            fleet.hub.counted("fleethub_repository_placements_read"),
+            [_poll(fleet) for _ in range(_SAMPLES)],
+        )
         results.add("A poll that finds nothing new: median", statistics.median(times), "s")
-        results.add("  placements read", _placements_read(fleet) - before, "", goal=0)
+        results.add("  placements read", fleet.hub.counted("fleethub_repository_placements_read") - before, "", goal=0)
 
 
 def _write(folder: Path, number: int, version: str) -> None:
@@ -96,9 +103,3 @@ def _poll(fleet: SimulatedFleet) -> float:
     _hook(fleet)
     fleet.wait(lambda: next(fleet.hub.client.repositories()).synced_at != last, "a poll")
     return time.perf_counter() - started
-
-
-def _placements_read(fleet: SimulatedFleet) -> float:
-    text = httpx.get(f"http://127.0.0.1:{fleet.hub.worker_metrics_port}/metrics", trust_env=False).text
-    families = {each.name: each for each in text_string_to_metric_families(text)}
-    return families["fleethub_repository_placements_read"].samples[0].value

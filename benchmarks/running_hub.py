@@ -13,7 +13,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import httpx
 import psutil
+from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks.results import BenchmarkError
 from fleet_api.client import Client
@@ -95,6 +97,15 @@ class RunningHub:
     def stop(self) -> None:
         for process in self.processes:
             process.stop()
+
+    def counted(self, metric: str) -> float:
+        """A counter with no labels, summed over the hub and its worker."""
+        urls = (f"{url}/metrics" for url in (self.url, f"http://127.0.0.1:{self.worker_metrics_port}"))
+        texts = (
+            httpx.get(url, headers={"Authorization": f"Bearer {self.token}"}, trust_env=False).text for url in urls
+        )
+        families = (family for text in texts for family in text_string_to_metric_families(text))
+        return sum(family.samples[0].value for family in families if family.name == metric)
 
     def command(self, *args: str | Path) -> float:
         """The seconds that a whole `fleethub` command takes."""
