@@ -21,6 +21,7 @@ _ADDRESSES = ("oci://", "http://", "https://")
 _SUBCHART = re.compile(r"charts/[^/_.][^/]*/Chart\.yaml")
 _EXACT_VERSION = re.compile(r"v?\d+\.\d+\.\d+([-+]\S+)?")
 _CREDENTIALS = re.compile(r"(?<=://)[^/\s@]+@")
+_NOT_TLS = re.compile("HTTP response to HTTPS|does not look like a TLS handshake")
 _DEEPEST_DEPENDENCY = 10
 
 
@@ -92,7 +93,7 @@ def _pull(files: Files, chart: str, repo: str | None, version: str | None) -> Ch
         command = ["pull", f"--destination={folder}", *options]
         pulled = run("helm", [*command, "--", chart], environment=files.helm_environment)
         # As for Docker, only a registry on this machine may do without TLS.
-        if "HTTP response to HTTPS" in str(pulled.messages) and _is_on_loopback(chart):
+        if _NOT_TLS.search("".join(pulled.messages)) and _is_on_loopback(chart):
             pulled = run("helm", [*command, "--plain-http", "--", chart], environment=files.helm_environment)
         if not pulled.succeeded:
             remedy = "If it needs credentials, give them to Helm: helm repo add, or helm registry login."

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import random
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import lru_cache
 
 from sqlalchemy import delete, select
 
@@ -30,7 +29,6 @@ from hub.store.transaction import Txn
 _MEMBERS_A_TURN = 100
 # No render starts later in a turn, so that other placements' charts get in between.
 _TURN_SECONDS = 5
-_SAVE_SECONDS = 0.25
 _ASK_AGAIN_SECONDS = 2
 
 
@@ -46,25 +44,24 @@ class _Turn:
 
 def render_charts(database: Database, placement_id: int) -> None:
     jobs, turn = database.read(_load, placement_id)
-    done = 0
-    if turn:
-        renderer, saved_at = Renderer(database, turn.revision), time.monotonic()
-        with_render = cache(
-            lambda output: turn.revision.contents.with_render(renderer.blob(output), database.digest_of)
-        )
-        unsaved: list[_Finished] = []
-        for render in renderer.render(turn.members, _TURN_SECONDS):
-            outcome, keys, done = render.outcome, None, done + 1
-            if outcome.output:
-                keys = turn.revision.contents.keys_of_render(with_render(outcome.output), render.member.labels)
-            contents = [renderer.blob(digest) for digest in (outcome.lookups, outcome.output) if digest]
-            unsaved.append(_Finished(render, keys, contents))
-            if done == len(turn.members) or time.monotonic() > saved_at + _SAVE_SECONDS:
-                database.write(_save, turn, unsaved)
-                unsaved, saved_at = [], time.monotonic()
-        if unsaved:
-            database.write(_save, turn, unsaved)
+    done = _render(database, turn) if turn else 0
     database.write(_finish, jobs, left=bool(turn and done < turn.waiting), progress=bool(done))
+
+
+def _render(database: Database, turn: _Turn) -> int:
+    """Returns for how many members."""
+    renderer, contents, done = Renderer(database, turn.revision), turn.revision.contents, 0
+    with_render = lru_cache(8)(lambda output: contents.with_render(renderer.blob(output), database.digest_of))
+
+    def finished(render: Render) -> _Finished:
+        lookups, output = render.outcome.lookups, render.outcome.output
+        keys = contents.keys_of_render(with_render(output), render.member.labels) if output else None
+        return _Finished(render, keys, [renderer.blob(digest) for digest in (lookups, output) if digest])
+
+    for batch in filter(None, renderer.render(turn.members, _TURN_SECONDS)):
+        database.write(_save, turn, [finished(each) for each in batch])
+        done += len(batch)
+    return done
 
 
 def _load(txn: Txn, placement_id: int) -> tuple[list[Job], _Turn | None]:

@@ -55,7 +55,8 @@ class Lookups:
             raise InputError(f"the chart makes more than {_MOST_LOOKUPS} different lookups, which is the limit.")
         replies = [NOT_FOUND] * len(new)
         if new and self._member:
-            answers = list(ask_and_wait(self._database, "Lookup", {self._member: Lookup(queries=new)}, ANSWER_SECONDS))
+            asked = ask_and_wait(self._database, "Lookup", {self._member: Lookup(queries=new)}, ANSWER_SECONDS)
+            answers = list(filter(None, asked))
             replies = LookupResult.model_validate_json(answers[0][self._member]).replies if answers else []
         if len(replies) != len(new):
             raise NoAnswerError(f"{self._member} does not answer the chart's lookup.")

@@ -6,7 +6,7 @@ import contextlib
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import asdict, dataclass, replace
 
 import orjson
@@ -29,6 +29,7 @@ from hub.store.database import Database
 from hub.store.schema import RenderRow
 
 _AT_ONCE = 2
+_BATCH_SECONDS = 0.2
 _TOO_OLD = "its agent is too old to answer a chart's lookup. Upgrade the agent."
 
 
@@ -58,21 +59,30 @@ class Renderer:
             self._blobs[digest] = self._database.read(read_blob, digest)
         return self._blobs[digest]
 
-    def render(self, members: Sequence[Member], seconds: float) -> Iterator[Render]:
-        """A member is left out if it does not answer, or if its turn would come after `seconds`."""
+    def render(self, members: Sequence[Member], seconds: float) -> Iterator[list[Render]]:
+        """In batches as they finish. A member is left out if it does not answer, or has no turn within `seconds`."""
         deadline = time.monotonic() + seconds
-        yield from (self._restored(each, each.restored) for each in members if each.restored)
+        yield [self._restored(each, each.restored) for each in members if each.restored]
 
         def in_time(member: Member, facts: MemberFacts, live: Sequence[LiveRelease]) -> Render | None:
             with contextlib.suppress(NoAnswerError):
                 return self._render(member, facts, live) if time.monotonic() < deadline else None
             return None
 
+        def finished(patience: float) -> list[Render]:
+            done = wait(running, patience).done
+            running.difference_update(done)
+            return [render for each in done if (render := each.result())]
+
+        running: set[Future[Render | None]] = set()
         with ThreadPoolExecutor(_AT_ONCE, "helm") as pool:
             for answered in self._as_they_answer([each for each in members if not each.restored]):
-                yield from filter(None, pool.map(lambda each: in_time(*each), answered))
+                running.update(pool.submit(in_time, *each) for each in answered)
+                yield finished(0)
                 if time.monotonic() > deadline:
-                    return
+                    break
+            while running:
+                yield finished(_BATCH_SECONDS)
 
     def _as_they_answer(
         self, members: Sequence[Member]
@@ -88,9 +98,10 @@ class Renderer:
         yield [(by_name[name], each, []) for name, each in facts.items() if each.ready and name not in searches]
         with contextlib.closing(ask_and_wait(self._database, "ReleaseSearch", searches, ANSWER_SECONDS)) as asked:
             for answers in asked:
+                fresh = self._database.read(load_facts, answers) if answers else {}
                 yield [
                     (by_name[name], each, ReleaseSearchResult.model_validate_json(answers[name]).releases)
-                    for name, each in self._database.read(load_facts, answers).items()
+                    for name, each in fresh.items()
                 ]
 
     def _release_numbers(self, member: Member, live: Sequence[LiveRelease]) -> dict[str, int]:

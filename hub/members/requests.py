@@ -47,7 +47,7 @@ def ask(txn: Txn, kind: RequestKind, bodies: Mapping[str, str], timeout: float) 
 def ask_and_wait(
     database: Database, kind: RequestKind, bodies: Mapping[str, Model], timeout: float
 ) -> Generator[dict[str, bytes], None, None]:
-    """For a thread that may block. Gives the answers by member as they come, until all have or the time is up."""
+    """For a thread that may block. After each look, it gives the new answers by member, until the time is up."""
 
     def ask_all(txn: Txn) -> dict[int, str]:
         digests = blobs.put(txn, [canonical(body.to_json()) for body in bodies.values()])
@@ -58,9 +58,9 @@ def ask_and_wait(
         while waiting:
             late = (waited := time.monotonic() - started) > timeout
             time.sleep(min(0.005 + waited / 10, 0.1))
-            if answered := database.read(_answered, waiting):
-                yield database.write(take_answers, {id: waiting.pop(id) for id in answered})
-            elif late:
+            answered = {id: waiting.pop(id) for id in database.read(_answered, waiting)}
+            yield database.write(take_answers, answered) if answered else {}
+            if late:
                 return
     finally:
         if waiting:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 
 import orjson
 
@@ -63,7 +64,8 @@ def _outputs(database: Database, revision: ChartRevision, members: Sequence[Memb
         if (row := member.same_revision) and row.output and row.given == member.given and not row.error:
             outputs.by_member[member.name] = renderer.blob(row.output)
     try:
-        for render in renderer.render([each for each in members if each.name not in outputs.by_member], seconds):
+        unknown = [each for each in members if each.name not in outputs.by_member]
+        for render in chain.from_iterable(renderer.render(unknown, seconds)):
             name, output = render.member.name, render.outcome.output
             failure = OverrideError(name, str(render.outcome.error), render.failure_reason or Reason.RENDER_FAILED)
             outputs.by_member[name] = renderer.blob(output) if output else failure

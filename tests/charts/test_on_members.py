@@ -201,5 +201,5 @@ def test_other_placements_go_on_while_a_chart_loops_for_one_member(fleet, cli, m
     def states():
         return {each.cluster_name: (each.state, each.message) for each in fleet.client.bindings(name)}
 
-    eventually(lambda: states()["east"][0] == "Failed", timeout=120)
-    assert "cap of 5 s" in states()["east"][1] and states()["west"][0] == "Available"
+    eventually(lambda: (states()["east"][0], states()["west"][0]) == ("Failed", "Available"), timeout=120)
+    assert "cap of 5 s" in states()["east"][1]
