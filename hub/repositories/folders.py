@@ -49,8 +49,9 @@ class Folders:
     def keep_only(self, repository_ids: Collection[int]) -> None:
         with self._guard:
             for id, lock in self._locks.items():
-                if id not in repository_ids and self._own and not lock.locked():
+                if id not in repository_ids and self._own and lock.acquire(blocking=False):
                     shutil.rmtree(self._own / str(id), ignore_errors=True)
+                    lock.release()
 
     def _claim(self) -> Path:
         self._parent.mkdir(parents=True, exist_ok=True, mode=0o700)

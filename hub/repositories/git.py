@@ -96,6 +96,7 @@ class Git:
         if "could not read Username" in text:
             return "the server asks for a password. Add the repository again with --replace and --password-file."
         text = text.replace(self.password, MASK) if self.password else text
+        text = text.replace("\0", " ")  # SQL text cannot hold it.
         # What follows is git's general advice.
         words = text.partition("fatal: Could not read from remote")[0].replace("fatal: ", "").replace("@@", "").split()
         return " ".join(words)[-_SHOWN_CHARACTERS:] or "git gave no reason."

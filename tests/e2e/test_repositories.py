@@ -92,6 +92,27 @@ def test_remotes_that_hang_hold_up_no_placement_and_no_shutdown(fleet, cluster, 
     worker.start()
 
 
+def test_a_chart_that_breaks_keeps_its_revision_and_one_that_leaves_the_tree_is_held(fleet, cluster, local_git):
+    ns, remote, cli = cluster.namespace(), local_git.new_remote(), CommandLine(fleet)
+    chart = {
+        "app/Chart.yaml": "{apiVersion: v2, name: app, version: 1.0.0}",
+        "app/templates/a.yaml": config_map("b", "1", ns),
+    }
+    remote.commit(
+        maps(ns, "a", "1") | chart | {"app/placement.yaml": placement(ns, sources=[{"helm": {"chart": "."}}])}
+    )
+    cli("repo", "add", ns, remote.url)
+    cli("repo", "sync", ns, "--wait", "applied")
+    remote.commit({"app/templates/a.yaml": "a: b\n{{ end }}"})
+    assert "templates/a.yaml:2" in cli("repo", "sync", ns, status=1).stderr
+    remote.commit({"app": None})
+    cli("repo", "sync", ns)
+    assert eventually(lambda: fleet.client.placement(ns).status.held_removal).object_count == 1
+    assert values(cluster, ns) == {"a": "1", "b": "1"}
+    cli("confirm", ns)
+    eventually(lambda: values(cluster, ns) == {"a": "1"})
+
+
 def test_a_sops_secret_arrives_decrypted_and_its_value_rests_nowhere(fleet, cluster, local_git, age, programs):
     ns, remote, cli = cluster.namespace(), local_git.new_remote(), CommandLine(fleet)
     generator = {"name": "generated", "envs": ["db.env"], "options": {"disableNameSuffixHash": True}}

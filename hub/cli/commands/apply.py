@@ -148,7 +148,7 @@ def _send(call: Callable[[PlacementInput], _Reply], given: PlacementInput) -> tu
         from hub.sources.helm import rendered_once  # here, so that apply starts sooner
 
         reply = call(given := rendered_once(given))
-    report_left_out(reply, given.skipped, given.notes)
+    _report_left_out(reply, given.skipped, given.notes)
     return reply, given
 
 
@@ -210,7 +210,7 @@ def convert(
     print_yaml(placements)
 
 
-def report_left_out(result: ApplyResult | Diff, skipped: Sequence[Skipped], notes: Sequence[str]) -> None:
+def _report_left_out(result: ApplyResult | Diff, skipped: Sequence[Skipped], notes: Sequence[str]) -> None:
     """The hub never saw what was left out while reading, so that is added to its reply first."""
     result.skipped, result.notes = [*skipped, *result.skipped], list(dict.fromkeys([*notes, *result.notes]))
     note(*(f"Skipped {each.identity}: {each.why}" for each in result.skipped[:_SKIPPED_SHOWN]))

@@ -1,5 +1,6 @@
 """`fleethub plan` and `fleethub sync`: `diff` and `apply` for a whole tree."""
 
+import os
 from collections.abc import Iterator
 from functools import partial
 from typing import Annotated, Literal, NamedTuple
@@ -9,8 +10,11 @@ import typer
 from fleet_api.client import Client
 from fleet_api.errors import ApiError, FleethubError
 from fleet_api.manifests.prepare import Bundle
+from fleet_api.models.operations import Diff
+from fleet_api.models.placements import ApplyResult
 from fleet_api.models.trees import Plan, PlannedPlacement, SyncedPlacement
 from fleet_api.sources.tree import find_definitions, name_clashes, working_copy
+from fleet_api.wording import some
 from hub.cli.arguments.options import (
     DEFAULT_TIMEOUT,
     Output,
@@ -21,7 +25,7 @@ from hub.cli.arguments.options import (
     duration_option,
     repository_names,
 )
-from hub.cli.commands.apply import problems_of, report_left_out
+from hub.cli.commands.apply import problems_of
 from hub.cli.terminal import note, print_json, remark, say
 from hub.cli.views.changes import ask_if_large, impact_lines, may_ask
 from hub.cli.views.plan import plan_lines, plan_markdown
@@ -82,7 +86,10 @@ def plan(
     """
     with connect() as client:
         planned = [_planned(client, each, server, timeout) for each in _read_tree(folder)]
-        planned += _removed(client, working_copy(folder)[1], planned, repository)
+        root, top = working_copy(folder)
+        # Any other folder, such as an export of one placement, need not be the whole of a repository's tree.
+        if repository or os.path.exists(f"{root.folder}/.git"):
+            planned += _removed(client, top, planned, repository)
     result = Plan(changed=any(each.action in ("Create", "Change", "Remove") for each in planned), placements=planned)
     if output == "json":
         print_json(result)
@@ -106,10 +113,16 @@ def _planned(client: Client, read: _Read, server: bool, timeout: float | None) -
             diff = ask(server=server, timeout_seconds=timeout)
     except ApiError as error:
         return PlannedPlacement(name=name, file=file, action="Refuse", problems=[_refusal(file, error)])
-    report_left_out(diff, bundle.skipped, bundle.notes)
+    _note_left_out(name, diff, bundle, shown=diff.changed and timeout is not None)
     action = "Create" if diff.generation is None else "Change" if diff.changed else "Keep"
     problems = [f"{file}: {each}" for each in problems_of(diff) if diff.changed]
     return PlannedPlacement(name=name, file=file, action=action, diff=diff, problems=problems)
+
+
+def _note_left_out(name: str, reply: Diff | ApplyResult, bundle: Bundle, *, shown: bool) -> None:
+    reply.skipped, reply.notes = bundle.skipped + reply.skipped, list(dict.fromkeys(bundle.notes + reply.notes))
+    skipped = [f"Skipped {some(str(each.identity) for each in reply.skipped)}."] if reply.skipped else []
+    note(*(f"{name}: {text}" for text in skipped + reply.notes if shown))
 
 
 def _refusal(file: str, error: ApiError) -> str:
@@ -182,6 +195,6 @@ def _apply(client: Client, read: _Read, generation: int | None, output: str) -> 
         result = client.apply(name, bundle.manifests, bundle.spec, charts=bundle.charts, if_generation=generation)
     except ApiError as error:
         return SyncedPlacement(name=name, file=file, error=_refusal(file, error))
-    report_left_out(result, bundle.skipped, bundle.notes)
+    _note_left_out(name, result, bundle, shown=True)
     remark(output, f"{name} {result.result.lower()}: revision {result.status.revision}.", *impact_lines(name, result))
     return SyncedPlacement(name=name, file=file, result=result)

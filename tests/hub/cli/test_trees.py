@@ -8,9 +8,11 @@ from pathlib import Path
 import pytest
 
 from fleet_api.client import Client
+from fleet_api.errors import FleethubError
 from fleet_api.models.members import MemberRequest
 from fleet_api.sources.chart_files import pack
 from fleet_api.spec.placement import PlacementSpec
+from hub.cli.commands import trees
 from tests.support.git import app, placement, write_files
 from tests.support.hub import SimulatedAgent, config_map, secret
 from tests.support.names import unique
@@ -51,7 +53,26 @@ def test_sync_applies_the_good_placements_and_plan_has_diffs_exit_status(cli, tm
         cli("plan", folder, status=2), cli("sync", folder, status=1)
 
 
-def test_plan_shows_what_the_repository_would_then_do(cli, live_fleet, local_git, east):
+def test_on_a_terminal_sync_asks_before_a_large_removal_and_changes_nothing_until_then(
+    cli, east, tmp_path, monkeypatch
+):
+    one, two, asked = unique("a"), unique("b"), []
+    cli("sync", write_files(tmp_path, app(two)))
+    eventually(lambda: east.work(two))
+
+    def decline(removals):
+        asked.extend(each.placement for each in removals if each and each.large)
+        raise FleethubError("Nothing was changed.")
+
+    monkeypatch.setattr(trees, "may_ask", lambda yes: not yes)
+    monkeypatch.setattr(trees, "ask_if_large", decline)
+    write_files(tmp_path, app(one) | {f"{two}/map.yaml": config_map("renamed")})
+    assert (cli("sync", tmp_path, status=1).stdout, asked) == ("", [two])
+    monkeypatch.setattr(trees, "ask_if_large", list)
+    assert f"{two} will lose 1 of its 1 object from east" in cli("sync", tmp_path).stdout
+
+
+def test_plan_shows_what_the_repository_would_then_do(cli, live_fleet, local_git, east, tmp_path):
     (name, kept, changed, gone, new), remote = (unique(each) for each in "rabcd"), local_git.new_remote()
     remote.commit(app(kept) | app(changed) | app(gone))
     cli("repo", "add", name, remote.url)
@@ -62,6 +83,8 @@ def test_plan_shows_what_the_repository_would_then_do(cli, live_fleet, local_git
     expected = {kept: "Keep", changed: "Change", gone: "Remove", new: "Create"}
     assert actions(cli.json("plan", remote.work, status=1)) == expected
     assert actions(cli.json("plan", remote.work / kept)) == {kept: "Keep"}
+    cli("export", tmp_path, kept)
+    assert actions(cli.json("plan", tmp_path)) == {kept: "Keep"}
     markdown = cli("plan", remote.work, "-o", "markdown", status=1).stdout
     assert f"{gone} would be removed" in markdown and "`````text\nOn east: 1 to change" in markdown
     write_files(remote.work, {"moved/placement.yaml": "{"})

@@ -2,6 +2,7 @@
 
 import hashlib
 import hmac
+import shutil
 import ssl
 import subprocess
 from contextlib import closing
@@ -183,6 +184,16 @@ def test_a_sync_that_dies_halfway_is_undone_when_the_ref_goes_back(local):
     local.remote.git("reset", "--hard", local.first)
     local.remote.push()
     assert (local.poll().state, local.value("blog"), local.held()) == ("Synced", "1", set())
+
+
+def test_files_that_vanish_from_a_workers_checkout_have_not_left_the_tree(local):
+    [tree] = local.hub.data_dir.glob("checkouts/*/*/tree")
+    shutil.rmtree(tree / "blog")
+    local.push(app("shop", "2"))
+    assert (local.value("shop"), local.held()) == ("2", set())
+    shutil.rmtree(local.hub.data_dir / "checkouts")
+    local.push(app("shop", "3"))
+    assert (local.value("shop"), local.held(), local.revisions()["blog"]) == ("3", set(), 1)
 
 
 def test_a_worker_that_was_overtaken_writes_nothing(follow, hub, local_git):
