@@ -39,10 +39,12 @@ def agent_install(
         {"apiGroups": ["apps"], "resources": ["replicasets"], "verbs": ["list"]},
         {"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]},
     ]
-    token_rules = [
+    own_namespace_rules = [
         # A create cannot be limited by name.
         {"apiGroups": [""], "resources": ["secrets"], "verbs": ["create"]},
         {"apiGroups": [""], "resources": ["secrets"], "resourceNames": [f"{_NAME}-token"], "verbs": ["get", "patch"]},
+        # Its records of the hooks that have run.
+        {"apiGroups": [""], "resources": ["configmaps"], "verbs": ["get", "create", "patch", "delete"]},
     ]
     token = base64.b64encode(join_token.encode()).decode()
     deployment = _object("apps/v1", "Deployment", _NAME, namespace)
@@ -70,7 +72,7 @@ def agent_install(
         _object(
             f"{_RBAC}/v1", "ClusterRoleBinding", cluster_role, None, **_grant("ClusterRole", cluster_role, namespace)
         ),
-        _object(f"{_RBAC}/v1", "Role", _NAME, namespace, rules=token_rules),
+        _object(f"{_RBAC}/v1", "Role", _NAME, namespace, rules=own_namespace_rules),
         _object(f"{_RBAC}/v1", "RoleBinding", _NAME, namespace, **_grant("Role", _NAME, namespace)),
         _object("v1", "Secret", f"{_NAME}-join", namespace, data={"token": token}),
         *([_object("v1", "ConfigMap", f"{_NAME}-ca", namespace, data={"ca.crt": ca_pem})] if ca_pem else []),
