@@ -6,8 +6,6 @@ import os
 import sys
 from collections.abc import Mapping
 
-import httpx
-
 from fleet_api.errors import InputError, LimitError
 from fleet_api.limits import MAX_REQUEST_BYTES, TOO_LARGE
 from fleet_api.manifests.documents import Document
@@ -59,6 +57,8 @@ class Files:
 
 
 def _download(url: str) -> bytes:
+    import httpx  # here, because reading files needs no HTTP client
+
     try:
         return httpx.get(url, follow_redirects=True, timeout=120).raise_for_status().content
     except (httpx.HTTPError, httpx.InvalidURL) as error:

@@ -105,6 +105,7 @@ def api_replies(fleet, submission, *, deleting, bad_value):
             query = {each["name"]: REQUIRED_QUERIES[each["name"]] for each in queries if each["required"]}
             flags = {each["name"]: True for each in queries if "boolean" in str(each["schema"])}
             flags.pop("showSecrets", None)
+            flags.pop("values", None)  # Asking for a chart's values is asking for Secret values.
             for address in _addresses(fleet, template, changes=method != "GET"):
                 reply = http.request(method, address, params=query, json=content)
                 assert reply.is_success or reply.status_code == EXPECTED_REFUSALS.get(name), (name, reply.text)

@@ -58,7 +58,8 @@ def test_json_holds_the_exact_text_and_no_control_character(capsys):
     print_json([DiffGroup(members=[], error=HOSTILE + "\x7f")], indent=None)
     printed = capsys.readouterr().out
     assert printed.rstrip("\n").isprintable()
-    assert json.loads(printed) == {"items": [{"members": [], "changes": [], "error": HOSTILE + "\x7f"}], "next": None}
+    group = {"members": [], "changes": [], "error": HOSTILE + "\x7f", "reason": None}
+    assert json.loads(printed) == {"items": [group], "next": None}
 
 
 def test_columns_line_up_under_wide_and_escaped_text_and_empty_ones_go(capsys):
