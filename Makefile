@@ -19,7 +19,8 @@ test-oldest-kubernetes: .venv/.installed-dev
 	$(BIN)/python -m pytest --kubernetes oldest -n 2 --dist loadfile \
 		$(addprefix tests/member_agent/test_,steps.py drift.py ownership.py \
 			content.py::test_a_workload_leaves_rolling_updates_though_the_server_defaulted_them \
-			health.py::test_each_built_in_kind_becomes_available) $(ARGS)
+			health.py::test_each_built_in_kind_becomes_available) \
+		tests/localfleet/test_simulated_node.py::test_the_api_server_gets_a_simulated_log_from_the_node $(ARGS)
 
 lint: .venv/.installed-dev docs
 	$(BIN)/ruff check

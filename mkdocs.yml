@@ -36,6 +36,7 @@ nav:
       - steps.md
       - ownership.md
       - removals.md
+      - troubleshooting.md
       - console.md
   - Run a hub:
       - install.md

@@ -69,6 +69,12 @@ def _reads(results: Results, fleet: SimulatedFleet, samples: int) -> None:
         for what, path in paths.items():
             times = [http.get(path).raise_for_status().elapsed.total_seconds() for _ in range(samples)]
             results.add(f"{what}: 95th percentile", percentile(times, 95) * 1000, "ms", goal=200)
+        # Every Deployment has the first image, and none the second. The search terms are in the manifests' blobs.
+        for what, image in (("that every binding has", "app:1"), ("that none has", "app:2")):
+            replies = [http.get("/api/v1/find", params={"image": image}).raise_for_status() for _ in range(samples)]
+            assert bool(replies[0].json()["items"]) == (image == "app:1")
+            slow = percentile([each.elapsed.total_seconds() for each in replies], 95)
+            results.add(f"find --image, a page of an image {what}: 95th percentile", slow * 1000, "ms", goal=300)
     for args in (["--help"], ["status", fleet.filled[0]]):
         seconds = statistics.median(fleet.hub.command(*args) for _ in range(9))
         results.add(f"fleethub {args[0]}", seconds, "s", goal=0.4)

@@ -20,24 +20,31 @@ __all__ = [
     "Binding",
     "Bundle",
     "ChangedPlacement",
+    "Channel",
+    "ChannelRequest",
     "Check",
     "Client",
     "Delivery",
+    "Description",
     "Diff",
     "Endpoint",
     "EndpointRequest",
     "Event",
+    "Evidence",
+    "EvidenceSummary",
     "Explanation",
     "ExportedPlacement",
     "Failure",
     "FailureGroup",
     "FleethubError",
+    "Found",
     "Freeze",
     "FreezeRequest",
     "HubUnreachableError",
     "InputError",
     "IssuedToken",
     "LimitError",
+    "Logs",
     "Member",
     "MemberPatch",
     "MemberPreview",
@@ -74,12 +81,14 @@ if TYPE_CHECKING:
     from fleet_api.manifests.prepare import Bundle
     from fleet_api.models.gates import *
     from fleet_api.models.members import *
+    from fleet_api.models.notifications import *
     from fleet_api.models.operations import *
     from fleet_api.models.placements import *
     from fleet_api.models.removals import *
     from fleet_api.models.repositories import *
     from fleet_api.models.resources import *
     from fleet_api.models.trees import *
+    from fleet_api.models.troubleshooting import *
     from fleet_api.spec.placement import *
 else:
 

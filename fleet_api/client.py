@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from base64 import b64encode
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
 from typing import Any, Self, TypeVar
 from urllib.parse import quote
 
@@ -23,6 +24,7 @@ from fleet_api.models.members import (
     Token,
     TokenRequest,
 )
+from fleet_api.models.notifications import Channel, ChannelRequest
 from fleet_api.models.operations import Delivery, Diff, Event, Failure, FailureGroup, RetryResult
 from fleet_api.models.placements import (
     ApplyResult,
@@ -41,6 +43,7 @@ from fleet_api.models.removals import MemberPreview, MemberPreviewRequest, Remov
 from fleet_api.models.repositories import Repository, RepositoryRequest, RepositorySummary
 from fleet_api.models.resources import PlacedResource, ResourceDetail
 from fleet_api.models.trees import ExportedPlacement
+from fleet_api.models.troubleshooting import Description, Evidence, EvidenceSummary, Found, Logs
 from fleet_api.spec.placement import PlacementSpec
 from fleet_api.transport import Transport
 
@@ -141,8 +144,8 @@ class Client:
         """Override values that may reach a Secret are masked. Sent back to `apply`, a mask means the stored value."""
         return self._call(Placement, "GET", _path("placements", name), query={"showSecrets": show_secrets})
 
-    def placements(self) -> Iterator[PlacementSummary]:
-        return self._pages(PlacementSummary, "/placements")
+    def placements(self, *, selector: str | None = None) -> Iterator[PlacementSummary]:
+        return self._pages(PlacementSummary, "/placements", selector=selector)
 
     def delete(self, name: str, *, abandon: bool = False) -> ChangedPlacement:
         """Start withdrawing a placement. It is gone when `placement` raises ApiError with status 404."""
@@ -167,6 +170,54 @@ class Client:
     def resource(self, placement: str, id: int, *, show_secrets: bool = False) -> ResourceDetail:
         path = _path("placements", placement, "resources", id)
         return self._call(ResourceDetail, "GET", path, query={"showSecrets": show_secrets})
+
+    def describe(self, placement: str, id: int) -> Description:
+        """Ask the member about the resource with this id. ApiError with status 409 says why it cannot tell."""
+        return self._call(Description, "GET", _path("placements", placement, "resources", id, "describe"))
+
+    def logs(
+        self,
+        placement: str,
+        id: int,
+        *,
+        container: str | None = None,
+        previous: bool = False,
+        tail: int = 200,
+        after: Mapping[str, datetime] | None = None,
+    ) -> Logs:
+        """To follow them, call again with `after`: each log's `last_time` by its `source`."""
+        times = [f"{source}={time.isoformat()}" for source, time in (after or {}).items()]
+        query = {"container": container, "previous": previous, "tail": tail, "after": times or None}
+        return self._call(Logs, "GET", _path("placements", placement, "resources", id, "logs"), query=query)
+
+    def list_evidence(self, name: str) -> Iterator[EvidenceSummary]:
+        """What was kept of the placement's failures, newest first."""
+        return self._pages(EvidenceSummary, _path("placements", name, "evidence"))
+
+    def evidence(self, name: str, id: int) -> Evidence:
+        return self._call(Evidence, "GET", _path("placements", name, "evidence", id))
+
+    def find(
+        self,
+        *,
+        image: str | None = None,
+        chart: str | None = None,
+        kind: str | None = None,
+        name: str | None = None,
+        selector: str | None = None,
+    ) -> Iterator[Found]:
+        """Which members hold what, by what was last applied. `selector` is for members."""
+        query = {"image": image, "chart": chart, "kind": kind, "name": name, "selector": selector}
+        return self._pages(Found, "/find", limit=2000, **query)
+
+    def add_channel(self, request: ChannelRequest) -> Channel:
+        return self._call(Channel, "POST", "/channels", request.to_json())
+
+    def channels(self) -> Iterator[Channel]:
+        return self._pages(Channel, "/channels")
+
+    def remove_channel(self, name: str) -> None:
+        self._transport.request("DELETE", _path("channels", name))
 
     def explain(self, name: str) -> Explanation:
         return self._call(Explanation, "GET", _path("placements", name, "explain"))
@@ -249,9 +300,10 @@ class Client:
         member: str | None = None,
         reason: str | None = None,
         kind: str | None = None,
+        selector: str | None = None,
     ) -> Iterator[FailureGroup]:
         query = {"placement": placement, "member": member, "reason": reason, "kind": kind}
-        return self._pages(FailureGroup, "/failures", **query)
+        return self._pages(FailureGroup, "/failures", selector=selector, **query)
 
     def failure_instances(
         self,
@@ -261,9 +313,10 @@ class Client:
         member: str | None = None,
         reason: str | None = None,
         kind: str | None = None,
+        selector: str | None = None,
     ) -> Iterator[Failure]:
         query = {"placement": placement, "group": group, "member": member, "reason": reason, "kind": kind}
-        return self._pages(Failure, "/failures/instances", **query)
+        return self._pages(Failure, "/failures/instances", selector=selector, **query)
 
     def events(
         self,
@@ -272,9 +325,12 @@ class Client:
         member: str | None = None,
         type: str | None = None,
         after: int | None = None,
+        selector: str | None = None,
     ) -> Iterator[Event]:
         """Newest first; or, with `after`, the events that follow that id, oldest first."""
-        return self._pages(Event, "/events", placement=placement, member=member, type=type, after=after)
+        return self._pages(
+            Event, "/events", placement=placement, member=member, type=type, after=after, selector=selector
+        )
 
     def add_member(self, request: MemberRequest) -> MemberWithToken:
         return self._call(MemberWithToken, "POST", "/members", request.to_json())

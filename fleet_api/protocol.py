@@ -20,12 +20,13 @@ from __future__ import annotations
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import AwareDatetime, BeforeValidator, Field
 
 from fleet_api.base import Manifest, Model, Text
 from fleet_api.models.charts import LookupResult, ReleaseSearchResult, ServedApis
 from fleet_api.models.operations import PendingChange
 from fleet_api.models.resources import Drift, ResourceRef, Status, Takeover
+from fleet_api.models.troubleshooting import MOST_LOG_LINES, Findings
 from fleet_api.spec.selectors import LabelKey, Quantity
 from fleet_api.spec.strategy import ApplyStrategy
 from fleet_api.steps import Operation
@@ -44,7 +45,7 @@ RAN_AS_PLAIN_OBJECT = "ran-as-plain-object"
 
 Counter = Annotated[int, Field(ge=0, lt=2**63)]
 Origin = Literal["Created", "Adopted"]
-RequestKind = Literal["Preview", "Lookup", "ReleaseSearch"]
+RequestKind = Literal["Preview", "Lookup", "ReleaseSearch", "Describe", "Logs", "Evidence"]
 
 
 def _storable(text: Any) -> Any:
@@ -295,10 +296,32 @@ class PreviewResult(Model):
     unchecked: Counter = 0
 
 
+class LogOptions(Model):
+    container: Text | None = None
+    previous: bool = False
+    tail: int = Field(default=200, ge=0, le=MOST_LOG_LINES)
+    after: dict[Text, AwareDatetime] = Field(default={}, max_length=100)
+    """By POD/CONTAINER, the time of the last line that the caller has."""
+
+
+class Inspection(ResourceRef, LogOptions):
+    """The placed object that a Describe, Logs or Evidence request is about."""
+
+    uid: str | None = None
+    hook: bool = False
+
+
+class InspectionResult(Model):
+    findings: Findings = Field(default_factory=Findings)
+    refusal: Message | None = None
+    """Why there are no findings."""
+
+
 ANSWERS: dict[str, type[Model]] = {
     "Preview": PreviewResult,
     "Lookup": LookupResult,
     "ReleaseSearch": ReleaseSearchResult,
+    **dict.fromkeys(("Describe", "Logs", "Evidence"), InspectionResult),
 }
 """By kind of request."""
 

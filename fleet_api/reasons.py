@@ -58,15 +58,15 @@ class Reason(StrEnum):
     HOOK_FAILED = (
         "HookFailed",
         True,
-        "Read the hook's log on the member, then apply a corrected hook or run fleethub retry.",
+        "Read the hook's log in the evidence, then apply a corrected hook or run fleethub retry.",
     )
     APPLY_FAILED = "ApplyFailed", False, "Read the server's message and the agent's log, then run fleethub retry."
 
     # Applied is True, and Available is False for a cause that waiting alone is unlikely to fix.
     IMAGE_PULL_FAILED = "ImagePullFailed", False, "Correct the image name, or give the member access to its registry."
-    CRASH_LOOPING = "CrashLooping", False, "Read the pod's log on the member, then fix the workload or roll back."
+    CRASH_LOOPING = "CrashLooping", False, "Read the pod's log in the evidence, then fix the workload or roll back."
     UNSCHEDULABLE = "Unschedulable", False, "Add capacity to the member, or relax the pod's requests and constraints."
-    JOB_FAILED = "JobFailed", True, "Read the Job's log on the member, then change the Job or run fleethub retry."
+    JOB_FAILED = "JobFailed", True, "Read the Job's log in the evidence, then change the Job or run fleethub retry."
     WORKLOAD_FAILED = "WorkloadFailed", False, "Fix what the object's own status names, or roll back."
 
     # Overridden is False: the hub could not render the member's work.

@@ -17,3 +17,10 @@ def some(names: Iterable[str], shown: int = 5, *, total: int | None = None) -> s
 
 def moment(time: datetime) -> str:
     return f"{time.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
+
+
+def printable(text: str) -> str:
+    """The text on one line, with no control character and nothing that reorders or hides other text."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else " " if c in "\n\t" else ascii(c)[1:-1] for c in text)

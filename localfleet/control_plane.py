@@ -135,7 +135,8 @@ class ControlPlane:
         for process in self.controllers:
             process.start()
         if self._node is None:
-            self._node = SimulatedNode(lambda: self.http_client(COMPONENT_USER))
+            tls = self.credentials.server_certificate, self.credentials.server_key
+            self._node = SimulatedNode(lambda: self.http_client(COMPONENT_USER), *tls)
             self._node.start()
         self._wait_for(self.api_server, f"/api/v1/nodes/{NODE_NAME}")
         self._wait_for(self.controllers[0], "/api/v1/namespaces/default/serviceaccounts/default")

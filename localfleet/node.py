@@ -6,31 +6,53 @@ import logging
 import re
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import httpx
+
+from localfleet.kubelet_logs import LogServer
 
 NODE_NAME = "simulated-node"
 
 _Json = dict[str, Any]
 _CAPACITY = {"cpu": "256", "memory": "1Ti", "ephemeral-storage": "10Ti", "pods": "2000"}
+_PATCH = {"Content-Type": "application/merge-patch+json", "User-Agent": NODE_NAME}
 _log = logging.getLogger(__name__)
 _FAILING_IMAGE = "fleethub.invalid/fail"
-_CRASHING_IMAGE = "fleethub.invalid/crash"
+_UNREADY_IMAGE = "fleethub.invalid/unready"
+
+
+class _Crash(NamedTuple):
+    exit_code: int
+    reason: str
+    probe: str | None = None
+
+
+_CRASHES = {
+    "fleethub.invalid/crash": _Crash(1, "Error"),
+    "fleethub.invalid/oom": _Crash(137, "OOMKilled"),
+    "fleethub.invalid/unhealthy": _Crash(143, "Error", "Liveness"),
+}
 
 
 class SimulatedNode:
     """Follows pods and Services from background threads, and outlives restarts of the API server."""
 
-    def __init__(self, connect: Callable[[], httpx.Client]) -> None:
+    def __init__(self, connect: Callable[[], httpx.Client], certificate: Path, key: Path) -> None:
         self._connect = connect
+        self._pods: dict[tuple[str, str], _Json] = {}
+        self._logs = LogServer(self._pods, certificate, key)
         self._stopped = threading.Event()
 
     def start(self) -> None:
         with self._connect() as http:
             _check(http.post("/api/v1/nodes", json=_node()))
+            # The node may be left from an earlier start, which had another port.
+            port = {"status": {"daemonEndpoints": {"kubeletEndpoint": {"Port": self._logs.server_port}}}}
+            _check(http.patch(f"/api/v1/nodes/{NODE_NAME}/status", json=port, headers=_PATCH))
         for watch in (
-            ("pods", f"spec.nodeName={NODE_NAME}", _run_pod),
+            ("pods", f"spec.nodeName={NODE_NAME}", self._run_pod),
             # Older servers cannot select Services by type.
             ("services", "", _expose_service),
         ):
@@ -39,6 +61,24 @@ class SimulatedNode:
     def stop(self) -> None:
         """The threads end with their watches, when the API server stops."""
         self._stopped.set()
+        self._logs.shutdown()
+        self._logs.server_close()
+
+    def _run_pod(self, http: httpx.Client, pod: _Json) -> None:
+        metadata = pod["metadata"]
+        key = metadata["namespace"], metadata["name"]
+        if "deletionTimestamp" in metadata:
+            self._pods.pop(key, None)
+            if metadata.get("deletionGracePeriodSeconds"):
+                options = {"gracePeriodSeconds": 0, "preconditions": {"uid": metadata["uid"]}}
+                _check(http.request("DELETE", _path("pods", pod), json=options))
+            return
+        status = _next_status(pod, _now())
+        # The log and the events come first, since whoever sees the status may ask for them at once.
+        self._pods[key] = {"metadata": metadata, "status": status or pod["status"]}
+        if status:
+            _warn(http, pod, status)
+            _set_status(http, "pods", pod, status)
 
     def _follow(self, resource: str, selector: str, handle: Callable[[httpx.Client, _Json], None]) -> None:
         with self._connect() as http:
@@ -80,13 +120,32 @@ def _node() -> _Json:
     }
 
 
-def _run_pod(http: httpx.Client, pod: _Json) -> None:
-    metadata = pod["metadata"]
-    if metadata.get("deletionGracePeriodSeconds"):
-        options = {"gracePeriodSeconds": 0, "preconditions": {"uid": metadata["uid"]}}
-        _check(http.request("DELETE", _path("pods", pod), json=options))
-    elif "deletionTimestamp" not in metadata and (status := _next_status(pod, _now())):
-        _set_status(http, "pods", pod, status)
+def _warn(http: httpx.Client, pod: _Json, status: _Json) -> None:
+    about = {"apiVersion": "v1", "kind": "Pod", **{key: pod["metadata"][key] for key in ("namespace", "name", "uid")}}
+    warnings = (
+        each for one in status["initContainerStatuses"] + status["containerStatuses"] for each in _warnings(one)
+    )
+    for number, (reason, message) in enumerate(warnings):
+        event: _Json = {"metadata": {"name": f"{about['uid']}.{number}"}, "involvedObject": about, "type": "Warning"}
+        event |= {"reason": reason, "message": f"{message} (simulated)", "source": {"component": NODE_NAME}}
+        event |= {"count": 1, "firstTimestamp": _now(), "lastTimestamp": _now()}
+        _check(http.post(f"/api/v1/namespaces/{about['namespace']}/events", json=event))
+
+
+def _warnings(container: _Json) -> Iterator[tuple[str, str]]:
+    state, crash = container["state"], _CRASHES.get(_repository(container))
+    waiting = state.get("waiting", {}).get("reason")
+    probe = "Readiness" if "running" in state and not container["ready"] else crash and crash.probe
+    if probe and waiting != "PodInitializing":
+        yield "Unhealthy", f"{probe} probe failed: HTTP probe failed with statuscode: 503"
+    if waiting == "ImagePullBackOff":
+        yield "Failed", f'Failed to pull image "{container["image"]}": not found'
+    if waiting == "CrashLoopBackOff":
+        yield "BackOff", f"Back-off restarting failed container {container['name']}"
+
+
+def _repository(container: _Json) -> str:
+    return re.split("[:@]", container["image"])[0]
 
 
 def _expose_service(http: httpx.Client, service: _Json) -> None:
@@ -97,8 +156,7 @@ def _expose_service(http: httpx.Client, service: _Json) -> None:
 
 def _set_status(http: httpx.Client, resource: str, live: _Json, status: _Json) -> None:
     patch = {"metadata": {"resourceVersion": live["metadata"]["resourceVersion"]}, "status": status}
-    headers = {"Content-Type": "application/merge-patch+json", "User-Agent": NODE_NAME}
-    _check(http.patch(f"{_path(resource, live)}/status", json=patch, headers=headers))
+    _check(http.patch(f"{_path(resource, live)}/status", json=patch, headers=_PATCH))
 
 
 def _path(resource: str, live: _Json) -> str:
@@ -171,18 +229,19 @@ def _exit_code(status: _Json) -> int | None:
 
 
 def _container_status(container: _Json, now: str, *, restarts: bool, finishes: bool) -> _Json:
-    image = container["image"]
-    repository = re.split("[:@]", image)[0]
-    crashed = {"terminated": {"exitCode": 1, "reason": "Error", "startedAt": now, "finishedAt": now}}
+    image, repository = container["image"], _repository(container)
     if repository == _FAILING_IMAGE:
         message = f'Back-off pulling image "{image}"'
         return _status(container, {"waiting": {"reason": "ImagePullBackOff", "message": message}})
-    if repository == _CRASHING_IMAGE and restarts:
+    if crash := _CRASHES.get(repository):
+        ended = {"exitCode": crash.exit_code, "reason": crash.reason, "startedAt": now, "finishedAt": now}
+        if not restarts:
+            return _status(container, {"terminated": ended})
         message = f"back-off 5m0s restarting failed container={container['name']}"
         waiting = {"waiting": {"reason": "CrashLoopBackOff", "message": message}}
-        return _status(container, waiting) | {"restartCount": 5, "lastState": crashed}
-    if repository == _CRASHING_IMAGE:
-        return _status(container, crashed)
+        return _status(container, waiting) | {"restartCount": 5, "lastState": {"terminated": ended}}
+    if repository == _UNREADY_IMAGE:
+        return _status(container, {"running": {"startedAt": now}}) | {"ready": False}
     if finishes:
         completed = {"exitCode": 0, "reason": "Completed", "startedAt": now, "finishedAt": now}
         return _status(container, {"terminated": completed})

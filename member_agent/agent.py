@@ -19,7 +19,7 @@ from fleet_api.protocol import STEPS_FEATURE, AgentMessage, ApiServerOutage, Pos
 from member_agent import metrics
 from member_agent.apply.marker import Fence
 from member_agent.cluster.api import KubeApi, KubeError
-from member_agent.cluster.member import Cluster
+from member_agent.cluster.member import Cluster, Disclosure
 from member_agent.sync.controller import Controller
 from member_agent.sync.enrolment import Enrolment
 from member_agent.sync.hub import REFUSALS, HubClient
@@ -62,7 +62,10 @@ class OutageTiming:
 
 
 class Agent:
-    def __init__(self, api: KubeApi, hub: HubClient, enrolment: Enrolment, resync_seconds: float) -> None:
+    def __init__(
+        self, api: KubeApi, hub: HubClient, enrolment: Enrolment, resync_seconds: float, disclosure: Disclosure
+    ) -> None:
+        self._disclosure = disclosure
         self._api, self._hub, self._enrolment, self._resync_seconds = api, hub, enrolment, resync_seconds
         self._cluster: Cluster | None = None
         self._first_scan: MarkerScan | None = None
@@ -193,7 +196,7 @@ class Agent:
         if self._cluster:
             log.warning("Another cluster now answers at the member's address.")
         await self._end_session()
-        cluster = await asyncio.to_thread(Cluster, self._api)
+        cluster = await asyncio.to_thread(Cluster, self._api, self._disclosure)
         scan = self._first_scan = await asyncio.to_thread(scan_markers, cluster, timeout=_FIRST_SCAN_SECONDS)
         for kind, cause in scan.unlisted.items():
             log.warning("Starting without a list of %s, which is tried again later: %s", kind.path(), cause)

@@ -17,6 +17,7 @@ from fleet_api.logs import configure_logging
 from fleet_api.transport import Transport
 from member_agent.agent import Agent
 from member_agent.cluster.api import KubeApi
+from member_agent.cluster.member import Disclosure
 from member_agent.sync.enrolment import Enrolment, TokenFile, TokenSecret
 from member_agent.sync.hub import HubClient
 from member_agent.sync.lease import claim_instance
@@ -41,6 +42,8 @@ def run(
     kubeconfig: Annotated[Path | None, typer.Option(help="By default, the pod's own credentials are used.")] = None,
     ca_file: Annotated[Path | None, typer.Option(help="The CA of the hub's certificate, if it is private.")] = None,
     resync: Annotated[float, typer.Option(metavar="SECONDS", help="The time between checks for drift.")] = 60,
+    describe: Annotated[bool, typer.Option(help="Let the hub ask for placed objects' status and events.")] = True,
+    logs: Annotated[bool, typer.Option(help="Let the hub ask for the logs of placed objects' pods.")] = True,
     metrics_port: Annotated[int | None, typer.Option(min=1, max=65535, help="Serve /metrics on this port.")] = None,
     metrics_host: Annotated[str, typer.Option(help="The address to serve /metrics on; :: for all.")] = "127.0.0.1",
     log_level: Annotated[Literal["debug", "info", "warning", "error"], typer.Option(case_sensitive=False)] = "info",
@@ -69,7 +72,8 @@ def run(
         raise typer.Exit(1) from None
     instance = claim_instance(transport.url, str(store), str(kubeconfig and kubeconfig.absolute()))
     enrolment = Enrolment(transport, store, TokenFile(join_token_file) if join_token_file else None)
-    asyncio.run(_run_until_signalled(Agent(api, HubClient(transport, instance), enrolment, resync)))
+    agent = Agent(api, HubClient(transport, instance), enrolment, resync, Disclosure(describe, logs))
+    asyncio.run(_run_until_signalled(agent))
 
 
 async def _run_until_signalled(agent: Agent) -> None:

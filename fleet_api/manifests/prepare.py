@@ -3,11 +3,12 @@
 The command line runs this and the hub runs it again, so it is idempotent. It never changes its input.
 """
 
+import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import Field, ValidationError
+from pydantic import BeforeValidator, Field, ValidationError
 
 from fleet_api.base import Manifest, Name, StrictModel, describe_invalid
 from fleet_api.errors import InputError, LimitError
@@ -27,6 +28,7 @@ from fleet_api.manifests.validation import (
 from fleet_api.manifests.values import storable
 from fleet_api.models.placements import Skipped
 from fleet_api.spec.placement import PlacementSpec
+from fleet_api.spec.selectors import Labels
 from fleet_api.steps import STEP_ANNOTATIONS, hook_events, object_key
 
 _NEVER_PRUNES = "An empty input never prunes a placement; to withdraw one, use fleethub delete."
@@ -131,11 +133,19 @@ def _marker_notes(identity: Identity, document: Document) -> Iterator[str]:
             yield f"{identity}: {key} has no effect as a label. Make it an annotation."
 
 
+def _as_text(labels: object) -> object:
+    """`tier: 1` and `pci: true` mean the text, as in a selector."""
+    if not isinstance(labels, dict):
+        return labels
+    scalars = {key: json.dumps(value) for key, value in labels.items() if isinstance(value, int | float)}
+    return {key: "" if value is None else value for key, value in labels.items()} | scalars
+
+
 class _Metadata(StrictModel):
     name: Name | None = None
+    labels: Annotated[Labels, BeforeValidator(_as_text)] = {}
     # kustomize and Helm add these to every document that passes through them. They mean nothing here.
     namespace: Any = None
-    labels: Any = None
     annotations: Any = None
 
 
@@ -159,11 +169,16 @@ def is_placement(document: Document) -> bool:
 
 def read_placement(document: Document) -> tuple[str | None, PlacementSpec]:
     placement = parse_as(PlacementDocument, storable(document, InputBudget()), document, "the Placement")
-    return placement.metadata.name, placement.spec
+    labels = {**(placement.spec.labels or {}), **placement.metadata.labels}
+    return placement.metadata.name, placement.spec.model_copy(update={"labels": labels or None})
 
 
 def placement_document(name: str, spec: Manifest) -> Manifest:
-    return {"apiVersion": "fleethub/v1", "kind": "Placement", "metadata": {"name": name}, "spec": spec}
+    metadata: Manifest = {"name": name}
+    if spec and spec.get("labels"):
+        spec = dict(spec)
+        metadata["labels"] = spec.pop("labels")
+    return {"apiVersion": "fleethub/v1", "kind": "Placement", "metadata": metadata, "spec": spec}
 
 
 def parse_as(model: type[_Parsed], content: Any, document: Document, title: str) -> _Parsed:

@@ -20,7 +20,7 @@ _HeaderName = Annotated[str, StringConstraints(pattern=r"^[-A-Za-z0-9_]+$", max_
 _HeaderValue = Annotated[str, StringConstraints(pattern=r"^[!-~]([ -~]*[!-~])?$", max_length=16384)]
 
 
-def _checked_url(text: str) -> str:
+def checked_url(text: str) -> str:
     try:
         parts = urlsplit(text)
         usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
@@ -36,8 +36,8 @@ class EndpointRequest(StrictModel):
 
     name: Name
     type: EndpointType
-    url: Annotated[str, StringConstraints(strip_whitespace=True, max_length=4096), AfterValidator(_checked_url)] = (
-        Field(repr=False, description="It may hold a user and password.")
+    url: Annotated[str, StringConstraints(strip_whitespace=True, max_length=4096), AfterValidator(checked_url)] = Field(
+        repr=False, description="It may hold a user and password."
     )
     headers: dict[_HeaderName, _HeaderValue] = Field(
         default={}, max_length=20, repr=False, description="Sent with each call, such as Authorization."

@@ -27,6 +27,12 @@ class Change(Model):
     created_at: datetime
 
 
+class EvidenceRef(Model):
+    id: int
+    placement: str
+    cluster_name: str
+
+
 class FailureGroup(Model):
     """All failures with one cause, across the fleet."""
 
@@ -47,7 +53,8 @@ class FailureGroup(Model):
     sample: Failure
     change: Change | None = None
     distinguished_by: list[str] = []
-    """What the failing members share and the others lack, such as `region=eu` or `Kubernetes v1.29`."""
+    """What the failing members share and the others lack, such as `values prod.yaml` or `region=eu`."""
+    evidence: list[EvidenceRef] = []
     repository: str | None = None
     """Set if the failure is in following a repository. It is then on no member."""
 

@@ -40,6 +40,7 @@ class Metadata(Model):
     creation_timestamp: datetime
     deletion_timestamp: datetime | None = None
     paused: bool = False
+    labels: dict[str, str] = {}
 
 
 class Binding(Model):

@@ -15,7 +15,7 @@ from fleet_api.manifests.values import storable
 from fleet_api.sources.chart_files import ChartFiles, name_and_version, pack
 from fleet_api.sources.fetching import fetch_chart
 from fleet_api.sources.files import Files
-from fleet_api.spec.sources import HelmSource, HelmValues, Source, merge_values
+from fleet_api.spec.sources import HelmSource, HelmValues, MemberValues, Source, merge_values
 
 SOPS_REMEDY = "sops -d FILE | fleethub apply NAME --helm CHART --values -"
 
@@ -59,12 +59,17 @@ class Gathered:
             return {"values_files": [], "values": reduce(merge_values, layers)}
 
         member_values = [
-            each.model_copy(update=merged(each.values_files, each.values)) for each in source.member_values
+            each.model_copy(update={**merged(each.values_files, each.values), "name": _name_of(each)})
+            for each in source.member_values
         ]
         resolved = {"chart": key, "repo": None, "version": version, "member_values": member_values}
         self.sources.append(
             Source(helm=source.model_copy(update=resolved | merged(source.values_files, source.values)))
         )
+
+
+def _name_of(values: MemberValues) -> str | None:
+    return values.name or " + ".join(values.values_files)[:1024] or None
 
 
 def _read_values(data: bytes, path: str, chart: ChartFiles) -> HelmValues:

@@ -9,7 +9,7 @@ from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, mod
 
 from fleet_api.base import NAMESPACE_PATTERN, Name, StrictModel, Text
 from fleet_api.spec.policy import Failover, Policy, ReplicaScheduling
-from fleet_api.spec.selectors import ClusterSelector, ResourceSelector
+from fleet_api.spec.selectors import ClusterSelector, Labels, ResourceSelector
 from fleet_api.spec.sources import HelmSource, Source
 from fleet_api.spec.strategy import DisruptionBudget, Strategy
 
@@ -68,6 +68,9 @@ class Override(StrictModel):
 
 
 class PlacementSpec(StrictModel):
+    labels: Labels | None = Field(
+        default=None, description="For `-l`. A Placement's metadata.labels are added to these."
+    )
     default_namespace: str | None = Field(
         default=None,
         pattern=NAMESPACE_PATTERN,
@@ -88,6 +91,11 @@ class PlacementSpec(StrictModel):
     def reads_labels(self) -> bool:
         """Whether a member's labels can change what it gets."""
         return bool(self.overrides or self.sources)
+
+    def essence(self) -> dict[str, Any]:
+        """What digests are made of. Neither a renamed values file nor a new field's default is new content."""
+        names = {"sources": {"__all__": {"helm": {"member_values": {"__all__": {"name"}}}}}}
+        return self.model_dump(mode="json", exclude_defaults=True, exclude=names)
 
     @property
     def helm_sources(self) -> list[HelmSource]:

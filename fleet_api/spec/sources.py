@@ -26,6 +26,7 @@ def merge_values(base: HelmValues, over: HelmValues) -> HelmValues:
 class MemberValues(StrictModel):
     """Without a clusterSelector, these values are for every member."""
 
+    name: Text | None = Field(default=None, description="Names these values in messages. By default, their files do.")
     cluster_selector: ClusterSelector | None = Field(default=None, description="The members, by label only.")
     values_files: list[_Path] = Field(default=[], max_length=100, description="Values files, merged in order.")
     values: HelmValues = Field(default={}, description="Merged over the files. Variables expand in them.")

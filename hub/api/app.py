@@ -16,7 +16,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from fleet_api.spec.placement import PlacementRequest
 from hub import metrics
-from hub.api import gates, members, operations, placements, repositories, submissions, tokens
+from hub.api import gates, members, operations, placements, repositories, submissions, tokens, troubleshooting
 from hub.http import problems
 from hub.http.dependencies import Store, Viewer
 from hub.monitoring.gauges import FleetGauges
@@ -61,7 +61,18 @@ def create_api(database: Database, **options: Any) -> FastAPI:
     app.state.database, app.state.waiters, app.state.large_bodies = database, Waiters(), asyncio.Semaphore(2)
     problems.install(app)
     _install_metrics(app)
-    for module in (sync, reports, placements, submissions, members, operations, tokens, gates, repositories):
+    for module in (
+        sync,
+        reports,
+        placements,
+        submissions,
+        members,
+        operations,
+        tokens,
+        gates,
+        repositories,
+        troubleshooting,
+    ):
         app.include_router(module.router, prefix=_PREFIX, responses=problems.DOCUMENTED)
     app.add_api_route(f"{_PREFIX}/openapi.json", app.openapi, include_in_schema=False)
 

@@ -43,9 +43,12 @@ def list_events(
     placement: str | None = None,
     member: str | None = None,
     type: str | None = None,
+    selector: Annotated[str | None, Query(description="Only of the placements that now have these labels.")] = None,
     after: Annotated[int | None, Query(ge=0, lt=2**63, description="List what follows this id, oldest first.")] = None,
 ) -> Page[Event]:
-    return store.read(overview.list_events, window, placement=placement, member=member, type=type, after=after)
+    return store.read(
+        overview.list_events, window, placement=placement, member=member, type=type, after=after, selector=selector
+    )
 
 
 @router.get("/delivery")

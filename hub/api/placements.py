@@ -35,8 +35,8 @@ _ShowSecrets = Annotated[bool, Query(alias="showSecrets", description="Needs a t
 
 
 @router.get("")
-def list_placements(_: Viewer, store: Store, window: Paging) -> Page[PlacementSummary]:
-    return store.read(views.list_placements, window)
+def list_placements(_: Viewer, store: Store, window: Paging, selector: str | None = None) -> Page[PlacementSummary]:
+    return store.read(views.list_placements, window, selector)
 
 
 @router.get("/{name}")

@@ -18,7 +18,7 @@ _SECTIONS = {
     "Place": {
         "apply": ("apply:apply", "Create or replace a placement."),
         "diff": ("apply:diff", "Preview what apply would change."),
-        "delete": ("delete:delete", "Withdraw a placement from its members."),
+        "delete": ("delete:delete", "Withdraw placements from their members."),
         "convert": ("apply:convert", "Print the Placement for KubeFleet files."),
     },
     "Work from git": {
@@ -33,6 +33,10 @@ _SECTIONS = {
         "failures": ("failures:failures", "Show what has failed, by cause, with the remedy."),
         "resources": ("resources:resources", "List a placement's objects on each member."),
         "resource": ("resources:resource", "Show one object: its changes, drift and history."),
+        "describe": ("troubleshooting:describe", "Ask a member for an object's status, pods and events."),
+        "logs": ("troubleshooting:logs", "Print the logs of an object's pods on a member."),
+        "evidence": ("troubleshooting:evidence", "Show the exit codes and log lines kept from failures."),
+        "find": ("troubleshooting:find", "Say which members hold an image, a chart or an object."),
         "explain": ("status:explain", "Say why each member was chosen or not."),
         "render": ("status:render", "Print the manifests that one member gets."),
         "history": ("rollout:history", "List a placement's revisions."),
@@ -53,6 +57,7 @@ _SECTIONS = {
         "member": ("members:app", "Add, label, drain and remove members."),
         "token": ("access:app", "Create, rotate and revoke access tokens."),
         "endpoint": ("gates:endpoint_app", "Say where checks may ask."),
+        "notify": ("notify:app", "Tell chat channels of failures."),
         "delivery": ("delivery:app", "Review and resume delivery after a restore."),
     },
     "Run a hub": {

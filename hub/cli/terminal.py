@@ -15,6 +15,8 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TextIO
 
 import typer
 
+from fleet_api.wording import printable as printable
+
 if TYPE_CHECKING:
     from fleet_api.base import Model
 
@@ -43,13 +45,6 @@ class Styled(str):
 
 Line = str | tuple[str, ...]
 """One line of output, whole or in parts."""
-
-
-def printable(text: str) -> str:
-    """The text on one line, with no control character and nothing that reorders or hides other text."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else " " if c in "\n\t" else ascii(c)[1:-1] for c in text)
 
 
 def is_interactive(stream: TextIO) -> bool:
@@ -81,17 +76,29 @@ def print_error(message: str) -> None:
 
 def print_json(reply: Model | Iterable[Model], *, indent: int | None = 2) -> None:
     """Print a reply, or every page of a list as one page. Only ASCII is written, so no control character is."""
+    print(json.dumps(_data(reply), indent=indent), flush=True)
+
+
+def print_reply(reply: Model | Iterable[Model], output: str, *, streaming: bool = False) -> None:
+    """For `-o json` or `-o yaml`. With `streaming`, more may follow: each is a line of JSON, or a YAML document."""
+    if output == "json":
+        print_json(reply, indent=None if streaming else 2)
+        return
+    if streaming:
+        say("---")
+    print_yaml([_data(reply)])
+
+
+def _data(reply: Model | Iterable[Model]) -> object:
     if hasattr(reply, "model_dump"):
-        data = reply.model_dump(mode="json")
-    else:
-        data = {"items": [item.model_dump(mode="json") for item in reply], "next": None}
-    print(json.dumps(data, indent=indent), flush=True)
+        return reply.model_dump(mode="json")
+    return {"items": [item.model_dump(mode="json") for item in reply], "next": None}
 
 
 def report(reply: Model | Iterable[Model], output: str, *lines: Line, if_none: Line | None = None) -> None:
-    """Print the reply for `-o json`, and otherwise the lines, or the note `if_none` when there are none."""
-    if output == "json":
-        print_json(reply)
+    """Print the reply for `-o json` or `yaml`, and otherwise the lines, or the note `if_none` when there are none."""
+    if output != "table":
+        print_reply(reply, output)
     elif if_none and not lines:
         note(if_none)
     else:
@@ -100,7 +107,7 @@ def report(reply: Model | Iterable[Model], output: str, *lines: Line, if_none: L
 
 def remark(output: str, *lines: Line) -> None:
     """Print more of a result. With `-o json` it goes to stderr, so that stdout stays valid JSON."""
-    _write(lines, sys.stderr if output == "json" else sys.stdout)
+    _write(lines, sys.stderr if output in ("json", "yaml") else sys.stdout)
 
 
 def print_yaml(documents: Iterable[Any]) -> None:

@@ -12,7 +12,7 @@ from fleet_api.client import Client
 from fleet_api.errors import ApiError, FleethubError, HubUnreachableError
 from fleet_api.models.placements import Binding, Placement
 from hub.cli.arguments.options import connect
-from hub.cli.terminal import Line, Styled, note, paragraphs, print_json, remark, say
+from hub.cli.terminal import Line, Styled, note, paragraphs, print_reply, remark, say
 from hub.cli.views import wording
 from hub.cli.views.placement import failure_lines, next_steps
 from hub.cli.views.progress import ProgressDisplay
@@ -28,11 +28,11 @@ _PAUSE_PER_ANSWER = 3
 _REQUEST_TIMEOUT = 30
 
 
-def follow(client: Client, submitted: Placement, goal: Goal, timeout: float, *, as_json: bool) -> None:
+def follow(client: Client, submitted: Placement, goal: Goal, timeout: float, *, output: str) -> None:
     """Wait, and print how it ended. Raises FleethubError unless the revision reached the goal."""
     latest, result, timed_out = _watch(submitted, goal, timeout)
-    if as_json:
-        print_json(submitted.model_copy(update={"metadata": latest.metadata, "status": latest.status}))
+    if output != "table":
+        print_reply(submitted.model_copy(update={"metadata": latest.metadata, "status": latest.status}), output)
     elif result.state == "Succeeded":
         say(Styled(result.message, "good"))
         if latest.status.held_removal:

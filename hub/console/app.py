@@ -9,14 +9,14 @@ from fastapi import FastAPI, Request, Response
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
-from hub.console import actions, fleet_pages, placement_pages, repository_pages, sign_in
+from hub.console import actions, fleet_pages, placement_pages, repository_pages, sign_in, troubleshooting_pages
 from hub.console.templating import STATIC, error_page
 
 _Handler = Callable[[Request, HTTPException], Awaitable[Response]]
 
 
 def mount_console(app: FastAPI) -> None:
-    for module in (fleet_pages, placement_pages, repository_pages, actions, sign_in):
+    for module in (fleet_pages, placement_pages, repository_pages, troubleshooting_pages, actions, sign_in):
         app.include_router(module.router, include_in_schema=False)
     app.mount("/static", StaticFiles(directory=STATIC))
     as_problem = cast(_Handler, app.exception_handlers[HTTPException])

@@ -11,11 +11,13 @@ from hub.gates.freezes import list_freezes
 from hub.members.registry import get_member, member_views
 from hub.monitoring import overview
 from hub.monitoring.overview import list_events
+from hub.notifications.channels import list_channels
 from hub.placements.views import bindings_of_member
 from hub.recovery.delivery import get_delivery
 from hub.store.paging import Span, Window
 from hub.store.schema import MemberRow
 from hub.store.transaction import Txn
+from hub.troubleshooting.evidence import evidence_of_cause
 
 router = APIRouter(route_class=ConsoleRoute)
 _ROWS = 50
@@ -50,13 +52,15 @@ def show_failures(
     reason: str = "",
     kind: str = "",
     group: str = "",
+    selector: str = "",
     cursor: str = "",
 ) -> Response:
     """With `group`, the cursor pages through that group's instances."""
-    wanted = FailureFilter(*(text.strip() or None for text in (placement, member, reason, kind, group)))
+    wanted = FailureFilter(*(text.strip() or None for text in (placement, member, reason, kind, group, selector)))
     return request.page(
         "failures.html",
         wanted=wanted,
+        evidence=wanted.group and request.store.read(evidence_of_cause, wanted.group),
         reasons=sorted(each.value for each in Reason),
         groups=request.store.read(list_groups, wanted, Window(20, None if wanted.group else cursor)),
         instances=request.store.read(list_failures, wanted, Window(_ROWS, cursor)) if wanted.group else None,
@@ -85,16 +89,21 @@ def show_member(request: SignedIn, name: str, search: str = "", state: str = "",
 
 
 @router.get("/events")
-def show_events(request: SignedIn, placement: str = "", member: str = "", type: str = "", cursor: str = "") -> Response:
+def show_events(
+    request: SignedIn, placement: str = "", member: str = "", type: str = "", selector: str = "", cursor: str = ""
+) -> Response:
     wanted = {"placement": placement.strip() or None, "member": member.strip() or None, "type": type.strip() or None}
-    events = request.store.read(list_events, Window(_ROWS, cursor), after=None, **wanted)
+    events = request.store.read(list_events, Window(_ROWS, cursor), after=None, selector=selector.strip(), **wanted)
     return request.page("events.html", events=events)
 
 
 @router.get("/gates")
 def show_gates(request: SignedIn) -> Response:
     endpoints = request.store.read(list_endpoints, Window()).items if request.principal.has("admin") else None
-    return request.page("gates.html", freezes=request.store.read(list_freezes, Window()).items, endpoints=endpoints)
+    channels = request.store.read(list_channels, Window()).items if request.principal.has("admin") else None
+    return request.page(
+        "gates.html", channels=channels, freezes=request.store.read(list_freezes, Window()).items, endpoints=endpoints
+    )
 
 
 @router.get("/delivery")

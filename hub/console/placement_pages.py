@@ -4,9 +4,11 @@ from typing import Annotated
 
 from fastapi import APIRouter, Path, Query, Response
 
+from fleet_api.base import Page
 from fleet_api.models.gates import Check
 from fleet_api.models.operations import Diff
 from fleet_api.models.placements import RollbackRequest
+from fleet_api.models.troubleshooting import EvidenceSummary
 from hub.access.control import has_control
 from hub.console.request import ConsoleRoute, PageNumber, PageRequest, SignedIn
 from hub.failures.groups import list_groups
@@ -22,6 +24,7 @@ from hub.placements.views import bindings_of_placement, placement_view
 from hub.store.paging import Span, Window
 from hub.store.placements import find_placement
 from hub.store.transaction import Txn
+from hub.troubleshooting.evidence import list_evidence
 
 router = APIRouter(prefix="/placements/{name}", route_class=ConsoleRoute)
 _ROWS = 50
@@ -52,9 +55,20 @@ def _changes(diff: Diff, page: int) -> dict[str, object]:
 def show_placement(request: SignedIn, name: str, search: str = "", state: str = "", page: PageNumber = 1) -> Response:
     ranking = rank_bindings(request.store.read(bindings_of_placement, name), Span(page, _ROWS), search, state)
     causes = request.store.read(list_groups, FailureFilter(name), Window(3))
-    return _tab(
-        request, name, "status", ranking=ranking, causes=causes, checks=request.store.read(_recent_checks, name)
-    )
+    checks, evidence = request.store.read(_recent_checks, name), request.store.read(_evidence_of_rollback, name)
+    return _tab(request, name, "status", ranking=ranking, causes=causes, checks=checks, evidence=evidence)
+
+
+def _evidence_of_rollback(txn: Txn, name: str) -> Page[EvidenceSummary]:
+    """Of the revision that was left. A failure that is still there links to its own."""
+    rollback = find_placement(txn, name).rollout.rollback
+    kept = list_evidence(txn, name, Window()).items if rollback else []
+    return Page[EvidenceSummary](items=[each for each in kept if rollback and each.revision == rollback.from_revision])
+
+
+@router.get("/evidence")
+def show_kept_evidence(request: SignedIn, name: str) -> Response:
+    return _tab(request, name, "evidence", evidence=request.store.read(list_evidence, name, Window()))
 
 
 def _recent_checks(txn: Txn, name: str) -> list[Check]:

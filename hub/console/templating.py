@@ -17,7 +17,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, pass_context
 from markupsafe import Markup, escape
 
 from fleet_api.manifests.yaml_format import dump_yaml
-from fleet_api.wording import count, moment, some
+from fleet_api.wording import count, moment, printable, some
 from hub.console.plots import plot
 from hub.status.resources import resource_state
 
@@ -82,6 +82,7 @@ _templates.filters.update(
     resource_state=resource_state,
     field=_field,
     with_commands=_with_commands,
+    printable=printable,
     utc=moment,
 )
 

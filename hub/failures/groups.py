@@ -3,26 +3,28 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cache
 
 from sqlalchemy import ColumnElement, SQLColumnExpression, Text, cast, func, select, tuple_
 
 from fleet_api.base import Page
-from fleet_api.models.operations import Change, FailureGroup, RetryRequest, RetryResult
+from fleet_api.models.operations import Change, EvidenceRef, FailureGroup, RetryRequest, RetryResult
 from fleet_api.reasons import Reason, known_reason
 from fleet_api.wording import count
 from hub.access.control import has_control, require_control
 from hub.errors import NotFoundError
 from hub.failures.instances import DETAILS, FailureDetail, FailureFilter, FailureRow, failure_view
 from hub.failures.repositories import repository_groups
+from hub.failures.traits import member_traits, set_apart, spec_traits
 from hub.principal import Principal
 from hub.store.bindings import Transitions
 from hub.store.checks import restart_failed_checks
+from hub.store.evidence import MEMBERS_A_CAUSE
 from hub.store.paging import Window
-from hub.store.placements import find_placement, lock_placement
+from hub.store.placements import find_placement, load_spec, lock_placement
 from hub.store.rows import Projection
-from hub.store.schema import BindingRow, MemberRow, PlacementRow, RevisionRow
+from hub.store.schema import BindingRow, EvidenceRow, MemberRow, PlacementRow, RevisionRow
 from hub.store.transaction import Txn, chunks
 
 _NAMED = 10
@@ -73,11 +75,17 @@ def _of_members(txn: Txn, wanted: FailureFilter, offset: int, limit: int) -> tup
     samples = {row.id: row for row in txn.rows(DETAILS.where(FailureRow.id.in_([head[3] for head in heads])))}
     changes = _changes(txn, samples.values())
     fleet = {row.id: row for row in txn.rows(_MemberTraits.query())}
-    traits = cache(lambda id: _traits(fleet[id]))
+    traits = cache(lambda specs: _traits_by_member(txn, fleet, specs))
     names = dict(txn.tuples(select(PlacementRow.id, PlacementRow.name)))
     # With one member singled out, the others are not known to be well.
     compared = {id: [] if wanted.member else sorted(each[1])[:_NAMED] for id, each in spread.items()}
     tried = _tried_on(txn, {placement for some in compared.values() for placement in some})
+    per_member = (RevisionRow.number == PlacementRow.revision) & (
+        RevisionRow.per_member | RevisionRow.charts.is_not(None)
+    )
+    varying = select(PlacementRow.id, PlacementRow.spec).join_from(PlacementRow, RevisionRow).where(per_member)
+    specs = dict(txn.tuples(varying.where(PlacementRow.id.in_(tried))))
+    evidence = _evidence(txn, where, [head[0] for head in heads])
 
     items = []
     for id, total, since, sample_id in heads:
@@ -101,7 +109,10 @@ def _of_members(txn: Txn, wanted: FailureFilter, offset: int, limit: int) -> tup
                 since=since,
                 sample=sample,
                 change=changes.get((row.placement_id, row.revision)),
-                distinguished_by=_set_apart(map(traits, member_ids), map(traits, spared)) if spared else [],
+                distinguished_by=set_apart(
+                    member_ids, spared, traits(tuple(specs[each] for each in compared[id] if each in specs))
+                ),
+                evidence=evidence.get(id, [])[:MEMBERS_A_CAUSE],
             )
         )
     return items, more
@@ -135,16 +146,31 @@ def _changes(txn: Txn, samples: Collection[FailureDetail]) -> dict[tuple[int, in
     }
 
 
-def _traits(member: _MemberTraits) -> set[str]:
-    traits = {f"{key}={value}" for key, value in member.labels.items()}
-    if member.kubernetes_version:
-        traits.add(f"Kubernetes {'.'.join(member.kubernetes_version.split('.')[:2])}")
+def _traits_by_member(txn: Txn, fleet: Mapping[int, _MemberTraits], specs: Sequence[str]) -> Callable[[int], set[str]]:
+    """`specs` are the digests of the specs that can treat members differently."""
+
+    @cache
+    def traits(id: int) -> set[str]:
+        member = fleet[id]
+        given = (trait for digest in specs for trait in spec_traits(load_spec(txn, digest), member.labels))
+        return {*member_traits(member.labels, member.kubernetes_version), *given}
+
     return traits
 
 
-def _set_apart(failed: Iterable[set[str]], spared: Iterable[set[str]]) -> list[str]:
-    """The traits that every failing member has and no spared one does."""
-    return sorted(set.intersection(*failed).difference(*spared))[:5]
+def _evidence(txn: Txn, where: Sequence[ColumnElement[bool]], causes: Sequence[str]) -> dict[str, list[EvidenceRef]]:
+    """By cause, the newest that was kept for a revision which still has it."""
+    same = FailureRow.group == EvidenceRow.cause, FailureRow.placement_id == EvidenceRow.placement_id
+    current = select(FailureRow.id).where(*same, FailureRow.revision == EvidenceRow.revision, *where).exists()
+    query = select(EvidenceRow.cause, EvidenceRow.id, PlacementRow.name, EvidenceRow.member).join_from(
+        EvidenceRow, PlacementRow
+    )
+    found = defaultdict(list)
+    for cause, id, placement, member in txn.tuples(
+        query.where(EvidenceRow.cause.in_(causes), current).order_by(EvidenceRow.id.desc())
+    ):
+        found[cause].append(EvidenceRef(id=id, placement=placement, cluster_name=member))
+    return found
 
 
 def retry(txn: Txn, principal: Principal, request: RetryRequest) -> RetryResult:

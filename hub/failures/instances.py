@@ -16,7 +16,7 @@ from hub.failures.repositories import RepositoryFailure, repository_failures
 from hub.status.members import condition
 from hub.store.members import find_member
 from hub.store.paging import Window, page_by
-from hub.store.placements import find_placement, placement_or_none
+from hub.store.placements import find_placement, matching_placements, placement_or_none
 from hub.store.rows import Projection, computed, outer
 from hub.store.schema import BindingRow, MemberRow, PlacementRow, ResourceRow
 from hub.store.transaction import Txn
@@ -73,6 +73,8 @@ class FailureFilter:
     reason: str | None = None
     kind: str | None = None
     group: str | None = None
+    selector: str | None = None
+    """For placements' labels."""
 
     def conditions(self, txn: Txn) -> list[ColumnElement[bool]]:
         """Raises NotFoundError, since a mistyped name must not read as "no failures"."""
@@ -85,12 +87,18 @@ class FailureFilter:
             if not repository_failures(txn, self.placement):
                 find_placement(txn, self.placement)
             where.append(false())
+        if self.selector:
+            where.append(FailureRow.placement_id.in_(matching_placements(txn, self.selector)))
         if self.member is not None:
             where.append(FailureRow.member_id == find_member(txn, self.member).id)
         return where if self.group is None else [*where, FailureRow.group == self.group]
 
     def of_repositories(self, txn: Txn) -> list[RepositoryFailure]:
+        labelled = set(matching_placements(txn, self.selector).values()) if self.selector else None
+
         def matches(each: RepositoryFailure) -> bool:
+            if labelled is not None and each.failure.placement not in labelled:
+                return False
             pairs = (
                 (self.reason, each.failure.condition.reason),
                 (self.kind, each.failure.kind),
@@ -99,6 +107,14 @@ class FailureFilter:
             return all(wanted is None or wanted.lower() == value.lower() for wanted, value in pairs)
 
         return [] if self.member is not None else list(filter(matches, repository_failures(txn, self.placement)))
+
+
+@dataclass(frozen=True)
+class FailuresAmong(FailureFilter):
+    placement_ids: frozenset[int] = frozenset()
+
+    def conditions(self, txn: Txn) -> list[ColumnElement[bool]]:
+        return [*super().conditions(txn), FailureRow.placement_id.in_(self.placement_ids)]
 
 
 def failure_view(row: FailureDetail) -> Failure:

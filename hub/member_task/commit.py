@@ -12,6 +12,7 @@ from fleet_api.identity import Identity
 from fleet_api.protocol import STEPS_FEATURE
 from fleet_api.reasons import Reason
 from fleet_api.steps import DELETE_EVENTS, events_in, scoped_key
+from hub.member_task.evidence import ask_before_rollback
 from hub.member_task.hooks import becoming_hooks
 from hub.member_task.render import RenderedBinding
 from hub.rendering.contents import ManifestRef
@@ -75,6 +76,7 @@ def commit(txn: Txn, jobs: Sequence[Job], rendered: Sequence[RenderedBinding]) -
             message = f"{member.name}: {_TOO_OLD}, so it gets nothing of revision {work.revision}. Upgrade the agent."
             transitions.fail(binding, Reason.AGENT_TOO_OLD, message, _TOO_OLD)
             continue
+        ask_before_rollback(txn, binding, work)
         if binding.work and work.ordered and not work.withdrawn:
             changed_keys[member.id] |= becoming_hooks(txn, binding, work, desired)
         changed_keys[member.id] |= _save_resources(txn, member, binding, work, desired)

@@ -10,12 +10,13 @@ from sqlalchemy import delete, select
 
 from fleet_api.base import Model, describe_invalid
 from fleet_api.errors import InputError
-from fleet_api.protocol import ANSWERS, RequestKind
+from fleet_api.protocol import ANSWERS, InspectionResult, RequestKind
 from hub.access.agents import find_agent
 from hub.errors import NotFoundError
 from hub.rendering.contents import canonical
 from hub.store import blobs
 from hub.store.database import Database
+from hub.store.evidence import keep_evidence
 from hub.store.members import MemberLease, advance_cursors, presence_now
 from hub.store.rows import Values
 from hub.store.schema import MemberRow, RequestRow
@@ -99,7 +100,10 @@ def record_answer(txn: Txn, token: str, id: int, body: Mapping[str, JsonValue]) 
             answer = ANSWERS[request.kind].model_validate(body)
         except ValidationError as error:
             raise InputError(describe_invalid(error.errors())) from None
-        txn.update(RequestRow, {id: {RequestRow.answer: blobs.put_value(txn, answer.to_json())}})
+        if request.kind == "Evidence" and isinstance(answer, InspectionResult):
+            keep_evidence(txn, id, answer)
+        else:
+            txn.update(RequestRow, {id: {RequestRow.answer: blobs.put_value(txn, answer.to_json())}})
 
 
 def _own_request(txn: Txn, token: str, id: int) -> RequestRow | None:

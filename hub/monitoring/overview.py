@@ -25,11 +25,13 @@ from hub.status.placements import PHASES_BY_URGENCY
 from hub.store.bindings import binding_statuses_where
 from hub.store.members import MemberLease, presence_now, silence_cutoff
 from hub.store.paging import Slice, Span, Window, page_by
+from hub.store.placements import matching_placements
 from hub.store.rows import view_of
 from hub.store.schema import BindingRow, EventRow, HubRow, MemberRow, PlacementRow
 from hub.store.transaction import Txn
 
 _Item = TypeVar("_Item")
+_SELECTOR = re.compile(r"[=!(,]")
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,7 @@ class DeliveryHold(NamedTuple):
 
 
 def health_grid(txn: Txn, rows: Span, columns: Span, *, name: str = "", phase: str = "", member: str = "") -> Grid:
-    lines = _rank_placements(txn, rows, name.strip().lower(), phase)
+    lines = _rank_placements(txn, rows, name.strip(), phase)
     ids = [line.id for line in lines.shown.items]
     heads = rank_members(txn, columns, member, placement_ids=ids)
     shown = BindingRow.placement_id.in_(ids), BindingRow.member_id.in_([head.id for head in heads.shown.items])
@@ -75,7 +77,11 @@ def health_grid(txn: Txn, rows: Span, columns: Span, *, name: str = "", phase: s
 
 def _rank_placements(txn: Txn, span: Span, part: str, phase: str) -> Ranking[PlacementLine]:
     every = listed_phases(txn)
-    wanted = ((row, its) for row, its in every if part in row.name and phase in ("", its))
+    if _SELECTOR.search(part):
+        found = set(matching_placements(txn, part))
+    else:
+        found = {row.id for row, _ in every if part.lower() in row.name}
+    wanted = ((row, its) for row, its in every if row.id in found and phase in ("", its))
     page = span.of(sorted((PHASES_BY_URGENCY.index(its), row.name, row.id) for row, its in wanted))
     ids = [id for _, _, id in page.items]
     rows = {row.id: row for row in txn.rows(PlacementRow.query().where(PlacementRow.id.in_(ids)))}
@@ -102,7 +108,7 @@ def rank_members(
         idle = holders is not None and line.id not in holders
         return idle, not line.failure_count, MEMBER_STATES_BY_URGENCY.index(line.state), line.name
 
-    if re.search(r"[=!(,]", search):
+    if _SELECTOR.search(search):
         found = matching_members(txn, LabelSelector.parse(search.strip()))
     else:
         found = {line.id for line in every if search.strip().lower() in line.name}
@@ -144,6 +150,7 @@ def list_events(
     member: str | None = None,
     type: str | None = None,
     after: int | None = None,
+    selector: str | None = None,
 ) -> Page[Event]:
     """Newest first; or, with `after`, those that follow that id, oldest first."""
     wanted = (
@@ -152,6 +159,7 @@ def list_events(
         (func.lower(EventRow.type), type and type.lower()),
     )
     query = EventRow.query().where(*(column == value for column, value in wanted if value is not None))
+    query = query.where(EventRow.placement.in_(matching_placements(txn, selector).values())) if selector else query
     query = query if after is None else query.where(EventRow.id > after)
     rows, cursor = page_by(txn, query, EventRow.id, window, descending=after is None)
     return Page[Event](items=[view_of(Event, row) for row in rows], next=cursor)

@@ -62,8 +62,7 @@ def propose(txn: Txn, principal: Principal, name: str, submission: Submission, *
     spec = unmask_spec(submission.spec, old_spec)
     contents, tried = Contents(submission.refs(txn.digest_of), submission.per_member, spec.overrides), submission.charts
     assert bool(tried) == bool(spec.sources), "try_charts comes first"
-    # Defaults are left out, so that a field added to the spec does not make old content look new.
-    options = _options(spec).model_dump(mode="json", exclude_defaults=True)
+    options = _options(spec).essence()
     listed = [ref.digest for key, ref in contents.objects.items() if not (tried and key in tried.sample)]
     digest = txn.digest_of(canonical([options, listed, *([txn.digest_of(tried.files)] if tried else [])]))
     if tried:
@@ -95,6 +94,7 @@ def submit(
     if old is None:
         columns = {**columns, PlacementRow.name: name, PlacementRow.spec: blobs.put_value(txn, spec.to_json())}
         columns |= {PlacementRow.created_at: txn.now, PlacementRow.generation: 1, PlacementRow.revision: 1}
+        columns[PlacementRow.labels] = spec.labels
         placement = txn.add(PlacementRow, columns)
         txn.enqueue("placement", [placement.id], replan=True)
     elif proposal.changes_anything:

@@ -28,7 +28,7 @@ from hub.status.placements import overriding_phase, summarize
 from hub.store.bindings import binding_statuses, binding_statuses_where
 from hub.store.members import find_member, silence_cutoff
 from hub.store.paging import Window, page_by
-from hub.store.placements import find_placement, list_approvals, load_spec
+from hub.store.placements import find_placement, list_approvals, load_spec, matching_placements
 from hub.store.repositories import managed_by
 from hub.store.revisions import find_revision
 from hub.store.rows import Projection, computed, view_of
@@ -81,8 +81,9 @@ def placement_view(txn: Txn, placement: PlacementRow, *, show_secrets: bool = Fa
     return Placement(metadata=_metadata(placement), spec=spec if show_secrets else mask_spec(spec), status=status)
 
 
-def list_placements(txn: Txn, window: Window) -> Page[PlacementSummary]:
-    rows, cursor = page_by(txn, PlacementRow.query(), PlacementRow.name, window)
+def list_placements(txn: Txn, window: Window, selector: str | None = None) -> Page[PlacementSummary]:
+    matching = [PlacementRow.id.in_(matching_placements(txn, selector))] if selector else []
+    rows, cursor = page_by(txn, PlacementRow.query().where(*matching), PlacementRow.name, window)
     items = [PlacementSummary(metadata=_metadata(row), status=listed_summary(txn, row)) for row in rows]
     return Page[PlacementSummary](items=items, next=cursor)
 
@@ -98,7 +99,9 @@ def listed_phases(txn: Txn) -> list[tuple[ListedRow, Phase]]:
 
 
 def _metadata(row: PlacementRow) -> Metadata:
-    return view_of(Metadata, row, creation_timestamp=row.created_at, deletion_timestamp=row.deleted_at)
+    return view_of(
+        Metadata, row, creation_timestamp=row.created_at, deletion_timestamp=row.deleted_at, labels=row.labels or {}
+    )
 
 
 def current_approvals(txn: Txn, placement: PlacementRow) -> list[Approval]:

@@ -17,6 +17,7 @@ from fleet_api.wording import some
 from hub.access.agents import AgentRow, find_lease_holder
 from hub.status.resources import NOTE_CHARACTERS, ReportedState, next_conditions
 from hub.store.bindings import Transitions, failure_group, unbind
+from hub.store.evidence import REASONS_WITH_EVIDENCE, FailedResource, ask_for_evidence
 from hub.store.members import advance_cursors
 from hub.store.resources import count_resources, delete_resources, settle_claims
 from hub.store.revisions import lock_unproven, record_if_available
@@ -50,7 +51,11 @@ def accept_report(txn: Txn, token: str, report: Report) -> ReportReply:
     # All that a withdrawal still wants is its delete hooks, which go once they have run.
     gone = {row.id: row for row in rows if (row.desired is None or work.withdrawn) and reported[row.id].gone}
     remaining = [row for row in rows if row.id not in gone]
-    txn.update_guarded(ResourceRow, {row.id: _columns(row, reported[row.id], work, txn.now) for row in remaining})
+    changes = {row.id: _columns(row, reported[row.id], work, txn.now) for row in remaining}
+    txn.update_guarded(ResourceRow, changes)
+    failed = [each for row in remaining if (each := _newly_failed(row, reported[row.id], changes[row.id]))]
+    if failed and ask_for_evidence(txn, agent.id, work.revision, failed):
+        advance_cursors(txn, {agent.id: agent.cursor})
     delete_resources(txn, gone)
     notices = [(each.type, each.message) for each in report.notices[:_MAX_NOTICES]]
     for type, message in (*_removal_events((row, reported[id]) for id, row in gone.items()), *notices):
@@ -123,6 +128,16 @@ def _columns(row: ResourceRow, report: ResourceReport, work: StoredWork, now: fl
         ResourceRow.origin: report.origin or row.origin,
         ResourceRow.state: {name: value for name, value in state.items() if value},
     }
+
+
+def _newly_failed(row: ResourceRow, report: ResourceReport, columns: Values) -> FailedResource | None:
+    reason, group = columns[ResourceRow.reason], columns[ResourceRow.failure_group]
+    if reason not in REASONS_WITH_EVIDENCE or (group == row.failure_group and not row.pending):
+        return None
+    message = (
+        report.available.message if report.available and report.applied.status == "True" else report.applied.message
+    )
+    return FailedResource(row, report.uid or row.uid, str(group), str(reason), message)
 
 
 def _masked(drift: Drift) -> Drift:

@@ -96,7 +96,7 @@ def submit_from(database: Database, run: Run, reading: Reading) -> None:
 def _essence(bundle: Bundle, repository: RepositoryRow) -> bytes:
     """The same after a move, a new comment, or encrypting the same values again. Those must not undo a rollback."""
     body = placement_body(sorted(bundle.manifests, key=canonical), None, bundle.charts)
-    spec = bundle.spec and bundle.spec.model_dump(mode="json", exclude_defaults=True)
+    spec = bundle.spec and bundle.spec.essence()
     return canonical([body, spec, repository.scope.to_json()])
 
 

@@ -10,11 +10,12 @@ from sqlalchemy import bindparam, delete, exists, func, select, update
 from fleet_api.base import Manifest
 from hub.errors import ReplacedError
 from hub.rendering.contents import canonical
+from hub.rendering.search_terms import search_terms
 from hub.store.database import Database
 from hub.store.engine import upsert
 from hub.store.keyring import DIGEST_KEY
 from hub.store.rows import Row
-from hub.store.schema import BlobRow, HubRow
+from hub.store.schema import TERMS_UNREAD, BlobRow, HubRow
 from hub.store.transaction import Txn, chunks
 
 _RESEALED_AT_ONCE = 25
@@ -43,6 +44,7 @@ def put(txn: Txn, contents: Sequence[bytes]) -> list[str]:
                 "size": len(data),
                 "key_id": txn.keyring.ids[0],
                 "sealed": txn.keyring.seal(data, digest),
+                "search_terms": search_terms(data),
             }
             for digest, data in batch
         ]
@@ -70,6 +72,22 @@ def read(txn: Txn, digests: Iterable[str]) -> dict[str, bytes]:
 
 def load_manifests(txn: Txn, digests: Iterable[str]) -> dict[str, Manifest]:
     return {digest: orjson.loads(content) for digest, content in read(txn, digests).items()}
+
+
+def add_search_terms(database: Database) -> None:
+    """For the blobs that an older hub stored."""
+    unread = select(BlobRow.digest).where(TERMS_UNREAD)
+
+    def add(txn: Txn, digests: Sequence[str]) -> None:
+        rows = [
+            {"of": digest, "terms": search_terms(content)} for digest, content in sorted(read(txn, digests).items())
+        ]
+        if rows:
+            change = update(BlobRow.__table__).where(BlobRow.digest == bindparam("of"))
+            txn.connection.execute(change.values(search_terms=bindparam("terms")), rows)
+
+    for digests in chunks(database.read(lambda txn: txn.scalars(unread)), 100):
+        database.write(add, digests)
 
 
 def collect(txn: Txn, limit: int = 2000) -> int:

@@ -6,11 +6,12 @@ from threading import Lock
 
 import orjson
 from cachetools import LRUCache, cached
-from sqlalchemy import bindparam
+from sqlalchemy import bindparam, select
 
 from fleet_api.base import LENIENT
 from fleet_api.models.placements import Approval
 from fleet_api.spec.placement import PlacementSpec
+from fleet_api.spec.selectors import LabelSelector
 from fleet_api.spec.strategy import Confirm
 from hub.errors import NotFoundError
 from hub.rollout.removals import confirm_setting
@@ -35,6 +36,12 @@ def find_placement(txn: Txn, name: str, *, lock: bool = False) -> PlacementRow:
     return row
 
 
+def matching_placements(txn: Txn, selector: str) -> dict[int, str]:
+    """Names by id. Raises InputError."""
+    wanted, every = LabelSelector.parse(selector), select(PlacementRow.id, PlacementRow.name, PlacementRow.labels)
+    return {id: name for id, name, labels in txn.tuples(every) if wanted.matches(labels or {})}
+
+
 def lock_placement(txn: Txn, id: int) -> PlacementRow | None:
     return txn.row(_LOCK, id=id)
 
@@ -55,6 +62,7 @@ def next_generation(txn: Txn, placement: PlacementRow, spec: PlacementSpec, chan
     """Change the locked placement, and have it planned."""
     txn.enqueue("placement", [placement.id], replan=True)
     changes = {**changes, PlacementRow.spec: blobs.put_value(txn, spec.to_json()), PlacementRow.wants_members: True}
+    changes[PlacementRow.labels] = spec.labels
     return txn.change(PlacementRow, placement.id, {**changes, PlacementRow.generation: placement.generation + 1})
 
 

@@ -129,8 +129,9 @@ def collect_revisions(txn: Txn, placement: PlacementRow, limit: int) -> None:
     """Keep the newest `limit`, the last good one, and any that a member has. Needs the placement's lock."""
     if placement.revision <= limit:
         return
-    in_use = select(BindingRow.revision, BindingRow.rendered_revision).where(BindingRow.placement_id == placement.id)
-    kept = {number for pair in txn.tuples(in_use.distinct()) for number in pair}
+    held = BindingRow.revision, BindingRow.rendered_revision, BindingRow.applied_revision
+    in_use = select(*held).where(BindingRow.placement_id == placement.id)
+    kept = {number for numbers in txn.tuples(in_use.distinct()) for number in numbers}
     kept.add(revision_before(txn, placement, placement.revision + 1, available=True))
     numbered = (RevisionRow, RevisionRow.number), (ApprovalRow, ApprovalRow.revision), (CheckRow, CheckRow.revision)
     for table, number in numbered:

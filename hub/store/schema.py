@@ -1,5 +1,6 @@
 """The tables. Times are seconds since 1970. A change here needs a migration."""
 
+from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from sqlalchemy import BigInteger, ForeignKey, Index, Text, UniqueConstraint, false, text
@@ -36,6 +37,13 @@ _NEVER_REUSE_IDS = {"sqlite_autoincrement": True}
 # The member task has yet to render this binding. PostgreSQL would expect `>` to match a third of the rows.
 UNRENDERED = text("sign(intent - rendered_intent) = 1")
 _FAILING = text("failure_group IS NOT NULL")
+HAS_TERMS, TERMS_UNREAD = text("search_terms <> ''"), text("search_terms IS NULL")
+
+
+@dataclass(frozen=True)
+class AnnouncedCause:
+    title: str
+    gone_at: float | None = None
 
 
 class StoredWork(WorkSpec):
@@ -57,10 +65,15 @@ class HubRow(Row):
 
 class BlobRow(Row):
     __tablename__ = "blobs"
+    __table_args__ = (
+        Index("ix_blobs_with_terms", "digest", sqlite_where=HAS_TERMS, postgresql_where=HAS_TERMS),
+        Index("ix_blobs_unread", "digest", sqlite_where=TERMS_UNREAD, postgresql_where=TERMS_UNREAD),
+    )
     digest: Mapped[str] = mapped_column(primary_key=True)
     size: Mapped[int]
     key_id: Mapped[str]
     sealed: Mapped[bytes]
+    search_terms: Mapped[str | None]  # SearchTerms, or empty; NULL if an older hub stored it
 
 
 class MemberRow(Row):
@@ -138,6 +151,7 @@ class PlacementRow(Row):
     confirm: Mapped[Confirm | None] = mapped_column(Text)  # the last one given, while leaving it out must not lift it
     repository: Mapped[str | None]  # the name of the one that manages it
     synced: Mapped[str | None]  # a digest of what that last submitted. A rollback keeps it, and so is not undone
+    labels: Mapped[Labels | None] = mapped_column(Json())  # its spec's, so that a selector reads no blob
     # What the placement task made of it.
     task_error: Mapped[str | None]
     observed_generation: Mapped[int] = mapped_column(default=0)
@@ -509,6 +523,44 @@ class RequestRow(Row):
     body: Mapped[Digest]
     answer: Mapped[Digest | None]
     expires_at: Mapped[float]
+
+
+class EvidenceRow(Row):
+    """What one member showed of one cause of failure. It outlives the placed resource and the revision."""
+
+    __tablename__ = "evidence"
+    __table_args__ = (UniqueConstraint("placement_id", "revision", "cause", "slot"), _NEVER_REUSE_IDS)
+    id: Mapped[Id]
+    placement_id: Mapped[PlacementId]
+    revision: Mapped[int]
+    cause: Mapped[str] = mapped_column(index=True)  # a failure group
+    slot: Mapped[int]  # numbers the few members that are asked
+    member: Mapped[str]
+    key: Mapped[str]
+    reason: Mapped[str]
+    message: Mapped[str]
+    collected_at: Mapped[float]
+    request_id: Mapped[Big | None] = mapped_column(index=True)  # until it is answered
+    findings: Mapped[Digest | None]  # InspectionResult
+
+
+class ChannelRow(Row):
+    __tablename__, __table_args__ = "channels", _NEVER_REUSE_IDS
+    id: Mapped[Id]
+    name: Mapped[str] = mapped_column(unique=True)
+    origin: Mapped[str]
+    url: Mapped[Digest]
+    placements: Mapped[list[str]] = mapped_column(Json())
+    selector: Mapped[LabelSelector] = mapped_column(Json(LabelSelector))
+    console_url: Mapped[str]
+    author: Mapped[str]
+    created_at: Mapped[float]
+    # What it has been told.
+    cursor: Mapped[Big]  # in the event log
+    causes: Mapped[dict[str, AnnouncedCause]] = mapped_column(Json(dict[str, AnnouncedCause]), default=dict)
+    due_at: Mapped[float] = mapped_column(default=0)  # the next look, or the end of a claim
+    attempts: Mapped[int] = mapped_column(default=0)  # that have failed in a row
+    error: Mapped[str | None]
 
 
 class PreviewRow(Row):

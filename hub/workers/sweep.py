@@ -8,6 +8,7 @@ from hub.store import blobs, queue
 from hub.store.database import Database
 from hub.store.schema import (
     EventRow,
+    EvidenceRow,
     HubRow,
     LeaseRow,
     MemberRow,
@@ -63,6 +64,7 @@ def _enqueue_overdue(txn: Txn, lost_after: float) -> None:
 def collect(database: Database, event_retention_days: float) -> None:
     """In short transactions, and a bounded number of them. What is left waits for the next collection."""
     database.write(_drop_expired)
+    blobs.add_search_terms(database)
     for _ in range(100):
         dropped_events = database.write(_drop_old_events, event_retention_days)
         if max(dropped_events, database.write(blobs.collect, _BATCH)) < _BATCH:
@@ -85,5 +87,6 @@ def _drop_expired(txn: Txn) -> None:
 
 
 def _drop_old_events(txn: Txn, retention_days: float) -> int:
+    txn.execute(delete(EvidenceRow).where(EvidenceRow.collected_at < txn.now - retention_days * 86400))
     old = select(EventRow.id).where(EventRow.time < txn.now - retention_days * 86400).limit(_BATCH)
     return txn.execute(delete(EventRow).where(EventRow.id.in_(old)))

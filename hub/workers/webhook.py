@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import hmac
 import logging
+import ssl
 import threading
 import time
 
@@ -56,18 +57,26 @@ class Webhook:
                 return
 
     async def _call(self, body: bytes) -> str | None:
-        """Why it failed, if it did. Asynchronous only because httpx's own timeouts do not bound a call as a whole."""
         sent_at = int(time.time())
         signature = hmac.digest(self._secret, b"%d.%b" % (sent_at, body), "sha256").hex()
-        headers = {"Content-Type": "application/json", "Fleethub-Signature": f"t={sent_at},v1={signature}"}
-        try:
-            async with (
-                asyncio.timeout(outbox.CALL_SECONDS),
-                httpx.AsyncClient(verify=self._trust, timeout=None, proxy=self._proxy, trust_env=False) as client,
-                client.stream("POST", self._url, content=body, headers=headers) as response,
-            ):
-                return None if response.is_success else f"it answered {response.status_code}"
-        except TimeoutError:
-            return f"no answer in {outbox.CALL_SECONDS} s"
-        except httpx.RequestError as error:
-            return str(error) or type(error).__name__
+        headers = {"Fleethub-Signature": f"t={sent_at},v1={signature}"}
+        return await post(self._url, body, headers, self._trust, self._proxy, outbox.CALL_SECONDS)
+
+
+async def post(
+    url: str, body: bytes, headers: dict[str, str], trust: ssl.SSLContext, proxy: httpx.Proxy | None, seconds: float
+) -> str | None:
+    """Why it failed, if it did. Asynchronous only because httpx's own timeouts do not bound a call as a whole."""
+    try:
+        async with (
+            asyncio.timeout(seconds),
+            httpx.AsyncClient(verify=trust, timeout=None, proxy=proxy, trust_env=False) as client,
+            client.stream(
+                "POST", url, content=body, headers={"Content-Type": "application/json", **headers}
+            ) as response,
+        ):
+            return None if response.is_success else f"it answered {response.status_code}"
+    except TimeoutError:
+        return f"no answer in {seconds} s"
+    except httpx.RequestError as error:
+        return str(error) or type(error).__name__

@@ -21,6 +21,7 @@ from hub.store.schema import TaskName
 from hub.workers.attempts import attempt, slow_tasks_of
 from hub.workers.broker import Broker
 from hub.workers.checker import Checker
+from hub.workers.notifier import Notifier
 from hub.workers.slow_jobs import SlowJobs
 from hub.workers.sweep import SWEEP_SECONDS, collect, sweep
 from hub.workers.webhook import Webhook
@@ -122,6 +123,7 @@ class Worker:
 
     def _keep_sweeping(self) -> None:
         collector: threading.Thread | None = None
+        notifier = Notifier(self._database)
         while not self._stopping.is_set():
             lost_after = _LOST_WHEN_IDLE if time.monotonic() - self._active_at > SWEEP_SECONDS else _LOST_WHEN_BUSY
             with _observed("sweep"):
@@ -133,6 +135,7 @@ class Worker:
                     collector.start()
                 if self._webhook and self._webhook.is_due():
                     self._broker.publish_webhook()
+                notifier.start_due()
             self._stopping.wait(SWEEP_SECONDS)
 
     def _collect(self) -> None:

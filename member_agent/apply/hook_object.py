@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,12 +18,14 @@ from fleet_api.steps import delete_policies, hook_events
 from member_agent.apply import failures, field_ownership
 from member_agent.apply.applier import find_route
 from member_agent.apply.body import CannotApply
+from member_agent.apply.inspection import LONGEST_HOOK_PREFIX, gather_evidence
 from member_agent.apply.marker import HOOK_RUN, Marker
 from member_agent.apply.result import RACES, ApplyContext
 from member_agent.apply.scrubbing import scrub_error
 from member_agent.apply.writer import Writer
 from member_agent.cluster.api import KubeError
 from member_agent.cluster.handle import Handle, pinned, with_metadata
+from member_agent.cluster.owned import Owned
 from member_agent.health import jobs
 from member_agent.health.conditions import explanation, find_condition, mapping
 from member_agent.health.pods import pod_failure, pods_of
@@ -32,10 +35,10 @@ RUNNING_KINDS = ("batch/Job", "/Pod")
 """A hook of any other kind has succeeded once it exists."""
 # Helm spares only CRDs, but a Namespace takes as much with it.
 _NEVER_DELETED = ("apiextensions.k8s.io/CustomResourceDefinition", "/Namespace")
+_EVIDENCE_KEPT = 50
 _TTL = "ttlSecondsAfterFinished"
 # A Job gets its own TTL only once its end is on record. Otherwise it could vanish unseen, even while the agent is down.
 _TTL_UNTIL_RECORDED = 7 * 86400
-_LONGEST_PREFIX = 58
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,7 +62,7 @@ class HookObject:
         self._token = f"{context.hub_id}/{digest[:16]}"
         self.is_generated = not self._manifest["metadata"].get("name")
         # Not left to the API server: an agent that dies before the reply must be able to find the object.
-        self.name = resource.name[:_LONGEST_PREFIX] + digest[:5] if self.is_generated else resource.name
+        self.name = resource.name[:LONGEST_HOOK_PREFIX] + digest[:5] if self.is_generated else resource.name
         self._policies = delete_policies(self._manifest)
 
     def advance(self, uid: str | None, *, shares_name: bool, previous_name: str | None) -> Progress:
@@ -78,12 +81,21 @@ class HookObject:
             if live is None or _token_of(live) != self._token:
                 return
             if deletes:
+                if not succeeded and kind in RUNNING_KINDS:
+                    self._keep_evidence(live)
                 handle.delete(live)
             elif live["spec"].get(_TTL, ttl) != ttl:
                 handle.merge(live, {"spec": {_TTL: ttl}})
 
         if deletes or ttl is not None:
             self._with_object(self.name, clean)
+
+    def _keep_evidence(self, live: Manifest) -> None:
+        cluster, identity = self._context.cluster, self._resource.identity
+        with contextlib.suppress(KubeError):
+            found = gather_evidence(cluster, Owned(identity.group, identity.kind, live))
+            others = [each for each in list(cluster.deleted_hooks.items()) if each[0] != identity]
+            cluster.deleted_hooks = dict([*others[-_EVIDENCE_KEPT:], (identity, found)])
 
     def _with_object(self, name: str, act: Callable[[Handle, Manifest | None], _T]) -> _T:
         resource, races = self._resource, RACES

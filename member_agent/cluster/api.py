@@ -115,6 +115,13 @@ class KubeApi:
                     raise
                 time.sleep(error.retry_after or 1)
 
+    def read(self, path: str, query: Mapping[str, str], timeout: float) -> bytes:
+        """A reply that is not JSON. Raises KubeError."""
+        response = self._send("GET", f"{path}?{urlencode(query)}", None, {"Accept": "*/*"}, timeout)
+        if response.status != 200:
+            _read(response)
+        return response.data
+
     def changes(self, path: str, since: str, **query: str) -> Iterator[tuple[str, Manifest]]:
         """The type and object of each watch event after a resourceVersion, for one second. Raises KubeError."""
         query |= {"watch": "true", "resourceVersion": since, "allowWatchBookmarks": "true", "timeoutSeconds": "1"}

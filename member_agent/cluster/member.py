@@ -5,9 +5,11 @@ from __future__ import annotations
 import re
 import time
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from fleet_api.base import Manifest
 from fleet_api.identity import Identity
+from fleet_api.models.troubleshooting import Findings
 from member_agent.cluster.api import KubeApi, KubeError
 from member_agent.cluster.discovery import ApiResource, Discovery
 
@@ -17,10 +19,19 @@ _IDENTITY_FRESH_SECONDS = 1
 LIST_SECONDS = 30
 
 
+class Disclosure(NamedTuple):
+    """What the agent's owner lets the hub ask for."""
+
+    describe: bool = True
+    logs: bool = True
+
+
 class Cluster:
-    def __init__(self, api: KubeApi) -> None:
+    def __init__(self, api: KubeApi, disclosure: Disclosure) -> None:
         """Raises KubeError."""
-        self.api = api
+        self.api, self.disclosure = api, disclosure
+        self.deleted_hooks: dict[Identity, Findings] = {}
+        """Evidence of failed hooks that their delete policy took away before the hub could ask."""
         self.discovery = Discovery(api)
         self.uid = self._read_uid(10)
         major, minor = map(int, re.findall(r"\d+", api.get("/version")["gitVersion"])[:2])

@@ -57,6 +57,8 @@ class Controller:
             if request.id not in self._requests:
                 self._answering.add(task := asyncio.create_task(self._answer(request)))
                 task.add_done_callback(self._answering.discard)
+                if request.kind == "Evidence":
+                    session.wait_for_evidence(task)
         self._requests = {request.id for request in reply.requests}
 
     async def _answer(self, request: PendingRequest) -> None:

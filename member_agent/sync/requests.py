@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import orjson
 
@@ -13,9 +14,10 @@ from fleet_api.errors import FleethubError
 from fleet_api.identity import Identity, version_of
 from fleet_api.models.charts import Lookup, LookupResult, ReleaseSearch, ReleaseSearchResult
 from fleet_api.models.resources import Takeover
-from fleet_api.protocol import PendingRequest, Preview, PreviewFailure, PreviewResult
+from fleet_api.protocol import Inspection, InspectionResult, PendingRequest, Preview, PreviewFailure, PreviewResult
 from fleet_api.reasons import Reason
 from member_agent.apply.applier import apply_object
+from member_agent.apply.inspection import inspect
 from member_agent.apply.result import ApplyContext, Interrupted, KnownObject, ObjectResult
 from member_agent.cluster.api import KubeError
 from member_agent.cluster.chart_inputs import find_release, look_up
@@ -79,6 +81,10 @@ def _release_search(hub: HubClient, cluster: Cluster, hub_id: str, id: int) -> R
     return ReleaseSearchResult(releases=[each for each in found if each])
 
 
+def _inspect(kind: str, hub: HubClient, cluster: Cluster, hub_id: str, id: int) -> InspectionResult:
+    return inspect(cluster, hub_id, kind, hub.request(id, Inspection))
+
+
 def _never() -> None:
     raise Interrupted
 
@@ -87,5 +93,6 @@ HANDLERS: dict[str, Callable[[HubClient, Cluster, str, int], Model]] = {
     "Preview": _preview,
     "Lookup": _lookup,
     "ReleaseSearch": _release_search,
+    **{kind: partial(_inspect, kind) for kind in ("Describe", "Logs", "Evidence")},
 }
 """By kind. The agent's facts name these kinds, and the hub sends no other."""

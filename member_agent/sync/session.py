@@ -23,6 +23,7 @@ from member_agent.sync.lease import Lease, NewerMarker
 _T = TypeVar("_T")
 _CONCURRENT_OBJECTS = 24
 _CONCURRENT_PASSES = 16
+_EVIDENCE_SECONDS = 5
 
 
 class Session:
@@ -42,6 +43,7 @@ class Session:
         self.own_namespace = own_namespace
         """Where the agent keeps its records of hooks."""
         self.ended = False
+        self._gathering: set[asyncio.Task[object]] = set()
         self.pass_slots = asyncio.Semaphore(_CONCURRENT_PASSES)
         self.new_work_applied = asyncio.Event()
         self._locks: WeakValueDictionary[Identity, asyncio.Lock] = WeakValueDictionary()
@@ -66,6 +68,11 @@ class Session:
         if not self.may_write or self.works.get(work.id) is not work:
             raise Interrupted
 
+    def wait_for_evidence(self, answering: asyncio.Task[None]) -> None:
+        """A rollback follows a failure at once, and would take the pod away. So writes wait, but not for long."""
+        self._gathering.add(task := asyncio.create_task(asyncio.wait([answering], timeout=_EVIDENCE_SECONDS)))
+        task.add_done_callback(self._gathering.discard)
+
     async def in_thread(self, work: Work, identity: Identity, call: Callable[[], _T]) -> _T:
         """Make the requests about one object. Works that share the object take turns. Raises Interrupted."""
 
@@ -73,6 +80,8 @@ class Session:
             self.permit(work)  # Again, since it may have waited long for a thread.
             return call()
 
+        if self._gathering:
+            await asyncio.wait(self._gathering)
         pool = self._built_in_pool if is_built_in(identity.group) else self._custom_pool
         async with self._locks.setdefault(identity, asyncio.Lock()):
             self.permit(work)

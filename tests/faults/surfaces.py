@@ -31,9 +31,12 @@ BODIES = {
     "add_freeze": {"name": "added", "reason": "a test", "selector": {"matchLabels": {"no": "member"}}},
     "allow_through_freeze": {"placement": PLACEMENT, "reason": "a test"},
     "add_repository": {"name": "added", "url": "/nonexistent"},
+    "add_channel": {"name": "added", "url": "http://added.invalid", "placements": ["none"]},
     "create_token": {"name": "added", "role": "viewer"},
 }
 EXPECTED_REFUSALS = {"resume_delivery": 409, "confirm_removal": 409, "push_hook": 401}
+# The placement has no pods, and the member refuses some of its objects.
+EXPECTED_REFUSALS |= {"describe_resource": 409, "read_logs": 409, "get_evidence": 404}
 REQUIRED_QUERIES = {"member": MEMBER}
 
 # By command. The default is the placement's name alone.
@@ -51,6 +54,8 @@ ARGUMENTS = {
     "export": [["exported-again"]],
     "endpoint": [["list"]],
     "freeze": [["list"]],
+    "notify": [["list"]],
+    "find": [[], ["--image", "*"]],
     "delivery": [["status"]],
 }
 # These read no placement. `convert` prints the files that it is given, as asked.
@@ -79,6 +84,8 @@ def _addresses(fleet, template, *, changes=False):
         "freezes": lambda: [_spare_freeze(fleet)],
         "resources": lambda: [each.id for each in fleet.client.resources(PLACEMENT)],
         "revisions": lambda: [each.number for each in fleet.client.revisions(PLACEMENT)],
+        "channels": lambda: [SPARE],
+        "evidence": lambda: [1],
         "previews": lambda: [1],
         "requests": lambda: [1],
     }
@@ -152,7 +159,9 @@ def console_pages(fleet):
         http.post("/sign-in", data={"token": fleet.token, "csrf_token": csrf_token("/sign-in")}).raise_for_status()
         for route in routes:
             for address in _addresses(fleet, route.path) if "GET" in route.methods else ():
-                pages[address] = http.get(address).raise_for_status().text
+                reply = http.get(address)
+                assert reply.is_success or ("/evidence/" in address and reply.status_code == 404), address
+                pages[address] = reply.text
         for page in list(pages.values()):
             links = {html.unescape(link) for link in re.findall(r'href="(/[^"#]*)', page)}
             pages |= {link: http.get(link).text for link in links - pages.keys()}
@@ -186,6 +195,7 @@ def command_outputs(fleet, source, *, deleting):
     arguments = ARGUMENTS | {
         "apply": [[PLACEMENT, *source]],
         "diff": [[PLACEMENT, *source, "--server"]],
+        **{command: [[PLACEMENT, each] for each in objects] for command in ("describe", "logs")},
         "resource": [[PLACEMENT, each, *show] for each in objects for show in shows],
     }
     if not deleting:
@@ -195,6 +205,7 @@ def command_outputs(fleet, source, *, deleting):
         if command not in NOT_RUN and (command == "delete") == deleting:
             results = [command_output(fleet, command, *words) for words in arguments.get(command, [[PLACEMENT]])]
             text = "".join(text for _, text in results)
-            # `diff` exits with 2 for the Secrets that the member refuses, and `confirm` has nothing to release.
-            assert command in ("diff", "confirm") or any(status == 0 for status, _ in results), (command, text)
+            # `diff` exits with 2 for the Secrets that the member refuses, `confirm` has nothing to release, and
+            # `logs` finds no pod.
+            assert command in ("diff", "confirm", "logs") or any(status == 0 for status, _ in results), (command, text)
             yield f"fleethub {command}", text

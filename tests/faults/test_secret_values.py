@@ -10,6 +10,7 @@ import pytest
 
 from fleet_api.models.gates import EndpointRequest
 from fleet_api.models.members import MemberRequest, TokenRequest
+from fleet_api.models.notifications import ChannelRequest
 from fleet_api.models.repositories import RepositoryRequest
 from fleet_api.spec.placement import PlacementSpec
 from tests.faults import surfaces
@@ -153,6 +154,7 @@ def test_a_secret_value_is_shown_only_where_it_is_asked_for(
     viewer = client.create_token(TokenRequest(name=SPARE, role="viewer")).token
     address = f"http://user:{marker('password')}@spare.invalid/{marker('path')}?key={marker('query')}"
     headers = {"X-Key": marker("header")}
+    client.add_channel(ChannelRequest(name=SPARE, url=address, placements=["none"]))
     client.add_endpoint(EndpointRequest(name=SPARE, type="Webhook", url=address, headers=headers))
     keys = {"sopsAgeKey": f"AGE-SECRET-KEY-{marker('age-key')}", "hookSecret": marker("hook-secret")}
     client.add_repository(RepositoryRequest(name=SPARE, url="/nonexistent", credentials=keys))

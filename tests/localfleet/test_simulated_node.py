@@ -81,3 +81,14 @@ def test_a_load_balancer_gets_a_loopback_address(cluster, namespace):
 
     [ingress] = eventually(lambda: cluster.get(service)["status"]["loadBalancer"].get("ingress"))
     assert ingress["ip"] == "127.0.0.1"
+
+
+def test_the_api_server_gets_a_simulated_log_from_the_node(cluster):
+    ns, spec = cluster.namespace(), {"containers": [{"name": "main", "image": "fleethub.invalid/oom"}]}
+    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "hungry", "namespace": ns}, "spec": spec}
+    eventually(lambda: cluster.get("ServiceAccount", "default", ns))
+    cluster.create(pod)
+    eventually(lambda: "OOMKilled" in str(cluster.get(pod)["status"]))
+    log = cluster.http.get(f"/api/v1/namespaces/{ns}/pods/hungry/log", params={"previous": True, "tailLines": 1})
+    assert log.text == "[simulated] allocating 512 MiB for the cache\n"
+    assert "BackOff" in [each["reason"] for each in cluster.list("Event", ns)]

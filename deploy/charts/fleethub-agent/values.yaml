@@ -19,6 +19,10 @@ rules:
     resources: ["*"]
     verbs: ["*"]
 
+# Whether the hub may ask for placed objects' status and events, and for their pods' logs.
+describe: true
+logs: true
+
 extraArgs: []
 # Such as HTTPS_PROXY.
 extraEnv: []

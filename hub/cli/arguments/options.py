@@ -57,10 +57,14 @@ def label_selector(texts: Iterable[str]) -> LabelSelector:
     texts = list(texts)
     try:
         if not all(text.strip() for text in texts):
-            raise InputError("the selector is empty; leave the option out to select every member")
+            raise InputError("the selector is empty; leave the option out to select everything")
         return LabelSelector.parse(",".join(texts))
     except InputError as error:
         raise typer.BadParameter(str(error), param_hint="--selector") from None
+
+
+def selector_text(texts: Iterable[str] | None) -> str | None:
+    return str(label_selector(texts)) if texts else None
 
 
 def comma_separated(texts: Iterable[str] | None) -> list[str]:
@@ -113,11 +117,14 @@ def with_options(group: type) -> Callable[[Callable[..., None]], Callable[..., N
 
 
 Output = Annotated[
-    Literal["table", "json"], typer.Option("--output", "-o", help="Print for people, or the API's JSON.")
+    Literal["table", "json", "yaml"], typer.Option("--output", "-o", help="Print for people, or the API's reply.")
 ]
 PlacementName = Annotated[str, typer.Argument(metavar="NAME", autocompletion=placement_names, help="The placement.")]
 PlacementFilter = Annotated[
     str | None, typer.Argument(metavar="NAME", autocompletion=placement_names, help="Only this placement.")
+]
+PlacementSelector = Annotated[
+    list[str] | None, typer.Option("--selector", "-l", metavar="SELECTOR", help="Only placements with these labels.")
 ]
 MemberName = Annotated[str, typer.Argument(metavar="NAME", autocompletion=member_names, help="The member.")]
 MemberFilter = Annotated[

@@ -137,7 +137,7 @@ def revoke(name: _TokenName) -> None:
 
 def _print_issued(issued: IssuedToken, output: str) -> None:
     report(issued, output, issued.token)
-    if output != "json":
+    if output == "table":
         note(f"This is the {issued.role} token {issued.name}, shown only this once. Expires: {_expiry(issued)}.")
 
 

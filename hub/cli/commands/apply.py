@@ -22,7 +22,7 @@ from hub.cli.arguments.options import (
     duration_option,
     with_options,
 )
-from hub.cli.terminal import note, print_json, print_yaml, remark, say
+from hub.cli.terminal import note, print_reply, print_yaml, remark, say
 from hub.cli.views import wording
 from hub.cli.views.changes import ask_if_large, diff_lines, impact_lines, may_ask
 from hub.cli.waiting import follow
@@ -83,9 +83,9 @@ def apply(
             say(f"{name} {result.result.lower()}: revision {result.status.revision}, {objects}.")
         remark(output, *impact_lines(name, result))
         if wait:
-            follow(client, result, wait, timeout, as_json=output == "json")
-        elif output == "json":
-            print_json(result)
+            follow(client, result, wait, timeout, output=output)
+        elif output != "table":
+            print_reply(result, output)
         elif result.result != "Unchanged":
             note(("Follow it: ", wording.command(f"status {name} --watch")))
 
@@ -122,8 +122,8 @@ def diff(
     given = inputs.read()
     with connect() as client:
         result, name = _send(preview, given)[0], given.name
-    if output == "json":
-        print_json(result)
+    if output != "table":
+        print_reply(result, output)
     else:
         say(*diff_lines(result))
         if result.removal:

@@ -1,16 +1,17 @@
 """`fleethub delete` and `fleethub confirm`."""
 
 import contextlib
+import time
 from typing import Annotated
 
 import typer
 
 from fleet_api.client import Client
-from fleet_api.errors import FleethubError
-from fleet_api.models.placements import Placement
+from fleet_api.errors import ApiError, FleethubError
+from fleet_api.models.placements import ChangedPlacement, Placement
 from fleet_api.wording import some
-from hub.cli.arguments.options import DEFAULT_TIMEOUT, Output, PlacementName, Timeout, connect
-from hub.cli.terminal import note, print_json, remark, report, say
+from hub.cli.arguments.options import DEFAULT_TIMEOUT, Output, PlacementName, Timeout, connect, placement_names
+from hub.cli.terminal import note, print_reply, remark, report, say
 from hub.cli.views.changes import impact_lines, object_lines
 from hub.cli.views.placement import failure_lines
 from hub.cli.views.progress import ProgressDisplay
@@ -20,31 +21,50 @@ _PLANNING_SECONDS = 30
 
 
 def delete(
-    name: PlacementName,
+    names: Annotated[
+        list[str], typer.Argument(metavar="NAME...", autocompletion=placement_names, help="The placements.")
+    ],
     abandon: Annotated[bool, typer.Option("--abandon", help="Leave its objects running on the members.")] = False,
     wait: Annotated[bool, typer.Option("--wait", help="Wait until every member has let go of it.")] = False,
     timeout: Timeout = DEFAULT_TIMEOUT,
     output: Output = "table",
 ) -> None:
-    """Withdraw a placement from its members, and then forget it.
+    """Withdraw placements from their members, and then forget them. One that is refused does not stop the others.
 
     Objects whose loss would take data with it, such as Namespaces and CRDs, stay on the members.
 
     Example: fleethub delete shop --wait
     """
+    names, started, errors = list(dict.fromkeys(names)), list[ChangedPlacement](), list[str]()
+    deadline = time.monotonic() + timeout
+
+    def kept(placement: Placement) -> str:
+        stays = abandon or placement.spec.strategy.delete_strategy.propagation_policy == "Abandon"
+        return "; its objects stay on the members" if stays else ""
+
     with connect() as client:
-        placement = client.delete(name, abandon=abandon)
-        abandon = abandon or placement.spec.strategy.delete_strategy.propagation_policy == "Abandon"
-        kept = "; its objects stay on the members" if abandon else ""
-        if output == "json":
-            print_json(placement)
-        elif not wait:
-            say(f"{name} is being deleted{kept}.")
-        # Scripts read the one line that --wait prints to stdout.
-        (note if wait or output == "json" else say)(*impact_lines(name, placement))
-        if wait:
-            _wait_until_gone(client, placement, timeout)
-            remark(output, f"{name} deleted{kept}.")
+        for name in names:
+            try:
+                started.append(placement := client.delete(name, abandon=abandon))
+            except ApiError as error:
+                errors.append(str(error))
+                continue
+            if output == "table" and not wait:
+                say(f"{name} is being deleted{kept(placement)}.")
+            # Scripts read the one line that --wait prints to stdout.
+            (note if wait or output != "table" else say)(*impact_lines(name, placement))
+        if output != "table" and started:
+            print_reply(started if len(names) > 1 else started[0], output)
+        for placement in started if wait else ():
+            left = max(round(deadline - time.monotonic()), 1) if timeout and len(names) > 1 else timeout
+            try:
+                _wait_until_gone(client, placement, left)
+            except FleethubError as error:
+                errors.append(str(error))
+            else:
+                remark(output, f"{placement.metadata.name} deleted{kept(placement)}.")
+    if errors:
+        raise FleethubError("\n".join(errors))
 
 
 def _wait_until_gone(client: Client, latest: Placement, timeout: float) -> None:

@@ -25,7 +25,7 @@ from hub.cli.arguments.options import (
     parse_taint,
     with_options,
 )
-from hub.cli.terminal import note, print_json, print_yaml, say
+from hub.cli.terminal import note, print_reply, print_yaml, say
 
 _JOIN_SECONDS = 3600
 
@@ -58,8 +58,8 @@ class _TokenOptions:
     def __post_init__(self) -> None:
         if not self.manifest and (self.hub_url or self.image or self.ca_file):
             raise typer.BadParameter("--hub-url, --image and --ca-file need --manifest")
-        if self.manifest and self.output == "json":
-            raise typer.BadParameter("--manifest prints YAML, so it cannot go with -o json")
+        if self.manifest and self.output != "table":
+            raise typer.BadParameter("--manifest prints an install, so it cannot go with -o json or -o yaml")
 
     @property
     def join_seconds(self) -> int | None:
@@ -74,8 +74,8 @@ class _TokenOptions:
             member = ask(client)
         expires = member.token_expires_at
         lasts = f"works once, until {moment(expires)}" if expires else "is shown only this once"
-        if self.output == "json":
-            print_json(member)
+        if self.output != "table":
+            print_reply(member, self.output)
         elif print_install:
             print_install(member.token)
             note(f"{done} The join token in this install {lasts}.")

@@ -7,8 +7,16 @@ import typer
 
 from fleet_api.reasons import Reason
 from fleet_api.wording import count
-from hub.cli.arguments.options import KindFilter, MemberFilter, Output, PlacementFilter, connect
-from hub.cli.terminal import note, paragraphs, print_json, report, say
+from hub.cli.arguments.options import (
+    KindFilter,
+    MemberFilter,
+    Output,
+    PlacementFilter,
+    PlacementSelector,
+    connect,
+    selector_text,
+)
+from hub.cli.terminal import note, paragraphs, print_reply, report, say
 from hub.cli.views import wording
 from hub.cli.views.placement import failure_group, failure_table
 
@@ -28,6 +36,7 @@ def failures(
     ] = None,
     kind: KindFilter = None,
     group: _Group = None,
+    selectors: PlacementSelector = None,
     every_instance: Annotated[bool, typer.Option("--all", help="List every failing resource, ungrouped.")] = False,
     output: Output = "table",
 ) -> None:
@@ -39,6 +48,7 @@ def failures(
     Example: fleethub failures shop --member eu-1 --all
     """
     filters = {"member": member, "reason": _known_reason(reason) if reason else None, "kind": kind}
+    filters["selector"] = selector_text(selectors)
     listed = bool(group or every_instance)
     with connect() as client:
         instances = list(client.failure_instances(name, group=group, **filters)) if listed else []
@@ -68,8 +78,8 @@ def retry(
         raise typer.BadParameter("give a placement, --member or --group; or --all alone, for the whole fleet")
     with connect() as client:
         result = client.retry(name, member=member, group=group, skip_delete_hooks=skip_delete_hooks)
-    if output == "json":
-        print_json(result)
+    if output != "table":
+        print_reply(result, output)
     elif result.check_count and not result.binding_count:
         say(f"Starting {count(result.check_count, 'failed check')} again.")
     elif result.binding_count:

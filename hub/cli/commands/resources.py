@@ -11,18 +11,19 @@ from fleet_api.identity import Identity
 from fleet_api.models.resources import FieldDiff, PlacedResource, ResourceDetail
 from fleet_api.wording import moment, some
 from hub.cli.arguments.options import KindFilter, MemberFilter, Output, PlacementName, ShowSecrets, connect
-from hub.cli.terminal import Line, Styled, fields, note, paragraphs, print_json, print_yaml, report, say, table
+from hub.cli.terminal import Line, Styled, fields, note, paragraphs, print_reply, print_yaml, report, say, table
 from hub.cli.views import wording
 from hub.cli.views.changes import field_lines
 
-_Namespace = Annotated[str | None, typer.Option("--namespace", "-n", metavar="NAMESPACE", help="Only in this one.")]
+Target = Annotated[str, typer.Argument(metavar="KIND/NAME", help="The object, such as Deployment/web.")]
+Namespace = Annotated[str | None, typer.Option("--namespace", "-n", metavar="NAMESPACE", help="Only in this one.")]
 
 
 def resources(
     name: PlacementName,
     member: MemberFilter = None,
     kind: KindFilter = None,
-    namespace: _Namespace = None,
+    namespace: Namespace = None,
     failed: Annotated[bool, typer.Option("--failed", help="Only those that have failed.")] = False,
     output: Output = "table",
 ) -> None:
@@ -38,9 +39,9 @@ def resources(
 
 def resource(
     name: PlacementName,
-    target: Annotated[str, typer.Argument(metavar="KIND/NAME", help="The object, such as Deployment/web.")],
+    target: Target,
     member: MemberFilter = None,
-    namespace: _Namespace = None,
+    namespace: Namespace = None,
     show: Annotated[
         Literal["desired", "last-applied"] | None, typer.Option(help="Print only that manifest, as YAML.")
     ] = None,
@@ -55,13 +56,13 @@ def resource(
     Example: fleethub resource shop configmap/settings --show last-applied
     """
     with connect() as client:
-        chosen, *others = _find(client, name, target, member, namespace)
+        chosen, *others = find_resource(client, name, target, member, namespace)
         detail = client.resource(name, chosen.id, show_secrets=show_secrets)
     if others:
         elsewhere = some([each.cluster_name for each in others])
         note(f"This is on {chosen.cluster_name}. Use --member to see it on {elsewhere}.")
-    if output == "json":
-        print_json(detail)
+    if output != "table":
+        print_reply(detail, output)
     elif show is None:
         say(*_details(detail))
     elif manifest := detail.desired if show == "desired" else detail.last_applied:
@@ -70,7 +71,7 @@ def resource(
         raise FleethubError(f"{detail.identity} has no {show} manifest on {detail.cluster_name}.")
 
 
-def _find(
+def find_resource(
     client: Client, placement: str, target: str, member: str | None, namespace: str | None
 ) -> list[PlacedResource]:
     """The one object that the words name, on each member that has it, failures first."""

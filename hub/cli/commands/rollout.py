@@ -7,7 +7,7 @@ import typer
 from fleet_api.models.placements import PolicyVersion, Revision
 from fleet_api.wording import count, some
 from hub.cli.arguments.options import DEFAULT_TIMEOUT, Output, PlacementName, Timeout, WaitFor, Yes, connect
-from hub.cli.terminal import Line, note, paragraphs, print_json, remark, report, say, table
+from hub.cli.terminal import Line, note, paragraphs, print_reply, remark, report, say, table
 from hub.cli.views import wording
 from hub.cli.views.changes import ask_if_large, diff_lines, impact_lines, may_ask
 from hub.cli.waiting import follow
@@ -87,9 +87,9 @@ def rollback(
         if placement.metadata.paused:
             note((f"{name} is paused, so nothing moves until you run: ", wording.command(f"resume {name}")))
         if wait:
-            follow(client, placement, wait, timeout, as_json=output == "json")
-        elif output == "json":
-            print_json(placement)
+            follow(client, placement, wait, timeout, output=output)
+        elif output != "table":
+            print_reply(placement, output)
         else:
             note(("Follow it: ", wording.command(f"status {name} --watch")))
 

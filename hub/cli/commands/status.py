@@ -9,8 +9,16 @@ import typer
 
 from fleet_api.client import Client
 from fleet_api.models.placements import Placement, PlacementSummary
-from hub.cli.arguments.options import Output, PlacementName, ShowSecrets, connect, member_names
-from hub.cli.terminal import Line, Styled, is_interactive, note, paragraphs, print_json, print_yaml, report, say, table
+from hub.cli.arguments.options import (
+    Output,
+    PlacementName,
+    PlacementSelector,
+    ShowSecrets,
+    connect,
+    member_names,
+    selector_text,
+)
+from hub.cli.terminal import Line, Styled, is_interactive, note, paragraphs, print_reply, print_yaml, report, say, table
 from hub.cli.views import wording
 from hub.cli.views.placement import overview
 from hub.cli.views.progress import Screen
@@ -52,23 +60,29 @@ def status(
             placement, lines = reply
             if in_place:
                 screen.draw(lines)
-            elif placement != shown and output == "json":
-                print_json(placement, indent=None if watch else 2)
+            elif placement != shown and output != "table":
+                print_reply(placement, output, streaming=watch)
             elif placement != shown:
                 say(*(["", "---"] if shown else []), *lines)
             shown = placement
 
 
-def list_placements(output: Output = "table") -> None:
+def list_placements(selectors: PlacementSelector = None, output: Output = "table") -> None:
     """List the placements, with how many of their members are up to date, applied and available.
 
     Example: fleethub list
+    Example: fleethub list -l team=payments
     """
     with connect() as client:
-        placements = list(client.placements())
-    header = ("NAME", "PHASE", "REVISION", "UPDATED", "APPLIED", "AVAILABLE", "FAILURES", "AGE", "NOTE")
+        placements = list(client.placements(selector=selector_text(selectors)))
+    header = ("NAME", "PHASE", "REVISION", "UPDATED", "APPLIED", "AVAILABLE", "FAILURES", "AGE", "LABELS", "NOTE")
     advice = ("There are no placements. Make one: ", wording.command("apply NAME -f FILE"))
-    report(placements, output, *table(header, map(_row, placements)), if_none=advice)
+    report(
+        placements,
+        output,
+        *table(header, map(_row, placements)),
+        if_none="No placement has these labels." if selectors else advice,
+    )
 
 
 def _row(placement: PlacementSummary) -> tuple[str, ...]:
@@ -85,6 +99,7 @@ def _row(placement: PlacementSummary) -> tuple[str, ...]:
         *(f"{number}/{counts.selected}" for number in (counts.updated, counts.applied, counts.available)),
         str(status.failed_placement_count),
         wording.age(placement.metadata.creation_timestamp),
+        ",".join(f"{key}={value}" for key, value in sorted(placement.metadata.labels.items())),
         "; ".join(dict.fromkeys(waits)),
     )
 
@@ -130,8 +145,8 @@ def render(
     """
     with connect() as client:
         result = client.render(name, member, show_secrets=show_secrets, values=values)
-    if output == "json":
-        print_json(result)
+    if output != "table":
+        print_reply(result, output)
     elif result.values:
         print_yaml([each.values for each in result.values])
         note(*(f"{each.release} also has --set {setting}" for each in result.values for setting in each.settings))

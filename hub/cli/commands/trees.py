@@ -26,7 +26,7 @@ from hub.cli.arguments.options import (
     repository_names,
 )
 from hub.cli.commands.apply import problems_of
-from hub.cli.terminal import note, print_json, remark, say
+from hub.cli.terminal import note, print_reply, remark, say
 from hub.cli.views.changes import ask_if_large, impact_lines, may_ask
 from hub.cli.views.plan import plan_lines, plan_markdown
 from hub.cli.waiting import deadline_after, follow_all
@@ -74,7 +74,8 @@ def plan(
     ] = None,
     timeout: Annotated[float, duration_option("--timeout", help="How long --server waits for the members.")] = 30,
     output: Annotated[
-        Literal["table", "json", "markdown"], typer.Option("--output", "-o", help="markdown suits a pull request.")
+        Literal["table", "json", "yaml", "markdown"],
+        typer.Option("--output", "-o", help="markdown suits a pull request."),
     ] = "table",
 ) -> None:
     """Preview every placement that a tree would create, change or remove. Nothing is written.
@@ -91,8 +92,8 @@ def plan(
         if repository or os.path.exists(f"{root.folder}/.git"):
             planned += _removed(client, top, planned, repository)
     result = Plan(changed=any(each.action in ("Create", "Change", "Remove") for each in planned), placements=planned)
-    if output == "json":
-        print_json(result)
+    if output in ("json", "yaml"):
+        print_reply(result, output)
     else:
         say(*(plan_markdown(result) if output == "markdown" else plan_lines(result)))
     if problems := [problem for each in planned for problem in each.problems]:
@@ -181,8 +182,8 @@ def sync(
     problems = [each.error for each in synced if each.error]
     if wait:
         problems += follow_all((each.result for each in synced if each.result), wait, deadline, output)
-    if output == "json":
-        print_json(synced)
+    if output != "table":
+        print_reply(synced, output)
     if problems:
         raise FleethubError("\n".join(problems))
 

@@ -173,6 +173,7 @@ def failure_group(group: FailureGroup, *, whole: bool = False) -> list[Line]:
     since = f"{wording.age(group.since)} ago"
     if change:
         since += f", under revision {change.revision} of {change.placement}, by {change.author}"
+    kept = next(iter(group.evidence), None)
     several = group.count > group.member_count
     placements = some(group.placements, total=group.placement_count)
     if group.repository:
@@ -188,6 +189,7 @@ def failure_group(group: FailureGroup, *, whole: bool = False) -> list[Line]:
                 ("Members", members),
                 ("Since", since),
                 ("Remedy", group.remedy),
+                ("Evidence", wording.command(f"evidence {kept.placement} {kept.id}") if kept else None),
                 ("Retry", None if group.permanent else "Automatic, with backoff."),
                 ("Details", None if whole else wording.command(f"failures --group {group.id}")),
             ],

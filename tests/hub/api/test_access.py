@@ -34,11 +34,13 @@ def allowed(method, path):
         return {"join"}
     if path.startswith("/agent/"):
         return {"agent"}
+    if path.endswith("/logs"):
+        return {"deployer", "admin"}
     if path.endswith("/hook"):
         return set()
     if path.startswith("/repositories") and method != "get" and not path.endswith("/sync"):
         return {"admin"}
-    if path.startswith(("/tokens", "/endpoints")) or (
+    if path.startswith(("/tokens", "/endpoints", "/channels")) or (
         method != "get" and path.startswith(("/members", "/delivery", "/freezes"))
     ):
         return {"admin"}

@@ -45,6 +45,12 @@ spec:
             {{- if .Values.caPem }}
             - --ca-file=/etc/fleethub/ca/ca.crt
             {{- end }}
+            {{- /* With --reuse-values, an older install has neither value. */}}
+            {{- range list "describe" "logs" }}
+            {{- if eq (toString (index $.Values .)) "false" }}
+            - --no-{{ . }}
+            {{- end }}
+            {{- end }}
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}

@@ -15,6 +15,9 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
   - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [get]}
   - {apiGroups: [apps], resources: [replicasets], verbs: [list]}
+  {{- if ne (toString .Values.logs) "false" }}
+  - {apiGroups: [""], resources: [pods/log], verbs: [get]}
+  {{- end }}
   {{- with .Values.rules }}
   {{- toYaml . | nindent 2 }}
   {{- end }}

@@ -1,0 +1,84 @@
+"""Asking a few members for evidence of each failure, and keeping a bounded amount of it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from sqlalchemy import delete, select, update
+
+from fleet_api.identity import Identity
+from fleet_api.models.troubleshooting import MOST_EVIDENCE_BYTES
+from fleet_api.protocol import Inspection, InspectionResult
+from fleet_api.reasons import Reason
+from fleet_api.steps import events_in
+from hub.rendering.contents import canonical
+from hub.store import blobs
+from hub.store.engine import upsert
+from hub.store.rows import Values
+from hub.store.schema import EvidenceRow, MemberRow, RequestRow, ResourceRow
+from hub.store.transaction import Txn
+
+REASONS_WITH_EVIDENCE = frozenset(
+    {Reason.IMAGE_PULL_FAILED, Reason.CRASH_LOOPING, Reason.UNSCHEDULABLE}
+    | {Reason.JOB_FAILED, Reason.WORKLOAD_FAILED, Reason.HOOK_FAILED}
+)
+MEMBERS_A_CAUSE, _MOST_A_REVISION, _MOST_A_PLACEMENT = 3, 15, 45
+ANSWER_SECONDS = 60
+
+
+class FailedResource(NamedTuple):
+    row: ResourceRow
+    uid: str | None
+    cause: str
+    reason: str
+    message: str
+
+
+def inspection_of(row: ResourceRow) -> Inspection:
+    identity = Identity.parse(row.key)._asdict()
+    return Inspection(**identity, version=row.version, uid=row.uid, hook=bool(events_in(row.key)))
+
+
+def ask_for_evidence(txn: Txn, member_id: int, revision: int, failed: Sequence[FailedResource]) -> bool:
+    """For resources of one binding. Needs the member's lock. If it returns True, advance the member's cursor."""
+    placement_id = failed[0].row.placement_id
+    own = EvidenceRow.placement_id == placement_id
+    known = select(EvidenceRow.cause, EvidenceRow.member).where(own, EvidenceRow.revision == revision)
+    facts = select(MemberRow.name, MemberRow.cursor, MemberRow.request_kinds).where(MemberRow.id == member_id)
+    (member, cursor, kinds), asked = txn.tuples(facts)[0], False
+    taken = list(txn.tuples(known)) if "Evidence" in kinds else None
+    for each in failed:
+        if taken is None or len(taken) >= _MOST_A_REVISION:
+            break
+        others = [name for cause, name in taken if cause == each.cause]
+        if member in others or len(others) >= MEMBERS_A_CAUSE or (each.row.blocked_by or not _is_placed(each)):
+            continue
+        columns = {"placement_id": placement_id, "revision": revision, "cause": each.cause, "slot": len(others)}
+        about = {"member": member, "key": each.row.key, "reason": each.reason, "message": each.message}
+        # Reports that come at the same moment want the same slot, and only one gets it.
+        add = upsert(txn.dialect, EvidenceRow.__table__).values(**columns, **about, collected_at=txn.now)
+        if id := txn.scalar(add.on_conflict_do_nothing().returning(EvidenceRow.id)):
+            body = inspection_of(each.row).model_copy(update={"uid": each.uid})
+            request: Values = {RequestRow.kind: "Evidence", RequestRow.body: blobs.put_value(txn, body.to_json())}
+            request = {**request, RequestRow.member_id: member_id, RequestRow.cursor: cursor + 1}
+            request_id = txn.add(RequestRow, {**request, RequestRow.expires_at: txn.now + ANSWER_SECONDS}).id
+            txn.update(EvidenceRow, {id: {EvidenceRow.request_id: request_id}})
+            taken.append((each.cause, member))
+            asked = True
+    if asked:
+        newest = select(EvidenceRow.id).where(own).order_by(EvidenceRow.id.desc()).limit(_MOST_A_PLACEMENT)
+        txn.execute(delete(EvidenceRow).where(own, EvidenceRow.id.not_in(newest.correlate(None))))
+    return asked
+
+
+def _is_placed(failed: FailedResource) -> bool:
+    return bool(events_in(failed.row.key) or (failed.uid and failed.row.claims))
+
+
+def keep_evidence(txn: Txn, request_id: int, answer: InspectionResult) -> None:
+    if len(canonical(answer.to_json())) > MOST_EVIDENCE_BYTES:
+        answer = InspectionResult(refusal=f"Its agent sent over {MOST_EVIDENCE_BYTES // 1024} KiB, which is not kept.")
+    kept = {EvidenceRow.findings: blobs.put_value(txn, answer.to_json()), EvidenceRow.request_id: None}
+    txn.execute(update(EvidenceRow).where(EvidenceRow.request_id == request_id).values(kept))
+    txn.execute(delete(RequestRow).where(RequestRow.id == request_id))

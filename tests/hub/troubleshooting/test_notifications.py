@@ -1,0 +1,53 @@
+"""Messages to a stand-in for a chat's incoming webhook, on loopback."""
+
+from fleet_api.models.notifications import ChannelRequest
+from hub.notifications.messages import CLEAR_AFTER_SECONDS, due_channels
+from hub.workers.notifier import send_waiting
+from tests.support.endpoint import Endpoint
+from tests.support.hub import Hub, config_map
+
+
+def test_a_channel_hears_once_of_each_cause_in_its_placements_and_again_when_that_clears(database_url):
+    with Hub(database_url) as hub, Endpoint() as chat:
+        agents = [hub.add_member(f"m{number}") for number in range(3)]
+        routes = {"by-name": {"placements": ["sh*"]}, "by-label": {"selector": {"matchLabels": {"team": "web"}}}}
+        for name, route in routes.items():
+            hub.client.add_channel(ChannelRequest(name=name, url=f"{chat.url}/{name}/token", **route))
+        hub.apply("shop", [config_map("a")])
+        hub.apply("blog", [config_map("b")], {"labels": {"team": "web"}})
+        hub.converge()
+
+        def heard(seconds=10):
+            hub.pass_time(seconds)
+            del chat.calls[:], chat.paths[:]
+            for id in hub.database.read(due_channels):
+                send_waiting(hub.database, id)
+            return [(path.split("/")[1], call["text"]) for path, call in zip(chat.paths, chat.calls, strict=True)]
+
+        assert heard() == []
+        for agent in agents[:2]:
+            agent.report("shop", failing={"a": "Forbidden"}, cause="<!channel>")
+        chat.answer = lambda call: (500, "")
+        assert len(heard()) == 1
+        assert [each.error for each in hub.client.channels()] == [None, "it answered 500"]
+        chat.answer = lambda call: "ok"
+        [(channel, text)], [group] = heard(), hub.client.failures()
+        assert channel == "by-name" and "*Forbidden in shop*" in text and "2 members" in text
+        assert f"<http://hub.test/failures?group={group.id}|" in text and "&lt;!channel&gt;" in text
+
+        agents[2].report("shop", failing={"a": "Forbidden"}, cause="<!channel>")
+        agents[2].report("blog", failing={"b": "Forbidden"}, cause="<!channel>")
+        [(channel, text)] = heard()
+        assert channel == "by-label" and "shop" not in text
+
+        for agent in agents:
+            agent.report("shop")
+        assert heard() == []
+        assert heard(CLEAR_AFTER_SECONDS) == [("by-name", "*Cleared:* Forbidden in shop")]
+        assert heard() == []
+
+        hub.apply("shop", [config_map("a", "2")])
+        hub.client.rollback("shop")
+        [(_, text)] = heard()
+        assert "shop was rolled back" in text and "<http://hub.test/placements/shop|" in text
+        assert "token" not in str(list(hub.client.channels()))
