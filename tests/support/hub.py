@@ -45,11 +45,23 @@ def secret(name, value, namespace="default"):
     return {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": {"password": value}}
 
 
+@functools.cache
+def _migrated_sqlite():
+    """Running the migrations would take longer than most tests do."""
+    with tempfile.TemporaryDirectory() as folder:
+        migrate.upgrade(engine := open_engine(f"sqlite:///{folder}/empty.db"))
+        engine.dispose()
+        return Path(folder, "empty.db").read_bytes()
+
+
 class Hub:
     def __init__(self, database_url, *, keys=None, make_app=create_api):
         self.keys = keys or new_key()
         engine = open_engine(database_url)
-        migrate.upgrade(engine)
+        if engine.dialect.name == "sqlite" and not (path := Path(engine.url.database)).exists():
+            path.write_bytes(_migrated_sqlite())
+        else:
+            migrate.upgrade(engine)
         self._ahead = 0
         self._exits = contextlib.ExitStack()
         self._exits.callback(engine.dispose)
