@@ -47,7 +47,7 @@ def _to_every_member(results: Results, fleet: SimulatedFleet) -> None:
     processes = [*fleet.hub.processes, *fleet.backends]
     before = [cpu_seconds(process) for process in processes]
     names = [f"everywhere-{number}" for number in range(3)]
-    times = [fleet.place(name, application(name)) for name in names]
+    times = [fleet.place(name, application(name, "example.invalid/app:2")) for name in names]
     results.add(f"One placement to all {fleet.size:,} members", statistics.median(times), "s", goal=10)
     for process, earlier in zip(processes, before, strict=True):
         spent = (cpu_seconds(process) - earlier) / len(names) / fleet.size
@@ -69,10 +69,10 @@ def _reads(results: Results, fleet: SimulatedFleet, samples: int) -> None:
         for what, path in paths.items():
             times = [http.get(path).raise_for_status().elapsed.total_seconds() for _ in range(samples)]
             results.add(f"{what}: 95th percentile", percentile(times, 95) * 1000, "ms", goal=200)
-        # Every Deployment has the first image, and none the second. The search terms are in the manifests' blobs.
-        for what, image in (("that every binding has", "app:1"), ("that none has", "app:2")):
+        # The second image is only in the newest bindings, so a scan in the order of ids would reach it last.
+        for what, image in (("that nearly all have", "app:1"), ("that few have", "app:2")):
             replies = [http.get("/api/v1/find", params={"image": image}).raise_for_status() for _ in range(samples)]
-            assert bool(replies[0].json()["items"]) == (image == "app:1")
+            assert replies[0].json()["items"], f"no member has {image}"
             slow = percentile([each.elapsed.total_seconds() for each in replies], 95)
             results.add(f"find --image, a page of an image {what}: 95th percentile", slow * 1000, "ms", goal=300)
     for args in (["--help"], ["status", fleet.filled[0]]):

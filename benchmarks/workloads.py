@@ -18,10 +18,10 @@ def config_maps(prefix: str, count: int) -> list[Manifest]:
     return [config_map(f"{prefix}-{number}") for number in range(count)]
 
 
-def application(name: str) -> list[Manifest]:
+def application(name: str, image: str = "example.invalid/app:1") -> list[Manifest]:
     """A ConfigMap and a Deployment, both called `name`."""
     labels = {"app": name}
-    container = {"name": "main", "image": "example.invalid/app:1", "envFrom": [{"configMapRef": {"name": name}}]}
+    container = {"name": "main", "image": image, "envFrom": [{"configMapRef": {"name": name}}]}
     pod = {"metadata": {"labels": labels}, "spec": {"containers": [container]}}
     deployment = {
         "apiVersion": "apps/v1",

@@ -68,6 +68,7 @@ def test_upgrading_the_hub_and_then_the_agent_loses_nothing_and_rewrites_nothing
 
     # What was held back goes on, and the old history can be returned to.
     assert (value("gated"), value("paused")) == ("1", "1")
+    assert "shop" in {each.placement for each in old.client.find(image="web")}
     old.client.approve("gated", "all")
     old.client.resume("paused")
     old.client.rollback("shop")

@@ -95,7 +95,7 @@ def _addresses(fleet, template, *, changes=False):
 
 
 def _operations(fleet):
-    paths = httpx.get(f"{fleet.url}/openapi.json", trust_env=False).json()["paths"]
+    paths = httpx.get(f"{fleet.url}/openapi.json", trust_env=False, timeout=60).json()["paths"]
     found = [(method.upper(), path, each) for path, methods in paths.items() for method, each in methods.items()]
     return sorted(found, key=lambda each: (each[0] == "DELETE", each[0] != "GET"))
 

@@ -41,7 +41,7 @@
     if (event.altKey || event.ctrlKey || event.metaKey || event.target.matches("input, select")) return;
     const cell = event.target.closest(".grid th, .grid td");
     let target = null;
-    if (event.key === "/") target = document.querySelector("input[type=search]");
+    if (event.key === "/") target = document.querySelector(".filters:not(#find) input[type=search]");
     else if (cell && event.key in MOVES) target = nextInGrid(cell, MOVES[event.key]);
     if (target) {
       event.preventDefault();
