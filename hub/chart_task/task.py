@@ -10,6 +10,7 @@ from functools import lru_cache
 from sqlalchemy import delete, select
 
 from fleet_api.identity import Identity
+from hub.charts.lookups import ANSWER_SECONDS
 from hub.charts.members import Member, load_members
 from hub.charts.renderer import Render, Renderer
 from hub.charts.revision import ChartRevision, load_chart_revision
@@ -27,8 +28,9 @@ from hub.store.schema import BindingRow, MemberRow, PlacementRow, RenderRow, Rev
 from hub.store.transaction import Txn
 
 _MEMBERS_A_TURN = 100
-# No render starts later in a turn, so that other placements' charts get in between.
-_TURN_SECONDS = 5
+# No render starts later in a turn, so that other placements' charts get in between. A turn has to outlast the wait
+# for an answer, or a slow member would never be rendered.
+_TURN_SECONDS = ANSWER_SECONDS + 1
 _ASK_AGAIN_SECONDS = 2
 
 
@@ -86,7 +88,7 @@ def _load(txn: Txn, placement_id: int) -> tuple[list[Job], _Turn | None]:
     row = find_revision(txn, placement, chosen[0].revision)
     revision = load_chart_revision(txn, row)
     labels = {each.member: render_labels(each.given_labels, each.member_labels) for each in chosen}
-    members = load_members(txn, revision, labels, row.number, rollback=row.rollback is not None)
+    members = load_members(txn, revision, labels, row.number, row.rollback)
     return jobs, _Turn(row, revision, members, {each.member: each for each in chosen}, len(waiting))
 
 

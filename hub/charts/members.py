@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
+from fleet_api.models.placements import Rollback
 from hub.charts.revision import ChartRevision
 from hub.helm.template import Cluster
 from hub.rendering.contents import canonical
@@ -61,10 +62,16 @@ class Member:
     """An earlier render of the revision that is being rendered."""
     restored: RenderRow | None = None
     """For a rollback: what the member had of the same content."""
+    gone_back_to: RenderRow | None = None
+    """For a rollback: its render of the restored revision, which may be for other labels or limits."""
 
 
 def load_members(
-    txn: Txn, revision: ChartRevision, labels: Mapping[str, Mapping[str, str]], number: int | None, *, rollback: bool
+    txn: Txn,
+    revision: ChartRevision,
+    labels: Mapping[str, Mapping[str, str]],
+    number: int | None,
+    rollback: Rollback | None,
 ) -> list[Member]:
     """`labels` names the members. `number` is None for a revision that has not been stored."""
     bound, renders = dict[str, _Bound](), defaultdict[int, dict[int, RenderRow]](dict)
@@ -83,7 +90,9 @@ def load_members(
             continue
         had = renders[binding.id]
         held, same = had.get(binding.rendered_revision or 0), had.get(number or 0)
-        alike = (each for each in (held, *had.values()) if each and each.given == given and not each.failure_reason)
+        target = had.get(rollback.to_revision) if rollback else None
+        earlier = (held, target, *had.values())
+        alike = (each for each in earlier if each and each.given == given and not each.failure_reason)
         restored = next(alike, None) if rollback and not same else None
-        members.append(Member(name, its_labels, given, binding.installed, held, same, restored))
+        members.append(Member(name, its_labels, given, binding.installed, held, same, restored, target))
     return members

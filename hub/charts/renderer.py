@@ -134,8 +134,8 @@ class Renderer:
             before = [manifest for each in live for manifest in released_manifests(each)]
         except InputError as error:
             return failed(Reason.RENDER_FAILED, str(error))
-        if member.same_revision and member.same_revision.output:
-            before = orjson.loads(self.blob(member.same_revision.output))
+        if (earlier := member.same_revision or member.gone_back_to) and earlier.output:
+            before = orjson.loads(self.blob(earlier.output))
         counted = charts.trial.reads.release_revision
         given = [asdict(each if counted else replace(each, revision=min(each.revision, 2))) for each in releases]
         listed = sorted(revision.contents.listed)
@@ -173,7 +173,7 @@ class Renderer:
     def _run_helm(
         self, releases: Sequence[Release], cluster: Cluster, lookups: Lookups, before: Sequence[Manifest]
     ) -> tuple[Outcome, list[ObjectQuery]]:
-        """`before` is what the member holds of this very release, whose generated values have to stay."""
+        """`before` is what the member has had of this very content, whose generated values have to stay."""
         output, error, kept = None, None, False
         try:
             manifests = self._revision.run(releases, cluster, lookups, self._database.helm_caps).manifests

@@ -7,6 +7,7 @@ import contextlib
 import json
 import re
 from collections.abc import Iterable, Iterator
+from decimal import Decimal
 
 from fleet_api.manifests.values import scalars_in
 from fleet_api.masking import MASK, hidden_parts
@@ -20,7 +21,8 @@ _TEMPLATE_PATH = r"[-\w.]+/(?:charts/[-\w.]+/)*templates/[-\w./]+\.(?:yaml|yml|t
 
 
 def hide(message: str, release: Release, looked_up: Iterable[LookupReply]) -> str:
-    values = [str(value) for value in (*scalars_in(release.values), *_settings(release), *_secrets(looked_up))]
+    scalars = [*scalars_in(release.values), *_settings(release), *_secrets(looked_up)]
+    values = [*map(str, scalars), *(_as_go_float(each) for each in scalars if not isinstance(each, str))]
     texts = {
         text
         for value in values
@@ -28,13 +30,26 @@ def hide(message: str, release: Release, looked_up: Iterable[LookupReply]) -> st
         if len(text) >= _SHORTEST_HIDDEN
     }
     encoded = {base64.b64encode(text.encode(errors="replace")).decode() for text in texts}
-    forms = texts | encoded | {json.dumps(text)[1:-1] for text in texts}
+    forms = texts | encoded | {form for text in texts for form in _escaped(text)}
     if found := sorted((form for form in forms if form in message), key=len, reverse=True):
         any_value = "|".join(map(re.escape, found))
         # A template's path stays readable, though a value is often the chart's name.
         pattern = rf"(?P<path>{_TEMPLATE_PATH})|(?<![A-Za-z0-9])(?:{any_value})(?![A-Za-z0-9])"
         message = re.sub(pattern, lambda match: match["path"] or MASK, message[: 100 * _SHOWN_CHARACTERS])
     return message[:_SHOWN_CHARACTERS].replace("\0", "\N{REPLACEMENT CHARACTER}")
+
+
+def _escaped(text: str) -> Iterator[str]:
+    """As `quote`, `toJson` and `toYaml` print it."""
+    quoted = json.dumps(text, ensure_ascii=False)[1:-1]
+    yield from (quoted, json.dumps(text)[1:-1], text.replace("'", "''"))
+    yield re.sub("[<>&]", lambda each: f"\\u{ord(each[0]):04x}", quoted)
+
+
+def _as_go_float(number: float) -> str:
+    """To Helm every number is a float, so it prints 12345678 as 1.2345678e+07."""
+    digits, _, exponent = f"{Decimal(str(number)).normalize():e}".partition("e")
+    return f"{digits}e{int(exponent or 0):+03}"
 
 
 def _settings(release: Release) -> Iterator[str]:

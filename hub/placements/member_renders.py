@@ -53,7 +53,7 @@ def outputs_for_diff(
         _, chosen = choose_members(txn, name, old, proposal.spec, principal.scope.members, bindings)
         number = old.revision if old and not proposal.makes_revision else None
         labels = {each.name: each.labels for each in chosen.values()}
-        return revision, load_members(txn, revision, labels, number, rollback=False)
+        return revision, load_members(txn, revision, labels, number, None)
 
     return _outputs(database, *database.read(load), seconds) if submission.charts else ChartOutputs()
 
@@ -92,7 +92,7 @@ def render_placement(
             return row.number, member.labels, share, revision, []
         if revision.described.trial.reads.lookup and all(each.row.member != member.name for each in bindings):
             raise ConflictError(f"{name} is not on {member.name}, so its chart may not look anything up there.")
-        members = load_members(txn, revision, {member.name: member.labels}, row.number, rollback=bool(row.rollback))
+        members = load_members(txn, revision, {member.name: member.labels}, row.number, row.rollback)
         return row.number, member.labels, share, revision, members
 
     number, labels, share, revision, members = database.read(load)

@@ -2,6 +2,7 @@
 
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from prometheus_client import REGISTRY
@@ -329,3 +330,41 @@ def test_a_hub_without_helm_says_so(hub, write_chart, monkeypatch):
     with pytest.raises(ApiError, match="cannot run Helm") as refused:
         hub.place(write_chart({"map": config_map("map")}))
     assert refused.value.status == 501
+
+
+@pytest.mark.parametrize("change", ["label", "limit"])
+def test_a_rollback_that_must_render_again_brings_generated_values_back(hub, write_chart, change):
+    hub.join("a")
+    chart = write_chart({"key": RANDOM, "map": config_map("map", "{{ .Values.n }}")})
+    hub.place(chart, namespace="team", values={"n": "1${MEMBER-CLUSTER-LABEL-KEY-site}"})
+    key, site = hub.values("key"), "moved" if change == "label" else "a"
+    hub.place(chart, namespace="team", values={"n": 2})
+    hub.client.update_member("a", MemberPatch(labels={"site": site})), hub.converge()
+
+    (hub.client_with("deployer", namespaces=["team"]) if change == "limit" else hub.client).rollback("app")
+    hub.converge()
+
+    assert (hub.values("map"), hub.values("key")) == ({"a": f"1{site}"}, key)
+
+
+def test_a_member_whose_answers_come_just_in_time_is_rendered(hub, write_chart, monkeypatch):
+    hub.join("a")
+    clock, answer = [0], hub._answer
+
+    def answer_slowly():
+        clock[0] += (renderer.ANSWER_SECONDS - 1) * any(not row.answer for row in hub.rows(schema.RequestRow))
+        answer()
+
+    monkeypatch.setattr(hub, "_answer", answer_slowly)
+    monkeypatch.setattr(renderer, "time", SimpleNamespace(monotonic=lambda: clock[0]))
+
+    hub.place(write_chart({"map": config_map("map")}))
+
+    assert hub.values("map") == {"a": "1"}
+
+
+@pytest.mark.parametrize("printed", ["toJson .Values", "quote .Values.password", "print .Values.pin"])
+def test_a_value_stays_out_of_an_error_in_the_forms_that_go_prints(hub, write_chart, printed):
+    with pytest.raises(ApiError, match=r"\(hidden\)") as refused:
+        hub.place(write_chart({"bad": f"{{{{ fail ({printed}) }}}}"}), values={"password": 'a&é"word', "pin": 12345670})
+    assert "word" not in str(refused.value).replace("password", "") and "234" not in str(refused.value)
