@@ -8,6 +8,7 @@ hub.client, hub.client_for(token), hub.http, hub.status("shop"), hub.pass_time(s
 """
 
 import contextlib
+import functools
 import itertools
 import tempfile
 import threading
