@@ -52,5 +52,6 @@ def live_record(secrets: Iterable[Manifest]) -> ReleaseRecord | None:
         packed = base64.b64decode(base64.b64decode(secret["data"]["release"]))
         record = ReleaseRecord.model_validate_json(zlib.decompressobj(wbits=31).decompress(packed, MAX_REQUEST_BYTES))
     except (KeyError, ValueError, zlib.error):
-        raise InputError(f"Helm's record {labelled[0][1]['metadata']['name']} cannot be read.") from None
+        name = labelled[0][1]["metadata"]["name"]
+        raise InputError(f"Helm's record of the release, the Secret {name}, cannot be read. Delete it.") from None
     return record.model_copy(update={"revision": int(labelled[0][0]["version"])})

@@ -79,8 +79,10 @@ class ReleaseSearch(Model):
 class LiveRelease(ReleaseName):
     """One that Helm itself installed."""
 
-    revision: int = Field(ge=1, lt=2**31)
-    manifest: str
+    revision: int = Field(default=1, ge=1, lt=2**31)
+    manifest: str = ""
+    error: Text | None = None
+    """Why its record cannot be read."""
 
 
 class ReleaseSearchResult(Model):

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 
+from fleet_api.base import Manifest
 from fleet_api.errors import FleethubError, InputError
+from fleet_api.identity import Identity
 from fleet_api.models.charts import Lookup, LookupReply, LookupResult, ObjectQuery
+from fleet_api.steps import object_key
 from hub.helm.stub import NOT_FOUND
 from hub.members.requests import ask_and_wait
 from hub.principal import within
@@ -14,6 +18,7 @@ from hub.store.database import Database
 
 ANSWER_SECONDS = 10
 _MOST_LOOKUPS = 200
+_HOLD_PASSWORDS = {"secrets": "Secret", "configmaps": "ConfigMap"}
 
 
 class NoAnswerError(FleethubError):
@@ -37,8 +42,15 @@ def require_within(limits: Sequence[Sequence[str]], namespace: str, what: str) -
 class Lookups:
     """Those of one render. Each is asked once. With no member, all find nothing."""
 
-    def __init__(self, database: Database, member: str | None, limits: Sequence[Sequence[str]]) -> None:
-        self._database, self._member, self._limits = database, member, limits
+    def __init__(
+        self,
+        database: Database,
+        member: str | None,
+        limits: Sequence[Sequence[str]],
+        held: Callable[[], Sequence[Manifest]] = list,
+    ) -> None:
+        """`held` gives the render that the member was last sent."""
+        self._database, self._member, self._limits, self._held = database, member, limits, cache(held)
         self._known: dict[ObjectQuery, LookupReply] = {}
         self.used: dict[ObjectQuery, LookupReply] = {}
 
@@ -60,7 +72,15 @@ class Lookups:
             replies = LookupResult.model_validate_json(answers[0][self._member]).replies if answers else []
         if len(replies) != len(new):
             raise NoAnswerError(f"{self._member} does not answer the chart's lookup.")
-        self._known |= zip(new, replies, strict=True)
+        for query, reply in zip(new, replies, strict=True):
+            self._known[query] = (reply.status == 404 and self._on_its_way(query)) or reply
+
+    def _on_its_way(self, query: ObjectQuery) -> LookupReply | None:
+        """The agent may be about to write this. Taken for absent, a second password would replace the first."""
+        if query.group or query.resource not in _HOLD_PASSWORDS:
+            return None
+        wanted = Identity("", _HOLD_PASSWORDS[query.resource], query.namespace or "", query.name or "").key
+        return next((LookupReply(status=200, body=each) for each in self._held() if object_key(each) == wanted), None)
 
     def digest(self, queries: Sequence[ObjectQuery]) -> str:
         """Of what these find."""

@@ -156,7 +156,10 @@ class Renderer:
     def _outcome(
         self, member: Member, inputs: str, releases: Sequence[Release], cluster: Cluster, before: Sequence[Manifest]
     ) -> Outcome:
-        lookups = Lookups(self._database, member.name, self._revision.namespace_limits)
+        def held() -> list[Manifest]:
+            return orjson.loads(self.blob(member.held.output)) if member.held and member.held.output else []
+
+        lookups = Lookups(self._database, member.name, self._revision.namespace_limits, held)
         for row in (member.same_revision, member.held):
             same = row and row.inputs == inputs and not row.failure_reason
             if row and same and lookups.digest(decode_queries(self.blob(row.lookups))) == row.answers:

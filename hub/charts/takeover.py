@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from fleet_api.base import Manifest
+from fleet_api.errors import InputError
 from fleet_api.helm_releases import how_to_retire
 from fleet_api.identity import Identity
 from fleet_api.manifests.documents import read_stream
@@ -15,6 +16,8 @@ from hub.charts.sharing import Outcome
 
 
 def released_manifests(release: LiveRelease) -> list[Manifest]:
+    if release.error:
+        raise InputError(release.error)
     documents = read_stream(release.manifest.encode(), f"Helm's record of {release}")
     namespace = release.namespace
     return prepare_manifests(

@@ -7,6 +7,7 @@ import contextlib
 import orjson
 
 from fleet_api.base import Manifest
+from fleet_api.errors import InputError
 from fleet_api.helm_releases import live_record, record_selector
 from fleet_api.models.charts import LiveRelease, LookupReply, ObjectQuery, ReleaseName, ServedApis, ServedResource
 from member_agent.cluster.api import KubeApi, KubeError
@@ -66,5 +67,8 @@ def find_release(api: KubeApi, name: ReleaseName) -> LiveRelease | None:
         if error.status == 403:
             return None
         raise
-    record = live_record(secrets.get("items") or ())
+    try:
+        record = live_record(secrets.get("items") or ())
+    except InputError as error:
+        return LiveRelease(**dict(name), error=str(error))
     return LiveRelease(**dict(name), revision=record.revision, manifest=record.manifest) if record else None

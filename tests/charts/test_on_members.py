@@ -143,6 +143,15 @@ def test_a_live_release_is_taken_over_with_its_pods_and_passwords(fleet, cli, me
     assert east.get("ConfigMap", f"{name}-report", name)
 
 
+def test_a_release_record_that_cannot_be_read_is_named(cli, members, write_chart):
+    name = members["east"].namespace()
+    labels = {"owner": "helm", "name": name, "status": "deployed", "version": "1"}
+    metadata = {"name": "record", "namespace": name, "labels": labels}
+    members["east"].create({"apiVersion": "v1", "kind": "Secret", "type": "helm.sh/release.v1", "metadata": metadata})
+    failed = place(cli, name, write_chart({"map": config_map("map")}), status=1)
+    assert "the Secret record, cannot be read" in " ".join(failed.output.split())
+
+
 def test_a_lookup_stays_within_the_limits_of_whoever_submitted_it(fleet, cli, members, write_chart):
     name = unique("team")
     for cluster in members.values():

@@ -124,6 +124,18 @@ def test_a_generated_value_is_never_shared_and_a_rollback_brings_each_members_ow
     assert (hub.values("key"), hub.helm_runs()) == (first, 0)
 
 
+def test_a_revision_that_follows_before_the_member_has_written_the_first_keeps_the_password(hub, write_chart):
+    hub.join("a")
+    kept = '{{ with lookup "v1" "Secret" "default" "key" }}{{ b64dec .data.value }}{{ else }}{{ uuidv4 }}{{ end }}'
+    chart = write_chart({"key": secret("key", kept), "map": config_map("map", "{{ .Values.n }}")})
+    hub.client.apply(**hub.submitted(chart, values={"n": 1})), hub.run_tasks()
+    first = hub.values("key")
+
+    hub.client.apply(**hub.submitted(chart, values={"n": 2})), hub.run_tasks()
+
+    assert (hub.values("map"), hub.values("key")) == ({"a": "2"}, first)
+
+
 def test_overrides_and_the_split_of_replicas_apply_to_the_render(hub, write_chart):
     hub.join("a", "b")
     web = "apiVersion: apps/v1\nkind: Deployment\nmetadata: {name: web}\nspec: {replicas: 4}"
