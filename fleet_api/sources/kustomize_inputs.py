@@ -76,12 +76,17 @@ class Inputs:
 
     def _add_named(self, document: Document, folder: str, depth: int) -> None:
         for key, text, stays_encrypted in _named(document.content, "", False):
-            if key in _PLUGINS and (inline := _inline(text, document)):
+            if key in _PLUGINS and not _leads_somewhere(folder, text) and (inline := _inline(text, document)):
                 for each in inline:
                     self._add_named(each, folder, depth)
                 continue
-            if self.files.confined and "\n" not in text and _ADDRESS.search(text):
+            # Several lines are a patch, which may hold an address as a value.
+            is_patch = "\n" in text and key != "files"
+            if self.files.confined and (_ADDRESS.match(text) if is_patch else _ADDRESS.search(text)):
                 raise _remote(document, text)
+            # kustomize keeps only files within its root. A base may be anywhere, so none may go unchecked.
+            if self.files.confined and key in _BASES | _PLUGINS and not text.isprintable():
+                raise document.refusal(f"an entry of {key} is a path that is not plain text. Correct it.")
             # A generator's file may be given as KEY=PATH. A `path` may be that of a field.
             name = text.rpartition("=")[2] if key == "files" else text
             if not name.isprintable() or (key not in _BASES | _PLUGINS and name.startswith(("/", "{", "["))):
@@ -113,6 +118,12 @@ class Inputs:
 def _remote(document: Document, text: str) -> InputError:
     shown = re.sub(r"(?<=://)[^/]*@", "", text)[:200]
     return document.refusal(f"{shown} is not in the repository. A remote base or file is not fetched: copy it in.")
+
+
+def _leads_somewhere(folder: str, text: str) -> bool:
+    """What kustomize cannot read as an inline generator or transformer, it tries as a path or an address."""
+    outside = os.path.normpath(text).startswith(("/", "../")) or _ADDRESS.match(text)
+    return bool(outside) or os.path.lexists(os.path.normpath(os.path.join(folder, text)))
 
 
 def _inline(text: str, within: Document) -> list[Document]:
