@@ -118,9 +118,11 @@ def _withdraw(
     for row in (each.row for each in bindings):
         if (held_by := ", and ".join(causes(frozen.get(row.member, ALWAYS_OPEN))) or None) != row.held_by:
             transitions.hold(row, held_by)
+    # One that left its repository lacks the flag, so that it is held: its history would go with it.
+    abandon = placement.abandon or spec.strategy.delete_strategy.propagation_policy == "Abandon"
     for row in free:
-        if not row.withdrawn or row.abandon != placement.abandon:
-            transitions.withdraw(row, abandon=placement.abandon)
+        if not row.withdrawn or row.abandon != abandon:
+            transitions.withdraw(row, abandon=abandon)
     removal = removals.retain(transitions, {}, {row.member for row in free}, paused=placement.paused, closed=frozen)
     if placement.rollout.checks:
         save_checks(txn, placement, lock_checks(txn, placement), [], stop=True)

@@ -180,8 +180,6 @@ def withdraw(txn: Txn, run: Run, name: str, commit: Commit) -> None:
     repository, placement = run.lock(txn), placement_or_none(txn, name, lock=True)
     if placement and placement.repository == repository.name and placement.deleted_at is None:
         spec = load_spec(txn, placement.spec)
-        abandon = spec.strategy.delete_strategy.propagation_policy == "Abandon"
-        columns = {PlacementRow.deleted_at: txn.now, PlacementRow.abandon: abandon, PlacementRow.synced: None}
-        next_generation(txn, placement, spec, columns)
+        next_generation(txn, placement, spec, {PlacementRow.deleted_at: txn.now, PlacementRow.synced: None})
         message = f"It has left the repository. Commit {commit}"
         txn.log("PlacementDeleting", message, actor=principal_of(repository).name, placement=name)

@@ -80,6 +80,15 @@ def test_a_deleted_folder_is_held_until_it_comes_back_or_is_confirmed(fleet):
     assert (fleet.deleted, list(fleet.revisions())) == ({"shop"}, ["blog"])
 
 
+def test_a_placement_that_abandons_its_objects_is_held_too(local):
+    local.push(app("shop", strategy={"deleteStrategy": {"propagationPolicy": "Abandon"}}))
+    local.push({"shop": None})
+    assert local.held() == {"shop"}
+    local.client.confirm("shop")
+    local.hub.run_tasks()
+    assert local.east.work("shop").abandon
+
+
 def test_a_force_push_is_followed_even_to_another_history(fleet):
     fleet.push(app("shop", "2"))
     fleet.remote.git("reset", "--hard", fleet.first)
