@@ -18,6 +18,8 @@ class PlannedPlacement(Model):
     diff: Diff | None = None
     members: list[str] = []
     """Those that a removed placement is on."""
+    needs_confirmation: bool = False
+    """Whether the hub would hold that removal."""
     problems: list[str] = []
 
 

@@ -1,5 +1,6 @@
 """`fleethub plan` and `fleethub sync`: `diff` and `apply` for a whole tree."""
 
+import contextlib
 import os
 from collections.abc import Iterator
 from functools import partial
@@ -12,8 +13,10 @@ from fleet_api.errors import ApiError, FleethubError
 from fleet_api.manifests.prepare import Bundle
 from fleet_api.models.operations import Diff
 from fleet_api.models.placements import ApplyResult
+from fleet_api.models.repositories import Repository, TreeEntry
 from fleet_api.models.trees import Plan, PlannedPlacement, SyncedPlacement
 from fleet_api.sources.tree import find_definitions, name_clashes, working_copy
+from fleet_api.sources.tree_files import Root
 from fleet_api.wording import some
 from hub.cli.arguments.options import (
     DEFAULT_TIMEOUT,
@@ -69,7 +72,7 @@ def plan(
             "--repo",
             metavar="NAME",
             autocompletion=repository_names,
-            help="The repository that follows this tree; by default, any that manages one of its placements.",
+            help="The repository that follows this tree; by default, the one that shares most with it.",
         ),
     ] = None,
     timeout: Annotated[float, duration_option("--timeout", help="How long --server waits for the members.")] = 30,
@@ -90,7 +93,10 @@ def plan(
         root, top = working_copy(folder)
         # Any other folder, such as an export of one placement, need not be the whole of a repository's tree.
         if repository or os.path.exists(f"{root.folder}/.git"):
-            planned += _removed(client, top, planned, repository)
+            removed = _removed(client, root, top, planned, repository)
+            # One that was moved out of the repository's path is still under DIR.
+            gone = {each.name for each in removed}
+            planned = [each for each in planned if each.name not in gone or each.problems] + removed
     result = Plan(changed=any(each.action in ("Create", "Change", "Remove") for each in planned), placements=planned)
     if output in ("json", "yaml"):
         print_reply(result, output)
@@ -133,29 +139,64 @@ def _refusal(file: str, error: ApiError) -> str:
     return f"{file}: {error}"
 
 
-def _removed(client: Client, top: str, planned: list[PlannedPlacement], chosen: str | None) -> list[PlannedPlacement]:
+def _removed(
+    client: Client, root: Root, top: str, planned: list[PlannedPlacement], chosen: str | None
+) -> list[PlannedPlacement]:
     """As the hub decides it. Only a repository knows which placements were in its tree before."""
-    names, files, removed = {each.name for each in planned}, {each.file for each in planned}, []
-    unnamed = {each.file for each in planned if each.name is None}
-    for repository in map(client.repository, [chosen] if chosen else [each.name for each in client.repositories()]):
-        within = [each for each in repository.placements if top == "." or (each.file or "").startswith(f"{top}/")]
-        known = [each for each in within if each.name and each.file]
-        if not (chosen or any(each.name in names or each.file in files for each in known)):
-            continue
-        if unnamed - {each.file for each in known}:
+    removed = []
+    for repository in [client.repository(chosen)] if chosen else _followers(client, top, planned):
+        # A placement may have moved out of DIR but not out of the repository's tree, or the reverse.
+        same = repository.path == top or not os.path.isdir(f"{root.folder}/{repository.path}")
+        names = {each.file: each.name for each in planned} if same else _names(root, repository.path)
+        before = {each.file: each.name for each in repository.placements}
+        present = {name or before.get(file) for file, name in names.items()}
+        if None in present:
             note("Removals are not shown while a file whose placement is unknown cannot be read.")
             continue
-        for entry in (each for each in known if each.name not in names and each.file not in unnamed):
+        for entry in (each for each in _within(repository, top) if each.name not in present):
+            name = str(entry.name)
             try:
-                status = client.placement(str(entry.name)).status
+                placement = client.placement(name)
             except ApiError as error:
                 if error.status != 404:
                     raise
                 continue
-            if status.repository and status.repository.name == repository.name:
-                members = [each.cluster_name for each in client.bindings(str(entry.name))]
-                removed.append(PlannedPlacement(name=entry.name, file=entry.file, action="Remove", members=members))
+            if placement.status.repository and placement.status.repository.name == repository.name:
+                members = [each.cluster_name for each in client.bindings(name)]
+                held = bool(members) and placement.spec.strategy.delete_strategy.confirm != "Never"
+                removed.append(
+                    PlannedPlacement(
+                        name=name, file=entry.file, action="Remove", members=members, needs_confirmation=held
+                    )
+                )
     return removed
+
+
+def _followers(client: Client, top: str, planned: list[PlannedPlacement]) -> list[Repository]:
+    """Sharing a placement is not enough: one that is moving between two git repositories is in both."""
+    names, files = {each.name for each in planned}, {each.file for each in planned}
+
+    def shared(repository: Repository) -> int:
+        return sum((each.name in names) + (each.file in files) for each in _within(repository, top))
+
+    sharing = list(filter(shared, (client.repository(each.name) for each in client.repositories())))
+    return [each for each in sharing if each.url == max(sharing, key=shared).url]
+
+
+def _within(repository: Repository, top: str) -> list[TreeEntry]:
+    known = (each for each in repository.placements if each.name and each.file)
+    return [each for each in known if top == "." or str(each.file).startswith(f"{top}/")]
+
+
+def _names(root: Root, path: str) -> dict[str, str | None]:
+    """By file. None if it cannot be read, or the tree is empty."""
+    names = dict[str, str | None]()
+    with contextlib.suppress(FleethubError):
+        for each in find_definitions(root, path):
+            names[each.file] = None
+            with contextlib.suppress(FleethubError):
+                names[each.file] = each.name()
+    return names or {path: None}
 
 
 def sync(

@@ -63,9 +63,10 @@ def _title(placement: PlannedPlacement) -> str:
 
 def _details(placement: PlannedPlacement) -> list[Line]:
     if placement.action == "Remove":
+        held = f"Its objects would stay until: fleethub confirm {placement.name}"
         return [
             f"It has left the tree, and is on {some(placement.members, 20) or 'no member'}.",
-            f"Unless its deleteStrategy says otherwise, its objects stay until: fleethub confirm {placement.name}",
+            held if placement.needs_confirmation else "It would be deleted at once, with no confirmation.",
         ]
     lines = diff_lines(placement.diff) if placement.diff else []
     if removal := placement.diff and placement.diff.removal:

@@ -102,6 +102,29 @@ def test_plan_shows_what_the_repository_would_then_do(cli, live_fleet, local_git
     assert live_fleet.client.placement(kept).status.repository is None
 
 
+def test_plan_judges_removals_by_the_whole_tree_of_the_repository_that_follows_it(cli, local_git):
+    (name, other, kept, moved, archived, theirs, taken) = (unique(each) for each in "rsabcde")
+    remote, elsewhere, at_once = (
+        local_git.new_remote(),
+        local_git.new_remote(),
+        {"deleteStrategy": {"confirm": "Never"}},
+    )
+    files = app(kept, folder="prod/a/kept") | app(moved, folder="prod/a/moved")
+    remote.commit(files | app(archived, folder="prod/old", strategy=at_once))
+    elsewhere.commit(app(theirs) | app(taken))
+    cli("repo", "add", name, remote.url, "--path", "prod"), cli("repo", "add", other, elsewhere.url)
+    cli("repo", "sync", name), cli("repo", "sync", other)
+
+    remote.git("mv", "prod/a/moved", "prod/moved")
+    assert actions(cli.json("plan", remote.work / "prod/a")) == {kept: "Keep"}
+    write_files(remote.work, app(taken, folder="prod/taken"))
+    assert theirs not in actions(cli.json("plan", remote.work))
+    remote.git("mv", "prod/old", "archive")
+    assert actions(cli.json("plan", remote.work, status=1))[archived] == "Remove"
+    assert "with no confirmation" in cli("plan", remote.work, status=1).stdout
+    cli("repo", "remove", name), cli("repo", "remove", other)
+
+
 def test_export_then_plan_shows_no_change_for_every_example(cli, live_fleet, tmp_path, programs):
     chart = ["--helm", EXAMPLES / "helm/greeter", "--values", EXAMPLES / "helm/prod.yaml", "--set", "greeting=Hi"]
     others = {
