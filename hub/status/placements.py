@@ -46,6 +46,7 @@ class PlacementFacts(Progress, Protocol):
     paused: bool
     fulfilled: bool
     schedule_message: str
+    repository: str | None
     removal: RemovalState | None
     rollout: RolloutStatus
     summary: StoredSummary
@@ -125,7 +126,8 @@ def _phase(
     absent = [each for each in bindings if each.presence.reason]
     if overriding := overriding_phase(placement):
         held = placement.removal and placement.removal.held
-        deleting = "To keep it, apply it again." if held else f"Withdrawing from {count(len(bindings), 'member')}."
+        keep = "put it back in the repository" if placement.repository else "apply it again"
+        deleting = f"To keep it, {keep}." if held else f"Withdrawing from {count(len(bindings), 'member')}."
         if absent:
             deleting += f" No word from {_members(absent)}; for one that is gone for good, run fleethub member remove."
         message = deleting if overriding == "Deleting" else "Waiting for a worker to plan it."

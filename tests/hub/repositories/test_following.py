@@ -70,6 +70,7 @@ def test_a_deleted_folder_is_held_until_it_comes_back_or_is_confirmed(fleet):
     fleet.push({"shop": None} | app("blog", "2"))
     assert (fleet.held(), fleet.deleted, fleet.value("blog")) == ({"shop"}, set(), "2")
     assert "fleethub confirm shop" in fleet.client.repository("fleet").placements[0].message
+    assert "put it back in the repository" in fleet.hub.status("shop").message
 
     fleet.push(app("shop"))
     assert (fleet.held(), fleet.deleted, fleet.value("shop")) == (set(), set(), "1")
