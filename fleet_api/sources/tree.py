@@ -99,6 +99,11 @@ class Definition:
         """The paths that have been read for it. While none of them changes, neither does the placement."""
         return self._files.inputs
 
+    @property
+    def may_expose_plaintext(self) -> bool:
+        """Whether what SOPS decrypted for it can end up in an object that is no Secret."""
+        return bool(self._files.decrypted)
+
     def name(self) -> str:
         """It needs only this one file to be well-formed."""
         with _relative_errors(self._root, self.file):

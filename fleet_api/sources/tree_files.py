@@ -45,6 +45,8 @@ class TreeFiles(Files):
         self.helm_environment = root.helm_environment
         self.inputs: set[str] = set()
         """Each file, folder and link that the outcome depends on, from the root. Some may not exist."""
+        self.decrypted: set[str] = set()
+        """The files that SOPS decrypted, apart from manifests that hold only Secrets."""
 
     def resolve(self, folder: str, path: str) -> str:
         if os.path.isabs(path):
@@ -97,7 +99,9 @@ class TreeFiles(Files):
         return data
 
     def decrypt(self, data: bytes, path: str) -> bytes:
-        return decrypted(data, path, self._root.key)
+        if (plaintext := decrypted(data, path, self._root.key)) is not data:
+            self.decrypted.add(path)
+        return plaintext
 
     def manifests(self, path: str) -> list[Document]:
         if not os.path.isdir(path):
@@ -111,7 +115,10 @@ class TreeFiles(Files):
         return [document for path in self._walk(folder) for document in self.documents_in(path)]
 
     def documents_in(self, path: str) -> list[Document]:
-        return read_stream(self.read(path), path, self._budget) or [Document(None, path, 0)]
+        documents = read_stream(self.read(path), path, self._budget)
+        if all(_is_secret(each.content) for each in documents):
+            self.decrypted.discard(path)
+        return documents or [Document(None, path, 0)]
 
     def _walk(self, top: str) -> Iterator[str]:
         waiting, seen = [top], set[str]()
@@ -137,6 +144,10 @@ class TreeFiles(Files):
             for path in (os.path.join(folder, name) for name in names):
                 if not os.path.islink(path) and len(_LFS_POINTER) < os.path.getsize(path) < 200:
                     self.read_as_stored(path)
+
+
+def _is_secret(content: object) -> bool:
+    return isinstance(content, dict) and (content.get("apiVersion"), content.get("kind")) == ("v1", "Secret")
 
 
 def submodule_refusal(path: str) -> InputError:

@@ -125,6 +125,20 @@ def test_plan_judges_removals_by_the_whole_tree_of_the_repository_that_follows_i
     cli("repo", "remove", name), cli("repo", "remove", other)
 
 
+def test_plan_hides_what_sops_decrypted_outside_a_secret(cli, age, tmp_path):
+    (one, two), key = map(unique, "ab"), {"SOPS_AGE_KEY_FILE": str(age.key_file)}
+
+    def tree(value):
+        files = app(one) | {f"{one}/map.yaml": age.encrypt(config_map(one, f"private-{value}"))}
+        files |= app(two, f"public-{value}") | {f"{two}/login.yaml": age.encrypt_secret(secret(two, "private-login"))}
+        return write_files(tmp_path / "tree", files)
+
+    cli("sync", tree("old"), env=key)
+    shown = cli("plan", tree("new"), "-o", "json", env=key, status=1).stdout
+    assert "private-" not in shown and "public-new" in shown and shown.count("/data/value") == 2
+    assert "private-new" in cli("plan", tmp_path / "tree", "--show-decrypted", env=key, status=1).stdout
+
+
 def test_export_then_plan_shows_no_change_for_every_example(cli, live_fleet, tmp_path, programs):
     chart = ["--helm", EXAMPLES / "helm/greeter", "--values", EXAMPLES / "helm/prod.yaml", "--set", "greeting=Hi"]
     others = {
