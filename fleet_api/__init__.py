@@ -17,6 +17,7 @@ __all__ = [
     "ApiError",
     "ApplyResult",
     "Approval",
+    "AuditEntry",
     "Binding",
     "Bundle",
     "ChangedPlacement",
@@ -40,6 +41,8 @@ __all__ = [
     "Found",
     "Freeze",
     "FreezeRequest",
+    "Grant",
+    "GrantRequest",
     "HubUnreachableError",
     "InputError",
     "IssuedToken",
@@ -65,6 +68,7 @@ __all__ = [
     "RetryResult",
     "Revision",
     "RollbackPreview",
+    "Session",
     "Token",
     "TokenRequest",
     "read_bundle",
@@ -79,6 +83,7 @@ if TYPE_CHECKING:
     from fleet_api.client import *
     from fleet_api.manifests.bundle import *
     from fleet_api.manifests.prepare import Bundle
+    from fleet_api.models.access import *
     from fleet_api.models.gates import *
     from fleet_api.models.members import *
     from fleet_api.models.notifications import *

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import random
 import re
 import ssl
+import time
 from collections.abc import Mapping
 from ipaddress import ip_address, ip_network
 from typing import Any
@@ -17,6 +19,7 @@ from fleet_api.errors import ApiError, FleethubError, HubUnreachableError, Input
 
 # A proxy would reach its own loopback, not ours.
 _NEVER_PROXIED = "localhost,127.0.0.0/8,::1"
+_MOST_WAIT_SECONDS = 60
 _HOST_AND_PORT = re.compile(r"(\[.*\]|[^:]*):([0-9]{1,5})")
 
 
@@ -54,9 +57,34 @@ class Transport:
         headers: Mapping[str, str] | None = None,
         timeout: float | None = None,
     ) -> bytes:
-        """Send `body` as JSON and return the reply's bytes. Query values that are None are left out."""
+        """Send `body` as JSON and return the reply's bytes. Query values that are None are left out.
+
+        After a 429 it waits as long as Retry-After says and sends again, within the timeout and for a minute at most.
+        """
+        deadline = time.monotonic() + min(timeout or self._http.timeout.read or _MOST_WAIT_SECONDS, _MOST_WAIT_SECONDS)
+        while (response := self._send(method, path, body, query, headers, timeout)).status_code == 429:
+            asked = re.fullmatch(r"[0-9]{1,6}", response.headers.get("retry-after", ""))
+            # A little longer, so that those who were refused together do not return together.
+            if not asked or time.monotonic() + (pause := int(asked[0]) + random.uniform(0.05, 0.3)) > deadline:
+                break
+            time.sleep(pause)
+        if response.is_success:
+            return response.content
+        if response.headers.get("content-type", "").startswith("application/problem+json"):
+            raise ApiError(response.status_code, response.json().get("detail", response.reason_phrase))
+        raise ApiError(response.status_code, f"{self.url} answered {response.status_code} {response.reason_phrase}.")
+
+    def _send(
+        self,
+        method: str,
+        path: str,
+        body: object,
+        query: Mapping[str, Any] | None,
+        headers: Mapping[str, str] | None,
+        timeout: float | None,
+    ) -> httpx.Response:
         try:
-            response = self._http.request(
+            return self._http.request(
                 method,
                 path,
                 content=None if body is None else orjson.dumps(body),
@@ -69,11 +97,6 @@ class Transport:
         except httpx.RequestError as error:
             cause = str(error) or type(error).__name__
             raise HubUnreachableError(f"Cannot reach the hub at {self.url}: {cause}") from None
-        if response.is_success:
-            return response.content
-        if response.headers.get("content-type", "").startswith("application/problem+json"):
-            raise ApiError(response.status_code, response.json().get("detail", response.reason_phrase))
-        raise ApiError(response.status_code, f"{self.url} answered {response.status_code} {response.reason_phrase}.")
 
     def close(self) -> None:
         self._http.close()

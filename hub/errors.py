@@ -11,6 +11,10 @@ class UnauthenticatedError(RefusedError):
     status = 401
 
 
+class MissingTokenError(UnauthenticatedError):
+    """No attempt to sign in was made."""
+
+
 class ForbiddenError(RefusedError):
     status = 403
 
@@ -29,6 +33,14 @@ class RolledBackError(ConflictError):
 
 class StaleError(RefusedError):
     status = 412
+
+
+class RateLimitedError(RefusedError):
+    status = 429
+
+    def __init__(self, cause: str, seconds: int) -> None:
+        super().__init__(f"{cause} Try again in {seconds} s.")
+        self.seconds = seconds
 
 
 class UnsupportedError(RefusedError):

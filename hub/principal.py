@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+import contextlib
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
+from typing import NamedTuple
 
-from fleet_api.models.members import Role, Scope
+from fleet_api.models.members import CallerKind, Role, Scope
 from hub.errors import ForbiddenError
 
 _RANKS = {"viewer": 0, "deployer": 1, "admin": 2}
@@ -16,13 +18,50 @@ def within(globs: Sequence[str] | None, name: str) -> bool:
     return globs is None or any(fnmatchcase(name, glob) for glob in globs)
 
 
+class Rights(NamedTuple):
+    role: Role
+    scope: Scope
+
+
+def strongest_first(rights: Iterable[Rights]) -> tuple[Rights, ...]:
+    return tuple(sorted(rights, key=lambda each: (-_RANKS[each.role], len(each.scope.to_json()))))
+
+
 @dataclass(frozen=True)
 class Principal:
     name: str
     role: Role
     scope: Scope = field(default_factory=Scope)
-    kind: str = "token"
-    """What a refusal calls it."""
+    kind: CallerKind = "token"
+    subject: str | None = None
+    aliases: frozenset[str] = frozenset()
+    """What else the people behind it are known by, in lower case."""
+    grants: tuple[str, ...] = ()
+    other_rights: tuple[Rights, ...] = ()
+    """From weaker grants. They are never merged: one team's placements must not reach another's namespaces."""
+    readable: tuple[Scope, ...] | None = None
+    """It reads only what one of these covers. None is everything."""
+
+    @property
+    def private(self) -> bool:
+        return self.readable is not None
+
+    @property
+    def names(self) -> frozenset[str]:
+        return self.aliases | {self.name.casefold()}
+
+    def narrowed(self, check: Callable[[Principal], object]) -> Principal:
+        """With only the rights under which `check` raises no ForbiddenError. Unchanged if there are none."""
+        if not self.other_rights:
+            return self
+        passing = []
+        for rights in (Rights(self.role, self.scope), *self.other_rights):
+            with contextlib.suppress(ForbiddenError):
+                check(replace(self, role=rights.role, scope=rights.scope, other_rights=()))
+                passing.append(rights)
+        if not passing:
+            return self
+        return replace(self, role=passing[0].role, scope=passing[0].scope, other_rights=tuple(passing[1:]))
 
     def __str__(self) -> str:
         return f"{self.kind} {self.name}"

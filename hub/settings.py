@@ -6,10 +6,20 @@ import os
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, AnyHttpUrl, BeforeValidator, Field, SecretStr, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    AnyHttpUrl,
+    BeforeValidator,
+    Field,
+    FilePath,
+    SecretStr,
+    ValidationError,
+    model_validator,
+)
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from fleet_api.errors import FleethubError
+from fleet_api.models.access import checked_provider_url
 from fleet_api.spec.strategy import Confirm
 
 
@@ -44,12 +54,29 @@ class Settings(BaseSettings):
     # Many receivers take a token in the address.
     webhook_url: Annotated[SecretStr, AfterValidator(_http_address)] | None = None
     webhook_secret: SecretStr | None = None
+    oidc_issuer: Annotated[str, AfterValidator(checked_provider_url)] | None = None
+    oidc_client_id: str | None = None
+    oidc_client_secret: SecretStr | None = None
+    oidc_scopes: str = "openid email profile"
+    oidc_ca_file: FilePath | None = None
+    public_url: AnyHttpUrl | None = None
+    session_hours: float = Field(default=12, gt=0, le=24 * 30)
+    access_contact: str = "an admin of this hub"
+    audit_retention_days: float = Field(default=400, gt=0, le=36500)
+    requests_per_minute: int = Field(default=12_000, ge=0, le=10**9)
+    failed_sign_ins_per_minute: int = Field(default=120, ge=0, le=10**9)
     log_level: Annotated[Literal["DEBUG", "INFO", "WARNING", "ERROR"], BeforeValidator(str.upper)] = "INFO"
     log_format: Annotated[Literal["json", "text"], BeforeValidator(str.lower)] | None = None
 
     @model_validator(mode="after")
     def _pairs_are_whole(self) -> Self:
-        for given, needed in (("webhook_url", "webhook_secret"), ("tls_key_file", "tls_cert_file")):
+        for given, needed in (
+            ("webhook_url", "webhook_secret"),
+            ("tls_key_file", "tls_cert_file"),
+            ("oidc_issuer", "oidc_client_id"),
+            ("oidc_client_id", "oidc_client_secret"),
+            ("oidc_client_id", "oidc_issuer"),
+        ):
             if getattr(self, given) and not getattr(self, needed):
                 raise FleethubError(f"FLEETHUB_{given.upper()} is set, so set FLEETHUB_{needed.upper()} too.")
         return self

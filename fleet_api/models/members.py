@@ -16,6 +16,7 @@ from fleet_api.spec.selectors import LabelKey, Labels, LabelValue
 Lifetime = Annotated[int, Field(ge=1, le=100 * 365 * 86400)]
 MemberState = Literal["NotJoined", "Ready", "Silent", "Held"]
 Role = Literal["viewer", "deployer", "admin"]
+CallerKind = Literal["token", "person", "job", "repository"]
 _Glob = Annotated[str, StringConstraints(pattern=r"^[-a-z0-9.*]+$", max_length=253)]
 
 
@@ -78,16 +79,23 @@ class Scope(StrictModel):
     namespaces: list[_Glob] | None = Field(default=None, min_length=1, max_length=1000)
 
 
+def require_fitting_limits(role: Role, scope: Scope, *, private: bool) -> None:
+    if private and (role == "admin" or scope == Scope()):
+        raise ValueError("private needs a viewer or deployer that is limited to placements, members or namespaces")
+    if role != "deployer" and scope != Scope() and not private:
+        raise ValueError("only a deployer can be limited to placements, members or namespaces, or a private viewer")
+
+
 class TokenRequest(StrictModel):
     name: Name
     role: Role = "viewer"
     scope: Scope = Field(default_factory=Scope)
     expires_in_seconds: Lifetime | None = None
+    private: bool = Field(default=False, description="The limits also bound what it can read.")
 
     @model_validator(mode="after")
-    def _only_deployers_are_limited(self) -> Self:
-        if self.role != "deployer" and self.scope != Scope():
-            raise ValueError("only a deployer can be limited to placements, members or namespaces")
+    def _limits_fit_the_role(self) -> Self:
+        require_fitting_limits(self.role, self.scope, private=self.private)
         return self
 
 
@@ -101,6 +109,10 @@ class Token(Model):
     scope: Scope = Field(default_factory=Scope)
     created_at: datetime
     expires_at: datetime | None = None
+    private: bool = False
+    kind: CallerKind = "token"
+    grants: list[str] = []
+    """For a person or a job. The role and scope are then those of the strongest."""
 
 
 class IssuedToken(Token):

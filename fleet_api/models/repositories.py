@@ -19,6 +19,7 @@ class Commit(Model):
     id: str
     author: str
     subject: str
+    author_email: str | None = None
 
     @property
     def short(self) -> str:

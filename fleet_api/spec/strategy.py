@@ -56,6 +56,12 @@ class StageTask(StrictModel):
     type: Literal["Approval", "TimedWait", "Check"] = Field(
         description="Waits for `fleethub approve`, for waitTime, or for an endpoint's measurements."
     )
+    approvers: list[Name] | None = Field(
+        default=None, min_length=1, max_length=20, description="For Approval: the grants that may give it."
+    )
+    second_person: bool | None = Field(
+        default=None, description="For Approval: it takes a signed-in person who is not the revision's author."
+    )
     wait_time: str | None = Field(default=None, description="For TimedWait: a duration such as 90s or 1h30m.")
     endpoint: Name | None = Field(default=None, description="For Check: a name from `fleethub endpoint list`.")
     query: (
@@ -93,6 +99,8 @@ class StageTask(StrictModel):
     def _time_suits_type(self) -> Self:
         if (self.wait_time is not None) != (self.type == "TimedWait"):
             raise ValueError(f"{self.type} {'needs a' if self.type == 'TimedWait' else 'takes no'} waitTime")
+        if self.type != "Approval" and (self.approvers or self.second_person is not None):
+            raise ValueError(f"{self.type} takes neither approvers nor secondPerson")
         if self.wait_time is not None:
             duration_seconds(self.wait_time)
         return self

@@ -7,14 +7,18 @@ from sqlalchemy import or_, select
 from fleet_api.identity import Identity
 from hub.errors import ConflictError, ForbiddenError
 from hub.principal import Principal
-from hub.store.placements import find_placement, load_spec
+from hub.store.placements import find_placement, is_readable, load_spec, placement_or_none
 from hub.store.schema import BindingRow, MemberRow, PlacementRow, RevisionRow
 from hub.store.transaction import Txn
 
 
 def require_control(txn: Txn, principal: Principal, placement: PlacementRow) -> None:
     """All that the placement touches now must be in scope too, or replacing it would prune beyond the limit."""
+    principal = principal.narrowed(lambda each: require_control(txn, each, placement))
     principal.require_placement(placement.name)
+    if principal.private and not is_readable(txn, placement.name):
+        # Any more would tell of its members or namespaces.
+        raise ForbiddenError(f"The {principal} may not use the placement {placement.name}. Choose another name.")
     own = BindingRow.placement_id == placement.id
     if principal.scope.members is not None:
         bound = txn.scalars(select(MemberRow.name).join_from(BindingRow, MemberRow).where(own))
@@ -43,6 +47,14 @@ def has_control(txn: Txn, principal: Principal, placement: PlacementRow) -> bool
     except ForbiddenError:
         return False
     return True
+
+
+def narrow_to_placement(txn: Txn, principal: Principal, name: str) -> Principal:
+    """For someone with several grants: only those under which they could change it."""
+    placement = placement_or_none(txn, name)
+    return principal.narrowed(
+        lambda each: require_control(txn, each, placement) if placement else each.require_placement(name)
+    )
 
 
 def lock_for_change(txn: Txn, principal: Principal, name: str, *, may_be_deleting: bool = False) -> PlacementRow:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Final
+
 from fleet_api.models.members import Scope
 from hub.errors import ConflictError
 from hub.principal import Principal
@@ -10,7 +12,7 @@ from hub.store.repositories import find_repository
 from hub.store.schema import PlacementRow, RepositoryRow
 from hub.store.transaction import Txn
 
-_KIND = "repository"
+_KIND: Final = "repository"
 
 
 def principal_of(repository: RepositoryRow) -> Principal:

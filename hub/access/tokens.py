@@ -9,7 +9,7 @@ from sqlalchemy import bindparam, delete, or_, select, update
 from fleet_api.base import Page
 from fleet_api.context import new_token
 from fleet_api.errors import FleethubError
-from fleet_api.models.members import IssuedToken, Scope, Token, TokenRequest
+from fleet_api.models.members import IssuedToken, Token, TokenRequest
 from hub.errors import ConflictError, ForbiddenError, NotFoundError, UnauthenticatedError
 from hub.principal import Principal
 from hub.store.paging import Window, page_by
@@ -39,11 +39,11 @@ def find_token(txn: Txn, token: str) -> TokenRow:
     return row
 
 
-def authenticate(txn: Txn, token: str) -> Principal:
-    row = find_token(txn, token)
+def principal_of(row: TokenRow) -> Principal:
     if row.role == "agent" or row.role == "join":
         raise ForbiddenError("This is a member's token, which only its agent can use.")
-    return Principal(row.name, row.role, row.scope)
+    readable = (row.scope,) if row.private else None
+    return Principal(row.name, row.role, row.scope, aliases=frozenset(row.issued_to or ()), readable=readable)
 
 
 def store_token(txn: Txn, token: str, name: str, role: str, more: Values) -> TokenRow:
@@ -69,10 +69,6 @@ def set_first_admin(txn: Txn, token: str) -> None:
         txn.log("TokenCreated", f"Token {_FIRST_ADMIN} was set at start-up.")
 
 
-def whoami(txn: Txn, token: str) -> Token:
-    return view_of(Token, find_token(txn, token))
-
-
 def list_tokens(txn: Txn, window: Window) -> Page[Token]:
     rows, cursor = page_by(txn, TokenRow.query().where(TokenRow.handle.is_not(None)), TokenRow.name, window)
     return Page[Token](items=[view_of(Token, row) for row in rows], next=cursor)
@@ -82,7 +78,7 @@ def create(txn: Txn, principal: Principal, request: TokenRequest) -> IssuedToken
     if txn.scalar(select(TokenRow.id).where(TokenRow.handle == request.name)):
         raise ConflictError(f"A token named {request.name} exists. Rotate or revoke it, or choose another name.")
     txn.log("TokenCreated", f"Token {request.name} has the role {request.role}.", actor=principal.name)
-    return _issue(txn, request.name, request.role, request.scope, request.expires_in_seconds)
+    return _issue(txn, principal, request, request.expires_in_seconds)
 
 
 def rotate(txn: Txn, principal: Principal, name: str, grace_seconds: int) -> IssuedToken:
@@ -91,7 +87,7 @@ def rotate(txn: Txn, principal: Principal, name: str, grace_seconds: int) -> Iss
     ends = min(txn.now + grace_seconds, old.expires_at or float("inf"))
     txn.update(TokenRow, {old.id: {TokenRow.handle: None, TokenRow.expires_at: ends}})
     txn.log("TokenRotated", f"Token {name} was replaced; the old one has {grace_seconds} s left.", actor=principal.name)
-    return _issue(txn, name, old.role, old.scope, old.expires_at and old.expires_at - old.created_at)
+    return _issue(txn, principal, old, old.expires_at and old.expires_at - old.created_at)
 
 
 def revoke(txn: Txn, principal: Principal, name: str) -> None:
@@ -111,7 +107,13 @@ def _locked(txn: Txn, name: str) -> TokenRow:
     return row
 
 
-def _issue(txn: Txn, name: str, role: str, scope: Scope, lifetime: float | None) -> IssuedToken:
+def _issue(txn: Txn, by: Principal, like: TokenRequest | TokenRow, lifetime: float | None) -> IssuedToken:
     token = new_token()
-    more: Values = {TokenRow.handle: name, TokenRow.scope: scope, TokenRow.expires_at: lifetime and txn.now + lifetime}
-    return view_of(IssuedToken, store_token(txn, token, name, role, more), token=token)
+    more: Values = {
+        TokenRow.handle: like.name,
+        TokenRow.scope: like.scope,
+        TokenRow.expires_at: lifetime and txn.now + lifetime,
+        TokenRow.private: like.private,
+        TokenRow.issued_to: sorted(by.aliases),
+    }
+    return view_of(IssuedToken, store_token(txn, token, like.name, like.role, more), token=token)

@@ -8,7 +8,7 @@ import warnings
 from importlib.metadata import version
 from typing import Any
 
-from fastapi import FastAPI, Response
+from fastapi import APIRouter, FastAPI, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from sqlalchemy import select
@@ -16,11 +16,14 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from fleet_api.spec.placement import PlacementRequest
 from hub import metrics
-from hub.api import gates, members, operations, placements, repositories, submissions, tokens, troubleshooting
+from hub.access.callers import Authenticator
+from hub.api import gates, members, operations, placements, repositories, sign_in, submissions, tokens, troubleshooting
 from hub.http import problems
+from hub.http.audited import AuditedRoute
 from hub.http.dependencies import Store, Viewer
 from hub.monitoring.gauges import FleetGauges
 from hub.reports import routes as reports
+from hub.settings import Settings
 from hub.store.database import Database
 from hub.store.schema import (
     HubRow,
@@ -45,7 +48,7 @@ class _Api(FastAPI):
         return document
 
 
-def create_api(database: Database, **options: Any) -> FastAPI:
+def create_api(database: Database, settings: Settings | None = None, **options: Any) -> FastAPI:
     # FastAPI silences this warning about its own fields, but not for models that are built on first use, as ours are.
     warnings.filterwarnings("ignore", message="The 'alias' attribute with value")
     # FastAPI's own documentation pages load their scripts from the internet.
@@ -59,6 +62,7 @@ def create_api(database: Database, **options: Any) -> FastAPI:
         **options,
     )
     app.state.database, app.state.waiters, app.state.large_bodies = database, Waiters(), asyncio.Semaphore(2)
+    app.state.authenticator = Authenticator(database, settings or Settings.model_construct())
     problems.install(app)
     _install_metrics(app)
     for module in (
@@ -69,6 +73,7 @@ def create_api(database: Database, **options: Any) -> FastAPI:
         members,
         operations,
         tokens,
+        sign_in,
         gates,
         repositories,
         troubleshooting,
@@ -92,10 +97,16 @@ def create_api(database: Database, **options: Any) -> FastAPI:
 def _install_metrics(app: FastAPI) -> None:
     app.add_middleware(_Timed)
 
-    @app.get("/metrics", response_class=PlainTextResponse, responses=problems.DOCUMENTED, tags=["operations"])
-    def read_metrics(_: Viewer, store: Store) -> Response:
+    router = APIRouter(route_class=AuditedRoute)
+
+    @router.get("/metrics", response_class=PlainTextResponse, responses=problems.DOCUMENTED, tags=["operations"])
+    def read_metrics(principal: Viewer, store: Store) -> Response:
         """This process's metrics and the fleet's, in Prometheus's text format."""
-        return Response(generate_latest() + generate_latest(FleetGauges(store)), media_type=CONTENT_TYPE_LATEST)
+        # The process counts every team's work.
+        own = b"" if principal.private else generate_latest()
+        return Response(own + generate_latest(FleetGauges(store)), media_type=CONTENT_TYPE_LATEST)
+
+    app.include_router(router)
 
 
 class _Timed:

@@ -11,13 +11,14 @@ from fleet_api.base import Page
 from fleet_api.errors import LimitError
 from fleet_api.models.repositories import Repository, RepositoryRequest, RepositorySummary
 from hub.errors import UnauthenticatedError
+from hub.http.audited import AuditedRoute
 from hub.http.bodies import GuardedRoute, refuse_nul
 from hub.http.dependencies import Admin, Deployer, Paging, Store, Viewer
 from hub.repositories import registry, views
 from hub.store.repositories import load_credentials, repository_or_none
 from hub.store.transaction import Txn
 
-router = APIRouter(tags=["repositories"])
+router = APIRouter(route_class=AuditedRoute, tags=["repositories"])
 _guarded = APIRouter(prefix="/repositories", route_class=GuardedRoute)
 # GitHub sends no larger one.
 _MAX_HOOK_BYTES = 25 * 1024 * 1024

@@ -19,6 +19,7 @@ from hub.placements.member_renders import outputs_for_diff
 from hub.placements.submission import Submission, read_submission
 from hub.placements.submit import submit
 from hub.placements.trial import try_charts
+from hub.principal import Principal
 
 router = APIRouter(route_class=GuardedRoute, tags=["placements"])
 # A chart that loops holds one of these, and none of the threads that other requests need.
@@ -53,18 +54,43 @@ async def _submission(
         submission = await run_in_threadpool(
             read_submission, name, body, include_generated=include_generated, namespace=namespace
         )
+    request.state.author = principal = _fitting(principal, name, submission)
     if not submission.spec.sources:
         return submission
     return await asyncio.wrap_future(_HELM_THREADS.submit(try_charts, store, principal, name, submission))
 
 
+def _fitting(principal: Principal, name: str, submission: Submission) -> Principal:
+    """For someone with several grants: one that covers all of it."""
+
+    def check(each: Principal) -> None:
+        each.require_placement(name)
+        each.require_members(submission.spec.policy.cluster_names)
+        each.require_namespaces(submission.namespaces)
+        if submission.spec.sources:
+            default = submission.spec.default_namespace
+            each.require_namespaces(
+                [it for source in submission.spec.helm_sources if (it := source.namespace or default)]
+            )
+
+    return principal.narrowed(check)
+
+
 _Submission = Annotated[Submission, Depends(_submission)]
+
+
+async def _author(request: Request, _: _Submission) -> Principal:
+    principal: Principal = request.state.author
+    return principal
+
+
+_Author = Annotated[Principal, Depends(_author)]
 
 
 @router.put("/placements/{name}", openapi_extra=_BODY, responses={201: {"model": ApplyResult}})
 def apply_placement(
     name: _Name,
-    principal: Deployer,
+    principal: _Author,
     submission: _Submission,
     store: Store,
     response: Response,
@@ -81,7 +107,7 @@ def apply_placement(
 @router.post("/placements/{name}/diff", openapi_extra=_BODY)
 async def diff_placement(
     name: _Name,
-    principal: Deployer,
+    principal: _Author,
     submission: _Submission,
     store: Store,
     server: Annotated[bool, Query(description="Also have each member's agent dry-run the change.")] = False,

@@ -5,15 +5,17 @@ from fastapi import APIRouter, Request
 from fleet_api.base import Page
 from fleet_api.models.members import IssuedToken, RotateRequest, Token, TokenRequest
 from hub.access import tokens
+from hub.access.callers import Caller
 from hub.http.bodies import GuardedRoute
-from hub.http.dependencies import Admin, Paging, Store, Viewer, bearer_token
+from hub.http.dependencies import Admin, Paging, Store, Viewer
 
 router = APIRouter(route_class=GuardedRoute, tags=["tokens"])
 
 
 @router.get("/whoami")
-def whoami(_: Viewer, request: Request, store: Store) -> Token:
-    return store.read(tokens.whoami, bearer_token(request))
+def whoami(_: Viewer, request: Request) -> Token:
+    caller: Caller = request.state.caller
+    return caller.view()
 
 
 @router.get("/tokens")

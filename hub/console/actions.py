@@ -78,11 +78,11 @@ class _Post:
 
 
 router = APIRouter(route_class=ConsoleRoute)
-_Posted = Annotated[_Post, Depends()]
+Posted = Annotated[_Post, Depends()]
 
 
-@router.post("/placements/{name}/approve")
-def approve(name: str, post: _Posted) -> Response:
+@router.post("/placements/{name}/approve", name="approve_stage")
+def approve(name: str, post: Posted) -> Response:
     shown = post.fields(_Approval)
 
     def approve_gate(txn: Txn) -> None:
@@ -95,20 +95,20 @@ def approve(name: str, post: _Posted) -> Response:
     return post.done(f"Approved revision {shown.revision} {shown.gate.lower()} stage {shown.stage}.")
 
 
-@router.post("/placements/{name}/pause")
-def pause(name: str, post: _Posted) -> Response:
+@router.post("/placements/{name}/pause", name="pause_rollout")
+def pause(name: str, post: Posted) -> Response:
     post.request.store.write(actions.set_paused, post.request.principal, name, paused=True)
     return post.done(f"Paused the rollout of {name}.")
 
 
-@router.post("/placements/{name}/resume")
-def resume(name: str, post: _Posted) -> Response:
+@router.post("/placements/{name}/resume", name="resume_rollout")
+def resume(name: str, post: Posted) -> Response:
     post.request.store.write(actions.set_paused, post.request.principal, name, paused=False)
     return post.done(f"Resumed the rollout of {name}.")
 
 
 @router.post("/placements/{name}/rollback")
-def roll_back(name: str, post: _Posted) -> Response:
+def roll_back(name: str, post: Posted) -> Response:
     shown = post.fields(_Rollback)
     revision = post.request.store.write(rollback.rollback, post.request.principal, name, shown).status.revision
     content = f"Revision {revision} goes back to the content of revision {shown.to}. " if shown.to else ""
@@ -117,15 +117,15 @@ def roll_back(name: str, post: _Posted) -> Response:
 
 
 @router.post("/placements/{name}/confirm")
-def confirm_removal(name: str, post: _Posted) -> Response:
+def confirm_removal(name: str, post: Posted) -> Response:
     removal = post.request.store.write(
         actions.confirm_removal, post.request.principal, name, post.fields(_Confirmation).id
     )
     return post.done(f"Taking {removal.message}.")
 
 
-@router.post("/failures/retry")
-def retry(post: _Posted) -> Response:
+@router.post("/failures/retry", name="retry_failures")
+def retry(post: Posted) -> Response:
     result = post.request.store.write(groups.retry, post.request.principal, post.fields(RetryRequest))
     if result.check_count:
         return post.done(f"Starting {count(result.check_count, 'failed check')} again.")
@@ -135,7 +135,7 @@ def retry(post: _Posted) -> Response:
 
 
 @router.post("/freezes")
-def add_freeze(post: _Posted) -> Response:
+def add_freeze(post: Posted) -> Response:
     post.request.principal.require("admin")
     form = post.fields(_NewFreeze)
     until = form.until.replace(tzinfo=form.until.tzinfo or UTC) if form.until else None
@@ -147,42 +147,42 @@ def add_freeze(post: _Posted) -> Response:
 
 
 @router.post("/freezes/{name}/allow")
-def allow_through_freeze(name: str, post: _Posted) -> Response:
+def allow_through_freeze(name: str, post: Posted) -> Response:
     post.request.principal.require("admin")
     allowed = post.request.store.write(freezes.allow, post.request.principal, name, post.fields(_Allowance))
     return post.done(f"Revision {allowed.revision} may go through the freeze {name}.")
 
 
 @router.post("/freezes/{name}/remove")
-def remove_freeze(name: str, post: _Posted) -> Response:
+def remove_freeze(name: str, post: Posted) -> Response:
     post.request.principal.require("admin")
     post.request.store.write(freezes.remove_freeze, post.request.principal, name, post.fields(_Shown).created_at)
     return post.done(f"The freeze {name} is lifted.")
 
 
 @router.post("/delivery/resume")
-def resume_delivery(post: _Posted) -> Response:
+def resume_delivery(post: Posted) -> Response:
     post.request.principal.require("admin")
     post.request.store.write(delivery.resume_delivery, post.request.principal)
     return post.done("Delivery has resumed.")
 
 
 @router.post("/repositories/{name}/sync")
-def sync_repository(name: str, post: _Posted) -> Response:
+def sync_repository(name: str, post: Posted) -> Response:
     post.request.principal.require("deployer")
     post.request.store.write(registry.request_sync, name)
     return post.done(f"Fetching {name}.")
 
 
 @router.post("/repositories/{name}/pause")
-def pause_repository(name: str, post: _Posted) -> Response:
+def pause_repository(name: str, post: Posted) -> Response:
     post.request.principal.require("admin")
     post.request.store.write(registry.set_paused, post.request.principal, name, paused=True)
     return post.done(f"Paused following {name}.")
 
 
 @router.post("/repositories/{name}/resume")
-def resume_repository(name: str, post: _Posted) -> Response:
+def resume_repository(name: str, post: Posted) -> Response:
     post.request.principal.require("admin")
     post.request.store.write(registry.set_paused, post.request.principal, name, paused=False)
     return post.done(f"Resumed following {name}.")

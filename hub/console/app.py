@@ -9,15 +9,34 @@ from fastapi import FastAPI, Request, Response
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
-from hub.console import actions, fleet_pages, placement_pages, repository_pages, sign_in, troubleshooting_pages
+from hub.console import (
+    access_pages,
+    actions,
+    fleet_pages,
+    placement_pages,
+    repository_pages,
+    sign_in,
+    single_sign_on,
+    troubleshooting_pages,
+)
 from hub.console.templating import STATIC, error_page
 
 _Handler = Callable[[Request, HTTPException], Awaitable[Response]]
 
 
 def mount_console(app: FastAPI) -> None:
-    for module in (fleet_pages, placement_pages, repository_pages, troubleshooting_pages, actions, sign_in):
+    for module in (
+        fleet_pages,
+        placement_pages,
+        repository_pages,
+        troubleshooting_pages,
+        access_pages,
+        actions,
+        sign_in,
+    ):
         app.include_router(module.router, include_in_schema=False)
+    if app.state.authenticator.provider:
+        app.include_router(single_sign_on.router, include_in_schema=False)
     app.mount("/static", StaticFiles(directory=STATIC))
     as_problem = cast(_Handler, app.exception_handlers[HTTPException])
 

@@ -9,6 +9,7 @@ from fleet_api.models.gates import Check
 from fleet_api.models.operations import Diff
 from fleet_api.models.placements import RollbackRequest
 from fleet_api.models.troubleshooting import EvidenceSummary
+from hub.access.approvals import why_not_approver
 from hub.access.control import has_control
 from hub.console.request import ConsoleRoute, PageNumber, PageRequest, SignedIn
 from hub.failures.groups import list_groups
@@ -37,6 +38,11 @@ def _heading(txn: Txn, request: PageRequest, name: str) -> dict[str, object]:
     return {
         "name": name,
         "placement": placement_view(txn, row),
+        "not_approver": {
+            stage.name: why_not_approver(txn, request.principal, row, stage.name, stage.gate)
+            for stage in row.rollout.stages
+            if stage.gate
+        },
         "paused": row.paused,
         "controls": controls,
         "may_act": controls and row.deleted_at is None,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import logging
 import re
+import secrets
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -13,18 +14,18 @@ from urllib.parse import parse_qsl
 from fastapi import Depends, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import RedirectResponse
-from fastapi.routing import APIRoute
 from starlette.requests import ClientDisconnect
 
 from fleet_api.base import describe_invalid
 from fleet_api.errors import FleethubError, LimitError
-from hub.access.tokens import authenticate
-from hub.console.session import NOTICE, SESSION, csrf_token_of, read_cookie
+from hub.access.grants import NoGrantError
+from hub.console.session import NOTICE, SESSION, SIGN_IN, csrf_token_of, read_cookie, set_cookie
 from hub.console.templating import address_of, error_page, link, render
 from hub.errors import UnauthenticatedError
-from hub.http.bodies import refuse_nul
-from hub.http.dependencies import bearer_token, database_of
-from hub.http.problems import status_of
+from hub.http.audited import AuditedRoute
+from hub.http.bodies import name_audited_object, refuse_nul
+from hub.http.dependencies import admit, authenticator_of, bearer_token, database_of
+from hub.http.problems import headers_of, status_of
 from hub.monitoring.overview import DeliveryHold, current_hold
 from hub.principal import Principal
 from hub.store.database import Database
@@ -71,12 +72,18 @@ def _page_request(request: Request) -> PageRequest:
     if token is None:
         raise _SignedOutError
     try:
-        principal, hold = store.read(lambda txn: (authenticate(txn, token), current_hold(txn)))
+        principal = admit(request, token).principal
+    except NoGrantError:
+        # So that the page offers a way to sign in as someone else.
+        request.state.offers_sign_in = True
+        raise
     except UnauthenticatedError:
         if session_token:
             raise _SignedOutError from None
         raise
-    request.state.signed_in = signed_in = PageRequest(request, store, principal, hold, session_token)
+    request.state.signed_in = signed_in = PageRequest(
+        request, store, principal, store.read(current_hold), session_token
+    )
     return signed_in
 
 
@@ -86,7 +93,9 @@ async def _form(request: Request) -> dict[str, str]:
         body += chunk
         if len(body) > _MAX_FORM_BYTES:
             raise LimitError(f"The form is larger than {_MAX_FORM_BYTES // 1024} KiB.")
-    return dict(parse_qsl(body.decode(errors="replace")))
+    form = dict(parse_qsl(body.decode(errors="replace")))
+    name_audited_object(request, form.get("name"))
+    return form
 
 
 SignedIn = Annotated[PageRequest, Depends(_page_request)]
@@ -99,7 +108,16 @@ def go_to(address: str) -> Response:
     return RedirectResponse(address if _LOCAL_ADDRESS.fullmatch(address) else "/", 303)
 
 
-class ConsoleRoute(APIRoute):
+def sign_in_page(request: Request, next: str, refusal: str | None = None, status: int = 200) -> Response:
+    # Kept from one page to the next, so that the form works in several tabs.
+    secret = read_cookie(request, SIGN_IN) or secrets.token_urlsafe()
+    values = {"csrf_token": csrf_token_of(secret), "next": next, "refusal": refusal}
+    response = render(request, "sign_in.html", {**values, "sso": bool(authenticator_of(request).provider)}, status)
+    set_cookie(request, response, SIGN_IN, secret)
+    return response
+
+
+class ConsoleRoute(AuditedRoute):
     """Whatever goes wrong, the answer is a page."""
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
@@ -113,7 +131,16 @@ class ConsoleRoute(APIRoute):
                 wanted = address_of(request) if request.method == "GET" else "/"
                 return go_to(link("/sign-in", next=wanted != "/" and wanted))
             except FleethubError as error:
-                return error_page(request, status_of(error), str(error))
+                if address := getattr(request.state, "error_address", None):
+                    return RedirectResponse(address, 303)
+                if (
+                    hasattr(request.state, "offers_sign_in") or request.scope["path"].startswith("/sign-in")
+                ) and not isinstance(error, LimitError):
+                    response = sign_in_page(request, getattr(request.state, "next", "/"), str(error), status_of(error))
+                else:
+                    response = error_page(request, status_of(error), str(error))
+                response.headers.update(headers_of(error))
+                return response
             except RequestValidationError as error:
                 causes = ({**each, "loc": each["loc"][1:]} for each in error.errors())
                 return error_page(request, 422, describe_invalid(causes))

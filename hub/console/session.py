@@ -1,6 +1,7 @@
 """What the browser keeps, and the CSRF token that shows that a form came from one of our pages.
 
-The session is the token itself, sealed with the hub's key. So every replica can read it, and it ends with the token.
+The session is the token itself, a hub token or that of a session in SQL, sealed with the hub's key.
+So every replica can read it, and it ends with the token.
 """
 
 from __future__ import annotations
@@ -8,6 +9,7 @@ from __future__ import annotations
 import base64
 import hashlib
 import hmac
+import math
 import time
 
 import orjson
@@ -18,17 +20,19 @@ from hub.errors import ForbiddenError
 from hub.http.dependencies import database_of
 
 SESSION, SIGN_IN, NOTICE = "fleethub_session", "fleethub_sign_in", "fleethub_notice"
-_SECONDS = {SESSION: 12 * 3600, SIGN_IN: 12 * 3600, NOTICE: 30}
+ATTEMPT = "fleethub_sso"
+_SECONDS = {ATTEMPT: 600, SESSION: 12 * 3600, SIGN_IN: 12 * 3600, NOTICE: 30}
 
 
-def set_cookie(request: Request, response: Response, cookie: str, text: str) -> None:
-    content = orjson.dumps([text, time.time() + _SECONDS[cookie]])
+def set_cookie(request: Request, response: Response, cookie: str, text: str, seconds: float | None = None) -> None:
+    seconds = seconds or _SECONDS[cookie]
+    content = orjson.dumps([text, time.time() + seconds])
     sealed = database_of(request).keyring.seal(content, cookie)
     # A proxy that ends TLS is believed from any address, since the claim can only make the cookie safer.
     secure = request.scope["scheme"] == "https" or request.headers.get("x-forwarded-proto", "").startswith("https")
     # Lax and not Strict, so that a link in a chat message opens the page and not the sign-in form.
     value = base64.urlsafe_b64encode(sealed).decode().rstrip("=")
-    response.set_cookie(cookie, value, max_age=_SECONDS[cookie], httponly=True, samesite="lax", secure=secure)
+    response.set_cookie(cookie, value, max_age=math.ceil(seconds), httponly=True, samesite="lax", secure=secure)
 
 
 def read_cookie(request: Request, cookie: str) -> str | None:

@@ -8,8 +8,9 @@ from typing import TypeVar
 
 from fastapi import APIRouter, Request
 
+from hub.access.tokens import hash_token
 from hub.http.bodies import GuardedRoute
-from hub.http.dependencies import bearer_token, database_of
+from hub.http.dependencies import bearer_token, count_request, database_of
 from hub.store.transaction import Txn
 
 _Message = TypeVar("_Message")
@@ -35,6 +36,7 @@ async def call_as_agent(
 ) -> _Result:
     """The handler is given the token, and checks it in its own transaction."""
     database, token = database_of(request), bearer_token(request)
+    count_request(request, hash_token(token), "This agent")
     run = database.write if writes else database.read
     pool = next(threads for most, threads in _POOLS.items() if objects <= most)
     return await asyncio.get_running_loop().run_in_executor(pool, lambda: run(handler, token, message))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import zlib
 from collections.abc import Callable, Coroutine
 from typing import Any
@@ -9,13 +10,14 @@ from typing import Any
 import orjson
 from fastapi import Request, Response
 from fastapi.concurrency import run_in_threadpool
-from fastapi.routing import APIRoute
 
+from fleet_api.base import NAME_PATTERN
 from fleet_api.errors import InputError, LimitError
 from fleet_api.limits import MAX_REQUEST_BYTES
 from hub.access.tokens import find_token
-from hub.errors import RefusedError
-from hub.http.dependencies import bearer_token, database_of
+from hub.errors import RefusedError, UnauthenticatedError
+from hub.http.audited import AuditedRoute
+from hub.http.dependencies import authenticator_of, bearer_token, database_of
 
 # What anyone may send. A larger body is read only once its token is known to be good.
 _UNVERIFIED_BYTES = 256 * 1024
@@ -45,13 +47,20 @@ async def read_body(request: Request) -> bytes:
             if len(body) > MAX_REQUEST_BYTES:
                 raise too_large
             if len(body) > limit:
-                await run_in_threadpool(database_of(request).read, find_token, bearer_token(request))
+                await run_in_threadpool(_require_known, request)
                 limit = MAX_REQUEST_BYTES
     if inflater:
         body += inflater.flush()
         if not inflater.eof:
             raise InputError("The gzip body is cut short.")
     return bytes(body)
+
+
+def _require_known(request: Request) -> None:
+    try:
+        database_of(request).read(find_token, bearer_token(request))
+    except UnauthenticatedError:
+        authenticator_of(request).identify(bearer_token(request))
 
 
 def refuse_nul(request: Request) -> None:
@@ -67,16 +76,34 @@ class _LimitedRequest(Request):
 
     async def json(self) -> Any:
         # Unlike the standard parser, it refuses NaN, lone surrogates and unbounded nesting.
-        return orjson.loads(await self.body())
+        document = orjson.loads(await self.body())
+        if isinstance(document, dict):
+            name_audited_object(self, document.get("name") or document.get("placement"))
+        return document
 
 
-class GuardedRoute(APIRoute):
+def name_audited_object(request: Request, name: object) -> None:
+    """What is being added is named in the body, and not in the address."""
+    if isinstance(name, str) and re.fullmatch(NAME_PATTERN, name) and "/" not in request.state.audit.object:
+        request.state.audit.object += f"/{name}"
+
+
+class OpenRoute(AuditedRoute):
+    """Needs no token."""
+
+    needs_token = False
+
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
 
         async def guarded(request: Request) -> Response:
-            bearer_token(request)
+            if self.needs_token:
+                bearer_token(request)
             refuse_nul(request)
             return await handle(_LimitedRequest(request.scope, request.receive))
 
         return guarded
+
+
+class GuardedRoute(OpenRoute):
+    needs_token = True

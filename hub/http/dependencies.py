@@ -1,27 +1,84 @@
 """What routes ask for: the database, the caller, and the page."""
 
+import contextlib
+import copy
+from collections.abc import Iterator
 from typing import Annotated
 
 from fastapi import Depends, Path, Query, Request
 
 from fleet_api.models.members import Role
-from hub.access.tokens import authenticate
-from hub.errors import UnauthenticatedError
+from hub.access.callers import Authenticator, Caller
+from hub.access.control import narrow_to_placement
+from hub.access.grants import NoGrantError
+from hub.errors import MissingTokenError
 from hub.principal import Principal
 from hub.store.database import Database
 from hub.store.paging import Window
 
 
 def database_of(request: Request) -> Database:
-    database: Database = request.app.state.database
+    """The request's own copy. Once a private caller is admitted, every read through it is held to their limits."""
+    if not hasattr(request.state, "database"):
+        request.state.database = copy.copy(request.app.state.database)
+    database: Database = request.state.database
     return database
+
+
+def authenticator_of(request: Request) -> Authenticator:
+    authenticator: Authenticator = request.app.state.authenticator
+    return authenticator
+
+
+def public_url(request: Request) -> str:
+    if given := authenticator_of(request).settings.public_url:
+        return str(given).rstrip("/")
+    proxied = request.headers.get("x-forwarded-proto", "").startswith("https")
+    return str(request.base_url.replace(scheme="https") if proxied else request.base_url).rstrip("/")
 
 
 def bearer_token(request: Request) -> str:
     scheme, _, token = request.headers.get("authorization", "").partition(" ")
     if scheme.lower() != "bearer" or not token.strip():
-        raise UnauthenticatedError("Send a token in the header Authorization: Bearer TOKEN.")
+        raise MissingTokenError("Send a token in the header Authorization: Bearer TOKEN.")
     return token.strip()
+
+
+def admit(request: Request, token: str) -> Caller:
+    """Every route and page learns who is calling through this."""
+    authenticator = authenticator_of(request)
+    with noting_caller(request):
+        caller = authenticator.identify(token)
+    principal, database = caller.principal, database_of(request)
+    count_request(request, principal.subject or principal.name, f"The {principal}")
+    record_caller(request, principal)
+    request.state.principal, database.readable = principal, principal.readable
+    _, found, rest = request.scope["path"].removeprefix("/api/v1").partition("/placements/")
+    if found and principal.other_rights:
+        return caller._replace(principal=database.read(narrow_to_placement, principal, rest.partition("/")[0]))
+    return caller
+
+
+def count_request(request: Request, key: str, who: str) -> None:
+    authenticator_of(request).requests.take(key, f"{who} has made too many requests.")
+
+
+def record_caller(request: Request, principal: Principal) -> None:
+    draft = request.state.audit
+    draft.actor, draft.actor_kind, draft.subject = principal.name, principal.kind, principal.subject
+
+
+@contextlib.contextmanager
+def noting_caller(request: Request) -> Iterator[None]:
+    """Someone with no grant is refused, but is known."""
+    try:
+        yield
+    except NoGrantError as error:
+        record_caller(request, error.caller)
+        # On a public issuer, that can be anyone.
+        address = request.state.audit.address or ""
+        authenticator_of(request).failures.take(address, f"{error} Too many sign-ins have failed.")
+        raise
 
 
 class _HasRole:
@@ -29,7 +86,9 @@ class _HasRole:
         self._role = role
 
     def __call__(self, request: Request) -> Principal:
-        principal = database_of(request).read(authenticate, bearer_token(request))
+        if not hasattr(request.state, "caller"):
+            request.state.caller = admit(request, bearer_token(request))
+        principal: Principal = request.state.caller.principal
         principal.require(self._role)
         return principal
 

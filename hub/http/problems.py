@@ -13,7 +13,7 @@ from starlette.requests import ClientDisconnect
 
 from fleet_api.base import Problem, describe_invalid
 from fleet_api.errors import FleethubError, InputError, LimitError
-from hub.errors import RefusedError
+from hub.errors import RateLimitedError, RefusedError
 
 _MEDIA_TYPE = "application/problem+json"
 DOCUMENTED: dict[int | str, dict[str, Any]] = {
@@ -34,10 +34,14 @@ def status_of(error: FleethubError) -> int:
     return 413 if isinstance(error, LimitError) else 422 if isinstance(error, InputError) else 500
 
 
+def headers_of(error: FleethubError) -> dict[str, str]:
+    return {"Retry-After": str(error.seconds)} if isinstance(error, RateLimitedError) else {}
+
+
 def install(app: FastAPI) -> None:
     @app.exception_handler(FleethubError)
     async def refused(_: Request, error: FleethubError) -> Response:
-        return problem(status_of(error), str(error))
+        return problem(status_of(error), str(error), headers_of(error))
 
     @app.exception_handler(RequestValidationError)
     async def invalid(request: Request, error: RequestValidationError) -> Response:
@@ -51,7 +55,7 @@ def install(app: FastAPI) -> None:
     async def unroutable(_: Request, error: HTTPException) -> Response:
         # FastAPI wraps whatever reading a body raises.
         if isinstance(error.__cause__, FleethubError):
-            return problem(status_of(error.__cause__), str(error.__cause__))
+            return problem(status_of(error.__cause__), str(error.__cause__), headers_of(error.__cause__))
         return problem(error.status_code, str(error.detail), error.headers)
 
     @app.exception_handler(ClientDisconnect)

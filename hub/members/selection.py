@@ -20,6 +20,7 @@ from hub.status.members import presence
 from hub.store.bindings import binding_statuses
 from hub.store.members import MemberLease
 from hub.store.placements import find_placement, load_spec
+from hub.store.private_reads import unfiltered
 from hub.store.schema import BindingRow, HubRow, MemberRow, PlacementRow, RevisionRow
 from hub.store.transaction import Txn
 
@@ -107,14 +108,17 @@ def _load_candidates(txn: Txn, policy: Policy, placement_id: int, scope: Sequenc
     """By member id. Load and reservations come from the placements other than this one."""
     others = BindingRow.placement_id != placement_id, BindingRow.deselected_by.is_(None)
     counted = select(BindingRow.member_id, func.count()).where(*others).group_by(BindingRow.member_id)
-    load = dict(txn.tuples(counted)) if policy.placement_type == "PickN" else {}
+    # Other teams' placements count for a private caller's preview too, or it would choose other members.
+    with unfiltered(txn.connection):
+        load = dict(txn.tuples(counted)) if policy.placement_type == "PickN" else {}
     reserved = {}
     if reads_properties(policy):
         latest = (RevisionRow.placement_id == PlacementRow.id) & (RevisionRow.number == PlacementRow.revision)
         recent = BindingRow.created_at > MemberRow.facts_at, BindingRow.created_at > txn.now - _RESERVATION_SECONDS
         query = select(MemberRow.id, func.sum(RevisionRow.cpu), func.sum(RevisionRow.memory)).group_by(MemberRow.id)
         query = query.join_from(BindingRow, MemberRow).join_from(BindingRow, PlacementRow).join(RevisionRow, latest)
-        reserved = {id: (cpu, memory) for id, cpu, memory in txn.tuples(query.where(*others, *recent))}
+        with unfiltered(txn.connection):
+            reserved = {id: (cpu, memory) for id, cpu, memory in txn.tuples(query.where(*others, *recent))}
     awake_since = txn.scalar(select(HubRow.awake_since)) or 0
     candidates = {}
     for row in txn.rows(_CANDIDATES):

@@ -40,10 +40,14 @@ class FleetGauges(Collector):
 
     def collect(self) -> Iterable[Metric]:
         try:
-            gauges = self._database.read(lambda txn: [*_of_the_fleet(txn), *_of_repositories(txn), *_of_the_hub(txn)])
+            gauges = self._database.read(_all)
         except UnavailableError:
             gauges = []
         return [_gauge("database_up", "1 if this process can read the database.", bool(gauges)), *gauges]
+
+
+def _all(txn: Txn) -> list[Metric]:
+    return [*_of_the_fleet(txn), *_of_repositories(txn), *(_of_the_hub(txn) if txn.readable is None else ())]
 
 
 def _of_the_fleet(txn: Txn) -> list[Metric]:

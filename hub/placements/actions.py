@@ -6,9 +6,10 @@ from sqlalchemy import delete
 
 from fleet_api.models.placements import Approval, ChangedPlacement, Placement
 from fleet_api.models.removals import Removal
+from hub.access.approvals import require_deletable, why_not_approver
 from hub.access.control import lock_for_change
 from hub.access.managers import allow_direct_change
-from hub.errors import ConflictError, NotFoundError
+from hub.errors import ConflictError, ForbiddenError, NotFoundError
 from hub.placements.impact import predict_deletion
 from hub.placements.submit import require_match
 from hub.placements.views import current_approvals, placement_view
@@ -26,6 +27,7 @@ def delete_placement(
     placement = lock_for_change(txn, principal, name, may_be_deleting=True)
     require_match(name, placement, if_match)
     if placement.deleted_at is None:
+        require_deletable(txn, principal, placement)
         allow_direct_change(txn, principal, placement)
     spec = load_spec(txn, placement.spec)
     abandon = abandon or placement.abandon or spec.strategy.delete_strategy.propagation_policy == "Abandon"
@@ -83,6 +85,8 @@ def approve(txn: Txn, principal: Principal, name: str, stage_name: str, revision
     at_second = "Before" in given and placement.observed_generation == placement.generation
     at_second &= any((stage.name, stage.gate) == (stage_name, "After") for stage in placement.rollout.stages)
     gate = gates[-1] if at_second or "After" in given else gates[0]
+    if refusal := why_not_approver(txn, principal, placement, stage_name, gate):
+        raise ForbiddenError(refusal)
     if gate in given:
         return given[gate]
     key: Values = {ApprovalRow.placement_id: placement.id, ApprovalRow.revision: placement.revision}

@@ -15,22 +15,24 @@ from fleet_api.models.removals import Impact
 from fleet_api.spec.placement import PlacementSpec
 from fleet_api.spec.strategy import Confirm, Strategy
 from fleet_api.wording import count
+from hub.access.approvals import drop_outdated_approvals, require_approvals_kept
 from hub.access.control import require_control
+from hub.access.grants import grant_notes
 from hub.access.managers import allow_direct_change
-from hub.errors import RolledBackError, StaleError
+from hub.errors import ForbiddenError, RolledBackError, StaleError
 from hub.gates.endpoints import endpoint_notes
 from hub.placements.history import record_policy
 from hub.placements.impact import predict
 from hub.placements.kept_values import with_kept_values
 from hub.placements.submission import Submission
 from hub.placements.views import placement_view
-from hub.principal import Principal
+from hub.principal import Principal, within
 from hub.rendering.charts import Charts
 from hub.rendering.contents import Contents, canonical
 from hub.rendering.unmasking import unmask_spec
 from hub.store import blobs
 from hub.store.charts import encode_with_sets
-from hub.store.placements import load_spec, next_generation, placement_or_none
+from hub.store.placements import is_readable, load_spec, next_generation, placement_or_none
 from hub.store.revisions import add_revision, find_revision
 from hub.store.rows import Values
 from hub.store.schema import DependencyRow, PlacementRow, RevisionObjectRow, RevisionRow
@@ -78,7 +80,19 @@ def propose(txn: Txn, principal: Principal, name: str, submission: Submission, *
         limits,
     )
     changed = old is None or revised or (old.member_scope, old_spec) != (principal.scope.members, spec)
+    if old:
+        require_approvals_kept(txn, principal, old, spec.strategy, makes_revision=revised)
+    if principal.private:
+        _require_readable(txn, principal, set(spec.depends_on) - set(old_spec.depends_on if old_spec else ()))
     return Proposal(old, spec, contents, digest, revised, changed, limits)
+
+
+def _require_readable(txn: Txn, principal: Principal, names: set[str]) -> None:
+    """The wait for a dependency would show where it is available."""
+    by_name = [each.placements for each in principal.readable or () if not (each.members or each.namespaces)]
+    for name in sorted(names):
+        if not (any(within(globs, name) for globs in by_name) or is_readable(txn, name)):
+            raise ForbiddenError(f"dependsOn names {name}, which the {principal} cannot read. An admin can add that.")
 
 
 def submit(
@@ -110,6 +124,7 @@ def submit(
             PlacementRow.rejected: [each for each in old.rejected if each != digest],
             PlacementRow.abandon: False,
         }
+        drop_outdated_approvals(txn, old, spec.strategy)
         placement = next_generation(txn, old, spec, columns)
     else:
         placement = old
@@ -124,7 +139,7 @@ def submit(
         what = revised if proposal.makes_revision else "The spec changed."
         what += f" Commit {submission.commit}" if submission.commit else ""
         txn.log(f"Placement{result}", what, actor=principal.name, placement=name)
-    notes += endpoint_notes(txn, spec.strategy)
+    notes += endpoint_notes(txn, spec.strategy) + grant_notes(txn, spec.strategy)
     view = placement_view(txn, placement)
     return ApplyResult(**dict(view), **dict(impact), result=result, skipped=submission.skipped, notes=notes)
 
@@ -162,7 +177,9 @@ def _store_revision(
     txn: Txn, principal: Principal, placement: PlacementRow, submission: Submission, proposal: Proposal
 ) -> None:
     blobs.put(txn, [each.content for each in submission.objects.values()])
+    committers = (submission.commit.author, submission.commit.author_email) if submission.commit else ()
     columns: Values = {
+        RevisionRow.author_aliases: sorted(principal.names | {each.casefold() for each in committers if each}),
         RevisionRow.content: proposal.content_digest,
         RevisionRow.options: blobs.put_value(txn, _options(proposal.spec).to_json()),
         RevisionRow.apply_strategy: proposal.spec.strategy.apply_strategy,
@@ -214,5 +231,7 @@ def refuse_cycle(txn: Txn, name: str, needs: Sequence[str]) -> None:
     try:
         TopologicalSorter({**graph, name: needs}).prepare()
     except CycleError as error:
-        cycle = " -> ".join(reversed(error.args[1]))
+        cycle = " -> ".join(
+            each if each in (name, *needs) or is_readable(txn, each) else "..." for each in reversed(error.args[1])
+        )
         raise InputError(f"dependsOn would make a cycle: {cycle}. Remove one of these dependencies.") from None

@@ -19,6 +19,7 @@ from hub.store.schema import (
     HubRow,
     MemberRow,
     PlacementRow,
+    SessionRow,
     SurveyRow,
     TokenRow,
     WebhookRow,
@@ -72,6 +73,8 @@ def announce(txn: Txn, what: str = "The database was restored.") -> None:
     txn.enqueue("placement", txn.scalars(select(PlacementRow.id)))
     # What agents found back then would pass for what resuming would change now.
     txn.execute(delete(SurveyRow))
+    # Some may have been ended since.
+    txn.execute(delete(SessionRow))
     # Whatever was waiting for the webhook has been sent since, or is no longer true.
     newest = select(func.coalesce(func.max(EventRow.id), 0)).scalar_subquery()
     txn.execute(update(WebhookRow).values({WebhookRow.cursor: newest, WebhookRow.attempts: 0, WebhookRow.due_at: 0}))

@@ -67,8 +67,8 @@ def check_out(git: Git, url: str, head: Head) -> Checkout:
         (git.folder / "git" / "info").mkdir()
         (git.folder / "git" / "info" / "attributes").write_text("* -text -ident -filter -working-tree-encoding\n")
     _fetch(git, url, head.ref)
-    described = git("log", "-1", "--format=%H%x00%T%x00%an%x00%s", f"{_FETCHED}^{{commit}}", "--")
-    id, tree_id, author, subject = described.decode(errors="replace").rstrip("\n").split("\0")[:4]
+    described = git("log", "-1", "--format=%H%x00%T%x00%an%x00%ae%x00%s", f"{_FETCHED}^{{commit}}", "--")
+    id, tree_id, author, email, subject = described.decode(errors="replace").rstrip("\n").split("\0")[:5]
     object_ids, submodules, sizes = {".": tree_id}, [], []
     for line in git("ls-tree", "-r", "-t", "-l", "-z", id).split(b"\0")[:-1]:
         facts, _, path = os.fsdecode(line).partition("\t")
@@ -82,7 +82,12 @@ def check_out(git: Git, url: str, head: Head) -> Checkout:
     if sum(sizes) > MAX_BYTES:
         raise GitError(f"the files of commit {id[:12]} are over the limit of {MAX_BYTES >> 20} MiB.")
     git("read-tree", "--reset", "-u", id)
-    return Checkout(root, Commit(id=id, author=author[:200], subject=subject[:200]), object_ids, submodules)
+    return Checkout(
+        root,
+        Commit(id=id, author_email=email[:253] or None, author=author[:200], subject=subject[:200]),
+        object_ids,
+        submodules,
+    )
 
 
 def _fetch(git: Git, url: str, ref: str) -> None:

@@ -12,6 +12,7 @@ from fleet_api.errors import FleethubError, InputError
 from fleet_api.manifests.prepare import Bundle
 from fleet_api.models.repositories import Commit
 from fleet_api.sources.tree import Definition
+from hub.access.approvals import has_restricted_approval
 from hub.access.managers import principal_of
 from hub.errors import ConflictError, ForbiddenError, RolledBackError, UnsupportedError
 from hub.placements.submission import Submission, read_submission
@@ -20,11 +21,12 @@ from hub.placements.trial import try_charts
 from hub.rendering.contents import canonical
 from hub.repositories.checkout import Checkout
 from hub.repositories.runs import Run
+from hub.store.audit import AuditDraft
 from hub.store.database import Database
 from hub.store.placements import find_placement, load_spec, next_generation, placement_or_none
 from hub.store.repositories import entries_of, refusal_message
 from hub.store.rows import Values
-from hub.store.schema import PlacementRow, RepositoryRow, TreeEntryRow
+from hub.store.schema import AuditRow, PlacementRow, RepositoryRow, TreeEntryRow
 from hub.store.transaction import Txn, chunks
 
 
@@ -121,6 +123,7 @@ def _submit(txn: Txn, run: Run, reading: Reading, submission: Submission, digest
             )
         if old.repository != repository.name:
             txn.log("Adopted", f"The repository {repository.name} manages it.", actor=principal.name, placement=name)
+    txn.audit = _audited(repository, "apply_placement", name)
     if submit(txn, principal, name, submission, None, False).result != "Created" and old is None:
         # Perhaps by another repository.
         raise ConflictError(f"{name} was created meanwhile.")
@@ -134,6 +137,12 @@ def refuse(txn: Txn, run: Run, reading: Reading, error: str, *, retry: bool) -> 
     if _save_entry(txn, run, reading, {TreeEntryRow.error: error, TreeEntryRow.retry: retry}):
         message = refusal_message(error, reading.checkout.commit)
         txn.log("CommitRefused", message, actor=principal.name, placement=reading.name)
+        entry = _audited(run.repository, "apply_placement", reading.name or "")
+        txn.insert(AuditRow, [entry.values(txn.now, "Refused", message)])
+
+
+def _audited(repository: RepositoryRow, action: str, placement: str) -> AuditDraft:
+    return AuditDraft(action, f"placements/{placement}", actor=principal_of(repository).name, actor_kind="repository")
 
 
 def _save_entry(txn: Txn, run: Run, reading: Reading, outcome: Values) -> bool:
@@ -179,7 +188,11 @@ def withdraw(txn: Txn, run: Run, name: str, commit: Commit) -> None:
     """As `fleethub delete`. The placement task holds the removal until it is confirmed."""
     repository, placement = run.lock(txn), placement_or_none(txn, name, lock=True)
     if placement and placement.repository == repository.name and placement.deleted_at is None:
+        if has_restricted_approval(txn, placement):
+            # A later commit could bring it back without the approval.
+            return
         spec = load_spec(txn, placement.spec)
         next_generation(txn, placement, spec, {PlacementRow.deleted_at: txn.now, PlacementRow.synced: None})
+        txn.audit = _audited(repository, "delete_placement", name)
         message = f"It has left the repository. Commit {commit}"
         txn.log("PlacementDeleting", message, actor=principal_of(repository).name, placement=name)

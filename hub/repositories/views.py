@@ -7,9 +7,13 @@ from collections import Counter
 from sqlalchemy import func, select
 
 from fleet_api.base import Page
-from fleet_api.models.repositories import Repository, RepositoryState, RepositorySummary, TreeEntry
+from fleet_api.models.members import Scope
+from fleet_api.models.repositories import Commit, Repository, RepositoryState, RepositorySummary, TreeEntry
 from fleet_api.wording import count
+from hub.access.approvals import has_restricted_approval
 from hub.store.paging import Window, page_by
+from hub.store.placements import find_placement
+from hub.store.private_reads import covers
 from hub.store.repositories import entries_of, find_repository, load_credentials
 from hub.store.rows import view_of
 from hub.store.schema import PlacementRow, RepositoryRow, TreeEntryRow
@@ -28,12 +32,18 @@ def repository_summary(txn: Txn, row: RepositoryRow) -> RepositorySummary:
     return view_of(
         RepositorySummary,
         row,
+        **({} if txn.readable is None or any(covers(each, row.scope) for each in txn.readable) else _shared(row)),
         credentials=sorted(load_credentials(txn, row).to_json()),
         state=state,
         message=message,
         placement_count=total,
         refused_count=refused,
     )
+
+
+def _shared(row: RepositoryRow) -> dict[str, object]:
+    """For a private caller, without what may tell of the repository's other placements."""
+    return {"scope": Scope(), "commit": row.commit and Commit(id=row.commit.id, author="", subject="")}
 
 
 def repository_states(txn: Txn) -> list[tuple[RepositoryRow, RepositoryState]]:
@@ -69,6 +79,8 @@ def get_repository(txn: Txn, name: str) -> Repository:
             if deleted_at is not None:
                 held = f" Its removal waits for `fleethub confirm {placement}`." if removal and removal.held else ""
                 message = f"It has left the tree.{held}"
+            elif has_restricted_approval(txn, find_placement(txn, placement)):
+                message = "It is not in the tree, and stays until an admin deletes it, for its restricted approval."
             entries.append(TreeEntry(name=placement, state="Leaving", message=message))
     entries.sort(key=lambda each: (each.state == "Synced", each.name or ""))
     return Repository(**dict(repository_summary(txn, row)), placements=entries)

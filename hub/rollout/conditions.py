@@ -64,6 +64,12 @@ def _describe_wait(rollout: Rollout, stage: StageProgress, gate: Gate) -> str:
     until = f"until {_time(gate.opens_at):%Y-%m-%d %H:%M:%S} UTC" if gate.opens_at else ""
     if not gate.needs_approval:
         return f"Revision {rollout.revision} waits {until} {where}."
+    assert stage.spec, "only a stage of the spec has a gate"
+    tasks = stage.spec.before_stage_tasks if gate.when == "Before" else stage.spec.after_stage_tasks
+    task = next(task for task in tasks if task.type == "Approval")
+    if task.approvers or task.second_person:
+        where += ", from a second person" if task.second_person else ", from someone"
+        where += f" with the grant {' or '.join(task.approvers)}" if task.approvers else ""
     return (
         f"Revision {rollout.revision} waits {until and f'{until} and '}for approval {where}. "
         f"Run `fleethub approve {rollout.name} {stage.name}`."

@@ -56,7 +56,7 @@ def create_app(settings: Settings, database: Database) -> FastAPI:
         for follower in followers:
             follower.cancel()
 
-    app = create_api(database, lifespan=lifespan)
+    app = create_api(database, settings, lifespan=lifespan)
     mount_console(app)
     return app
 

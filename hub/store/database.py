@@ -7,14 +7,16 @@ import random
 import secrets
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Concatenate, ParamSpec, TypeVar
 
 from sqlalchemy import Engine, exc, select
 
+from fleet_api.models.members import Scope
 from fleet_api.spec.strategy import Confirm
 from hub.errors import UnavailableError
 from hub.helm.process import DEFAULT_CAPS, HelmCaps
+from hub.store.audit import AuditDraft
 from hub.store.engine import for_reading, upsert
 from hub.store.keyring import DIGEST_KEY, Keyring, MissingKeyError, keyed_digest
 from hub.store.schema import BlobRow, HubRow
@@ -47,6 +49,9 @@ class Database:
         self.confirm_removals = confirm_removals
         self.helm_caps = helm_caps
         self.on_commit: Callable[[Hints], None] = lambda hints: None
+        # These two are set only on the copy that one request has.
+        self.readable: Sequence[Scope] | None = None
+        self.audit: AuditDraft | None = None
         self._reader = for_reading(engine)
         # SQLite's own waiting for its one writer is by sleeping.
         self._turn = threading.Lock() if engine.dialect.name == "sqlite" else contextlib.nullcontext()
@@ -60,7 +65,12 @@ class Database:
         self, function: Callable[Concatenate[Txn, _Args], _Result], /, *args: _Args.args, **kwargs: _Args.kwargs
     ) -> _Result:
         """Call `function` on one snapshot of the database."""
-        return self._run(self._reader, lambda txn: function(txn, *args, **kwargs))[0]
+
+        def privately(txn: Txn) -> _Result:
+            with txn.privately():
+                return function(txn, *args, **kwargs)
+
+        return self._run(self._reader, privately)[0]
 
     def write(
         self, function: Callable[Concatenate[Txn, _Args], _Result], /, *args: _Args.args, **kwargs: _Args.kwargs
@@ -77,9 +87,13 @@ class Database:
             try:
                 with engine.begin() as connection:
                     txn = Txn(connection, self.keyring, self._digest_key, self.lease_seconds, self.confirm_removals)
+                    txn.readable = self.readable
+                    txn.audit = self.audit if self.audit and not self.audit.recorded else None
                     result = function(txn)
                     txn.before_commit()
                     committing = True
+                if txn.audit and txn.has_events:
+                    txn.audit.recorded = True
                 return result, txn.hints
             except exc.DBAPIError as error:
                 raced = isinstance(error, exc.IntegrityError) or getattr(error.orig, "sqlstate", None) in _LOST_A_RACE

@@ -31,7 +31,7 @@ def placement_or_none(txn: Txn, name: str, *, lock: bool = False) -> PlacementRo
 
 def find_placement(txn: Txn, name: str, *, lock: bool = False) -> PlacementRow:
     row = placement_or_none(txn, name, lock=lock)
-    if row is None:
+    if row is None or not is_readable(txn, name):
         raise NotFoundError(f"There is no placement named {name}. See fleethub list.")
     return row
 
@@ -40,6 +40,14 @@ def matching_placements(txn: Txn, selector: str) -> dict[int, str]:
     """Names by id. Raises InputError."""
     wanted, every = LabelSelector.parse(selector), select(PlacementRow.id, PlacementRow.name, PlacementRow.labels)
     return {id: name for id, name, labels in txn.tuples(every) if wanted.matches(labels or {})}
+
+
+def is_readable(txn: Txn, name: str) -> bool:
+    """Of a placement that exists. A write sees every row, but must not tell a private caller of them."""
+    if txn.readable is None:
+        return True
+    with txn.privately():
+        return placement_or_none(txn, name) is not None
 
 
 def lock_placement(txn: Txn, id: int) -> PlacementRow | None:

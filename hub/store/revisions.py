@@ -37,6 +37,10 @@ def find_revision(txn: Txn, placement: PlacementRow, number: int | None = None) 
     return row
 
 
+def authors_of(revision: RevisionRow) -> frozenset[str]:
+    return frozenset(revision.author_aliases or [revision.author.casefold()])
+
+
 def revision_before(txn: Txn, placement: PlacementRow, number: int, *, available: bool = False) -> int | None:
     """With `available`, the newest earlier one that has been available on every selected member."""
     earlier = RevisionRow.placement_id == placement.id, RevisionRow.number < number
@@ -94,6 +98,9 @@ def restore_revision(
     changed = next_generation(txn, placement, with_options_of(txn, spec, target), {PlacementRow.revision: number})
     origin = Rollback(from_revision=placement.revision, to_revision=target.number, automatic=by is None, reason=why)
     columns = {**values_of(RevisionRow, target), RevisionRow.author: author, RevisionRow.rollback: origin}
+    # It is still the content of those who wrote it. An automatic one was set off by whoever wrote the failing one.
+    cause = by.names if by else authors_of(find_revision(txn, placement))
+    columns[RevisionRow.author_aliases] = sorted(authors_of(target) | cause)
     columns[RevisionRow.namespaced_only] = limited or target.namespaced_only
     if target.charts and by and by.scope.namespaces not in (None, *(limits := target.namespace_limits or [])):
         columns[RevisionRow.namespace_limits] = [*limits, by.scope.namespaces]

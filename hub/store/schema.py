@@ -6,8 +6,9 @@ from typing import Annotated, Literal
 from sqlalchemy import BigInteger, ForeignKey, Index, Text, UniqueConstraint, false, text
 from sqlalchemy.orm import Mapped, mapped_column
 
+from fleet_api.models.access import AuditOutcome
 from fleet_api.models.gates import EndpointType, MeasurementResult
-from fleet_api.models.members import Role, Scope
+from fleet_api.models.members import CallerKind, Role, Scope
 from fleet_api.models.operations import PendingChange
 from fleet_api.models.placements import RevisionOutcome, Rollback, RolloutStatus
 from fleet_api.models.repositories import Commit
@@ -132,6 +133,49 @@ class TokenRow(Row):
     unused: Mapped[bool] = mapped_column(default=True)
     created_at: Mapped[float]
     expires_at: Mapped[float | None]
+    private: Mapped[bool] = mapped_column(default=False, server_default=false())
+    issued_to: Mapped[list[str] | None] = mapped_column(Json())  # the aliases of the person who was shown it
+
+
+class GrantRow(Row):
+    __tablename__ = "grants"
+    name: Mapped[str] = mapped_column(primary_key=True)
+    role: Mapped[Role] = mapped_column(Text)
+    claims: Mapped[list[str]] = mapped_column(Json())
+    scope: Mapped[Scope] = mapped_column(Json(Scope))
+    private: Mapped[bool]
+    issuer: Mapped[str | None]  # NULL is for people
+    audience: Mapped[str | None]
+    author: Mapped[str]
+    created_at: Mapped[float]
+
+
+class SessionRow(Row):
+    __tablename__, __table_args__ = "sessions", _NEVER_REUSE_IDS
+    id: Mapped[Id]
+    hash: Mapped[str] = mapped_column(unique=True)
+    nonce: Mapped[str] = mapped_column(unique=True)
+    challenge: Mapped[str | None]  # while it is set, the hash is that of a one-time code and not of a token
+    client: Mapped[Literal["console", "cli"]] = mapped_column(Text)
+    name: Mapped[str]
+    subject: Mapped[str]
+    claims: Mapped[dict[str, object]] = mapped_column(Json())
+    created_at: Mapped[float]
+    expires_at: Mapped[float]
+
+
+class AuditRow(Row):
+    __tablename__, __table_args__ = "audit_entries", (Index(None, "actor", "id"), _NEVER_REUSE_IDS)
+    id: Mapped[Id]
+    time: Mapped[float] = mapped_column(index=True)
+    actor: Mapped[str]
+    actor_kind: Mapped[CallerKind | None] = mapped_column(Text)
+    subject: Mapped[str | None]
+    action: Mapped[str]
+    object: Mapped[str]
+    outcome: Mapped[AuditOutcome] = mapped_column(Text)
+    detail: Mapped[str]
+    address: Mapped[str | None]
 
 
 class PlacementRow(Row):
@@ -195,6 +239,7 @@ class RevisionRow(Row):
     size: Mapped[Big]
     author: Mapped[str]
     created_at: Mapped[float]
+    author_aliases: Mapped[list[str] | None] = mapped_column(Json())  # of all who cannot be its second person
     outcome: Mapped[RevisionOutcome] = mapped_column(Text)
     message: Mapped[str]
     commit: Mapped[Commit | None] = mapped_column(Json(Commit))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cache
@@ -26,12 +27,15 @@ from sqlalchemy import (
 )
 from sqlalchemy.sql.selectable import TypedReturnsRows
 
+from fleet_api.models.members import Scope
 from fleet_api.spec.strategy import Confirm
 from hub.store import queue
+from hub.store.audit import AuditDraft
 from hub.store.keyring import Keyring, keyed_digest
+from hub.store.private_reads import only_within
 from hub.store.queue import Job, JobKey
 from hub.store.rows import Projection, Row, Values
-from hub.store.schema import EventRow, TaskName
+from hub.store.schema import AuditRow, EventRow, TaskName
 
 _Item = TypeVar("_Item")
 _Row = TypeVar("_Row", bound=Projection)
@@ -82,6 +86,9 @@ class Txn:
     digest_key: bytes = field(repr=False)
     lease_seconds: float
     confirm_removals: Confirm = "Never"
+    readable: Sequence[Scope] | None = None
+    """Set for a private caller."""
+    audit: AuditDraft | None = None
 
     def __post_init__(self) -> None:
         self.dialect = self.connection.dialect.name
@@ -91,6 +98,14 @@ class Txn:
         self._urgent: set[JobKey] = set()
         self._events: list[Values] = []
         self._finished: dict[Job, float | None] = {}
+
+    def privately(self) -> AbstractContextManager[None]:
+        """Queries in this block see only what the caller may read. All of a `Database.read` is such a block."""
+        return only_within(self.connection, self.readable)
+
+    @property
+    def has_events(self) -> bool:
+        return bool(self._events)
 
     def digest_of(self, content: bytes) -> str:
         return keyed_digest(self.digest_key, content)
@@ -190,6 +205,10 @@ class Txn:
             self.hints.low_priority += sorted(idle - self._urgent)
         self._mark_processed(job for job in self._finished if job.key.task == "placement")
         if self._events:
+            if self.audit:
+                # In the same commit, so that no change is ever off the record.
+                detail = " ".join(str(each[EventRow.message]) for each in self._events[:10])
+                self.insert(AuditRow, [self.audit.values(self.now, "Succeeded", detail)])
             # Ids then become visible in order, so whoever follows the log by id misses nothing.
             self.lock(Lock.LOG)
             self.insert(EventRow, self._events)

@@ -140,7 +140,7 @@ class Worker:
 
     def _collect(self) -> None:
         with _observed("collect"):
-            collect(self._database, self._settings.event_retention_days)
+            collect(self._database, self._settings.event_retention_days, self._settings.audit_retention_days)
 
 
 @contextlib.contextmanager

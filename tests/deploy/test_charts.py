@@ -22,6 +22,7 @@ EVERY_HUB_OPTION = {
     **POD_OPTIONS,
     "settings": {"FLEETHUB_LEASE_SECONDS": 30, "FLEETHUB_LOG_LEVEL": "DEBUG"},
     "tlsSecret": "tls",
+    "oidc": {"issuer": "https://id.example", "clientId": "hub", "scopes": "email groups", "contact": "#platform"},
     "worker": {"extraArgs": ["--concurrency", 4]},
     "service": {"type": "LoadBalancer", "port": 8443, "annotations": {"a": "b"}},
     "ingress": {"host": "hub.example", "className": "traefik", "tlsSecret": "edge", "annotations": {"a": "b"}},
@@ -104,3 +105,17 @@ def test_missing_or_misspelt_value_is_refused_by_name(chart, values, cause):
 def test_numeric_setting_reaches_the_hub_as_it_was_typed():
     for pod in pods(render(HUB_CHART, {"settings": {"FLEETHUB_LEASE_SECONDS": 10_000_000}})):
         assert {"name": "FLEETHUB_LEASE_SECONDS", "value": "10000000"} in pod["containers"][0]["env"]
+
+
+def test_the_api_pods_get_the_sign_in_settings_with_the_client_secret_from_the_secret(programs):
+    containers = {
+        pod["containers"][0]["name"]: pod["containers"][0] for pod in pods(render(HUB_CHART, EVERY_HUB_OPTION))
+    }
+    env = {each["name"]: each.get("value") or each.get("valueFrom") for each in containers["api"]["env"]}
+    assert [env[f"FLEETHUB_OIDC_{name}"] for name in ("ISSUER", "CLIENT_ID", "SCOPES")] == [
+        "https://id.example",
+        "hub",
+        "email groups",
+    ]
+    assert env["FLEETHUB_OIDC_CLIENT_SECRET"]["secretKeyRef"]["key"] == "FLEETHUB_OIDC_CLIENT_SECRET"
+    assert env["FLEETHUB_ACCESS_CONTACT"] == "#platform"

@@ -31,12 +31,15 @@ BODIES = {
     "add_freeze": {"name": "added", "reason": "a test", "selector": {"matchLabels": {"no": "member"}}},
     "allow_through_freeze": {"placement": PLACEMENT, "reason": "a test"},
     "add_repository": {"name": "added", "url": "/nonexistent"},
+    "add_grant": {"name": "added", "claims": ["groups=none"]},
+    "exchange_code": {"code": "unknown", "verifier": "unknown"},
     "add_channel": {"name": "added", "url": "http://added.invalid", "placements": ["none"]},
     "create_token": {"name": "added", "role": "viewer"},
 }
 EXPECTED_REFUSALS = {"resume_delivery": 409, "confirm_removal": 409, "push_hook": 401}
 # The placement has no pods, and the member refuses some of its objects.
 EXPECTED_REFUSALS |= {"describe_resource": 409, "read_logs": 409, "get_evidence": 404}
+EXPECTED_REFUSALS |= {"exchange_code": 401, "end_session": 404, "remove_grant": 404}
 REQUIRED_QUERIES = {"member": MEMBER}
 
 # By command. The default is the placement's name alone.
@@ -48,6 +51,9 @@ ARGUMENTS = {
     "approve": [[PLACEMENT, "all"]],
     "member": [["list"], ["show", MEMBER]],
     "token": [["list"]],
+    "grant": [["list"]],
+    "session": [["list"]],
+    "audit": [["--limit", "0"]],
     "repo": [["list"], ["show", SPARE], ["sync", SPARE]],
     "plan": [["exported"], ["exported", "--server"]],
     "sync": [["exported"]],
@@ -59,7 +65,7 @@ ARGUMENTS = {
     "delivery": [["status"]],
 }
 # These read no placement. `convert` prints the files that it is given, as asked.
-NOT_RUN = {"convert", "login", *main._SECTIONS["Run a hub"]}
+NOT_RUN = {"convert", "login", "logout", *main._SECTIONS["Run a hub"]}
 
 
 def _client(fleet, token):
@@ -86,6 +92,8 @@ def _addresses(fleet, template, *, changes=False):
         "revisions": lambda: [each.number for each in fleet.client.revisions(PLACEMENT)],
         "channels": lambda: [SPARE],
         "evidence": lambda: [1],
+        "grants": lambda: [SPARE],
+        "sessions": lambda: [1],
         "previews": lambda: [1],
         "requests": lambda: [1],
     }
@@ -150,6 +158,8 @@ def console_pages(fleet):
         importlib.import_module(f"hub.console.{each.name}") for each in pkgutil.iter_modules(hub.console.__path__)
     ]
     routes = [route for module in modules if hasattr(module, "router") for route in module.router.routes]
+    # These two exist only with a provider.
+    routes = [route for route in routes if not route.path.startswith("/sign-in/")]
     pages = {}
     with httpx.Client(base_url=fleet.url, trust_env=False, follow_redirects=True, timeout=60) as http:
 

@@ -4,6 +4,15 @@ settingsSecret: fleethub
 # Other settings, such as FLEETHUB_LEASE_SECONDS: 30.
 settings: {}
 
+# Single sign-on. Put FLEETHUB_OIDC_CLIENT_SECRET in settingsSecret.
+oidc:
+  issuer: ""
+  clientId: ""
+  # Empty means "openid email profile".
+  scopes: ""
+  # Whom someone with no grant is told to ask.
+  contact: ""
+
 # Empty means fleethub:<appVersion>. No registry publishes it: build deploy/Dockerfile and push it to yours.
 image: ""
 imagePullPolicy: IfNotPresent

@@ -3,22 +3,25 @@
 import math
 import os
 import sys
+import threading
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from fleet_api.client import Client
-from fleet_api.context import HubContext, switch_context
-from fleet_api.models.members import IssuedToken, Role, Token, TokenRequest
+from fleet_api.context import HubContext, context_file, saved_context, switch_context
+from fleet_api.errors import ApiError
+from fleet_api.models.members import IssuedToken, Role, Scope, Token, TokenRequest
 from fleet_api.wording import moment
 from hub.cli.arguments.options import Output, checked, comma_separated, connect, duration_option, token_names
 from hub.cli.terminal import note, report, say, table
 from hub.cli.views import wording
 
-_LONGEST_TOKEN = 4096
+_LONGEST_TOKEN = 32_768
 app = typer.Typer(help="Create, rotate and revoke access tokens.\n\nExample: fleethub token create ci --role deployer")
 
+Private = Annotated[bool, typer.Option("--private", help="The limits also bound what it can read.")]
 _TokenName = Annotated[str, typer.Argument(metavar="NAME", autocompletion=token_names, help="The token.")]
 
 
@@ -34,12 +37,18 @@ def login(
         Path | None,
         typer.Option(exists=True, dir_okay=False, resolve_path=True, metavar="FILE", help="The hub's private CA."),
     ] = None,
+    sso: Annotated[bool, typer.Option("--sso", help="Sign in through the browser, with single sign-on.")] = False,
 ) -> None:
-    """Check a token with a hub, and save both for the other commands.
+    """Check a token with a hub, or sign in through the browser, and save the result for the other commands.
 
+    Example: fleethub login https://hub.example.com --sso
     Example: fleethub login https://hub.example.com
     Example: fleethub login https://hub.example.com --ca-file ca.pem < token.txt
     """
+    if sso and token:
+        raise typer.BadParameter("give either --sso or --token")
+    if sso:
+        token = Client.sign_in(url.strip(), _open_browser, ca_file=str(ca_file) if ca_file else None).token
     context = HubContext(
         url.strip().rstrip("/"), (token or _ask_for_token()).strip(), str(ca_file) if ca_file else None
     )
@@ -47,6 +56,37 @@ def login(
         identity = client.whoami()
     switch_to(context)
     say(f"Signed in to {context.url} as {identity.name} ({identity.role}).")
+
+
+def _open_browser(url: str) -> None:
+    import webbrowser
+
+    note("Sign in with your browser. If none opens, visit:", url)
+    # For some browsers, the call lasts until they exit.
+    threading.Thread(target=webbrowser.open, args=(url,), daemon=True).start()
+
+
+def logout() -> None:
+    """End your session at the hub, and forget it here. A token is not revoked, and its context is kept aside.
+
+    Example: fleethub logout
+    """
+    if (context := saved_context()) is None:
+        note("You are not signed in.")
+        return
+    if context.token.startswith("fhs_"):
+        with Client(context.url, context.token, ca_file=context.ca_file, timeout=30) as client:
+            try:
+                client.sign_out()
+            except ApiError as error:
+                if error.status not in (401, 403):
+                    raise
+        context_file().unlink()
+    else:
+        # It may be the token's only copy.
+        kept = context_file().replace(context_file().with_suffix(".previous.json"))
+        note(f"The token still works, and is kept in {kept}.")
+    say(f"Signed out of {context.url}.")
 
 
 def switch_to(context: HubContext) -> None:
@@ -63,17 +103,25 @@ def _ask_for_token() -> str:
     return sys.stdin.buffer.read(_LONGEST_TOKEN).decode("utf-8-sig", "replace")
 
 
-def _limit(what: str) -> Any:
-    return typer.Option(f"--{what}", metavar="PATTERN", help=f"Limit a deployer to these {what}s; * matches anything.")
+def limit_option(what: str) -> Any:
+    return typer.Option(f"--{what}", metavar="PATTERN", help=f"Limit it to these {what}s; * matches anything.")
+
+
+def scope_from(
+    placements: list[str] | None, members: list[str] | None, namespaces: list[str] | None
+) -> dict[str, list[str]]:
+    limits = {"placements": placements, "members": members, "namespaces": namespaces}
+    return {key: comma_separated(given) for key, given in limits.items() if given}
 
 
 @app.command()
 def create(
     name: Annotated[str, typer.Argument(metavar="NAME", help="The name that history and events show for it.")],
     role: Annotated[Role, typer.Option(help="A viewer reads, a deployer also places, an admin does all.")] = "viewer",
-    placements: Annotated[list[str] | None, _limit("placement")] = None,
-    members: Annotated[list[str] | None, _limit("member")] = None,
-    namespaces: Annotated[list[str] | None, _limit("namespace")] = None,
+    placements: Annotated[list[str] | None, limit_option("placement")] = None,
+    members: Annotated[list[str] | None, limit_option("member")] = None,
+    namespaces: Annotated[list[str] | None, limit_option("namespace")] = None,
+    private: Private = False,
     ttl: Annotated[
         float | None, duration_option("--ttl", help="How long it lasts, such as 90d; by default, for ever.")
     ] = None,
@@ -83,11 +131,11 @@ def create(
 
     Example: fleethub token create ci --role deployer --placement 'shop-*' --namespace shop --ttl 90d
     """
-    limits = {"placements": placements, "members": members, "namespaces": namespaces}
     values = {
         "name": name,
         "role": role,
-        "scope": {key: comma_separated(given) for key, given in limits.items() if given},
+        "scope": scope_from(placements, members, namespaces),
+        "private": private,
         "expiresInSeconds": None if ttl is None else math.ceil(ttl),
     }
     request = checked(TokenRequest, values)
@@ -103,7 +151,16 @@ def list_tokens(output: Output = "table") -> None:
     """
     with connect() as client:
         tokens = list(client.tokens())
-    rows = ((each.name, each.role, wording.age(each.created_at), _expiry(each), _scope(each)) for each in tokens)
+    rows = (
+        (
+            each.name,
+            each.role,
+            wording.age(each.created_at),
+            _expiry(each),
+            describe_limits(each.scope, private=each.private),
+        )
+        for each in tokens
+    )
     report(tokens, output, *table(("NAME", "ROLE", "AGE", "EXPIRES", "LIMITED TO"), rows))
 
 
@@ -145,5 +202,6 @@ def _expiry(token: Token) -> str:
     return moment(token.expires_at) if token.expires_at else "never"
 
 
-def _scope(token: Token) -> str:
-    return "; ".join(f"{key} {','.join(patterns)}" for key, patterns in token.scope.to_json().items())
+def describe_limits(scope: Scope, *, private: bool) -> str:
+    limits = "; ".join(f"{key} {','.join(patterns)}" for key, patterns in scope.to_json().items())
+    return f"{limits}; private" if private else limits

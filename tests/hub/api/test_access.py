@@ -38,6 +38,12 @@ def allowed(method, path):
         return {"deployer", "admin"}
     if path.endswith("/hook"):
         return set()
+    if path == "/sign-out":
+        return {"viewer", "deployer", "admin"}
+    if path == "/sign-in":
+        return {"viewer", "deployer", "admin", "agent", "join", "unknown", "none"}
+    if path.startswith(("/grants", "/sessions", "/audit")):
+        return {"admin"}
     if path.startswith("/repositories") and method != "get" and not path.endswith("/sync"):
         return {"admin"}
     if path.startswith(("/tokens", "/endpoints", "/channels")) or (

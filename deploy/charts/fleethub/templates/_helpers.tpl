@@ -67,6 +67,21 @@ spec:
         - {name: FLEETHUB_TLS_CERT_FILE, value: /etc/fleethub/tls/tls.crt}
         - {name: FLEETHUB_TLS_KEY_FILE, value: /etc/fleethub/tls/tls.key}
         {{- end }}
+        {{- /* `helm upgrade --reuse-values` from an older chart has no oidc. */}}
+        {{- $oidc := $values.oidc | default dict }}
+        {{- if and (eq (last .) "api") $oidc.issuer }}
+        - {name: FLEETHUB_OIDC_ISSUER, value: {{ quote $oidc.issuer }}}
+        - {name: FLEETHUB_OIDC_CLIENT_ID, value: {{ required "oidc.issuer needs oidc.clientId" $oidc.clientId | quote }}}
+        - name: FLEETHUB_OIDC_CLIENT_SECRET
+          valueFrom:
+            secretKeyRef: {name: {{ quote $values.settingsSecret }}, key: FLEETHUB_OIDC_CLIENT_SECRET}
+        {{- with $oidc.scopes }}
+        - {name: FLEETHUB_OIDC_SCOPES, value: {{ quote . }}}
+        {{- end }}
+        {{- end }}
+        {{- with $oidc.contact }}
+        - {name: FLEETHUB_ACCESS_CONTACT, value: {{ quote . }}}
+        {{- end }}
         {{- range $name, $value := $values.settings }}
         {{- /* `quote` alone would write a large number as 1e+06. */}}
         - {name: {{ quote $name }}, value: {{ kindIs "string" $value | ternary $value (toJson $value) | quote }}}

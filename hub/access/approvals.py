@@ -1,0 +1,84 @@
+"""Approvals that only some may give, and keeping a change to the spec from being a way round them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from sqlalchemy import delete
+
+from fleet_api.spec.strategy import StageTask, Strategy
+from hub.errors import ForbiddenError
+from hub.principal import Principal
+from hub.store.placements import load_spec
+from hub.store.revisions import authors_of, find_revision
+from hub.store.schema import ApprovalRow, PlacementRow
+from hub.store.transaction import Txn
+
+
+def _restricted(strategy: Strategy) -> Iterator[tuple[tuple[str, str], StageTask]]:
+    for stage in strategy.stages:
+        for gate, tasks in (("Before", stage.before_stage_tasks), ("After", stage.after_stage_tasks)):
+            yield from (((stage.name, gate), task) for task in tasks if task.approvers or task.second_person)
+
+
+def has_restricted_approval(txn: Txn, placement: PlacementRow) -> bool:
+    return any(_restricted(load_spec(txn, placement.spec).strategy))
+
+
+def why_not_approver(txn: Txn, principal: Principal, placement: PlacementRow, stage: str, gate: str) -> str | None:
+    task = dict(_restricted(load_spec(txn, placement.spec).strategy)).get((stage, gate))
+    if task and task.approvers and not set(task.approvers) & set(principal.grants):
+        return f"This approval needs the grant {' or '.join(task.approvers)}, which the {principal} does not have."
+    if task and task.second_person:
+        if principal.names & authors_of(find_revision(txn, placement)):
+            return (
+                f"This approval needs a second person: {principal.name} is an author of revision {placement.revision}."
+            )
+        # The author may hold any token, and may start any job.
+        if principal.kind != "person":
+            return f"This approval needs a second person, signed in with single sign-on, and not a {principal.kind}."
+    return None
+
+
+def require_approvals_kept(
+    txn: Txn, principal: Principal, placement: PlacementRow, new: Strategy, *, makes_revision: bool
+) -> None:
+    if not _weakens(load_spec(txn, placement.spec).strategy, new):
+        return
+    what = f"This loosens an approval of {placement.name} that only some may give, or changes the stages around it."
+    if not principal.has("admin") or makes_revision:
+        raise ForbiddenError(f"{what} An admin must apply that, with no change to the content.")
+    revision = find_revision(txn, placement)
+    if revision.outcome != "Available" and principal.names & authors_of(revision):
+        raise ForbiddenError(f"{what} Revision {revision.number} is yours and is not rolled out, so ask another admin.")
+
+
+def _weakens(old: Strategy, new: Strategy) -> bool:
+    if not (before := dict(_restricted(old))):
+        return False
+    # Another selector or order could put a member ahead of the approval.
+    layouts = [[(stage.name, stage.label_selector) for stage in each.stages] for each in (old, new)]
+    if layouts[0] != layouts[1][: len(layouts[0])]:
+        return True
+    after = dict(_restricted(new))
+    return not all(gate in after and _as_strict(after[gate], task) for gate, task in before.items())
+
+
+def _as_strict(new: StageTask, old: StageTask) -> bool:
+    no_more = not old.approvers or bool(new.approvers and set(new.approvers) <= set(old.approvers))
+    return no_more and bool(new.second_person or not old.second_person)
+
+
+def drop_outdated_approvals(txn: Txn, placement: PlacementRow, new: Strategy) -> None:
+    """One that was given under a looser rule does not meet the new one."""
+    before = dict(_restricted(load_spec(txn, placement.spec).strategy))
+    for (stage, gate), task in _restricted(new):
+        if (stage, gate) not in before or not _as_strict(before[stage, gate], task):
+            current = ApprovalRow.placement_id == placement.id, ApprovalRow.revision == placement.revision
+            txn.execute(delete(ApprovalRow).where(*current, ApprovalRow.stage == stage, ApprovalRow.gate == gate))
+
+
+def require_deletable(txn: Txn, principal: Principal, placement: PlacementRow) -> None:
+    """Otherwise it could be deleted, and applied again without the approval."""
+    if not principal.has("admin") and has_restricted_approval(txn, placement):
+        raise ForbiddenError(f"{placement.name} has an approval that only some may give, so an admin must delete it.")

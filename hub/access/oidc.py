@@ -1,0 +1,204 @@
+"""Talking to OpenID providers, and verifying what they sign. Authlib and joserfc do the protocol and cryptography."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import ssl
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Annotated
+
+import httpx
+import orjson
+from authlib.common.errors import AuthlibBaseError
+from authlib.oauth2.auth import ClientAuth
+from authlib.oauth2.rfc6749.parameters import prepare_grant_uri, prepare_token_request
+from authlib.oauth2.rfc7636 import create_s256_code_challenge
+from authlib.oidc.core import CodeIDToken
+from joserfc import jws, jwt
+from joserfc.errors import BadSignatureError, ClaimError, ExpiredTokenError, InvalidKeyIdError, JoseError
+from joserfc.jwk import KeySet
+from pydantic import AfterValidator, BaseModel
+
+from fleet_api.models.access import checked_provider_url
+from fleet_api.transport import proxy_for
+from hub.access.claims import Claims
+from hub.access.rate_limits import RateLimit
+from hub.errors import RateLimitedError, UnauthenticatedError, UnavailableError
+from hub.settings import Settings
+
+_log = logging.getLogger(__name__)
+# No HMAC, whose key would be the public one, and no "none".
+_ALGORITHMS = ["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA", "Ed25519"]
+# Providers add headers of their own.
+_REGISTRY = jws.JWSRegistry(algorithms=_ALGORITHMS, strict_check_header=False)
+_REGISTRY.max_header_length = 8192
+_MALFORMED = (JoseError, AuthlibBaseError, ValueError, TypeError, KeyError, AttributeError, RecursionError)
+_TIMEOUT_SECONDS = 5
+_FRESH_SECONDS, _USABLE_SECONDS = 300, 3600
+_CLOCK_SKEW_SECONDS = 60
+_MOST_WAITING = 8
+_Url = Annotated[str, AfterValidator(checked_provider_url)]
+
+
+class _Metadata(BaseModel):
+    issuer: str
+    jwks_uri: _Url
+    # A CI system's issuer has only keys.
+    authorization_endpoint: _Url | None = None
+    token_endpoint: _Url | None = None
+    token_endpoint_auth_methods_supported: list[str] = ["client_secret_basic"]
+
+
+@dataclass(frozen=True)
+class _Published:
+    metadata: _Metadata
+    keys: KeySet
+    fetched_at: float
+
+
+def claimed_issuer(token: str) -> str | None:
+    """Not verified. None unless the token has the form of a JWT."""
+    with contextlib.suppress(*_MALFORMED):
+        issuer = orjson.loads(jws.extract_compact(token.encode(), registry=_REGISTRY).payload)["iss"]
+        return issuer if isinstance(issuer, str) and issuer.isprintable() else None
+    return None
+
+
+class Provider:
+    """One issuer. Its keys are fetched when first needed, so a hub starts while the provider is down."""
+
+    def __init__(self, issuer: str, settings: Settings) -> None:
+        self._issuer, self._settings = issuer, settings
+        self._published: _Published | None = None
+        self._fetching, self._waiting = threading.Lock(), threading.Semaphore(_MOST_WAITING)
+        # Anyone can send a JWT that names an unknown key.
+        self._fetches = RateLimit(per_minute=20)
+
+    def verify(self, token: str) -> Claims:
+        """The signature, issuer and times. The audience is for the caller to check."""
+        with _refusing():
+            claims, issuer = self._decode(token).claims, self._current().metadata.issuer
+            required: jwt.ClaimsOption = {"essential": True}
+            rules = {"iss": {**required, "value": issuer}, "sub": required, "aud": required, "exp": required}
+            jwt.JWTClaimsRegistry(None, _CLOCK_SKEW_SECONDS, **rules).validate(claims)  # type: ignore[arg-type]
+            # The allowance for skew is for a token that is new, and does not lengthen its life.
+            if claims["exp"] <= time.time():
+                raise ExpiredTokenError("exp")
+            return claims
+
+    def authorization_url(self, redirect_uri: str, state: str, nonce: str, verifier: str) -> str:
+        if not (endpoint := self._current().metadata.authorization_endpoint):
+            raise UnavailableError(f"{self._issuer} does not sign people in. Check FLEETHUB_OIDC_ISSUER.")
+        client, scopes = str(self._settings.oidc_client_id), self._settings.oidc_scopes.replace(",", " ").split()
+        proof = {"code_challenge": create_s256_code_challenge(verifier), "code_challenge_method": "S256"}
+        scope = " ".join(dict.fromkeys(["openid", *scopes]))
+        return str(prepare_grant_uri(endpoint, client, "code", redirect_uri, scope, state, nonce=nonce, **proof))
+
+    def redeem(self, code: str, redirect_uri: str, nonce: str, verifier: str) -> Claims:
+        """The claims of the ID token that the code stands for."""
+        metadata, client, secret = (
+            self._current().metadata,
+            self._settings.oidc_client_id,
+            self._settings.oidc_client_secret,
+        )
+        assert client and secret
+        basic = "client_secret_basic" in metadata.token_endpoint_auth_methods_supported
+        auth = ClientAuth(client, secret.get_secret_value(), "client_secret_basic" if basic else "client_secret_post")
+        form = prepare_token_request("authorization_code", "", redirect_uri, code=code, code_verifier=verifier)
+        headers = {"Content-Type": "application/x-www-form-urlencoded"}
+        url, headers, form = auth.prepare("POST", str(metadata.token_endpoint), headers, form)
+        with self._turn(), self._reaching(), self._http(url) as http:
+            response = http.post(url, content=form, headers=headers)
+            reply = dict((response if response.is_client_error else response.raise_for_status()).json())
+        if not isinstance(token := reply.get("id_token"), str):
+            cause = str(reply.get("error", "no ID token"))[:60]
+            hint = "An admin must check the hub's client id and secret." if "client" in cause else "Sign in again."
+            raise UnauthenticatedError(f"The provider did not accept the sign-in ({cause}). {hint}")
+        claims = self.verify(token)
+        with _refusing():
+            ours = {"client_id": client, "nonce": nonce}
+            CodeIDToken(dict(claims), {}, {"aud": {"value": client}}, ours).validate(leeway=_CLOCK_SKEW_SECONDS)
+        return claims
+
+    def _decode(self, token: str) -> jwt.Token:
+        known = self._current()
+        try:
+            return jwt.decode(token, known.keys, registry=_REGISTRY)
+        except (InvalidKeyIdError, BadSignatureError):
+            # The provider may have a new key.
+            return jwt.decode(token, self._refresh(known).keys, registry=_REGISTRY)
+
+    def _current(self) -> _Published:
+        known = self._published
+        if known is None or (age := time.monotonic() - known.fetched_at) > _USABLE_SECONDS:
+            return self._refresh(known)
+        if age > _FRESH_SECONDS and not self._fetching.locked():
+            with contextlib.suppress(UnavailableError, RateLimitedError):
+                return self._refresh(known)
+        return known
+
+    def _refresh(self, known: _Published | None) -> _Published:
+        with self._turn(), self._fetching:
+            if self._published is not None and self._published is not known:
+                return self._published
+            self._fetches.take("", f"The hub has asked {self._issuer} for its keys too often.")
+            with self._reaching():
+                metadata = _Metadata.model_validate_json(
+                    self._get(f"{self._issuer.rstrip('/')}/.well-known/openid-configuration")
+                )
+                if metadata.issuer.rstrip("/") != self._issuer.rstrip("/"):
+                    raise UnavailableError(f"{self._issuer} calls itself {metadata.issuer}. Use that as the issuer.")
+                keys = KeySet.import_key_set(orjson.loads(self._get(metadata.jwks_uri)))
+            self._published = _Published(metadata, keys, time.monotonic())
+            return self._published
+
+    def _get(self, url: str) -> bytes:
+        with self._http(url) as http:
+            return http.get(url).raise_for_status().content
+
+    def _http(self, url: str) -> httpx.Client:
+        trust = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        if url.startswith("https"):
+            trust.load_default_certs()
+            if self._settings.oidc_ca_file:
+                trust.load_verify_locations(self._settings.oidc_ca_file)
+        return httpx.Client(verify=trust, timeout=_TIMEOUT_SECONDS, proxy=proxy_for(httpx.URL(url)), trust_env=False)
+
+    @contextlib.contextmanager
+    def _turn(self) -> Iterator[None]:
+        """A provider that hangs must not take the threads that callers with tokens need."""
+        if not self._waiting.acquire(blocking=False):
+            raise RateLimitedError(f"Too many requests are waiting for {self._issuer}.", 1)
+        try:
+            yield
+        finally:
+            self._waiting.release()
+
+    @contextlib.contextmanager
+    def _reaching(self) -> Iterator[None]:
+        try:
+            yield
+        except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
+            cause = str(error).partition("\n")[0] or type(error).__name__
+        except _MALFORMED:
+            cause = "it does not answer as an OpenID provider does"
+        else:
+            return
+        _log.warning("Cannot use the provider %s: %s", self._issuer, cause)
+        raise UnavailableError(f"The hub cannot use the provider {self._issuer}: {cause}. Hub tokens still work.")
+
+
+@contextlib.contextmanager
+def _refusing() -> Iterator[None]:
+    try:
+        yield
+    except ExpiredTokenError:
+        raise UnauthenticatedError("The JWT has expired. Get a new one.") from None
+    except ClaimError as error:
+        raise UnauthenticatedError(f"The JWT's claim {error.claim} is missing or wrong.") from None
+    except _MALFORMED:
+        raise UnauthenticatedError("The JWT is not signed with a key of its issuer.") from None

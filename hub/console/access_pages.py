@@ -1,0 +1,94 @@
+"""Pages for admins: grants, sessions and the audit trail."""
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Depends, Response
+from fastapi.responses import StreamingResponse
+from pydantic import ValidationError
+
+from fleet_api.base import Model, describe_invalid
+from fleet_api.errors import InputError
+from fleet_api.models.access import AuditOutcome, GrantRequest
+from hub.access import audit, grants, sessions
+from hub.console.actions import Posted
+from hub.console.request import ConsoleRoute, SignedIn
+from hub.http.dependencies import Id
+from hub.store.paging import Window
+
+
+def _admins_only(request: SignedIn) -> None:
+    request.principal.require("admin")
+
+
+router = APIRouter(route_class=ConsoleRoute, dependencies=[Depends(_admins_only)])
+_ROWS = 50
+
+
+class _NewGrant(Model):
+    name: str = ""
+    role: str = "viewer"
+    claims: str = ""
+    placements: str = ""
+    members: str = ""
+    namespaces: str = ""
+    private: bool = False
+    issuer: str | None = None
+    audience: str | None = None
+
+
+def _filter(
+    actor: str = "", since: datetime | Literal[""] = "", outcome: AuditOutcome | Literal[""] = ""
+) -> audit.AuditFilter:
+    return audit.AuditFilter(actor.strip() or None, since or None, outcome or None)
+
+
+_Filter = Annotated[audit.AuditFilter, Depends(_filter)]
+
+
+@router.get("/access")
+def show_access(request: SignedIn, cursor: str = "") -> Response:
+    return request.page(
+        "access.html",
+        grants=request.store.read(grants.list_grants, Window(5000)).items,
+        sessions=request.store.read(sessions.list_sessions, Window(_ROWS, cursor)),
+    )
+
+
+@router.post("/grants")
+def add_grant(post: Posted) -> Response:
+    form = post.fields(_NewGrant)
+    limits = {
+        key: getattr(form, key).replace(",", " ").split() or None for key in ("placements", "members", "namespaces")
+    }
+    given = form.model_dump(include={"name", "role", "private", "issuer", "audience"})
+    claims = [line.strip() for line in form.claims.splitlines() if line.strip()]
+    try:
+        request = GrantRequest.model_validate({**given, "claims": claims, "scope": limits})
+    except ValidationError as error:
+        raise InputError(describe_invalid(error.errors())) from None
+    post.request.store.write(grants.add_grant, post.request.principal, request)
+    return post.done(f"Added the grant {request.name}.")
+
+
+@router.post("/grants/{name}/remove")
+def remove_grant(name: str, post: Posted) -> Response:
+    post.request.store.write(grants.remove_grant, post.request.principal, name)
+    return post.done(f"Removed the grant {name}.")
+
+
+@router.post("/sessions/{id}/end")
+def end_session(id: Id, post: Posted) -> Response:
+    name = post.request.store.write(sessions.end_session, post.request.principal, id)
+    return post.done(f"Ended a session of {name}.")
+
+
+@router.get("/audit")
+def show_audit(request: SignedIn, wanted: _Filter, cursor: str = "") -> Response:
+    return request.page("audit.html", entries=request.store.read(audit.list_entries, wanted, Window(_ROWS, cursor)))
+
+
+@router.get("/audit/export")
+def export_audit(request: SignedIn, wanted: _Filter) -> Response:
+    headers = {"Content-Disposition": 'attachment; filename="audit.jsonl"', "Cache-Control": "no-store"}
+    return StreamingResponse(audit.json_lines(request.store, wanted), 200, headers, audit.JSON_LINES)

@@ -1,0 +1,100 @@
+"""What happens around every route and page: the audit trail, and the limit on failed sign-ins."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from fastapi import Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.exceptions import RequestValidationError
+from fastapi.routing import APIRoute
+
+from fleet_api.errors import FleethubError
+from fleet_api.models.access import AuditOutcome
+from hub.errors import MissingTokenError, RateLimitedError, UnauthenticatedError, UnavailableError
+from hub.http.dependencies import authenticator_of, database_of
+from hub.http.problems import status_of
+from hub.principal import Principal, within
+from hub.store.audit import AuditDraft
+from hub.store.schema import AuditRow
+
+# Reads that are recorded although they change nothing.
+_SENSITIVE = {"export_placement", "export_audit", "sign_in"}
+_FALSE = ("false", "f", "0", "no", "n", "off")
+# Agents write this into conditions, from where it reaches summaries and events.
+_OWNER = re.compile(rb"(?<=belongs to )placement ([a-z0-9][-a-z0-9.]*)")
+
+
+class AuditedRoute(APIRoute):
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+        # They come too often, and the event log has what they change.
+        routine = "/agent/" in self.path or self.name == "push_hook"
+
+        async def audited(request: Request) -> Response:
+            flags = (value for key, value in request.query_params.multi_items() if key in ("showSecrets", "values"))
+            reveals = any(value.lower() not in _FALSE for value in flags)
+            path = request.scope["path"].removeprefix("/api/v1").strip("/")
+            draft = AuditDraft(
+                "read_secrets" if reveals and request.method == "GET" else self.name,
+                "/".join(path.split("/")[:2]),
+                request.client and request.client.host,
+            )
+            wanted = not routine and (request.method != "GET" or reveals or self.name in _SENSITIVE)
+            # A read that logs an event, as one of pods' logs does, is recorded along with that.
+            request.state.audit, database_of(request).audit = draft, None if routine else draft
+            try:
+                response = await handle(request)
+            except (MissingTokenError, RateLimitedError):
+                raise
+            except UnauthenticatedError as error:
+                # Taken first, so that strangers cannot fill the trail.
+                authenticator_of(request).failures.take(draft.address or "", f"{error} Too many sign-ins have failed.")
+                await _record_if_possible(request, draft, "Refused", str(error))
+                raise
+            except FleethubError as error:
+                status = status_of(error)
+                hidden = status == 404 and database_of(request).readable is not None
+                if draft.actor and (wanted or hidden or status == 403):
+                    # The message about an invalid input can quote from it.
+                    detail = "The input is not valid." if status in (413, 422) else str(error)
+                    await _record_if_possible(request, draft, "Refused" if status < 500 else "Failed", detail)
+                raise
+            except Exception as error:
+                if wanted and draft.actor:
+                    invalid = isinstance(error, RequestValidationError)
+                    detail = "The input is not valid." if invalid else "The request failed."
+                    await _record_if_possible(request, draft, "Refused" if invalid else "Failed", detail)
+                raise
+            if wanted and not draft.recorded:
+                # If this fails, so does the request: no Secret is shown off the record.
+                await _record(request, draft, "Succeeded", path if request.method == "GET" else "")
+            principal: Principal | None = getattr(request.state, "principal", None)
+            return _without_other_owners(response, principal) if principal and principal.private else response
+
+        return audited
+
+
+async def _record(request: Request, draft: AuditDraft, outcome: AuditOutcome, detail: str) -> None:
+    write = database_of(request).write
+    await run_in_threadpool(write, lambda txn: txn.insert(AuditRow, [draft.values(txn.now, outcome, detail)]))
+
+
+async def _record_if_possible(request: Request, draft: AuditDraft, outcome: AuditOutcome, detail: str) -> None:
+    with contextlib.suppress(UnavailableError):
+        await _record(request, draft, outcome, detail)
+
+
+def _without_other_owners(response: Response, principal: Principal) -> Response:
+    by_name = [each.placements for each in principal.readable or () if not (each.members or each.namespaces)]
+
+    def shown(found: re.Match[bytes]) -> bytes:
+        return found[0] if any(within(globs, found[1].decode()) for globs in by_name) else b"another placement"
+
+    if body := getattr(response, "body", None):
+        response.body = _OWNER.sub(shown, body)
+        response.headers["content-length"] = str(len(response.body))
+    return response

@@ -1,0 +1,191 @@
+"""Every route and page, as a private caller. The lists come from the product, so a new one is walked too."""
+
+import importlib
+import itertools
+import json
+import pkgutil
+import re
+import subprocess
+
+import pytest
+from fastapi import Request
+
+import hub.console as console
+from fleet_api.models.gates import FreezeRequest
+from fleet_api.models.members import TokenRequest
+from fleet_api.models.repositories import RepositoryRequest
+from hub.http.dependencies import Viewer
+from hub.placements.views import list_placements
+from hub.store.paging import Window
+from tests.hub.access.test_sign_in import refusal
+from tests.hub.console.conftest import Visitor
+from tests.support.hub import config_map
+
+pytestmark = pytest.mark.slow
+OURS, THEIRS, ABSENT = "shop", "zebra", "nobody"
+"""All that is the other team's has its word in it."""
+_MOMENTS = r"\d{4}-\d\d-\d\dT[\d:.]+Z?"
+
+
+def place(hub, name, member):
+    for value in "12":
+        manifests = [config_map(f"{name}-{each}", f"{name}-{value}", name) for each in "ab"]
+        policy = {"placementType": "PickFixed", "clusterNames": [member]}
+        hub.apply(name, manifests, {"policy": policy})
+        hub.agents[member].report(name, failing={f"{name}-a": "Forbidden"}, cause="the same for both teams")
+
+
+def follow(hub, folder, *names):
+    for name in names:
+        (folder / name).mkdir(parents=True)
+        placement = {"apiVersion": "fleethub/v1", "kind": "Placement", "metadata": {"name": name}}
+        (folder / name / "placement.yaml").write_text(json.dumps(placement))
+        (folder / name / "a.json").write_text(
+            "{" if "broken" in name else json.dumps(config_map(name, "1", OURS if OURS in name else THEIRS))
+        )
+    git = ["git", "-C", folder, "-c", "user.name=a", "-c", "user.email=a@example.com"]
+    for words in (["init", "-q"], ["add", "."], ["commit", "-qm", "Add", "--no-gpg-sign"]):
+        subprocess.run([*git, *words], check=True)
+    hub.client.add_repository(RepositoryRequest(name=folder.name, url=str(folder)))
+    hub.run_tasks()
+
+
+def routes(hub):
+    hub.app.openapi_schema = None
+    for path, methods in hub.app.openapi()["paths"].items():
+        for method, operation in methods.items():
+            if "agents" not in operation.get("tags", ()):
+                queries = {
+                    each["name"]: each["required"] for each in operation.get("parameters", ()) if each["in"] == "query"
+                }
+                yield method.upper(), path, queries
+    for each in pkgutil.iter_modules(console.__path__):
+        for route in getattr(
+            getattr(importlib.import_module(f"hub.console.{each.name}"), "router", None), "routes", ()
+        ):
+            if not route.path.startswith("/sign-"):
+                yield (
+                    min(route.methods),
+                    route.path,
+                    {field.alias: field.field_info.is_required() for field in route.dependant.query_params},
+                )
+
+
+def walk(hub, token, name, member, *, changes=False):
+    """Each reply by its request, with `name` wherever a placement or a repository can be named."""
+    visitor = Visitor(hub)
+    visitor.sign_in(token)
+    csrf, replies = visitor.csrf_token(), {}
+    for method, path, queries in routes(hub):
+        if method != "GET" and not changes:
+            continue
+        named = {
+            "members": [member],
+            "resources": range(1, 5),
+            "revisions": [2],
+            "sessions": [1],
+            "freezes": ["winter"],
+        }
+        parts = path.split("/")
+        choices = [
+            named.get(before, [name]) if "{" in part else [part] for before, part in itertools.pairwise(["", *parts])
+        ]
+        known = {
+            "member": member,
+            "placement": name,
+            "search": name,
+            "name": f"{name}*",
+            "kind": "ConfigMap",
+            "object": f"ConfigMap/{name}-a",
+        }
+        required = {key: known.get(key, "1") for key, needed in queries.items() if needed}
+        variants = [
+            required,
+            *({**required, key: known[key]} for key in queries.keys() & known.keys() - required.keys()),
+        ]
+        for address, query in itertools.product(itertools.product(*choices), variants):
+            address = "/".join(map(str, address))
+            if path.startswith("/api/") or path == "/metrics":
+                body = {"placement": name} if "retry" in path else {"stage": "all"} if "approve" in path else {}
+                content = {"json": body, "headers": {"Authorization": f"Bearer {token}"}}
+            else:
+                content = {"data": {"csrf_token": csrf, "placement": name}}
+            if method == "GET":
+                content = {"headers": content.get("headers")}
+            reply = visitor.request(method, address, params=query, **content)
+            assert not reply.is_server_error, (method, address, reply.text)
+            replies[f"{method} {address} {query}"] = f"{reply.status_code} {re.sub(_MOMENTS, '', reply.text)}"
+    return replies
+
+
+def traces(replies):
+    return [request for request, reply in replies.items() if THEIRS in reply]
+
+
+def private_token(hub, role="deployer", **scope):
+    name = f"team-{len(list(hub.client.tokens()))}"
+    return hub.client.create_token(TokenRequest(name=name, role=role, scope=scope, private=True)).token
+
+
+def test_no_route_or_page_shows_a_trace_of_another_team(open_hub, database_url, tmp_path):
+    hub = open_hub(database_url)
+    hub.add_member("east")
+    hub.client.add_freeze(FreezeRequest(name="winter", reason="cold", selector={"matchLabels": {"no": "member"}}))
+    place(hub, OURS, "east")
+    # One kind of limit on each database, to keep this quick.
+    token = private_token(hub, **({"placements": ["shop*"]} if "sqlite" in database_url else {"namespaces": [OURS]}))
+    alone = walk(hub, token, OURS, "east")
+    assert sum(reply.startswith("200") and OURS in reply for reply in alone.values()) > 40
+
+    place(hub, THEIRS, "east")
+    hub.client.allow_through_freeze("winter", THEIRS, f"for {THEIRS}")
+    follow(hub, tmp_path / THEIRS, f"{THEIRS}-git", f"{THEIRS}-broken")
+    # Not a count has changed.
+    assert walk(hub, token, OURS, "east") == alone
+
+    asked, unknown = (walk(hub, token, name, "east", changes=True) for name in (THEIRS, ABSENT))
+    assert {key.replace(THEIRS, ABSENT): reply.replace(THEIRS, ABSENT) for key, reply in asked.items()} == unknown
+    assert hub.client.placement(THEIRS).metadata.deletion_timestamp is None
+
+
+def test_a_shared_repository_and_a_contested_object_name_no_other_team_but_a_careless_route_does(hub, tmp_path):
+    east = hub.add_member("east")
+    hub.apply(THEIRS, [config_map("contested", "1", OURS), config_map("b", "1", THEIRS)])
+    hub.apply(OURS, [config_map("contested", "2", OURS)])
+    message = f"ConfigMap shop/contested belongs to placement {THEIRS}, which gives it other content."
+    east.report(OURS, extra={"applied": {"status": "False", "reason": "OwnedByOtherPlacement", "message": message}})
+    follow(hub, tmp_path / OURS, "shop-git", f"{THEIRS}-git", f"{THEIRS}-broken")
+
+    @hub.app.get("/api/v1/careless")
+    def careless(_: Viewer, request: Request):
+        return request.app.state.database.read(list_placements, Window())
+
+    token = private_token(hub, "viewer", placements=["shop*"])
+    replies = walk(hub, token, OURS, "east")
+    assert traces(replies) == ["GET /api/v1/careless {}"]
+    assert "belongs to another placement" in replies["GET /api/v1/placements/shop {}"]
+    assert "shop-git" in replies["GET /api/v1/repositories/shop {}"]
+    assert (
+        THEIRS not in hub.client_for(private_token(hub, placements=["shop*"])).sync_repository(OURS).model_dump_json()
+    )
+    assert THEIRS in str(hub.client_with("deployer", placements=["shop*"]).placement(OURS))
+
+
+def test_member_limits_bound_reads_and_a_person_reads_what_any_grant_covers(hub):
+    for name, member in ((OURS, "east"), (THEIRS, f"{THEIRS}-west"), ("blog", "north")):
+        hub.add_member(member)
+        place(hub, name, member)
+    token = private_token(hub, members=["east"])
+    assert not traces(walk(hub, token, OURS, "east"))
+    team = hub.client_for(token)
+    assert THEIRS + "-west" not in refusal(team.apply, THEIRS, [config_map("a")])
+    assert "cannot read" in refusal(hub.apply, "new", [config_map("a")], {"dependsOn": [THEIRS]}, client=team)
+    assert [each.metadata.name for each in hub.client_for(hub.client.rotate_token("team-1").token).placements()] == [
+        OURS
+    ]
+    hub.grant("shop", private=True, members=["east"])
+    hub.grant("blog", "viewer", private=True, placements=["blog"])
+    ada = hub.person("ada", "shop", "blog").api
+    assert [each.metadata.name for each in ada.placements()] == ["blog", OURS]
+    hub.grant("everyone", "viewer", ["sub=*"])
+    assert len(list(ada.placements())) == 3
