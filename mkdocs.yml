@@ -41,6 +41,8 @@ nav:
   - Run a hub:
       - install.md
       - access.md
+      - sign-in.md
+      - threat-model.md
       - operations.md
       - monitoring.md
       - performance.md
