@@ -7,7 +7,6 @@ import warnings
 import flask
 import httpx
 import werkzeug.serving
-from authlib.oauth2 import OAuth2Request
 from joserfc import jwt
 from joserfc.jwk import RSAKey
 
@@ -15,11 +14,6 @@ with warnings.catch_warnings():
     warnings.simplefilter("ignore")
     import oidc_provider_mock
     from authlib import jose
-
-# It still reads these from the request itself, where Authlib 1.10 no longer has them.
-for _name in ("redirect_uri", "scope", "data", "client_id", "state", "response_type", "grant_type"):
-    if not hasattr(OAuth2Request, _name):
-        setattr(OAuth2Request, _name, property(lambda request, name=_name: getattr(request.payload, name)))
 
 
 class Provider:

@@ -21,7 +21,7 @@ class SharedHub(Hub):
             return app
 
         super().__init__(database_url, make_app=make_app)
-        self.provider = provider
+        self.provider, self.database.lease_seconds = provider, 3600
 
     def grant(self, name, role="deployer", claims=None, *, private=False, issuer=None, **scope):
         job = {"issuer": issuer, "audience": "fleethub-ci"} if issuer else {}
