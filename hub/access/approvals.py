@@ -41,12 +41,12 @@ def why_not_approver(txn: Txn, principal: Principal, placement: PlacementRow, st
 
 
 def require_approvals_kept(
-    txn: Txn, principal: Principal, placement: PlacementRow, new: Strategy, *, makes_revision: bool
+    txn: Txn, principal: Principal, placement: PlacementRow, new: Strategy, *, new_content: bool
 ) -> None:
     if not _weakens(load_spec(txn, placement.spec).strategy, new):
         return
     what = f"This loosens an approval of {placement.name} that only some may give, or changes the stages around it."
-    if not principal.has("admin") or makes_revision:
+    if not principal.has("admin") or new_content:
         raise ForbiddenError(f"{what} An admin must apply that, with no change to the content.")
     revision = find_revision(txn, placement)
     if revision.outcome != "Available" and principal.names & authors_of(revision):

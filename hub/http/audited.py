@@ -58,7 +58,8 @@ class AuditedRoute(APIRoute):
             except FleethubError as error:
                 status = status_of(error)
                 hidden = status == 404 and database_of(request).readable is not None
-                if draft.actor and (wanted or hidden or status == 403):
+                known = bool(draft.actor) or (status == 403 and _within_failure_limit(request, draft))
+                if known and (wanted or hidden or status == 403):
                     # The message about an invalid input can quote from it.
                     detail = "The input is not valid." if status in (413, 422) else str(error)
                     await _record_if_possible(request, draft, "Refused" if status < 500 else "Failed", detail)
@@ -71,11 +72,18 @@ class AuditedRoute(APIRoute):
                 raise
             if wanted and not draft.recorded:
                 # If this fails, so does the request: no Secret is shown off the record.
-                await _record(request, draft, "Succeeded", path if request.method == "GET" else "")
+                await _record(request, draft, "Succeeded", path if request.method == "GET" and path != draft.object else "")
             principal: Principal | None = getattr(request.state, "principal", None)
             return _without_other_owners(response, principal) if principal and principal.private else response
 
         return audited
+
+
+def _within_failure_limit(request: Request, draft: AuditDraft) -> bool:
+    with contextlib.suppress(RateLimitedError):
+        authenticator_of(request).failures.take(draft.address or "", "")
+        return True
+    return False
 
 
 async def _record(request: Request, draft: AuditDraft, outcome: AuditOutcome, detail: str) -> None:

@@ -33,7 +33,7 @@ from hub.rendering.unmasking import unmask_spec
 from hub.store import blobs
 from hub.store.charts import encode_with_sets
 from hub.store.placements import is_readable, load_spec, next_generation, placement_or_none
-from hub.store.revisions import add_revision, find_revision
+from hub.store.revisions import add_revision, authors_of, find_revision
 from hub.store.rows import Values
 from hub.store.schema import DependencyRow, PlacementRow, RevisionObjectRow, RevisionRow
 from hub.store.transaction import Lock, Txn
@@ -81,7 +81,7 @@ def propose(txn: Txn, principal: Principal, name: str, submission: Submission, *
     )
     changed = old is None or revised or (old.member_scope, old_spec) != (principal.scope.members, spec)
     if old:
-        require_approvals_kept(txn, principal, old, spec.strategy, makes_revision=revised)
+        require_approvals_kept(txn, principal, old, spec.strategy, new_content=not latest or latest.content != digest)
     if principal.private:
         _require_readable(txn, principal, set(spec.depends_on) - set(old_spec.depends_on if old_spec else ()))
     return Proposal(old, spec, contents, digest, revised, changed, limits)
@@ -178,8 +178,13 @@ def _store_revision(
 ) -> None:
     blobs.put(txn, [each.content for each in submission.objects.values()])
     committers = (submission.commit.author, submission.commit.author_email) if submission.commit else ()
+    authors = principal.names | {each.casefold() for each in committers if each}
+    if proposal.old:
+        # Having someone else submit the same content again does not make it theirs alone.
+        same = RevisionRow.placement_id == placement.id, RevisionRow.content == proposal.content_digest
+        authors = authors.union(*map(authors_of, txn.rows(RevisionRow.query().where(*same))))
     columns: Values = {
-        RevisionRow.author_aliases: sorted(principal.names | {each.casefold() for each in committers if each}),
+        RevisionRow.author_aliases: sorted(authors),
         RevisionRow.content: proposal.content_digest,
         RevisionRow.options: blobs.put_value(txn, _options(proposal.spec).to_json()),
         RevisionRow.apply_strategy: proposal.spec.strategy.apply_strategy,

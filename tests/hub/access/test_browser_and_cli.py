@@ -52,7 +52,6 @@ def test_a_person_signs_in_to_the_console_through_rotation_and_expiry(fleet, bro
         expire_sessions(fleet)
         provider.rotate_key()
     browser.open("/access")
-    SHOT(browser, "signin")
     browser.click("a", "Sign in with single sign-on")
     authorize(browser, "ada")
     for label, text in (("Name", "shop"), ("Claims", "groups=shop"), ("Placements", "shop-*")):
@@ -60,10 +59,8 @@ def test_a_person_signs_in_to_the_console_through_rotation_and_expiry(fleet, bro
     browser.click("input", "Private")
     browser.click("button", "Add grant")
     browser.wait_for_text("#grants", "viewer private")
-    SHOT(browser, "access")
     browser.click("a", "Audit trail")
     browser.wait_for_text("#entries", "grants/shop")
-    SHOT(browser, "audit")
     browser.click("button", "Sign out")
     browser.wait_for_text("h1", "Sign in")
     assert browser.take_complaints() == ""
@@ -99,8 +96,3 @@ def test_the_command_line_signs_in_through_the_browser(fleet, browser, provider,
     login("ada")
     assert "Ended 1 session" in CommandLine(fleet)("session", "end", "ada@example.com").stdout
     run_cli("list", env=env, status=1)
-
-
-def SHOT(browser, name):
-    browser.driver.set_window_size(1280, 620)
-    browser.driver.save_screenshot(f"/tmp/si-{name}.png")

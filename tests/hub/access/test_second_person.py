@@ -57,6 +57,8 @@ def test_whoever_is_behind_a_token_a_job_or_a_rollback_is_an_author_too(hub, pro
     hub.bob.api.rollback("shop", to=2)
     assert all("is an author" in refusal(each.api.approve, "shop", "prod") for each in (hub.ada, hub.bob))
     root.approve("shop", "prod")
+    hub.apply("shop", [config_map("a", "0")], TWO)
+    assert "is an author" in refusal(root.approve, "shop", "prod")
 
 
 def test_an_automatic_rollback_keeps_its_authors(hub):

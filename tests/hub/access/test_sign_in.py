@@ -170,7 +170,8 @@ def test_the_trail_has_changes_refusals_and_secret_reads_and_pages_exports_and_e
     assert list(hub.client._pages(type(every[0]), "/audit", limit=2)) == every
     assert not list(hub.client.audit(since=datetime(2999, 1, 1, tzinfo=UTC)))
     export = hub.http.get("/audit/export", headers={"Authorization": f"Bearer {ADMIN_TOKEN}"}).text
-    assert [json.loads(line)["id"] for line in export.splitlines()] == [each.id for each in reversed(every)]
+    assert [json.loads(line)["id"] for line in export.splitlines()][:-1] == [each.id for each in reversed(every)]
+    assert json.loads(export.splitlines()[-1])["action"] == "export_audit"
     assert not any(value in export for value in ("hunter2", "fh_wrong", ada.token))
     hub.move_clock(399 * 86400)
     collect(hub.database, 30)

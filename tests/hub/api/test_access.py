@@ -3,12 +3,15 @@
 import re
 from base64 import b64decode, b64encode
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
 from fleet_api.errors import ApiError
 from fleet_api.models.members import MemberRequest, TokenRequest
 from fleet_api.spec.placement import PlacementSpec
+from hub.api.app import create_api
+from hub.settings import Settings
 from tests.support.hub import ADMIN_TOKEN, Hub, SimulatedAgent, config_map, secret
 from tests.support.waiting import eventually
 
@@ -17,7 +20,9 @@ NAMESPACE = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "team
 
 @pytest.fixture
 def hub(tmp_path):
-    with Hub(f"sqlite:///{tmp_path / 'hub.db'}") as hub:
+    # Trying every route with every token fails more often than one address may.
+    unlimited = partial(create_api, settings=Settings(failed_sign_ins_per_minute=0))
+    with Hub(f"sqlite:///{tmp_path / 'hub.db'}", make_app=unlimited) as hub:
         yield hub
 
 

@@ -10,14 +10,14 @@ from hub.workers.attempts import reconcile_members
 from tests.support.hub import config_map
 
 BUDGET = {
-    "submit": 17,
+    "submit": 18,
     "placement task": 21,
     "member task": 11,
     "sync": 5,
     "report": 9,
     "heartbeat": 2,
     "status": 3,
-    "submit again": 4,
+    "submit again": 5,
 }
 
 
