@@ -52,7 +52,6 @@ def follow(hub, folder, *names):
 
 
 def routes(hub):
-    hub.app.openapi_schema = None
     for path, methods in hub.app.openapi()["paths"].items():
         for method, operation in methods.items():
             if "agents" not in operation.get("tags", ()):

@@ -63,7 +63,7 @@ def test_every_route_admits_only_the_tokens_that_it_is_for(hub):
         role: hub.client.create_token(TokenRequest(name=role, role=role)).token for role in ("viewer", "deployer")
     }
     tokens |= {"admin": ADMIN_TOKEN, "agent": hub.add_member("east").token, "unknown": "fh_unknown", "none": None}
-    tokens["join"] = hub.client.add_member(MemberRequest(name="west", join_token_seconds=60)).token
+    tokens["join"] = hub.client.add_member(MemberRequest(name="west", join_token_seconds=3600)).token
     # Valid for any agent route, so that the token is what decides. A person's token is checked before the body is.
     body = {"instance": "first", "clusterUid": "uid-of-east", "digests": [], "token": "t" * 40, "agentVersion": "1"}
     body |= {"kubernetesVersion": "1", "epoch": 0, "work": 0, "generation": 0, "sequence": 0, "message": ""}
