@@ -72,7 +72,9 @@ class AuditedRoute(APIRoute):
                 raise
             if wanted and not draft.recorded:
                 # If this fails, so does the request: no Secret is shown off the record.
-                await _record(request, draft, "Succeeded", path if request.method == "GET" and path != draft.object else "")
+                await _record(
+                    request, draft, "Succeeded", path if request.method == "GET" and path != draft.object else ""
+                )
             principal: Principal | None = getattr(request.state, "principal", None)
             return _without_other_owners(response, principal) if principal and principal.private else response
 
