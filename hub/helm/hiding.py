@@ -21,6 +21,8 @@ _TEMPLATE_PATH = r"[-\w.]+/(?:charts/[-\w.]+/)*templates/[-\w./]+\.(?:yaml|yml|t
 
 
 def hide(message: str, release: Release, looked_up: Iterable[LookupReply]) -> str:
+    # YAML reads an unquoted value that starts with * as an alias, and quotes only a part of it.
+    message = re.sub(r"(?<=unknown anchor ')[^'\n]*", MASK, message)
     scalars = [*scalars_in(release.values), *_settings(release), *_secrets(looked_up)]
     values = [*map(str, scalars), *(_as_go_float(each) for each in scalars if not isinstance(each, str))]
     texts = {
