@@ -28,6 +28,7 @@ LOOK_SECONDS = 3
 # A pod in a crash loop runs for a moment between crashes, and a new revision's failure takes a while to show.
 CLEAR_AFTER_SECONDS = 60
 _CLAIM_SECONDS, _LONGEST_PAUSE_SECONDS, _STALE_SECONDS = 3 * CALL_SECONDS, 300, 24 * 3600
+_ByCause = dict[str, frozenset[int]]
 _EVENTS = {
     "RolledBack": "was rolled back",
     "RolloutHalted": "has halted",
@@ -62,11 +63,15 @@ def claim(txn: Txn, id: int) -> Message | None:
     def routed(name: str) -> bool:
         return within(channel.placements or None, name) and channel.selector.matches(labels.get(name) or {})
 
-    failing = _failing(txn, {name for name in labels if routed(name)})
+    failing, elsewhere = _failing(txn, {name for name in labels if routed(name)})
     failing |= {each.group: frozenset() for each in repository_failures(txn) if routed(each.failure.placement)}
     causes = {
-        cause: replace(known, gone_at=None if cause in failing else known.gone_at or txn.now)
+        cause: AnnouncedCause(known.title, None, tuple(sorted(failing[cause])))
+        if cause in failing
+        else replace(known, gone_at=known.gone_at or txn.now)
         for cause, known in channel.causes.items()
+        # A placement whose labels took it out of the channel may be failing as before, so nothing has cleared.
+        if cause in failing or elsewhere.get(cause, frozenset()).isdisjoint(known.placement_ids)
     }
     # Ids commit in order, so nothing up to this one can still turn up.
     newest = txn.scalar(select(func.max(EventRow.id))) or 0
@@ -85,7 +90,7 @@ def claim(txn: Txn, id: int) -> Message | None:
     )
     heard, heard_cursor, text = dict(causes), cursor, None
     if group := next(began, None):
-        heard[group.id] = AnnouncedCause(f"{group.reason} in {_where(group)}")
+        heard[group.id] = AnnouncedCause(f"{group.reason} in {_where(group)}", None, tuple(sorted(failing[group.id])))
         text = _began(group, channel.console_url)
     elif event:
         page = _link(f"{channel.console_url}/placements/{event.placement}", "Open it")
@@ -112,16 +117,17 @@ def settle(txn: Txn, message: Message, error: str | None) -> None:
     txn.execute(update(ChannelRow).where(*own).values(changes))
 
 
-def _failing(txn: Txn, names: set[str]) -> dict[str, frozenset[int]]:
-    """By cause, the channel's placements that have it."""
+def _failing(txn: Txn, names: set[str]) -> tuple[_ByCause, _ByCause]:
+    """The channel's placements that have each cause, and the other placements that do."""
     pairs = select(FailureRow.group, PlacementRow.id, PlacementRow.name).where(
         PlacementRow.id == FailureRow.placement_id
     )
-    found: dict[str, frozenset[int]] = {}
+    own: _ByCause = {}
+    others: _ByCause = {}
     for cause, id, name in sorted(txn.tuples(pairs.distinct())):
-        if name in names:
-            found[cause] = found.get(cause, frozenset()) | {id}
-    return found
+        found = own if name in names else others
+        found[cause] = found.get(cause, frozenset()) | {id}
+    return own, others
 
 
 def _stored(causes: Mapping[str, AnnouncedCause]) -> dict[str, object]:

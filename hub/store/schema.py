@@ -45,6 +45,8 @@ HAS_TERMS, TERMS_UNREAD = text("search_terms <> ''"), text("search_terms IS NULL
 class AnnouncedCause:
     title: str
     gone_at: float | None = None
+    placement_ids: tuple[int, ...] = ()
+    """The channel's placements that had it when it was last seen."""
 
 
 class StoredWork(WorkSpec):

@@ -51,3 +51,16 @@ def test_a_channel_hears_once_of_each_cause_in_its_placements_and_again_when_tha
         [(_, text)] = heard()
         assert "shop was rolled back" in text and "<http://hub.test/placements/shop|" in text
         assert "token" not in str(list(hub.client.channels()))
+
+
+def test_a_failure_that_only_left_the_channel_is_not_called_cleared(tmp_path):
+    with Hub(f"sqlite:///{tmp_path / 'hub.db'}") as hub, Endpoint() as chat:
+        agent = hub.add_member("east")
+        hub.client.add_channel(ChannelRequest(name="web", url=chat.url, selector={"matchLabels": {"team": "web"}}))
+        for team in ("web", "other", "other"):
+            hub.apply("shop", [config_map("a")], {"labels": {"team": team}})
+            agent.report("shop", failing={"a": "Forbidden"})
+            for id in hub.database.read(due_channels):
+                send_waiting(hub.database, id)
+            hub.pass_time(CLEAR_AFTER_SECONDS + 1)
+        assert [call["text"].split("\n")[0] for call in chat.calls] == ["*Forbidden in shop*"]
