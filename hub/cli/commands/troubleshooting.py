@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Annotated
 
 import typer
@@ -21,6 +21,8 @@ from hub.cli.waiting import poll
 
 _FOLLOW_PAUSE = 1.0
 _REMEMBERED_LOGS = 100
+# For a log with no line yet. Without any `after`, the hub would record every poll as a new read.
+_BEFORE_ANY_LINE = datetime(2000, 1, 1, tzinfo=UTC)
 
 
 def describe(
@@ -73,7 +75,7 @@ def logs(
         return client.logs(name, id, container=container, previous=previous, tail=MOST_LOG_LINES, after=latest)
 
     for reply in itertools.chain([first], poll(newer, shortest_pause=_FOLLOW_PAUSE) if follow else ()):
-        after |= {each.source: each.last_time for each in reply.logs if each.last_time}
+        after |= {each.source: each.last_time or after.get(each.source, _BEFORE_ANY_LINE) for each in reply.logs}
         several |= len(reply.logs) > 1
         if reply is first and not tail:
             reply.logs = [each.model_copy(update={"lines": []}) for each in reply.logs]
