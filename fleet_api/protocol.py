@@ -308,7 +308,8 @@ class Inspection(ResourceRef, LogOptions):
     """The placed object that a Describe, Logs or Evidence request is about."""
 
     uid: str | None = None
-    hook: bool = False
+    hook_of: str | None = None
+    """For a hook, its placement. A hook is found by name, and another placement's may have the same one."""
 
 
 class InspectionResult(Model):

@@ -16,7 +16,7 @@ from hub.rendering.contents import canonical
 from hub.store import blobs
 from hub.store.engine import upsert
 from hub.store.rows import Values
-from hub.store.schema import EvidenceRow, MemberRow, RequestRow, ResourceRow
+from hub.store.schema import EvidenceRow, MemberRow, PlacementRow, RequestRow, ResourceRow
 from hub.store.transaction import Txn
 
 REASONS_WITH_EVIDENCE = frozenset(
@@ -35,9 +35,12 @@ class FailedResource(NamedTuple):
     message: str
 
 
-def inspection_of(row: ResourceRow) -> Inspection:
+def inspection_of(txn: Txn, row: ResourceRow) -> Inspection:
     identity = Identity.parse(row.key)._asdict()
-    return Inspection(**identity, version=row.version, uid=row.uid, hook=bool(events_in(row.key)))
+    name = select(PlacementRow.name).where(PlacementRow.id == row.placement_id)
+    return Inspection(
+        **identity, version=row.version, uid=row.uid, hook_of=txn.scalar(name) if events_in(row.key) else None
+    )
 
 
 def ask_for_evidence(txn: Txn, member_id: int, revision: int, failed: Sequence[FailedResource]) -> bool:
@@ -59,7 +62,7 @@ def ask_for_evidence(txn: Txn, member_id: int, revision: int, failed: Sequence[F
         # Reports that come at the same moment want the same slot, and only one gets it.
         add = upsert(txn.dialect, EvidenceRow.__table__).values(**columns, **about, collected_at=txn.now)
         if id := txn.scalar(add.on_conflict_do_nothing().returning(EvidenceRow.id)):
-            body = inspection_of(each.row).model_copy(update={"uid": each.uid})
+            body = inspection_of(txn, each.row).model_copy(update={"uid": each.uid})
             request: Values = {RequestRow.kind: "Evidence", RequestRow.body: blobs.put_value(txn, body.to_json())}
             request = {**request, RequestRow.member_id: member_id, RequestRow.cursor: cursor + 1}
             request_id = txn.add(RequestRow, {**request, RequestRow.expires_at: txn.now + ANSWER_SECONDS}).id

@@ -86,7 +86,7 @@ def _target(txn: Txn, principal: Principal, name: str, id: int, kind: str) -> tu
         raise ConflictError(f"{member.name}: its agent{version} is too old for {kind.lower()}. Upgrade the agent.")
     if not events_in(row.key) and not (row.uid and row.claims and not row.blocked_by):
         raise ConflictError(f"{member.name}: {name} has not placed {Identity.parse(row.key)} there.")
-    return member.name, inspection_of(row)
+    return member.name, inspection_of(txn, row)
 
 
 def _ask(database: Database, kind: Literal["Describe", "Logs"], member: str, asked: Inspection) -> Findings:

@@ -19,7 +19,7 @@ from member_agent.apply import failures, field_ownership
 from member_agent.apply.applier import find_route
 from member_agent.apply.body import CannotApply
 from member_agent.apply.inspection import LONGEST_HOOK_PREFIX, gather_evidence
-from member_agent.apply.marker import HOOK_RUN, Marker
+from member_agent.apply.marker import HOOK_RUN, Marker, hook_prefix
 from member_agent.apply.result import RACES, ApplyContext
 from member_agent.apply.scrubbing import scrub_error
 from member_agent.apply.writer import Writer
@@ -53,13 +53,13 @@ class HookObject:
     """Methods raise CannotApply and Interrupted."""
 
     def __init__(
-        self, context: ApplyContext, resource: WorkResource, manifest: bytes, event: str, attempt: str
+        self, context: ApplyContext, resource: WorkResource, manifest: bytes, event: str, placement: str, attempt: str
     ) -> None:
         """`attempt` is text that no other attempt at any hook has."""
         self._context, self._resource, self._event = context, resource, event
         self._manifest: Manifest = orjson.loads(manifest)
         digest = hashlib.sha256(attempt.encode()).hexdigest()
-        self._token = f"{context.hub_id}/{digest[:16]}"
+        self._placement, self._token = placement, hook_prefix(context.hub_id, placement) + digest[:16]
         self.is_generated = not self._manifest["metadata"].get("name")
         # Not left to the API server: an agent that dies before the reply must be able to find the object.
         self.name = resource.name[:LONGEST_HOOK_PREFIX] + digest[:5] if self.is_generated else resource.name
@@ -94,8 +94,9 @@ class HookObject:
         cluster, identity = self._context.cluster, self._resource.identity
         with contextlib.suppress(KubeError):
             found = gather_evidence(cluster, Owned(identity.group, identity.kind, live))
-            others = [each for each in list(cluster.deleted_hooks.items()) if each[0] != identity]
-            cluster.deleted_hooks = dict([*others[-_EVIDENCE_KEPT:], (identity, found)])
+            key = self._placement, identity
+            others = [each for each in list(cluster.deleted_hooks.items()) if each[0] != key]
+            cluster.deleted_hooks = dict([*others[-_EVIDENCE_KEPT:], (key, found)])
 
     def _with_object(self, name: str, act: Callable[[Handle, Manifest | None], _T]) -> _T:
         resource, races = self._resource, RACES

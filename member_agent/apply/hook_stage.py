@@ -145,7 +145,9 @@ class HookStage:
             message = f"{hook.identity}: the hub did not give its manifest."
             raise CannotApply(failures.failed(Reason.APPLY_FAILED, message, "manifest missing"))
         unique = f"{self._work.placement} {run_of(self._work)} {self._stage} {_key(hook)} {attempt.number}"
-        return HookObject(self._context, hook, manifest, event_of(self._work, self._stage), unique)
+        return HookObject(
+            self._context, hook, manifest, event_of(self._work, self._stage), self._work.placement, unique
+        )
 
     def _save(self, record: HookRecord) -> None:
         if self._saved is None or record.to_json() != self._saved.to_json():

@@ -19,7 +19,7 @@ from fleet_api.models.troubleshooting import (
     MemberEvent,
 )
 from fleet_api.protocol import Inspection, InspectionResult
-from member_agent.apply.marker import HOOK_RUN, Marker
+from member_agent.apply.marker import HOOK_RUN, Marker, hook_prefix
 from member_agent.cluster.api import KubeError
 from member_agent.cluster.member import Cluster
 from member_agent.cluster.owned import Family, Owned, family_of, is_well
@@ -48,7 +48,7 @@ def inspect(cluster: Cluster, hub_id: str, kind: str, asked: Inspection) -> Insp
             return InspectionResult(findings=_describe(cluster, family))
     except KubeError as error:
         return InspectionResult(refusal=error.summary)
-    if kind == "Evidence" and asked.hook and (kept := cluster.deleted_hooks.get(asked.identity)):
+    if kind == "Evidence" and asked.hook_of and (kept := cluster.deleted_hooks.get((asked.hook_of, asked.identity))):
         return InspectionResult(findings=kept)
     return InspectionResult(refusal=f"{asked.identity} is not there, or is not the object that was placed.")
 
@@ -60,13 +60,13 @@ def _placed_object(cluster: Cluster, hub_id: str, asked: Inspection) -> Owned | 
         return None
 
     def is_ours(metadata: Manifest) -> bool:
-        if asked.hook:
-            return str((metadata.get("annotations") or {}).get(HOOK_RUN)).startswith(f"{hub_id}/")
+        if asked.hook_of:
+            return str((metadata.get("annotations") or {}).get(HOOK_RUN)).startswith(hook_prefix(hub_id, asked.hook_of))
         marker = Marker.read(metadata)
         return marker is not None and marker.hub_id == hub_id and metadata["uid"] == asked.uid
 
     name = asked.name
-    if asked.hook:
+    if asked.hook_of:
         # It may have been named from its generateName, with five more characters.
         listed = (each for _, each in cluster.metadata(kind, asked.namespace) if is_ours(each))
         runs = [each for each in listed if name == each["name"] or name[:LONGEST_HOOK_PREFIX] == each["name"][:-5]]

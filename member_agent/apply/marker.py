@@ -14,7 +14,7 @@ from member_agent.cluster.handle import with_metadata
 HUB_LABEL = "fleethub/hub"
 DIGEST = "fleethub/digest"
 HOOK_RUN = "fleethub/hook-run"
-"""All that marks a hook's object, which outlives its placement: the hub's id, a slash, and the attempt."""
+"""All that marks a hook's object, which outlives its placement: `hook_prefix`, and then the attempt."""
 _ORIGIN = "fleethub/origin"
 _POSITION = "fleethub/position"
 _REPLACES = "fleethub/replaces"
@@ -62,6 +62,11 @@ class Marker:
         labels, annotations = (body["metadata"].get(field) or {} for field in ("labels", "annotations"))
         theirs = {key: value for key, value in annotations.items() if key not in _ANNOTATIONS}
         return with_metadata(body, labels={**labels, HUB_LABEL: self.hub_id}, annotations=theirs | ours)
+
+
+def hook_prefix(hub_id: str, placement: str) -> str:
+    """What HOOK_RUN starts with on every hook of one placement."""
+    return f"{hub_id}/{hashlib.sha256(placement.encode()).hexdigest()[:16]}/"
 
 
 def _subject(metadata: Manifest) -> str:

@@ -30,8 +30,8 @@ class Cluster:
     def __init__(self, api: KubeApi, disclosure: Disclosure) -> None:
         """Raises KubeError."""
         self.api, self.disclosure = api, disclosure
-        self.deleted_hooks: dict[Identity, Findings] = {}
-        """Evidence of failed hooks that their delete policy took away before the hub could ask."""
+        self.deleted_hooks: dict[tuple[str, Identity], Findings] = {}
+        """By placement and hook, evidence of those that a delete policy took away before the hub could ask."""
         self.discovery = Discovery(api)
         self.uid = self._read_uid(10)
         major, minor = map(int, re.findall(r"\d+", api.get("/version")["gitVersion"])[:2])

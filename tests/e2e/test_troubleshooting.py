@@ -166,3 +166,14 @@ def test_a_rollback_keeps_evidence_of_a_probe_that_never_passed(fleet, cluster, 
     found = kept(fleet, "probed", 1)["web"]
     assert (found.revision, found.reason) == (2, "NotAvailable")
     assert "Readiness probe failed" in str(found.events) and "unready" in str(found.logs)
+
+
+def test_a_hook_gives_no_log_of_another_placements_hook_with_a_like_name(fleet, ns):
+    place(fleet, "theirs", [hook(o.job(ns, name="migrate-prod", image=CRASHES), "pre-install"), web(ns, "web:1")])
+    kept(fleet, "theirs", 1)
+    place(fleet, "mine", [hook(o.job(ns), "pre-delete"), web(ns, "web:1", "mine")])
+    eventually(lambda: settled(fleet, "mine", 1))
+    cli = CommandLine(fleet)
+    assert LAST_LINE in cli("logs", "theirs", "job/migrate-prod").stdout
+    for command in ("logs", "describe"):
+        assert "is not there" in cli(command, "mine", "job/migrate", status=1).stderr
