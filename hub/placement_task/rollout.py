@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 
 from sqlalchemy import select
@@ -15,7 +15,7 @@ from hub.rollout.holds import ActiveFreeze, causes
 from hub.rollout.inputs import Plan, Rollout, RolloutBinding
 from hub.rollout.plan import plan
 from hub.rollout.removals import KeysByMember
-from hub.rollout.rollback import PastRevision, RollbackScope, rollback_scope
+from hub.rollout.rollback import PastRevision, RollbackScope, restricted_gates, rollback_scope
 from hub.scheduling.replicas import replica_shares
 from hub.status.bindings import BindingFacts, BindingStatus
 from hub.store.bindings import Transitions, binding_statuses_where
@@ -23,7 +23,7 @@ from hub.store.checks import lock_checks, save_checks
 from hub.store.inventories import GivenRow
 from hub.store.placements import list_approvals, load_spec
 from hub.store.revisions import contents_of, revision_before
-from hub.store.schema import BindingRow, PlacementRow, RevisionRow
+from hub.store.schema import ApprovalRow, BindingRow, PlacementRow, RevisionRow
 from hub.store.transaction import Txn
 
 
@@ -91,6 +91,7 @@ def next_step(
     approvals = list_approvals(txn, placement) if spec.strategy.stages else []
     checks = lock_checks(txn, placement) if spec.strategy.has_checks or placement.rollout.checks else []
     removing = [row for row in given.values() if row.removing and row.revision and not row.withdrawn]
+    selected = (given[each.row.id].member_labels for each in bindings if given and each.selected)
     step = plan(
         Rollout(
             name=placement.name,
@@ -106,7 +107,7 @@ def next_step(
             approvals={(each.stage, each.when): each.approved_at.timestamp() for each in approvals},
             last_good=revision_before(txn, placement, revision.number, available=True) if revision.number > 1 else None,
             restores=revision.rollback.to_revision if revision.rollback else None,
-            rollback_scope=_rollback_scope(txn, placement) if revision.rollback else RollbackScope(),
+            rollback_scope=_rollback_scope(txn, placement, spec, selected) if revision.rollback else RollbackScope(),
             state=placement.rollout_state,
             divided=divided,
             freezes=freezes,
@@ -191,10 +192,17 @@ def _resize(
     return kept
 
 
-def _rollback_scope(txn: Txn, placement: PlacementRow) -> RollbackScope:
+def _rollback_scope(
+    txn: Txn, placement: PlacementRow, spec: PlacementSpec, labels: Iterable[Mapping[str, str]]
+) -> RollbackScope:
     history = select(RevisionRow.number, RevisionRow.content, RevisionRow.outcome == "Available")
     rows = txn.tuples(history.where(RevisionRow.placement_id == placement.id).order_by(RevisionRow.number))
-    return rollback_scope([PastRevision(*row) for row in rows])
+    numbers = select(ApprovalRow.revision).where(ApprovalRow.placement_id == placement.id)
+    approved = [
+        txn.scalars(numbers.where(ApprovalRow.stage == stage, ApprovalRow.gate == gate))
+        for stage, gate in restricted_gates(spec.strategy, labels)
+    ]
+    return rollback_scope([PastRevision(*row) for row in rows], approved)
 
 
 def _unmet_dependencies(txn: Txn, spec: PlacementSpec, bindings: Sequence[BindingStatus]) -> dict[int, str]:

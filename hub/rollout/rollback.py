@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
+
+from fleet_api.spec.strategy import Strategy
 
 
 class PastRevision(NamedTuple):
@@ -22,15 +24,35 @@ class RollbackScope:
     """Otherwise only the members on these revisions skip them: they go back from unproven content to older content."""
 
 
-def rollback_scope(history: Sequence[PastRevision]) -> RollbackScope:
+def restricted_gates(strategy: Strategy, members: Iterable[Mapping[str, str]]) -> list[tuple[str, str]]:
+    """The approvals that only some may give, and that a member with these labels is behind."""
+    stages = strategy.stages
+    last = max((stages.index(it) if (it := strategy.stage_of(each)) else len(stages) for each in members), default=-1)
+    gates = [(each.name, "Before", each.before_stage_tasks) for each in stages[: last + 1]]
+    gates += [(each.name, "After", each.after_stage_tasks) for each in stages[: max(last, 0)]]
+    return [(name, gate) for name, gate, tasks in gates if any(each.approvers or each.second_person for each in tasks)]
+
+
+def rollback_scope(history: Sequence[PastRevision], approved: Iterable[Collection[int]] = ()) -> RollbackScope:
     """`history` is in order, and ends with the rollback.
 
     Content is dated by the first revision that had it. Say revision 2 waits for approval, and 3 goes back to 1. A
     rollback to 2 then makes revision 4, but its content is newer than what members hold, so it still needs approval.
+
+    `approved` has, for each restricted gate, the revisions that were approved at it. An author can make content
+    available on every selected member by selecting none behind the gate, so that alone proves nothing there.
     """
     *earlier, rollback = history
     proven = {each.content for each in earlier if each.good}
     first_seen = {each.content: each.number for each in reversed(history)}
     no_older = (each for each in history if first_seen[each.content] >= first_seen[rollback.content])
     undone = frozenset(each.number for each in no_older if each.content not in proven)
-    return RollbackScope(rollback.content in proven, undone)
+    restores_proven = rollback.content in proven
+    for numbers in approved:
+        passed = {each.content for each in history if each.number in numbers}
+        if rollback.content not in passed:
+            restores_proven = False
+            # Content from before the first approval may be older than the rule, and members can still go back to it.
+            if any(number < first_seen[rollback.content] for number in numbers):
+                undone -= {each.number for each in history if each.content in passed}
+    return RollbackScope(restores_proven, undone)

@@ -7,6 +7,7 @@ import pytest
 
 from fleet_api.models.members import TokenRequest
 from fleet_api.models.repositories import RepositoryRequest
+from hub.store.schema import BindingRow
 from tests.hub.access.test_sign_in import refusal
 from tests.support.hub import config_map
 
@@ -122,3 +123,42 @@ def test_a_commits_author_cannot_approve_it_and_no_commit_removes_the_rule(hub, 
     assert "This loosens" in hub.client.repository("fleet").placements[0].message
     assert [each.outcome for each in hub.client.audit(actor="repo/fleet")] == ["Refused", "Succeeded"]
     hub.bob.api.approve("shop", "prod")
+
+
+@pytest.mark.parametrize("decoy", [False, True])
+def test_a_rollback_to_what_only_an_earlier_stage_ran_still_needs_the_second_person(hub, decoy):
+    hub.add_member("dev", {"env": "dev"})
+    everywhere = gated(secondPerson=True, first=[{"name": "dev", "labelSelector": {"matchLabels": {"env": "dev"}}}])
+    only_dev = {**everywhere, "policy": {"placementType": "PickFixed", "clusterNames": ["dev"]}}
+
+    def apply(value, spec):
+        hub.apply("shop", [config_map("a", value)], spec, client=hub.ada.api)
+        hub.converge()
+
+    def roll_back(to):
+        hub.ada.api.rollback("shop", to=to)
+        hub.converge()
+        return {row.revision for row in hub.rows(BindingRow)}
+
+    apply("reviewed", everywhere)
+    hub.bob.api.approve("shop", "prod")
+    hub.converge()
+    apply("unreviewed", only_dev)
+    apply("decoy", everywhere)
+    if decoy:
+        hub.bob.api.approve("shop", "prod")
+        hub.run_tasks()
+    assert roll_back(2) == {4, 3 if decoy else None}
+    assert "from a second person" in hub.status("shop").rollout.message
+    assert roll_back(1) == {5}
+
+
+def test_a_failing_revision_goes_back_at_once_to_content_that_is_older_than_the_rule(hub):
+    hub.apply("shop", [config_map("a")])
+    hub.converge()
+    hub.apply("shop", [config_map("a", "2")], TWO, client=hub.ada.api)
+    hub.bob.api.approve("shop", "prod")
+    hub.run_tasks()
+    hub.ada.api.rollback("shop")
+    hub.run_tasks()
+    assert hub.agents["east"].work("shop").revision == 3
