@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 
 from fleet_api.models.access import AuditOutcome
 from fleet_api.models.members import CallerKind
 from hub.store.rows import Values
 from hub.store.schema import AuditRow
+
+# People paste a token where its name belongs, as in `fleethub token revoke`, and the refusal quotes it.
+_TOKEN = re.compile(r"fhs?_[\w-]{43}")
 
 
 @dataclass
@@ -28,9 +32,9 @@ class AuditDraft:
             AuditRow.actor_kind: self.actor_kind,
             AuditRow.subject: self.subject,
             AuditRow.action: self.action,
-            AuditRow.object: storable(self.object, 300),
+            AuditRow.object: storable(_TOKEN.sub("(a token)", self.object), 300),
             AuditRow.outcome: outcome,
-            AuditRow.detail: storable(detail, 1000),
+            AuditRow.detail: storable(_TOKEN.sub("(a token)", detail), 1000),
             AuditRow.address: self.address and storable(self.address, 100),
         }
 

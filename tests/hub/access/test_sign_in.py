@@ -207,3 +207,9 @@ def test_failed_sign_ins_and_each_caller_are_limited_and_the_client_waits_as_tol
             for _ in range(21):
                 east.sync()
             assert 6 <= now[0] < 8
+
+
+def test_a_token_that_is_given_in_place_of_its_name_stays_out_of_the_trail(hub):
+    token = hub.client.create_token(TokenRequest(name="ci", role="deployer")).token
+    assert "404" in refusal(hub.client.revoke_token, token)
+    assert token not in str(list(hub.client.audit())) and next(hub.client.audit()).outcome == "Refused"
