@@ -26,6 +26,8 @@ _SENSITIVE = {"export_placement", "export_audit", "sign_in"}
 _FALSE = ("false", "f", "0", "no", "n", "off")
 # Agents write this into conditions, from where it reaches summaries and events.
 _OWNER = re.compile(rb"(?<=belongs to )placement ([a-z0-9][-a-z0-9.]*)")
+# These hold no conditions, and their manifests are applied again, so they must stay as they were written.
+_VERBATIM = {"export_placement", "render_placement"}
 
 
 class AuditedRoute(APIRoute):
@@ -76,7 +78,9 @@ class AuditedRoute(APIRoute):
                     request, draft, "Succeeded", path if request.method == "GET" and path != draft.object else ""
                 )
             principal: Principal | None = getattr(request.state, "principal", None)
-            return _without_other_owners(response, principal) if principal and principal.private else response
+            if principal and principal.private and self.name not in _VERBATIM:
+                return _without_other_owners(response, principal)
+            return response
 
         return audited
 

@@ -195,3 +195,9 @@ def test_member_limits_bound_reads_and_a_person_reads_what_any_grant_covers(hub)
     assert [each.metadata.name for each in ada.placements()] == ["blog", OURS]
     hub.grant("everyone", "viewer", ["sub=*"])
     assert len(list(ada.placements())) == 3
+
+
+def test_a_private_export_keeps_text_that_reads_like_another_teams_claim(hub):
+    hub.apply(OURS, [config_map("a", "This belongs to placement group 7.")])
+    team = hub.client_for(private_token(hub, placements=[OURS]))
+    assert team.export(OURS) == hub.client.export(OURS)
