@@ -78,7 +78,9 @@ def test_a_link_is_followed_only_within_the_chart(tmp_path):
         read_folder(str(chart))
 
 
-@pytest.mark.parametrize("data", [b"", b"text", pack(METADATA)[:-30], gzip.compress(b"text")])
+@pytest.mark.parametrize(
+    "data", [b"", b"text", pack(METADATA)[:-30], gzip.compress(b"text")], ids=["empty", "text", "cut", "no tar"]
+)
 def test_what_is_not_a_whole_archive_is_named_as_such(data):
     with pytest.raises(InputError, match=r"not a whole \.tgz archive"):
         unpack(data, "demo")
