@@ -35,6 +35,7 @@ class _PrometheusReply(BaseModel):
     status: Literal["success", "error"]
     data: _Vector | _Scalar | _NotNumbers | None = None
     error: str = ""
+    warnings: list[str] = []
 
 
 class _WebhookReply(BaseModel):
@@ -53,6 +54,9 @@ def read_prometheus(task: StageTask, status: int, body: bytes) -> Reading:
     if isinstance(reply.data, _NotNumbers):
         return Reading("NoData", f"the query gives a {reply.data.type}; make it give one number for each series")
     samples = [reply.data.result] if isinstance(reply.data, _Scalar) else [each.value for each in reply.data.result]
+    # Thanos and remote reads report a store that is down in this way. Remarks on the query itself start with PromQL.
+    if partial := [each for each in reply.warnings if not each.startswith("PromQL ")]:
+        return Reading("NoData", "it warns that its answer may be partial", quoted=partial[0])
     return judge_values(task, [value for _, value in samples])
 
 

@@ -52,7 +52,5 @@ def rollback_scope(history: Sequence[PastRevision], approved: Iterable[Collectio
         passed = {each.content for each in history if each.number in numbers}
         if rollback.content not in passed:
             restores_proven = False
-            # Content from before the first approval may be older than the rule, and members can still go back to it.
-            if any(number < first_seen[rollback.content] for number in numbers):
-                undone -= {each.number for each in history if each.content in passed}
+            undone -= {each.number for each in history if each.content in passed}
     return RollbackScope(restores_proven, undone)

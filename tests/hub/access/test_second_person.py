@@ -153,12 +153,15 @@ def test_a_rollback_to_what_only_an_earlier_stage_ran_still_needs_the_second_per
     assert roll_back(1) == {5}
 
 
-def test_a_failing_revision_goes_back_at_once_to_content_that_is_older_than_the_rule(hub):
+def test_a_rollback_to_content_from_before_the_first_approval_needs_the_second_person_too(hub):
     hub.apply("shop", [config_map("a")])
     hub.converge()
     hub.apply("shop", [config_map("a", "2")], TWO, client=hub.ada.api)
     hub.bob.api.approve("shop", "prod")
     hub.run_tasks()
     hub.ada.api.rollback("shop")
+    hub.run_tasks()
+    assert hub.agents["east"].work("shop").revision == 2
+    hub.bob.api.approve("shop", "prod")
     hub.run_tasks()
     assert hub.agents["east"].work("shop").revision == 3

@@ -28,6 +28,12 @@ def test_every_series_has_to_be_a_number_within_the_limits(values, result, value
     assert (reading.result, reading.value) == (result, value) and detail in reading.detail
 
 
+@pytest.mark.parametrize(("warning", "result"), [("a store is down", "NoData"), ("PromQL info: no counter", "Passed")])
+def test_an_answer_that_may_be_partial_does_not_pass(warning, result):
+    reply = {"status": "success", "data": {"resultType": "scalar", "result": [1.5, "1"]}, "warnings": [warning]}
+    assert read_prometheus(task(max=5), 200, json.dumps(reply).encode()).result == result
+
+
 @pytest.mark.parametrize("body", [b"", b"<html>", b"[]", b'{"status": "success"}', b"\xff"])
 def test_what_is_not_an_answer_is_no_data(body):
     assert {read(task(), 200, body).result for read in (read_prometheus, read_webhook)} == {"NoData"}
