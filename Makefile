@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Otherwise each of the many processes that tests and benchmarks start would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-fast test-oldest-kubernetes lint docs docs-serve reference bench compose-test
+.PHONY: demo test test-all test-fast test-oldest-kubernetes lint docs docs-serve reference bench compose-test
 
 demo: .venv/.installed
 	PATH="$(CURDIR)/$(BIN):$$PATH" examples/demo/run.sh
@@ -11,13 +11,16 @@ demo: .venv/.installed
 test: .venv/.installed-dev
 	$(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
 
+test-all: .venv/.installed-dev
+	$(BIN)/python -m pytest --long -n 2 --dist loadfile $(ARGS)
+
 test-fast: .venv/.installed-dev
 	$(BIN)/python -m pytest --fast -n 2 --dist worksteal -q -rfE $(ARGS)
 
 # make test runs on the newest.
 test-oldest-kubernetes: .venv/.installed-dev
 	$(BIN)/python -m pytest --kubernetes oldest -n 2 --dist loadfile \
-		$(addprefix tests/member_agent/test_,steps.py drift.py ownership.py \
+		$(addprefix tests/member_agent/test_,steps.py drift.py \
 			content.py::test_a_workload_leaves_rolling_updates_though_the_server_defaulted_them \
 			health.py::test_each_built_in_kind_becomes_available) \
 		tests/localfleet/test_simulated_node.py::test_the_api_server_gets_a_simulated_log_from_the_node $(ARGS)

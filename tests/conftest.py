@@ -39,6 +39,7 @@ Others:
     tests.support.waiting.eventually(check, timeout), tests.support.names.unique(prefix)
 
 `make test-fast` leaves out the tests that use a server or start a program, and those marked `slow`.
+`make test` leaves out those marked `long`, which `make test-all` runs.
 """
 
 import contextlib
@@ -54,7 +55,12 @@ from tests.support.fleet import Fleet
 from tests.support.names import unique
 from tests.support.required import missing
 
-pytest_plugins = ["tests.support.fast", "tests.support.git_fixtures", "tests.support.kubernetes_versions"]
+pytest_plugins = [
+    "tests.support.fast",
+    "tests.support.long",
+    "tests.support.git_fixtures",
+    "tests.support.kubernetes_versions",
+]
 
 settings.register_profile(
     "fleethub", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]

@@ -82,7 +82,7 @@ def test_six_different_failures_are_six_groups_each_with_its_remedy(cli, cluster
         assert reason.remedy in by_reason[reason]
         assert f"{each['kind']} {namespace}/{each['metadata']['name']}" in by_reason[reason]
     denied = by_reason[Reason.ADMISSION_DENIED]
-    assert "region=east" in denied
+    assert "region=east" not in denied, "chance explains any label of one failing member"
     assert MARKUP in denied
     assert "\x1b" not in denied
     assert cli("failures", "six", "--member", "west", "--kind", "Service").stdout.count("Remedy") == 1

@@ -77,7 +77,7 @@ def test_the_demo_runs_on_a_local_fleet_that_comes_back_as_it_was(wheel, tmp_pat
     installed = Installation(tmp_path, wheel, extra="local")
     request.addfinalizer(lambda: installed.run("down", "--purge"))
     home = Home.at(tmp_path / "fleet")
-    shutil.copytree(CHECKOUT / "examples" / "demo", tmp_path / "examples" / "demo")
+    shutil.copytree(CHECKOUT / "examples", tmp_path / "examples")
 
     def kubectl(*args, **options):
         own = ["--kubeconfig", home.member_dir("member-2") / "kubeconfig", "--cache-dir", tmp_path / "kubectl"]

@@ -11,6 +11,8 @@ from fleet_api.models.members import MemberPatch
 from tests.support.fleet import Fleet
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.long
+
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 LABELS = {
     "member-1": {"env": "canary", "region": "west"},

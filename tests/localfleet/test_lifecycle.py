@@ -9,6 +9,8 @@ from localfleet.home import Home, Layout, Run
 from localfleet.lifecycle import start, stop
 from localfleet.process import Process
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture
 def home(tmp_path):

@@ -65,6 +65,7 @@ def test_of_two_agents_one_writes_and_the_other_takes_over_when_it_stops(name, p
 
 
 @pytest.mark.parametrize("fleet", [{"FLEETHUB_LEASE_SECONDS": "4"}], ids=["short-lease"], indirect=True)
+@pytest.mark.long
 def test_an_agent_that_is_cut_off_stops_writing_and_never_brings_back_old_work(name, placement, fleet, cluster, ns):
     with Proxy(fleet.url) as proxy:
         fleet.add_member(cluster, name, hub_url=proxy.url, flags=FAST_RESYNC)
@@ -116,6 +117,7 @@ def test_a_new_token_is_read_when_the_old_one_is_refused(name, placement, fleet,
 
 
 @pytest.mark.parametrize("store", ["file", "secret"])
+@pytest.mark.long
 def test_a_join_token_is_traded_for_a_token_that_outlives_it(store, name, placement, fleet, cluster, ns, tmp_path):
     join_token = fleet.client.add_member(MemberRequest(name=name, join_token_seconds=600)).token
     write_private(tmp_path / "join", join_token)

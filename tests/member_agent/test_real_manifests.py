@@ -12,6 +12,8 @@ from tests.support.cluster import Cluster
 from tests.support.fleet import Fleet
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture(scope="module")
 def cluster(shared, tmp_path_factory):

@@ -17,6 +17,8 @@ from tests.member_agent.proxy import Proxy
 from tests.support.fleet import Fleet
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture(scope="module")
 def fleet(cluster, tmp_path_factory):

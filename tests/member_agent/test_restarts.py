@@ -108,6 +108,7 @@ def test_objects_that_were_written_but_never_reported_are_pruned(placement, agen
     assert cluster.get(new) is None and cluster.get(recreated) is None
 
 
+@pytest.mark.long
 def test_an_agent_killed_at_random_points_always_ends_at_the_last_revision(placement, agent, cluster, ns):
     chance = random.Random(30)
 

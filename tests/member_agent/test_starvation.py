@@ -15,6 +15,7 @@ from localfleet.credentials import AGENT_USER
 from member_agent.cluster.api import KubeApi
 from member_agent.cluster.facts import PodRequests
 from member_agent.cluster.member import Cluster as Member
+from member_agent.cluster.member import Disclosure
 from member_agent.sync.scan import scan_markers
 from tests.member_agent.harness import FAST_RESYNC, MEMBER, Placement
 from tests.member_agent.objects import config_map, definition, manifest, pod_spec, webhook, webhooks, widget
@@ -81,7 +82,7 @@ def test_an_agent_that_may_not_watch_pods_lists_them_again(cluster, tmp_path):
     cluster.create(manifest(f"{rbac}/v1/ClusterRoleBinding", ns, roleRef=role, subjects=subjects))
     token = cluster.kubectl("create", "token", "default", "-n", ns).stdout.strip()
     write_private(tmp_path / "config", cluster.credentials.kubeconfig("limited", cluster.url, token))
-    requests = PodRequests(Member(KubeApi(str(tmp_path / "config"))))
+    requests = PodRequests(Member(KubeApi(str(tmp_path / "config")), Disclosure()))
     before = requests.totals()["cpu"]
 
     cluster.create(_pod(ns, "new"))
@@ -132,12 +133,13 @@ def test_markers_behind_a_dead_conversion_webhook_are_read_in_the_stored_version
         refusing.bind(("127.0.0.1", 0))
         _convert_at(cluster, crd, refusing.getsockname()[1])
 
-        scanned = scan_markers(Member(KubeApi(str(cluster.agent_kubeconfig))))
+        scanned = scan_markers(Member(KubeApi(str(cluster.agent_kubeconfig)), Disclosure()))
 
     _end_conversion(cluster, crd)
     assert ("Widget", ns) in {(each.kind, each.namespace) for each in scanned.found} and not scanned.unlisted
 
 
+@pytest.mark.long
 def test_a_dead_conversion_webhook_stops_neither_the_start_nor_the_restore_fence(placement, cluster, ns, tmp_path):
     fleet, agent, crd = placement.fleet, placement.fleet.agents[MEMBER], cluster.create(definition())
     hub, later = fleet.hubs[0], Placement(fleet, cluster)
@@ -218,6 +220,7 @@ def _broken_lists(cluster, statuses):
             server.shutdown()
 
 
+@pytest.mark.long
 def test_a_list_that_times_out_stops_neither_the_start_nor_the_repair_of_other_kinds(make_fleet, cluster, ns, tmp_path):
     with _broken_lists(cluster, {"serviceaccounts": None}) as url:
         write_private(tmp_path / "config", cluster.credentials.kubeconfig("proxied", url, "unused"))
@@ -232,6 +235,7 @@ def test_a_list_that_times_out_stops_neither_the_start_nor_the_repair_of_other_k
             eventually(lambda: cluster.get(config_map(ns)), 20)
 
 
+@pytest.mark.long
 def test_a_kind_whose_list_keeps_failing_is_unknown_until_it_is_listed_again(make_fleet, cluster, ns, tmp_path):
     statuses, account = {}, manifest("v1/ServiceAccount", "app", ns)
     with _broken_lists(cluster, statuses) as url:

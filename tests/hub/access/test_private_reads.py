@@ -22,7 +22,7 @@ from tests.hub.access.test_sign_in import refusal
 from tests.hub.console.conftest import Visitor
 from tests.support.hub import config_map
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.long("postgresql")]
 OURS, THEIRS, ABSENT = "shop", "zebra", "nobody"
 """All that is the other team's has its word in it."""
 _MOMENTS = r"\d{4}-\d\d-\d\dT[\d:.]+Z?"

@@ -77,6 +77,7 @@ def test_a_large_body_is_not_read_for_an_unknown_token(hub):
     assert reply.status_code == 401
 
 
+@pytest.mark.long
 def test_the_most_objects_that_the_limit_allows_are_delivered(database_url):
     with Hub(database_url) as hub:
         east = hub.add_member("east")

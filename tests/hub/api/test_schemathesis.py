@@ -14,6 +14,8 @@ from tests.support.hub import ADMIN_TOKEN, Hub, config_map
 from tests.support.names import unique
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture(scope="module")
 def hub(postgres):

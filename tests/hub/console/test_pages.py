@@ -1,9 +1,12 @@
 import html
 import re
 
+import pytest
 from sqlalchemy import event
 
 from tests.support.hub import config_map, secret
+
+pytestmark = pytest.mark.long("postgresql")
 
 _MARKUP = "<img src=x onerror=alert(1)>\"'"
 

@@ -19,6 +19,8 @@ from tests.support.fleet import Fleet
 from tests.support.hub import Hub, config_map
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.long
+
 # A long-poll then never ends by itself, and a hub that gives up waiting for one logs an error.
 LONG_POLLS = {"FLEETHUB_LEASE_SECONDS": "3600"}
 

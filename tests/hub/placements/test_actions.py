@@ -8,6 +8,8 @@ from hub.store import schema
 from hub.workers.sweep import collect
 from tests.support.hub import config_map, secret
 
+pytestmark = pytest.mark.long("postgresql")
+
 CANARY = {"name": "canary", "labelSelector": {"matchLabels": {"env": "canary"}}}
 
 

@@ -10,6 +10,8 @@ from fleet_api.masking import MASK
 from fleet_api.spec.placement import PlacementSpec
 from tests.support.hub import config_map, secret
 
+pytestmark = pytest.mark.long("postgresql")
+
 MANIFESTS = [secret("login", "own")]
 SPEC = {
     "overrides": [

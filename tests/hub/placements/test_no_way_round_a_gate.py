@@ -6,6 +6,8 @@ from fleet_api.models.members import MemberPatch
 from fleet_api.spec.placement import PlacementSpec
 from tests.support.hub import config_map
 
+pytestmark = pytest.mark.long("postgresql")
+
 APPROVAL = [{"type": "Approval"}]
 CANARY = {"name": "canary", "labelSelector": {"matchLabels": {"env": "canary"}}}
 GATED = {"strategy": {"stages": [CANARY | {"afterStageTasks": APPROVAL}]}}

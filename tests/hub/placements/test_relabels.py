@@ -5,6 +5,8 @@ import pytest
 from fleet_api.models.members import MemberPatch
 from tests.support.hub import config_map
 
+pytestmark = pytest.mark.long("postgresql")
+
 PATCH = {"mergePatch": {"data": {"zone": "${MEMBER-CLUSTER-LABEL-KEY-zone}"}}}
 ZONED = {"overrides": [{"resourceSelectors": [{"kind": "ConfigMap"}], "overrideRules": [PATCH]}]}
 CANARY = {"name": "canary", "labelSelector": {"matchLabels": {"env": "canary"}}}

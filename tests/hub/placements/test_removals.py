@@ -8,7 +8,7 @@ from fleet_api.models.removals import MemberPreviewRequest
 from fleet_api.spec.placement import PlacementSpec
 from tests.support.hub import config_map
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.long("postgresql")]
 
 LARGE = {"strategy": {"deleteStrategy": {"confirm": "Large"}}}
 EIGHT = [config_map(name) for name in "abcdefgh"]

@@ -10,6 +10,8 @@ from fleet_api.steps import HOOK_EVENTS, events_in, object_key, scoped_key, step
 from tests.member_agent.test_steps import annotated, hook, step
 from tests.support.hub import config_map
 
+pytestmark = pytest.mark.long("postgresql")
+
 
 def chart(value="1"):
     return [config_map("app", value), hook(config_map("migrate"), "pre-install,pre-upgrade", -3)]

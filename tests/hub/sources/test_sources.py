@@ -143,6 +143,7 @@ def test_a_capture_keeps_a_chosen_node_port_and_not_an_allocated_one(cluster):
     assert [note for note in notes if "Some kinds" not in note] == []
 
 
+@pytest.mark.long
 def test_a_capture_names_what_its_user_may_not_list_and_needs_the_secrets(cluster):
     namespace = cluster.namespace()
     config = json.loads(cluster.kubectl("config", "view", "--raw", "-o", "json").stdout)
@@ -162,6 +163,7 @@ def test_a_capture_names_what_its_user_may_not_list_and_needs_the_secrets(cluste
     assert any("may not list them" in note and "podtemplates" in note for note in notes)
 
 
+@pytest.mark.long
 def test_a_capture_goes_on_past_an_api_without_a_backend_and_names_it(fresh_cluster):
     cluster = fresh_cluster(controllers=False)
     spec = {"group": "x.example.com", "version": "v1", "groupPriorityMinimum": 1, "versionPriority": 1}
