@@ -1,0 +1,19 @@
+"""The tests marked `long` run only with `--long`, as in `make test-all`. Without them, CI fits its 30 minutes.
+
+`long("postgresql")` leaves out only the PostgreSQL run of a test that also runs on SQLite.
+"""
+
+
+def pytest_addoption(parser):
+    parser.addoption("--long", action="store_true", help="also run the tests that are marked long")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.option.long:
+        config.hook.pytest_deselected(items=[item for item in items if _is_long(item)])
+        items[:] = [item for item in items if not _is_long(item)]
+
+
+def _is_long(item):
+    database = item.callspec.params.get("database_url") if hasattr(item, "callspec") else None
+    return any(not marker.args or database in marker.args for marker in item.iter_markers("long"))
