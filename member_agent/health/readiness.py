@@ -113,7 +113,9 @@ def _stateful_set(identity: Identity, live: Manifest) -> ConditionReport:
     condition = _counts(identity, wanted - held_back, updated=status.get("updatedReplicas", 0))
     if condition.status != "True":
         return condition
-    return _counts(identity, wanted, available=status.get("availableReplicas", 0))
+    # Before Kubernetes 1.22 there is no availableReplicas. Without minReadySeconds, a ready pod is available.
+    ready = 0 if live["spec"].get("minReadySeconds") else status.get("readyReplicas", 0)
+    return _counts(identity, wanted, available=status.get("availableReplicas", ready))
 
 
 def _daemon_set(identity: Identity, live: Manifest) -> ConditionReport:
