@@ -115,7 +115,7 @@ def _stateful_set(identity: Identity, live: Manifest) -> ConditionReport:
         return condition
     # Before Kubernetes 1.22 there is no availableReplicas. Without minReadySeconds, a ready pod is available.
     ready = 0 if live["spec"].get("minReadySeconds") else status.get("readyReplicas", 0)
-    return _counts(identity, wanted, available=status.get("availableReplicas", ready))
+    return _counts(identity, wanted, available=status.get("availableReplicas") or ready)
 
 
 def _daemon_set(identity: Identity, live: Manifest) -> ConditionReport:
