@@ -1,0 +1,64 @@
+"""The tables. Times are seconds since 1970. A change here needs a migration."""
+
+from hub.store.rows import Row
+from hub.store.schema.access import AuditRow, GrantRow, SessionRow, TokenRow
+from hub.store.schema.bindings import UNRENDERED, BindingRow, RenderRow, ResourceRow, StoredWork
+from hub.store.schema.columns import Labels
+from hub.store.schema.failures import AnnouncedCause, ChannelRow, EvidenceRow
+from hub.store.schema.gates import AllowanceRow, ApprovalRow, CheckRow, EndpointRow, FreezeRow, MeasurementRow
+from hub.store.schema.hub_state import (
+    HAS_TERMS,
+    TERMS_UNREAD,
+    BlobRow,
+    EventRow,
+    HubRow,
+    QueueRow,
+    TaskName,
+    WebhookRow,
+)
+from hub.store.schema.members import LeaseRow, MemberRow, PreviewRow, RequestRow, SurveyRow
+from hub.store.schema.placements import DependencyRow, PlacementRow, PolicyRow, RevisionObjectRow, RevisionRow
+from hub.store.schema.repositories import RepositoryRow, TreeEntryRow
+
+__all__ = [
+    "HAS_TERMS",
+    "TERMS_UNREAD",
+    "UNRENDERED",
+    "AllowanceRow",
+    "AnnouncedCause",
+    "ApprovalRow",
+    "AuditRow",
+    "BindingRow",
+    "BlobRow",
+    "ChannelRow",
+    "CheckRow",
+    "DependencyRow",
+    "EndpointRow",
+    "EventRow",
+    "EvidenceRow",
+    "FreezeRow",
+    "GrantRow",
+    "HubRow",
+    "Labels",
+    "LeaseRow",
+    "MeasurementRow",
+    "MemberRow",
+    "PlacementRow",
+    "PolicyRow",
+    "PreviewRow",
+    "QueueRow",
+    "RenderRow",
+    "RepositoryRow",
+    "RequestRow",
+    "ResourceRow",
+    "RevisionObjectRow",
+    "RevisionRow",
+    "Row",
+    "SessionRow",
+    "StoredWork",
+    "SurveyRow",
+    "TaskName",
+    "TokenRow",
+    "TreeEntryRow",
+    "WebhookRow",
+]

@@ -1,0 +1,145 @@
+"""A placement on one member: the binding, its renders and its placed resources."""
+
+from sqlalchemy import ForeignKey, Index, Text, UniqueConstraint, false, text
+from sqlalchemy.orm import Mapped, mapped_column
+
+from fleet_api.protocol import Origin, WorkSpec
+from hub.status.bindings import Deselection
+from hub.status.resources import ReportedState
+from hub.store.rows import ID, Json, Row
+from hub.store.schema.columns import FAILING, NEVER_REUSE_IDS, Big, Digest, Id, Labels, MemberId, PlacementId
+
+# The member task has yet to render this binding. PostgreSQL would expect `>` to match a third of the rows.
+UNRENDERED = text("sign(intent - rendered_intent) = 1")
+
+
+class StoredWork(WorkSpec):
+    placement_generation: int
+
+
+class BindingRow(Row):
+    """Only `hub.store.bindings` writes these. docs/bindings.md shows their states."""
+
+    __tablename__ = "bindings"
+    __table_args__ = (
+        UniqueConstraint("placement_id", "member_id"),
+        # With these two, a change costs a member the same however many other placements it holds.
+        Index(None, "member_id", "cursor"),
+        Index("ix_bindings_unrendered", "member_id", sqlite_where=UNRENDERED, postgresql_where=UNRENDERED),
+        Index("ix_bindings_failure_group", "failure_group", sqlite_where=FAILING, postgresql_where=FAILING),
+        NEVER_REUSE_IDS,
+    )
+    id: Mapped[Id]
+    placement_id: Mapped[PlacementId]
+    member_id: Mapped[MemberId]
+    created_at: Mapped[float]
+    # The desired state. `desired_version` rises with each change to it that has to be rendered.
+    deselected_by: Mapped[Deselection | None] = mapped_column("leaving", Text, key="deselected_by")
+    weight: Mapped[Big | None]
+    revision: Mapped[int | None]
+    given_at: Mapped[float] = mapped_column(default=0)
+    replicas: Mapped[dict[str, int]] = mapped_column(Json(), default=dict)
+    labels: Mapped[Labels | None] = mapped_column(Json())  # the member's when it was given a revision with overrides
+    relabelled: Mapped[bool] = mapped_column(default=False, server_default=false())
+    retained: Mapped[list[str] | None] = mapped_column(Json())  # objects that its revision lacks, not to be pruned yet
+    withdrawn: Mapped[bool] = mapped_column(default=False)
+    abandon: Mapped[bool] = mapped_column(default=False)
+    skip_delete_hooks: Mapped[bool] = mapped_column(default=False, server_default=false())
+    render_wanted: Mapped[float | None]  # since then, it waits for its charts to be rendered
+    chart_keys: Mapped[Digest | None]  # MemberKeys of what it has, if its revision has charts
+    waits_for: Mapped[str | None]
+    held_by: Mapped[str | None]  # the window or freeze that a change waits for, in words
+    retry: Mapped[int] = mapped_column(default=0)
+    desired_version: Mapped[int] = mapped_column("intent", key="desired_version", default=0)
+    # What was rendered of it.
+    rendered_version: Mapped[int] = mapped_column("rendered_intent", key="rendered_version", default=0)
+    rendered_revision: Mapped[int | None]
+    work: Mapped[StoredWork | None] = mapped_column(Json(StoredWork))
+    generation: Mapped[int] = mapped_column(default=0)
+    cursor: Mapped[Big] = mapped_column(default=0)
+    # A failure of the whole binding.
+    error: Mapped[str | None] = mapped_column("render_error", key="error")
+    failure_reason: Mapped[str | None]  # NULL is OverrideFailed
+    failure_group: Mapped[str | None]
+    failing_since: Mapped[float | None]
+    # What its agent has reported.
+    sequence: Mapped[Big] = mapped_column(default=0)
+    observed_generation: Mapped[int] = mapped_column(default=0)
+    resource_count: Mapped[int] = mapped_column(default=0)
+    applied_count: Mapped[int] = mapped_column(default=0)
+    available_count: Mapped[int] = mapped_column(default=0)
+    failed_count: Mapped[int] = mapped_column(default=0)
+    apply_failed_count: Mapped[int] = mapped_column(default=0)
+    stuck: Mapped[bool] = mapped_column(default=False)
+    hook_failed: Mapped[bool] = mapped_column(default=False, server_default=false())
+    untrackable: Mapped[bool] = mapped_column(default=False)
+    note: Mapped[str] = mapped_column(default="")
+    step: Mapped[str | None]
+    installed: Mapped[bool] = mapped_column(default=False, server_default=false())  # it got past pre-install hooks
+    applied_revision: Mapped[int | None]  # the last that was applied in full
+    applied_since: Mapped[float | None]
+    available_since: Mapped[float | None]
+
+
+class RenderRow(Row):
+    """What a revision's charts gave one member."""
+
+    __tablename__ = "renders"
+    __table_args__ = (UniqueConstraint("binding_id", "revision"), Index(None, "placement_id", "inputs"))
+    id: Mapped[Id]
+    binding_id: Mapped[int] = mapped_column(ID, ForeignKey("bindings.id", ondelete="CASCADE"))
+    revision_id: Mapped[int] = mapped_column(ID, ForeignKey("revisions.id", ondelete="CASCADE"), index=True)
+    placement_id: Mapped[int] = mapped_column(ID)  # its revision's, as is the next, to save a join
+    revision: Mapped[int]
+    wanted_at: Mapped[float]  # the binding's `render_wanted` that it answers
+    given: Mapped[str]  # a digest of the revision's content and limits, and of the labels that they read
+    capabilities: Mapped[str]  # see Charts.capabilities
+    releases: Mapped[dict[str, int]] = mapped_column(Json())  # .Release.Revision, by namespace/name
+    took_over: Mapped[bool]  # from a release that Helm installed
+    inputs: Mapped[str]  # a digest of all that Helm was given, but for lookups
+    lookups: Mapped[Digest]
+    answers: Mapped[str]  # a digest of what the lookups found
+    kept_generated: Mapped[bool]
+    # After a failure, these two are still those of the last success.
+    output: Mapped[Digest | None]
+    object_keys: Mapped[Digest | None]
+    failure_reason: Mapped[str | None]
+    error: Mapped[str | None]
+
+
+class ResourceRow(Row):
+    __tablename__ = "resources"
+    __table_args__ = (
+        Index(None, "member_id", "key"),
+        Index("ix_resources_failure_group", "failure_group", sqlite_where=FAILING, postgresql_where=FAILING),
+        Index("ix_resources_failing", "placement_id", sqlite_where=FAILING, postgresql_where=FAILING),
+        NEVER_REUSE_IDS,
+    )
+    id: Mapped[Id]
+    binding_id: Mapped[int] = mapped_column(ID, ForeignKey("bindings.id", ondelete="CASCADE"), index=True)
+    member_id: Mapped[int] = mapped_column(ID)  # its binding's, as is the next, to save a join
+    placement_id: Mapped[int] = mapped_column(ID)
+    key: Mapped[str]
+    kind: Mapped[str]
+    namespace: Mapped[str]
+    name: Mapped[str]
+    version: Mapped[str]
+    desired: Mapped[Digest | None]  # NULL is a tombstone
+    last_applied: Mapped[Digest | None]
+    unconfirmed: Mapped[Digest | None]
+    uid: Mapped[str | None]
+    origin: Mapped[Origin | None] = mapped_column(Text)
+    claims: Mapped[bool]
+    step: Mapped[Big] = mapped_column(default=0, server_default="0")  # for a hook, its weight
+    keep: Mapped[bool] = mapped_column(default=False)  # a tombstone that releases
+    blocked_by: Mapped[str | None]
+    pending: Mapped[bool] = mapped_column(default=True)
+    applied: Mapped[bool] = mapped_column(default=False)
+    available: Mapped[bool] = mapped_column(default=False)
+    untrackable: Mapped[bool] = mapped_column(default=False)
+    note: Mapped[str | None]  # why it is not available, in a line; NULL while it waits for an earlier step
+    reason: Mapped[str | None]
+    failure_group: Mapped[str | None]
+    failing_since: Mapped[float | None]
+    failing_revision: Mapped[int | None]
+    state: Mapped[ReportedState] = mapped_column(Json(), default=dict)

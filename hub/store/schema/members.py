@@ -1,0 +1,79 @@
+"""Members, their leases, and what their agents are asked."""
+
+from sqlalchemy.orm import Mapped, mapped_column
+
+from fleet_api.models.operations import PendingChange
+from fleet_api.models.resources import ResourceRef
+from fleet_api.spec.policy import Taint
+from hub.store.rows import Json, Row
+from hub.store.schema.columns import NEVER_REUSE_IDS, Big, Digest, Id, Labels, MemberId
+
+
+class MemberRow(Row):
+    __tablename__, __table_args__ = "members", NEVER_REUSE_IDS
+    id: Mapped[Id]
+    name: Mapped[str] = mapped_column(unique=True)
+    labels: Mapped[Labels] = mapped_column(Json())
+    taints: Mapped[list[Taint]] = mapped_column(Json(list[Taint]))
+    cordoned: Mapped[bool] = mapped_column(default=False)
+    draining: Mapped[bool] = mapped_column(default=False)
+    removing: Mapped[bool] = mapped_column(default=False)
+    created_at: Mapped[float]
+    cluster_uid: Mapped[str | None]
+    cluster_kinds: Mapped[list[str]] = mapped_column(Json(), default=list)  # custom kinds found to have no namespace
+    cursor: Mapped[Big]  # rises whenever there is something new for its agent
+    held: Mapped[str | None]
+    properties: Mapped[dict[str, str]] = mapped_column(Json(), default=dict)
+    kubernetes_version: Mapped[str | None]
+    agent_version: Mapped[str | None]
+    request_kinds: Mapped[list[str]] = mapped_column(Json(), server_default='["Preview"]')  # those its agent serves
+    features: Mapped[list[str] | None] = mapped_column(Json())  # what its agent can do; NULL until it has synced
+    apis: Mapped[Digest | None]  # the kinds that it serves, as ServedApis; NULL if its agent does not say
+    facts_at: Mapped[float] = mapped_column(default=0)
+
+
+class LeaseRow(Row):
+    """Apart from the member, so that a heartbeat waits for no lock and rewrites little."""
+
+    __tablename__ = "leases"
+    member_id: Mapped[MemberId] = mapped_column(primary_key=True, autoincrement=False)
+    holder: Mapped[str | None]
+    expires_at: Mapped[float] = mapped_column(default=0)
+    last_seen_at: Mapped[float | None]
+    silent: Mapped[bool] = mapped_column(default=False)
+    outage: Mapped[str | None]  # why its agent cannot use the member's API server
+    delivered: Mapped[Big]  # the highest cursor that any agent was given
+
+
+class SurveyRow(Row):
+    __tablename__ = "surveys"
+    member_id: Mapped[MemberId] = mapped_column(primary_key=True, autoincrement=False)
+    surveyed_at: Mapped[float]
+    changes: Mapped[list[PendingChange]] = mapped_column(Json(list[PendingChange]))
+    orphans: Mapped[list[ResourceRef]] = mapped_column(Json(list[ResourceRef]))
+
+
+class RequestRow(Row):
+    """A question for a member's agent."""
+
+    __tablename__, __table_args__ = "requests", NEVER_REUSE_IDS
+    id: Mapped[Id]
+    member_id: Mapped[MemberId] = mapped_column(index=True)
+    kind: Mapped[str]
+    cursor: Mapped[Big]
+    body: Mapped[Digest]
+    answer: Mapped[Digest | None]
+    expires_at: Mapped[float]
+
+
+class PreviewRow(Row):
+    """Unused, except by a hub with schema 0001 that is still running just after `fleethub db upgrade`."""
+
+    __tablename__, __table_args__ = "previews", NEVER_REUSE_IDS
+    id: Mapped[Id]
+    member_id: Mapped[MemberId] = mapped_column(index=True)
+    cursor: Mapped[Big]
+    request: Mapped[Digest]
+    failures: Mapped[object | None] = mapped_column(Json())
+    unchecked: Mapped[Big]
+    expires_at: Mapped[float]

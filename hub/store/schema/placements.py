@@ -1,0 +1,115 @@
+"""Placements and their history."""
+
+from sqlalchemy import ForeignKey, Text, UniqueConstraint, false
+from sqlalchemy.orm import Mapped, mapped_column
+
+from fleet_api.models.placements import RevisionOutcome, Rollback, RolloutStatus
+from fleet_api.models.repositories import Commit
+from fleet_api.spec.strategy import ApplyStrategy, Confirm
+from hub.rollout.state import RolloutState
+from hub.status.placements import StoredSummary
+from hub.status.removals import RemovalState
+from hub.store.rows import ID, Json, Row
+from hub.store.schema.columns import NEVER_REUSE_IDS, Big, Digest, Id, Labels, PlacementId
+
+
+class PlacementRow(Row):
+    __tablename__, __table_args__ = "placements", NEVER_REUSE_IDS
+    id: Mapped[Id]
+    name: Mapped[str] = mapped_column(unique=True)
+    created_at: Mapped[float]
+    # What was asked for. The spec is a blob because its overrides can hold Secret values.
+    spec: Mapped[Digest]
+    generation: Mapped[int]
+    revision: Mapped[int]
+    member_scope: Mapped[list[str] | None] = mapped_column(Json())  # the member names that its author may use
+    paused: Mapped[bool] = mapped_column(default=False)
+    deleted_at: Mapped[float | None]
+    abandon: Mapped[bool] = mapped_column(default=False)
+    rejected: Mapped[list[str]] = mapped_column(Json(), default=list)  # content that was rolled back automatically
+    confirm: Mapped[Confirm | None] = mapped_column(Text)  # the last one given, while leaving it out must not lift it
+    repository: Mapped[str | None]  # the name of the one that manages it
+    synced: Mapped[str | None]  # a digest of what that last submitted. A rollback keeps it, and so is not undone
+    labels: Mapped[Labels | None] = mapped_column(Json())  # its spec's, so that a selector reads no blob
+    # What the placement task made of it.
+    task_error: Mapped[str | None]
+    observed_generation: Mapped[int] = mapped_column(default=0)
+    scheduled_policy: Mapped[str | None]
+    wants_members: Mapped[bool] = mapped_column(default=True)  # a change to a member that it is not on may matter
+    reads_properties: Mapped[bool] = mapped_column(default=False)
+    wanted: Mapped[int] = mapped_column(default=0)
+    fulfilled: Mapped[bool] = mapped_column(default=False)
+    schedule_message: Mapped[str] = mapped_column(default="")
+    reschedule_at: Mapped[float | None]
+    removal: Mapped[RemovalState | None] = mapped_column(Json(RemovalState))
+    rollout_state: Mapped[RolloutState] = mapped_column(
+        "rollout_memory", Json(RolloutState), key="rollout_state", default=dict
+    )
+    rollout: Mapped[RolloutStatus] = mapped_column(Json(RolloutStatus), default=dict)
+    summary: Mapped[StoredSummary] = mapped_column(Json(StoredSummary), default=dict)
+
+
+class DependencyRow(Row):
+    __tablename__ = "dependencies"
+    placement_id: Mapped[PlacementId] = mapped_column(primary_key=True)
+    needs: Mapped[str] = mapped_column(primary_key=True, index=True)
+
+
+class RevisionRow(Row):
+    __tablename__, __table_args__ = "revisions", (UniqueConstraint("placement_id", "number"), NEVER_REUSE_IDS)
+    id: Mapped[Id]
+    placement_id: Mapped[PlacementId]
+    number: Mapped[int]
+    generation: Mapped[int]
+    content: Mapped[str]  # a digest of all that decides what members get
+    options: Mapped[Digest]
+    apply_strategy: Mapped[ApplyStrategy] = mapped_column(Json(ApplyStrategy))
+    namespaced_only: Mapped[bool]
+    namespaces: Mapped[list[str]] = mapped_column(Json())  # with "" if any object is cluster-scoped
+    replicas: Mapped[dict[str, int]] = mapped_column(Json())  # object key -> the total to divide
+    per_member: Mapped[bool] = mapped_column("tailored", key="per_member")
+    cpu: Mapped[float]
+    memory: Mapped[float]
+    object_count: Mapped[int]
+    size: Mapped[Big]
+    author: Mapped[str]
+    created_at: Mapped[float]
+    author_aliases: Mapped[list[str] | None] = mapped_column(Json())  # of all who cannot be its second person
+    outcome: Mapped[RevisionOutcome] = mapped_column(Text)
+    message: Mapped[str]
+    commit: Mapped[Commit | None] = mapped_column(Json(Commit))
+    rollback: Mapped[Rollback | None] = mapped_column(Json(Rollback))
+    charts: Mapped[Digest | None]  # the files of each helm source's chart
+    trial: Mapped[Digest | None]  # ChartTrial
+    namespace_limits: Mapped[list[list[str]] | None] = mapped_column(Json())  # its charts must keep within each
+    forced_rollback: Mapped[bool] = mapped_column(default=False, server_default=false())
+    # While it does, being available on every member does not make it known to be good.
+    awaits_checks: Mapped[bool] = mapped_column(default=False, server_default=false())
+
+
+class RevisionObjectRow(Row):
+    __tablename__ = "revision_objects"
+    revision_id: Mapped[int] = mapped_column(ID, ForeignKey("revisions.id", ondelete="CASCADE"), primary_key=True)
+    key: Mapped[str] = mapped_column(primary_key=True)
+    version: Mapped[str]
+    digest: Mapped[Digest]
+    per_member: Mapped[bool] = mapped_column("tailored", key="per_member")  # it can differ between members
+    kept: Mapped[bool]  # its annotation forbids pruning
+    step: Mapped[Big | None]  # see ManifestRef
+    sample: Mapped[bool] = mapped_column(default=False, server_default=false())  # see Charts.sample
+
+
+class PolicyRow(Row):
+    """One for each change to a placement's policy."""
+
+    __tablename__, __table_args__ = "policies", (UniqueConstraint("placement_id", "number"), NEVER_REUSE_IDS)
+    id: Mapped[Id]
+    placement_id: Mapped[PlacementId]
+    number: Mapped[int]
+    generation: Mapped[int]
+    revision: Mapped[int]  # the latest when it was submitted
+    spec: Mapped[Digest]  # only its policy is read
+    member_scope: Mapped[list[str] | None] = mapped_column(Json())
+    author: Mapped[str]
+    created_at: Mapped[float]
+    selected: Mapped[list[str] | None] = mapped_column(Json())  # the members that it chose at first

@@ -1,0 +1,48 @@
+"""The git repositories that the hub follows."""
+
+from sqlalchemy import ForeignKey, Index, UniqueConstraint
+from sqlalchemy.orm import Mapped, mapped_column
+
+from fleet_api.models.members import Scope
+from fleet_api.models.repositories import Commit
+from hub.store.rows import ID, Json, Row
+from hub.store.schema.columns import NEVER_REUSE_IDS, Big, Digest, Id
+
+
+class RepositoryRow(Row):
+    __tablename__, __table_args__ = "repositories", NEVER_REUSE_IDS
+    id: Mapped[Id]
+    name: Mapped[str] = mapped_column(unique=True)
+    created_at: Mapped[float]
+    url: Mapped[str]
+    ref: Mapped[str | None]
+    path: Mapped[str]
+    interval_seconds: Mapped[float]
+    scope: Mapped[Scope] = mapped_column(Json(Scope))
+    credentials: Mapped[Digest]
+    paused: Mapped[bool] = mapped_column(default=False)
+    syncs_requested: Mapped[Big] = mapped_column(default=0)
+    syncs_finished: Mapped[Big] = mapped_column(default=0)
+    run: Mapped[str | None]  # names the one sync that may write
+    commit: Mapped[Commit | None] = mapped_column(Json(Commit))
+    complete: Mapped[bool] = mapped_column(default=False)  # its entries and placements are all from that commit
+    synced_at: Mapped[float | None]
+    error: Mapped[str | None]
+    failing_since: Mapped[float | None]
+
+
+class TreeEntryRow(Row):
+    """What the repository task made of one placement.yaml."""
+
+    __tablename__ = "tree_entries"
+    __table_args__ = (UniqueConstraint("repository_id", "file"), Index(None, "repository_id", "name"), NEVER_REUSE_IDS)
+    id: Mapped[Id]
+    repository_id: Mapped[int] = mapped_column(ID, ForeignKey("repositories.id", ondelete="CASCADE"))
+    file: Mapped[str]
+    name: Mapped[str | None]
+    inputs: Mapped[dict[str, str | None]] = mapped_column(Json())  # each path that was read -> git's id of its content
+    commit: Mapped[Commit] = mapped_column(Json(Commit))
+    error: Mapped[str | None]
+    failing_since: Mapped[float | None]
+    submitted: Mapped[str | None]  # as its placement's `synced`, unless that has been changed by other means
+    retry: Mapped[bool]  # the refusal can end without a commit
