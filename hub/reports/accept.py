@@ -53,6 +53,10 @@ def accept_report(txn: Txn, token: str, report: Report) -> ReportReply:
     remaining = [row for row in rows if row.id not in gone]
     changes = {row.id: _columns(row, reported[row.id], work, txn.now) for row in remaining}
     txn.update_guarded(ResourceRow, changes)
+    if any(changes[row.id][ResourceRow.failure_group] != row.failure_group for row in remaining):
+        # hub.failures.counts relies on this: a transaction that adds, removes or regroups a failure makes the
+        # placement's task lag, even if the binding's summary stays the same. Its test shows a path that does not.
+        txn.enqueue("placement", [binding.placement_id], urgent=False)
     failed = [each for row in remaining if (each := _newly_failed(row, reported[row.id], changes[row.id]))]
     if failed and ask_for_evidence(txn, agent.id, work.revision, failed):
         advance_cursors(txn, {agent.id: agent.cursor})

@@ -64,6 +64,8 @@ def count_resources(txn: Txn, binding_ids: Collection[int]) -> list[ResourceCoun
 
 
 def forget_reports(txn: Txn, member_id: int) -> None:
+    failing = ResourceRow.member_id == member_id, ResourceRow.failure_group.is_not(None)
+    txn.enqueue("placement", txn.scalars(select(ResourceRow.placement_id).where(*failing).distinct()), urgent=False)
     txn.execute(update(ResourceRow).where(ResourceRow.member_id == member_id).values(UNREPORTED))
 
 
