@@ -74,9 +74,12 @@ __all__ = [
     "read_bundle",
 ]
 
-# Every process imports this package, and most need only a part of it. A name is looked for in this order;
-# the client imports every model that it takes or returns.
-_MODULES = ("spec.placement", "manifests.bundle", "client")
+# Every process imports this package, and most need only a part of it. A name is looked for in this order.
+_MODULES = (
+    *("spec.placement", "manifests.bundle", "client", "models.placements", "models.operations", "models.members"),
+    *("models.resources", "models.removals", "models.gates", "models.repositories", "models.access"),
+    *("models.troubleshooting", "models.notifications", "models.trees"),
+)
 
 if TYPE_CHECKING:
     # ruff: noqa: F403, F405

@@ -35,6 +35,12 @@ class StaleError(RefusedError):
     status = 412
 
 
+class NotHeldError(RefusedError):
+    """A submission refers to a manifest that it has to send."""
+
+    status = 424
+
+
 class RateLimitedError(RefusedError):
     status = 429
 

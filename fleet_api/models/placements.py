@@ -173,6 +173,11 @@ class ChangedPlacement(Placement, Impact):
     """A placement just after a change, with what that change will do."""
 
 
+class HeldManifests(Model):
+    references: list[str]
+    """Each may be sent in place of the manifest whose hash it is."""
+
+
 class ApplyResult(ChangedPlacement):
     result: Literal["Created", "Changed", "Unchanged"]
     skipped: list[Skipped] = []

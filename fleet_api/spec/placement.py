@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, model_validator
+from pydantic import Field, SerializerFunctionWrapHandler, WithJsonSchema, model_serializer, model_validator
 
 from fleet_api.base import NAMESPACE_PATTERN, Name, StrictModel, Text
 from fleet_api.spec.policy import Failover, Policy, ReplicaScheduling
@@ -102,9 +102,15 @@ class PlacementSpec(StrictModel):
         return [source.helm for source in self.sources or () if source.helm]
 
 
+# The hub replaces each reference before it validates the request.
+_OBJECT_OR_REFERENCE = {"anyOf": [{"type": "object"}, {"type": "string", "pattern": "^sha256:[0-9a-f]{64}$"}]}
+
+
 class PlacementRequest(StrictModel):
     spec: PlacementSpec = Field(default_factory=PlacementSpec)
-    manifests: list[dict[str, Any]] = []
+    manifests: list[Annotated[dict[str, Any], WithJsonSchema(_OBJECT_OR_REFERENCE)]] = Field(
+        default=[], description="Each is an object, or one of the references that the placement's `held` lists."
+    )
     charts: dict[str, str] = Field(
         default={}, description="For each helm source's `chart`, what `helm package` makes, in base64."
     )

@@ -1,8 +1,9 @@
-"""The two routes that take manifests: apply and diff."""
+"""The two routes that take manifests, apply and diff, and the one that says which need not be sent."""
 
 import asyncio
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Header, Path, Query, Request, Response
@@ -10,11 +11,12 @@ from fastapi.concurrency import run_in_threadpool
 
 from fleet_api.base import NAME_PATTERN, NAMESPACE_PATTERN
 from fleet_api.models.operations import Diff
-from fleet_api.models.placements import ApplyResult
+from fleet_api.models.placements import ApplyResult, HeldManifests
 from hub.http.bodies import GuardedRoute
 from hub.http.dependencies import Deployer, Store
 from hub.members import requests
 from hub.placements import preview
+from hub.placements.held import list_held, load_held
 from hub.placements.member_renders import outputs_for_diff
 from hub.placements.submission import Submission, read_submission
 from hub.placements.submit import submit
@@ -49,10 +51,12 @@ async def _submission(
 ) -> Submission:
     principal.require_placement(name)
     body = await request.body()
-    # Parsed, a body takes several times its size, so large ones take turns.
-    async with request.app.state.large_bodies if len(body) > 1024 * 1024 else asyncio.Lock():
+    # Parsed, a body takes several times its size, so large ones take turns. A reference can stand for a large one.
+    large = len(body) > 1024 * 1024 or b'"sha256:' in body
+    held = partial(store.read, load_held, principal, name)
+    async with request.app.state.large_bodies if large else asyncio.Lock():
         submission = await run_in_threadpool(
-            read_submission, name, body, include_generated=include_generated, namespace=namespace
+            read_submission, name, body, include_generated=include_generated, namespace=namespace, held=held
         )
     request.state.author = principal = _fitting(principal, name, submission)
     if not submission.spec.sources:
@@ -85,6 +89,12 @@ async def _author(request: Request, _: _Submission) -> Principal:
 
 
 _Author = Annotated[Principal, Depends(_author)]
+
+
+@router.get("/placements/{name}/held")
+def list_held_manifests(name: _Name, principal: Deployer, store: Store) -> HeldManifests:
+    """The SHA-256 of each manifest in the latest revision, as compact JSON with sorted keys. Secrets are left out."""
+    return store.read(list_held, principal, name)
 
 
 @router.put("/placements/{name}", openapi_extra=_BODY, responses={201: {"model": ApplyResult}})

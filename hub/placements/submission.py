@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+import orjson
 from pydantic import ValidationError
 
 from fleet_api.base import Manifest, describe_invalid
@@ -25,11 +26,14 @@ from fleet_api.spec.placement import Override, PlacementRequest, PlacementSpec
 from fleet_api.spec.selectors import selects
 from fleet_api.spec.strategy import HealthCheck, IgnoreFields
 from fleet_api.steps import hook_events, object_key
+from hub.errors import NotHeldError
 from hub.placements.chart_sources import decode_archives, read_charts
 from hub.rendering.charts import ChartTrial
 from hub.rendering.contents import ManifestRef, canonical
 from hub.rendering.render import divisible_replicas, has_overrides
 from hub.scheduling.footprint import footprint
+
+_LoadHeld = Callable[[Collection[str]], Mapping[str, bytes]]
 
 
 class SubmittedObject(NamedTuple):
@@ -67,13 +71,18 @@ class Submission:
 
 
 def read_submission(
-    name: str, body: bytes, *, include_generated: bool = False, namespace: str | None = None
+    name: str,
+    body: bytes,
+    *,
+    include_generated: bool = False,
+    namespace: str | None = None,
+    held: _LoadHeld = lambda _: {},
 ) -> Submission:
-    """From JSON `{spec, manifests}`, or from the stream that `apply -f` reads."""
+    """From JSON `{spec, manifests}`, or from the stream that `apply -f` reads. `held` resolves references."""
     documents = read_stream(body, "request")
     match [document.content for document in documents]:
         case [dict(request)] if "kind" not in request and request.keys() & {"spec", "manifests", "charts"}:
-            bundle = _from_request(request, include_generated, namespace)
+            bundle = _from_request(_with_held(request, held), include_generated, namespace)
         case _:
             bundle = assemble(documents, name=name, default_namespace=namespace, include_generated=include_generated)
     return submission_of(name, replace(bundle, spec=bundle.spec or PlacementSpec(default_namespace=namespace)))
@@ -119,6 +128,28 @@ def _idle_rules(spec: PlacementSpec, manifests: Sequence[Manifest], *, divides: 
         yield "replicaScheduling does nothing: no object that it selects has spec.replicas."
     if spec.failover and spec.policy.placement_type != "PickN":
         yield "failover does nothing: only a PickN placement has members to spare."
+
+
+def _with_held(request: dict[str, Any], held: _LoadHeld) -> dict[str, Any]:
+    """Each reference is replaced by its manifest, which is then checked as if it had been sent."""
+    given = request.get("manifests")
+    if not isinstance(given, list) or not (references := set(filter(_is_reference, given))):
+        return request
+    contents = dict(held(references))
+    manifests = []
+    for index, each in enumerate(given):
+        # Only once, or a short request could stand for gigabytes.
+        if _is_reference(each) and each not in contents:
+            raise NotHeldError(
+                f"manifests[{index}] is a reference that comes twice, or that the placement's latest revision does "
+                "not hold. Send the manifest itself."
+            )
+        manifests.append(orjson.loads(contents.pop(each)) if _is_reference(each) else each)
+    return {**request, "manifests": manifests}
+
+
+def _is_reference(item: object) -> bool:
+    return isinstance(item, str) and item.startswith("sha256:")
 
 
 def _from_request(content: dict[str, Any], include_generated: bool, namespace: str | None) -> Bundle:

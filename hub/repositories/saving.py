@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from sqlalchemy import delete, select
 
-from fleet_api.client import placement_body
+from fleet_api.client.submissions import placement_body
 from fleet_api.errors import FleethubError, InputError
 from fleet_api.manifests.prepare import Bundle
 from fleet_api.models.repositories import Commit

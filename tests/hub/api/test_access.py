@@ -39,7 +39,7 @@ def allowed(method, path):
         return {"join"}
     if path.startswith("/agent/"):
         return {"agent"}
-    if path.endswith("/logs"):
+    if path.endswith(("/logs", "/held")):
         return {"deployer", "admin"}
     if path.endswith("/hook"):
         return set()

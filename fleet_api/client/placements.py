@@ -1,0 +1,117 @@
+"""Reading placements and their history, and controlling their rollouts."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from fleet_api.client.connection import Connection, path_of
+from fleet_api.models.operations import Diff
+from fleet_api.models.placements import (
+    Approval,
+    Binding,
+    ChangedPlacement,
+    Explanation,
+    Placement,
+    PlacementSummary,
+    PolicyVersion,
+    Rendered,
+    Revision,
+    RollbackPreview,
+)
+from fleet_api.models.removals import Removal
+from fleet_api.models.resources import PlacedResource, ResourceDetail
+from fleet_api.models.trees import ExportedPlacement
+
+
+class PlacementsCalls(Connection):
+    def placement(self, name: str, *, show_secrets: bool = False) -> Placement:
+        """Override values that may reach a Secret are masked. Sent back to `apply`, a mask means the stored value."""
+        return self._call(Placement, "GET", path_of("placements", name), query={"showSecrets": show_secrets})
+
+    def placements(self, *, selector: str | None = None) -> Iterator[PlacementSummary]:
+        return self._pages(PlacementSummary, "/placements", selector=selector)
+
+    def delete(self, name: str, *, abandon: bool = False) -> ChangedPlacement:
+        """Start withdrawing a placement. It is gone when `placement` raises ApiError with status 404."""
+        return self._call(ChangedPlacement, "DELETE", path_of("placements", name), query={"abandon": abandon})
+
+    def bindings(self, name: str, *, state: str | None = None) -> Iterator[Binding]:
+        return self._pages(Binding, path_of("placements", name, "members"), state=state)
+
+    def resources(
+        self,
+        placement: str,
+        *,
+        member: str | None = None,
+        kind: str | None = None,
+        namespace: str | None = None,
+        name: str | None = None,
+        failed: bool | None = None,
+    ) -> Iterator[PlacedResource]:
+        query = {"member": member, "kind": kind, "namespace": namespace, "name": name, "failed": failed}
+        return self._pages(PlacedResource, path_of("placements", placement, "resources"), **query)
+
+    def resource(self, placement: str, id: int, *, show_secrets: bool = False) -> ResourceDetail:
+        path = path_of("placements", placement, "resources", id)
+        return self._call(ResourceDetail, "GET", path, query={"showSecrets": show_secrets})
+
+    def explain(self, name: str) -> Explanation:
+        return self._call(Explanation, "GET", path_of("placements", name, "explain"))
+
+    def render(self, name: str, member: str, *, show_secrets: bool = False, values: bool = False) -> Rendered:
+        """With `values`, the charts' merged values in place of the manifests. That needs what `show_secrets` does."""
+        query = {"member": member, "showSecrets": show_secrets, "values": values}
+        return self._call(Rendered, "GET", path_of("placements", name, "render"), query=query)
+
+    def export(self, name: str, *, show_secrets: bool = False) -> ExportedPlacement:
+        return self._call(
+            ExportedPlacement, "GET", path_of("placements", name, "export"), query={"showSecrets": show_secrets}
+        )
+
+    def revisions(self, name: str) -> Iterator[Revision]:
+        """Newest first."""
+        return self._pages(Revision, path_of("placements", name, "revisions"))
+
+    def revision_diff(self, name: str, number: int, *, against: int | None = None) -> Diff:
+        """How a revision differs from another, by default the one before it, without overrides."""
+        path = path_of("placements", name, "revisions", number, "diff")
+        return self._call(Diff, "GET", path, query={"against": against})
+
+    def policies(self, name: str) -> Iterator[PolicyVersion]:
+        """The history of the choice of members, newest first."""
+        return self._pages(PolicyVersion, path_of("placements", name, "policies"))
+
+    def rollback(
+        self,
+        name: str,
+        *,
+        to: int | None = None,
+        with_policy: bool = False,
+        policy: int | None = None,
+        revision: int | None = None,
+        if_generation: int | None = None,
+    ) -> ChangedPlacement:
+        """With `revision` or `if_generation`, the hub refuses unless that is still the current one."""
+        body = {"to": to, "withPolicy": with_policy, "policy": policy}
+        body |= {"revision": revision, "generation": if_generation}
+        return self._call(ChangedPlacement, "POST", path_of("placements", name, "rollback"), body)
+
+    def preview_rollback(
+        self, name: str, *, to: int | None = None, with_policy: bool = False, policy: int | None = None
+    ) -> RollbackPreview:
+        query = {"to": to, "withPolicy": with_policy, "policy": policy}
+        return self._call(RollbackPreview, "GET", path_of("placements", name, "rollback"), query=query)
+
+    def confirm(self, name: str, *, id: str | None = None) -> Removal:
+        """Release the held removal. With `id`, the hub refuses if that is no longer what is held."""
+        return self._call(Removal, "POST", path_of("placements", name, "confirm"), {"id": id})
+
+    def approve(self, name: str, stage: str, *, revision: int | None = None) -> Approval:
+        body = {"stage": stage, "revision": revision}
+        return self._call(Approval, "POST", path_of("placements", name, "approve"), body)
+
+    def pause(self, name: str) -> Placement:
+        return self._call(Placement, "POST", path_of("placements", name, "pause"))
+
+    def resume(self, name: str) -> Placement:
+        return self._call(Placement, "POST", path_of("placements", name, "resume"))

@@ -1,0 +1,95 @@
+"""The calls that send manifests."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from base64 import b64encode
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, TypeVar
+
+import orjson
+
+from fleet_api.base import Manifest
+from fleet_api.client.connection import Connection, path_of
+from fleet_api.errors import ApiError
+from fleet_api.models.operations import Diff
+from fleet_api.models.placements import (
+    ApplyResult,
+    HeldManifests,
+)
+from fleet_api.references import with_references
+from fleet_api.spec.placement import PlacementSpec
+
+_Reply = TypeVar("_Reply", ApplyResult, Diff)
+# Asking what the hub holds would cost more than sending so little.
+_SENT_WHOLE_BYTES = 4096
+_NOT_AN_OBJECT = re.compile(r"manifests\[\d+\]: Input should be a valid dictionary")
+
+
+def placement_body(
+    manifests: Sequence[Manifest], spec: PlacementSpec | None, charts: Mapping[str, bytes] | None
+) -> dict[str, Any]:
+    body = {"spec": spec.to_json() if spec else {}, "manifests": list(manifests)}
+    return body | {"charts": {name: b64encode(data).decode() for name, data in charts.items()}} if charts else body
+
+
+class SubmissionsCalls(Connection):
+    def apply(
+        self,
+        name: str,
+        manifests: Sequence[Manifest],
+        spec: PlacementSpec | None = None,
+        *,
+        charts: Mapping[str, bytes] | None = None,
+        include_generated: bool = False,
+        allow_rolled_back: bool = False,
+        if_generation: int | None = None,
+    ) -> ApplyResult:
+        """Create or replace a placement. `charts` has an archive for each helm source, as `Bundle.charts` does."""
+        query = {"includeGenerated": include_generated, "allowRolledBack": allow_rolled_back}
+        headers = {} if if_generation is None else {"If-Match": f'"{if_generation}"'}
+        body = placement_body(manifests, spec, charts)
+        send = partial(self._call, ApplyResult, "PUT", path_of("placements", name), query=query, headers=headers)
+        return self._send_changes(name, body, send)
+
+    def diff(
+        self,
+        name: str,
+        manifests: Sequence[Manifest],
+        spec: PlacementSpec | None = None,
+        *,
+        charts: Mapping[str, bytes] | None = None,
+        include_generated: bool = False,
+        server: bool = False,
+        timeout_seconds: float = 30,
+        render_charts: bool = True,
+    ) -> Diff:
+        """What `apply` would change. With `server`, each member's agent also dry-runs it.
+
+        Without `render_charts`, it only forecasts what a change to a chart removes, and no member is asked.
+        """
+        query = {"includeGenerated": include_generated, "server": server, "timeoutSeconds": timeout_seconds}
+        query["renderCharts"] = render_charts
+        path, body = path_of("placements", name, "diff"), placement_body(manifests, spec, charts)
+        send = partial(self._call, Diff, "POST", path, query=query, timeout=timeout_seconds + 120)
+        return self._send_changes(name, body, send)
+
+    def _send_changes(self, name: str, body: dict[str, Any], send: Callable[[object], _Reply]) -> _Reply:
+        """With references in place of the manifests that the hub holds, and whole if it no longer does."""
+        if held := self._held(name, body["manifests"]):
+            try:
+                return send(body | {"manifests": with_references(body["manifests"], held)})
+            except ApiError as error:
+                # The second is from a hub that predates references. During an upgrade, both kinds answer.
+                if error.status != 424 and not _NOT_AN_OBJECT.match(error.detail):
+                    raise
+        return send(body)
+
+    def _held(self, name: str, manifests: Sequence[Manifest]) -> set[str]:
+        # An older hub has no such route. Any other trouble is for the submission itself to report.
+        with contextlib.suppress(ApiError, orjson.JSONEncodeError):
+            if len(orjson.dumps(manifests)) > _SENT_WHOLE_BYTES:
+                return set(self._call(HeldManifests, "GET", path_of("placements", name, "held")).references)
+        return set()

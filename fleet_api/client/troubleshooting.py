@@ -1,0 +1,113 @@
+"""What has failed or happened, what members say of it, and who is told."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from datetime import datetime
+
+from fleet_api.client.connection import Connection, path_of
+from fleet_api.models.notifications import Channel, ChannelRequest
+from fleet_api.models.operations import Event, Failure, FailureGroup, RetryResult
+from fleet_api.models.troubleshooting import Description, Evidence, EvidenceSummary, Found, Logs
+
+
+class TroubleshootingCalls(Connection):
+    def failures(
+        self,
+        placement: str | None = None,
+        *,
+        member: str | None = None,
+        reason: str | None = None,
+        kind: str | None = None,
+        selector: str | None = None,
+    ) -> Iterator[FailureGroup]:
+        query = {"placement": placement, "member": member, "reason": reason, "kind": kind}
+        return self._pages(FailureGroup, "/failures", selector=selector, **query)
+
+    def failure_instances(
+        self,
+        placement: str | None = None,
+        *,
+        group: str | None = None,
+        member: str | None = None,
+        reason: str | None = None,
+        kind: str | None = None,
+        selector: str | None = None,
+    ) -> Iterator[Failure]:
+        query = {"placement": placement, "group": group, "member": member, "reason": reason, "kind": kind}
+        return self._pages(Failure, "/failures/instances", selector=selector, **query)
+
+    def retry(
+        self,
+        placement: str | None = None,
+        *,
+        member: str | None = None,
+        group: str | None = None,
+        skip_delete_hooks: bool = False,
+    ) -> RetryResult:
+        body: dict[str, object] = {"placement": placement, "member": member, "group": group}
+        # An older hub refuses a field that it does not know.
+        body |= {"skipDeleteHooks": True} if skip_delete_hooks else {}
+        return self._call(RetryResult, "POST", "/failures/retry", body)
+
+    def events(
+        self,
+        placement: str | None = None,
+        *,
+        member: str | None = None,
+        type: str | None = None,
+        after: int | None = None,
+        selector: str | None = None,
+    ) -> Iterator[Event]:
+        """Newest first; or, with `after`, the events that follow that id, oldest first."""
+        return self._pages(
+            Event, "/events", placement=placement, member=member, type=type, after=after, selector=selector
+        )
+
+    def describe(self, placement: str, id: int) -> Description:
+        """Ask the member about the resource with this id. ApiError with status 409 says why it cannot tell."""
+        return self._call(Description, "GET", path_of("placements", placement, "resources", id, "describe"))
+
+    def logs(
+        self,
+        placement: str,
+        id: int,
+        *,
+        container: str | None = None,
+        previous: bool = False,
+        tail: int = 200,
+        after: Mapping[str, datetime] | None = None,
+    ) -> Logs:
+        """To follow them, call again with `after`: each log's `last_time` by its `source`."""
+        times = [f"{source}={time.isoformat()}" for source, time in (after or {}).items()]
+        query = {"container": container, "previous": previous, "tail": tail, "after": times or None}
+        return self._call(Logs, "GET", path_of("placements", placement, "resources", id, "logs"), query=query)
+
+    def list_evidence(self, name: str) -> Iterator[EvidenceSummary]:
+        """What was kept of the placement's failures, newest first."""
+        return self._pages(EvidenceSummary, path_of("placements", name, "evidence"))
+
+    def evidence(self, name: str, id: int) -> Evidence:
+        return self._call(Evidence, "GET", path_of("placements", name, "evidence", id))
+
+    def find(
+        self,
+        *,
+        image: str | None = None,
+        chart: str | None = None,
+        kind: str | None = None,
+        name: str | None = None,
+        selector: str | None = None,
+    ) -> Iterator[Found]:
+        """Which members hold what, by what was last applied. `selector` is for members."""
+        query = {"image": image, "chart": chart, "kind": kind, "name": name, "selector": selector}
+        return self._pages(Found, "/find", limit=2000, **query)
+
+    def add_channel(self, request: ChannelRequest) -> Channel:
+        return self._call(Channel, "POST", "/channels", request.to_json())
+
+    def channels(self) -> Iterator[Channel]:
+        return self._pages(Channel, "/channels")
+
+    def remove_channel(self, name: str) -> None:
+        self._transport.request("DELETE", path_of("channels", name))
