@@ -3,7 +3,7 @@
 import asyncio
 import time
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from collections.abc import Collection
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Header, Path, Query, Request, Response
@@ -51,9 +51,12 @@ async def _submission(
 ) -> Submission:
     principal.require_placement(name)
     body = await request.body()
+
+    def held(references: Collection[str]) -> dict[str, bytes]:
+        return store.read(load_held, principal, name, references)
+
     # Parsed, a body takes several times its size, so large ones take turns. A reference can stand for a large one.
     large = len(body) > 1024 * 1024 or b'"sha256:' in body
-    held = partial(store.read, load_held, principal, name)
     async with request.app.state.large_bodies if large else asyncio.Lock():
         submission = await run_in_threadpool(
             read_submission, name, body, include_generated=include_generated, namespace=namespace, held=held

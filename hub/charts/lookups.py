@@ -82,6 +82,10 @@ class Lookups:
         wanted = Identity("", _HOLD_PASSWORDS[query.resource], query.namespace or "", query.name or "").key
         return next((LookupReply(status=200, body=each) for each in self._held() if object_key(each) == wanted), None)
 
+    def find_nothing(self, queries: Sequence[ObjectQuery]) -> bool:
+        self.fetch(queries)
+        return all(self._known[each].status == 404 for each in queries)
+
     def digest(self, queries: Sequence[ObjectQuery]) -> str:
         """Of what these find."""
         self.fetch(queries)

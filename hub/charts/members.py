@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 
 from fleet_api.models.placements import Rollback
 from hub.charts.revision import ChartRevision
-from hub.helm.template import Cluster
+from hub.helm.template import Cluster, Release
 from hub.rendering.contents import canonical
 from hub.store.charts import load_apis
 from hub.store.members import MemberLease, presence_now
@@ -20,6 +20,7 @@ from hub.store.transaction import Txn, chunks
 class _Facts(MemberLease):
     kubernetes_version = MemberRow.kubernetes_version
     apis = MemberRow.apis
+    cluster_uid = MemberRow.cluster_uid
 
 
 class _Bound(Projection):
@@ -35,6 +36,16 @@ class MemberFacts:
     apis_digest: str | None
     ready: bool
     """Its agent is there, and has sent its facts."""
+    cluster_uid: str | None = None
+    read_at: float = 0
+
+
+def inputs_of(revision: ChartRevision, releases: Sequence[Release], facts: MemberFacts) -> bytes:
+    """All that Helm is given, but for lookups."""
+    counted = revision.described.trial.reads.release_revision
+    given = [asdict(each if counted else replace(each, revision=min(each.revision, 2))) for each in releases]
+    fixed = [revision.charts_digest, revision.namespace_limits, sorted(revision.contents.listed)]
+    return canonical([[*fixed, facts.cluster.kubernetes_version, facts.apis_digest], given])
 
 
 def load_facts(txn: Txn, names: Collection[str]) -> dict[str, MemberFacts]:
@@ -43,6 +54,8 @@ def load_facts(txn: Txn, names: Collection[str]) -> dict[str, MemberFacts]:
             Cluster(row.kubernetes_version, load_apis(txn, row.apis)),
             row.apis,
             presence_now(txn, row).state == "Ready" and row.kubernetes_version is not None,
+            row.cluster_uid,
+            txn.now,
         )
         for some in chunks(names)
         for row in txn.rows(_Facts.query().where(MemberRow.name.in_(some)))

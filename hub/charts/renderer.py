@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass
 
 import orjson
 
@@ -16,7 +16,7 @@ from fleet_api.errors import InputError
 from fleet_api.models.charts import LiveRelease, ObjectQuery, ReleaseSearch, ReleaseSearchResult
 from fleet_api.reasons import Reason
 from hub.charts.lookups import ANSWER_SECONDS, Lookups, NoAnswerError
-from hub.charts.members import Member, MemberFacts, load_facts
+from hub.charts.members import Member, MemberFacts, inputs_of, load_facts
 from hub.charts.revision import ChartRevision, release_name
 from hub.charts.sharing import Outcome, SameInputs, decode_queries, encode_queries
 from hub.charts.takeover import describe_takeover, released_manifests
@@ -24,12 +24,15 @@ from hub.helm.template import Cluster, Release
 from hub.members.requests import ask_and_wait
 from hub.rendering.contents import canonical
 from hub.rendering.generated import keep_generated
+from hub.store import blobs
 from hub.store.charts import read_blob
 from hub.store.database import Database
 from hub.store.schema import RenderRow
 
 _AT_ONCE = 2
 _BATCH_SECONDS = 0.2
+# A chart can read the clock, as for a certificate's dates. So a member whose turn comes later is rendered then.
+_TRIAL_SECONDS = 60
 _TOO_OLD = "its agent is too old to answer a chart's lookup. Upgrade the agent."
 
 
@@ -136,25 +139,16 @@ class Renderer:
             return failed(Reason.RENDER_FAILED, str(error))
         if (earlier := member.same_revision or member.gone_back_to) and earlier.output:
             before = orjson.loads(self.blob(earlier.output))
-        counted = charts.trial.reads.release_revision
-        given = [asdict(each if counted else replace(each, revision=min(each.revision, 2))) for each in releases]
-        listed = sorted(revision.contents.listed)
-        fixed = [
-            revision.charts_digest,
-            revision.namespace_limits,
-            listed,
-            cluster.kubernetes_version,
-            facts.apis_digest,
-        ]
-        inputs = self._database.digest_of(canonical([fixed, given]))
-        outcome = self._outcome(member, inputs, releases, cluster, before)
+        inputs = self._database.digest_of(inputs_of(revision, releases, facts))
+        outcome = self._outcome(member, inputs, releases, facts, before)
         if outcome.output is None:
             return Render(member, capabilities, numbers, took_over, inputs, outcome, Reason.RENDER_FAILED)
+        listed = revision.contents.listed
         told = describe_takeover(live, orjson.loads(self.blob(outcome.output)), listed, outcome) if live else None
         return Render(member, capabilities, numbers, took_over, inputs, outcome, takeover=told)
 
     def _outcome(
-        self, member: Member, inputs: str, releases: Sequence[Release], cluster: Cluster, before: Sequence[Manifest]
+        self, member: Member, inputs: str, releases: Sequence[Release], facts: MemberFacts, before: Sequence[Manifest]
     ) -> Outcome:
         def held() -> list[Manifest]:
             return orjson.loads(self.blob(member.held.output)) if member.held and member.held.output else []
@@ -169,9 +163,28 @@ class Renderer:
                 self._same_inputs[inputs] = self._database.read(SameInputs.load, self._revision.placement_id, inputs)
         others = self._same_inputs[inputs]
         with others.turn():
-            outcome, queries = others.shared(lookups) or self._run_helm(releases, cluster, lookups, before)
+            known = others.shared(lookups) or (None if before else self._from_trial(member, inputs, facts, lookups))
+            outcome, queries = known or self._run_helm(releases, facts.cluster, lookups, before)
             others.add(outcome, queries)
         return outcome
+
+    def _from_trial(
+        self, member: Member, inputs: str, facts: MemberFacts, lookups: Lookups
+    ) -> tuple[Outcome, list[ObjectQuery]] | None:
+        """What the trial rendered for this very cluster, if Helm would be given the same now."""
+        tried, objects = self._revision.described.trial.render, self._revision.contents.objects
+        if not tried or (tried.member, tried.cluster_uid, tried.inputs) != (member.name, facts.cluster_uid, inputs):
+            return None
+        if member.held or facts.read_at > tried.made_at + _TRIAL_SECONDS or not lookups.find_nothing(tried.lookups):
+            return None
+        digests = [objects[key].digest for key in tried.keys]
+        stored = self._database.read(blobs.read, digests)
+        output = self._keep(b"[%b]" % b",".join(stored.get(digest, b"") for digest in digests))
+        # The sample of a diff is not stored.
+        if output != tried.output:
+            return None
+        queries = tried.lookups
+        return Outcome(self._keep(encode_queries(queries)), lookups.digest(queries), False, output, None), queries
 
     def _run_helm(
         self, releases: Sequence[Release], cluster: Cluster, lookups: Lookups, before: Sequence[Manifest]

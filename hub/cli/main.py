@@ -168,7 +168,9 @@ def _fleethub(
 
 def _trim_start_up() -> None:
     # httpx imports its own command line, and with it Click, Rich and Pygments, unless that import fails.
-    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
+    # httpcore imports Trio wherever that is installed.
+    for unused in ("httpx._main", "trio"):
+        sys.modules.setdefault(unused, None)  # type: ignore[arg-type]
     # pydantic would read the metadata of every installed package, in search of plugins.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
     # Manifests and rows are many small objects with no cycles, so frequent searches for garbage find none.

@@ -51,7 +51,7 @@ def with_kept_values(txn: Txn, principal: Principal, name: str, submission: Subm
     digests: dict[str, str] = {}
     if placement := placement_or_none(txn, name, lock=lock):
         require_control(txn, principal, placement)
-        latest = contents_of(txn, find_revision(txn, placement)).objects
+        latest = contents_of(txn, find_revision(txn, placement)).listed
         digests = {key: latest[key].digest for key in marked if key in latest}
     stored = blobs.load_manifests(txn, digests.values())
     filled = {key: _filled(orjson.loads(marked[key].content), stored.get(digests.get(key, ""), {})) for key in marked}

@@ -2,6 +2,7 @@
 
 That finds an error that every member would hit, and gives the revision a sample of its objects: for scheduling, for
 dividing replicas, and for telling what the change removes. Helm runs once for each variant, and for no unchanged apply.
+The member that the first run was for may keep it as its render.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ from fleet_api.sources.chart_files import ChartFiles
 from fleet_api.steps import object_key
 from hub.access.managers import previewer
 from hub.charts.lookups import Lookups, NoAnswerError
-from hub.charts.members import MemberFacts, load_facts
+from hub.charts.members import MemberFacts, inputs_of, load_facts
 from hub.charts.revision import ChartOutput, ChartRevision, release_name
 from hub.errors import UnsupportedError
 from hub.helm.chart import Chart
@@ -28,7 +29,7 @@ from hub.placements.kept_values import with_kept_values
 from hub.placements.submission import Submission, TriedCharts, with_objects
 from hub.placements.submit import Proposal, propose
 from hub.principal import Principal
-from hub.rendering.charts import ChartReads, ChartTrial
+from hub.rendering.charts import ChartReads, ChartTrial, TrialRender
 from hub.rendering.contents import canonical
 from hub.store import blobs
 from hub.store.bindings import binding_statuses
@@ -59,7 +60,7 @@ def try_charts(database: Database, principal: Principal, name: str, submission: 
     if revision is None:
         return untried
     try:
-        samples = _Trial(database, revision).samples(candidates)
+        samples = (trial := _Trial(database, revision)).samples(candidates)
     except HelmMissingError as error:
         raise UnsupportedError(f"The hub cannot run Helm: {error}") from None
     contents, forecasts, sample = revision.contents, {}, dict[str, Manifest]()
@@ -67,9 +68,10 @@ def try_charts(database: Database, principal: Principal, name: str, submission: 
         rendered = contents.with_render(canonical(manifests), database.digest_of)
         forecasts[contents.variant(candidate.labels)] = contents.keys_of_render(rendered, candidate.labels).wanted
         sample = {object_key(each): each for each in manifests} | sample
-    tried = _with_sample(
-        untried, ChartTrial(reads=revision.described.trial.reads, forecasts=forecasts), [*sample.values()]
-    )
+    # Where two variants have an object of one name, the sample holds the first one's.
+    render = trial.installs.get(samples[0][0].name) if samples else None
+    found = ChartTrial(reads=revision.described.trial.reads, forecasts=forecasts, render=render)
+    tried = _with_sample(untried, found, [*sample.values()])
     if samples and not tried.objects:
         raise InputError(
             "The chart renders no objects with these values. To withdraw a placement, use fleethub delete."
@@ -151,6 +153,8 @@ class _Trial:
         self._deadline = time.monotonic() + database.helm_caps.cpu_seconds
         values = canonical([each.to_json() for each in revision.described.sources])
         self._reads_member = b"${MEMBER-CLUSTER-" in values
+        self.installs: dict[str | None, TrialRender] = {}
+        """By member."""
 
     def samples(self, candidates: Sequence[_Candidate]) -> list[tuple[_Candidate, ChartOutput]]:
         """One for each variant that renders. Raises InputError if all members are sure to fail."""
@@ -211,9 +215,19 @@ class _Trial:
         def run(number: int, member: str | None) -> ChartOutput:
             numbers = {str(release_name(source)): number for source in revision.described.sources}
             releases = revision.releases(candidate.name or "member", candidate.labels, numbers)
-            return revision.run(
-                releases, facts.cluster, Lookups(self._database, member, revision.namespace_limits), caps
-            )
+            lookups = Lookups(self._database, member, revision.namespace_limits)
+            output = revision.run(releases, facts.cluster, lookups, caps)
+            if candidate.name and facts.cluster_uid and member is None:
+                self.installs[candidate.name] = TrialRender(
+                    member=candidate.name,
+                    cluster_uid=facts.cluster_uid,
+                    made_at=facts.read_at,
+                    inputs=self._database.digest_of(inputs_of(revision, releases, facts)),
+                    lookups=list(lookups.used),
+                    keys=[object_key(each) for each in output.manifests],
+                    output=self._database.digest_of(canonical(output.manifests)),
+                )
+            return output
 
         try:
             return run(1, None)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from fleet_api.base import Model
-from fleet_api.models.charts import ServedApis
+from fleet_api.models.charts import ObjectQuery, ServedApis
 from fleet_api.spec.sources import HelmSource
 from hub.rendering.variables import label_keys
 
@@ -41,12 +41,28 @@ class ChartReads(Model):
         return self.kubernetes_version or self.api_groups is not None
 
 
+class TrialRender(Model):
+    """The trial was an install on this one cluster, so it may have that render instead of another run of Helm."""
+
+    member: str
+    cluster_uid: str
+    made_at: float
+    inputs: str
+    lookups: list[ObjectQuery]
+    """Each was taken to find nothing."""
+    keys: list[str]
+    """Its objects, in order. The sample holds them."""
+    output: str
+    """Their digest."""
+
+
 class ChartTrial(Model):
     """What rendering the charts showed when the revision was submitted."""
 
     reads: ChartReads
     forecasts: dict[str, frozenset[str]] = {}
     """By variant, the keys that a member is likely to get."""
+    render: TrialRender | None = None
 
 
 class MemberKeys(Model):
@@ -68,7 +84,7 @@ class Charts:
     sources: Sequence[HelmSource]
     trial: ChartTrial
     sample: frozenset[str]
-    """The revision's objects that came from the trial. No member gets those: each has a render of its own."""
+    """The revision's objects that came from the trial. Members get their own renders in place of those."""
     divided: frozenset[str]
     """Those whose replicas are divided among the members."""
 

@@ -102,7 +102,7 @@ def test_members_with_the_same_inputs_share_a_render_and_an_unchanged_apply_runs
         hub.place(chart, **source)
 
         assert "".join(hub.values("map").values()) == "sssslll"
-        assert hub.helm_runs() == 2 + 2 * 2
+        assert 2 + 3 <= hub.helm_runs() <= 2 + 2 * 2, "the first trial counts too, if its member comes early"
         assert hub.place(chart, **source).result == "Unchanged"
         hub.join("h", site="large")
         assert hub.values("map")["h"] == "l"
@@ -124,10 +124,45 @@ def test_a_generated_value_is_never_shared_and_a_rollback_brings_each_members_ow
     assert (hub.values("key"), hub.helm_runs()) == (first, 0)
 
 
+KEPT_KEY = '{{ with lookup "v1" "Secret" "default" "key" }}{{ b64dec .data.value }}{{ else }}{{ uuidv4 }}{{ end }}'
+
+
+def test_a_lone_member_keeps_the_trials_render_and_no_other_member_or_cluster_gets_it(hub, write_chart):
+    hub.join("a", site="same")
+    hub.place(write_chart({"key": secret("key", KEPT_KEY)}))
+    assert hub.helm_runs() == 1
+    hub.join("b", site="same")
+    first = hub.values("key")
+
+    hub.client.rejoin_member("a")
+    hub.agents["a"] = in_process.SimulatedAgent(hub, hub.agents["a"].token, cluster_uid="rebuilt")
+    hub.agents["a"].sync(), hub.facts("a", CORE), hub.converge()
+
+    assert len({first["a"], first["b"], hub.values("key")["a"]} - {None}) == 3
+
+
+@pytest.mark.parametrize("change", ["lookup", "version", "time"])
+def test_the_trials_render_is_not_kept_if_helm_could_give_another_now(hub, write_chart, change):
+    hub.join("a")
+    version = config_map("map", "{{ .Capabilities.KubeVersion }}")
+    hub.client.apply(**hub.submitted(write_chart({"key": secret("key", KEPT_KEY), "map": version})))
+    if change == "lookup":
+        hub.live["a", "key"] = {"apiVersion": "v1", "kind": "Secret", "data": {"value": "bGl2ZQ=="}}
+    elif change == "version":
+        hub.facts("a", CORE, "v1.35.0")
+    else:
+        hub.move_clock(61), hub.agents["a"].sync()
+
+    hub.converge()
+
+    assert hub.helm_runs() == 2
+    assert (hub.values("key")["a"] == "bGl2ZQ==") == (change == "lookup")
+    assert hub.values("map")["a"] == ("v1.35.0" if change == "version" else "v1.34.3")
+
+
 def test_a_revision_that_follows_before_the_member_has_written_the_first_keeps_the_password(hub, write_chart):
     hub.join("a")
-    kept = '{{ with lookup "v1" "Secret" "default" "key" }}{{ b64dec .data.value }}{{ else }}{{ uuidv4 }}{{ end }}'
-    chart = write_chart({"key": secret("key", kept), "map": config_map("map", "{{ .Values.n }}")})
+    chart = write_chart({"key": secret("key", KEPT_KEY), "map": config_map("map", "{{ .Values.n }}")})
     hub.client.apply(**hub.submitted(chart, values={"n": 1})), hub.run_tasks()
     first = hub.values("key")
 

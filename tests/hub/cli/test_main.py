@@ -64,7 +64,7 @@ def test_the_help_loads_no_command():
 def test_status_loads_nothing_that_it_does_not_use():
     loaded = modules_after("status shop")
     assert "httpcore" in loaded
-    assert not loaded & {"rich", "pygments", "click", "yaml", "cryptography"}
+    assert not loaded & {"rich", "pygments", "click", "yaml", "cryptography", "trio"}
 
 
 def test_client_commands_load_no_server_library():
