@@ -15,6 +15,10 @@ class MissingTokenError(UnauthenticatedError):
     """No attempt to sign in was made."""
 
 
+class SessionEndedError(UnauthenticatedError):
+    """The advice needs the hub's address, which only the request knows."""
+
+
 class ForbiddenError(RefusedError):
     status = 403
 

@@ -64,7 +64,8 @@ class Principal:
         return replace(self, role=passing[0].role, scope=passing[0].scope, other_rights=tuple(passing[1:]))
 
     def __str__(self) -> str:
-        return f"{self.kind} {self.name}"
+        # A job's name starts with its kind already.
+        return f"{self.kind} {self.name.removeprefix('job/') if self.kind == 'job' else self.name}"
 
     def has(self, role: Role) -> bool:
         return _RANKS[self.role] >= _RANKS[role]

@@ -92,6 +92,8 @@ class StageStatus(Model):
     available_count: int = 0
     gate: Literal["Before", "After"] | None = None
     """Which of the stage's approvals is awaited."""
+    approver: str | None = None
+    """Who can give it, in words, if not every deployer can: a second person, or someone with a grant."""
     wait_until: datetime | None = None
 
 

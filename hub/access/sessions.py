@@ -12,7 +12,7 @@ from fleet_api.models.access import Session, SignInRequest
 from hub.access.claims import Claims, matches, name_of, subject_of
 from hub.access.grants import grants_of
 from hub.access.tokens import hash_token
-from hub.errors import NotFoundError, UnauthenticatedError
+from hub.errors import NotFoundError, SessionEndedError, UnauthenticatedError
 from hub.principal import Principal
 from hub.store.paging import Window, page_by
 from hub.store.rows import Values, view_of
@@ -51,7 +51,7 @@ def exchange_code(txn: Txn, request: SignInRequest, seconds: float) -> str:
     this = SessionRow.hash == hash_token(request.code), SessionRow.expires_at > txn.now
     row = txn.row(SessionRow.query().where(*this).with_for_update())
     if not (row and row.challenge and hmac.compare_digest(row.challenge, hash_token(request.verifier))):
-        raise UnauthenticatedError("The sign-in code is unknown, expired or used. Run fleethub login --sso again.")
+        raise UnauthenticatedError("The sign-in code is unknown, expired or used. Sign in again.")
     token = _new_secret()
     started = {SessionRow.hash: hash_token(token), SessionRow.challenge: None, SessionRow.expires_at: txn.now + seconds}
     txn.update(SessionRow, {row.id: started})
@@ -62,7 +62,7 @@ def find_session(txn: Txn, token: str, issuer: str | None) -> SessionRow:
     row = txn.row(SessionRow.query().where(SessionRow.hash == hash_token(token), SessionRow.challenge.is_(None)))
     # Another provider's groups must not be read as this one's.
     if row is None or row.expires_at <= txn.now or str(row.claims["iss"]).rstrip("/") != (issuer or "").rstrip("/"):
-        raise UnauthenticatedError("Your session has expired or was ended. Sign in again: fleethub login URL --sso")
+        raise SessionEndedError("Your session has expired or was ended.")
     return row
 
 

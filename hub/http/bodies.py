@@ -17,7 +17,7 @@ from fleet_api.limits import MAX_REQUEST_BYTES
 from hub.access.tokens import find_token
 from hub.errors import RefusedError, UnauthenticatedError
 from hub.http.audited import AuditedRoute
-from hub.http.dependencies import authenticator_of, bearer_token, database_of
+from hub.http.dependencies import bearer_token, database_of, identify
 
 # What anyone may send. A larger body is read only once its token is known to be good.
 _UNVERIFIED_BYTES = 256 * 1024
@@ -60,7 +60,7 @@ def _require_known(request: Request) -> None:
     try:
         database_of(request).read(find_token, bearer_token(request))
     except UnauthenticatedError:
-        authenticator_of(request).identify(bearer_token(request))
+        identify(request, bearer_token(request))
 
 
 def refuse_nul(request: Request) -> None:

@@ -11,7 +11,7 @@ from fleet_api.models.members import Role
 from hub.access.callers import Authenticator, Caller
 from hub.access.control import narrow_to_placement
 from hub.access.grants import NoGrantError
-from hub.errors import MissingTokenError
+from hub.errors import MissingTokenError, SessionEndedError, UnauthenticatedError
 from hub.principal import Principal
 from hub.store.database import Database
 from hub.store.paging import Window
@@ -44,11 +44,17 @@ def bearer_token(request: Request) -> str:
     return token.strip()
 
 
+def identify(request: Request, token: str) -> Caller:
+    try:
+        return authenticator_of(request).identify(token)
+    except SessionEndedError as error:
+        raise UnauthenticatedError(f"{error} Sign in again: fleethub login {public_url(request)} --sso") from None
+
+
 def admit(request: Request, token: str) -> Caller:
     """Every route and page learns who is calling through this."""
-    authenticator = authenticator_of(request)
     with noting_caller(request):
-        caller = authenticator.identify(token)
+        caller = identify(request, token)
     principal, database = caller.principal, database_of(request)
     count_request(request, principal.subject or principal.name, f"The {principal}")
     record_caller(request, principal)

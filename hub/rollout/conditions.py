@@ -64,16 +64,22 @@ def _describe_wait(rollout: Rollout, stage: StageProgress, gate: Gate) -> str:
     until = f"until {_time(gate.opens_at):%Y-%m-%d %H:%M:%S} UTC" if gate.opens_at else ""
     if not gate.needs_approval:
         return f"Revision {rollout.revision} waits {until} {where}."
-    assert stage.spec, "only a stage of the spec has a gate"
-    tasks = stage.spec.before_stage_tasks if gate.when == "Before" else stage.spec.after_stage_tasks
-    task = next(task for task in tasks if task.type == "Approval")
-    if task.approvers or task.second_person:
-        where += ", from a second person" if task.second_person else ", from someone"
-        where += f" with the grant {' or '.join(task.approvers)}" if task.approvers else ""
+    if approver := _approver(stage, gate):
+        where += f", from {approver}"
     return (
         f"Revision {rollout.revision} waits {until and f'{until} and '}for approval {where}. "
         f"Run `fleethub approve {rollout.name} {stage.name}`."
     )
+
+
+def _approver(stage: StageProgress, gate: Gate) -> str | None:
+    assert stage.spec, "only a stage of the spec has a gate"
+    tasks = stage.spec.before_stage_tasks if gate.when == "Before" else stage.spec.after_stage_tasks
+    task = next(task for task in tasks if task.type == "Approval")
+    if not (task.approvers or task.second_person):
+        return None
+    who = "a second person" if task.second_person else "someone"
+    return f"{who} with the grant {' or '.join(task.approvers)}" if task.approvers else who
 
 
 def describe(
@@ -176,6 +182,7 @@ def _stage(rollout: Rollout, stage: StageProgress, late: set[str], breached: Seq
     elif stage.gate:
         status.state = "AwaitingApproval" if stage.gate.needs_approval else "Waiting"
         status.gate = stage.gate.when if stage.gate.needs_approval else None
+        status.approver = _approver(stage, stage.gate) if stage.gate.needs_approval else None
         status.wait_until = _time(stage.gate.opens_at) if stage.gate.opens_at else None
     elif stage.open:
         status.state = "Succeeded" if status.available_count == status.member_count else "Progressing"

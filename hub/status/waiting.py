@@ -75,7 +75,8 @@ def _waiting_for(name: str, status: PlacementStatus, goal: Goal) -> str:
         return f"Waiting for a check ({progress}). {' '.join(each.message for each in rollout.checks)}"
     for stage in rollout.stages:
         if stage.state == "AwaitingApproval":
-            return f"Waiting for approval of stage {stage.name} ({progress}): fleethub approve {name} {stage.name}"
+            what = f"stage {stage.name} from {stage.approver}" if stage.approver else f"stage {stage.name}"
+            return f"Waiting for approval of {what} ({progress}): fleethub approve {name} {stage.name}"
         if stage.state == "Waiting" and stage.wait_until:
             return f"Waiting until {moment(stage.wait_until)} in stage {stage.name} ({progress})"
     if rollout.holds:

@@ -20,6 +20,7 @@ from fleet_api.models.troubleshooting import (
 )
 from fleet_api.protocol import Inspection, InspectionResult
 from member_agent.apply.marker import HOOK_RUN, Marker, hook_prefix
+from member_agent.apply.pod_state import pod_state
 from member_agent.cluster.api import KubeError
 from member_agent.cluster.member import Cluster
 from member_agent.cluster.owned import Family, Owned, family_of, is_well
@@ -170,7 +171,7 @@ def _statuses(pod: Manifest) -> list[Manifest]:
 def _summary(owned: Owned) -> LiveObject:
     metadata, status, state = owned.live["metadata"], owned.live.get("status"), ""
     if owned.is_pod and status:
-        state = status.get("reason") or status.get("phase", "")
+        state = pod_state(owned.live)
     elif owned.group == "apps" and status and "replicas" in owned.live["spec"]:
         state = f"{status.get('readyReplicas', 0)} of {owned.live['spec']['replicas']} ready"
     elif owned.group == "apps" and status and "numberReady" in status:

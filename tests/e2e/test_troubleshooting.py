@@ -132,7 +132,7 @@ def test_describe_and_logs_reach_only_what_was_placed_and_only_for_those_who_may
         assert ("simulated" in result.output) == (status == 0)
 
 
-def test_each_way_of_failing_leaves_its_own_evidence(fleet, ns):
+def test_each_way_of_failing_leaves_its_own_evidence(fleet, cluster, ns):
     huge = web(ns, "web:1", "huge")
     huge["spec"]["template"]["spec"]["containers"][0]["resources"] = {"requests": {"cpu": "1000"}}
     failing = [web(ns, f"fleethub.invalid/{name}", name) for name in ("oom", "unhealthy", "fail")]
@@ -146,6 +146,11 @@ def test_each_way_of_failing_leaves_its_own_evidence(fleet, ns):
     assert "Insufficient cpu" in found["huge"].message
     assert (found["migrate"].reason, found["migrate"].logs[0].lines[-1]) == ("JobFailed", LAST_LINE)
     assert all(group.evidence for group in fleet.client.failures("zoo"))
+    by_kubectl = {
+        line.split()[0]: line.split()[2] for line in cluster.kubectl("get", "pods", "-n", ns).stdout.splitlines()
+    }
+    states = {pod.name: pod.state for each in found.values() for pod in each.objects if pod.kind == "Pod"}
+    assert "CrashLoopBackOff" in states.values() and states.items() <= by_kubectl.items()
 
 
 def test_evidence_outlives_a_hook_that_its_policy_deletes(fleet, cluster, ns):

@@ -76,7 +76,11 @@ def failure_lines(client: Client, placement: Placement) -> list[Line]:
 def next_steps(placement: Placement) -> list[Line]:
     name, status = placement.metadata.name, placement.status
     rollout, scheduled = status.rollout, status.condition("Scheduled")
-    steps = [("To approve", f"approve {name} {s.name}") for s in rollout.stages if s.state == "AwaitingApproval"]
+    steps = [
+        (f"For {stage.approver} to approve" if stage.approver else "To approve", f"approve {name} {stage.name}")
+        for stage in rollout.stages
+        if stage.state == "AwaitingApproval"
+    ]
     if rollout.state == "Paused":
         steps.append(("To go on", f"resume {name}"))
     if rollout.state == "Halted" and status.revision > 1:

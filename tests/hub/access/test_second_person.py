@@ -7,6 +7,8 @@ import pytest
 
 from fleet_api.models.members import TokenRequest
 from fleet_api.models.repositories import RepositoryRequest
+from hub.cli.views.placement import next_steps
+from hub.status.waiting import check_wait
 from hub.store.schema import BindingRow
 from tests.hub.access.test_sign_in import refusal
 from tests.support.hub import config_map
@@ -45,6 +47,14 @@ def test_the_author_cannot_approve_by_api_console_token_job_or_new_name(hub, pro
     assert hub.bob.api.approve("shop", "prod").approved_by == "bob@example.com"
     hub.run_tasks()
     assert hub.agents["east"].work("shop").revision == 1
+
+
+def test_the_command_line_says_who_can_approve(hub):
+    submitted = hub.apply("shop", [config_map("a")], gated(secondPerson=True, approvers=["shop"]), client=hub.ada.api)
+    placement, who = hub.ada.api.placement("shop"), "a second person with the grant shop"
+    [step] = map(str, next_steps(placement))
+    assert f"For {who} to approve:" in step and "To approve" not in step
+    assert f"stage prod from {who}" in check_wait(submitted, placement, "applied").message
 
 
 def test_whoever_is_behind_a_token_a_job_or_a_rollback_is_an_author_too(hub, provider):

@@ -41,7 +41,8 @@ def test_a_session_follows_the_grants_and_ends_by_time_by_an_admin_or_by_signing
     hub.client.remove_grant("shop")
     assert "Ask #platform" in refusal(ada.api.whoami) and "Ask #platform" in ada.get("/").text
     hub.move_clock(12 * 3600)
-    assert "401 Your session" in refusal(ada.api.whoami)
+    assert refusal(ada.api.whoami).endswith("Sign in again: fleethub login http://hub.test --sso")
+    assert "login http://hub.test --sso" in refusal(ada.api.apply, "shop", [config_map("a", "x" * 300_000)])
 
 
 def test_someone_with_no_grant_gets_no_session_and_is_told_whom_to_ask(hub, provider):
@@ -90,7 +91,7 @@ def test_a_jobs_jwt_is_checked_for_issuer_audience_expiry_signature_and_claims(h
     job = hub.client_for(good := provider.job_token())
     hub.apply("shop", [config_map("a", "x" * 300_000)], client=job)
     assert [each.author for each in job.revisions("shop")] == ["job/repo:acme/shop"]
-    assert "403" in refusal(job.apply, "other", [config_map("b")])
+    assert "403 The job repo:acme/shop may not" in refusal(job.apply, "other", [config_map("b")])
     header, payload, _ = good.split(".")
     unsigned = base64.urlsafe_b64encode(b'{"alg":"none"}').decode().rstrip("=")
     claims = json.loads(base64.urlsafe_b64decode(payload + "=="))
