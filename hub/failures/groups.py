@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cache
+from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, SQLColumnExpression, Text, cast, func, select, tuple_
+from sqlalchemy import ColumnElement, select, tuple_
 
 from fleet_api.base import Page
 from fleet_api.models.operations import Change, EvidenceRef, FailureGroup, RetryRequest, RetryResult
@@ -14,6 +15,7 @@ from fleet_api.reasons import Reason, known_reason
 from fleet_api.wording import count
 from hub.access.control import has_control, require_control
 from hub.errors import NotFoundError
+from hub.failures.counts import FailureCount, count_failures, failure_counts, joined_ids, split_ids
 from hub.failures.instances import DETAILS, FailureDetail, FailureFilter, FailureRow, failure_view
 from hub.failures.repositories import repository_groups
 from hub.failures.traits import member_traits, set_apart, spec_traits
@@ -44,6 +46,13 @@ class _FailingBinding(Projection):
     reason = FailureRow.reason
 
 
+class _Cause(NamedTuple):
+    id: str
+    total: int
+    first_id: int
+    counts: Sequence[FailureCount]
+
+
 def list_groups(txn: Txn, wanted: FailureFilter, window: Window) -> Page[FailureGroup]:
     """Those of repositories, and then the largest first. The cursor is an offset."""
     offset, first = max(window.number, 0), repository_groups(wanted.of_repositories(txn))
@@ -56,40 +65,32 @@ def list_groups(txn: Txn, wanted: FailureFilter, window: Window) -> Page[Failure
 def _of_members(txn: Txn, wanted: FailureFilter, offset: int, limit: int) -> tuple[list[FailureGroup], bool]:
     """The groups, and whether more follow."""
     where = wanted.conditions(txn)
-    sums = select(FailureRow.group, func.count(), func.min(FailureRow.since), func.min(FailureRow.id)).where(*where)
-    sums = sums.group_by(FailureRow.group).order_by(func.count().desc(), FailureRow.group)
-    heads = txn.tuples(sums.offset(offset).limit(limit + 1))
-    more = len(heads) > limit
-    if not (heads := heads[:limit]):
+    causes = _by_cause(count_failures(txn, *where) if where else failure_counts(txn))
+    more = len(causes) > offset + limit
+    if not (heads := causes[offset : offset + limit]):
         return [], more
 
-    spread: dict[str, tuple[set[int], set[int], set[str]]] = defaultdict(lambda: (set(), set(), set()))
-    split = FailureRow.group, FailureRow.placement_id, FailureRow.kind
-    parts = select(*split, _joined(FailureRow.member_id)).group_by(*split)
-    for id, placement, kind, joined in txn.tuples(
-        parts.where(*where, FailureRow.group.in_([each[0] for each in heads]))
-    ):
-        spread[id][0].update(_split(joined))
-        spread[id][1].add(placement)
-        spread[id][2].add(kind)
-    samples = {row.id: row for row in txn.rows(DETAILS.where(FailureRow.id.in_([head[3] for head in heads])))}
+    samples = {row.id: row for row in txn.rows(DETAILS.where(FailureRow.id.in_([head.first_id for head in heads])))}
     changes = _changes(txn, samples.values())
     fleet = {row.id: row for row in txn.rows(_MemberTraits.query())}
     traits = cache(lambda specs: _traits_by_member(txn, fleet, specs))
     names = dict(txn.tuples(select(PlacementRow.id, PlacementRow.name)))
     # With one member singled out, the others are not known to be well.
-    compared = {id: [] if wanted.member else sorted(each[1])[:_NAMED] for id, each in spread.items()}
+    compared = {
+        head.id: [] if wanted.member else sorted({each.placement_id for each in head.counts})[:_NAMED] for head in heads
+    }
     tried = _tried_on(txn, {placement for some in compared.values() for placement in some})
     per_member = (RevisionRow.number == PlacementRow.revision) & (
         RevisionRow.per_member | RevisionRow.charts.is_not(None)
     )
     varying = select(PlacementRow.id, PlacementRow.spec).join_from(PlacementRow, RevisionRow).where(per_member)
     specs = dict(txn.tuples(varying.where(PlacementRow.id.in_(tried))))
-    evidence = _evidence(txn, where, [head[0] for head in heads])
+    evidence = _evidence(txn, where, [head.id for head in heads])
 
     items = []
-    for id, total, since, sample_id in heads:
-        member_ids, placement_ids, kinds = spread[id]
+    for id, total, sample_id, counts in heads:
+        member_ids = {member for each in counts for member in each.member_ids}
+        placement_ids = {each.placement_id for each in counts}
         row = samples[sample_id]
         sample, reason = failure_view(row), known_reason(row.reason)
         spared = {member for each in compared[id] for member in tried.get(each, ())} - member_ids
@@ -105,8 +106,8 @@ def _of_members(txn: Txn, wanted: FailureFilter, offset: int, limit: int) -> tup
                 members=sorted(fleet[each].name for each in member_ids)[:_NAMED],
                 placement_count=len(placement_ids),
                 placements=sorted(names[each] for each in placement_ids)[:_NAMED],
-                kinds=sorted(kinds)[:_NAMED],
-                since=since,
+                kinds=sorted({each.kind for each in counts})[:_NAMED],
+                since=min(each.since for each in counts),
                 sample=sample,
                 change=changes.get((row.placement_id, row.revision)),
                 distinguished_by=set_apart(
@@ -118,22 +119,25 @@ def _of_members(txn: Txn, wanted: FailureFilter, offset: int, limit: int) -> tup
     return items, more
 
 
-def _joined(ids: SQLColumnExpression[int]) -> ColumnElement[str]:
-    """A group's ids as one value, which is much quicker to fetch than a row for each."""
-    return func.aggregate_strings(cast(ids, Text), ",")
-
-
-def _split(joined: str) -> list[int]:
-    return list(map(int, joined.split(",")))
+def _by_cause(counts: Iterable[FailureCount]) -> list[_Cause]:
+    """The largest first."""
+    alike = defaultdict(list)
+    for each in counts:
+        alike[each.group].append(each)
+    causes = (
+        _Cause(id, sum(len(each.member_ids) for each in own), min(each.first_id for each in own), own)
+        for id, own in alike.items()
+    )
+    return sorted(causes, key=lambda cause: (-cause.total, cause.id))
 
 
 def _tried_on(txn: Txn, placement_ids: Collection[int]) -> dict[int, list[int]]:
     """For each placement, the members that have reported on its latest revision."""
-    query = select(BindingRow.placement_id, _joined(BindingRow.member_id)).join_from(BindingRow, PlacementRow)
+    query = select(BindingRow.placement_id, joined_ids(BindingRow.member_id)).join_from(BindingRow, PlacementRow)
     query = query.where(BindingRow.revision == PlacementRow.revision, BindingRow.generation > 0)
     query = query.where(BindingRow.observed_generation == BindingRow.generation).group_by(BindingRow.placement_id)
     rows = (row for some in chunks(placement_ids) for row in txn.tuples(query.where(BindingRow.placement_id.in_(some))))
-    return {id: _split(member_ids) for id, member_ids in rows}
+    return {id: split_ids(member_ids) for id, member_ids in rows}
 
 
 def _changes(txn: Txn, samples: Collection[FailureDetail]) -> dict[tuple[int, int], Change]:

@@ -15,7 +15,7 @@ from fleet_api.models.placements import Phase
 from fleet_api.models.repositories import RepositoryState
 from fleet_api.reasons import Reason
 from hub.errors import UnavailableError
-from hub.failures.instances import FailureRow
+from hub.failures.counts import failure_counts
 from hub.failures.repositories import repository_failures
 from hub.placements.views import listed_phases
 from hub.repositories.views import repository_states
@@ -53,8 +53,9 @@ def _all(txn: Txn) -> list[Metric]:
 def _of_the_fleet(txn: Txn) -> list[Metric]:
     states = Counter[str](presence_now(txn, row).state for row in txn.rows(MemberLease.query()))
     phases = Counter[str](phase for _, phase in listed_phases(txn))
-    reasons = dict(txn.tuples(select(FailureRow.reason, func.count()).group_by(FailureRow.reason)))
-    reasons |= Counter(each.failure.condition.reason for each in repository_failures(txn))
+    reasons = Counter(each.failure.condition.reason for each in repository_failures(txn))
+    for each in failure_counts(txn):
+        reasons[each.reason] += len(each.member_ids)
     orphans = txn.scalar(select(func.sum(func.json_array_length(SurveyRow.orphans))))
     return [
         _gauges("members", "Members.", "state", get_args(MemberState), states),

@@ -15,7 +15,7 @@ from fleet_api.models.members import MemberState
 from fleet_api.models.operations import Event
 from fleet_api.models.placements import Binding, BindingState, StatusSummary
 from fleet_api.spec.selectors import LabelSelector
-from hub.failures.instances import FailureRow
+from hub.failures.counts import failure_counts
 from hub.failures.repositories import repository_failures
 from hub.members.registry import matching_members
 from hub.placements.views import NamedBinding, listed_phases, listed_summary
@@ -96,12 +96,12 @@ def rank_members(
 
     With `placement_ids`, only their failures count, and the members that hold none of them come last.
     """
-    counted, holders = select(FailureRow.member_id, func.count()).group_by(FailureRow.member_id), None
+    counts, holders = failure_counts(txn), None
     if placement_ids is not None:
-        counted = counted.where(FailureRow.placement_id.in_(placement_ids))
+        counts = [each for each in counts if each.placement_id in placement_ids]
         holding = select(BindingRow.member_id).where(BindingRow.placement_id.in_(placement_ids))
         holders = set(txn.scalars(holding.distinct()))
-    failures, fleet = dict(txn.tuples(counted)), txn.rows(MemberLease.query())
+    failures, fleet = Counter(id for each in counts for id in each.member_ids), txn.rows(MemberLease.query())
     every = [MemberLine(row.id, row.name, presence_now(txn, row).state, failures.get(row.id, 0)) for row in fleet]
 
     def urgency(line: MemberLine) -> tuple[bool, bool, int, str]:
@@ -131,9 +131,9 @@ def _count(states: Iterable[str], order: Sequence[str]) -> dict[str, int]:
 
 def failure_totals(txn: Txn) -> tuple[int, int]:
     """How many failures there are, and how many causes."""
-    counts = txn.scalars(select(func.count(FailureRow.id)).group_by(FailureRow.group))
-    others = [each.group for each in repository_failures(txn)]
-    return sum(counts) + len(others), len(counts) + len(set(others))
+    counts, others = failure_counts(txn), repository_failures(txn)
+    causes = {each.group for each in counts} | {each.group for each in others}
+    return sum(len(each.member_ids) for each in counts) + len(others), len(causes)
 
 
 def current_hold(txn: Txn) -> DeliveryHold | None:

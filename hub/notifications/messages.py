@@ -6,7 +6,7 @@ A channel remembers the causes that it was told of, so a cause makes one message
 from __future__ import annotations
 
 import html
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import orjson
@@ -14,8 +14,9 @@ from sqlalchemy import func, select, update
 
 from fleet_api.models.operations import FailureGroup
 from fleet_api.wording import count, some
+from hub.failures.counts import failure_counts
 from hub.failures.groups import list_groups
-from hub.failures.instances import FailureRow, FailuresAmong
+from hub.failures.instances import FailuresAmong
 from hub.failures.repositories import repository_failures
 from hub.principal import within
 from hub.store import blobs
@@ -58,12 +59,13 @@ def claim(txn: Txn, id: int) -> Message | None:
     channel = txn.row(ChannelRow.query().where(ChannelRow.id == id).with_for_update())
     if channel is None or channel.due_at > txn.now:
         return None
-    labels = dict(txn.tuples(select(PlacementRow.name, PlacementRow.labels)))
+    placements = txn.tuples(select(PlacementRow.id, PlacementRow.name, PlacementRow.labels))
+    names, labels = {id: name for id, name, _ in placements}, {name: its for _, name, its in placements}
 
     def routed(name: str) -> bool:
         return within(channel.placements or None, name) and channel.selector.matches(labels.get(name) or {})
 
-    failing, elsewhere = _failing(txn, {name for name in labels if routed(name)})
+    failing, elsewhere = _failing(txn, lambda id: id in names and routed(names[id]))
     failing |= {each.group: frozenset() for each in repository_failures(txn) if routed(each.failure.placement)}
     causes = {
         cause: AnnouncedCause(known.title, None, tuple(sorted(failing[cause])))
@@ -117,15 +119,12 @@ def settle(txn: Txn, message: Message, error: str | None) -> None:
     txn.execute(update(ChannelRow).where(*own).values(changes))
 
 
-def _failing(txn: Txn, names: set[str]) -> tuple[_ByCause, _ByCause]:
+def _failing(txn: Txn, is_own: Callable[[int], bool]) -> tuple[_ByCause, _ByCause]:
     """The channel's placements that have each cause, and the other placements that do."""
-    pairs = select(FailureRow.group, PlacementRow.id, PlacementRow.name).where(
-        PlacementRow.id == FailureRow.placement_id
-    )
     own: _ByCause = {}
     others: _ByCause = {}
-    for cause, id, name in sorted(txn.tuples(pairs.distinct())):
-        found = own if name in names else others
+    for cause, id in sorted({(each.group, each.placement_id) for each in failure_counts(txn)}):
+        found = own if is_own(id) else others
         found[cause] = found.get(cause, frozenset()) | {id}
     return own, others
 
