@@ -34,14 +34,17 @@ def show_overview(
     columns: PageNumber = 1,
 ) -> Response:
     rows, heads = Span(page, _GRID_ROWS), Span(columns, _GRID_COLUMNS)
-    failure_count, cause_count = request.store.read(overview.failure_totals)
-    return request.page(
-        "overview.html",
-        grid=request.store.read(overview.health_grid, rows, heads, name=placement, phase=phase, member=member),
-        failure_count=failure_count,
-        cause_count=cause_count,
-        causes=request.store.read(list_groups, FailureFilter(), Window(3)).items if failure_count else [],
-    )
+
+    def read(txn: Txn) -> dict[str, object]:
+        failure_count, cause_count = overview.failure_totals(txn)
+        return {
+            "grid": overview.health_grid(txn, rows, heads, name=placement, phase=phase, member=member),
+            "failure_count": failure_count,
+            "cause_count": cause_count,
+            "causes": list_groups(txn, FailureFilter(), Window(3)).items if failure_count else [],
+        }
+
+    return request.page("overview.html", **request.store.read(read))
 
 
 @router.get("/failures")

@@ -18,6 +18,7 @@ from markupsafe import Markup, escape
 
 from fleet_api.manifests.yaml_format import dump_yaml
 from fleet_api.wording import count, moment, printable, some
+from hub.console.grid import binding_address, grid_cells
 from hub.console.plots import plot
 from hub.status.resources import resource_state
 
@@ -69,6 +70,8 @@ _templates = Environment(
 _templates.globals.update(
     link=link,
     plot=plot,
+    binding_address=binding_address,
+    grid_cells=grid_cells,
     here=_here,
     count=count,
     some=some,

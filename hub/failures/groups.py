@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, select, tuple_
+from sqlalchemy import ColumnElement, bindparam, select, tuple_
 
 from fleet_api.base import Page
 from fleet_api.models.operations import Change, EvidenceRef, FailureGroup, RetryRequest, RetryResult
@@ -30,11 +30,18 @@ from hub.store.schema import BindingRow, EvidenceRow, MemberRow, PlacementRow, R
 from hub.store.transaction import Txn, chunks
 
 _NAMED = 10
+_REPORTED = select(joined_ids(BindingRow.member_id)).where(
+    *(BindingRow.placement_id == PlacementRow.id, BindingRow.revision == PlacementRow.revision),
+    *(BindingRow.generation > 0, BindingRow.observed_generation == BindingRow.generation),
+)
+# As a join, PostgreSQL would look the placement up again for each of its bindings.
+_TRIED = select(PlacementRow.id, _REPORTED.scalar_subquery()).where(
+    PlacementRow.id.in_(bindparam("ids", expanding=True))
+)
 
 
 class _MemberTraits(Projection):
     id = MemberRow.id
-    name = MemberRow.name
     labels = MemberRow.labels
     kubernetes_version = MemberRow.kubernetes_version
 
@@ -72,9 +79,10 @@ def _of_members(txn: Txn, wanted: FailureFilter, offset: int, limit: int) -> tup
 
     samples = {row.id: row for row in txn.rows(DETAILS.where(FailureRow.id.in_([head.first_id for head in heads])))}
     changes = _changes(txn, samples.values())
-    fleet = {row.id: row for row in txn.rows(_MemberTraits.query())}
+    fleet = cache(lambda: {row.id: row for row in txn.rows(_MemberTraits.query())})
     traits = cache(lambda specs: _traits_by_member(txn, fleet, specs))
-    names = dict(txn.tuples(select(PlacementRow.id, PlacementRow.name)))
+    members = dict(txn.tuples(select(MemberRow.id, MemberRow.name)))
+    names = _placement_names(txn, {each.placement_id for head in heads for each in head.counts})
     # With one member singled out, the others are not known to be well.
     compared = {
         head.id: [] if wanted.member else sorted({each.placement_id for each in head.counts})[:_NAMED] for head in heads
@@ -103,7 +111,7 @@ def _of_members(txn: Txn, wanted: FailureFilter, offset: int, limit: int) -> tup
                 permanent=reason.permanent,
                 count=total,
                 member_count=len(member_ids),
-                members=sorted(fleet[each].name for each in member_ids)[:_NAMED],
+                members=sorted(members[each] for each in member_ids)[:_NAMED],
                 placement_count=len(placement_ids),
                 placements=sorted(names[each] for each in placement_ids)[:_NAMED],
                 kinds=sorted({each.kind for each in counts})[:_NAMED],
@@ -131,13 +139,15 @@ def _by_cause(counts: Iterable[FailureCount]) -> list[_Cause]:
     return sorted(causes, key=lambda cause: (-cause.total, cause.id))
 
 
+def _placement_names(txn: Txn, ids: Collection[int]) -> dict[int, str]:
+    named = select(PlacementRow.id, PlacementRow.name)
+    return dict(row for some in chunks(ids) for row in txn.tuples(named.where(PlacementRow.id.in_(some))))
+
+
 def _tried_on(txn: Txn, placement_ids: Collection[int]) -> dict[int, list[int]]:
     """For each placement, the members that have reported on its latest revision."""
-    query = select(BindingRow.placement_id, joined_ids(BindingRow.member_id)).join_from(BindingRow, PlacementRow)
-    query = query.where(BindingRow.revision == PlacementRow.revision, BindingRow.generation > 0)
-    query = query.where(BindingRow.observed_generation == BindingRow.generation).group_by(BindingRow.placement_id)
-    rows = (row for some in chunks(placement_ids) for row in txn.tuples(query.where(BindingRow.placement_id.in_(some))))
-    return {id: split_ids(member_ids) for id, member_ids in rows}
+    rows = (row for some in chunks(placement_ids) for row in txn.tuples(_TRIED, ids=some))
+    return {id: split_ids(member_ids) for id, member_ids in rows if member_ids}
 
 
 def _changes(txn: Txn, samples: Collection[FailureDetail]) -> dict[tuple[int, int], Change]:
@@ -150,12 +160,14 @@ def _changes(txn: Txn, samples: Collection[FailureDetail]) -> dict[tuple[int, in
     }
 
 
-def _traits_by_member(txn: Txn, fleet: Mapping[int, _MemberTraits], specs: Sequence[str]) -> Callable[[int], set[str]]:
+def _traits_by_member(
+    txn: Txn, fleet: Callable[[], Mapping[int, _MemberTraits]], specs: Sequence[str]
+) -> Callable[[int], set[str]]:
     """`specs` are the digests of the specs that can treat members differently."""
 
     @cache
     def traits(id: int) -> set[str]:
-        member = fleet[id]
+        member = fleet()[id]
         given = (trait for digest in specs for trait in spec_traits(load_spec(txn, digest), member.labels))
         return {*member_traits(member.labels, member.kubernetes_version), *given}
 

@@ -23,6 +23,10 @@ _NAMED = 10
 _KIND = "Repository"
 # Below those of all other failures, so that one cursor serves both.
 _FIRST_ID = -(2**55)
+_BROKEN = select(RepositoryRow.id, RepositoryRow.name, RepositoryRow.error, RepositoryRow.failing_since)
+_BROKEN = _BROKEN.where(RepositoryRow.error.is_not(None), ~RepositoryRow.paused)
+_REFUSED = TreeEntryRow.query().add_columns(RepositoryRow.name.label("repository"))
+_REFUSED = _REFUSED.join_from(TreeEntryRow, RepositoryRow).where(TreeEntryRow.error.is_not(None))
 
 
 class RepositoryFailure(NamedTuple):
@@ -33,10 +37,7 @@ class RepositoryFailure(NamedTuple):
 
 def repository_failures(txn: Txn, placement: str | None = None) -> list[RepositoryFailure]:
     """In the order of their ids. With `placement`, those that hold it back."""
-    broken = select(RepositoryRow.id, RepositoryRow.name, RepositoryRow.error, RepositoryRow.failing_since)
-    broken = broken.where(RepositoryRow.error.is_not(None), ~RepositoryRow.paused)
-    refused = TreeEntryRow.query().add_columns(RepositoryRow.name.label("repository"))
-    refused = refused.join_from(TreeEntryRow, RepositoryRow).where(TreeEntryRow.error.is_not(None))
+    broken, refused = _BROKEN, _REFUSED
     if placement is not None:
         broken = broken.where(RepositoryRow.name.in_(select(PlacementRow.repository).filter_by(name=placement)))
         refused = refused.where(TreeEntryRow.name == placement)

@@ -17,11 +17,11 @@ from fleet_api.reasons import Reason
 from hub.errors import UnavailableError
 from hub.failures.counts import failure_counts
 from hub.failures.repositories import repository_failures
+from hub.monitoring.overview import member_states
 from hub.placements.views import listed_phases
 from hub.repositories.views import repository_states
 from hub.store import queue
 from hub.store.database import Database
-from hub.store.members import MemberLease, presence_now
 from hub.store.schema import (
     HubRow,
     QueueRow,
@@ -51,8 +51,8 @@ def _all(txn: Txn) -> list[Metric]:
 
 
 def _of_the_fleet(txn: Txn) -> list[Metric]:
-    states = Counter[str](presence_now(txn, row).state for row in txn.rows(MemberLease.query()))
-    phases = Counter[str](phase for _, phase in listed_phases(txn))
+    states = Counter[str](state for _, _, state in member_states(txn))
+    phases = Counter[str](each.phase for each in listed_phases(txn))
     reasons = Counter(each.failure.condition.reason for each in repository_failures(txn))
     for each in failure_counts(txn):
         reasons[each.reason] += len(each.member_ids)

@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Generic, NamedTuple, TypeVar
 
 from sqlalchemy import func, select
@@ -20,14 +21,14 @@ from hub.failures.repositories import repository_failures
 from hub.members.registry import matching_members
 from hub.placements.views import NamedBinding, listed_phases, listed_summary
 from hub.status.bindings import BINDING_STATES_BY_URGENCY
-from hub.status.members import MEMBER_STATES_BY_URGENCY
+from hub.status.members import MEMBER_STATES_BY_URGENCY, presence
 from hub.status.placements import PHASES_BY_URGENCY
 from hub.store.bindings import binding_statuses_where
-from hub.store.members import MemberLease, presence_now, silence_cutoff
+from hub.store.members import MemberLease, silence_cutoff
 from hub.store.paging import Slice, Span, Window, page_by
 from hub.store.placements import matching_placements
 from hub.store.rows import view_of
-from hub.store.schema import BindingRow, EventRow, HubRow, MemberRow, PlacementRow
+from hub.store.schema import BindingRow, EventRow, HubRow, LeaseRow, MemberRow, PlacementRow
 from hub.store.transaction import Txn
 
 _Item = TypeVar("_Item")
@@ -61,6 +62,20 @@ class Grid(NamedTuple):
     """By the ids of the placement and the member."""
 
 
+class _Lease(NamedTuple):
+    """As MemberLease. A tuple's fields are much quicker to read than a result row's."""
+
+    id: int
+    name: str
+    last_seen_at: float | None
+    silent: bool
+    outage: str | None
+    hold: str | None
+
+
+_LEASES = select(*(getattr(MemberLease, name) for name in _Lease._fields)).join_from(MemberRow, LeaseRow)
+
+
 class DeliveryHold(NamedTuple):
     paused: str | None
     member_count: int
@@ -80,13 +95,19 @@ def _rank_placements(txn: Txn, span: Span, part: str, phase: str) -> Ranking[Pla
     if _SELECTOR.search(part):
         found = set(matching_placements(txn, part))
     else:
-        found = {row.id for row, _ in every if part.lower() in row.name}
-    wanted = ((row, its) for row, its in every if row.id in found and phase in ("", its))
-    page = span.of(sorted((PHASES_BY_URGENCY.index(its), row.name, row.id) for row, its in wanted))
+        found = {id for id, name, _ in every if part.lower() in name}
+    wanted = (each for each in every if each.id in found and phase in ("", each.phase))
+    page = span.of(sorted((PHASES_BY_URGENCY.index(its), name, id) for id, name, its in wanted))
     ids = [id for _, _, id in page.items]
     rows = {row.id: row for row in txn.rows(PlacementRow.query().where(PlacementRow.id.in_(ids)))}
     lines = [PlacementLine(id, rows[id].name, listed_summary(txn, rows[id])) for id in ids]
-    return Ranking(page.holding(lines), _count((its for _, its in every), PHASES_BY_URGENCY))
+    return Ranking(page.holding(lines), _count((each.phase for each in every), PHASES_BY_URGENCY))
+
+
+def member_states(txn: Txn) -> list[tuple[int, str, MemberState]]:
+    """With each one's id and name."""
+    cutoff, rows = silence_cutoff(txn), map(_Lease._make, txn.tuples(_LEASES))
+    return [(row.id, row.name, presence(row, cutoff).state) for row in rows]
 
 
 def rank_members(
@@ -101,8 +122,8 @@ def rank_members(
         counts = [each for each in counts if each.placement_id in placement_ids]
         holding = select(BindingRow.member_id).where(BindingRow.placement_id.in_(placement_ids))
         holders = set(txn.scalars(holding.distinct()))
-    failures, fleet = Counter(id for each in counts for id in each.member_ids), txn.rows(MemberLease.query())
-    every = [MemberLine(row.id, row.name, presence_now(txn, row).state, failures.get(row.id, 0)) for row in fleet]
+    failures = Counter(chain.from_iterable(each.member_ids for each in counts))
+    every = [MemberLine(id, name, its, failures.get(id, 0)) for id, name, its in member_states(txn)]
 
     def urgency(line: MemberLine) -> tuple[bool, bool, int, str]:
         idle = holders is not None and line.id not in holders

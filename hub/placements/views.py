@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from sqlalchemy import select
@@ -28,6 +29,7 @@ from hub.status.placements import overriding_phase, summarize
 from hub.store.bindings import binding_statuses, binding_statuses_where
 from hub.store.members import find_member, silence_cutoff
 from hub.store.paging import Window, page_by
+from hub.store.placement_cache import PlacementCache
 from hub.store.placements import find_placement, list_approvals, load_spec, matching_placements
 from hub.store.repositories import managed_by
 from hub.store.revisions import find_revision
@@ -46,6 +48,12 @@ class ListedRow(Projection):
     deleted_at = PlacementRow.deleted_at
     task_error = PlacementRow.task_error
     stored_phase = computed(PlacementRow.summary["phase"].as_string())
+
+
+class ListedPhase(NamedTuple):
+    id: int
+    name: str
+    phase: Phase
 
 
 class NamedBinding(NamedTuple):
@@ -94,8 +102,16 @@ def listed_summary(txn: Txn, placement: PlacementRow) -> StatusSummary:
     return summarize(placement, binding_statuses(txn, placement.id, silence_cutoff(txn)), txn.now)
 
 
-def listed_phases(txn: Txn) -> list[tuple[ListedRow, Phase]]:
-    return [(row, overriding_phase(row) or row.stored_phase) for row in txn.rows(ListedRow.query())]
+def read_phases(txn: Txn, ids: Sequence[int]) -> dict[int, ListedPhase]:
+    rows = txn.rows(ListedRow.query().where(PlacementRow.id.in_(ids)))
+    return {row.id: ListedPhase(row.id, row.name, overriding_phase(row) or row.stored_phase) for row in rows}
+
+
+_phases = PlacementCache(read_phases)
+
+
+def listed_phases(txn: Txn) -> list[ListedPhase]:
+    return _phases.values(txn)
 
 
 def _metadata(row: PlacementRow) -> Metadata:

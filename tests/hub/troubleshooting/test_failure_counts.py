@@ -1,9 +1,10 @@
-"""The counts of failures that a process keeps, against the failures themselves. The agents are simulated."""
+"""The counts of failures and the phases that a process keeps, against SQL. The agents are simulated."""
 
 import random
 
 import pytest
 from prometheus_client import generate_latest
+from sqlalchemy import select
 
 from fleet_api.models.members import MemberPatch, TokenRequest
 from fleet_api.models.notifications import ChannelRequest
@@ -12,10 +13,11 @@ from hub.failures.counts import count_failures, failure_counts
 from hub.monitoring.gauges import FleetGauges
 from hub.monitoring.overview import failure_totals, health_grid
 from hub.notifications.messages import claim
+from hub.placements.views import listed_phases, read_phases
 from hub.recovery import backups
 from hub.store.keyring import Keyring
 from hub.store.paging import Span
-from hub.store.schema import ChannelRow
+from hub.store.schema import ChannelRow, PlacementRow
 from tests.hub.workers.test_costs import statements
 from tests.support.hub import config_map, secret
 
@@ -35,6 +37,8 @@ def check(hub, after=""):
         for count in (failure_counts, count_failures)
     )
     assert kept == fresh, f"after {after}"
+    phases = hub.database.read(lambda txn: read_phases(txn, txn.scalars(select(PlacementRow.id))))
+    assert sorted(hub.database.read(listed_phases)) == sorted(phases.values()), f"after {after}"
     return sum(len(each.member_ids) for each in fresh)
 
 
@@ -60,7 +64,7 @@ class Changes:
         self.placement, self.member = self.random.choice(PLACEMENTS), self.random.choice(MEMBERS)
         self.agent = self.hub.agents[self.member]
         rare = [self.apply, self.apply, self.delete, self.relabel, self.retry, self.reject, self.rejoin, self.resume]
-        return self.random.choice([*rare, self.replace_member, self.fall_silent, *[self.report] * 12])
+        return self.random.choice([*rare, self.replace_member, self.fall_silent, self.pause, *[self.report] * 12])
 
     def report(self):
         names = self.random.choice([None, None, [], ["a"], ["b"], ["shared"]])
@@ -77,6 +81,9 @@ class Changes:
 
     def delete(self):
         self.client.delete(self.placement)
+        check(self.hub, "a deletion")
+        for agent in self.hub.agents.values():
+            fail(agent, self.placement, "", [])
         self.hub.converge()
         self.apply()
 
@@ -104,6 +111,9 @@ class Changes:
         self.client.remove_member(self.member)
         check(self.hub, "a member's removal")
         self.hub.add_member(self.member)
+
+    def pause(self):
+        self.random.choice([self.client.pause, self.client.resume])(self.placement)
 
     def fall_silent(self):
         self.hub.pass_time(80, silent=[self.member])

@@ -1,0 +1,26 @@
+"""The cells of the overview's grid. There are hundreds, and a template is slow over so many."""
+
+from __future__ import annotations
+
+from html import escape
+
+from markupsafe import Markup
+
+from hub.monitoring.overview import Grid, PlacementLine
+
+
+def binding_address(state: str, placement: str, member: str) -> str:
+    page = f"/failures?placement={placement}&" if state == "Failed" else f"/placements/{placement}/resources?"
+    return f"{page}member={member}"
+
+
+def grid_cells(grid: Grid, row: PlacementLine) -> Markup:
+    cells = []
+    for column in grid.members.shown.items:
+        link = ""
+        if state := grid.cells.get((row.id, column.id)):
+            address = escape(binding_address(state, row.name, column.name))
+            title = escape(f"{row.name} on {column.name}: {state}")
+            link = f'<a class="is-{state}" tabindex="-1" href="{address}" title="{title}"></a>'
+        cells.append(f'<td class="cell" data-key="{column.id}">{link}</td>')
+    return Markup("\n".join(cells))
