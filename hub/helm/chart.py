@@ -41,6 +41,10 @@ class Chart:
         )
 
     @cached_property
+    def capitalised_words(self) -> frozenset[bytes]:
+        return capitalised_words(self.text)
+
+    @cached_property
     def crd_apis(self) -> ServedApis:
         """What crds/ brings, also in subcharts that are turned off."""
         documents: list[Document] = []
@@ -48,6 +52,11 @@ class Chart:
             with contextlib.suppress(InputError):  # Reading Helm's output reports it.
                 documents += read_stream(self.files[name], name)
         return apis_defined_by(documents)
+
+
+def capitalised_words(text: bytes) -> frozenset[bytes]:
+    """The kinds that the text names are among them."""
+    return frozenset(re.findall(rb"[A-Z][A-Za-z0-9]*", text))
 
 
 def apis_defined_by(documents: Iterable[Document]) -> ServedApis:

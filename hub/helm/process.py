@@ -5,6 +5,7 @@ from __future__ import annotations
 import signal
 import subprocess
 import tempfile
+import threading
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -45,20 +46,26 @@ def run_helm(arguments: Sequence[str], stdin: bytes, folder: Path, caps: HelmCap
     metrics.HELM_RUNS.inc()
     too_long = LimitError(f"Helm ran past its cap of {caps.cpu_seconds} s. Look for a loop in the chart's templates.")
     with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
+        process = subprocess.Popen(
+            ["/bin/sh", "-c", _CAPPED, "sh", *limits, helm, *arguments],
+            stdin=subprocess.PIPE,
+            stdout=stdout,
+            stderr=stderr,
+            cwd=folder,
+            env=environment,
+            # Ctrl-C in the hub's terminal must not be stored as the chart's failure.
+            start_new_session=True,
+        )
+        # With a timeout of its own, `communicate` would look for the end only every 50 ms.
+        timer = threading.Timer(caps.cpu_seconds * _WALL_SECONDS_PER_CPU_SECOND + 30, process.kill)
+        timer.daemon = True
+        timer.start()
         try:
-            status = subprocess.run(
-                ["/bin/sh", "-c", _CAPPED, "sh", *limits, helm, *arguments],
-                input=stdin,
-                stdout=stdout,
-                stderr=stderr,
-                cwd=folder,
-                env=environment,
-                timeout=caps.cpu_seconds * _WALL_SECONDS_PER_CPU_SECOND + 30,
-                # Ctrl-C in the hub's terminal must not be stored as the chart's failure.
-                start_new_session=True,
-            ).returncode
-        except subprocess.TimeoutExpired:
-            raise too_long from None
+            process.communicate(stdin)
+        finally:
+            timer.cancel()
+            process.kill()
+        status = process.returncode
         if max(stdout.tell(), stderr.tell()) >= MAX_OUTPUT_BYTES:
             raise LimitError(f"The chart prints more than the cap of {MAX_OUTPUT_BYTES // 2**20} MiB.")
         stdout.seek(0), stderr.seek(0)

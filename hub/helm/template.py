@@ -23,7 +23,7 @@ from fleet_api.pruning import HELM_POLICY_ANNOTATION, PRUNE_ANNOTATION
 from fleet_api.sources.gather import SOPS_REMEDY
 from fleet_api.sources.programs import ProgramResult
 from fleet_api.spec.sources import HelmValues
-from hub.helm.chart import Chart, apis_defined_by, with_apis
+from hub.helm.chart import Chart, apis_defined_by, capitalised_words, with_apis
 from hub.helm.process import HelmCaps, run_helm
 from hub.helm.stub import StubApiServer
 
@@ -31,6 +31,7 @@ _SOURCE_COMMENT = re.compile(rb"# Source: (.+)")
 _FROM_CRDS = re.compile(r"[^/]+/(charts/[^/]+/)*crds/")
 _UNSERVED = re.compile(r'no matches for kind "([^"]+)" in version "([^"]+)"')
 _AFTER_RENDERING = re.compile(r"^Error: unable to (build kubernetes objects|continue with install)", re.M)
+_ASKS_THE_CLUSTER = (b"lookup", b"Capabilities", b"kubeVersion")
 _LOG_LINE = re.compile(r"level=[A-Z]+ msg=|WARNING: ")
 
 
@@ -57,6 +58,10 @@ def template(
     chart: Chart, release: Release, cluster: Cluster, look_up: Callable[[ObjectQuery], LookupReply], caps: HelmCaps
 ) -> Bundle:
     """Raises InputError, whose text may quote a value, and whatever `look_up` raises."""
+    texts = (chart.text, orjson.dumps([release.values, release.settings]))
+    if not any(word in text for word in _ASKS_THE_CLUSTER for text in texts):
+        # With an API server, Helm makes three requests for each object, which takes longer than rendering it.
+        cluster = Cluster(cluster.kubernetes_version)
 
     def run(crds: ServedApis) -> list[Document]:
         result = _run(chart, release, cluster, crds, look_up, caps)
@@ -118,7 +123,8 @@ def _run(
         (folder / "chart.tgz").write_bytes(chart.archive(release.revision))
         if cluster.apis is not None:
             apis = with_apis(cluster.apis, crds)
-            stub = StubApiServer(cluster.kubernetes_version or "", apis, with_apis(apis, chart.unserved), look_up)
+            later = with_apis(_likely_kinds(chart, release, apis), chart.unserved)
+            stub = StubApiServer(cluster.kubernetes_version or "", apis, later, look_up)
             (folder / "kubeconfig").touch(0o600)
             (folder / "kubeconfig").write_bytes(orjson.dumps(stack.enter_context(stub.serving())))
             arguments += ["--kubeconfig=kubeconfig", "--dry-run=server", "--disable-openapi-validation"]
@@ -126,6 +132,14 @@ def _run(
     if stub and stub.error:
         raise stub.error
     return result
+
+
+def _likely_kinds(chart: Chart, release: Release, apis: ServedApis) -> ServedApis:
+    """After rendering, Helm reads all of discovery again for each object. A kind that this misses costs another run."""
+    named = chart.capitalised_words | capitalised_words(orjson.dumps([release.values, release.settings]))
+    named |= {b"CustomResourceDefinition", b"Namespace"}
+    likely = {api: [each for each in served if each.kind.encode() in named] for api, served in apis.items()}
+    return {api: served for api, served in likely.items() if served}
 
 
 def _as_yaml(values: HelmValues) -> bytes:

@@ -415,3 +415,13 @@ def test_a_value_stays_out_of_an_error_in_the_forms_that_go_prints(hub, write_ch
     with pytest.raises(ApiError, match=r"\(hidden\)") as refused:
         hub.place(write_chart({"bad": f"{{{{ fail ({printed}) }}}}"}), values={"password": 'a&é"word', "pin": 12345670})
     assert "word" not in str(refused.value).replace("password", "") and "234" not in str(refused.value)
+
+
+def test_a_template_in_the_values_sees_the_member_and_a_kind_that_no_text_names_is_rendered(hub, write_chart):
+    hub.join("a", apis=CORE | ALARMS)
+    alarm = 'apiVersion: alarms.example.com/v1\nkind: {{ title "alarm" }}\nmetadata: {name: alarm}'
+    chart = write_chart({"map": config_map("map", "{{ tpl .Values.text . }}"), "alarm": alarm})
+
+    hub.place(chart, values={"text": '{{ .Capabilities.APIVersions.Has "alarms.example.com/v1" }}'})
+
+    assert (hub.values("map"), hub.objects("a")["alarm"]["kind"]) == ({"a": "true"}, "Alarm")
