@@ -74,12 +74,26 @@ __all__ = [
     "read_bundle",
 ]
 
-# Every process imports this package, and most need only a part of it. A name is looked for in this order.
-_MODULES = (
-    *("spec.placement", "manifests.bundle", "client", "models.placements", "models.operations", "models.members"),
-    *("models.resources", "models.removals", "models.gates", "models.repositories", "models.access"),
-    *("models.troubleshooting", "models.notifications", "models.trees"),
-)
+# Every process imports this package, and most need only a part of it. So a module is imported when one of its names is
+# first used. The client names its models this way too.
+_MODULES = {
+    "client": "Client",
+    "manifests.bundle": "read_bundle",
+    "manifests.prepare": "Bundle",
+    "models.access": "AuditEntry Grant GrantRequest Session",
+    "models.gates": "Allowance Check Endpoint EndpointRequest Freeze FreezeRequest",
+    "models.members": "IssuedToken Member MemberPatch MemberRequest MemberWithToken Token TokenRequest",
+    "models.notifications": "Channel ChannelRequest",
+    "models.operations": "Delivery Diff Event Failure FailureGroup RetryResult",
+    "models.placements": "ApplyResult Approval Binding ChangedPlacement Explanation "
+    "Placement PlacementSummary PolicyVersion Rendered Revision RollbackPreview",
+    "models.removals": "MemberPreview MemberPreviewRequest Removal",
+    "models.repositories": "Repository RepositoryRequest RepositorySummary",
+    "models.resources": "PlacedResource ResourceDetail",
+    "models.trees": "ExportedPlacement",
+    "models.troubleshooting": "Description Evidence EvidenceSummary Found Logs",
+    "spec.placement": "PlacementSpec",
+}
 
 if TYPE_CHECKING:
     # ruff: noqa: F403, F405
@@ -103,5 +117,6 @@ else:
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        modules = (import_module(f"{__name__}.{each}") for each in _MODULES)
-        return next(getattr(module, name) for module in modules if hasattr(module, name))
+        module = next(module for module, names in _MODULES.items() if name in names.split())
+        globals()[name] = found = getattr(import_module(f"{__name__}.{module}"), name)
+        return found

@@ -4,37 +4,37 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from datetime import datetime
+from typing import Literal
 
+import fleet_api
 from fleet_api.client.connection import Connection, path_of
 from fleet_api.errors import ApiError, FleethubError
-from fleet_api.models.access import AuditEntry, AuditOutcome, Grant, GrantRequest, Session, SignInOptions
-from fleet_api.models.members import (
-    IssuedToken,
-    Token,
-    TokenRequest,
-)
 
 
 class AccessCalls(Connection):
-    def whoami(self) -> Token:
-        return self._call(Token, "GET", "/whoami")
+    def whoami(self) -> fleet_api.Token:
+        return self._call(fleet_api.Token, "GET", "/whoami")
 
-    def create_token(self, request: TokenRequest) -> IssuedToken:
+    def create_token(self, request: fleet_api.TokenRequest) -> fleet_api.IssuedToken:
         # An older hub refuses a field that it does not know.
         body = {key: value for key, value in request.to_json().items() if value is not False}
-        return self._call(IssuedToken, "POST", "/tokens", body)
+        return self._call(fleet_api.IssuedToken, "POST", "/tokens", body)
 
-    def tokens(self) -> Iterator[Token]:
-        return self._pages(Token, "/tokens")
+    def tokens(self) -> Iterator[fleet_api.Token]:
+        return self._pages(fleet_api.Token, "/tokens")
 
-    def rotate_token(self, name: str, *, grace_seconds: int = 0) -> IssuedToken:
-        return self._call(IssuedToken, "POST", path_of("tokens", name, "rotate"), {"graceSeconds": grace_seconds})
+    def rotate_token(self, name: str, *, grace_seconds: int = 0) -> fleet_api.IssuedToken:
+        return self._call(
+            fleet_api.IssuedToken, "POST", path_of("tokens", name, "rotate"), {"graceSeconds": grace_seconds}
+        )
 
     def revoke_token(self, name: str) -> None:
         self._transport.request("DELETE", path_of("tokens", name))
 
     def sso_url(self) -> str | None:
         """Where a browser starts single sign-on, if the hub has it."""
+        from fleet_api.models.access import SignInOptions
+
         try:
             return self._call(SignInOptions, "GET", "/sign-in").sso_url
         except ApiError as error:
@@ -45,7 +45,7 @@ class AccessCalls(Connection):
     @classmethod
     def sign_in(
         cls, url: str, open_browser: Callable[[str], object], *, ca_file: str | None = None, timeout: float = 300
-    ) -> IssuedToken:
+    ) -> fleet_api.IssuedToken:
         """Sign a person in, and return their session's token. `open_browser` is given the address to visit."""
         from fleet_api.browser_sign_in import wait_for_code
 
@@ -53,30 +53,38 @@ class AccessCalls(Connection):
             if not (start := client.sso_url()):
                 raise FleethubError(f"{client.url} has no single sign-on. Sign in with a token: fleethub login {url}")
             if not start.startswith(("http://", "https://")):
-                raise FleethubError(f"{client.url} did not answer as a fleethub hub does. Check the address.")
-            return client._call(IssuedToken, "POST", "/sign-in", wait_for_code(start, open_browser, timeout).to_json())
+                raise FleethubError(f"{client.url} did not answer as a fleethub hub does. fleet_api.Check the address.")
+            return client._call(
+                fleet_api.IssuedToken, "POST", "/sign-in", wait_for_code(start, open_browser, timeout).to_json()
+            )
 
     def sign_out(self) -> None:
         """End this client's own session. A token is not affected."""
         self._transport.request("POST", "/sign-out")
 
-    def add_grant(self, request: GrantRequest) -> Grant:
-        return self._call(Grant, "POST", "/grants", request.to_json())
+    def add_grant(self, request: fleet_api.GrantRequest) -> fleet_api.Grant:
+        return self._call(fleet_api.Grant, "POST", "/grants", request.to_json())
 
-    def grants(self) -> Iterator[Grant]:
-        return self._pages(Grant, "/grants")
+    def grants(self) -> Iterator[fleet_api.Grant]:
+        return self._pages(fleet_api.Grant, "/grants")
 
     def remove_grant(self, name: str) -> None:
         self._transport.request("DELETE", path_of("grants", name))
 
-    def sessions(self) -> Iterator[Session]:
-        return self._pages(Session, "/sessions")
+    def sessions(self) -> Iterator[fleet_api.Session]:
+        return self._pages(fleet_api.Session, "/sessions")
 
     def end_session(self, id: int) -> None:
         self._transport.request("DELETE", path_of("sessions", id))
 
     def audit(
-        self, *, actor: str | None = None, since: datetime | None = None, outcome: AuditOutcome | None = None
-    ) -> Iterator[AuditEntry]:
+        self,
+        *,
+        actor: str | None = None,
+        since: datetime | None = None,
+        outcome: Literal["Succeeded", "Refused", "Failed"] | None = None,
+    ) -> Iterator[fleet_api.AuditEntry]:
         """Newest first."""
-        return self._pages(AuditEntry, "/audit", actor=actor, since=since and since.isoformat(), outcome=outcome)
+        return self._pages(
+            fleet_api.AuditEntry, "/audit", actor=actor, since=since and since.isoformat(), outcome=outcome
+        )

@@ -4,35 +4,37 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+import fleet_api
 from fleet_api.client.connection import Connection, path_of
-from fleet_api.models.gates import Allowance, Check, Endpoint, EndpointRequest, Freeze, FreezeRequest
 
 
 class GatesCalls(Connection):
-    def checks(self, name: str, *, revision: int | None = None) -> Iterator[Check]:
+    def checks(self, name: str, *, revision: int | None = None) -> Iterator[fleet_api.Check]:
         """Each run of a Check task with its measurements, newest first."""
-        return self._pages(Check, path_of("placements", name, "checks"), revision=revision)
+        return self._pages(fleet_api.Check, path_of("placements", name, "checks"), revision=revision)
 
-    def add_endpoint(self, request: EndpointRequest) -> Endpoint:
-        return self._call(Endpoint, "POST", "/endpoints", request.to_json())
+    def add_endpoint(self, request: fleet_api.EndpointRequest) -> fleet_api.Endpoint:
+        return self._call(fleet_api.Endpoint, "POST", "/endpoints", request.to_json())
 
-    def endpoints(self) -> Iterator[Endpoint]:
-        return self._pages(Endpoint, "/endpoints")
+    def endpoints(self) -> Iterator[fleet_api.Endpoint]:
+        return self._pages(fleet_api.Endpoint, "/endpoints")
 
     def remove_endpoint(self, name: str) -> None:
         self._transport.request("DELETE", path_of("endpoints", name))
 
-    def add_freeze(self, request: FreezeRequest) -> Freeze:
-        return self._call(Freeze, "POST", "/freezes", request.to_json())
+    def add_freeze(self, request: fleet_api.FreezeRequest) -> fleet_api.Freeze:
+        return self._call(fleet_api.Freeze, "POST", "/freezes", request.to_json())
 
-    def freezes(self) -> Iterator[Freeze]:
+    def freezes(self) -> Iterator[fleet_api.Freeze]:
         """Those in force."""
-        return self._pages(Freeze, "/freezes")
+        return self._pages(fleet_api.Freeze, "/freezes")
 
-    def allow_through_freeze(self, name: str, placement: str, reason: str, *, revision: int | None = None) -> Allowance:
+    def allow_through_freeze(
+        self, name: str, placement: str, reason: str, *, revision: int | None = None
+    ) -> fleet_api.Allowance:
         """With `revision`, the hub refuses unless that is still the placement's current one."""
         body = {"placement": placement, "reason": reason, "revision": revision}
-        return self._call(Allowance, "POST", path_of("freezes", name, "allow"), body)
+        return self._call(fleet_api.Allowance, "POST", path_of("freezes", name, "allow"), body)
 
     def remove_freeze(self, name: str) -> None:
         self._transport.request("DELETE", path_of("freezes", name))

@@ -4,14 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+import fleet_api
 from fleet_api.client.connection import Connection, path_of
-from fleet_api.models.members import (
-    Member,
-    MemberPatch,
-    MemberRequest,
-    MemberWithToken,
-)
-from fleet_api.models.operations import Delivery
 from fleet_api.models.placements import (
     Binding,
 )
@@ -19,20 +13,20 @@ from fleet_api.models.removals import MemberPreview, MemberPreviewRequest
 
 
 class MembersCalls(Connection):
-    def add_member(self, request: MemberRequest) -> MemberWithToken:
-        return self._call(MemberWithToken, "POST", "/members", request.to_json())
+    def add_member(self, request: fleet_api.MemberRequest) -> fleet_api.MemberWithToken:
+        return self._call(fleet_api.MemberWithToken, "POST", "/members", request.to_json())
 
-    def member(self, name: str) -> Member:
-        return self._call(Member, "GET", path_of("members", name))
+    def member(self, name: str) -> fleet_api.Member:
+        return self._call(fleet_api.Member, "GET", path_of("members", name))
 
-    def members(self, *, selector: str | None = None) -> Iterator[Member]:
-        return self._pages(Member, "/members", selector=selector)
+    def members(self, *, selector: str | None = None) -> Iterator[fleet_api.Member]:
+        return self._pages(fleet_api.Member, "/members", selector=selector)
 
     def member_bindings(self, name: str) -> Iterator[Binding]:
         return self._pages(Binding, path_of("members", name, "placements"))
 
-    def update_member(self, name: str, patch: MemberPatch) -> Member:
-        return self._call(Member, "PATCH", path_of("members", name), patch.model_dump(mode="json"))
+    def update_member(self, name: str, patch: fleet_api.MemberPatch) -> fleet_api.Member:
+        return self._call(fleet_api.Member, "PATCH", path_of("members", name), patch.model_dump(mode="json"))
 
     def preview_member(self, name: str, request: MemberPreviewRequest) -> MemberPreview:
         """What a relabel, a drain or a removal would take away from the member."""
@@ -42,18 +36,18 @@ class MembersCalls(Connection):
         """Forget a member at once and leave its workloads running; or withdraw them first, and then forget it."""
         self._transport.request("DELETE", path_of("members", name), query={"deleteWorkloads": delete_workloads})
 
-    def rejoin_member(self, name: str) -> Member:
+    def rejoin_member(self, name: str) -> fleet_api.Member:
         """Let a rebuilt cluster take the member's place, and its workloads."""
-        return self._call(Member, "POST", path_of("members", name, "rejoin"))
+        return self._call(fleet_api.Member, "POST", path_of("members", name, "rejoin"))
 
-    def new_member_token(self, name: str, *, join_token_seconds: int | None = None) -> MemberWithToken:
+    def new_member_token(self, name: str, *, join_token_seconds: int | None = None) -> fleet_api.MemberWithToken:
         """The member's other tokens stop working when the new one is first used."""
         body = {"joinTokenSeconds": join_token_seconds}
-        return self._call(MemberWithToken, "POST", path_of("members", name, "token"), body)
+        return self._call(fleet_api.MemberWithToken, "POST", path_of("members", name, "token"), body)
 
-    def delivery(self) -> Delivery:
+    def delivery(self) -> fleet_api.Delivery:
         """Whether delivery is paused after a restore, what resuming would change, and any orphans."""
-        return self._call(Delivery, "GET", "/delivery")
+        return self._call(fleet_api.Delivery, "GET", "/delivery")
 
-    def resume_delivery(self) -> Delivery:
-        return self._call(Delivery, "POST", "/delivery/resume")
+    def resume_delivery(self) -> fleet_api.Delivery:
+        return self._call(fleet_api.Delivery, "POST", "/delivery/resume")

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Literal
 
+import fleet_api
 from fleet_api.client.connection import Connection, path_of
-from fleet_api.models.operations import Diff
 from fleet_api.models.placements import (
     Approval,
     Binding,
@@ -20,13 +21,16 @@ from fleet_api.models.placements import (
 )
 from fleet_api.models.removals import Removal
 from fleet_api.models.resources import PlacedResource, ResourceDetail
-from fleet_api.models.trees import ExportedPlacement
 
 
 class PlacementsCalls(Connection):
     def placement(self, name: str, *, show_secrets: bool = False) -> Placement:
         """Override values that may reach a Secret are masked. Sent back to `apply`, a mask means the stored value."""
         return self._call(Placement, "GET", path_of("placements", name), query={"showSecrets": show_secrets})
+
+    def await_placement(self, name: str, until: Literal["applied", "available"]) -> Placement:
+        """As `placement`, but the hub answers once it is so or has failed, and after half a second at most."""
+        return self._call(Placement, "GET", path_of("placements", name), query={"until": until})
 
     def placements(self, *, selector: str | None = None) -> Iterator[PlacementSummary]:
         return self._pages(PlacementSummary, "/placements", selector=selector)
@@ -63,19 +67,22 @@ class PlacementsCalls(Connection):
         query = {"member": member, "showSecrets": show_secrets, "values": values}
         return self._call(Rendered, "GET", path_of("placements", name, "render"), query=query)
 
-    def export(self, name: str, *, show_secrets: bool = False) -> ExportedPlacement:
+    def export(self, name: str, *, show_secrets: bool = False) -> fleet_api.ExportedPlacement:
         return self._call(
-            ExportedPlacement, "GET", path_of("placements", name, "export"), query={"showSecrets": show_secrets}
+            fleet_api.ExportedPlacement,
+            "GET",
+            path_of("placements", name, "export"),
+            query={"showSecrets": show_secrets},
         )
 
     def revisions(self, name: str) -> Iterator[Revision]:
         """Newest first."""
         return self._pages(Revision, path_of("placements", name, "revisions"))
 
-    def revision_diff(self, name: str, number: int, *, against: int | None = None) -> Diff:
+    def revision_diff(self, name: str, number: int, *, against: int | None = None) -> fleet_api.Diff:
         """How a revision differs from another, by default the one before it, without overrides."""
         path = path_of("placements", name, "revisions", number, "diff")
-        return self._call(Diff, "GET", path, query={"against": against})
+        return self._call(fleet_api.Diff, "GET", path, query={"against": against})
 
     def policies(self, name: str) -> Iterator[PolicyVersion]:
         """The history of the choice of members, newest first."""

@@ -11,10 +11,10 @@ from typing import Any, TypeVar
 
 import orjson
 
+import fleet_api
 from fleet_api.base import Manifest
 from fleet_api.client.connection import Connection, path_of
 from fleet_api.errors import ApiError
-from fleet_api.models.operations import Diff
 from fleet_api.models.placements import (
     ApplyResult,
     HeldManifests,
@@ -22,7 +22,7 @@ from fleet_api.models.placements import (
 from fleet_api.references import with_references
 from fleet_api.spec.placement import PlacementSpec
 
-_Reply = TypeVar("_Reply", ApplyResult, Diff)
+_Reply = TypeVar("_Reply")
 # Asking what the hub holds would cost more than sending so little.
 _SENT_WHOLE_BYTES = 4096
 _NOT_AN_OBJECT = re.compile(r"manifests\[\d+\]: Input should be a valid dictionary")
@@ -65,7 +65,7 @@ class SubmissionsCalls(Connection):
         server: bool = False,
         timeout_seconds: float = 30,
         render_charts: bool = True,
-    ) -> Diff:
+    ) -> fleet_api.Diff:
         """What `apply` would change. With `server`, each member's agent also dry-runs it.
 
         Without `render_charts`, it only forecasts what a change to a chart removes, and no member is asked.
@@ -73,7 +73,7 @@ class SubmissionsCalls(Connection):
         query = {"includeGenerated": include_generated, "server": server, "timeoutSeconds": timeout_seconds}
         query["renderCharts"] = render_charts
         path, body = path_of("placements", name, "diff"), placement_body(manifests, spec, charts)
-        send = partial(self._call, Diff, "POST", path, query=query, timeout=timeout_seconds + 120)
+        send = partial(self._call, fleet_api.Diff, "POST", path, query=query, timeout=timeout_seconds + 120)
         return self._send_changes(name, body, send)
 
     def _send_changes(self, name: str, body: dict[str, Any], send: Callable[[object], _Reply]) -> _Reply:

@@ -5,10 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from datetime import datetime
 
+import fleet_api
 from fleet_api.client.connection import Connection, path_of
-from fleet_api.models.notifications import Channel, ChannelRequest
-from fleet_api.models.operations import Event, Failure, FailureGroup, RetryResult
-from fleet_api.models.troubleshooting import Description, Evidence, EvidenceSummary, Found, Logs
 
 
 class TroubleshootingCalls(Connection):
@@ -20,9 +18,9 @@ class TroubleshootingCalls(Connection):
         reason: str | None = None,
         kind: str | None = None,
         selector: str | None = None,
-    ) -> Iterator[FailureGroup]:
+    ) -> Iterator[fleet_api.FailureGroup]:
         query = {"placement": placement, "member": member, "reason": reason, "kind": kind}
-        return self._pages(FailureGroup, "/failures", selector=selector, **query)
+        return self._pages(fleet_api.FailureGroup, "/failures", selector=selector, **query)
 
     def failure_instances(
         self,
@@ -33,9 +31,9 @@ class TroubleshootingCalls(Connection):
         reason: str | None = None,
         kind: str | None = None,
         selector: str | None = None,
-    ) -> Iterator[Failure]:
+    ) -> Iterator[fleet_api.Failure]:
         query = {"placement": placement, "group": group, "member": member, "reason": reason, "kind": kind}
-        return self._pages(Failure, "/failures/instances", selector=selector, **query)
+        return self._pages(fleet_api.Failure, "/failures/instances", selector=selector, **query)
 
     def retry(
         self,
@@ -44,11 +42,11 @@ class TroubleshootingCalls(Connection):
         member: str | None = None,
         group: str | None = None,
         skip_delete_hooks: bool = False,
-    ) -> RetryResult:
+    ) -> fleet_api.RetryResult:
         body: dict[str, object] = {"placement": placement, "member": member, "group": group}
         # An older hub refuses a field that it does not know.
         body |= {"skipDeleteHooks": True} if skip_delete_hooks else {}
-        return self._call(RetryResult, "POST", "/failures/retry", body)
+        return self._call(fleet_api.RetryResult, "POST", "/failures/retry", body)
 
     def events(
         self,
@@ -58,15 +56,15 @@ class TroubleshootingCalls(Connection):
         type: str | None = None,
         after: int | None = None,
         selector: str | None = None,
-    ) -> Iterator[Event]:
+    ) -> Iterator[fleet_api.Event]:
         """Newest first; or, with `after`, the events that follow that id, oldest first."""
         return self._pages(
-            Event, "/events", placement=placement, member=member, type=type, after=after, selector=selector
+            fleet_api.Event, "/events", placement=placement, member=member, type=type, after=after, selector=selector
         )
 
-    def describe(self, placement: str, id: int) -> Description:
+    def describe(self, placement: str, id: int) -> fleet_api.Description:
         """Ask the member about the resource with this id. ApiError with status 409 says why it cannot tell."""
-        return self._call(Description, "GET", path_of("placements", placement, "resources", id, "describe"))
+        return self._call(fleet_api.Description, "GET", path_of("placements", placement, "resources", id, "describe"))
 
     def logs(
         self,
@@ -77,18 +75,18 @@ class TroubleshootingCalls(Connection):
         previous: bool = False,
         tail: int = 200,
         after: Mapping[str, datetime] | None = None,
-    ) -> Logs:
+    ) -> fleet_api.Logs:
         """To follow them, call again with `after`: each log's `last_time` by its `source`."""
         times = [f"{source}={time.isoformat()}" for source, time in (after or {}).items()]
         query = {"container": container, "previous": previous, "tail": tail, "after": times or None}
-        return self._call(Logs, "GET", path_of("placements", placement, "resources", id, "logs"), query=query)
+        return self._call(fleet_api.Logs, "GET", path_of("placements", placement, "resources", id, "logs"), query=query)
 
-    def list_evidence(self, name: str) -> Iterator[EvidenceSummary]:
+    def list_evidence(self, name: str) -> Iterator[fleet_api.EvidenceSummary]:
         """What was kept of the placement's failures, newest first."""
-        return self._pages(EvidenceSummary, path_of("placements", name, "evidence"))
+        return self._pages(fleet_api.EvidenceSummary, path_of("placements", name, "evidence"))
 
-    def evidence(self, name: str, id: int) -> Evidence:
-        return self._call(Evidence, "GET", path_of("placements", name, "evidence", id))
+    def evidence(self, name: str, id: int) -> fleet_api.Evidence:
+        return self._call(fleet_api.Evidence, "GET", path_of("placements", name, "evidence", id))
 
     def find(
         self,
@@ -98,16 +96,16 @@ class TroubleshootingCalls(Connection):
         kind: str | None = None,
         name: str | None = None,
         selector: str | None = None,
-    ) -> Iterator[Found]:
+    ) -> Iterator[fleet_api.Found]:
         """Which members hold what, by what was last applied. `selector` is for members."""
         query = {"image": image, "chart": chart, "kind": kind, "name": name, "selector": selector}
-        return self._pages(Found, "/find", limit=2000, **query)
+        return self._pages(fleet_api.Found, "/find", limit=2000, **query)
 
-    def add_channel(self, request: ChannelRequest) -> Channel:
-        return self._call(Channel, "POST", "/channels", request.to_json())
+    def add_channel(self, request: fleet_api.ChannelRequest) -> fleet_api.Channel:
+        return self._call(fleet_api.Channel, "POST", "/channels", request.to_json())
 
-    def channels(self) -> Iterator[Channel]:
-        return self._pages(Channel, "/channels")
+    def channels(self) -> Iterator[fleet_api.Channel]:
+        return self._pages(fleet_api.Channel, "/channels")
 
     def remove_channel(self, name: str) -> None:
         self._transport.request("DELETE", path_of("channels", name))

@@ -9,11 +9,11 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, AwareDatetime, Field, StringConstraints
 
 from fleet_api.base import Model, Name, StrictModel
+from fleet_api.models.holds import CheckState, CheckSummary
 from fleet_api.spec.selectors import LabelSelector
 from fleet_api.spec.strategy import StageTask
 
 EndpointType = Literal["Prometheus", "Webhook"]
-CheckState = Literal["Running", "NoData", "Passed", "Failed", "Stopped"]
 MeasurementResult = Literal["Passed", "Failed", "NoData"]
 ReasonText = Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^[^\x00]+$", max_length=500)]
 _HeaderName = Annotated[str, StringConstraints(pattern=r"^[-A-Za-z0-9_]+$", max_length=100)]
@@ -89,19 +89,6 @@ class Freeze(Model):
     allowances: list[Allowance] = []
 
 
-class Hold(Model):
-    """Members whose change waits for the same window, or the same freeze."""
-
-    type: Literal["Window", "Freeze"]
-    freeze: str | None = None
-    members: list[str]
-    """The first 100."""
-    member_count: int
-    until: datetime | None = None
-    """When the window opens or the freeze ends. None if that takes a person."""
-    message: str
-
-
 class Arrival(Model):
     """The soonest that a change could reach these members, were every step before it to succeed at once."""
 
@@ -125,13 +112,6 @@ class MemberCheck(Model):
     message: str = ""
     """What the latest measurement found."""
     measurements: list[Measurement] = []
-
-
-class CheckSummary(Model):
-    stage: str
-    when: Literal["Before", "After"]
-    state: CheckState
-    message: str
 
 
 class Check(CheckSummary):

@@ -8,9 +8,9 @@ from typing import Literal
 from pydantic import Field
 
 from fleet_api.base import Manifest, Model, Name, StrictModel
-from fleet_api.models.gates import CheckSummary, Hold
+from fleet_api.models.commits import Commit, ManagedBy
+from fleet_api.models.holds import CheckSummary, Hold
 from fleet_api.models.removals import Impact, Removal
-from fleet_api.models.repositories import Commit, ManagedBy
 from fleet_api.models.resources import Condition, FailedPlacement, ResourceRef
 from fleet_api.spec.placement import PlacementSpec
 from fleet_api.spec.policy import Policy

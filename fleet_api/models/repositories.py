@@ -8,25 +8,12 @@ from typing import Annotated, Literal
 from pydantic import Field, StringConstraints
 
 from fleet_api.base import Model, Name, StrictModel
+from fleet_api.models.commits import Commit
 from fleet_api.models.members import Scope
 
 RepositoryState = Literal["Pending", "Synced", "Refused", "Failed", "Paused"]
 _Line = Annotated[str, StringConstraints(pattern=r"^[^\x00-\x1f\x7f]+$", max_length=2048)]
 _File = Annotated[str, StringConstraints(pattern=r"^[^\x00]+$", max_length=100_000)]
-
-
-class Commit(Model):
-    id: str
-    author: str
-    subject: str
-    author_email: str | None = None
-
-    @property
-    def short(self) -> str:
-        return self.id[:12]
-
-    def __str__(self) -> str:
-        return f"{self.short} by {self.author}: {self.subject}"
 
 
 class Credentials(StrictModel):
@@ -87,14 +74,3 @@ class TreeEntry(Model):
 
 class Repository(RepositorySummary):
     placements: list[TreeEntry] = []
-
-
-class ManagedBy(Model):
-    """The repository that manages a placement."""
-
-    name: str
-    paused: bool
-    file: str | None = None
-    """None once it has left the tree."""
-    problem: str | None = None
-    """Why the placement may be behind the repository: a refusal, or a fetch that fails."""

@@ -24,10 +24,12 @@ from fleet_api.models.placements import (
 from fleet_api.models.removals import ConfirmRequest, Removal
 from fleet_api.models.resources import PlacedResource, ResourceDetail
 from fleet_api.models.trees import ExportedPlacement
+from hub.api import awaiting
 from hub.http.bodies import GuardedRoute
 from hub.http.dependencies import Deployer, Id, Paging, Store, Viewer
 from hub.members import selection
 from hub.placements import actions, export, history, member_renders, resources, rollback, views
+from hub.status.waiting import Goal
 
 router = APIRouter(prefix="/placements", route_class=GuardedRoute, tags=["placements"])
 _Number = Annotated[int | None, Query(ge=1, lt=2**31)]
@@ -40,10 +42,17 @@ def list_placements(_: Viewer, store: Store, window: Paging, selector: str | Non
 
 
 @router.get("/{name}")
-def get_placement(
-    name: str, principal: Viewer, store: Store, response: Response, reveal: _ShowSecrets = False
+async def get_placement(
+    name: str,
+    principal: Viewer,
+    store: Store,
+    response: Response,
+    reveal: _ShowSecrets = False,
+    until: Annotated[
+        Goal | None, Query(description="Answer once it is so or has failed, and after half a second at most.")
+    ] = None,
 ) -> Placement:
-    placement = store.read(views.get_placement, name, reveal_to=principal if reveal else None)
+    placement = await awaiting.read_placement(store, name, principal if reveal else None, until)
     response.headers["ETag"] = f'"{placement.metadata.generation}"'
     return placement
 

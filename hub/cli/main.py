@@ -174,8 +174,8 @@ def _trim_start_up() -> None:
     # pydantic would read the metadata of every installed package, in search of plugins.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
     # Manifests and rows are many small objects with no cycles, so frequent searches for garbage find none.
-    # Much rarer ones would pause the hub for a tenth of a second at a time.
-    gc.set_threshold(10_000)
+    # Much rarer ones would pause the hub for a tenth of a second at a time. Most other commands end before the first.
+    gc.set_threshold(10_000 if _SECTIONS["Run a hub"].keys() & sys.argv[1:2] else 500_000)
     atexit.register(gc.freeze)
 
 

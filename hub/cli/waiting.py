@@ -26,6 +26,8 @@ _PAUSE_SHARE = 0.02
 # And with the time that an answer takes, so that watching a large placement does not slow its delivery.
 _PAUSE_PER_ANSWER = 3
 _REQUEST_TIMEOUT = 30
+# The hub watches a small placement itself at first, which costs less than asking often and notices the end sooner.
+_HUB_WATCHES_MEMBERS, _HUB_WATCHES_SECONDS = 50, 30
 
 
 def follow(client: Client, submitted: Placement, goal: Goal, timeout: float, *, output: str) -> None:
@@ -54,10 +56,18 @@ def _watch(submitted: Placement, goal: Goal, timeout: float) -> tuple[Placement,
     latest, result = submitted, check_wait(submitted, submitted, goal)
     if result.state != "Waiting":
         return latest, result, None
-    name = submitted.metadata.name
+    name, started = submitted.metadata.name, time.monotonic()
+
+    def hub_waits() -> bool:
+        small = latest.status.member_counts.selected <= _HUB_WATCHES_MEMBERS
+        return small and time.monotonic() - started < _HUB_WATCHES_SECONDS
+
+    def ask(client: Client) -> Placement:
+        return client.await_placement(name, goal) if hub_waits() else client.placement(name)
+
     try:
         with contextlib.closing(ProgressDisplay()) as progress:
-            for reply in poll(unless_gone(lambda client: client.placement(name)), timeout=timeout, tell=progress.tell):
+            for reply in poll(unless_gone(ask), timeout=timeout, tell=progress.tell, hub_waits=hub_waits):
                 latest, result = reply or latest, check_wait(submitted, reply, goal)
                 ongoing = result.state == "Waiting"
                 progress.show(_members(submitted, latest), result.message if ongoing else "")
@@ -98,15 +108,19 @@ def poll(
     timeout: float = 0,
     shortest_pause: float = 0,
     tell: Callable[[Line], None] = note,
+    hub_waits: Callable[[], bool] = lambda: False,
 ) -> Iterator[_Reply]:
-    """Yield reply after reply, each after a pause. With a timeout above 0, it ends in TimedOutError."""
+    """Yield reply after reply, each after a pause. With a timeout above 0, it ends in TimedOutError.
+
+    While `hub_waits`, the time of an answer counts towards the pause. An older hub answers at once all the same.
+    """
     started, took = time.monotonic(), 0.0
     deadline = started + (timeout or math.inf)
     outage: FleethubError | None = None
     with connect(timeout=min(_REQUEST_TIMEOUT, max(timeout or math.inf, 2))) as client:
         while (now := time.monotonic()) < deadline:
-            pause = _LONGEST_PAUSE if outage else max(shortest_pause, next_pause(now - started, took))
-            time.sleep(min(pause, deadline - now))
+            pause = next_pause(now - started, 0) - took if hub_waits() else next_pause(now - started, took)
+            time.sleep(min(_LONGEST_PAUSE if outage else max(shortest_pause, pause), deadline - now))
             asked = time.monotonic()
             try:
                 reply = ask(client)

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 
 from fleet_api.base import Page
-from fleet_api.models.gates import Check, CheckState, Measurement, MemberCheck
+from fleet_api.models.gates import Check, Measurement, MemberCheck
+from fleet_api.models.holds import CheckState
 from hub.store.checks import run_of
 from hub.store.paging import Window, page_by
 from hub.store.placements import find_placement

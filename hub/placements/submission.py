@@ -18,8 +18,8 @@ from fleet_api.manifests.documents import Document, read_stream
 from fleet_api.manifests.prepare import Bundle, prepare_manifests
 from fleet_api.manifests.sops import refuse_ciphertext, without_sources
 from fleet_api.manifests.values import storable
+from fleet_api.models.commits import Commit
 from fleet_api.models.placements import Skipped
-from fleet_api.models.repositories import Commit
 from fleet_api.pruning import forbids_pruning
 from fleet_api.sources.chart_files import ChartFiles
 from fleet_api.spec.placement import Override, PlacementRequest, PlacementSpec

@@ -8,7 +8,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from fleet_api.models.repositories import Commit
+from fleet_api.models.commits import Commit
 from hub.repositories.git import Git, GitError
 
 MAX_BYTES = 256 * 1024 * 1024

@@ -10,7 +10,8 @@ from dataclasses import dataclass, field
 
 from sqlalchemy import select
 
-from fleet_api.models.repositories import Commit, Credentials
+from fleet_api.models.commits import Commit
+from fleet_api.models.repositories import Credentials
 from hub.repositories.git import InterruptedSyncError
 from hub.store import queue
 from hub.store.database import Database

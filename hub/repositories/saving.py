@@ -10,7 +10,7 @@ from sqlalchemy import delete, select
 from fleet_api.client.submissions import placement_body
 from fleet_api.errors import FleethubError, InputError
 from fleet_api.manifests.prepare import Bundle
-from fleet_api.models.repositories import Commit
+from fleet_api.models.commits import Commit
 from fleet_api.sources.tree import Definition
 from hub.access.approvals import has_restricted_approval
 from hub.access.managers import principal_of

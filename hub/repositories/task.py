@@ -13,7 +13,7 @@ from pathlib import Path
 from sqlalchemy import select
 
 from fleet_api.errors import FleethubError, InputError
-from fleet_api.models.repositories import Commit
+from fleet_api.models.commits import Commit
 from fleet_api.sources.decryption import AgeKey
 from fleet_api.sources.tree import Definition, find_definitions, name_clashes
 from fleet_api.sources.tree_files import Root

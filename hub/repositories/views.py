@@ -7,8 +7,9 @@ from collections import Counter
 from sqlalchemy import func, select
 
 from fleet_api.base import Page
+from fleet_api.models.commits import Commit
 from fleet_api.models.members import Scope
-from fleet_api.models.repositories import Commit, Repository, RepositoryState, RepositorySummary, TreeEntry
+from fleet_api.models.repositories import Repository, RepositoryState, RepositorySummary, TreeEntry
 from fleet_api.wording import count
 from hub.access.approvals import has_restricted_approval
 from hub.store.paging import Window, page_by

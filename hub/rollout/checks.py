@@ -10,7 +10,8 @@ from typing import Literal, NamedTuple
 
 from pydantic import BaseModel
 
-from fleet_api.models.gates import CheckState, CheckSummary, MeasurementResult
+from fleet_api.models.gates import MeasurementResult
+from fleet_api.models.holds import CheckState, CheckSummary
 from fleet_api.spec.strategy import StageTask
 from fleet_api.wording import count, some
 

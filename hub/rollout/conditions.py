@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 
-from fleet_api.models.gates import Hold
+from fleet_api.models.holds import Hold
 from fleet_api.models.placements import RolloutStatus, StageStatus
 from fleet_api.wording import count
 from hub.rollout.checks import CheckRun
@@ -13,7 +13,7 @@ from hub.rollout.inputs import Rollout, RolloutBinding
 from hub.rollout.stages import Gate, StageProgress
 from hub.rollout.updates import max_unavailable
 from hub.rollout.withdrawals import WaitReason, Withdrawals
-from hub.status.placements import hold_lines
+from hub.status.waiting import hold_lines
 
 _NAMES_SHOWN = 3
 # The end of the year 9999, where datetime ends. A waitTime can reach further.

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cache
 
-from fleet_api.models.gates import Hold
+from fleet_api.models.holds import Hold
 from fleet_api.spec.selectors import LabelSelector
 from fleet_api.spec.strategy import Strategy
 from fleet_api.wording import moment, some

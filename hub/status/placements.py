@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Protocol
 
-from fleet_api.models.gates import Hold
 from fleet_api.models.placements import MemberCounts, Phase, RolloutStatus, StatusSummary
 from fleet_api.models.resources import Status
 from fleet_api.reasons import Reason
@@ -13,13 +12,13 @@ from fleet_api.wording import count, some
 from hub.status.bindings import BindingStatus
 from hub.status.members import condition
 from hub.status.removals import RemovalState, waiting_message
+from hub.status.waiting import hold_lines
 
 PHASES_BY_URGENCY = (
     *("Failed", "Halted", "Unscheduled", "Unknown", "AwaitingApproval", "Paused"),
     *("Deleting", "Progressing", "Pending", "Applied", "Available"),
 )
 _CONDITION_TYPES = ("Scheduled", "RolloutStarted", "Overridden", "WorkSynchronized", "Applied", "Available")
-_HOLDS_SHOWN = 3
 _StatusReasonMessage = tuple[Status, str, str]
 
 
@@ -97,12 +96,6 @@ def summarize(placement: PlacementFacts, bindings: Sequence[BindingStatus], now:
         held_removal=held,
         stuck=planned and _stuck(updated),
     )
-
-
-def hold_lines(holds: Sequence[Hold]) -> list[str]:
-    """A fleet can have a window in each of many zones."""
-    more = [f"Other members wait for {count(len(holds) - _HOLDS_SHOWN, 'more hold')}."] if holds[_HOLDS_SHOWN:] else []
-    return [*(hold.message for hold in holds[:_HOLDS_SHOWN]), *more]
 
 
 def _stuck(updated: Sequence[BindingStatus]) -> bool:

@@ -1,13 +1,15 @@
 """What `--wait` makes of a status: the revision has arrived, has failed, or is still on its way, and why."""
 
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
+from fleet_api.models.holds import Hold
 from fleet_api.models.placements import Placement, PlacementStatus
 from fleet_api.reasons import Reason
 from fleet_api.wording import count, moment, some
-from hub.status.placements import hold_lines
 
 Goal = Literal["applied", "available"]
+_HOLDS_SHOWN = 3
 
 
 class WaitResult(NamedTuple):
@@ -57,6 +59,12 @@ def check_wait(submitted: Placement, current: Placement | None, goal: Goal) -> W
     if status.stuck:
         return WaitResult("Failed", f"{subject} has failures that no retry can fix.")
     return WaitResult("Waiting", _waiting_for(name, status, goal))
+
+
+def hold_lines(holds: Sequence[Hold]) -> list[str]:
+    """A fleet can have a window in each of many zones."""
+    more = [f"Other members wait for {count(len(holds) - _HOLDS_SHOWN, 'more hold')}."] if holds[_HOLDS_SHOWN:] else []
+    return [*(hold.message for hold in holds[:_HOLDS_SHOWN]), *more]
 
 
 def _holds(status: PlacementStatus, type: str, generation: int) -> bool:

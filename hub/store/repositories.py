@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from fleet_api.base import LENIENT
-from fleet_api.models.repositories import Commit, Credentials, ManagedBy
+from fleet_api.models.commits import Commit, ManagedBy
+from fleet_api.models.repositories import Credentials
 from hub.errors import NotFoundError
 from hub.store import blobs
 from hub.store.schema import PlacementRow, RepositoryRow, TreeEntryRow

@@ -1,13 +1,12 @@
 """`fleethub apply`, `diff` and `convert`: the commands that read manifests."""
 
 from collections.abc import Callable, Sequence
-from typing import Annotated, TypeVar
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
 from fleet_api.errors import ApiError, FleethubError
 from fleet_api.manifests.paths import read_paths
-from fleet_api.models.operations import Diff
 from fleet_api.models.placements import ApplyResult, Skipped
 from fleet_api.wording import count, some
 from hub.cli.arguments.inputs import Inputs
@@ -30,8 +29,11 @@ from hub.sources.cluster import ClusterNamespace
 from hub.sources.combine import PlacementInput
 from hub.sources.helm_release import from_helm_release
 
+if TYPE_CHECKING:
+    from fleet_api.models.operations import Diff
+
 _SKIPPED_SHOWN = 20
-_Reply = TypeVar("_Reply", ApplyResult, Diff)
+_Reply = TypeVar("_Reply", ApplyResult, "Diff")
 
 
 @with_options(Inputs)
@@ -108,7 +110,7 @@ def diff(
     Example: fleethub diff shop -f shop.yaml --server
     """
 
-    def preview(given: PlacementInput) -> Diff:
+    def preview(given: PlacementInput) -> "Diff":
         return client.diff(
             given.name,
             given.manifests,
@@ -152,7 +154,7 @@ def _send(call: Callable[[PlacementInput], _Reply], given: PlacementInput) -> tu
     return reply, given
 
 
-def problems_of(result: Diff) -> list[str]:
+def problems_of(result: "Diff") -> list[str]:
     runs, failed = result.dry_runs or [], [group for group in result.groups if group.error]
     overridden = (None, "OverrideFailed")
     findings = {
@@ -210,7 +212,7 @@ def convert(
     print_yaml(placements)
 
 
-def _report_left_out(result: ApplyResult | Diff, skipped: Sequence[Skipped], notes: Sequence[str]) -> None:
+def _report_left_out(result: "ApplyResult | Diff", skipped: Sequence[Skipped], notes: Sequence[str]) -> None:
     """The hub never saw what was left out while reading, so that is added to its reply first."""
     result.skipped, result.notes = [*skipped, *result.skipped], list(dict.fromkeys([*notes, *result.notes]))
     note(*(f"Skipped {each.identity}: {each.why}" for each in result.skipped[:_SKIPPED_SHOWN]))

@@ -1,17 +1,22 @@
 """What a change does to the spec, the members and each object, and the prompt before a large removal."""
 
+from __future__ import annotations
+
 import difflib
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 from fleet_api.errors import FleethubError
-from fleet_api.models.operations import Diff, DiffGroup, DryRun, ObjectChange
 from fleet_api.models.removals import Impact, Removal
 from fleet_api.models.resources import FieldDiff, Takeover
 from fleet_api.wording import count, some
 from hub.cli.terminal import Line, Styled, Tone, fields, note, paragraphs
 from hub.cli.views import wording
+
+if TYPE_CHECKING:
+    from fleet_api.models.operations import Diff, DiffGroup, DryRun, ObjectChange
 
 _MARKS: dict[str, tuple[str, Tone]] = {
     "Create": ("+", "good"),

@@ -1,15 +1,20 @@
 """A placement's status in a few lines: how far it is, what is wrong, and what to run next."""
 
+from __future__ import annotations
+
 import itertools
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from fleet_api.client import Client
-from fleet_api.models.operations import Failure, FailureGroup
 from fleet_api.models.placements import Binding, Placement, PlacementStatus
 from fleet_api.wording import count, moment, some
 from hub.cli.terminal import Line, Styled, columns, fields, paragraphs, table
 from hub.cli.views import wording
 from hub.cli.views.changes import object_lines
+
+if TYPE_CHECKING:
+    from fleet_api.models.operations import Failure, FailureGroup
 
 _MEMBERS_SHOWN = 20
 _GROUPS_SHOWN = 6

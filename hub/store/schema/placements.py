@@ -3,8 +3,8 @@
 from sqlalchemy import ForeignKey, Text, UniqueConstraint, false
 from sqlalchemy.orm import Mapped, mapped_column
 
+from fleet_api.models.commits import Commit
 from fleet_api.models.placements import RevisionOutcome, Rollback, RolloutStatus
-from fleet_api.models.repositories import Commit
 from fleet_api.spec.strategy import ApplyStrategy, Confirm
 from hub.rollout.state import RolloutState
 from hub.status.placements import StoredSummary

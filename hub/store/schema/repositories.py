@@ -3,8 +3,8 @@
 from sqlalchemy import ForeignKey, Index, UniqueConstraint
 from sqlalchemy.orm import Mapped, mapped_column
 
+from fleet_api.models.commits import Commit
 from fleet_api.models.members import Scope
-from fleet_api.models.repositories import Commit
 from hub.store.rows import ID, Json, Row
 from hub.store.schema.columns import NEVER_REUSE_IDS, Big, Digest, Id
 

@@ -39,7 +39,7 @@ def modules_after(*command_lines):
         f"for words in {command_lines!r}:\n"
         "    sys.argv[1:] = words.split()\n"
         "    with contextlib.suppress(SystemExit): main()\n"
-        "print(json.dumps([name.partition('.')[0] for name, module in sys.modules.items() if module]))"
+        "print(json.dumps([name for name, module in sys.modules.items() if module]))"
     )
     env = {"FLEETHUB_URL": f"http://127.0.0.1:{reserve_port()}", "FLEETHUB_TOKEN": "none"}
     return set(json.loads(run_command([sys.executable, "-c", script], env).stdout.splitlines()[-1]))
@@ -64,6 +64,7 @@ def test_the_help_loads_no_command():
 def test_status_loads_nothing_that_it_does_not_use():
     loaded = modules_after("status shop")
     assert "httpcore" in loaded
+    assert not loaded & {f"fleet_api.models.{name}" for name in ("access", "gates", "members", "operations")}
     assert not loaded & {"rich", "pygments", "click", "yaml", "cryptography", "trio"}
 
 

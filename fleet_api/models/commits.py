@@ -1,0 +1,30 @@
+"""What a placement's status says of the repository that it came from."""
+
+from __future__ import annotations
+
+from fleet_api.base import Model
+
+
+class Commit(Model):
+    id: str
+    author: str
+    subject: str
+    author_email: str | None = None
+
+    @property
+    def short(self) -> str:
+        return self.id[:12]
+
+    def __str__(self) -> str:
+        return f"{self.short} by {self.author}: {self.subject}"
+
+
+class ManagedBy(Model):
+    """The repository that manages a placement."""
+
+    name: str
+    paused: bool
+    file: str | None = None
+    """None once it has left the tree."""
+    problem: str | None = None
+    """Why the placement may be behind the repository: a refusal, or a fetch that fails."""
