@@ -15,6 +15,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 
+import httpx
 import orjson
 
 from benchmarks.results import BenchmarkError, Results, figure
@@ -33,6 +34,8 @@ from localfleet.programs import find_program
 _WRITE_VERBS = {"create", "update", "patch", "delete", "deletecollection"}
 # For the controllers to finish with one step before the next is timed.
 REST_SECONDS = 2
+_TAMPERED = ("/api/v1/configmaps", "/api/v1/services", "/apis/apps/v1/deployments")
+_LONGEST_REPAIR_SECONDS = 130
 _Samples = dict[str, list[float]]
 
 
@@ -49,9 +52,9 @@ def run(results: Results, manifests: Path, runs: int) -> None:
                 _with_kubectl(steps, theirs)
                 _with_fleethub(steps, ours)
     for step, what, goal, writes in (
-        ("install", f"First install of {manifests.name}", 0.7, None),
-        ("same", "The same again, unchanged", 0.2, 0),
-        ("changed", "The same with one object changed", 0.25, 1),
+        ("install", f"First install of {manifests.name}", 0.5, None),
+        ("same", "The same again, unchanged", 0.1, 0),
+        ("changed", "The same with one object changed", 0.15, 1),
         ("generated", "500 new ConfigMaps of 1 KB", 0.7, None),
     ):
         own, other = statistics.median(ours[step]), statistics.median(theirs[step])
@@ -59,6 +62,14 @@ def run(results: Results, manifests: Path, runs: int) -> None:
         results.add("  writes to the API server", max(ours[f"{step} writes"]), "", goal=writes)
     results.add(
         f"Memory of the agent holding {manifests.name}, at its peak", max(ours["changed memory"]), "MB", goal=150
+    )
+    repairs = ours["repair"]
+    results.add(
+        "An edited or deleted object put back, at default settings",
+        max(repairs),
+        "s",
+        goal=2,
+        detail=f"slowest of {len(repairs)}; median {figure(statistics.median(repairs))} s",
     )
 
 
@@ -116,7 +127,42 @@ def _with_fleethub(steps: dict[str, Path], samples: _Samples) -> None:
             samples[step].append(hub.command("apply", "bench", "-R", "-f", path, "--wait", "applied"))
             time.sleep(REST_SECONDS)
             samples[f"{step} writes"].append(_writes(plane) - before)
+            if step == "changed":
+                samples["repair"] += _repair_times(plane)
             samples[f"{step} memory"].append(peak.megabytes)
+
+
+def _repair_times(plane: ControlPlane) -> list[float]:
+    """For an edit and a deletion of a few placed objects of each kind, the seconds until it is as it was."""
+    times = []
+    with plane.http_client() as http:
+        for collection in _TAMPERED:
+            placed = http.get(collection, params={"labelSelector": "fleethub/hub"}).raise_for_status().json()["items"]
+            root, _, plural = collection.rpartition("/")
+            for metadata in (each["metadata"] for each in placed[:2]):
+                path = f"{root}/namespaces/{metadata['namespace']}/{plural}/{metadata['name']}"
+                edit = {"metadata": {"labels": dict.fromkeys(metadata["labels"].keys() - {"fleethub/hub"}, "edited")}}
+                headers, as_person = {"Content-Type": "application/merge-patch+json"}, {"fieldManager": "kubectl-edit"}
+                for tamper in (
+                    http.build_request("PATCH", path, json=edit, params=as_person, headers=headers),
+                    http.build_request("DELETE", path),
+                ):
+                    times.append(_time_repair(http, tamper, path, metadata["labels"]))
+    if not times:
+        raise BenchmarkError("The manifests have no ConfigMap, Service or Deployment to edit.")
+    return times
+
+
+def _time_repair(http: httpx.Client, tamper: httpx.Request, path: str, labels: dict[str, str]) -> float:
+    started = time.perf_counter()
+    changed = http.send(tamper).raise_for_status().json()
+    if tamper.method == "PATCH" and changed["metadata"]["labels"] == labels:
+        raise BenchmarkError(f"{path} has no label of its own to edit.")
+    while http.get(path).json().get("metadata", {}).get("labels") != labels:
+        if time.perf_counter() - started > _LONGEST_REPAIR_SECONDS:
+            raise BenchmarkError(f"{path} was not put back.")
+        time.sleep(0.02)
+    return time.perf_counter() - started
 
 
 def _writes(plane: ControlPlane) -> int:

@@ -53,6 +53,11 @@ class Reason(StrEnum):
         "Set whenToTakeOver to Always, make the manifest match the existing object, or remove that object.",
     )
     DRIFTED = "Drifted", True, "Undo the change on the member, put it in the manifest, or set whenToApply to Always."
+    CONTESTED = (
+        "Contested",
+        False,
+        "Stop the other writer, or leave the field to it (drop it, or list it in ignoreFields).",
+    )
     DELETION_BLOCKED = "DeletionBlocked", False, "Let the controller behind the named finalizer finish, or repair it."
     MEMBER_API_UNAVAILABLE = "MemberAPIUnavailable", False, "Check the member's API server and the agent's path to it."
     HOOK_FAILED = (

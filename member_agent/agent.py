@@ -1,8 +1,8 @@
 """The agent's loop: it long-polls the hub, which renews the lease, and hands each reply to the controller.
 
 One asyncio event loop owns all state, so none of it needs a lock. Its tasks are this sync loop and those of
-`sync/controller.py`. Blocking I/O runs on threads, which return a result to the loop. All that they share is the
-`Cluster`: its discovery cache, and its note that another cluster has taken its address.
+`sync/controller.py`. Blocking I/O runs on threads, which hand results and events to the loop. All that they share is
+the `Cluster`: its discovery cache, and its note that another cluster has taken its address.
 """
 
 from __future__ import annotations

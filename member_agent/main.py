@@ -41,7 +41,9 @@ def run(
     join_token_file: Annotated[Path | None, typer.Option(help="Holds a one-time token to join with.")] = None,
     kubeconfig: Annotated[Path | None, typer.Option(help="By default, the pod's own credentials are used.")] = None,
     ca_file: Annotated[Path | None, typer.Option(help="The CA of the hub's certificate, if it is private.")] = None,
-    resync: Annotated[float, typer.Option(metavar="SECONDS", help="The time between checks for drift.")] = 60,
+    resync: Annotated[
+        float, typer.Option(metavar="SECONDS", help="The time between lists, which back up watches.")
+    ] = 60,
     describe: Annotated[bool, typer.Option(help="Let the hub ask for placed objects' status and events.")] = True,
     logs: Annotated[bool, typer.Option(help="Let the hub ask for the logs of placed objects' pods.")] = True,
     metrics_port: Annotated[int | None, typer.Option(min=1, max=65535, help="Serve /metrics on this port.")] = None,

@@ -8,6 +8,7 @@ API_REQUESTS = Counter(
 APPLY_SECONDS = Histogram("fleethub_agent_apply_seconds", "Time to apply, check or withdraw one object.")
 FAILURES = Gauge("fleethub_agent_failures", "Placed resources that are failing now.", ["reason"])
 RESOURCES = Gauge("fleethub_agent_resources", "Placed resources that the agent looks after.")
+WATCHES = Gauge("fleethub_agent_watches", "Open watches of placed kinds.")
 NOTICES = Counter("fleethub_agent_notices", "Objects repaired, recreated or taken over.", ["type"])
 MAY_WRITE = Gauge("fleethub_agent_may_write", "1 while the agent has the lease and the hub is not holding it back.")
 HUB_ERRORS = Counter(

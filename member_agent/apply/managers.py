@@ -47,6 +47,13 @@ def owners(metadata: Manifest, path: Sequence[str]) -> list[ManagedFieldsEntry]:
     return [entry for entry in entries(metadata) if field_sets.contains(entry.get("fieldsV1", {}), path)]
 
 
+def overruled(before: Manifest, after: Manifest) -> frozenset[str]:
+    """The other managers that lost fields in a write of ours. One that had only removed a field is not on record."""
+    kept = [(entry.get("manager"), entry.get("fieldsV1")) for entry in entries(after)]
+    lost = (entry for entry in entries(before) if (entry.get("manager"), entry.get("fieldsV1")) not in kept)
+    return frozenset(entry.get("manager", "") for entry in lost) - {FIELD_MANAGER, "before-first-apply", ""}
+
+
 def is_tracked(metadata: Manifest) -> bool:
     """Whether the server still knows which fields came from the manifest that the marker names."""
     return field_sets.contains(our_fields(metadata), _DIGEST_PATH)

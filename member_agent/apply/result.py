@@ -74,6 +74,8 @@ class ObjectResult:
     marked: bool = True
     """False if the live object lacks this hub's label, so that only a list of all objects shows it."""
     wrote: bool = False
+    overruled: frozenset[str] | None = None
+    """Of a write that put back what the member had held already: the field managers whose changes it undid."""
     gone: Literal["Deleted", "Released"] | None = None
     drift: list[Drift] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)

@@ -122,13 +122,25 @@ class KubeApi:
             _read(response)
         return response.data
 
-    def changes(self, path: str, since: str, **query: str) -> Iterator[tuple[str, Manifest]]:
-        """The type and object of each watch event after a resourceVersion, for one second. Raises KubeError."""
-        query |= {"watch": "true", "resourceVersion": since, "allowWatchBookmarks": "true", "timeoutSeconds": "1"}
-        with self._send("GET", f"{path}?{urlencode(query)}", None, {}, 30, stream=True) as response:
+    def changes(
+        self,
+        path: str,
+        since: str,
+        selectors: Mapping[str, str],
+        *,
+        seconds: int = 1,
+        grace: float = 30,
+        headers: Mapping[str, str] | None = None,
+        opened: Callable[[], None] = lambda: None,
+    ) -> Iterator[tuple[str, Manifest]]:
+        """The type and object of each watch event after a resourceVersion, for some seconds. Raises KubeError."""
+        query = {"watch": "true", "resourceVersion": since, "allowWatchBookmarks": "true", "timeoutSeconds": seconds}
+        target = f"{path}?{urlencode({**selectors, **query})}"
+        with self._send("GET", target, None, headers or {}, seconds + grace, stream=True) as response:
             try:
                 if response.status != 200:
                     _read(response)
+                opened()
                 for event in map(orjson.loads, response):
                     if event["type"] == "ERROR":
                         raise KubeError(event["object"].get("code", 500), event["object"].get("message", ""))

@@ -56,7 +56,7 @@ class PodRequests:
         self._list_at = time.monotonic() + len(by_uid) * _SECONDS_A_LISTED_POD
 
     def _read_changes(self, since: str) -> None:
-        for type, pod in self._cluster.api.changes(_PODS, since, fieldSelector=_RUNNING):
+        for type, pod in self._cluster.api.changes(_PODS, since, {"fieldSelector": _RUNNING}):
             # A pod that stops matching the selector comes as DELETED too.
             if type == "DELETED":
                 self._by_uid.pop(pod["metadata"]["uid"], None)

@@ -65,11 +65,18 @@ class Cluster:
         self, kind: ApiResource, namespace: str = "", *, selector: str = "", timeout: float = LIST_SECONDS
     ) -> Iterator[tuple[Identity, Manifest]]:
         """The `metadata` of each object of a kind, in one namespace or all."""
-        for page in self.pages(
-            kind.path(namespace), {"labelSelector": selector} if selector else {}, _METADATA_ONLY, timeout
-        ):
-            for metadata in (item["metadata"] for item in page.get("items") or ()):
-                yield kind.identity(metadata.get("namespace", ""), metadata["name"]), metadata
+        for _, found in self.metadata_pages(kind, namespace, selector, timeout):
+            yield from found.items()
+
+    def metadata_pages(
+        self, kind: ApiResource, namespace: str, selector: str, timeout: float = LIST_SECONDS
+    ) -> Iterator[tuple[str, dict[Identity, Manifest]]]:
+        """Each with the list's resourceVersion, which an aggregated API may leave empty."""
+        query = {"labelSelector": selector} if selector else {}
+        for page in self.pages(kind.path(namespace), query, _METADATA_ONLY, timeout):
+            items = (item["metadata"] for item in page.get("items") or ())
+            found = {kind.identity(each.get("namespace", ""), each["name"]): each for each in items}
+            yield page.get("metadata", {}).get("resourceVersion", ""), found
 
     def pages(
         self, path: str, query: dict[str, str], headers: dict[str, str] | None = None, timeout: float = LIST_SECONDS

@@ -7,13 +7,14 @@ import contextlib
 import logging
 import time
 import traceback
-from collections import deque
-from collections.abc import Awaitable, Callable
+from collections import defaultdict, deque
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
 from functools import cache, partial
 from itertools import groupby
 
 from fleet_api.errors import FleethubError
+from fleet_api.identity import Identity
 from fleet_api.protocol import ConditionReport, Notice, Work
 from fleet_api.reasons import Reason
 from member_agent import metrics
@@ -26,6 +27,7 @@ from member_agent.apply.ordering import phase_of
 from member_agent.apply.recreate import check_pods
 from member_agent.apply.result import ApplyContext, Interrupted, ObjectResult
 from member_agent.cluster.api import KubeError
+from member_agent.cluster.watch import Change
 from member_agent.sync import steps
 from member_agent.sync.hooks import WorkHooks
 from member_agent.sync.hub import ends_lease
@@ -62,6 +64,8 @@ class WorkReconciler:
         self.retries = Retries(session.hub)
         """Of passes that failed as a whole."""
         self.session_changed = asyncio.Event()
+        self.is_applying_new_work = False
+        self._by_identity: dict[Identity, list[ResourceState]] = {}
         self._due = self._reported_at = 0.0
         self._taken_in: Work | None = None
         self._crd_written_at: dict[tuple[str, str, str], float] = {}
@@ -70,9 +74,21 @@ class WorkReconciler:
     def wake(self, *resources: ResourceState) -> None:
         """Ask for a pass at once, in which these resources are read again."""
         for state in resources:
-            state.due = 0
+            state.due = state.contest.repair_at
         self._due = 0
         self.session_changed.set()
+
+    def take_changes(self, changes: Mapping[Identity, Change]) -> None:
+        """Watch events, of any work's objects."""
+        now = time.monotonic()
+        for identity in changes.keys() & self._by_identity.keys():
+            for state in self._by_identity[identity]:
+                state.change = changes[identity]
+                if state.is_settled(now):
+                    state.weigh_change(self.work.strategy, self._session.busy_reads, now)
+                    if state.due < self._due:
+                        self._due = state.due
+                        self.session_changed.set()
 
     async def run(self) -> None:
         session = self._session
@@ -83,16 +99,17 @@ class WorkReconciler:
                 await wait_for(self.session_changed, pause)
                 continue
             self._due = NEVER
-            is_new = work is not self._taken_in
+            self.is_applying_new_work = is_new = work is not self._taken_in
             async with session.pass_slots:
                 due = await self._try_pass(work, is_new=is_new)
+            self.is_applying_new_work = False
             # `wake` may have been called during the pass.
             self._due = min(self._due, due)
             self._wake_dependents()
             if self.reporter.finished:
                 session.set_works({id: other for id, other in session.works.items() if id != self._id})
             if is_new:
-                session.new_work_applied.set()
+                session.check_soon.set()
         del self._reconcilers[self._id]
 
     async def _try_pass(self, work: Work, *, is_new: bool) -> float:
@@ -127,6 +144,11 @@ class WorkReconciler:
                 state.update(resource, options_changed=options[0] != options[1], retried=work.retry != earlier.retry)
             resources[resource.id] = state or ResourceState.of(resource)
         self.work, self._taken_in, self.resources = work, work, resources
+        self._by_identity = defaultdict(list)
+        for state in (each for each in resources.values() if each.resource.digest):
+            # The hub may have given a namespace to a kind that has none, and its events come without one.
+            for identity in {state.identity, state.identity._replace(namespace="")}:
+                self._by_identity[identity].append(state)
         self.hooks = WorkHooks(self._session, work, self._context(), self.reporter)
         self.reporter.unsent, self.reporter.owes_complete = set(resources.values()), True
         self.reporter.retries.skip_pause()
@@ -167,10 +189,12 @@ class WorkReconciler:
         at = None if ready else f"the {event_of(work, 'pre')} hooks"
         # While a hook has its name, a plain object would be repaired over it.
         lent = {hook.identity for hook in hooks.pending("pre")}
+        lent_after = {hook.identity for hook in hooks.pending("post") if hooks.has_begun("post")}
         has_steps = work.ordered and work.strategy.type != "ReportDiff" and len({s.resource.step for s in wanted}) > 1
         is_awaited = has_steps and (tombstones or hooks.pending("post") or any(map(steps.is_changed, wanted)))
         for number, group in (steps.by_step(wanted) if has_steps else {0: wanted}).items():
             held = {s for s in group if at and (steps.is_changed(s) or s.identity in lent)}.difference(first)
+            held.update(s for s in group if s.identity in lent_after)
             for state in group:
                 if state in held and not state.shows(steps.AWAITING):
                     self._set_result(state, ObjectResult(steps.AWAITING, state.known))
@@ -226,6 +250,7 @@ class WorkReconciler:
             return
         is_new = not (known.uid or known.last_applied or state.version or state.identity in marked)
         arguments = self._context(resource.digest), state.identity, resource.version, resource.digest, known
+        began = time.monotonic()
         result = await self._run(state, partial(apply_object, *arguments, probably_new=is_new, rerun=state.rerun))
         now = time.monotonic()
         waited = now - self._crd_written_at.get((resource.group, resource.version, resource.kind), -NEVER)
@@ -234,10 +259,12 @@ class WorkReconciler:
             state.due = now + min(1, 0.1 + waited / 20)
         else:
             self._set_result(state, result)
+        state.checked_at = began
+        state.weigh_change(self.work.strategy, self._session.busy_reads, now)
         if result.wrote:
             marked.add(state.identity)
             if self.work.ordered:
-                self._session.new_work_applied.set()  # The next step waits for its health.
+                self._session.check_soon.set()  # The next step waits for its health.
             self._crd_written_at |= dict.fromkeys(result.defines, now)
             self._wrote_namespace_or_crd |= phase_of(state.identity) == 0
 
@@ -338,9 +365,13 @@ class WorkReconciler:
 
     def _set_result(self, state: ResourceState, result: ObjectResult) -> None:
         earlier = state.result and state.result.applied
+        was_contested = state.contest.pause
         state.set_result(result, time.monotonic())
         self.reporter.unsent.add(state)
         extra = {"placement": self.work.placement, "object": str(state.identity), "reason": result.applied.reason}
+        if state.contest.pause and not was_contested:
+            message = state.contest.condition(state.identity).message
+            log.warning("%s", message, extra=extra | {"reason": Reason.CONTESTED.value})
         if result.notice:
             self._add_notice(result.notice, extra)
         elif reason_of(result.applied) and result.applied != earlier:

@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from fleet_api.base import Manifest
 from fleet_api.identity import Identity
-from fleet_api.protocol import ConditionReport, ResourceReport, WorkResource
+from fleet_api.protocol import AWAITING_STEP, ConditionReport, ResourceReport, WorkResource
 from fleet_api.reasons import Reason
 from fleet_api.spec.strategy import ApplyStrategy
 from member_agent.apply import managers, prune
 from member_agent.apply.applier import APPLIED
 from member_agent.apply.result import KnownObject, ObjectResult
 from member_agent.cluster.discovery import ApiResource
+from member_agent.cluster.watch import Change
 from member_agent.health import jobs
 from member_agent.health.readiness import has_health
+from member_agent.sync.contest import Contest
+from member_agent.sync.pacing import Pacing, RateLimit
 from member_agent.sync.retries import Backoff
 
 NEVER = math.inf
@@ -28,6 +32,12 @@ _JOB_EVENT_ATTEMPTS = 3
 # So many failures of an applied object are not reported. Otherwise each API server restart would fail them all.
 _OUTAGE_GRACE = 5
 _REASONS = {reason.value: reason for reason in Reason}
+
+
+class GroupVersionKind(NamedTuple):
+    group: str
+    version: str
+    kind: str
 
 
 def reason_of(condition: ConditionReport | None) -> Reason | None:
@@ -56,6 +66,12 @@ class ResourceState:
     """When it was last written, or first seen to be terminating."""
     attempts: int = 0
     rerun: bool = False
+    checked_at: float = 0
+    """No change from before this time has been missed."""
+    change: Change | None = None
+    """The latest watch event, kept while the object is being read or written. It may be that of our own write."""
+    pacing: Pacing = field(default_factory=Pacing)
+    contest: Contest = field(default_factory=Contest)
 
     @classmethod
     def of(cls, resource: WorkResource) -> ResourceState:
@@ -63,6 +79,15 @@ class ResourceState:
         known = KnownObject(resource.uid, resource.origin, resource.last_applied, trusted, resource.uid)
         current = trusted and resource.digest and resource.digest == resource.last_applied and not resource.blocked_by
         return cls(resource, resource.identity, known, NEVER if current else 0)
+
+    @property
+    def group_version_kind(self) -> GroupVersionKind:
+        return GroupVersionKind(self.resource.group, self.resource.version, self.resource.kind)
+
+    @property
+    def is_marked(self) -> bool:
+        """It was last seen to exist with this hub's label, so a watch by that label shows its changes."""
+        return self.version is not None and (self.result is None or self.result.marked)
 
     @property
     def is_applied(self) -> bool:
@@ -107,12 +132,29 @@ class ResourceState:
         if metadata is None:
             unchanged = self.known.fingerprint == jobs.REMOVED
         else:
-            needs_status = has_health(self.identity) or strategy.health_checks
-            unchanged = not needs_status and managers.is_unchanged(metadata, self.known.fingerprint)
+            unchanged = not self._needs_status(strategy) and managers.is_unchanged(metadata, self.known.fingerprint)
         if unchanged:
             self._set_kind(kind)
             self.version = metadata["resourceVersion"] if metadata else None
         return unchanged
+
+    def weigh_change(self, strategy: ApplyStrategy, busy_reads: RateLimit, now: float) -> None:
+        """Make it due if its latest watch event calls for a read. Only while it is not being read or written."""
+        change, self.change = self.change, None
+        if change is None or not self.resource.digest or self.resource.blocked_by:
+            return
+        if not (change.is_after(self.version) if self.version else self.is_unverified or not change.deleted):
+            return
+        fingerprint = self.known.fingerprint
+        if change.deleted or (fingerprint and not managers.is_unchanged(change.metadata, fingerprint)):
+            self.due = self.pacing.after_edit(self.due, now)
+        elif not fingerprint or self._needs_status(strategy):
+            self.due = self.pacing.after_status(self.due, now, busy_reads, progressing=self.is_progressing(now))
+        self.due = max(self.due, self.contest.repair_at)
+
+    def is_settled(self, now: float) -> bool:
+        """No pass is reading or writing it, or about to."""
+        return self.due > now and not (self.result and self.result.applied.reason == AWAITING_STEP)
 
     def set_list_error(self, unknown: ConditionReport) -> bool:
         """Whether it applies. A failure to apply is retried by itself, and a removed Job can no longer change."""
@@ -134,6 +176,8 @@ class ResourceState:
             self.known = replace(self.known, fingerprint=None)
         if changed:
             self.result, self.diagnosis, self.list_error, self.pods_due, self.since = None, None, None, NEVER, 0
+        if changed or options_changed or retried:
+            self.contest = Contest()
         if resource.pending or retried:
             self.sent = None
         unreported = resource.pending and self.result is None
@@ -141,6 +185,7 @@ class ResourceState:
             self.due = 0
 
     def set_result(self, result: ObjectResult, now: float) -> None:
+        result = self._count_repair(result, now)
         reason, earlier = reason_of(result.applied), self.result
         if result.kind:
             self._set_kind(result.kind)
@@ -190,6 +235,25 @@ class ResourceState:
             return None if unchanged else report
         return report
 
+    def _count_repair(self, result: ObjectResult, now: float) -> ObjectResult:
+        """While it is contested, a repair is not reported as success. The status would flip with each one."""
+        if result.applied.status != "True":
+            if (reason := reason_of(result.applied)) and reason.permanent:
+                self.contest = Contest()
+            return result
+        if result.overruled is not None:
+            self.contest = self.contest.after_repair(result.overruled, now)
+        elif self.contest.repairs:
+            self.contest = self.contest.after_match(now)
+        if not self.contest.pause:
+            return result
+        # With a fingerprint, a restarted agent would find the object unchanged and leave it Contested for good.
+        known = replace(result.known, fingerprint=None)
+        return replace(result, applied=self.contest.condition(self.identity), known=known, health=None)
+
+    def _needs_status(self, strategy: ApplyStrategy) -> bool:
+        return has_health(self.identity) or bool(strategy.health_checks)
+
     def _set_kind(self, kind: ApiResource) -> None:
         self.kind, self.identity = kind, kind.identity(self.identity.namespace, self.identity.name)
 
@@ -203,6 +267,8 @@ class ResourceState:
             return now + min(1, 0.1 + (now - (self.since or now)) / 2)
         if _job_end_unknown(result):
             return now + 1 if self.attempts < _JOB_EVENT_ATTEMPTS else NEVER
+        if reason is Reason.CONTESTED:
+            return self.contest.ends_at
         if reason is None or reason.permanent:
             return NEVER
         longest = _LONGEST_OUTAGE_RETRY_SECONDS if reason is Reason.MEMBER_API_UNAVAILABLE else _LONGEST_RETRY_SECONDS

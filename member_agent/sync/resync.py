@@ -1,4 +1,4 @@
-"""Noticing change on the member with metadata-only lists, so that an unchanged object costs no request of its own."""
+"""Metadata-only lists: the start of each watch, a backstop to it, and a stand-in where there can be none."""
 
 from __future__ import annotations
 
@@ -8,20 +8,21 @@ import logging
 import time
 from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 from fleet_api.base import Manifest
 from fleet_api.identity import Identity
 from fleet_api.protocol import ConditionReport
 from fleet_api.reasons import Reason
 from member_agent import metrics
-from member_agent.apply.marker import HUB_LABEL
 from member_agent.cluster.api import KubeError
 from member_agent.cluster.discovery import ApiResource
 from member_agent.cluster.member import Cluster
 from member_agent.sync.reconciler import WorkReconciler
-from member_agent.sync.resource_state import ResourceState
+from member_agent.sync.resource_state import GroupVersionKind, ResourceState
 from member_agent.sync.retries import Backoff
 from member_agent.sync.session import Session, wait_for
+from member_agent.sync.watches import Watches
 
 log = logging.getLogger(__name__)
 
@@ -34,19 +35,27 @@ _CONCURRENT_LISTS = 16
 _LONGEST_RETRY_SECONDS = 30
 _FAILURES_TO_REPORT = 3
 
-_GroupVersionKind = tuple[str, str, str]
 _Resources = dict[ResourceState, WorkReconciler]
 
 
+class _Listing(NamedTuple):
+    kind: ApiResource | None
+    """None if it is not served, or may not be listed."""
+    found: dict[Identity, Manifest]
+    """The metadata of those of the objects that exist."""
+    version: str = ""
+
+
 class Resync:
-    """Lists every placed kind once a resync period, and in between those with an object that is becoming ready."""
+    """Lists every placed kind once a resync period, and in between an unwatched object that is becoming ready."""
 
     def __init__(self, session: Session, reconcilers: dict[int, WorkReconciler]) -> None:
         self._session, self._reconcilers = session, reconcilers
+        self._watches = Watches(session, reconcilers)
         self._pool = ThreadPoolExecutor(_CONCURRENT_LISTS, "list")
-        self._checks: dict[_GroupVersionKind, asyncio.Task[None]] = {}
-        self._backoffs: defaultdict[_GroupVersionKind, Backoff] = defaultdict(Backoff)
-        self._unchecked: set[_GroupVersionKind] = set()
+        self._checks: dict[GroupVersionKind, asyncio.Task[None]] = {}
+        self._backoffs: defaultdict[GroupVersionKind, Backoff] = defaultdict(Backoff)
+        self._unchecked: set[GroupVersionKind] = set()
         """The kinds that this resync has yet to list."""
 
     async def run(self) -> None:
@@ -54,16 +63,18 @@ class Resync:
         resync_at, slow_at, pause = time.monotonic() + period, 0.0, float(_POLL_SECONDS)
         try:
             while True:
-                await wait_for(session.new_work_applied, min(pause, period))
-                if session.new_work_applied.is_set():
-                    session.new_work_applied.clear()
+                await wait_for(session.check_soon, min(pause, period))
+                if session.check_soon.is_set():
+                    session.check_soon.clear()
                     await asyncio.sleep(_FIRST_POLL_SECONDS)
                 if not session.may_write:
                     continue
                 now = time.monotonic()
                 resources = {state: each for each in self._reconcilers.values() for state in each.resources.values()}
+                kinds = {state.group_version_kind for state in resources}
+                self._watches.keep_only(kinds)
                 if now >= resync_at:
-                    self._unchecked, resync_at = set(map(_kind_of, resources)), now + period
+                    self._unchecked, resync_at = kinds, now + period
                 if slow := now >= slow_at:
                     slow_at = now + _SLOW_POLL_SECONDS
                 # A list that takes longer goes on by itself, so that one kind cannot hold up the others.
@@ -77,38 +88,43 @@ class Resync:
                 # However much there is to poll, polling takes no more than a third of the time.
                 pause = max(_POLL_SECONDS, 2 * (time.monotonic() - now))
         finally:
+            self._watches.keep_only(())
             self._pool.shutdown(wait=False, cancel_futures=True)
 
     def _start_checks(self, resources: _Resources, now: float, *, slow: bool) -> list[asyncio.Task[None]]:
-        by_kind: defaultdict[_GroupVersionKind, _Resources] = defaultdict(dict)
+        by_kind: defaultdict[GroupVersionKind, _Resources] = defaultdict(dict)
         for state, reconciler in resources.items():
             if state.resource.digest and state.due > now and not state.resource.blocked_by:
                 polled = state.is_progressing(now) and (slow or now - state.since < _SLOW_AFTER_SECONDS)
-                if polled or state.is_unverified or _kind_of(state) in self._unchecked:
-                    by_kind[_kind_of(state)][state] = reconciler
+                polled = polled and bool(state.list_error or not self._watches.covers(state))
+                # A watch that began in the middle of an install would slow it, and no repair starts before its end.
+                unwatched = not reconciler.is_applying_new_work and self._watches.needs_list(state, now)
+                if polled or unwatched or state.is_unverified or state.group_version_kind in self._unchecked:
+                    by_kind[state.group_version_kind][state] = reconciler
         self._checks = {key: check for key, check in self._checks.items() if not check.done()}
         due = [key for key in by_kind if key not in self._checks and self._backoffs[key].due <= now]
         self._checks |= {key: asyncio.create_task(self._check(key, by_kind[key])) for key in due}
         self._unchecked.difference_update(due)
         return [self._checks[key] for key in due]
 
-    async def _check(self, key: _GroupVersionKind, resources: _Resources) -> None:
-        """List one kind, and wake the reconcilers of the objects that have changed."""
+    async def _check(self, key: GroupVersionKind, resources: _Resources) -> None:
+        """List one kind, and wake the reconcilers of the objects that have changed. Start its watch if it has none."""
         # An object that is written during the list may show in it with its old or its new resourceVersion.
-        before = {state: state.version for state in resources}
+        before, began = {state: state.version for state in resources}, time.monotonic()
         marked = all(state.result is None or state.result.marked for state in resources)
-        selector = f"{HUB_LABEL}={self._session.hub_id}" if marked else ""
+        selector = self._session.selector if marked else ""
         wanted = [state.identity for state in resources]
         try:
-            kind, found = await asyncio.wrap_future(
+            kind, found, version = await asyncio.wrap_future(
                 self._pool.submit(_list, self._session.cluster, key, wanted, selector)
             )
         except KubeError as error:
             if error.is_outage:
                 await self._list_failed(key, resources, error)
                 return
-            kind, found = None, {}
+            kind, found, version = _Listing(None, {})
         del self._backoffs[key]
+        unchanged = []
         for state, reconciler in resources.items():
             if kind is None or state.list_error:
                 # Each is read by itself, and reports whatever is wrong. One that has failed keeps its own backoff.
@@ -121,18 +137,29 @@ class Resync:
                     changed = (metadata["resourceVersion"] if metadata else None) not in (before[state], state.version)
             if changed:
                 reconciler.wake(state)
+            else:
+                unchanged.append(state)
+        now = time.monotonic()
+        if kind and version:
+            started = self._watches.start(kind, resources, version, now)
+        else:
+            started = set()
+            self._watches.postpone(resources, now)
+        for state in unchanged:
+            # A watch that starts from this list also has the changes that were made while the list was on its way.
+            state.checked_at = max(state.checked_at, now if state in started else began)
 
-    async def _list_failed(self, key: _GroupVersionKind, resources: _Resources, error: KubeError) -> None:
+    async def _list_failed(self, key: GroupVersionKind, resources: _Resources, error: KubeError) -> None:
         backoff = self._backoffs[key] = self._backoffs[key].after_failure(time.monotonic(), _LONGEST_RETRY_SECONDS)
         self._unchecked.add(key)
-        cause = f"The agent cannot list {key[2]}, so changes to that kind go unnoticed: {error.summary}"
+        cause = f"The agent cannot list {key.kind}, so changes to that kind go unnoticed: {error.summary}"
         if backoff.failures == _FAILURES_TO_REPORT:
             log.warning("%s", cause)
         if backoff.failures >= _FAILURES_TO_REPORT:
             # If the probe fails too, the whole API server is down, which the sync loop reports after its own grace.
             with contextlib.suppress(KubeError):
                 await asyncio.to_thread(self._session.cluster.probe)
-                unknown = ConditionReport(status="Unknown", reason="ListFailed", message=cause, cause=key[2])
+                unknown = ConditionReport(status="Unknown", reason="ListFailed", message=cause, cause=key.kind)
                 for state, reconciler in resources.items():
                     if state.set_list_error(unknown):
                         reconciler.reporter.unsent.add(state)
@@ -148,28 +175,24 @@ class Resync:
             metrics.FAILURES.labels(reason.value).set(failures[reason])
 
 
-def _list(
-    cluster: Cluster, key: _GroupVersionKind, identities: list[Identity], selector: str
-) -> tuple[ApiResource | None, dict[Identity, Manifest]]:
-    """The kind, if it is served, and the metadata of those of the objects that exist."""
+def _list(cluster: Cluster, key: GroupVersionKind, identities: list[Identity], selector: str) -> _Listing:
     kind = cluster.discovery.find(*key)
     if kind is None:
-        return None, {}
+        return _Listing(None, {})
     wanted = {kind.identity(identity.namespace, identity.name) for identity in identities}
     namespaces = {identity.namespace for identity in wanted}
 
-    def listed(scopes: set[str]) -> dict[Identity, Manifest]:
-        found = (item for scope in scopes for item in cluster.metadata(kind, scope, selector=selector))
-        return {identity: metadata for identity, metadata in found if identity in wanted}
+    def listed(scopes: set[str]) -> _Listing:
+        found, oldest = dict[Identity, Manifest](), ""
+        for version, page in (each for scope in scopes for each in cluster.metadata_pages(kind, scope, selector)):
+            found |= {identity: metadata for identity, metadata in page.items() if identity in wanted}
+            oldest = oldest or version
+        return _Listing(kind, found, oldest)
 
     try:
-        return kind, listed(namespaces if len(namespaces) == 1 else {""})
+        return listed(namespaces if len(namespaces) == 1 else {""})
     except KubeError as error:
         # An agent may have been given its rights namespace by namespace.
         if error.status == 403 and len(namespaces) > 1:
-            return kind, listed(namespaces)
+            return listed(namespaces)
         raise
-
-
-def _kind_of(state: ResourceState) -> _GroupVersionKind:
-    return state.resource.group, state.resource.version, state.resource.kind

@@ -13,12 +13,14 @@ from weakref import WeakValueDictionary
 
 from fleet_api.identity import Identity
 from fleet_api.protocol import SyncReply, Work
+from member_agent.apply.marker import HUB_LABEL
 from member_agent.apply.prune import WantedObjects
 from member_agent.apply.result import Interrupted
 from member_agent.cluster.discovery import is_built_in
 from member_agent.cluster.member import Cluster
 from member_agent.sync.hub import HubClient
 from member_agent.sync.lease import Lease, NewerMarker
+from member_agent.sync.pacing import RateLimit
 
 _T = TypeVar("_T")
 _CONCURRENT_OBJECTS = 24
@@ -45,7 +47,10 @@ class Session:
         self.ended = False
         self._gathering: set[asyncio.Task[object]] = set()
         self.pass_slots = asyncio.Semaphore(_CONCURRENT_PASSES)
-        self.new_work_applied = asyncio.Event()
+        self.check_soon = asyncio.Event()
+        """Has the resync look for what to list or watch, without waiting for its next turn."""
+        self.selector = f"{HUB_LABEL}={self.hub_id}"
+        self.busy_reads = RateLimit()
         self._locks: WeakValueDictionary[Identity, asyncio.Lock] = WeakValueDictionary()
         # Two pools: when a conversion webhook hangs, the Deployment that fixes it must still get a thread.
         self._built_in_pool = ThreadPoolExecutor(_CONCURRENT_OBJECTS, "object")

@@ -14,6 +14,7 @@ imagePullPolicy: IfNotPresent
 imagePullSecrets: []
 
 # What placements may touch. The default is everything; anything outside these rules fails as Forbidden.
+# Without the verb watch, drift in a kind is repaired only at the next list, up to 60 s later.
 rules:
   - apiGroups: ["*"]
     resources: ["*"]
