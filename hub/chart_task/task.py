@@ -6,15 +6,16 @@ import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
-from sqlalchemy import delete, select
+from sqlalchemy import delete, func, select
 
 from fleet_api.identity import Identity
 from hub.charts.lookups import ANSWER_SECONDS
 from hub.charts.members import Member, load_members
 from hub.charts.renderer import Render, Renderer
 from hub.charts.revision import ChartRevision, load_chart_revision
-from hub.rendering.charts import MemberKeys
+from hub.errors import UnavailableError
 from hub.store import blobs, queue
 from hub.store.charts import encode_with_sets
 from hub.store.database import Database
@@ -27,7 +28,7 @@ from hub.store.rows import Values
 from hub.store.schema import BindingRow, MemberRow, PlacementRow, RenderRow, RevisionRow
 from hub.store.transaction import Txn
 
-_MEMBERS_A_TURN = 100
+_MEMBERS_A_TURN, _MEMBERS_A_TURN_IF_SHARED = 100, 1000
 # No render starts later in a turn, so that other placements' charts get in between. A turn has to outlast the wait
 # for an answer, or a slow member would never be rendered.
 _TURN_SECONDS = ANSWER_SECONDS + 1
@@ -51,18 +52,39 @@ def render_charts(database: Database, placement_id: int) -> None:
 
 
 def _render(database: Database, turn: _Turn) -> int:
-    """Returns for how many members."""
+    """Returns for how many members. An error for some is raised only by a turn in which no other gets anywhere."""
     renderer, contents, done = Renderer(database, turn.revision), turn.revision.contents, 0
     with_render = lru_cache(8)(lambda output: contents.with_render(renderer.blob(output), database.digest_of))
+    known: dict[tuple[str, str], _Keys] = {}
+
+    def keys_of(output: str, labels: Mapping[str, str]) -> _Keys:
+        if (alike := (output, contents.variant(labels))) not in known:
+            keys = contents.keys_of_render(with_render(output), labels)
+            content, namespaces = encode_with_sets(keys), {Identity.parse(key).namespace for key in keys.wanted}
+            known[alike] = _Keys(content, database.digest_of(content), namespaces)
+        return known[alike]
 
     def finished(render: Render) -> _Finished:
         lookups, output = render.outcome.lookups, render.outcome.output
-        keys = contents.keys_of_render(with_render(output), render.member.labels) if output else None
+        keys = keys_of(output, render.member.labels) if output else None
         return _Finished(render, keys, [renderer.blob(digest) for digest in (lookups, output) if digest])
 
+    def save(batch: Sequence[Render]) -> int:
+        try:
+            database.write(_save, turn, [finished(each) for each in batch])
+        except UnavailableError:
+            raise
+        except Exception as error:
+            if len(batch) > 1:
+                return sum(save([each]) for each in batch)
+            renderer.errors.append(error)
+            return 0
+        return len(batch)
+
     for batch in filter(None, renderer.render(turn.members, _TURN_SECONDS)):
-        database.write(_save, turn, [finished(each) for each in batch])
-        done += len(batch)
+        done += save(batch)
+    if renderer.errors and not done:
+        raise renderer.errors[0]
     return done
 
 
@@ -84,18 +106,34 @@ def _load(txn: Txn, placement_id: int) -> tuple[list[Job], _Turn | None]:
         return jobs, None
     # In a fixed order, members that do not answer could take every turn.
     random.shuffle(waiting)
-    chosen = [row for row in waiting if row.revision == waiting[0].revision][:_MEMBERS_A_TURN]
-    row = find_revision(txn, placement, chosen[0].revision)
+    row = find_revision(txn, placement, waiting[0].revision)
+    size = _turn_size(txn, row) if len(waiting) > _MEMBERS_A_TURN else _MEMBERS_A_TURN
+    chosen = [each for each in waiting if each.revision == row.number][:size]
     revision = load_chart_revision(txn, row)
     labels = {each.member: render_labels(each.given_labels, each.member_labels) for each in chosen}
     members = load_members(txn, revision, labels, row.number, row.rollback)
     return jobs, _Turn(row, revision, members, {each.member: each for each in chosen}, len(waiting))
 
 
+def _turn_size(txn: Txn, revision: RevisionRow) -> int:
+    """If each member needs a run of Helm, more would be asked than a turn has time for."""
+    counts = select(func.count(), func.count(RenderRow.output.distinct())).where(RenderRow.revision_id == revision.id)
+    renders, outputs = txn.tuples(counts)[0]
+    return _MEMBERS_A_TURN_IF_SHARED if renders > 10 * outputs > 0 else _MEMBERS_A_TURN
+
+
+class _Keys(NamedTuple):
+    """A MemberKeys, as it is stored."""
+
+    content: bytes
+    digest: str
+    namespaces: set[str]
+
+
 @dataclass(frozen=True)
 class _Finished:
     render: Render
-    keys: MemberKeys | None
+    keys: _Keys | None
     blobs: Sequence[bytes]
 
 
@@ -113,9 +151,8 @@ def _save(txn: Txn, turn: _Turn, finished: Sequence[_Finished]) -> None:
         render, binding = each.render, turn.bindings[each.render.member.name]
         if wanted.get(binding.id) != binding.render_wanted:
             continue
-        keys = encode_with_sets(each.keys) if each.keys else None
-        contents.update(each.blobs, [keys] if keys else [])
-        namespaces.update(Identity.parse(key).namespace for key in (each.keys.wanted if each.keys else ()))
+        contents.update(each.blobs, [each.keys.content] if each.keys else [])
+        namespaces.update(each.keys.namespaces if each.keys else ())
         before = render.member.same_revision
         rows[binding.id] = {
             RenderRow.binding_id: binding.id,
@@ -132,7 +169,7 @@ def _save(txn: Txn, turn: _Turn, finished: Sequence[_Finished]) -> None:
             RenderRow.answers: render.outcome.answers,
             RenderRow.kept_generated: render.outcome.kept_generated,
             RenderRow.output: render.outcome.output or (before and before.output),
-            RenderRow.object_keys: txn.digest_of(keys) if keys else before and before.object_keys,
+            RenderRow.object_keys: each.keys.digest if each.keys else before and before.object_keys,
             RenderRow.failure_reason: render.failure_reason and render.failure_reason.value,
             RenderRow.error: render.outcome.error,
         }

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 
 from fleet_api.models.placements import Rollback
 from hub.charts.revision import ChartRevision
@@ -43,7 +43,7 @@ class MemberFacts:
 def inputs_of(revision: ChartRevision, releases: Sequence[Release], facts: MemberFacts) -> bytes:
     """All that Helm is given, but for lookups."""
     counted = revision.described.trial.reads.release_revision
-    given = [asdict(each if counted else replace(each, revision=min(each.revision, 2))) for each in releases]
+    given = [vars(each if counted else replace(each, revision=min(each.revision, 2))) for each in releases]
     fixed = [revision.charts_digest, revision.namespace_limits, sorted(revision.contents.listed)]
     return canonical([[*fixed, facts.cluster.kubernetes_version, facts.apis_digest], given])
 

@@ -30,7 +30,8 @@ from hub.store.database import Database
 from hub.store.schema import RenderRow
 
 _AT_ONCE = 2
-_BATCH_SECONDS = 0.2
+# Each batch costs a run of the placement task, which reads every binding. The last one waits for nothing.
+_BATCH_SECONDS = 0.5
 # A chart can read the clock, as for a certificate's dates. So a member whose turn comes later is rendered then.
 _TRIAL_SECONDS = 60
 _TOO_OLD = "its agent is too old to answer a chart's lookup. Upgrade the agent."
@@ -53,8 +54,11 @@ class Renderer:
     def __init__(self, database: Database, revision: ChartRevision) -> None:
         self._database, self._revision = database, revision
         self._blobs: dict[str, bytes] = {}
+        self._capabilities: dict[tuple[str | None, str | None], str] = {}
         self._same_inputs: dict[str, SameInputs] = {}
         self._loading = threading.Lock()
+        self.errors: list[Exception] = []
+        """What was raised for single members, who were left out so that the others could go on."""
 
     def blob(self, digest: str) -> bytes:
         """The output or the lookups of an outcome."""
@@ -68,20 +72,28 @@ class Renderer:
         yield [self._restored(each, each.restored) for each in members if each.restored]
 
         def in_time(member: Member, facts: MemberFacts, live: Sequence[LiveRelease]) -> Render | None:
-            with contextlib.suppress(NoAnswerError):
+            try:
                 return self._render(member, facts, live) if time.monotonic() < deadline else None
-            return None
+            except NoAnswerError:
+                return None
+            except Exception as error:
+                self.errors.append(error)
+                return None
 
         def finished(patience: float) -> list[Render]:
+            nonlocal batch_due
             done = wait(running, patience).done
             running.difference_update(done)
+            batch_due = time.monotonic() + _BATCH_SECONDS
             return [render for each in done if (render := each.result())]
 
         running: set[Future[Render | None]] = set()
+        batch_due = time.monotonic() + _BATCH_SECONDS
         with ThreadPoolExecutor(_AT_ONCE, "helm") as pool:
             for answered in self._as_they_answer([each for each in members if not each.restored]):
                 running.update(pool.submit(in_time, *each) for each in answered)
-                yield finished(0)
+                if time.monotonic() > batch_due:
+                    yield finished(0)
                 if time.monotonic() > deadline:
                     break
             while running:
@@ -124,7 +136,9 @@ class Renderer:
         known = self._release_numbers(member, live)
         numbers = {name: known.get(name, 1) for name in map(str, map(release_name, charts.sources))}
         took_over = bool(live or (member.same_revision and member.same_revision.took_over))
-        capabilities = charts.capabilities(cluster.kubernetes_version, cluster.apis)
+        if (facts_key := (cluster.kubernetes_version, facts.apis_digest)) not in self._capabilities:
+            self._capabilities[facts_key] = charts.capabilities(cluster.kubernetes_version, cluster.apis)
+        capabilities = self._capabilities[facts_key]
 
         def failed(reason: Reason, cause: str) -> Render:
             outcome = Outcome(self._keep(encode_queries([])), "", False, None, cause)

@@ -6,7 +6,7 @@ import time
 from collections.abc import Collection, Generator, Mapping
 
 from pydantic import JsonValue, ValidationError
-from sqlalchemy import delete, select
+from sqlalchemy import delete, insert, select
 
 from fleet_api.base import Model, describe_invalid
 from fleet_api.errors import InputError
@@ -18,9 +18,12 @@ from hub.store import blobs
 from hub.store.database import Database
 from hub.store.evidence import keep_evidence
 from hub.store.members import MemberLease, advance_cursors, presence_now
-from hub.store.rows import Values
 from hub.store.schema import MemberRow, RequestRow
 from hub.store.transaction import Txn, chunks
+
+# Many answers take a while to come, and are taken in a few large batches.
+_PAUSE_PER_MEMBER, _LONGEST_PAUSE = 0.001, 0.2
+_ADD = insert(RequestRow.__table__).returning(RequestRow.id, RequestRow.member_id)
 
 
 class _Asked(MemberLease):
@@ -37,12 +40,9 @@ def ask(txn: Txn, kind: RequestKind, bodies: Mapping[str, str], timeout: float) 
     rows = [row for names in chunks(bodies) for row in txn.rows(query.where(MemberRow.name.in_(names)))]
     able = [row for row in rows if presence_now(txn, row).state == "Ready" and kind in row.request_kinds]
     cursors = advance_cursors(txn, {row.id: row.cursor for row in able})
-    asked = {}
-    for row in able:
-        what: Values = {RequestRow.kind: kind, RequestRow.body: bodies[row.name], RequestRow.member_id: row.id}
-        when: Values = {RequestRow.cursor: cursors[row.id], RequestRow.expires_at: txn.now + timeout}
-        asked[txn.add(RequestRow, {**what, **when}).id] = row.name
-    return asked
+    names, common = {row.id: row.name for row in able}, {"kind": kind, "expires_at": txn.now + timeout}
+    added = [{**common, "member_id": id, "body": bodies[name], "cursor": cursors[id]} for id, name in names.items()]
+    return {id: names[member_id] for id, member_id in txn.connection.execute(_ADD, added)} if added else {}
 
 
 def ask_and_wait(
@@ -58,7 +58,7 @@ def ask_and_wait(
     try:
         while waiting:
             late = (waited := time.monotonic() - started) > timeout
-            time.sleep(min(0.005 + waited / 10, 0.1))
+            time.sleep(min(0.005 + waited / 10 + len(waiting) * _PAUSE_PER_MEMBER, _LONGEST_PAUSE))
             answered = {id: waiting.pop(id) for id in database.read(_answered, waiting)}
             yield database.write(take_answers, answered) if answered else {}
             if late:

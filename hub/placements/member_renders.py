@@ -70,6 +70,8 @@ def _outputs(database: Database, revision: ChartRevision, members: Sequence[Memb
             failure = OverrideError(name, str(render.outcome.error), render.failure_reason or Reason.RENDER_FAILED)
             outputs.by_member[name] = renderer.blob(output) if output else failure
             outputs.notes += [f"{name}: {render.takeover}"] if render.takeover else []
+        if renderer.errors:
+            raise renderer.errors[0]
     except HelmMissingError as error:
         raise UnsupportedError(f"The hub cannot run Helm: {error}") from None
     return outputs

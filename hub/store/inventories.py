@@ -6,6 +6,8 @@ from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 
+from sqlalchemy import exists
+
 from hub.rendering.charts import MemberKeys
 from hub.rendering.contents import Contents
 from hub.rollout.removals import NO_KEYS, Keys, MemberObjects
@@ -44,6 +46,10 @@ class GivenRow(Projection):
 
 ITS_RENDER = (RenderRow.binding_id == BindingRow.id) & (RenderRow.revision == BindingRow.revision)
 _GIVEN = GivenRow.query().join_from(BindingRow, MemberRow).outerjoin_from(BindingRow, RenderRow, ITS_RENDER)
+
+AWAITS_RENDER = BindingRow.render_wanted.is_not(None) & ~exists().where(
+    ITS_RENDER, RenderRow.wanted_at == BindingRow.render_wanted
+)
 
 
 def load_given(txn: Txn, placement: PlacementRow) -> Sequence[GivenRow]:

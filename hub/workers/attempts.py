@@ -22,6 +22,7 @@ from hub.settings import Settings
 from hub.store import queue
 from hub.store.bindings import Transitions
 from hub.store.database import Database
+from hub.store.inventories import AWAITS_RENDER
 from hub.store.members import lock_members
 from hub.store.queue import JobKey
 from hub.store.schema import UNRENDERED, BindingRow, PlacementRow, TaskName
@@ -91,8 +92,8 @@ def _record_failure(txn: Txn, job: JobKey, cause: str) -> None:
         placement = txn.scalar(marked.returning(PlacementRow.name))
     elif job.task == "chart":
         placement = txn.scalar(select(PlacementRow.name).where(PlacementRow.id == job.id))
-        transitions, waiting = Transitions(txn), BindingRow.render_wanted.is_not(None)
-        for binding in txn.rows(BindingRow.query().where(BindingRow.placement_id == job.id, waiting)):
+        transitions = Transitions(txn)
+        for binding in txn.rows(BindingRow.query().where(BindingRow.placement_id == job.id, AWAITS_RENDER)):
             if binding.error != message:
                 transitions.fail(binding, Reason.TASK_FAILED, message, cause)
         transitions.save()

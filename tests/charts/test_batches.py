@@ -1,0 +1,66 @@
+"""The chart task takes members in batches. The members are simulated, and Helm is real."""
+
+import pytest
+
+from hub.chart_task import task
+from hub.charts import renderer
+from hub.placement_task.task import reconcile_placement
+from hub.workers.attempts import attempt
+from tests.charts.test_rendering import Hub
+from tests.charts.writing import config_map
+from tests.hub.workers.test_costs import statements
+
+
+def give(hub, chart, placement_id=1, name="app"):
+    hub.client.apply(**hub.submitted(chart) | {"name": name})
+    hub.database.write(reconcile_placement, placement_id)
+
+
+def test_more_members_take_no_more_statements(postgres_url, write_chart, monkeypatch):
+    monkeypatch.setattr(renderer, "_BATCH_SECONDS", 60)
+    counts = []
+    with Hub(postgres_url) as hub:
+        answer = hub.database.on_commit
+
+        def answer_uncounted(hints):
+            before = len(seen)
+            answer(hints)
+            del seen[before:]
+
+        for number, names in enumerate(("abc", "defghijkl"), 1):
+            hub.join(*names, site="same")
+            give(hub, write_chart({"map": config_map(f"map-{number}", "1")}), number, f"app-{number}")
+            with statements(hub) as seen, monkeypatch.context() as patch:
+                patch.setattr(hub.database, "on_commit", answer_uncounted)
+                task.render_charts(hub.database, number)
+            counts.append(len(seen))
+            hub.converge()
+            assert hub.status(f"app-{number}").member_counts.available == len(hub.agents)
+
+    # Whether the trial's render is read depends on the order of the members.
+    assert counts[1] <= counts[0] + 1 < 45
+
+
+@pytest.mark.parametrize("step", ["render", "save"])
+def test_an_error_for_one_member_fails_only_that_member(tmp_path, write_chart, monkeypatch, step):
+    render, save = renderer.Renderer._render, task._save
+
+    def fail_for_b(*members):
+        if any(each.name == "b" for each in members):
+            raise RuntimeError("a fault in the hub")
+
+    if step == "render":
+        monkeypatch.setattr(renderer.Renderer, "_render", lambda *args: fail_for_b(args[1]) or render(*args))
+    else:
+        monkeypatch.setattr(task, "_save", lambda *args: fail_for_b(*(f.render.member for f in args[2])) or save(*args))
+    with Hub(f"sqlite:///{tmp_path / 'hub.db'}") as hub:
+        hub.join("a", "b", "c", site="same")
+        give(hub, write_chart({"map": config_map("map", "1")}))
+
+        attempt(hub.database, "chart", [1])
+        with pytest.raises(RuntimeError):
+            attempt(hub.database, "chart", [1])
+
+        assert [each.cluster_name for each in hub.client.failure_instances("app")] == ["b"]
+        hub.database.write(reconcile_placement, 1), attempt(hub.database, "member", [1, 2, 3])
+        assert hub.values("map") == {"a": "1", "b": None, "c": "1"}
