@@ -8,7 +8,7 @@ from tests.member_agent.test_steps import hook, step
 from tests.support.waiting import eventually
 
 
-def test_its_hooks_stay_as_they_are_through_an_upgrade_and_run_from_the_next_change(release, cluster, tmp_path):
+def test_its_hooks_stay_as_they_are_through_an_upgrade_and_run_from_the_next_change(first_release, cluster, tmp_path):
     ns = cluster.namespace()
 
     def chart(value, **added):
@@ -20,8 +20,8 @@ def test_its_hooks_stay_as_they_are_through_an_upgrade_and_run_from_the_next_cha
     def writes():
         return [(each.verb, each.name) for each in cluster.writes(since=mark)]
 
-    with ReleasedHub(release, tmp_path, None) as hub:
-        start_released_agent(release, hub, cluster)
+    with ReleasedHub(first_release, tmp_path, None) as hub:
+        start_released_agent(first_release, hub, cluster)
         # As the release's --helm sent it.
         hub.cli("apply", "shop", "-f", "-", "--wait", "available", input=chart("1", **{"fleethub/recreate": "true"}))
         agent, mark = hub.agents[MEMBER], cluster.audit_mark()

@@ -13,7 +13,7 @@ TEMPLATES = {
 }
 
 
-def test_only_what_the_member_renders_differently_is_written(release, cluster, programs, tmp_path, monkeypatch):
+def test_only_what_the_member_renders_differently_is_written(first_release, cluster, programs, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(programs("helm").parent), prepend=":")
     (tmp_path / "chart/templates").mkdir(parents=True)
     (tmp_path / "chart/Chart.yaml").write_text("{apiVersion: v2, name: demo, version: 1.0.0}")
@@ -32,8 +32,8 @@ def test_only_what_the_member_renders_differently_is_written(release, cluster, p
         "--wait",
         "available",
     )
-    with ReleasedHub(release, tmp_path, None) as fleet:
-        start_released_agent(release, fleet, cluster)
+    with ReleasedHub(first_release, tmp_path, None) as fleet:
+        start_released_agent(first_release, fleet, cluster)
         fleet.cli(*apply)
         agent, mark = fleet.agents[MEMBER], cluster.audit_mark()
         agent.stop(), fleet.hubs[0].stop()
