@@ -68,7 +68,7 @@ class Renderer:
 
     def render(self, members: Sequence[Member], seconds: float) -> Iterator[list[Render]]:
         """In batches as they finish. A member is left out if it does not answer, or has no turn within `seconds`."""
-        deadline = time.monotonic() + seconds
+        deadline, batch_due = time.monotonic() + seconds, time.monotonic() + _BATCH_SECONDS
         yield [self._restored(each, each.restored) for each in members if each.restored]
 
         def in_time(member: Member, facts: MemberFacts, live: Sequence[LiveRelease]) -> Render | None:
@@ -88,7 +88,6 @@ class Renderer:
             return [render for each in done if (render := each.result())]
 
         running: set[Future[Render | None]] = set()
-        batch_due = time.monotonic() + _BATCH_SECONDS
         with ThreadPoolExecutor(_AT_ONCE, "helm") as pool:
             for answered in self._as_they_answer([each for each in members if not each.restored]):
                 running.update(pool.submit(in_time, *each) for each in answered)

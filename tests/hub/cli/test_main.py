@@ -63,9 +63,9 @@ def test_the_help_loads_no_command():
 
 def test_status_loads_nothing_that_it_does_not_use():
     loaded = modules_after("status shop")
-    assert "httpcore" in loaded
+    assert "fleet_api.direct_http" in loaded
     assert not loaded & {f"fleet_api.models.{name}" for name in ("access", "gates", "members", "operations")}
-    assert not loaded & {"rich", "pygments", "click", "yaml", "cryptography", "trio"}
+    assert not loaded & {"rich", "pygments", "click", "yaml", "cryptography", "trio", "httpx"}
 
 
 def test_client_commands_load_no_server_library():
