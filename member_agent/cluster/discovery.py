@@ -17,7 +17,7 @@ from member_agent.cluster.api import KubeApi, KubeError
 
 _GROUP_OR_VERSION = re.compile(r"[a-z0-9][-a-z0-9.]*")
 # Many objects of one missing kind share one look.
-_FRESH_SECONDS = 0.1
+_FRESH_SECONDS = 0.05
 _TIMEOUT_SECONDS = 10
 _BUILT_IN_GROUPS = {"", "apps", "autoscaling", "batch", "policy"} | {
     f"{name}.k8s.io"

@@ -45,6 +45,8 @@ _POD_LISTS_A_SECOND = 10
 # How long a CRD that was just written gets before a refusal of its resources is believed.
 # A busy API server can take over 15 s to serve a large one.
 _CRD_SECONDS = {Reason.KIND_NOT_SERVED.value: 45, Reason.INVALID_MANIFEST.value: 2}
+# A large CRD takes the API server 0.1 s to send, just when it is busy getting ready to serve it.
+_CRD_UNREAD_SECONDS = 5
 _AWAITING_CRD = ConditionReport(
     status="False", reason="AwaitingCRD", message="It waits for the member to serve its new CRD."
 )
@@ -64,7 +66,7 @@ class WorkReconciler:
         self.retries = Retries(session.hub)
         """Of passes that failed as a whole."""
         self.session_changed = asyncio.Event()
-        self.is_applying_new_work = False
+        self._is_applying_new_work = self._awaits_crd = False
         self._by_identity: dict[Identity, list[ResourceState]] = {}
         self._due = self._reported_at = 0.0
         self._taken_in: Work | None = None
@@ -77,6 +79,11 @@ class WorkReconciler:
             state.due = state.contest.repair_at
         self._due = 0
         self.session_changed.set()
+
+    def is_installing(self, state: ResourceState, now: float) -> bool:
+        """Whether to look at this resource now would only slow down the writes that are still to come."""
+        is_new_crd = state.resource.kind == "CustomResourceDefinition" and now - state.since < _CRD_UNREAD_SECONDS
+        return self._is_applying_new_work or (self._awaits_crd and is_new_crd)
 
     def take_changes(self, changes: Mapping[Identity, Change]) -> None:
         """Watch events, of any work's objects."""
@@ -99,10 +106,10 @@ class WorkReconciler:
                 await wait_for(self.session_changed, pause)
                 continue
             self._due = NEVER
-            self.is_applying_new_work = is_new = work is not self._taken_in
+            self._is_applying_new_work = is_new = work is not self._taken_in
             async with session.pass_slots:
                 due = await self._try_pass(work, is_new=is_new)
-            self.is_applying_new_work = False
+            self._is_applying_new_work = False
             # `wake` may have been called during the pass.
             self._due = min(self._due, due)
             self._wake_dependents()
@@ -160,6 +167,7 @@ class WorkReconciler:
         self._session.permit(self.work)
         self._reported_at = time.monotonic()
         step, postponed = await self._advance()
+        self._awaits_crd = any(state.shows(_AWAITING_CRD) for state in self.resources.values())
         self.hooks.report()
         self.reporter.owes_complete |= step != self.reporter.step
         self.reporter.step = step
@@ -256,7 +264,7 @@ class WorkReconciler:
         waited = now - self._crd_written_at.get((resource.group, resource.version, resource.kind), -NEVER)
         if waited < _CRD_SECONDS.get(result.applied.reason, 0):
             self._set_result(state, replace(result, applied=_AWAITING_CRD))
-            state.due = now + min(1, 0.1 + waited / 20)
+            state.due = now + 0.05 + waited / 100
         else:
             self._set_result(state, result)
         state.checked_at = began

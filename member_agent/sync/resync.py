@@ -97,9 +97,8 @@ class Resync:
             if state.resource.digest and state.due > now and not state.resource.blocked_by:
                 polled = state.is_progressing(now) and (slow or now - state.since < _SLOW_AFTER_SECONDS)
                 polled = polled and bool(state.list_error or not self._watches.covers(state))
-                # A watch that began in the middle of an install would slow it, and no repair starts before its end.
-                unwatched = not reconciler.is_applying_new_work and self._watches.needs_list(state, now)
-                if polled or unwatched or state.is_unverified or state.group_version_kind in self._unchecked:
+                wanted = (polled or self._watches.needs_list(state, now)) and not reconciler.is_installing(state, now)
+                if wanted or state.is_unverified or state.group_version_kind in self._unchecked:
                     by_kind[state.group_version_kind][state] = reconciler
         self._checks = {key: check for key, check in self._checks.items() if not check.done()}
         due = [key for key in by_kind if key not in self._checks and self._backoffs[key].due <= now]
