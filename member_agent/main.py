@@ -1,6 +1,7 @@
 """The `fleethub-agent` command."""
 
 import asyncio
+import gc
 import logging
 import os
 import re
@@ -10,10 +11,12 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
+import uvloop
 
 from fleet_api.errors import FleethubError
 from fleet_api.listening import serve_metrics
 from fleet_api.logs import configure_logging
+from fleet_api.protocol import BlobRequest, Report, ReportReply, ResourceReport
 from fleet_api.transport import Transport
 from member_agent.agent import Agent
 from member_agent.cluster.api import KubeApi
@@ -75,7 +78,11 @@ def run(
     instance = claim_instance(transport.url, str(store), str(kubeconfig and kubeconfig.absolute()))
     enrolment = Enrolment(transport, store, TokenFile(join_token_file) if join_token_file else None)
     agent = Agent(api, HubClient(transport, instance), enrolment, resync, Disclosure(describe, logs))
-    asyncio.run(_run_until_signalled(agent))
+    # Otherwise the first report waits for its model to be built, and each full collection walks all that was imported.
+    for model in (Report, ReportReply, ResourceReport, BlobRequest):
+        model.model_rebuild()
+    gc.freeze()
+    uvloop.run(_run_until_signalled(agent))
 
 
 async def _run_until_signalled(agent: Agent) -> None:
