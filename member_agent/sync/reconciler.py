@@ -23,7 +23,7 @@ from member_agent.apply.applier import apply_object
 from member_agent.apply.failures import failed
 from member_agent.apply.hook_record import Stage
 from member_agent.apply.hook_stage import event_of
-from member_agent.apply.ordering import phase_of
+from member_agent.apply.ordering import is_unused_crd, phase_of
 from member_agent.apply.recreate import check_pods
 from member_agent.apply.result import ApplyContext, Interrupted, ObjectResult
 from member_agent.cluster.api import KubeError
@@ -240,9 +240,12 @@ class WorkReconciler:
         due = [state for state in states if state.due <= now or state.shows(steps.AWAITING)]
         if missing := {state.resource.digest or "" for state in due if state.needs_manifest} - self.blobs.keys():
             self.blobs.update(await asyncio.to_thread(self._session.hub.blobs, missing))
+        blobs = {state: self.blobs.get(state.resource.digest or "", b"") for state in due}
+        kinds = {(state.identity.group, state.identity.kind) for state in due}
+        order = {s: (phase_of(s.identity), is_unused_crd(s.identity, blobs[s], kinds)) for s in due}
         # The largest go first, so that none of them is left to run alone at the end of its phase.
-        due.sort(key=lambda state: (phase_of(state.identity), -len(self.blobs.get(state.resource.digest or "", ""))))
-        for phase, group in groupby(due, lambda state: phase_of(state.identity)):
+        due.sort(key=lambda state: (order[state], -len(blobs[state])))
+        for (phase, _), group in groupby(due, order.__getitem__):
             if any(state.shows(_AWAITING_CRD) and phase_of(state.identity) < phase for state in states):
                 return {state for state in due if phase_of(state.identity) >= phase}
             await self._for_each(list(group), self._apply_one)

@@ -72,6 +72,10 @@ class ResourceState:
     """The latest watch event, kept while the object is being read or written. It may be that of our own write."""
     pacing: Pacing = field(default_factory=Pacing)
     contest: Contest = field(default_factory=Contest)
+    group_version_kind: GroupVersionKind = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.group_version_kind = GroupVersionKind(self.resource.group, self.resource.version, self.resource.kind)
 
     @classmethod
     def of(cls, resource: WorkResource) -> ResourceState:
@@ -79,10 +83,6 @@ class ResourceState:
         known = KnownObject(resource.uid, resource.origin, resource.last_applied, trusted, resource.uid)
         current = trusted and resource.digest and resource.digest == resource.last_applied and not resource.blocked_by
         return cls(resource, resource.identity, known, NEVER if current else 0)
-
-    @property
-    def group_version_kind(self) -> GroupVersionKind:
-        return GroupVersionKind(self.resource.group, self.resource.version, self.resource.kind)
 
     @property
     def is_marked(self) -> bool:
@@ -171,6 +171,7 @@ class ResourceState:
             # The hub hands on what the placement that let go knew of the object.
             self.known = ResourceState.of(resource).known
         self.resource, self.attempts = resource, 0
+        self.group_version_kind = self.group_version_kind._replace(version=resource.version)
         self.rerun = retried and failure is Reason.JOB_FAILED and not changed
         if options_changed and self.known.fingerprint != jobs.REMOVED:
             self.known = replace(self.known, fingerprint=None)

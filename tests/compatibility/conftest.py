@@ -2,7 +2,6 @@ import pytest
 
 from tests.compatibility.releases import RELEASES, extract
 
-
 # Each release takes over a minute. The first goes through every migration, so the others are left to make test-all.
 _PARAMS = [RELEASES[0], *(pytest.param(commit, marks=pytest.mark.long) for commit in RELEASES[1:])]
 

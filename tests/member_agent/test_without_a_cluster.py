@@ -10,11 +10,13 @@ from pathlib import Path
 import pytest
 
 from fleet_api import limits
+from fleet_api.identity import Identity
 from fleet_api.protocol import WorkResource
 from fleet_api.reasons import Reason
 from member_agent.apply.failures import failed
 from member_agent.apply.field_sets import remove_dropped
 from member_agent.apply.marker import Fence
+from member_agent.apply.ordering import is_unused_crd
 from member_agent.apply.result import KnownObject, ObjectResult
 from member_agent.apply.scrubbing import scrub
 from member_agent.cluster.api import KubeApi, KubeError
@@ -102,6 +104,14 @@ def test_a_marker_from_newer_work_stops_all_writing_until_the_hub_has_caught_up(
 
     lease.renew(Fence(2, 0), NEVER)
     assert lease.may_write
+
+
+@pytest.mark.parametrize(
+    ("spec", "unused"), [({"names": {"kind": "Widget"}}, False), ({"names": {"kind": "Gadget"}}, True), ("text", True)]
+)
+def test_a_crd_that_no_resource_waits_for_goes_after_the_others(spec, unused):
+    crd = Identity("apiextensions.k8s.io", "CustomResourceDefinition", "", "things.example.com")
+    assert is_unused_crd(crd, json.dumps({"spec": spec}).encode(), {("example.com", "Widget")}) == unused
 
 
 def test_two_live_agents_never_share_a_name(tmp_path, monkeypatch):
