@@ -19,6 +19,7 @@ def _main() -> int:
     groups = {
         "member": lambda: one_member.run(results, options.manifests, options.runs),
         "fleet": lambda: fleet.run(results, options.scale, options.manifests),
+        "large": lambda: fleet.run_large(results, options.scale),
         "charts": lambda: charts.run(results, options.scale, options.runs, options.chart),
         "scaling": lambda: scaling.run(results, options.scale),
         "repository": lambda: repository.run(results, options.scale),

@@ -37,8 +37,10 @@ class SimulatedMembers:
         self.connected: set[str] = set()
         self.errors: list[BaseException] = []
         self._tasks: set[asyncio.Task[None]] = set()
-        # Each member keeps two connections.
-        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+        # Each member has one connection for its syncs and one for the rest, as far as the limit on open files allows.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (files := resource.getrlimit(resource.RLIMIT_NOFILE)[1], files))
+        self.most_with_two_connections = files // 4
+        self.calling = asyncio.Semaphore(files // 4)
         self._loop = uvloop.new_event_loop()
         threading.Thread(target=self._loop.run_forever, name="members", daemon=True).start()
 
@@ -117,7 +119,8 @@ class _Member:
         failures = 0
         while True:
             try:
-                return await self._post(route, **body)
+                async with self._fleet.calling:
+                    return await self._post(route, **body)
             except _BROKEN:
                 failures += 1
                 await _back_off(failures)
@@ -136,7 +139,10 @@ class _Member:
         except BaseException:
             writer.close()
             raise
-        self._idle.append(connection)
+        if route != "sync" and len(self._fleet.connected) > self._fleet.most_with_two_connections:
+            writer.close()
+        else:
+            self._idle.append(connection)
         if not answer.startswith(b"HTTP/1.1 2"):
             raise RuntimeError(f"The hub refused {self._name}'s {route}: {reply[:500].decode()}")
         return reply

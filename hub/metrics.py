@@ -6,6 +6,9 @@ _BRIEF = (0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30)
 
 REQUESTS = Counter("fleethub_requests", "HTTP requests answered.", ["operation", "code"])
 REQUEST_SECONDS = Histogram("fleethub_request_seconds", "Time to answer a request.", ["operation"], buckets=_BRIEF)
+BATCH_CALLS = Histogram(
+    "fleethub_batch_calls", "Agents' calls that shared one transaction.", ["queue"], buckets=(1, 5, 25, 100, 250)
+)
 TASK_SECONDS = Histogram("fleethub_task_seconds", "Time to run a task.", ["task"], buckets=_BRIEF)
 TASK_FAILURES = Counter("fleethub_task_failures", "Tasks that failed, and will run again.", ["task"])
 PROPAGATION_SECONDS = Histogram(

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from sqlalchemy import delete, exists, select
 
 from fleet_api.protocol import JoinRequest
-from hub.access.tokens import IS_THIS_TOKEN, find_token, hash_token, store_token, unknown_token
+from hub.access.tokens import IS_THIS_TOKEN, UNEXPIRED, find_token, hash_token, store_token, unknown_token
 from hub.errors import ConflictError, ForbiddenError
 from hub.store.members import MemberLease, lock_members
 from hub.store.rows import computed
 from hub.store.schema import HubRow, LeaseRow, MemberRow, RequestRow, TokenRow
+from hub.store.sets import among
 from hub.store.transaction import Txn
 
 
@@ -22,14 +25,20 @@ class AgentRow(MemberLease):
     delivered_cursor = LeaseRow.delivered
     features = MemberRow.features
     token_id = TokenRow.id
+    token_hash = TokenRow.hash
     token_is_new = TokenRow.unused
     has_requests = computed(exists().where(RequestRow.member_id == MemberRow.id))
     hub_id = computed(select(HubRow.hub_id).scalar_subquery())
     epoch = computed(select(HubRow.epoch).scalar_subquery())
 
 
-_FIND = AgentRow.query().join_from(MemberRow, TokenRow).where(*IS_THIS_TOKEN, TokenRow.role == "agent")
+_AGENTS = AgentRow.query().join_from(MemberRow, TokenRow).where(TokenRow.role == "agent")
+_FIND = _AGENTS.where(*IS_THIS_TOKEN)
 _LOCK = _FIND.with_for_update(key_share=True, of=MemberRow)
+_FIND_MANY = _AGENTS.where(among(TokenRow.hash, "token_hashes"), UNEXPIRED)
+_LOCK_FREE = {
+    table: _FIND_MANY.with_for_update(key_share=True, skip_locked=True, of=table) for table in (MemberRow, LeaseRow)
+}
 
 
 def find_agent(txn: Txn, token: str, *, lock: bool = False) -> AgentRow:
@@ -38,6 +47,12 @@ def find_agent(txn: Txn, token: str, *, lock: bool = False) -> AgentRow:
     if find_token(txn, token).role == "join":
         raise ForbiddenError("This is a join token. Give it to the agent with --join-token-file.")
     raise ForbiddenError("This is not a member's token. Get one with fleethub member add or fleethub member token.")
+
+
+def lock_agents(txn: Txn, token_hashes: Iterable[str], table: type[MemberRow | LeaseRow]) -> dict[str, AgentRow]:
+    """By token hash, each with its row of `table` locked. Unknown tokens are left out, and rows that others hold."""
+    found = txn.rows(_LOCK_FREE[table], token_hashes=list(token_hashes), now=txn.now)
+    return {agent.token_hash: agent for agent in found}
 
 
 def find_lease_holder(txn: Txn, token: str, instance: str) -> AgentRow:

@@ -18,8 +18,8 @@ from hub.store.schema import HubRow, TokenRow
 from hub.store.transaction import Lock, Txn
 
 _FIRST_ADMIN = "admin"
-_UNEXPIRED = or_(TokenRow.expires_at.is_(None), TokenRow.expires_at > bindparam("now"))
-IS_THIS_TOKEN = TokenRow.hash == bindparam("token_hash"), _UNEXPIRED
+UNEXPIRED = or_(TokenRow.expires_at.is_(None), TokenRow.expires_at > bindparam("now"))
+IS_THIS_TOKEN = TokenRow.hash == bindparam("token_hash"), UNEXPIRED
 _FIND = TokenRow.query().where(*IS_THIS_TOKEN)
 
 

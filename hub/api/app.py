@@ -29,6 +29,7 @@ from hub.store.schema import (
     HubRow,
 )
 from hub.sync import routes as sync
+from hub.sync.long_polls import LongPolls
 from hub.sync.waiters import Waiters
 
 _PREFIX = "/api/v1"
@@ -62,6 +63,7 @@ def create_api(database: Database, settings: Settings | None = None, **options: 
         **options,
     )
     app.state.database, app.state.waiters, app.state.large_bodies = database, Waiters(), asyncio.Semaphore(2)
+    app.state.long_polls, app.state.reports = LongPolls(database, app.state.waiters), reports.ReportBatches(database)
     app.state.authenticator = Authenticator(database, settings or Settings.model_construct())
     problems.install(app)
     _install_metrics(app)

@@ -26,7 +26,21 @@ def agent_router() -> APIRouter:
     return APIRouter(prefix="/agent", route_class=GuardedRoute, tags=["agents"])
 
 
+def count_agent(request: Request) -> str:
+    """Count the request against its agent's rate limit. Returns the hash of the token, which is not checked yet."""
+    token_hash = hash_token(bearer_token(request))
+    count_request(request, token_hash, "This agent")
+    return token_hash
+
+
 async def call_as_agent(
+    request: Request, handler: Callable[[Txn, str, _Message], _Result], message: _Message
+) -> _Result:
+    count_agent(request)
+    return await run_alone(request, handler, message)
+
+
+async def run_alone(
     request: Request,
     handler: Callable[[Txn, str, _Message], _Result],
     message: _Message,
@@ -36,7 +50,6 @@ async def call_as_agent(
 ) -> _Result:
     """The handler is given the token, and checks it in its own transaction."""
     database, token = database_of(request), bearer_token(request)
-    count_request(request, hash_token(token), "This agent")
     run = database.write if writes else database.read
     pool = next(threads for most, threads in _POOLS.items() if objects <= most)
     return await asyncio.get_running_loop().run_in_executor(pool, lambda: run(handler, token, message))

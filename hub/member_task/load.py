@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-
-from sqlalchemy import bindparam
+from itertools import accumulate
 
 from hub.rendering.contents import Contents
 from hub.store import blobs, queue
@@ -14,6 +14,7 @@ from hub.store.queue import Job
 from hub.store.revisions import contents_of
 from hub.store.rows import Projection, outer
 from hub.store.schema import UNRENDERED, BindingRow, MemberRow, PlacementRow, RenderRow, RevisionRow
+from hub.store.sets import among
 from hub.store.transaction import Txn
 
 
@@ -26,10 +27,15 @@ class ChangedBinding(Projection):
     retry = BindingRow.retry
     work = BindingRow.work
     installed = BindingRow.installed
+    resource_count = BindingRow.resource_count
+    member_id = BindingRow.member_id
     member = MemberRow.name
     member_labels = MemberRow.labels
     placement = PlacementRow.name
     revision_id = outer(RevisionRow.id)
+    object_count = outer(RevisionRow.object_count)
+    size = outer(RevisionRow.size)
+    per_member = outer(RevisionRow.per_member)
     output = outer(RenderRow.output)
     took_over = outer(RenderRow.took_over)
     render_error = outer(RenderRow.error)
@@ -43,9 +49,11 @@ _CHANGED = (
     .join_from(BindingRow, PlacementRow)
     .outerjoin_from(BindingRow, RevisionRow, _ITS_REVISION)
     .outerjoin_from(BindingRow, RenderRow, ITS_RENDER)
-    .where(BindingRow.member_id.in_(bindparam("ids", expanding=True)), UNRENDERED, BindingRow.render_wanted.is_(None))
+    .where(among(BindingRow.member_id, "ids"), UNRENDERED, BindingRow.render_wanted.is_(None))
 )
-_REVISIONS = RevisionRow.query().where(RevisionRow.id.in_(bindparam("ids", expanding=True)))
+_REVISIONS = RevisionRow.query().where(among(RevisionRow.id, "ids"))
+# A batch ends once it has this many objects, or this many bytes to patch, so that other jobs get their turn.
+_MOST_OBJECTS, _MOST_PATCHED_BYTES = 2000, 8 * 1024 * 1024
 
 
 @dataclass(frozen=True)
@@ -56,12 +64,31 @@ class MemberBatch:
     """By id."""
     outputs: dict[str, bytes]
     """What the charts gave, by digest."""
+    left_over: Sequence[int]
+    """The members that did not fit."""
 
 
 def load(txn: Txn, member_ids: Sequence[int]) -> MemberBatch:
     jobs = queue.waiting(txn.connection, "member", member_ids)
     bindings = txn.rows(_CHANGED, ids=[job.key.id for job in jobs]) if jobs else []
+    left_over = _beyond_batch(bindings)
+    jobs = [job for job in jobs if job.key.id not in left_over]
+    bindings = [each for each in bindings if each.member_id not in left_over]
     wanted = list({each.revision_id for each in bindings if not each.withdrawn})
     revisions = txn.rows(_REVISIONS, ids=wanted) if wanted else []
     outputs = blobs.read(txn, (each.output for each in bindings if each.output and not each.withdrawn))
-    return MemberBatch(jobs, bindings, {row.id: (row, contents_of(txn, row)) for row in revisions}, outputs)
+    contents: dict[int | None, tuple[RevisionRow, Contents]] = {
+        row.id: (row, contents_of(txn, row)) for row in revisions
+    }
+    return MemberBatch(jobs, bindings, contents, outputs, sorted(left_over))
+
+
+def _beyond_batch(bindings: Sequence[ChangedBinding]) -> set[int]:
+    """The members with the least to do go first, and at least one does."""
+    shares: dict[int, float] = defaultdict(float)
+    for each in bindings:
+        shares[each.member_id] += max(each.resource_count, each.object_count or 0) / _MOST_OBJECTS
+        shares[each.member_id] += (each.size or 0) / _MOST_PATCHED_BYTES if each.per_member else 0
+    members = sorted(shares, key=shares.__getitem__)
+    totals = accumulate(map(shares.__getitem__, members))
+    return {id for id, total in zip(members, totals, strict=True) if total > 1 and id != members[0]}

@@ -6,13 +6,15 @@ from sqlalchemy import delete, select
 
 from fleet_api import protocol
 from hub.access.agents import find_lease_holder
-from hub.http.agents import agent_router, call_as_agent
+from hub.http.agents import agent_router, call_as_agent, count_agent, run_alone
+from hub.http.batches import FEW_OBJECTS, Batches
 from hub.http.dependencies import Id
 from hub.members import requests
-from hub.reports.accept import accept_report, record_report_error
+from hub.reports.accept import accept_alone, accept_together, record_report_error
 from hub.store import blobs
 from hub.store.bindings import render_for_other_agent
 from hub.store.charts import encode_apis, placements_with_charts
+from hub.store.database import Database
 from hub.store.rows import Values
 from hub.store.schema import MemberRow, PlacementRow, SurveyRow
 from hub.store.transaction import Txn
@@ -20,9 +22,21 @@ from hub.store.transaction import Txn
 router = agent_router()
 
 
+class ReportBatches:
+    """Two queues, so that a small placement's report does not wait behind a large one's."""
+
+    def __init__(self, database: Database) -> None:
+        self.small = Batches("small reports", database, accept_together)
+        self.large = Batches("large reports", database, accept_together)
+
+
 @router.post("/report")
 async def report_work(body: protocol.Report, request: Request) -> protocol.ReportReply:
-    return await call_as_agent(request, accept_report, body, objects=len(body.resources))
+    queues: ReportBatches = request.app.state.reports
+    objects = len(body.resources)
+    batches = queues.small if objects <= FEW_OBJECTS else queues.large
+    reply = await batches.run((count_agent(request), body), objects)
+    return reply or await run_alone(request, accept_alone, body, objects=objects)
 
 
 @router.post("/report-error", status_code=204)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Protocol
 
-from sqlalchemy import ColumnElement, bindparam, delete, select, update
+from sqlalchemy import ColumnElement, bindparam, delete, select, tuple_, update
+from sqlalchemy.orm import InstrumentedAttribute
 
 from fleet_api.protocol import Report
 from fleet_api.reasons import RENDER_FAILURES, Reason
@@ -17,19 +18,17 @@ from hub.store.members import WithLease
 from hub.store.resources import ResourceCounts
 from hub.store.rows import Values, values_of
 from hub.store.schema import BindingRow, LeaseRow, MemberRow, PlacementRow, RenderRow, StoredWork
-from hub.store.transaction import Txn, update_by_id
+from hub.store.sets import NumbersById
+from hub.store.transaction import Increments, Txn
 
 _OF_MEMBER = {"member": MemberRow.name, "draining": MemberRow.draining, "removing": MemberRow.removing}
 _JOINED = _OF_MEMBER | {column.name: column for column in WithLease.columns()}
 _FACTS = select(*(_JOINED[name] if name in _JOINED else getattr(BindingRow, name) for name in BindingFacts._fields))
 _FACTS = _FACTS.join_from(BindingRow, MemberRow).join_from(MemberRow, LeaseRow)
 _OF_PLACEMENT = _FACTS.where(BindingRow.placement_id == bindparam("placement_id"))
-# Raised in SQL, since some who raise them hold the placement's lock and others the member's.
-_SAVE = update_by_id(BindingRow).values(
-    desired_version=BindingRow.desired_version + bindparam("rerender"),
-    generation=BindingRow.generation + bindparam("republish"),
-    retry=BindingRow.retry + bindparam("retried"),
-)
+_VERSIONS = NumbersById("versions")
+_UNCHANGED = tuple_(BindingRow.id, BindingRow.desired_version).in_(select(_VERSIONS.id, _VERSIONS.number))
+_UNBIND = delete(BindingRow.__table__).where(_UNCHANGED, BindingRow.withdrawn).returning(BindingRow.id)
 _NO_FAILURE: Values = dict.fromkeys(
     [BindingRow.error, BindingRow.failure_reason, BindingRow.failure_group, BindingRow.failing_since]
 )
@@ -63,22 +62,22 @@ class _Binding(Protocol):
 
 
 class Transitions:
-    """Gathers transitions, and saves them in the order of the bindings' ids, which is the order of their locks."""
+    """Gathers transitions, and saves them together. The bindings are locked in the order of their ids."""
 
     def __init__(self, txn: Txn) -> None:
         self._txn = txn
         self._changes: dict[int, Values] = defaultdict(dict)
         self._to_render: dict[int, int] = {}
-        self._published: set[int] = set()
-        self._retried: set[int] = set()
+        # Raised in SQL, since some who raise them hold the placement's lock and others the member's.
+        self._increments: dict[int, Increments] = defaultdict(dict)
 
     def __bool__(self) -> bool:
         return bool(self._changes)
 
     def save(self) -> None:
-        rises = ("rerender", self._to_render), ("republish", self._published), ("retried", self._retried)
-        parameters = {id: {name: int(id in ids) for name, ids in rises} for id in self._changes}
-        self._txn.update(BindingRow, self._changes, _SAVE, parameters)
+        if len(self._changes) > 1:
+            self._txn.lock_rows(BindingRow, self._changes)
+        self._txn.update_guarded(BindingRow, self._changes, self._increments)
         ready = (
             member for id, member in self._to_render.items() if not self._changes[id].get(BindingRow.render_wanted)
         )
@@ -87,9 +86,13 @@ class Transitions:
     def _set(self, id: int, values: Values) -> None:
         self._changes[id] = {**self._changes[id], **values}
 
+    def _raise(self, id: int, counter: InstrumentedAttribute[int]) -> None:
+        self._increments[id] = {**self._increments[id], counter: 1}
+
     def _desire(self, binding: _Binding, values: Values) -> None:
         """A change to what the member should have, which the member task has to render."""
         self._set(binding.id, values)
+        self._raise(binding.id, BindingRow.desired_version)
         self._to_render[binding.id] = binding.member_id
 
     # With the placement's lock.
@@ -135,7 +138,7 @@ class Transitions:
         self._desire(binding, {BindingRow.given_at: self._txn.now})
         if skip_delete_hooks:
             self._set(binding.id, {BindingRow.skip_delete_hooks: True})
-        self._retried.add(binding.id)
+        self._raise(binding.id, BindingRow.retry)
 
     # With the member's lock.
 
@@ -147,7 +150,7 @@ class Transitions:
         """Its work has a new generation, of which nothing is known until the agent reports."""
         self._set(counts.id, {**values_of(BindingRow, counts), BindingRow.cursor: cursor})
         self._set(counts.id, {BindingRow.applied_since: None, BindingRow.available_since: None})
-        self._published.add(counts.id)
+        self._raise(counts.id, BindingRow.generation)
 
     def fail(self, binding: BindingRow, reason: Reason, message: str, cause: str) -> None:
         """The member keeps the work that it has."""
@@ -213,9 +216,9 @@ def render_again(txn: Txn, member_id: int, *where: ColumnElement[bool]) -> None:
     txn.enqueue("member", [member_id], replan=True)
 
 
-def unbind(txn: Txn, binding: BindingRow) -> bool:
-    """Remove a withdrawn binding, unless the rollout has just given it something new."""
-    unchanged = BindingRow.id == binding.id, BindingRow.desired_version == binding.desired_version, BindingRow.withdrawn
-    if removed := bool(txn.execute(delete(BindingRow).where(*unchanged))):
-        txn.enqueue("placement", [binding.placement_id], replan=True, urgent=False)
+def unbind(txn: Txn, bindings: Sequence[BindingRow]) -> set[int]:
+    """Remove withdrawn bindings, except those that the rollout has just given something new. Returns their ids."""
+    versions = {each.id: each.desired_version for each in bindings}
+    removed = set(txn.scalars(_UNBIND, versions=versions)) if versions else set()
+    txn.enqueue("placement", (each.placement_id for each in bindings if each.id in removed), replan=True, urgent=False)
     return removed

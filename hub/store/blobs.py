@@ -16,10 +16,11 @@ from hub.store.engine import upsert
 from hub.store.keyring import DIGEST_KEY
 from hub.store.rows import Row
 from hub.store.schema import TERMS_UNREAD, BlobRow, HubRow
+from hub.store.sets import among
 from hub.store.transaction import Txn, chunks
 
 _RESEALED_AT_ONCE = 25
-_WANTED = BlobRow.digest.in_(bindparam("digests", expanding=True))
+_WANTED = among(BlobRow.digest, "digests")
 _PIN = select(BlobRow.digest).where(_WANTED).with_for_update(read=True, key_share=True)
 _READ = select(BlobRow.digest, BlobRow.sealed).where(_WANTED)
 _UNUSED = [

@@ -26,6 +26,8 @@ _Args = ParamSpec("_Args")
 _Result = TypeVar("_Result")
 _ATTEMPTS = 6
 _LOST_A_RACE = {"40001", "40P01"}
+# The driver files these with outages, but the fault is in what was written.
+_LIMIT_EXCEEDED = "54"
 
 
 def unavailable(error: exc.SQLAlchemyError) -> UnavailableError:
@@ -96,11 +98,13 @@ class Database:
                     txn.audit.recorded = True
                 return result, txn.hints
             except exc.DBAPIError as error:
-                raced = isinstance(error, exc.IntegrityError) or getattr(error.orig, "sqlstate", None) in _LOST_A_RACE
+                state = getattr(error.orig, "sqlstate", None) or ""
+                raced = isinstance(error, exc.IntegrityError) or state in _LOST_A_RACE
+                too_large = state.startswith(_LIMIT_EXCEEDED)
                 # A commit that broke off may have happened, so it is never repeated.
                 if (raced or (error.connection_invalidated and not committing)) and attempt < _ATTEMPTS - 1:
                     time.sleep(random.uniform(0, 0.01 * 2**attempt))
-                elif isinstance(error, exc.OperationalError) or error.connection_invalidated:
+                elif (isinstance(error, exc.OperationalError) and not too_large) or error.connection_invalidated:
                     raise unavailable(error) from None
                 else:
                     raise

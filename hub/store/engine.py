@@ -6,6 +6,7 @@ from typing import Any
 
 import orjson
 import psycopg
+from pydantic import BaseModel
 from sqlalchemy import Connection, Engine, Table, create_engine, event, make_url
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError
@@ -22,9 +23,13 @@ _POSTGRESQL_DEFAULTS = {
 _POSTGRESQL_SETTINGS = {"idle_in_transaction_session_timeout": "120s", "jit": "off"}
 
 
+def _dump_model(model: BaseModel) -> object:
+    return model.model_dump(mode="json", exclude_none=True)
+
+
 def _json_text(value: object) -> str:
     """PostgreSQL stores JSON that holds a NUL, as a drifted value may, but can then read no field out of it."""
-    text = orjson.dumps(value, default=lambda model: model.model_dump(mode="json", exclude_none=True)).decode()
+    text = orjson.dumps(value, _dump_model, orjson.OPT_NON_STR_KEYS).decode()
     return text.replace(r"\\", r"\u005c").replace(r"\u0000", r"\ufffd") if r"\u0000" in text else text
 
 

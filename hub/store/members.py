@@ -5,16 +5,17 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Self
 
-from sqlalchemy import Select, bindparam, delete, func, select
+from sqlalchemy import Select, delete, func, select
 
 from hub.errors import NotFoundError
 from hub.status.members import Presence, presence
 from hub.store.rows import Projection, Values, computed
 from hub.store.schema import BindingRow, HubRow, LeaseRow, MemberRow, PlacementRow
+from hub.store.sets import among
 from hub.store.transaction import Txn
 
 FREE_LEASE: Values = {LeaseRow.holder: None, LeaseRow.expires_at: 0}
-_LOCK = MemberRow.query().where(MemberRow.id.in_(bindparam("ids", expanding=True))).order_by(MemberRow.id)
+_LOCK = MemberRow.query().where(among(MemberRow.id, "ids")).order_by(MemberRow.id)
 _LOCK = _LOCK.with_for_update(key_share=True)
 
 
@@ -46,7 +47,7 @@ def presence_now(txn: Txn, row: WithLease) -> Presence:
 
 def lock_members(txn: Txn, ids: Sequence[int]) -> Sequence[MemberRow]:
     """Whoever changes a member's placed resources holds this lock."""
-    return txn.rows(_LOCK, ids=ids)
+    return txn.rows(_LOCK, ids=list(ids))
 
 
 def find_member(txn: Txn, name: str, *, lock: bool = False) -> MemberRow:

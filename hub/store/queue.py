@@ -4,24 +4,30 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import cache
+from itertools import groupby
 from typing import NamedTuple
 
-from sqlalchemy import Connection, and_, bindparam, case, or_, select, update
+from sqlalchemy import Connection, Double, Text, and_, bindparam, case, literal, or_, select, true, update
 from sqlalchemy.sql.selectable import TypedReturnsRows
 
 from hub.store.engine import upsert
 from hub.store.schema import QueueRow, TaskName
+from hub.store.sets import NumbersById, among
 
 _LONGEST_PAUSE_SECONDS = 300
 LAGGING = QueueRow.requested > QueueRow.processed
 _THIS = and_(QueueRow.kind == bindparam("job_task"), QueueRow.id == bindparam("job_id"))
 _WAITING = select(QueueRow.id, QueueRow.requested, QueueRow.replan > QueueRow.processed).where(
-    QueueRow.kind == bindparam("task"), QueueRow.id.in_(bindparam("ids", expanding=True)), LAGGING
+    QueueRow.kind == bindparam("task"), among(QueueRow.id, "ids"), LAGGING
 )
 _UPDATE = update(QueueRow.__table__).where(_THIS)
+_OF_TASK = QueueRow.kind == bindparam("task")
+_LOCK = select(QueueRow.id).where(_OF_TASK, among(QueueRow.id, "ids")).order_by(QueueRow.id).with_for_update()
+_READ, _REPLANS = NumbersById("read"), NumbersById("replans")
 # Of two runs at once, the one that read less may finish last.
-_FURTHEST = case((QueueRow.processed > bindparam("read"), QueueRow.processed), else_=bindparam("read"))
-_FINISH = _UPDATE.values(processed=_FURTHEST).returning(LAGGING)
+_FURTHEST = case((QueueRow.processed > _READ.number, QueueRow.processed), else_=_READ.number)
+_FINISH = update(QueueRow.__table__).where(_OF_TASK, QueueRow.id == _READ.id).values(processed=_FURTHEST)
+_FINISH_AND_READ_LAGGING = _FINISH.returning(QueueRow.id, LAGGING)
 
 
 class JobKey(NamedTuple):
@@ -37,8 +43,12 @@ class Job(NamedTuple):
 
 
 @cache
-def _bump(dialect: str) -> TypedReturnsRows[TaskName, int, int]:
-    insert = upsert(dialect, QueueRow.__table__)
+def _bump(dialect: str) -> TypedReturnsRows[int, int]:
+    now = bindparam("now", type_=Double)
+    first = select(bindparam("task", type_=Text), _REPLANS.id, literal(1), _REPLANS.number, now, now)
+    names = "kind", "id", "requested", "replan", "lagging_since", "enqueued_at"
+    # Without a WHERE, SQLite takes the ON that follows for that of a join.
+    insert = upsert(dialect, QueueRow.__table__).from_select(names, first.where(true()).order_by(_REPLANS.id))
     new = insert.excluded
     changes = {
         QueueRow.requested: QueueRow.requested + 1,
@@ -47,28 +57,31 @@ def _bump(dialect: str) -> TypedReturnsRows[TaskName, int, int]:
         QueueRow.enqueued_at: case((LAGGING, QueueRow.enqueued_at), else_=new.enqueued_at),
     }
     bump = insert.on_conflict_do_update(index_elements=["kind", "id"], set_=changes)
-    return bump.returning(QueueRow.kind, QueueRow.id, QueueRow.requested - QueueRow.processed)
+    return bump.returning(QueueRow.id, QueueRow.requested - QueueRow.processed)
 
 
 def enqueue(connection: Connection, replans: Mapping[JobKey, bool], now: float) -> set[JobKey]:
     """Bump each job's counter, in one order everywhere. Returns the jobs that had nothing waiting before."""
-    rows = [
-        {"kind": task, "id": id, "requested": 1, "replan": int(replan), "lagging_since": now, "enqueued_at": now}
-        for (task, id), replan in sorted(replans.items())
-    ]
-    bumped = connection.execute(_bump(connection.dialect.name), rows)
-    return {JobKey(task, id) for task, id, waiting in bumped if waiting == 1}
+    idle = set()
+    for task, keys in groupby(sorted(replans), lambda key: key.task):
+        parameters = {"task": task, "now": now, "replans": {key.id: int(replans[key]) for key in keys}}
+        bumped = connection.execute(_bump(connection.dialect.name), parameters)
+        idle |= {JobKey(task, id) for id, waiting in bumped if waiting == 1}
+    return idle
 
 
 def waiting(connection: Connection, task: TaskName, ids: Sequence[int]) -> list[Job]:
-    rows = connection.execute(_WAITING, {"task": task, "ids": ids})
+    rows = connection.execute(_WAITING, {"task": task, "ids": list(ids)})
     return [Job(JobKey(task, id), requested, bool(replan)) for id, requested, replan in rows]
 
 
-def finish(connection: Connection, job: Job, started: float, due_at: float | None) -> bool:
-    """Returns whether more was requested meanwhile."""
-    values = {"read": job.requested, "due_at": due_at, "lagging_since": started, "failures": 0}
-    return bool(connection.scalar(_FINISH, _this(job.key) | values))
+def finish(connection: Connection, jobs: Sequence[Job], started: float, due_at: float | None) -> list[JobKey]:
+    """For jobs of one task. Returns those of which more was requested meanwhile."""
+    task, read = jobs[0].key.task, {job.key.id: job.requested for job in jobs}
+    if len(jobs) > 1 and connection.dialect.name == "postgresql":
+        connection.execute(_LOCK, {"task": task, "ids": list(read)})
+    values = {"task": task, "read": read, "due_at": due_at, "lagging_since": started, "failures": 0}
+    return sorted(JobKey(task, id) for id, lagging in connection.execute(_FINISH_AND_READ_LAGGING, values) if lagging)
 
 
 def back_off(connection: Connection, key: JobKey, now: float) -> int:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence, Set
 
 from sqlalchemy import bindparam, delete, exists, func, select, update
 from sqlalchemy.orm import aliased
@@ -11,7 +11,8 @@ from sqlalchemy.orm import aliased
 from fleet_api.reasons import Reason
 from hub.store.rows import Projection, Values, computed
 from hub.store.schema import BindingRow, PlacementRow, ResourceRow
-from hub.store.transaction import Txn, chunks
+from hub.store.sets import among
+from hub.store.transaction import Txn
 
 # A placed resource of which nothing is known until its agent reports.
 UNREPORTED: Values = {
@@ -48,19 +49,20 @@ class ResourceCounts(Projection):
 
 
 _COUNTS = ResourceCounts.query().outerjoin_from(BindingRow, ResourceRow).group_by(BindingRow.id)
-_COUNTS = _COUNTS.where(BindingRow.id.in_(bindparam("ids", expanding=True)))
+_COUNTS = _COUNTS.where(among(BindingRow.id, "ids"))
+_DELETE = delete(ResourceRow.__table__).where(among(ResourceRow.id, "ids"))
 _Other = aliased(ResourceRow)
 _SAME_OBJECT = _Other.member_id == ResourceRow.member_id, _Other.key == ResourceRow.key, _Other.id != ResourceRow.id
 _CONTESTED = (
     ResourceRow.query()
-    .where(ResourceRow.member_id == bindparam("member_id"), ResourceRow.key.in_(bindparam("keys", expanding=True)))
+    .where(among(ResourceRow.member_id, "member_ids"), among(ResourceRow.key, "keys"))
     .where(ResourceRow.blocked_by.is_not(None) | exists().where(*_SAME_OBJECT))
     .order_by(ResourceRow.id)
 )
 
 
 def count_resources(txn: Txn, binding_ids: Collection[int]) -> list[ResourceCounts]:
-    return [row for some in chunks(binding_ids) for row in txn.rows(_COUNTS, ids=some)]
+    return list(txn.rows(_COUNTS, ids=list(binding_ids))) if binding_ids else []
 
 
 def forget_reports(txn: Txn, member_id: int) -> None:
@@ -70,26 +72,27 @@ def forget_reports(txn: Txn, member_id: int) -> None:
 
 
 def delete_resources(txn: Txn, ids: Iterable[int]) -> None:
-    for some in chunks(ids):
-        txn.execute(delete(ResourceRow).where(ResourceRow.id.in_(some)))
+    if listed := list(ids):
+        txn.execute(_DELETE, ids=listed)
 
 
-def settle_claims(txn: Txn, member_id: int, keys: Iterable[str]) -> set[int]:
-    """Look again at who has each of these objects. Returns the bindings whose work has changed."""
-    rows = [row for some in chunks(keys) for row in txn.rows(_CONTESTED, member_id=member_id, keys=some)]
-    if not rows:
-        return set()
+def settle_claims(txn: Txn, keys: Mapping[int, Set[str]]) -> dict[int, int]:
+    """Look again at who has these objects, by member. Returns the member of each binding whose work has changed."""
+    all_keys = list({key for some in keys.values() for key in some})
+    found = txn.rows(_CONTESTED, member_ids=list(keys), keys=all_keys) if all_keys else ()
+    if not (rows := [row for row in found if row.key in keys[row.member_id]]):
+        return {}
     named = select(PlacementRow.id, PlacementRow.name).where(PlacementRow.id.in_({row.placement_id for row in rows}))
     names, contested = dict(txn.tuples(named)), defaultdict(list)
     for row in rows:
-        contested[row.key].append(row)
+        contested[row.member_id, row.key].append(row)
     changes: dict[int, Values] = {}
     dropped = {id for rivals in contested.values() for id in _settle(rivals, names, changes)}
-    txn.update(ResourceRow, changes)
+    txn.update_guarded(ResourceRow, changes)
     delete_resources(txn, dropped)
     touched = [row for row in rows if row.id in changes or row.id in dropped]
     txn.enqueue("placement", {row.placement_id for row in touched}, urgent=False)
-    return {row.binding_id for row in touched}
+    return {row.binding_id: row.member_id for row in touched}
 
 
 def _settle(rivals: Sequence[ResourceRow], placements: Mapping[int, str], changes: dict[int, Values]) -> list[int]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Set
 from threading import Lock
 
 from cachetools import LRUCache, cached
@@ -19,11 +20,19 @@ from hub.store.charts import read_blob
 from hub.store.placements import load_spec, next_generation
 from hub.store.rows import Values, values_of
 from hub.store.schema import ApprovalRow, BindingRow, CheckRow, PlacementRow, RevisionObjectRow, RevisionRow
+from hub.store.sets import among
 from hub.store.transaction import Txn
 
 _THIS = RevisionRow.placement_id == bindparam("placement_id"), RevisionRow.number == bindparam("number")
 _FIND = RevisionRow.query().where(*_THIS)
 _UNPROVEN = select(RevisionRow.id).where(*_THIS, RevisionRow.outcome != "Available").with_for_update(key_share=True)
+_ALL_UNPROVEN = (
+    select(RevisionRow.id, RevisionRow.placement_id, RevisionRow.number)
+    .where(among(RevisionRow.placement_id, "placement_ids"), among(RevisionRow.number, "numbers"))
+    .where(RevisionRow.outcome != "Available")
+    .order_by(RevisionRow.id)
+    .with_for_update(key_share=True)
+)
 _SELECTED = BindingRow.placement_id == bindparam("placement_id"), BindingRow.deselected_by.is_(None)
 _NOT_THERE = or_(BindingRow.available_since.is_(None), BindingRow.revision.is_distinct_from(bindparam("number")))
 _ANY_NOT_THERE = select(BindingRow.id).where(*_SELECTED, _NOT_THERE).limit(1)
@@ -119,6 +128,13 @@ def lock_unproven(txn: Txn, placement_id: int, number: int) -> int | None:
     Without the lock, the last two reports could each miss the other's, and neither would record it.
     """
     return txn.scalar(_UNPROVEN, placement_id=placement_id, number=number)
+
+
+def lock_all_unproven(txn: Txn, revisions: Set[tuple[int, int]]) -> list[tuple[int, int, int]]:
+    """As `lock_unproven`, for pairs of a placement's id and a number. Returns them with the revision's id in front."""
+    placement_ids, numbers = list({id for id, _ in revisions}), list({number for _, number in revisions})
+    found = txn.tuples(_ALL_UNPROVEN, placement_ids=placement_ids, numbers=numbers) if revisions else ()
+    return [(id, placement_id, number) for id, placement_id, number in found if (placement_id, number) in revisions]
 
 
 def record_if_available(txn: Txn, id: int, placement_id: int, number: int) -> None:

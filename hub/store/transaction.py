@@ -9,22 +9,10 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cache
-from itertools import groupby
 from typing import TypeVar, TypeVarTuple, cast
 
-from sqlalchemy import (
-    JSON,
-    Connection,
-    Executable,
-    TableValuedAlias,
-    Update,
-    bindparam,
-    column,
-    func,
-    insert,
-    select,
-    update,
-)
+from sqlalchemy import Connection, Executable, Update, bindparam, func, insert, select, update
+from sqlalchemy.orm import InstrumentedAttribute
 from sqlalchemy.sql.selectable import TypedReturnsRows
 
 from fleet_api.models.members import Scope
@@ -36,11 +24,15 @@ from hub.store.private_reads import only_within
 from hub.store.queue import Job, JobKey
 from hub.store.rows import Projection, Row, Values
 from hub.store.schema import AuditRow, EventRow, TaskName
+from hub.store.sets import among, json_rows
 
 _Item = TypeVar("_Item")
 _Row = TypeVar("_Row", bound=Projection)
 _Stored = TypeVar("_Stored", bound=Row)
 _Columns = TypeVarTuple("_Columns")
+_Amounts = tuple[tuple[str, int], ...]
+Increments = Mapping[InstrumentedAttribute[int], int]
+"""What to add, by column."""
 _MAX_EVENT_CHARACTERS = 2000
 
 
@@ -149,29 +141,29 @@ class Txn:
         elif rows:
             self.connection.execute(insert(table.__table__), named)
 
-    def update(
-        self,
-        table: type[Row],
-        changes: Mapping[int, Values],
-        statement: Update | None = None,
-        parameters: Mapping[int, Mapping[str, int]] | None = None,
-    ) -> None:
-        """Set columns of rows by id, in that order. `statement` extends `update_by_id`, and takes `parameters`."""
-        rows = (_by_name(changes[id], row_id=id, **(parameters[id] if parameters else {})) for id in sorted(changes))
-        for _, alike in groupby(rows, dict.keys):
-            self.connection.execute(update_by_id(table) if statement is None else statement, list(alike))
+    def update(self, table: type[Row], changes: Mapping[int, Values]) -> None:
+        """Set columns of rows by id, locking them in that order."""
+        if len(changes) > 1:
+            self.lock_rows(table, changes)
+        self.update_guarded(table, changes)
 
-    def update_guarded(self, table: type[Row], changes: Mapping[int, Values]) -> None:
-        """As `update`, but quicker and in no set order, for rows that another lock already guards."""
-        if len(changes) < 2 or self.dialect != "postgresql":
-            self.update(table, changes)
-            return
+    def update_guarded(
+        self, table: type[Row], changes: Mapping[int, Values], increments: Mapping[int, Increments] | None = None
+    ) -> None:
+        """As `update`, for rows that a lock already guards. Rows that set the same columns share a statement."""
         alike = defaultdict(list)
         for id, values in changes.items():
-            row = _by_name(values, id=id)
-            alike[tuple(row)].append(row)
-        for names, rows in alike.items():
-            self.execute(_update_from_json(table, names), rows=rows)
+            row, raised = _by_name(values, row_id=id), increments.get(id, {}) if increments else {}
+            alike[tuple(row), tuple((column.key, amount) for column, amount in raised.items())].append(row)
+        for (names, amounts), rows in alike.items():
+            if len(rows) > 1 and self.dialect == "postgresql":
+                self.execute(_update_from_json(table, names, amounts), rows=rows)
+            else:
+                self.connection.execute(_update_by_id(table, amounts), rows)
+
+    def lock_rows(self, table: type[Row], ids: Iterable[int]) -> None:
+        if self.dialect == "postgresql":
+            self.execute(_lock_by_id(table), ids=list(ids))
 
     def lock(self, lock: Lock) -> None:
         take_lock(self.connection, lock)
@@ -214,9 +206,12 @@ class Txn:
             self.insert(EventRow, self._events)
 
     def _mark_processed(self, jobs: Iterable[Job]) -> None:
+        alike = defaultdict(list)
         for job in sorted(jobs):
-            if queue.finish(self.connection, job, self.now, self._finished[job]):
-                self.hints.low_priority.append(job.key)
+            alike[job.key.task, self._finished[job]].append(job)
+        for (_, due_at), some in alike.items():
+            if requested_again := queue.finish(self.connection, some, self.now, due_at):
+                self.hints.low_priority += requested_again
                 # However fast reports come, a large placement's task takes only a fraction of a worker.
                 self.hints.delay = min(8 * (time.time() - self.now), 1)
 
@@ -226,29 +221,34 @@ def _by_name(values: Values, **more: object) -> dict[str, object]:
 
 
 @cache
-def update_by_id(table: type[Row]) -> Update:
-    return update(table.__table__).where(table.__table__.c.id == bindparam("row_id"))
+def _lock_by_id(table: type[Row]) -> Executable:
+    id = table.__mapper__.attrs.id.class_attribute
+    return select(id).where(among(id, "ids")).order_by(id).with_for_update(key_share=True)
+
+
+def _raising(table: type[Row], amounts: _Amounts) -> Update:
+    columns = table.__table__.c
+    return update(table.__table__).values({name: columns[name] + amount for name, amount in amounts})
+
+
+@cache
+def _update_by_id(table: type[Row], amounts: _Amounts = ()) -> Update:
+    return _raising(table, amounts).where(table.__table__.c.id == bindparam("row_id"))
 
 
 @cache
 def _update_returning(table: type[Row]) -> Executable:
-    return update_by_id(table).returning(*table.columns())
+    return _update_by_id(table).returning(*table.columns())
 
 
 # On PostgreSQL, many rows go as one JSON parameter. The driver would otherwise send a statement for each.
 @cache
 def _insert_from_json(table: type[Row], names: tuple[str, ...]) -> Executable:
-    return insert(table.__table__).from_select(names, select(_json_rows(table, names)))
+    return insert(table.__table__).from_select(names, select(json_rows(table, names)))
 
 
 @cache
-def _update_from_json(table: type[Row], names: tuple[str, ...]) -> Executable:
-    given = _json_rows(table, names)
-    values = {name: given.c[name] for name in names if name != "id"}
-    return update(table.__table__).where(table.__table__.c.id == given.c.id).values(values)
-
-
-def _json_rows(table: type[Row], names: tuple[str, ...]) -> TableValuedAlias:
-    columns = (column(name, table.__table__.c[name].type) for name in names)
-    rows = func.json_to_recordset(bindparam("rows", type_=JSON))
-    return rows.table_valued(*columns).render_derived(with_types=True)
+def _update_from_json(table: type[Row], names: tuple[str, ...], amounts: _Amounts) -> Executable:
+    given = json_rows(table, names)
+    values = {name: given.c[name] for name in names if name != "row_id"}
+    return _raising(table, amounts).where(table.__table__.c.id == given.c.row_id).values(values)

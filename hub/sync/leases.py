@@ -2,28 +2,73 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
 from sqlalchemy import bindparam, delete, or_, update
 
 from fleet_api.protocol import ApiServerOutage, SyncRequest
-from hub.access.agents import AgentRow, find_agent, lease_taken, require_same_cluster
+from hub.access.agents import AgentRow, find_agent, lease_taken, lock_agents, require_same_cluster
+from hub.http.batches import FEW_OBJECTS, MOST_OBJECTS, Skipped
 from hub.store.bindings import render_for_other_agent
 from hub.store.members import FREE_LEASE, lock_members
 from hub.store.schema import LeaseRow, MemberRow, SurveyRow, TokenRow
+from hub.store.sets import among
 from hub.store.transaction import Txn
-from hub.sync.works import SyncResponse, respond
+from hub.sync.works import Syncing, SyncResponse, objects_due, respond
 
 _RESTORED = "Its agent has seen newer work than this hub ever sent, so the hub's database has been restored."
 _OURS_OR_EXPIRED = or_(LeaseRow.holder == bindparam("instance"), LeaseRow.expires_at <= bindparam("now"))
 _UPDATE = update(LeaseRow.__table__).where(LeaseRow.member_id == bindparam("member"), _OURS_OR_EXPIRED)
 _RENEW = _UPDATE.values(holder=bindparam("instance"), expires_at=bindparam("until"), last_seen_at=bindparam("now"))
 _RENEW_AND_READ_SILENT = _RENEW.returning(LeaseRow.silent)
+_EXTEND = update(LeaseRow.__table__).where(among(LeaseRow.member_id, "members"))
+_EXTEND = _EXTEND.values(expires_at=bindparam("until"), last_seen_at=bindparam("now"))
 
 
-def renew_and_respond(txn: Txn, token: str, request: SyncRequest) -> SyncResponse:
-    agent = find_agent(txn, token)
+class SyncCall(NamedTuple):
+    token_hash: str
+    request: SyncRequest
+    lease: Literal["Acquire", "Extend", "Check"]
+    """Only the first may take a lease that is free. The others come so long after the request that its agent may have
+    given the lease up meanwhile."""
+
+
+def sync_together(txn: Txn, calls: Sequence[SyncCall]) -> list[SyncResponse | Skipped]:
+    """The calls of agents that hold their leases, and have nothing unusual to tell."""
+    agents = lock_agents(txn, (call.token_hash for call in calls), LeaseRow)
+    by_member: dict[int, tuple[int, Syncing]] = {}
+    for index, (token_hash, request, lease) in enumerate(calls):
+        agent = agents.get(token_hash)
+        if agent and _is_routine(agent, request):
+            may_wait = lease != "Check" and agent.lease_expires_at > txn.now
+            by_member.setdefault(agent.id, (index, Syncing(agent, request, may_wait)))
+    results: list[SyncResponse | Skipped] = [Skipped.ALONE] * len(calls)
+    due = objects_due(txn, (syncing for _, syncing in by_member.values())) if len(by_member) > 1 else {}
+    served: dict[int, Syncing] = {}
+    objects = 0
+    for member_id, (index, syncing) in by_member.items():
+        # Small works always fit, so that they do not wait behind a large one.
+        size = due.get(member_id, 0)
+        if objects >= MOST_OBJECTS and size > FEW_OBJECTS:
+            results[index] = Skipped.LATER
+        else:
+            served[index], objects = syncing, objects + size
+    if renewing := [syncing.agent.id for index, syncing in served.items() if calls[index].lease != "Check"]:
+        txn.execute(_EXTEND, members=renewing, now=txn.now, until=txn.now + txn.lease_seconds)
+    for index, response in zip(served, respond(txn, list(served.values())), strict=True):
+        results[index] = response
+    return results
+
+
+def sync_alone(txn: Txn, token: str, call: SyncCall) -> SyncResponse:
+    agent, request = find_agent(txn, token), call.request
     require_same_cluster(agent, request.cluster_uid)
-    is_new = agent.token_is_new or agent.cluster_uid is None or agent.features != request.features
-    if is_new or _reveals_restore(request, agent):
+    if call.lease != "Acquire" and agent.lease_holder != request.instance:
+        raise lease_taken(agent)
+    if call.lease == "Check":
+        return respond(txn, [Syncing(agent, request, may_wait=False)])[0]
+    if _changes_member(agent, request):
         _update_member(txn, agent, request)
         agent = find_agent(txn, token)
     lease = {"member": agent.id, "instance": request.instance, "now": txn.now, "until": txn.now + txn.lease_seconds}
@@ -39,16 +84,7 @@ def renew_and_respond(txn: Txn, token: str, request: SyncRequest) -> SyncRespons
         txn.enqueue("member", [agent.id], replan=True)
     # An agent may not write until it hears that the lease is its own.
     lease_is_new = agent.lease_holder != request.instance or agent.lease_expires_at <= txn.now
-    return respond(txn, agent, request, may_wait=not lease_is_new)
-
-
-def respond_after_wait(txn: Txn, token: str, request: SyncRequest) -> SyncResponse:
-    """The token may have been revoked meanwhile. A lease that was given up or taken away is not renewed."""
-    agent = find_agent(txn, token)
-    require_same_cluster(agent, request.cluster_uid)
-    if agent.lease_holder != request.instance:
-        raise lease_taken(agent)
-    return respond(txn, agent, request, may_wait=False)
+    return respond(txn, [Syncing(agent, request, may_wait=not lease_is_new)])[0]
 
 
 def record_outage(txn: Txn, token: str, outage: ApiServerOutage) -> None:
@@ -66,6 +102,16 @@ def record_outage(txn: Txn, token: str, outage: ApiServerOutage) -> None:
 def release(txn: Txn, token: str, instance: str) -> None:
     own = LeaseRow.member_id == find_agent(txn, token).id, LeaseRow.holder == instance
     txn.execute(update(LeaseRow).where(*own).values(FREE_LEASE))
+
+
+def _is_routine(agent: AgentRow, request: SyncRequest) -> bool:
+    is_holder = (agent.lease_holder, agent.cluster_uid) == (request.instance, request.cluster_uid)
+    return is_holder and agent.last_seen_at is not None and not (agent.silent or _changes_member(agent, request))
+
+
+def _changes_member(agent: AgentRow, request: SyncRequest) -> bool:
+    is_new = agent.token_is_new or agent.cluster_uid is None or agent.features != request.features
+    return is_new or _reveals_restore(request, agent)
 
 
 def _reveals_restore(request: SyncRequest, agent: AgentRow) -> bool:

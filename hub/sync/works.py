@@ -1,32 +1,35 @@
-"""Handing an agent the works that are new to it, and the manifests of its own works."""
+"""Handing agents the works that are new to them."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import groupby
+from typing import NamedTuple
 
 import orjson
-from sqlalchemy import Text, bindparam, cast, or_, select, update
+from sqlalchemy import Text, cast, func, select, update
 
 from fleet_api.base import LENIENT
 from fleet_api.identity import Identity
 from fleet_api.protocol import STEPS_FEATURE, PendingRequest, Position, SyncReply, SyncRequest, Work, WorkResource
 from fleet_api.steps import events_in
-from hub.access.agents import AgentRow, find_agent
-from hub.store import blobs
+from hub.access.agents import AgentRow
 from hub.store.rows import Projection, computed, outer
 from hub.store.schema import BindingRow, BlobRow, HubRow, LeaseRow, MemberRow, RequestRow, ResourceRow
+from hub.store.sets import NumbersById
 from hub.store.transaction import Txn
 
 # Small works carry their small manifests. For the rest the agent asks, so that no sync keeps the others waiting.
 _INLINE_RESOURCES, _INLINE_BLOB_BYTES, _INLINE_TOTAL_BYTES = 20, 16 * 1024, 1024 * 1024
-_BLOB_REPLY_BYTES = 4 * 1024 * 1024
 
 
 class _WorkRow(Projection):
     """A work and one of its resources. The resource's columns are NULL for a work that has none."""
 
+    member_id = BindingRow.member_id
     work_id = BindingRow.id
     generation = BindingRow.generation
     sequence = BindingRow.sequence
@@ -54,26 +57,23 @@ _SMALL_AND_DUE = (
     & ResourceRow.desired.is_distinct_from(ResourceRow.last_applied)
     & (BlobRow.size <= _INLINE_BLOB_BYTES)
 )
+_AFTER, _CURSORS = NumbersById("after"), NumbersById("cursors")
+_IS_NEW = (BindingRow.member_id == _AFTER.id) & (BindingRow.cursor > _AFTER.number)
+_OBJECTS_DUE = select(BindingRow.member_id, func.sum(BindingRow.resource_count)).where(_IS_NEW)
+_OBJECTS_DUE = _OBJECTS_DUE.group_by(BindingRow.member_id)
 # One statement, so that a work and its resources are of the same generation.
 _WORKS = (
     _WorkRow.query()
+    .join_from(_AFTER.table, BindingRow, _IS_NEW)
     .outerjoin_from(BindingRow, ResourceRow)
     .outerjoin_from(ResourceRow, BlobRow, _SMALL_AND_DUE)
-    .where(BindingRow.member_id == bindparam("member"), BindingRow.cursor > bindparam("after"))
     .order_by(BindingRow.id, ResourceRow.id)
 )
-_REQUESTS = select(RequestRow.id, RequestRow.kind).where(
-    RequestRow.member_id == bindparam("member"), RequestRow.cursor > bindparam("after"), RequestRow.answer.is_(None)
+_REQUESTS = select(RequestRow.member_id, RequestRow.id, RequestRow.kind).where(
+    RequestRow.member_id == _AFTER.id, RequestRow.cursor > _AFTER.number, RequestRow.answer.is_(None)
 )
-_BEHIND = LeaseRow.member_id == bindparam("member"), LeaseRow.delivered < bindparam("cursor")
-_DELIVERED = update(LeaseRow.__table__).where(*_BEHIND).values({LeaseRow.delivered: bindparam("cursor")})
-_NAMED_BY_ITS_WORK = [
-    BlobRow.digest.in_(select(column).where(ResourceRow.member_id == bindparam("member")))
-    for column in (ResourceRow.desired, ResourceRow.last_applied, ResourceRow.unconfirmed)
-]
-_OWN_SIZES = select(BlobRow.digest, BlobRow.size).where(
-    BlobRow.digest.in_(bindparam("digests", expanding=True)), or_(*_NAMED_BY_ITS_WORK)
-)
+_BEHIND = LeaseRow.member_id == _CURSORS.id, LeaseRow.delivered < _CURSORS.number
+_DELIVERED = update(LeaseRow.__table__).where(*_BEHIND).values({LeaseRow.delivered: _CURSORS.number})
 
 
 @dataclass(frozen=True)
@@ -87,35 +87,79 @@ class SyncResponse:
     """The agent would learn nothing from it, so the hub can wait for a change first."""
 
 
-def respond(txn: Txn, agent: AgentRow, request: SyncRequest, *, may_wait: bool) -> SyncResponse:
-    """`request.held` is how far the agent has read. It gets the works published after that, or else all of them."""
-    read, is_held = request.held, agent.hold is not None
+class Syncing(NamedTuple):
+    agent: AgentRow
+    request: SyncRequest
+    may_wait: bool
+
+    @property
+    def needs_everything(self) -> bool:
+        read, agent = self.request.held, self.agent
+        return (
+            read.epoch != agent.epoch or read.cursor > agent.cursor or (agent.hold is not None) != self.request.holding
+        )
+
+    @property
+    def is_behind(self) -> bool:
+        return self.needs_everything or self.request.held.cursor != self.agent.cursor
+
+
+def _after(syncing: Iterable[Syncing]) -> dict[int, int]:
+    """`request.held` is how far an agent has read. It gets the works published after that, or else all of them."""
+    return {
+        each.agent.id: 0 if each.needs_everything else each.request.held.cursor for each in syncing if each.is_behind
+    }
+
+
+def objects_due(txn: Txn, syncing: Iterable[Syncing]) -> dict[int, int]:
+    """By member."""
+    return dict(txn.tuples(_OBJECTS_DUE, after=after)) if (after := _after(syncing)) else {}
+
+
+def respond(txn: Txn, syncing: Sequence[Syncing]) -> list[SyncResponse]:
+    """For agents of different members."""
+    rows: dict[int, list[_WorkRow]] = defaultdict(list)
+    requests: dict[int, list[PendingRequest]] = defaultdict(list)
+    for row in txn.rows(_WORKS, after=after) if (after := _after(syncing)) else ():
+        rows[row.member_id].append(row)
+    acting = [each for each in syncing if each.is_behind and each.agent.hold is None]
+    if after := _after(each for each in acting if each.agent.has_requests):
+        for member_id, id, kind in txn.tuples(_REQUESTS, after=after):
+            requests[member_id].append(PendingRequest(id=id, kind=kind))
+    if cursors := {agent.id: agent.cursor for agent, _, _ in acting if agent.delivered_cursor < agent.cursor}:
+        txn.execute(_DELIVERED, cursors=cursors)
+    open_blob = cache(txn.keyring.open)
+    return [
+        _response(
+            txn, each, rows[each.agent.id], requests[each.agent.id], _inline_manifests(rows[each.agent.id], open_blob)
+        )
+        for each in syncing
+    ]
+
+
+def _response(
+    txn: Txn,
+    syncing: Syncing,
+    rows: Sequence[_WorkRow],
+    requests: list[PendingRequest],
+    inline: dict[str, orjson.Fragment],
+) -> SyncResponse:
+    agent, works = syncing.agent, [_work(list(group)) for _, group in groupby(rows, key=lambda row: row.work_id)]
     reply = SyncReply(
         hub_id=agent.hub_id,
         member=agent.name,
         position=Position(epoch=agent.epoch, cursor=agent.cursor),
         lease_seconds=txn.lease_seconds,
         hold=agent.hold,
-        full=read.epoch != agent.epoch or read.cursor > agent.cursor or is_held != request.holding,
+        full=syncing.needs_everything,
+        # An older agent would apply everything at once. The member task is about to say so, or to send what it can do.
+        works=[work for work in works if not work.ordered or STEPS_FEATURE in syncing.request.features],
+        requests=requests,
+        previews=[each.id for each in requests if each.kind == "Preview"],
     )
-    inline: dict[str, orjson.Fragment] = {}
-    if reply.full or read.cursor != agent.cursor:
-        may_wait, after = False, 0 if reply.full else read.cursor
-        rows = txn.rows(_WORKS, member=agent.id, after=after)
-        reply.works = [_work(list(group)) for _, group in groupby(rows, key=lambda row: row.work_id)]
-        if STEPS_FEATURE not in request.features:
-            # It would apply everything at once. The member task is about to say so, or to send what it can do.
-            reply.works = [work for work in reply.works if not work.ordered]
-        inline = _inline_manifests(txn, rows)
-        if agent.has_requests and not is_held:
-            found = txn.tuples(_REQUESTS, member=agent.id, after=after)
-            reply.requests = [PendingRequest(id=id, kind=kind) for id, kind in found]
-            reply.previews = [each.id for each in reply.requests if each.kind == "Preview"]
-        if agent.delivered_cursor < agent.cursor and not is_held:
-            txn.execute(_DELIVERED, member=agent.id, cursor=agent.cursor)
     # The manifests are JSON already, so they are put in without being parsed.
     content = orjson.dumps({**reply.to_json(), "blobs": inline})
-    return SyncResponse(agent.id, (agent.epoch, agent.cursor), content, may_wait)
+    return SyncResponse(agent.id, (agent.epoch, agent.cursor), content, syncing.may_wait and not syncing.is_behind)
 
 
 def _work(rows: Sequence[_WorkRow]) -> Work:
@@ -148,27 +192,13 @@ def _resource(row: _WorkRow, id: int) -> WorkResource:
     )
 
 
-def _inline_manifests(txn: Txn, rows: Sequence[_WorkRow]) -> dict[str, orjson.Fragment]:
+def _inline_manifests(rows: Sequence[_WorkRow], open_blob: Callable[[bytes, str], bytes]) -> dict[str, orjson.Fragment]:
     inline, bytes_left = {}, _INLINE_TOTAL_BYTES
     for row in rows:
         if row.inline_manifest and row.desired and bytes_left > 0 and row.desired not in inline:
-            content = txn.keyring.open(row.inline_manifest, row.desired)
+            content = open_blob(row.inline_manifest, row.desired)
             inline[row.desired], bytes_left = orjson.Fragment(content), bytes_left - len(content)
     return inline
-
-
-def own_blobs(txn: Txn, token: str, digests: Sequence[str]) -> bytes:
-    """A JSON object of manifests by digest, in the order asked. Another member's digest is treated as unknown."""
-    sizes = dict(txn.tuples(_OWN_SIZES, member=find_agent(txn, token).id, digests=list(digests)))
-    chosen: list[str] = []
-    total = 0
-    for digest in filter(sizes.__contains__, digests):
-        total += sizes[digest]
-        if chosen and total > _BLOB_REPLY_BYTES:
-            break
-        chosen.append(digest)
-    contents = blobs.read(txn, chosen)
-    return orjson.dumps({digest: orjson.Fragment(contents[digest]) for digest in chosen})
 
 
 def positions(txn: Txn) -> dict[int, tuple[int, int]]:

@@ -48,20 +48,24 @@ def slow_tasks_of(settings: Settings, stopping: threading.Event) -> dict[TaskNam
     return {"repository": SlowTask(repositories.run, threads=8), **SLOW_TASKS}
 
 
-def reconcile_members(database: Database, ids: Sequence[int]) -> None:
+def reconcile_members(database: Database, ids: Sequence[int]) -> Sequence[int]:
     batch = database.read(load, ids)
     if batch.jobs:
         database.write(commit, batch.jobs, render(batch, database.digest_of))
+    return batch.left_over
 
 
 def attempt(
     database: Database, task: TaskName, ids: Sequence[int], slow_tasks: Mapping[TaskName, SlowTask] = SLOW_TASKS
-) -> None:
-    """Raises what the task raised. A single job that fails is queued again by the sweep, after its pause."""
+) -> Sequence[int]:
+    """Returns the ids that did not fit one batch, and raises what the task raised.
+
+    A single job that fails is queued again by the sweep, after its pause.
+    """
     try:
         if task == "member":
-            reconcile_members(database, ids)
-        elif task in slow_tasks:
+            return reconcile_members(database, ids)
+        if task in slow_tasks:
             for id in ids:
                 slow_tasks[task].run(database, id)
                 database.write(release_claim, JobKey(task, id))
@@ -72,6 +76,7 @@ def attempt(
         if len(ids) == 1:
             database.write(_record_failure, JobKey(task, ids[0]), _cause(error))
         raise
+    return ()
 
 
 def _cause(error: Exception) -> str:

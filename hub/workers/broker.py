@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import logging
+import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby
@@ -25,10 +26,10 @@ _log = logging.getLogger(__name__)
 _SOCKET_SECONDS = 2
 _REST_SECONDS = 2
 _SHORT_DELAY = 0.1
-# A fan-out of any size is this many messages at most, which take turns with all others. See `take_turn`.
-_MESSAGES_PER_FAN_OUT = 8
-_LARGEST_BATCH = 50
-_TURN_SECONDS = 0.05
+# A fan-out of any size is this many messages at most, which take turns with all others.
+_MESSAGES_PER_FAN_OUT = 4
+# Fewer members than this are done sooner in one batch than in two.
+_MEMBERS_A_MESSAGE = 50
 # The first spelling of each is one that both Celery and redis-py understand.
 _TLS_CHECKS = {"ssl_cert_reqs": ("required", "cert_required"), "ssl_check_hostname": ("true", "yes", "1")}
 
@@ -75,22 +76,13 @@ class Broker:
             self._enqueue(hints.jobs, None)
             self._enqueue(hints.low_priority, max(_SHORT_DELAY, hints.delay))
 
-    def take_turn(self, task: TaskName, ids: Sequence[int]) -> Iterator[Sequence[int]]:
-        """Batches of the ids that one turn has time for. The rest go to the back of the queue, so small work gets by.
-
-        The first batch is one id. For members, its time tells how many fit in the next.
-        """
-        started, done = time.monotonic(), 0
-        while done < len(ids):
-            now = time.monotonic()
-            if done and now > max(started + _TURN_SECONDS, self._resting_until):
-                with self._publishing():
-                    self._send(task, ids[done:])
-                    return
-            fitting = int(done * (_TURN_SECONDS / max(now - started, 1e-6) - 1)) if task == "member" else 0
-            batch = ids[done : done + min(fitting + 1, _LARGEST_BATCH)]
-            yield batch
-            done += len(batch)
+    def requeue(self, task: TaskName, ids: Sequence[int]) -> bool:
+        """Put these at the back of the queue. Returns whether that worked."""
+        if time.monotonic() >= self._resting_until:
+            with self._publishing():
+                self._send(task, ids)
+                return True
+        return False
 
     def publish_webhook(self) -> None:
         if time.monotonic() >= self._resting_until:
@@ -110,8 +102,10 @@ class Broker:
     def _enqueue(self, jobs: Sequence[JobKey], delay: float | None) -> None:
         for task, same in groupby(jobs, lambda job: job.task):
             ids = [job.id for job in same]
-            for first in range(min(len(ids), _MESSAGES_PER_FAN_OUT)):
-                self._send(task, ids[first::_MESSAGES_PER_FAN_OUT], delay)
+            worthwhile = math.ceil(len(ids) / _MEMBERS_A_MESSAGE) if task == "member" else len(ids)
+            messages = min(worthwhile, _MESSAGES_PER_FAN_OUT)
+            for first in range(messages):
+                self._send(task, ids[first::messages], delay)
 
     def _send(self, task: TaskName, ids: Sequence[int], delay: float | None = None) -> None:
         self.celery.send_task(f"fleethub.{task}", ids, countdown=delay, ignore_result=True)

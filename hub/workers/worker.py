@@ -29,6 +29,8 @@ from hub.workers.webhook import Webhook
 _log = logging.getLogger(__name__)
 # How long a job may lag before its hint counts as lost. A busy worker may simply not have reached it.
 _LOST_WHEN_IDLE, _LOST_WHEN_BUSY = 2, 15
+_LARGEST_BATCH = 250
+_TURN_SECONDS = 0.05
 
 
 class Worker:
@@ -101,21 +103,23 @@ class Worker:
             jobs.stop()
 
     def _reconcile(self, task: TaskName, ids: Sequence[int]) -> None:
-        for batch in self._broker.take_turn(task, ids):
-            if self._stopping.is_set():
+        """For one turn. The rest go to the back of the queue, so that small work gets by."""
+        turn_ends, size = time.monotonic() + _TURN_SECONDS, _LARGEST_BATCH if task == "member" else 1
+        while ids and not self._stopping.is_set():
+            ids = [*self._attempt(task, ids[:size]), *ids[size:]]
+            if ids and time.monotonic() > turn_ends and self._broker.requeue(task, ids):
                 return
-            if not self._attempt(task, batch) and len(batch) > 1:
-                # One member that always fails must not hold the others of its batch up.
-                for id in batch:
-                    self._attempt(task, [id])
 
-    def _attempt(self, task: TaskName, ids: Sequence[int]) -> bool:
-        self._active_at, succeeded = time.monotonic(), False
+    def _attempt(self, task: TaskName, ids: Sequence[int]) -> Sequence[int]:
+        """Returns the ids that did not fit the batch."""
+        self._active_at, left_over = time.monotonic(), None
         with _observed(task):
-            attempt(self._database, task, ids, self._slow_tasks)
-            succeeded = True
+            left_over = attempt(self._database, task, ids, self._slow_tasks)
         self._active_at = time.monotonic()
-        return succeeded
+        if left_over is None and len(ids) > 1 and not self._stopping.is_set():
+            # One member that always fails must not hold the others of its batch up.
+            return [*self._attempt(task, ids[: len(ids) // 2]), *self._attempt(task, ids[len(ids) // 2 :])]
+        return left_over or ()
 
     def _start_sweeping(self) -> None:
         threading.Thread(target=self._keep_sweeping, name="sweep", daemon=True).start()

@@ -18,10 +18,9 @@ from tests.support.waiting import eventually
 def test_a_job_queued_behind_a_fan_out_runs_long_before_that_ends(hub, redis_url, monkeypatch):
     ran = []
 
-    # By this clock, each member takes 10 ms.
-    monkeypatch.setattr("hub.workers.broker.time", SimpleNamespace(monotonic=lambda: len(ran) * 0.01))
-
-    monkeypatch.setattr(attempts, "reconcile_members", lambda database, ids: ran.extend(ids))
+    # By this clock, each member takes 10 ms, and ten fit a batch.
+    monkeypatch.setattr("hub.workers.worker.time", SimpleNamespace(monotonic=lambda: len(ran) * 0.01))
+    monkeypatch.setattr(attempts, "reconcile_members", lambda database, ids: ran.extend(ids[:10]) or ids[10:])
     broker = Broker(unique("hub"), redis_url)
     broker.publish(Hints(jobs=[JobKey("member", id) for id in range(1, 201)]))
     broker.publish(Hints(jobs=[JobKey("member", 0)]))
@@ -44,10 +43,10 @@ def test_a_small_report_is_taken_in_while_large_ones_queue(hub, monkeypatch):
     hub.apply("small", [config_map("only")])
     huge, small = agent.work("huge"), agent.work("small")
     begun, may_go_on = threading.Event(), threading.Event()
-    accept, write = reports.accept_report, hub.database.write
+    accept, write = reports.accept_together, hub.database.write
 
     def slow_for_large(function, *args):
-        if function is accept and len(args[1].resources) > 1:
+        if function is accept and len(args[0][0][1].resources) > 1:
             begun.set()
             may_go_on.wait(300)
         return write(function, *args)
@@ -75,12 +74,11 @@ def test_members_are_rendered_in_batches_and_one_that_always_fails_holds_up_no_o
         return render(batch, digest_of)
 
     monkeypatch.setattr(attempts, "render", render_but_for_m3)
-    monkeypatch.setattr("hub.workers.broker.time", SimpleNamespace(monotonic=lambda: len(batches) * 0.001))
     broker = Broker(unique("hub"), None)
     worker.Worker(hub.database, broker, Settings(), concurrency=1)
     broker.celery.tasks["fleethub.member"](*range(1, 7))
 
-    assert batches[:2] == [["m0"], ["m1", "m2", "m3", "m4", "m5"]]
+    assert batches[:2] == [["m0", "m1", "m2", "m3", "m4", "m5"], ["m0", "m1", "m2"]]
     assert [agent.work("shop") is not None for agent in agents] == [True, True, True, False, True, True]
     assert [(group.reason, group.members) for group in hub.client.failures()] == [("TaskFailed", ["m3"])]
 

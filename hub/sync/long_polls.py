@@ -1,0 +1,64 @@
+"""One long-poll from start to end: renew the lease, wait for new work, and hand that over."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple
+
+from cachetools import TTLCache
+
+from fleet_api.protocol import SyncRequest
+from hub.http.batches import Batches
+from hub.store.database import Database
+from hub.sync.leases import SyncCall, sync_together
+from hub.sync.waiters import Waiters
+from hub.sync.works import SyncResponse
+
+_WAIT_SHARE_OF_LEASE = 0.4
+_TICKS_A_LEASE = 60
+
+
+class _LastReply(NamedTuple):
+    instance: str
+    member_id: int
+    position: tuple[int, int]
+    wakeups: int
+    """`Waiters.wakeups` before the position was read."""
+
+
+class LongPolls:
+    """For use on the event loop only.
+
+    An agent that comes straight back from its last reply has most of its lease left, and nothing to learn. So its
+    renewal waits for the next tick, a second by default, and a whole fleet's heartbeats take one transaction a tick.
+    New work ends that wait at once.
+    """
+
+    def __init__(self, database: Database, waiters: Waiters) -> None:
+        self._database, self._waiters = database, waiters
+        self._batches = Batches("syncs", database, sync_together)
+        self._last: TTLCache[str, _LastReply] = TTLCache(100_000, database.lease_seconds / 10)
+
+    async def answer(
+        self, token_hash: str, request: SyncRequest, alone: Callable[[SyncCall], Awaitable[SyncResponse]]
+    ) -> bytes:
+        lease_seconds, now = self._database.lease_seconds, time.monotonic()
+        tick, ends = (
+            lease_seconds / _TICKS_A_LEASE,
+            now + min(request.wait_seconds, _WAIT_SHARE_OF_LEASE * lease_seconds),
+        )
+        call, last = SyncCall(token_hash, request, "Acquire"), self._last.pop(token_hash, None)
+        held = request.held.epoch, request.held.cursor
+        if last and (last.instance, last.position) == (request.instance, held) and ends - now > 2 * tick:
+            call, ends = call._replace(lease="Extend"), ends - ends % tick
+            await self._waiters.wait(last.member_id, held, tick - now % tick, since=last.wakeups)
+        wakeups = self._waiters.wakeups
+        response = await self._batches.run(call) or await alone(call)
+        seconds = ends - time.monotonic() if response.may_wait else 0
+        if await self._waiters.wait(response.member_id, response.position, seconds, since=wakeups):
+            # The token may have been revoked meanwhile.
+            call, wakeups = call._replace(lease="Check"), self._waiters.wakeups
+            response = await self._batches.run(call) or await alone(call)
+        self._last[token_hash] = _LastReply(request.instance, response.member_id, response.position, wakeups)
+        return response.content
