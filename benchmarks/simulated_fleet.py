@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from sqlalchemy import Engine, Executable, func, select, text
+from sqlalchemy import Executable, func, select, text
 
 from benchmarks.cloning import clone_delivery
 from benchmarks.results import BenchmarkError
@@ -16,12 +16,16 @@ from benchmarks.running_hub import RunningHub, running_hub
 from benchmarks.simulated_members import FAILING, SimulatedMembers
 from benchmarks.workloads import application, pick
 from fleet_api.base import Manifest
-from fleet_api.models.members import MemberRequest
+from fleet_api.models.members import MemberRequest, MemberWithToken, Scope
 from fleet_api.spec.placement import PlacementSpec
 from hub.cli.waiting import next_pause
+from hub.members.registry import add_member
+from hub.principal import Principal
 from hub.store import queue, schema
+from hub.store.database import Database
 from hub.store.engine import open_engine
-from hub.store.keyring import new_key
+from hub.store.keyring import Keyring, new_key
+from hub.store.transaction import Txn, chunks
 from localfleet.backends import Postgres, Redis
 from localfleet.process import Process
 
@@ -30,8 +34,8 @@ _DELIVERED = 10
 
 
 class SimulatedFleet:
-    def __init__(self, hub: RunningHub, members: SimulatedMembers, engine: Engine, backends: list[Process]) -> None:
-        self.hub, self.members, self.backends, self._engine = hub, members, backends, engine
+    def __init__(self, hub: RunningHub, members: SimulatedMembers, database: Database, backends: list[Process]) -> None:
+        self.hub, self.members, self.backends, self._database = hub, members, backends, database
         self.size = 0
         self.filled: list[str] = []
         self._numbers = itertools.count()
@@ -40,9 +44,15 @@ class SimulatedFleet:
         return f"{prefix}-{next(self._numbers)}"
 
     def grow(self, size: int) -> None:
-        for number in range(self.size, size):
-            name, labels = f"simulated-{number}", {"simulated": "true", "region": f"region-{number % 10}"}
-            self.members.add(name, self.hub.client.add_member(MemberRequest(name=name, labels=labels)).token)
+        def register(txn: Txn, numbers: Sequence[int]) -> list[MemberWithToken]:
+            labelled = ((number, {"simulated": "true", "region": f"region-{number % 10}"}) for number in numbers)
+            requests = (MemberRequest(name=f"simulated-{number}", labels=labels) for number, labels in labelled)
+            return [add_member(txn, Principal("benchmark", "admin", Scope()), request) for request in requests]
+
+        # Straight into the database, which is several times as quick as a request for each.
+        for numbers in chunks(range(self.size, size), 250):
+            for member in self._database.write(register, numbers):
+                self.members.add(member.name, member.token)
         self.size = size
         self.settle()
 
@@ -60,7 +70,7 @@ class SimulatedFleet:
         for name in clones:
             self.hub.client.apply(name, application(name), pick(width))
         for number, (name, original) in enumerate(zip(clones, itertools.cycle(originals)), 1):
-            with self._engine.begin() as connection:
+            with self._database.engine.begin() as connection:
                 clone_delivery(connection, name, original)
                 if number in (1, 10, 100, len(clones)):
                     # Autovacuum would have, in the time that so many deliveries take.
@@ -93,7 +103,7 @@ class SimulatedFleet:
         self.wait(lambda: len(self.members.connected) == self.size and not self.scalar(lagging), "the fleet to settle")
 
     def scalar(self, query: Executable) -> Any:
-        with self._engine.connect() as connection:
+        with self._database.engine.connect() as connection:
             return connection.scalar(query)
 
     def wait(self, done: Callable[[], bool], what: str) -> None:
@@ -117,4 +127,6 @@ def simulated_fleet() -> Iterator[SimulatedFleet]:
         members = stack.enter_context(contextlib.closing(SimulatedMembers(hub.port)))
         engine = open_engine(url)
         stack.callback(engine.dispose)
-        yield SimulatedFleet(hub, members, engine, [postgres.process, redis.process])
+        yield SimulatedFleet(
+            hub, members, Database(engine, Keyring(settings["ENCRYPTION_KEYS"])), [postgres.process, redis.process]
+        )

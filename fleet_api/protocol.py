@@ -210,8 +210,9 @@ class ResourceReport(Model):
     """Settles a tombstone; `applied.message` says why an object was released. The hub forgets the resource."""
     cluster_scoped: bool = False
     """The hub gave this resource a namespace, but its kind has none."""
-    drift: list[Drift] = Field(default=[], max_length=100)
-    warnings: list[Message] = Field(default=[], max_length=20)
+    # One report brings thousands of these, and copying a default list costs more than making one.
+    drift: list[Drift] = Field(default_factory=list, max_length=100)
+    warnings: list[Message] = Field(default_factory=list, max_length=20)
     live_bytes: Counter | None = None
 
 

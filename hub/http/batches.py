@@ -7,7 +7,6 @@ import logging
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from enum import Enum, auto
 from typing import Generic, NamedTuple, TypeVar
 
 from hub import metrics
@@ -18,24 +17,11 @@ from hub.store.transaction import Txn
 _Call = TypeVar("_Call")
 _Result = TypeVar("_Result")
 _log = logging.getLogger(__name__)
-MOST_OBJECTS = 2000
-"""In one batch, unless a single call has more."""
-FEW_OBJECTS = 20
-"""A call with no more than this never waits for larger ones."""
-_MOST_CALLS = 250
+_MOST_CALLS, _MOST_OBJECTS = 250, 2000
 _GATHER_SECONDS = 0.005
 # A batch that takes longer may be waiting for a lock, so the next one starts beside it.
 _PATIENCE_SECONDS = 1
-_THREADS = ThreadPoolExecutor(6, thread_name_prefix="batches")
-
-
-class Skipped(Enum):
-    """A handler's result for a call that it has left untouched."""
-
-    ALONE = auto()
-    """It is to be refused, has to wait for a lock, or is otherwise unusual, so it needs a transaction of its own."""
-    LATER = auto()
-    """It did not fit, and goes to the back of the queue."""
+_THREADS = ThreadPoolExecutor(8, thread_name_prefix="batches")
 
 
 class _Waiting(NamedTuple, Generic[_Call, _Result]):
@@ -45,10 +31,14 @@ class _Waiting(NamedTuple, Generic[_Call, _Result]):
 
 
 class Batches(Generic[_Call, _Result]):
-    """One queue of calls. For use on the event loop only."""
+    """One queue of calls. For use on the event loop only.
+
+    The handler gives None for a call that it leaves untouched, because it is to be refused, has to wait for a lock, or
+    is otherwise unusual. Such a call runs alone, as does each call of a batch that fails, so it holds up no other.
+    """
 
     def __init__(
-        self, name: str, database: Database, handler: Callable[[Txn, Sequence[_Call]], Sequence[_Result | Skipped]]
+        self, name: str, database: Database, handler: Callable[[Txn, Sequence[_Call]], Sequence[_Result | None]]
     ) -> None:
         self._name, self._database, self._handler = name, database, handler
         self._waiting: deque[_Waiting[_Call, _Result]] = deque()
@@ -58,13 +48,10 @@ class Batches(Generic[_Call, _Result]):
     async def run(self, call: _Call, objects: int = 0) -> _Result | None:
         """None means that nothing was done, and that the call has to run alone."""
         result: asyncio.Future[_Result | None] = asyncio.get_running_loop().create_future()
-        self._queue(_Waiting(call, objects, result))
-        return await result
-
-    def _queue(self, waiting: _Waiting[_Call, _Result]) -> None:
-        self._waiting.append(waiting)
+        self._waiting.append(_Waiting(call, objects, result))
         if self._draining is None or self._draining.done():
             self._draining = asyncio.create_task(self._drain())
+        return await result
 
     async def _drain(self) -> None:
         while self._waiting:
@@ -73,7 +60,7 @@ class Batches(Generic[_Call, _Result]):
                 await asyncio.sleep(_GATHER_SECONDS)
             batch = [self._waiting.popleft()]
             objects = batch[0].objects
-            while self._waiting and len(batch) < _MOST_CALLS and objects + self._waiting[0].objects <= MOST_OBJECTS:
+            while self._waiting and len(batch) < _MOST_CALLS and objects + self._waiting[0].objects <= _MOST_OBJECTS:
                 batch.append(self._waiting.popleft())
                 objects += batch[-1].objects
             self._running.add(running := asyncio.create_task(self._run(batch)))
@@ -87,17 +74,13 @@ class Batches(Generic[_Call, _Result]):
             results = await loop.run_in_executor(_THREADS, self._database.write, self._handler, calls)
         except UnavailableError as error:
             # The commit may have happened, so only the agents can try again.
-            for each in (each for each in batch if not each.result.done()):
+            for each in (each for each in batch if not each.result.cancelled()):
                 each.result.set_exception(UnavailableError(str(error)))
             return
         except Exception as error:
             # Alone, the call that caused it fails again, and is logged in full.
             _log.warning("A batch of %s failed with %s, so each call runs alone", self._name, type(error).__name__)
-            results = [Skipped.ALONE] * len(batch)
+            results = [None] * len(batch)
         for each, result in zip(batch, results, strict=True):
-            if each.result.done():
-                continue  # Its request was cancelled.
-            if result is Skipped.LATER:
-                self._queue(each)
-            else:
-                each.result.set_result(None if isinstance(result, Skipped) else result)
+            if not each.result.cancelled():
+                each.result.set_result(result)

@@ -12,7 +12,6 @@ from fleet_api.protocol import Report, ReportError, ReportReply, ResourceReport
 from fleet_api.reasons import Reason
 from fleet_api.steps import events_in, scoped_key
 from hub.access.agents import AgentRow, find_lease_holder, lock_agents
-from hub.http.batches import Skipped
 from hub.reports.resources import newly_failed, removal_events, reported_columns
 from hub.store.bindings import Transitions, unbind
 from hub.store.evidence import ask_for_evidence
@@ -43,7 +42,7 @@ class _Accepted:
     """Those that are not gone."""
 
 
-def accept_together(txn: Txn, calls: Sequence[tuple[str, Report]]) -> list[ReportReply | Skipped]:
+def accept_together(txn: Txn, calls: Sequence[tuple[str, Report]]) -> list[ReportReply | None]:
     """Each call is a token's hash and a report."""
     agents = lock_agents(txn, (token_hash for token_hash, _ in calls), MemberRow)
     by_work: dict[int, tuple[int, AgentRow]] = {}
@@ -53,7 +52,7 @@ def accept_together(txn: Txn, calls: Sequence[tuple[str, Report]]) -> list[Repor
             by_work.setdefault(report.work, (index, agent))
     taken = dict(by_work.values())
     replies = dict(zip(taken, _accept(txn, [(agent, calls[index][1]) for index, agent in taken.items()]), strict=True))
-    return [replies.get(index, Skipped.ALONE) for index in range(len(calls))]
+    return [replies.get(index) for index in range(len(calls))]
 
 
 def accept_alone(txn: Txn, token: str, report: Report) -> ReportReply:

@@ -7,7 +7,7 @@ from sqlalchemy import delete, select
 from fleet_api import protocol
 from hub.access.agents import find_lease_holder
 from hub.http.agents import agent_router, call_as_agent, count_agent, run_alone
-from hub.http.batches import FEW_OBJECTS, Batches
+from hub.http.batches import Batches
 from hub.http.dependencies import Id
 from hub.members import requests
 from hub.reports.accept import accept_alone, accept_together, record_report_error
@@ -20,6 +20,7 @@ from hub.store.schema import MemberRow, PlacementRow, SurveyRow
 from hub.store.transaction import Txn
 
 router = agent_router()
+_OBJECTS_OF_SMALL_REPORT = 20
 
 
 class ReportBatches:
@@ -34,7 +35,7 @@ class ReportBatches:
 async def report_work(body: protocol.Report, request: Request) -> protocol.ReportReply:
     queues: ReportBatches = request.app.state.reports
     objects = len(body.resources)
-    batches = queues.small if objects <= FEW_OBJECTS else queues.large
+    batches = queues.small if objects <= _OBJECTS_OF_SMALL_REPORT else queues.large
     reply = await batches.run((count_agent(request), body), objects)
     return reply or await run_alone(request, accept_alone, body, objects=objects)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from pathlib import Path
 
 from sqlalchemy import Engine, select
@@ -71,6 +72,12 @@ def open_database(settings: Settings) -> Database:
     keyring = given_keyring(settings, engine) or _first_keyring(settings, engine)
     caps = HelmCaps(settings.helm_cpu_seconds, settings.helm_memory_mib)
     return Database(engine, keyring, settings.lease_seconds, settings.confirm_removals, caps)
+
+
+def collect_garbage_less_often() -> None:
+    """Call it once started. Each collection walks every object of every parked long-poll and every batch under way."""
+    gc.freeze()
+    gc.set_threshold(200_000)
 
 
 def attach_broker(settings: Settings, database: Database) -> Broker:

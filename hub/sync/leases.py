@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from sqlalchemy import bindparam, delete, or_, update
 
 from fleet_api.protocol import ApiServerOutage, SyncRequest
 from hub.access.agents import AgentRow, find_agent, lease_taken, lock_agents, require_same_cluster
-from hub.http.batches import FEW_OBJECTS, MOST_OBJECTS, Skipped
 from hub.store.bindings import render_for_other_agent
 from hub.store.members import FREE_LEASE, lock_members
 from hub.store.schema import LeaseRow, MemberRow, SurveyRow, TokenRow
@@ -34,30 +34,35 @@ class SyncCall(NamedTuple):
     given the lease up meanwhile."""
 
 
-def sync_together(txn: Txn, calls: Sequence[SyncCall]) -> list[SyncResponse | Skipped]:
-    """The calls of agents that hold their leases, and have nothing unusual to tell."""
+@dataclass(frozen=True)
+class TooLarge:
+    """Nothing was done for this call."""
+
+    objects: int
+
+
+def sync_together(
+    txn: Txn, calls: Sequence[SyncCall], most_objects: int | None
+) -> list[SyncResponse | TooLarge | None]:
+    """The calls of agents that hold their leases, and have nothing unusual to tell. Any other gets None."""
     agents = lock_agents(txn, (call.token_hash for call in calls), LeaseRow)
-    by_member: dict[int, tuple[int, Syncing]] = {}
+    syncing: dict[int, Syncing] = {}
+    indexes: dict[int, int] = {}
     for index, (token_hash, request, lease) in enumerate(calls):
-        agent = agents.get(token_hash)
-        if agent and _is_routine(agent, request):
+        if (agent := agents.get(token_hash)) and agent.id not in syncing and _is_routine(agent, request):
             may_wait = lease != "Check" and agent.lease_expires_at > txn.now
-            by_member.setdefault(agent.id, (index, Syncing(agent, request, may_wait)))
-    results: list[SyncResponse | Skipped] = [Skipped.ALONE] * len(calls)
-    due = objects_due(txn, (syncing for _, syncing in by_member.values())) if len(by_member) > 1 else {}
-    served: dict[int, Syncing] = {}
-    objects = 0
-    for member_id, (index, syncing) in by_member.items():
-        # Small works always fit, so that they do not wait behind a large one.
-        size = due.get(member_id, 0)
-        if objects >= MOST_OBJECTS and size > FEW_OBJECTS:
-            results[index] = Skipped.LATER
-        else:
-            served[index], objects = syncing, objects + size
-    if renewing := [syncing.agent.id for index, syncing in served.items() if calls[index].lease != "Check"]:
+            syncing[agent.id], indexes[agent.id] = Syncing(agent, request, may_wait), index
+    results: list[SyncResponse | TooLarge | None] = [None] * len(calls)
+    if most_objects and len(syncing) > 1:
+        total = 0
+        for id, objects in objects_due(txn, syncing.values()):
+            if (total := total + objects) > most_objects:
+                results[indexes[id]] = TooLarge(objects)
+                del syncing[id]
+    if renewing := [id for id in syncing if calls[indexes[id]].lease != "Check"]:
         txn.execute(_EXTEND, members=renewing, now=txn.now, until=txn.now + txn.lease_seconds)
-    for index, response in zip(served, respond(txn, list(served.values())), strict=True):
-        results[index] = response
+    for response in respond(txn, list(syncing.values())):
+        results[indexes[response.member_id]] = response
     return results
 
 

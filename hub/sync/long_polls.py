@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import NamedTuple
 
 from cachetools import TTLCache
@@ -11,12 +12,14 @@ from cachetools import TTLCache
 from fleet_api.protocol import SyncRequest
 from hub.http.batches import Batches
 from hub.store.database import Database
-from hub.sync.leases import SyncCall, sync_together
+from hub.sync.leases import SyncCall, TooLarge, sync_together
 from hub.sync.waiters import Waiters
 from hub.sync.works import SyncResponse
 
 _WAIT_SHARE_OF_LEASE = 0.4
 _TICKS_A_LEASE = 60
+# Further works wait in a queue of their own, so that heartbeats and small placements do not wait for them.
+_OBJECTS_AT_ONCE = 500
 
 
 class _LastReply(NamedTuple):
@@ -37,7 +40,8 @@ class LongPolls:
 
     def __init__(self, database: Database, waiters: Waiters) -> None:
         self._database, self._waiters = database, waiters
-        self._batches = Batches("syncs", database, sync_together)
+        self._batches = Batches("syncs", database, partial(sync_together, most_objects=_OBJECTS_AT_ONCE))
+        self._large = Batches("large syncs", database, partial(sync_together, most_objects=None))
         self._last: TTLCache[str, _LastReply] = TTLCache(100_000, database.lease_seconds / 10)
 
     async def answer(
@@ -54,11 +58,18 @@ class LongPolls:
             call, ends = call._replace(lease="Extend"), ends - ends % tick
             await self._waiters.wait(last.member_id, held, tick - now % tick, since=last.wakeups)
         wakeups = self._waiters.wakeups
-        response = await self._batches.run(call) or await alone(call)
+        response = await self._together(call) or await alone(call)
         seconds = ends - time.monotonic() if response.may_wait else 0
         if await self._waiters.wait(response.member_id, response.position, seconds, since=wakeups):
             # The token may have been revoked meanwhile.
             call, wakeups = call._replace(lease="Check"), self._waiters.wakeups
-            response = await self._batches.run(call) or await alone(call)
+            response = await self._together(call) or await alone(call)
         self._last[token_hash] = _LastReply(request.instance, response.member_id, response.position, wakeups)
         return response.content
+
+    async def _together(self, call: SyncCall) -> SyncResponse | None:
+        result = await self._batches.run(call)
+        if isinstance(result, TooLarge):
+            result = await self._large.run(call, result.objects)
+        assert not isinstance(result, TooLarge)
+        return result

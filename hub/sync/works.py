@@ -60,7 +60,7 @@ _SMALL_AND_DUE = (
 _AFTER, _CURSORS = NumbersById("after"), NumbersById("cursors")
 _IS_NEW = (BindingRow.member_id == _AFTER.id) & (BindingRow.cursor > _AFTER.number)
 _OBJECTS_DUE = select(BindingRow.member_id, func.sum(BindingRow.resource_count)).where(_IS_NEW)
-_OBJECTS_DUE = _OBJECTS_DUE.group_by(BindingRow.member_id)
+_OBJECTS_DUE = _OBJECTS_DUE.group_by(BindingRow.member_id).order_by(func.min(BindingRow.resource_count))
 # One statement, so that a work and its resources are of the same generation.
 _WORKS = (
     _WorkRow.query()
@@ -111,9 +111,9 @@ def _after(syncing: Iterable[Syncing]) -> dict[int, int]:
     }
 
 
-def objects_due(txn: Txn, syncing: Iterable[Syncing]) -> dict[int, int]:
-    """By member."""
-    return dict(txn.tuples(_OBJECTS_DUE, after=after)) if (after := _after(syncing)) else {}
+def objects_due(txn: Txn, syncing: Iterable[Syncing]) -> Sequence[tuple[int, int]]:
+    """Each member that has new works, and their objects in all. The one with the smallest work comes first."""
+    return txn.tuples(_OBJECTS_DUE, after=after) if (after := _after(syncing)) else []
 
 
 def respond(txn: Txn, syncing: Sequence[Syncing]) -> list[SyncResponse]:
