@@ -1,14 +1,15 @@
-"""Filling the database quickly: a submitted placement gets a copy of the delivery records of one really delivered."""
+"""Filling the database quickly: copying the records of a placement really delivered, or a member that really joined."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from sqlalchemy import JSON, ColumnElement, Connection, Table, cast, func, insert, literal, select, update
 from sqlalchemy.dialects.postgresql import JSONB
 
 from hub.store import schema
+from hub.store.transaction import Txn
 
 bindings, placements, queue, resources, revision_objects, revisions = (
     schema.BindingRow.metadata.tables[name]
@@ -47,6 +48,18 @@ def clone_delivery(connection: Connection, name: str, original: str) -> None:
         }
         same_kind = resources.c.kind == each.key.split("/")[1]
         _copy(connection, resources, own, resources.c.binding_id == old.c.id, same_kind, *same_member)
+
+
+def clone_joining(txn: Txn, names: Sequence[str], original: str) -> None:
+    """As if each of these members' agents had called, and had said what that of `original` did."""
+    member, lease, token = schema.MemberRow, schema.LeaseRow, schema.TokenRow
+    known = txn.one(member.query().where(member.name == original))
+    facts = member.properties, member.kubernetes_version, member.agent_version, member.request_kinds, member.apis
+    values = {column: getattr(known, column.key) for column in (*facts, member.features, member.facts_at)}
+    txn.execute(update(member).where(member.name.in_(names)).values({**values, member.cluster_uid: member.name}))
+    held = {lease.holder: member.name, lease.last_seen_at: txn.now, lease.expires_at: txn.now + txn.lease_seconds}
+    txn.execute(update(lease).where(lease.member_id == member.id, member.name.in_(names)).values(held))
+    txn.execute(update(token).where(token.name.in_(names)).values({token.unused: False}))
 
 
 def _copy(connection: Connection, table: Table, changed: Mapping[str, Any], *where: ColumnElement[bool]) -> None:

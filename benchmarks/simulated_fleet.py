@@ -10,7 +10,7 @@ from typing import Any
 
 from sqlalchemy import Executable, func, select, text
 
-from benchmarks.cloning import clone_delivery
+from benchmarks.cloning import clone_delivery, clone_joining
 from benchmarks.results import BenchmarkError
 from benchmarks.running_hub import RunningHub, running_hub
 from benchmarks.simulated_members import FAILING, SimulatedMembers
@@ -25,12 +25,12 @@ from hub.store import queue, schema
 from hub.store.database import Database
 from hub.store.engine import open_engine
 from hub.store.keyring import Keyring, new_key
-from hub.store.transaction import Txn, chunks
+from hub.store.transaction import Txn
 from localfleet.backends import Postgres, Redis
 from localfleet.process import Process
 
 _PATIENCE_SECONDS = 600
-_DELIVERED = 10
+_JOINED = _DELIVERED = 10
 
 
 class SimulatedFleet:
@@ -44,17 +44,22 @@ class SimulatedFleet:
         return f"{prefix}-{next(self._numbers)}"
 
     def grow(self, size: int) -> None:
+        """The first ten join as agents do. The rest are registered with a copy of what the hub knows of the first."""
+
         def register(txn: Txn, numbers: Sequence[int]) -> list[MemberWithToken]:
             labelled = ((number, {"simulated": "true", "region": f"region-{number % 10}"}) for number in numbers)
             requests = (MemberRequest(name=f"simulated-{number}", labels=labels) for number, labels in labelled)
-            return [add_member(txn, Principal("benchmark", "admin", Scope()), request) for request in requests]
+            added = [add_member(txn, Principal("benchmark", "admin", Scope()), request) for request in requests]
+            if self.size:
+                clone_joining(txn, [each.name for each in added], "simulated-0")
+            return added
 
-        # Straight into the database, which is several times as quick as a request for each.
-        for numbers in chunks(range(self.size, size), 250):
+        while self.size < size:
+            numbers = range(self.size, min(size, self.size + (500 if self.size else _JOINED)))
             for member in self._database.write(register, numbers):
-                self.members.add(member.name, member.token)
-        self.size = size
-        self.settle()
+                self.members.add(member.name, member.token, joined=bool(self.size))
+            self.size += len(numbers)
+            self.settle()
 
     def fill(self, total: int, width: int) -> None:
         """Add applications on `width` members each until there are `total`. One in ten fails on all its members.

@@ -44,8 +44,9 @@ class SimulatedMembers:
         self._loop = uvloop.new_event_loop()
         threading.Thread(target=self._loop.run_forever, name="members", daemon=True).start()
 
-    def add(self, name: str, token: str) -> None:
-        self._loop.call_soon_threadsafe(self.spawn, _Member(self, name, token).follow())
+    def add(self, name: str, token: str, *, joined: bool) -> None:
+        """With `joined`, the hub has its facts already."""
+        self._loop.call_soon_threadsafe(self.spawn, _Member(self, name, token).follow(joined))
 
     def spawn(self, activity: Coroutine[Any, Any, None]) -> None:
         task = self._loop.create_task(activity)
@@ -75,7 +76,7 @@ class _Member:
         self._headers = f"Host: hub\r\nAuthorization: Bearer {token}\r\nContent-Type: application/json\r\n"
         self._idle: list[tuple[asyncio.StreamReader, asyncio.StreamWriter]] = []
 
-    async def follow(self) -> None:
+    async def follow(self, joined: bool) -> None:
         position: dict[str, int] = {}
         lease_ends, failures = 0.0, 0
         while True:
@@ -91,7 +92,7 @@ class _Member:
                 failures += 1
                 await _back_off(failures)
                 continue
-            if not position:
+            if not (position or joined):
                 await self._insist("facts", **_FACTS)
                 await self._insist("survey")
             position, lease_ends, failures = reply["position"], sent_at + reply["leaseSeconds"], 0
@@ -128,7 +129,11 @@ class _Member:
     async def _post(self, route: str, **body: Any) -> bytes:
         while self._idle and self._idle[-1][0].at_eof():
             self._idle.pop()[1].close()
-        connection = self._idle.pop() if self._idle else await asyncio.open_connection("127.0.0.1", self._fleet.port)
+        connection = (
+            self._idle.pop()
+            if self._idle
+            else await asyncio.open_connection("127.0.0.1", self._fleet.port, limit=2**23)
+        )
         reader, writer = connection
         content = orjson.dumps({"instance": self._name, **body})
         head = f"POST /api/v1/agent/{route} HTTP/1.1\r\n{self._headers}Content-Length: {len(content)}\r\n\r\n"

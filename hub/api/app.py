@@ -67,6 +67,9 @@ def create_api(database: Database, settings: Settings | None = None, **options: 
     app.state.authenticator = Authenticator(database, settings or Settings.model_construct())
     problems.install(app)
     _install_metrics(app)
+    # Routes are tried in order.
+    for router in (sync.frequent, reports.frequent):
+        app.include_router(router, prefix=_PREFIX, responses=problems.DOCUMENTED)
     for module in (
         sync,
         reports,

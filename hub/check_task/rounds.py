@@ -52,9 +52,12 @@ class Round:
         return self.started_at + self.seconds + _SECONDS_TO_RECORD
 
 
+_RUNNING = RunningCheck.query().where(CheckRow.due_at.is_not(None)).order_by(CheckRow.due_at)
+
+
 def running_checks(txn: Txn) -> tuple[float, Sequence[RunningCheck]]:
     """With the present time."""
-    return txn.now, txn.rows(RunningCheck.query().where(CheckRow.due_at.is_not(None)).order_by(CheckRow.due_at))
+    return txn.now, txn.rows(_RUNNING)
 
 
 def claim(txn: Txn, id: int) -> Round | None:

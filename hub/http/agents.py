@@ -2,11 +2,12 @@
 
 import asyncio
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from typing import TypeVar, get_type_hints
 
-from fastapi import APIRouter, Request
+from fastapi import APIRouter, Request, Response
+from fastapi.routing import APIRoute
 
 from hub.access.tokens import hash_token
 from hub.http.bodies import GuardedRoute
@@ -22,8 +23,30 @@ _POOLS = {
 }
 
 
-def agent_router() -> APIRouter:
-    return APIRouter(prefix="/agent", route_class=GuardedRoute, tags=["agents"])
+def agent_router(route_class: type[GuardedRoute] = GuardedRoute) -> APIRouter:
+    return APIRouter(prefix="/agent", route_class=route_class, tags=["agents"])
+
+
+class _DirectRoute(APIRoute):
+    """Calls `endpoint(body, request)`, which returns a Response. Solving its dependencies would take longer than it does."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[object, object, Response]]:
+        usual, model = super().get_route_handler(), get_type_hints(self.endpoint)["body"]
+
+        async def direct(request: Request) -> Response:
+            try:
+                is_json = request.headers.get("content-type") == "application/json"
+                body = model.model_validate(await request.json()) if is_json else None
+            except ValueError:
+                body = None
+            # FastAPI says what is wrong with it, as for any other route.
+            return await (usual(request) if body is None else self.endpoint(body, request))
+
+        return direct
+
+
+class FrequentRoute(GuardedRoute, _DirectRoute):
+    """For what every agent calls all the time."""
 
 
 def count_agent(request: Request) -> str:

@@ -37,7 +37,8 @@ class AuditedRoute(APIRoute):
         routine = "/agent/" in self.path or self.name == "push_hook"
 
         async def audited(request: Request) -> Response:
-            flags = (value for key, value in request.query_params.multi_items() if key in ("showSecrets", "values"))
+            query = () if routine else request.query_params.multi_items()
+            flags = (value for key, value in query if key in ("showSecrets", "values"))
             reveals = any(value.lower() not in _FALSE for value in flags)
             path = request.scope["path"].removeprefix("/api/v1").strip("/")
             draft = AuditDraft(
@@ -46,8 +47,10 @@ class AuditedRoute(APIRoute):
                 request.client and request.client.host,
             )
             wanted = not routine and (request.method != "GET" or reveals or self.name in _SENSITIVE)
-            # A read that logs an event, as one of pods' logs does, is recorded along with that.
-            request.state.audit, database_of(request).audit = draft, None if routine else draft
+            request.state.audit = draft
+            if not routine:
+                # A read that logs an event, as one of pods' logs does, is recorded along with that.
+                database_of(request).audit = draft
             try:
                 response = await handle(request)
             except (MissingTokenError, RateLimitedError):

@@ -69,6 +69,7 @@ class Batches(Generic[_Call, _Result]):
 
     async def _run(self, batch: Sequence[_Waiting[_Call, _Result]]) -> None:
         metrics.BATCH_CALLS.labels(self._name).observe(len(batch))
+        batch = [each for each in batch if not each.result.cancelled()]
         calls, loop = [each.call for each in batch], asyncio.get_running_loop()
         try:
             results = await loop.run_in_executor(_THREADS, self._database.write, self._handler, calls)

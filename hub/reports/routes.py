@@ -1,12 +1,12 @@
 """The routes on which an agent tells things, and the handlers of the simple ones."""
 
-from fastapi import Request
+from fastapi import Request, Response
 from pydantic import JsonValue
 from sqlalchemy import delete, select
 
 from fleet_api import protocol
 from hub.access.agents import find_lease_holder
-from hub.http.agents import agent_router, call_as_agent, count_agent, run_alone
+from hub.http.agents import FrequentRoute, agent_router, call_as_agent, count_agent, run_alone
 from hub.http.batches import Batches
 from hub.http.dependencies import Id
 from hub.members import requests
@@ -19,7 +19,7 @@ from hub.store.rows import Values
 from hub.store.schema import MemberRow, PlacementRow, SurveyRow
 from hub.store.transaction import Txn
 
-router = agent_router()
+router, frequent = agent_router(), agent_router(FrequentRoute)
 _OBJECTS_OF_SMALL_REPORT = 20
 
 
@@ -31,13 +31,14 @@ class ReportBatches:
         self.large = Batches("large reports", database, accept_together)
 
 
-@router.post("/report")
-async def report_work(body: protocol.Report, request: Request) -> protocol.ReportReply:
+@frequent.post("/report", response_model=protocol.ReportReply)
+async def report_work(body: protocol.Report, request: Request) -> Response:
     queues: ReportBatches = request.app.state.reports
     objects = len(body.resources)
     batches = queues.small if objects <= _OBJECTS_OF_SMALL_REPORT else queues.large
     reply = await batches.run((count_agent(request), body), objects)
-    return reply or await run_alone(request, accept_alone, body, objects=objects)
+    reply = reply or await run_alone(request, accept_alone, body, objects=objects)
+    return Response(reply.model_dump_json(), media_type="application/json")
 
 
 @router.post("/report-error", status_code=204)

@@ -28,6 +28,12 @@ _READ, _REPLANS = NumbersById("read"), NumbersById("replans")
 _FURTHEST = case((QueueRow.processed > _READ.number, QueueRow.processed), else_=_READ.number)
 _FINISH = update(QueueRow.__table__).where(_OF_TASK, QueueRow.id == _READ.id).values(processed=_FURTHEST)
 _FINISH_AND_READ_LAGGING = _FINISH.returning(QueueRow.id, LAGGING)
+_OVERDUE = (
+    select(QueueRow.kind, QueueRow.id)
+    .where(or_(QueueRow.due_at <= bindparam("now"), and_(LAGGING, QueueRow.enqueued_at <= bindparam("lost_before"))))
+    .order_by(QueueRow.kind, QueueRow.id)
+    .with_for_update(skip_locked=True)
+)
 
 
 class JobKey(NamedTuple):
@@ -110,10 +116,9 @@ def release_claim(connection: Connection, key: JobKey, now: float) -> bool:
 
 def overdue(connection: Connection, now: float, lost_after: float) -> list[JobKey]:
     """The jobs whose timer is due or whose hint seems lost, marked as enqueued."""
-    due = QueueRow.due_at <= now
-    wanted = select(QueueRow.kind, QueueRow.id).where(or_(due, and_(LAGGING, QueueRow.enqueued_at <= now - lost_after)))
-    rows = connection.execute(wanted.order_by(QueueRow.kind, QueueRow.id).with_for_update(skip_locked=True))
+    rows = connection.execute(_OVERDUE, {"now": now, "lost_before": now - lost_after})
     if keys := [JobKey(task, id) for task, id in rows]:
+        due = QueueRow.due_at <= now
         marked = _UPDATE.values(
             enqueued_at=now,
             requested=case((due, QueueRow.requested + 1), else_=QueueRow.requested),

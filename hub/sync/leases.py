@@ -38,6 +38,8 @@ class SyncCall(NamedTuple):
 class TooLarge:
     """Nothing was done for this call."""
 
+    member_id: int
+    position: tuple[int, int]
     objects: int
 
 
@@ -57,8 +59,8 @@ def sync_together(
         total = 0
         for id, objects in objects_due(txn, syncing.values()):
             if (total := total + objects) > most_objects:
-                results[indexes[id]] = TooLarge(objects)
-                del syncing[id]
+                agent = syncing.pop(id).agent
+                results[indexes[id]] = TooLarge(id, (agent.epoch, agent.cursor), objects)
     if renewing := [id for id in syncing if calls[indexes[id]].lease != "Check"]:
         txn.execute(_EXTEND, members=renewing, now=txn.now, until=txn.now + txn.lease_seconds)
     for response in respond(txn, list(syncing.values())):

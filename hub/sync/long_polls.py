@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -68,8 +69,19 @@ class LongPolls:
         return response.content
 
     async def _together(self, call: SyncCall) -> SyncResponse | None:
-        result = await self._batches.run(call)
-        if isinstance(result, TooLarge):
-            result = await self._large.run(call, result.objects)
+        wakeups = self._waiters.wakeups
+        first = await self._batches.run(call)
+        if not isinstance(first, TooLarge):
+            return first
+        large = asyncio.create_task(self._large.run(call, first.objects))
+        # A small work that is published meanwhile must not wait with it.
+        woken = asyncio.create_task(self._waiters.wait(first.member_id, first.position, 60, since=wakeups))
+        try:
+            await asyncio.wait([large, woken], return_when=asyncio.FIRST_COMPLETED)
+            second = None if large.done() else await self._batches.run(call)
+            result = second if isinstance(second, SyncResponse) else await large
+        finally:
+            large.cancel()
+            woken.cancel()
         assert not isinstance(result, TooLarge)
         return result

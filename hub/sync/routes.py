@@ -7,21 +7,21 @@ from fastapi import Request, Response
 from fleet_api import protocol
 from fleet_api.base import Manifest
 from hub.access import agents
-from hub.http.agents import agent_router, call_as_agent, count_agent, run_alone
+from hub.http.agents import FrequentRoute, agent_router, call_as_agent, count_agent, run_alone
 from hub.http.dependencies import Id
 from hub.members import requests
 from hub.sync import leases
 from hub.sync.long_polls import LongPolls
 from hub.sync.manifests import own_blobs
 
-router = agent_router()
+router, frequent = agent_router(), agent_router(FrequentRoute)
 
 
 def _json(content: bytes) -> Response:
     return Response(content, media_type="application/json")
 
 
-@router.post("/sync", response_model=protocol.SyncReply)
+@frequent.post("/sync", response_model=protocol.SyncReply)
 async def sync_work(body: protocol.SyncRequest, request: Request) -> Response:
     """Renew the lease, then wait for new work. The wait holds no thread and no database connection."""
     long_polls: LongPolls = request.app.state.long_polls

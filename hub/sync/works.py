@@ -72,6 +72,7 @@ _WORKS = (
 _REQUESTS = select(RequestRow.member_id, RequestRow.id, RequestRow.kind).where(
     RequestRow.member_id == _AFTER.id, RequestRow.cursor > _AFTER.number, RequestRow.answer.is_(None)
 )
+_POSITIONS = select(MemberRow.id, select(HubRow.epoch).scalar_subquery(), MemberRow.cursor)
 _BEHIND = LeaseRow.member_id == _CURSORS.id, LeaseRow.delivered < _CURSORS.number
 _DELIVERED = update(LeaseRow.__table__).where(*_BEHIND).values({LeaseRow.delivered: _CURSORS.number})
 
@@ -203,5 +204,4 @@ def _inline_manifests(rows: Sequence[_WorkRow], open_blob: Callable[[bytes, str]
 
 def positions(txn: Txn) -> dict[int, tuple[int, int]]:
     """Every member's epoch and cursor, for waking the agents whose hint was lost."""
-    epoch = txn.one(HubRow.query()).epoch
-    return {id: (epoch, cursor) for id, cursor in txn.tuples(select(MemberRow.id, MemberRow.cursor))}
+    return {id: (epoch, cursor) for id, epoch, cursor in txn.tuples(_POSITIONS)}

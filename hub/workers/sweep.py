@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from sqlalchemy import delete, select, update
+from sqlalchemy import bindparam, delete, select, update
 
 from hub.store import blobs, queue
 from hub.store.database import Database
@@ -25,6 +25,15 @@ from hub.store.transaction import Txn, chunks
 
 SWEEP_SECONDS = 1.0
 _BATCH = 2000
+_TURN = HubRow.query().with_for_update(skip_locked=True)
+_UNHEARD = select(LeaseRow.member_id).where(~LeaseRow.silent, LeaseRow.last_seen_at < bindparam("cutoff"))
+# A lease that is locked is being renewed.
+_MARK_SILENT = (
+    update(LeaseRow.__table__)
+    .where(LeaseRow.member_id.in_(_UNHEARD.with_for_update(key_share=True, skip_locked=True).correlate(None)))
+    .values(silent=True)
+    .returning(LeaseRow.member_id)
+)
 
 
 def sweep(database: Database, *, lost_after: float, collect_seconds: float) -> bool:
@@ -36,7 +45,7 @@ def sweep(database: Database, *, lost_after: float, collect_seconds: float) -> b
 
 
 def _take_turn(txn: Txn, collect_seconds: float) -> bool | None:
-    state = txn.row(HubRow.query().with_for_update(skip_locked=True))
+    state = txn.row(_TURN)
     if state is None or 0 <= txn.now - state.swept_at < SWEEP_SECONDS / 2:
         return None
     was_down = txn.now - state.swept_at > max(txn.lease_seconds / 2, 5 * SWEEP_SECONDS)
@@ -51,8 +60,7 @@ def _take_turn(txn: Txn, collect_seconds: float) -> bool | None:
 
 
 def _mark_silent(txn: Txn) -> None:
-    unheard = ~LeaseRow.silent, LeaseRow.last_seen_at < txn.now - txn.lease_seconds
-    ids = txn.scalars(update(LeaseRow).where(*unheard).values({LeaseRow.silent: True}).returning(LeaseRow.member_id))
+    ids = txn.scalars(_MARK_SILENT, cutoff=txn.now - txn.lease_seconds)
     txn.enqueue("member", ids, replan=True)
     for some in chunks(ids):
         for name in txn.scalars(select(MemberRow.name).where(MemberRow.id.in_(some))):
