@@ -28,7 +28,7 @@ def agent_router(route_class: type[GuardedRoute] = GuardedRoute) -> APIRouter:
 
 
 class _DirectRoute(APIRoute):
-    """Calls `endpoint(body, request)`, which returns a Response. Solving its dependencies would take longer than it does."""
+    """Calls `endpoint(body, request)`, which returns a Response, and so spares it FastAPI's slow injection."""
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[object, object, Response]]:
         usual, model = super().get_route_handler(), get_type_hints(self.endpoint)["body"]

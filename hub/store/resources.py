@@ -49,8 +49,8 @@ class ResourceCounts(Projection):
 
 
 # Without the second half, PostgreSQL reads the whole table while its statistics lag behind a large placement.
-_ITS_RESOURCES = (ResourceRow.binding_id == BindingRow.id) & among(ResourceRow.binding_id, "ids")
-_COUNTS = ResourceCounts.query().outerjoin_from(BindingRow, ResourceRow, _ITS_RESOURCES).group_by(BindingRow.id)
+ITS_RESOURCES = (ResourceRow.binding_id == BindingRow.id) & among(ResourceRow.binding_id, "ids")
+_COUNTS = ResourceCounts.query().outerjoin_from(BindingRow, ResourceRow, ITS_RESOURCES).group_by(BindingRow.id)
 _COUNTS = _COUNTS.where(among(BindingRow.id, "ids"))
 _DELETE = delete(ResourceRow.__table__).where(among(ResourceRow.id, "ids"))
 _Other = aliased(ResourceRow)

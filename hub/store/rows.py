@@ -1,15 +1,15 @@
 """Typed rows. A class names the columns of a table or of a query, and mypy checks each use of them.
 
-Queries run on SQLAlchemy Core. A result row has the attributes of its class, and costs far less than an ORM object.
+Queries run on SQLAlchemy Core. A result row is a named tuple with the attributes of its class.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from functools import cache
-from typing import Any, ClassVar, Self, TypeVar, cast
+from collections import namedtuple
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache, partial
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar, cast
 
-import sqlalchemy
 from pydantic import TypeAdapter
 from sqlalchemy import (
     JSON,
@@ -81,6 +81,12 @@ class Row(Projection, DeclarativeBase):
     )
 
 
+@cache
+def row_maker(names: tuple[str, ...]) -> Callable[[Iterable[object]], object]:
+    """An attribute of SQLAlchemy's own rows takes over ten times as long to read."""
+    return partial(tuple.__new__, namedtuple("Row", names, rename=True))
+
+
 def computed(expression: ColumnElement[_Value]) -> InstrumentedAttribute[_Value]:
     return cast(InstrumentedAttribute[_Value], expression)
 
@@ -92,10 +98,10 @@ def outer(column: InstrumentedAttribute[_Value]) -> InstrumentedAttribute[_Value
 
 def view_of(model: type[_Model], row: Projection, **fields: object) -> _Model:
     """The reply that has the row's columns of the same names, and these other fields."""
-    return model.model_validate({**cast(sqlalchemy.Row[Any], row)._mapping, **fields})
+    return model.model_validate({**cast(NamedTuple, row)._asdict(), **fields})
 
 
 def values_of(table: type[Row], row: Projection) -> Values:
     """The row's columns, without its id, for writing to those of the same names in a table."""
-    found = cast(sqlalchemy.Row[Any], row)._mapping
+    found = cast(NamedTuple, row)._asdict()
     return {getattr(table, name): value for name, value in found.items() if name != "id"}

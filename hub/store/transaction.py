@@ -11,6 +11,7 @@ from enum import IntEnum
 from functools import cache
 from typing import TypeVar, TypeVarTuple, cast
 
+import sqlalchemy
 from sqlalchemy import Connection, Executable, Update, bindparam, func, insert, select, update
 from sqlalchemy.orm import InstrumentedAttribute
 from sqlalchemy.sql.selectable import TypedReturnsRows
@@ -22,7 +23,7 @@ from hub.store.audit import AuditDraft
 from hub.store.keyring import Keyring, keyed_digest
 from hub.store.private_reads import only_within
 from hub.store.queue import Job, JobKey
-from hub.store.rows import Projection, Row, Values
+from hub.store.rows import Projection, Row, Values, row_maker
 from hub.store.schema import AuditRow, EventRow, TaskName
 from hub.store.sets import among, json_rows
 
@@ -107,13 +108,15 @@ class Txn:
         return self.connection.execute(statement, parameters).rowcount
 
     def rows(self, statement: TypedReturnsRows[_Row], **parameters: object) -> Sequence[_Row]:
-        return cast(Sequence[_Row], self.connection.execute(statement, parameters).all())
+        result = self.connection.execute(statement, parameters)
+        return cast(Sequence[_Row], list(map(row_maker(tuple(result.keys())), result.all())))
 
     def row(self, statement: TypedReturnsRows[_Row], **parameters: object) -> _Row | None:
-        return cast(_Row | None, self.connection.execute(statement, parameters).first())
+        found = self.connection.execute(statement, parameters).first()
+        return None if found is None else cast(_Row, _named(found))
 
     def one(self, statement: TypedReturnsRows[_Row], **parameters: object) -> _Row:
-        return cast(_Row, self.connection.execute(statement, parameters).one())
+        return cast(_Row, _named(self.connection.execute(statement, parameters).one()))
 
     def tuples(self, statement: TypedReturnsRows[*_Columns], **parameters: object) -> Sequence[tuple[*_Columns]]:
         return self.connection.execute(statement, parameters).all()
@@ -126,12 +129,12 @@ class Txn:
 
     def add(self, table: type[_Stored], values: Values) -> _Stored:
         added = insert(table.__table__).returning(*table.columns())
-        return cast(_Stored, self.connection.execute(added, _by_name(values)).one())
+        return cast(_Stored, _named(self.connection.execute(added, _by_name(values)).one()))
 
     def change(self, table: type[_Stored], id: int, values: Values) -> _Stored:
         """Returns the row as it now is."""
         changed = _update_returning(table)
-        return cast(_Stored, self.connection.execute(changed, _by_name(values, row_id=id)).one())
+        return cast(_Stored, _named(self.connection.execute(changed, _by_name(values, row_id=id)).one()))
 
     def insert(self, table: type[Row], rows: Sequence[Values]) -> None:
         """All the rows have the same columns, and none is binary."""
@@ -214,6 +217,10 @@ class Txn:
                 self.hints.low_priority += requested_again
                 # However fast reports come, a large placement's task takes only a fraction of a worker.
                 self.hints.delay = min(8 * (time.time() - self.now), 1)
+
+
+def _named(row: sqlalchemy.Row[*tuple[object, ...]]) -> object:
+    return row_maker(row._fields)(row)
 
 
 def _by_name(values: Values, **more: object) -> dict[str, object]:

@@ -15,7 +15,7 @@ from hub.store.members import FREE_LEASE, lock_members
 from hub.store.schema import LeaseRow, MemberRow, SurveyRow, TokenRow
 from hub.store.sets import among
 from hub.store.transaction import Txn
-from hub.sync.works import Syncing, SyncResponse, objects_due, respond
+from hub.sync.works import Syncing, SyncResponse, new_works, respond
 
 _RESTORED = "Its agent has seen newer work than this hub ever sent, so the hub's database has been restored."
 _OURS_OR_EXPIRED = or_(LeaseRow.holder == bindparam("instance"), LeaseRow.expires_at <= bindparam("now"))
@@ -55,15 +55,18 @@ def sync_together(
             may_wait = lease != "Check" and agent.lease_expires_at > txn.now
             syncing[agent.id], indexes[agent.id] = Syncing(agent, request, may_wait), index
     results: list[SyncResponse | TooLarge | None] = [None] * len(calls)
-    if most_objects and len(syncing) > 1:
-        total = 0
-        for id, objects in objects_due(txn, syncing.values()):
-            if (total := total + objects) > most_objects:
-                agent = syncing.pop(id).agent
-                results[indexes[id]] = TooLarge(id, (agent.epoch, agent.cursor), objects)
+    works, total = new_works(txn, syncing.values()), 0
+    # Whoever has the smallest work goes first, and one always does.
+    for id in sorted(works, key=lambda id: min(works[id].values())):
+        objects = sum(works[id].values())
+        if most_objects and total and total + objects > most_objects:
+            agent = syncing.pop(id).agent
+            results[indexes[id]] = TooLarge(id, (agent.epoch, agent.cursor), objects)
+        else:
+            total += objects
     if renewing := [id for id in syncing if calls[indexes[id]].lease != "Check"]:
         txn.execute(_EXTEND, members=renewing, now=txn.now, until=txn.now + txn.lease_seconds)
-    for response in respond(txn, list(syncing.values())):
+    for response in respond(txn, list(syncing.values()), works):
         results[indexes[response.member_id]] = response
     return results
 
@@ -74,7 +77,7 @@ def sync_alone(txn: Txn, token: str, call: SyncCall) -> SyncResponse:
     if call.lease != "Acquire" and agent.lease_holder != request.instance:
         raise lease_taken(agent)
     if call.lease == "Check":
-        return respond(txn, [Syncing(agent, request, may_wait=False)])[0]
+        return _respond_alone(txn, Syncing(agent, request, may_wait=False))
     if _changes_member(agent, request):
         _update_member(txn, agent, request)
         agent = find_agent(txn, token)
@@ -91,7 +94,11 @@ def sync_alone(txn: Txn, token: str, call: SyncCall) -> SyncResponse:
         txn.enqueue("member", [agent.id], replan=True)
     # An agent may not write until it hears that the lease is its own.
     lease_is_new = agent.lease_holder != request.instance or agent.lease_expires_at <= txn.now
-    return respond(txn, [Syncing(agent, request, may_wait=not lease_is_new)])[0]
+    return _respond_alone(txn, Syncing(agent, request, may_wait=not lease_is_new))
+
+
+def _respond_alone(txn: Txn, syncing: Syncing) -> SyncResponse:
+    return respond(txn, [syncing], new_works(txn, [syncing]))[0]
 
 
 def record_outage(txn: Txn, token: str, outage: ApiServerOutage) -> None:

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from threading import Lock
 
-import orjson
-from cachetools import LRUCache
+from cachetools import LRUCache, cached
 from sqlalchemy import bindparam, or_, select
 
 from hub.access.agents import find_agent
@@ -21,9 +20,6 @@ _NAMED_BY_ITS_WORK = [
     for column in (ResourceRow.desired, ResourceRow.last_applied, ResourceRow.unconfirmed)
 ]
 _OWN_SIZES = select(BlobRow.digest, BlobRow.size).where(among(BlobRow.digest, "digests"), or_(*_NAMED_BY_ITS_WORK))
-# In a rollout, one member after another asks for the same manifests. Whether it may have them is checked each time.
-_recent: LRUCache[str, bytes] = LRUCache(64 * 1024 * 1024, getsizeof=len)
-_recent_lock = Lock()
 
 
 def own_blobs(txn: Txn, token: str, digests: Sequence[str]) -> bytes:
@@ -36,9 +32,13 @@ def own_blobs(txn: Txn, token: str, digests: Sequence[str]) -> bytes:
         if chosen and total > _REPLY_BYTES:
             break
         chosen.append(digest)
-    with _recent_lock:
-        known = {digest: _recent[digest] for digest in chosen if digest in _recent}
-    read = blobs.read(txn, set(chosen) - known.keys())
-    with _recent_lock:
-        _recent.update(each for each in read.items() if len(each[1]) <= _REPLY_BYTES)
-    return orjson.dumps({digest: orjson.Fragment(known.get(digest) or read[digest]) for digest in chosen})
+    return _reply(txn, tuple(chosen))
+
+
+# In a rollout, one member after another asks for the same manifests.
+@cached(
+    LRUCache(64 * 1024 * 1024, getsizeof=lambda reply: len(reply) + 4096), key=lambda txn, digests: digests, lock=Lock()
+)
+def _reply(txn: Txn, digests: tuple[str, ...]) -> bytes:
+    contents = blobs.read(txn, digests)
+    return b"{%b}" % b",".join(b'"%b":%b' % (digest.encode(), contents[digest]) for digest in digests)

@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import groupby
 from typing import NamedTuple
 
 import orjson
-from sqlalchemy import Text, cast, func, select, update
+from sqlalchemy import Text, cast, select, update
 
 from fleet_api.base import LENIENT
 from fleet_api.identity import Identity
 from fleet_api.protocol import STEPS_FEATURE, PendingRequest, Position, SyncReply, SyncRequest, Work, WorkResource
 from fleet_api.steps import events_in
 from hub.access.agents import AgentRow
+from hub.store.resources import ITS_RESOURCES
 from hub.store.rows import Projection, computed, outer
 from hub.store.schema import BindingRow, BlobRow, HubRow, LeaseRow, MemberRow, RequestRow, ResourceRow
-from hub.store.sets import NumbersById
+from hub.store.sets import NumbersById, among
 from hub.store.transaction import Txn
 
 # Small works carry their small manifests. For the rest the agent asks, so that no sync keeps the others waiting.
@@ -58,15 +59,15 @@ _SMALL_AND_DUE = (
     & (BlobRow.size <= _INLINE_BLOB_BYTES)
 )
 _AFTER, _CURSORS = NumbersById("after"), NumbersById("cursors")
-_IS_NEW = (BindingRow.member_id == _AFTER.id) & (BindingRow.cursor > _AFTER.number)
-_OBJECTS_DUE = select(BindingRow.member_id, func.sum(BindingRow.resource_count)).where(_IS_NEW)
-_OBJECTS_DUE = _OBJECTS_DUE.group_by(BindingRow.member_id).order_by(func.min(BindingRow.resource_count))
+_NEW_WORKS = select(BindingRow.member_id, BindingRow.id, BindingRow.resource_count).where(
+    BindingRow.member_id == _AFTER.id, BindingRow.cursor > _AFTER.number
+)
 # One statement, so that a work and its resources are of the same generation.
 _WORKS = (
     _WorkRow.query()
-    .join_from(_AFTER.table, BindingRow, _IS_NEW)
-    .outerjoin_from(BindingRow, ResourceRow)
+    .outerjoin_from(BindingRow, ResourceRow, ITS_RESOURCES)
     .outerjoin_from(ResourceRow, BlobRow, _SMALL_AND_DUE)
+    .where(among(BindingRow.id, "ids"))
     .order_by(BindingRow.id, ResourceRow.id)
 )
 _REQUESTS = select(RequestRow.member_id, RequestRow.id, RequestRow.kind).where(
@@ -112,16 +113,20 @@ def _after(syncing: Iterable[Syncing]) -> dict[int, int]:
     }
 
 
-def objects_due(txn: Txn, syncing: Iterable[Syncing]) -> Sequence[tuple[int, int]]:
-    """Each member that has new works, and their objects in all. The one with the smallest work comes first."""
-    return txn.tuples(_OBJECTS_DUE, after=after) if (after := _after(syncing)) else []
+def new_works(txn: Txn, syncing: Iterable[Syncing]) -> dict[int, dict[int, int]]:
+    """For each member that has any, how many objects each has, by its id."""
+    sizes: dict[int, dict[int, int]] = defaultdict(dict)
+    for member_id, id, objects in txn.tuples(_NEW_WORKS, after=after) if (after := _after(syncing)) else ():
+        sizes[member_id][id] = objects
+    return sizes
 
 
-def respond(txn: Txn, syncing: Sequence[Syncing]) -> list[SyncResponse]:
-    """For agents of different members."""
+def respond(txn: Txn, syncing: Sequence[Syncing], works: Mapping[int, Iterable[int]]) -> list[SyncResponse]:
+    """For agents of different members, with their `new_works`."""
     rows: dict[int, list[_WorkRow]] = defaultdict(list)
     requests: dict[int, list[PendingRequest]] = defaultdict(list)
-    for row in txn.rows(_WORKS, after=after) if (after := _after(syncing)) else ():
+    ids = [id for each in syncing for id in works.get(each.agent.id, ())]
+    for row in txn.rows(_WORKS, ids=ids) if ids else ():
         rows[row.member_id].append(row)
     acting = [each for each in syncing if each.is_behind and each.agent.hold is None]
     if after := _after(each for each in acting if each.agent.has_requests):

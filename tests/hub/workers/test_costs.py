@@ -11,9 +11,9 @@ from tests.support.hub import config_map
 
 BUDGET = {
     "submit": 18,
-    "placement task": 21,
+    "placement task": 22,
     "member task": 11,
-    "sync": 5,
+    "sync": 6,
     "report": 9,
     "heartbeat": 2,
     "status": 3,
@@ -68,8 +68,8 @@ def test_no_step_takes_more_statements_for_more_members_or_objects(hub):
         hub.add_member(f"m{number}")
     hub.converge()
     assert costs(hub, "large", 200) == small
-    # PostgreSQL also takes a lock before it writes events.
-    assert {step: count for step, count in small.items() if count not in (BUDGET[step], BUDGET[step] - 1)} == {}
+    # PostgreSQL also takes locks before it writes events, or several bindings.
+    assert {step: count for step, count in small.items() if not BUDGET[step] - 2 <= count <= BUDGET[step]} == {}
 
 
 def test_a_manifest_is_stored_once_and_sent_only_when_it_is_new(hub):
