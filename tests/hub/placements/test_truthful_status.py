@@ -136,7 +136,7 @@ def test_a_rejected_report_is_a_failure_until_one_is_accepted(hub):
 
 @pytest.mark.parametrize(
     ("kind", "broken"),
-    [("placement", "hub.placement_task.task.next_step"), ("member", "hub.member_task.commit._save_resources")],
+    [("placement", "hub.placement_task.task.next_step"), ("member", "hub.member_task.resources.PlacedResources.match")],
 )
 def test_a_task_that_always_fails_backs_off_and_shows_its_cause(kind, broken, hub):
     hub.add_member("east")
