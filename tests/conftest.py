@@ -43,6 +43,7 @@ Others:
 """
 
 import contextlib
+import gc
 import shutil
 from pathlib import Path
 
@@ -66,6 +67,17 @@ settings.register_profile(
     "fleethub", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
 )
 settings.load_profile("fleethub")
+# At Python's own threshold, the collector keeps going through all that the tests have imported.
+gc.set_threshold(50_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()
+
+
+def pytest_sessionfinish():
+    # pytest collects garbage five times as it ends.
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

@@ -99,19 +99,20 @@ def create_api(database: Database, settings: Settings | None = None, **options: 
     return app
 
 
+_metrics = APIRouter(route_class=AuditedRoute)
+
+
+@_metrics.get("/metrics", response_class=PlainTextResponse, responses=problems.DOCUMENTED, tags=["operations"])
+def read_metrics(principal: Viewer, store: Store) -> Response:
+    """This process's metrics and the fleet's, in Prometheus's text format."""
+    # The process counts every team's work.
+    own = b"" if principal.private else generate_latest()
+    return Response(own + generate_latest(FleetGauges(store)), media_type=CONTENT_TYPE_LATEST)
+
+
 def _install_metrics(app: FastAPI) -> None:
     app.add_middleware(_Timed)
-
-    router = APIRouter(route_class=AuditedRoute)
-
-    @router.get("/metrics", response_class=PlainTextResponse, responses=problems.DOCUMENTED, tags=["operations"])
-    def read_metrics(principal: Viewer, store: Store) -> Response:
-        """This process's metrics and the fleet's, in Prometheus's text format."""
-        # The process counts every team's work.
-        own = b"" if principal.private else generate_latest()
-        return Response(own + generate_latest(FleetGauges(store)), media_type=CONTENT_TYPE_LATEST)
-
-    app.include_router(router)
+    app.include_router(_metrics)
 
 
 class _Timed:

@@ -32,6 +32,7 @@ from hub.store.engine import open_engine
 from hub.store.keyring import Keyring, new_key
 from hub.workers.attempts import attempt, slow_tasks_of
 from hub.workers.sweep import sweep
+from tests.support.reuse import share_routes, speed_up
 
 ADMIN_TOKEN = "the-first-admin-token"
 
@@ -59,6 +60,7 @@ class Hub:
     def __init__(self, database_url, *, keys=None, make_app=create_api):
         self.keys = keys or new_key()
         engine = open_engine(database_url)
+        speed_up(engine)
         if engine.dialect.name == "sqlite" and not (path := Path(engine.url.database)).exists():
             path.write_bytes(_migrated_sqlite())
         else:
@@ -71,6 +73,7 @@ class Hub:
         self.database = Database(engine, Keyring(self.keys))
         self.database.write(set_first_admin, ADMIN_TOKEN)
         self.app = make_app(self.database)
+        share_routes(self.app)
         self.http = self._exits.enter_context(TestClient(self.app, base_url="http://hub.test/api/v1"))
         self.client = self.client_for(ADMIN_TOKEN)
         self.agents = {}
