@@ -8,7 +8,7 @@ import fleet_api
 from fleet_api.client.connection import Connection, path_of
 
 
-class GatesCalls(Connection):
+class GateCalls(Connection):
     def checks(self, name: str, *, revision: int | None = None) -> Iterator[fleet_api.Check]:
         """Each run of a Check task with its measurements, newest first."""
         return self._pages(fleet_api.Check, path_of("placements", name, "checks"), revision=revision)

@@ -12,7 +12,7 @@ from fleet_api.models.placements import (
 from fleet_api.models.removals import MemberPreview, MemberPreviewRequest
 
 
-class MembersCalls(Connection):
+class MemberCalls(Connection):
     def add_member(self, request: fleet_api.MemberRequest) -> fleet_api.MemberWithToken:
         return self._call(fleet_api.MemberWithToken, "POST", "/members", request.to_json())
 

@@ -23,7 +23,7 @@ from fleet_api.models.removals import Removal
 from fleet_api.models.resources import PlacedResource, ResourceDetail
 
 
-class PlacementsCalls(Connection):
+class PlacementCalls(Connection):
     def placement(self, name: str, *, show_secrets: bool = False) -> Placement:
         """Override values that may reach a Secret are masked. Sent back to `apply`, a mask means the stored value."""
         return self._call(Placement, "GET", path_of("placements", name), query={"showSecrets": show_secrets})

@@ -8,7 +8,7 @@ import fleet_api
 from fleet_api.client.connection import Connection, path_of
 
 
-class RepositoriesCalls(Connection):
+class RepositoryCalls(Connection):
     def add_repository(
         self, request: fleet_api.RepositoryRequest, *, replace: bool = False
     ) -> fleet_api.RepositorySummary:

@@ -31,11 +31,20 @@ _NOT_AN_OBJECT = re.compile(r"manifests\[\d+\]: Input should be a valid dictiona
 def placement_body(
     manifests: Sequence[Manifest], spec: PlacementSpec | None, charts: Mapping[str, bytes] | None
 ) -> dict[str, Any]:
-    body = {"spec": spec.to_json() if spec else {}, "manifests": list(manifests)}
+    body = {"spec": _spec_json(spec) if spec else {}, "manifests": list(manifests)}
     return body | {"charts": {name: b64encode(data).decode() for name, data in charts.items()}} if charts else body
 
 
-class SubmissionsCalls(Connection):
+def _spec_json(spec: PlacementSpec) -> dict[str, Any]:
+    """A hub from before windows refuses that field, even if it is empty."""
+    sent = spec.to_json()
+    for each in (sent["strategy"], *sent["strategy"]["stages"]):
+        if not each["windows"]:
+            del each["windows"]
+    return sent
+
+
+class SubmissionCalls(Connection):
     def apply(
         self,
         name: str,
