@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Iterable, Mapping
+from types import ModuleType
 from typing import Annotated, Any, ClassVar, Generic, TypeVar
 
 from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationInfo, model_validator
@@ -57,6 +58,14 @@ class StrictModel(Model):
                 hint = f"did you mean {nearest[0]!r}?" if nearest else f"known fields: {', '.join(aliases)}"
                 raise ValueError(f"unknown field {str(key)[:100]!r}; {hint}")
         return {k: v for k, v in data.items() if k in known and (v is not None or k in cls._keeps_null)}
+
+
+def build_models(*modules: ModuleType) -> None:
+    """For a server, whose first request would otherwise wait for it. A model reuses those that were built before."""
+    for module in modules:
+        for each in vars(module).values():
+            if isinstance(each, type) and issubclass(each, Model) and each.__module__ == module.__name__:
+                each.model_rebuild()
 
 
 Item = TypeVar("Item")

@@ -55,13 +55,15 @@ _BOM_AFTER_SEPARATOR = re.compile(rb"(?m)^(---.*\n)\xef\xbb\xbf|^\xef\xbb\xbf(?=
 
 def read_yaml(data: bytes, source: str, budget: InputBudget) -> Iterator[tuple[Any, int, tuple[int, ...]]]:
     """Each document of a UTF-8 stream, with its line and the lines of its `items`."""
-    suspect = any(character.encode() in data for character in "\x85\u2028\u2029")  # much faster than the pattern
+    # Each of these tests is much faster than the next.
+    ascii_only = data.isascii()
+    suspect = not ascii_only and any(character.encode() in data for character in "\x85\u2028\u2029")
     if suspect and (found := _LOSSY_LINE_BREAK.search(data)):
         code = f"{ord(found[0].decode()[0]):04X}"
         cause = f"YAML takes U+{code} for a line break and would change the text. Write \\u{code} within double quotes."
         raise InputError(f"{source}:{_line_at(data, found.start())}: {cause}")
     # kubectl reads each document by itself and line by line: each may have a BOM, and the last line gets its end.
-    if b"\xef\xbb\xbf" in data:
+    if not ascii_only and b"\xef\xbb\xbf" in data:
         data = _BOM_AFTER_SEPARATOR.sub(rb"\1", data, count=2 * budget.documents + 1)
     data = data if data.endswith(b"\n") else data + b"\n"
     try:

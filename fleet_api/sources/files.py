@@ -11,7 +11,6 @@ from fleet_api.limits import MAX_REQUEST_BYTES, TOO_LARGE
 from fleet_api.manifests.documents import Document
 from fleet_api.manifests.paths import read_paths
 from fleet_api.sources.decryption import decrypted
-from fleet_api.sources.kustomize import from_kustomize
 
 _ADDRESSES = ("http://", "https://")
 
@@ -53,6 +52,8 @@ class Files:
         return read_paths([path], recursive=True)
 
     def kustomization(self, folder: str) -> list[Document]:
+        from fleet_api.sources.kustomize import from_kustomize  # here, so that apply starts sooner
+
         return from_kustomize(folder, self)
 
 

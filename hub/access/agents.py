@@ -49,6 +49,11 @@ def find_agent(txn: Txn, token: str, *, lock: bool = False) -> AgentRow:
     raise ForbiddenError("This is not a member's token. Get one with fleethub member add or fleethub member token.")
 
 
+def find_agents(txn: Txn, token_hashes: Iterable[str]) -> dict[str, AgentRow]:
+    """By token hash. Unknown tokens are left out."""
+    return {agent.token_hash: agent for agent in txn.rows(_FIND_MANY, token_hashes=list(token_hashes), now=txn.now)}
+
+
 def lock_agents(txn: Txn, token_hashes: Iterable[str], table: type[MemberRow | LeaseRow]) -> dict[str, AgentRow]:
     """By token hash, each with its row of `table` locked. Unknown tokens are left out, and rows that others hold."""
     found = txn.rows(_LOCK_FREE[table], token_hashes=list(token_hashes), now=txn.now)

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Collection, Generator, Mapping
+from collections.abc import Collection, Generator, Mapping, Sequence
 
 from pydantic import JsonValue, ValidationError
 from sqlalchemy import delete, insert, select
 
 from fleet_api.base import Model, describe_invalid
 from fleet_api.errors import InputError
+from fleet_api.models.charts import ReleaseSearchResult
 from fleet_api.protocol import ANSWERS, InspectionResult, RequestKind
-from hub.access.agents import find_agent
+from hub.access.agents import find_agent, find_agents
 from hub.errors import NotFoundError
 from hub.rendering.contents import canonical
 from hub.store import blobs
@@ -19,11 +20,16 @@ from hub.store.database import Database
 from hub.store.evidence import keep_evidence
 from hub.store.members import MemberLease, advance_cursors, presence_now
 from hub.store.schema import MemberRow, RequestRow
+from hub.store.sets import among
 from hub.store.transaction import Txn, chunks
 
 # Many answers take a while to come, and are taken in a few large batches.
 _PAUSE_PER_MEMBER, _LONGEST_PAUSE = 0.001, 0.2
 _ADD = insert(RequestRow.__table__).returning(RequestRow.id, RequestRow.member_id)
+_SEARCHES = select(RequestRow.id, RequestRow.member_id).where(
+    among(RequestRow.id, "ids"), RequestRow.kind == "ReleaseSearch"
+)
+_SEARCHES = _SEARCHES.order_by(RequestRow.id).with_for_update(key_share=True, skip_locked=True)
 
 
 class _Asked(MemberLease):
@@ -104,6 +110,17 @@ def record_answer(txn: Txn, token: str, id: int, body: Mapping[str, JsonValue]) 
             keep_evidence(txn, id, answer)
         else:
             txn.update(RequestRow, {id: {RequestRow.answer: blobs.put_value(txn, answer.to_json())}})
+
+
+def record_no_releases(txn: Txn, calls: Sequence[tuple[str, int]]) -> list[bool | None]:
+    """What a whole fleet answers to a new chart. Each call is a token's hash and a request's id. None is untouched."""
+    agents = find_agents(txn, (token_hash for token_hash, _ in calls))
+    asked = dict(txn.tuples(_SEARCHES, ids=[id for _, id in calls]))
+    own = [token_hash in agents and asked.get(id) == agents[token_hash].id for token_hash, id in calls]
+    if ids := [id for (_, id), is_own in zip(calls, own, strict=True) if is_own]:
+        answer = blobs.put_value(txn, ReleaseSearchResult(releases=[]).to_json())
+        txn.update_guarded(RequestRow, {id: {RequestRow.answer: answer} for id in ids})
+    return [is_own or None for is_own in own]
 
 
 def _own_request(txn: Txn, token: str, id: int) -> RequestRow | None:

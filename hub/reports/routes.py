@@ -24,11 +24,12 @@ _OBJECTS_OF_SMALL_REPORT = 20
 
 
 class ReportBatches:
-    """Two queues, so that a small placement's report does not wait behind a large one's."""
+    """Separate queues, so that a small placement's report does not wait behind a large one's."""
 
     def __init__(self, database: Database) -> None:
         self.small = Batches("small reports", database, accept_together)
         self.large = Batches("large reports", database, accept_together)
+        self.no_releases = Batches("release searches", database, requests.record_no_releases)
 
 
 @frequent.post("/report", response_model=protocol.ReportReply)
@@ -59,7 +60,10 @@ async def report_survey(body: protocol.Survey, request: Request) -> None:
 @router.post("/previews/{id}", status_code=204, name="answer_preview")
 @router.post("/requests/{id}", status_code=204)
 async def answer_request(id: Id, body: dict[str, JsonValue], request: Request) -> None:
-    await call_as_agent(request, lambda txn, token, answer: requests.record_answer(txn, token, id, answer), body)
+    queues: ReportBatches = request.app.state.reports
+    token_hash = count_agent(request)
+    if not (body.get("releases") == [] and await queues.no_releases.run((token_hash, id))):
+        await run_alone(request, lambda txn, token, answer: requests.record_answer(txn, token, id, answer), body)
 
 
 def _record_facts(txn: Txn, token: str, facts: protocol.Facts) -> None:

@@ -13,9 +13,12 @@ from collections.abc import AsyncIterator, Iterable
 import uvicorn
 from fastapi import FastAPI
 
+from fleet_api.base import build_models
 from fleet_api.context import HubContext, new_token, switch_context, write_private
 from fleet_api.errors import FleethubError
 from fleet_api.listening import EVERY_ADDRESS, listen
+from fleet_api.models import placements
+from fleet_api.spec import placement, policy, selectors, sources, strategy
 from hub.access.tokens import find_token, has_first_admin, set_first_admin
 from hub.api.app import create_api
 from hub.console.app import mount_console
@@ -111,6 +114,7 @@ def serve(settings: Settings, host: str, port: int) -> None:
         with contextlib.suppress(OSError):
             if backup := switch_context(HubContext(url, token)):
                 _log.info("The fleethub command now talks to this hub. Your earlier context is kept in %s", backup)
+    build_models(selectors, sources, policy, strategy, placement, placements)
     server = _Server(config)
     # uvicorn raises the signal again once it has shut down, which would end the process as if it had been killed.
     for number in (signal.SIGTERM, signal.SIGINT):

@@ -2,9 +2,14 @@
 
 import pytest
 
+from fleet_api.errors import ApiError
+from fleet_api.models.charts import ReleaseSearch
+from hub.access.tokens import hash_token
 from hub.chart_task import task
 from hub.charts import renderer
+from hub.members import requests
 from hub.placement_task.task import reconcile_placement
+from hub.store import blobs, schema
 from hub.workers.attempts import attempt
 from tests.charts.test_rendering import Hub
 from tests.charts.writing import config_map
@@ -39,6 +44,25 @@ def test_more_members_take_no_more_statements(postgres_url, write_chart, monkeyp
 
     # Whether the trial's render is read depends on the order of the members.
     assert counts[1] <= counts[0] + 1 < 45
+
+
+def test_answers_are_stored_together_and_each_only_for_the_agents_own_request(database_url):
+    with Hub(database_url) as hub:
+        hub.join("a", "b", "c")
+        hub.mute.update("abc")
+        body = hub.database.write(blobs.put_value, ReleaseSearch(releases=[]).to_json())
+        asked = hub.database.write(requests.ask, "ReleaseSearch", dict.fromkeys("abc", body), 60)
+        ids = {name: id for id, name in asked.items()}
+        a, b = (hash_token(hub.agents[name].token) for name in "ab")
+        calls = [(a, ids["a"]), (b, ids["c"]), (hash_token("unknown"), ids["c"]), (a, 999), (b, ids["b"])]
+
+        assert hub.database.write(requests.record_no_releases, calls) == [True, None, None, None, True]
+
+        with pytest.raises(ApiError, match="not a member's token"):
+            hub.client._transport.request("POST", f"/agent/requests/{ids['c']}", {"releases": []})
+        assert [asked[row.id] for row in hub.rows(schema.RequestRow) if not row.answer] == ["c"]
+        hub.agents["c"].post(f"requests/{ids['c']}", {"releases": []})
+        assert hub.database.write(requests.take_answers, asked) == dict.fromkeys("abc", b'{"releases":[]}')
 
 
 @pytest.mark.parametrize("step", ["render", "save"])

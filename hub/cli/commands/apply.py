@@ -27,7 +27,6 @@ from hub.cli.views.changes import ask_if_large, diff_lines, impact_lines, may_as
 from hub.cli.waiting import follow
 from hub.sources.cluster import ClusterNamespace
 from hub.sources.combine import PlacementInput
-from hub.sources.helm_release import from_helm_release
 
 if TYPE_CHECKING:
     from fleet_api.models.operations import Diff
@@ -200,6 +199,7 @@ def convert(
     if files and (kubeconfig or context):
         raise typer.BadParameter("--kubeconfig and --context need --helm-release")
     from fleet_api.kubefleet.convert import convert  # here, so that apply starts sooner
+    from hub.sources.helm_release import from_helm_release
 
     if helm_release:
         cluster = ClusterNamespace(namespace or "default", kubeconfig, context)
