@@ -278,6 +278,10 @@ class WorkReconciler:
                 self._session.check_soon.set()  # The next step waits for its health.
             self._crd_written_at |= dict.fromkeys(result.defines, now)
             self._wrote_namespace_or_crd |= phase_of(state.identity) == 0
+            if result.overruled is not None and phase_of(state.identity) == 0:
+                # What went with a deleted Namespace or CRD has been failing since, and backing off.
+                waiting = (each for each in self.resources.values() if each.failure and not each.failure.permanent)
+                self.wake(*(each for each in waiting if phase_of(each.identity) > 0))
 
     async def _prune(self, tombstones: list[ResourceState], *, deferred: bool) -> None:
         for step in reversed(steps.by_step(tombstones).values()):
