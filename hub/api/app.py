@@ -19,6 +19,7 @@ from hub import metrics
 from hub.access.callers import Authenticator
 from hub.api import gates, members, operations, placements, repositories, sign_in, submissions, tokens, troubleshooting
 from hub.http import problems
+from hub.http.agents import LargeCalls
 from hub.http.audited import AuditedRoute
 from hub.http.dependencies import Store, Viewer
 from hub.monitoring.gauges import FleetGauges
@@ -64,6 +65,7 @@ def create_api(database: Database, settings: Settings | None = None, **options: 
     )
     app.state.database, app.state.waiters, app.state.large_bodies = database, Waiters(), asyncio.Semaphore(2)
     app.state.long_polls, app.state.reports = LongPolls(database, app.state.waiters), reports.ReportBatches(database)
+    app.state.large_calls = LargeCalls()
     app.state.authenticator = Authenticator(database, settings or Settings.model_construct())
     problems.install(app)
     _install_metrics(app)

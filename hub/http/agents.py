@@ -1,9 +1,9 @@
 """Running the handlers of the agents' routes."""
 
 import asyncio
-import math
 from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import TypeVar, get_type_hints
 
 from fastapi import APIRouter, Request, Response
@@ -16,11 +16,21 @@ from hub.store.transaction import Txn
 
 _Message = TypeVar("_Message")
 _Result = TypeVar("_Result")
-# Threads of their own, so that a whole fleet calling at once does not keep people waiting. A call takes the first
-# pool that allows as many objects as it names, so that a small placement does not queue behind a large one.
-_POOLS = {
-    most: ThreadPoolExecutor(threads, thread_name_prefix="agents") for most, threads in ((9, 4), (99, 1), (math.inf, 1))
-}
+# Threads of their own, so that a whole fleet calling at once does not keep people waiting.
+_THREADS = ThreadPoolExecutor(6, thread_name_prefix="agents")
+
+
+class LargeCalls:
+    """Calls that name many objects take turns with others of their size, so that a small one never queues behind them.
+
+    A turn ends on the event loop. Replies would otherwise pile up there, and all requests wait while they are sent.
+    """
+
+    def __init__(self) -> None:
+        self._tens, self._hundreds = asyncio.Lock(), asyncio.Lock()
+
+    def turn(self, objects: int) -> AbstractAsyncContextManager[None]:
+        return nullcontext() if objects < 10 else self._tens if objects < 100 else self._hundreds
 
 
 def agent_router(route_class: type[GuardedRoute] = GuardedRoute) -> APIRouter:
@@ -74,5 +84,6 @@ async def run_alone(
     """The handler is given the token, and checks it in its own transaction."""
     database, token = database_of(request), bearer_token(request)
     run = database.write if writes else database.read
-    pool = next(threads for most, threads in _POOLS.items() if objects <= most)
-    return await asyncio.get_running_loop().run_in_executor(pool, lambda: run(handler, token, message))
+    large_calls: LargeCalls = request.app.state.large_calls
+    async with large_calls.turn(objects):
+        return await asyncio.get_running_loop().run_in_executor(_THREADS, lambda: run(handler, token, message))

@@ -17,7 +17,7 @@ from hub.store.transaction import Txn
 _Call = TypeVar("_Call")
 _Result = TypeVar("_Result")
 _log = logging.getLogger(__name__)
-_MOST_CALLS, _MOST_OBJECTS = 250, 2000
+_MOST_CALLS, _MOST_OBJECTS = 250, 1000
 _GATHER_SECONDS = 0.005
 # A batch that takes longer may be waiting for a lock, so the next one starts beside it.
 _PATIENCE_SECONDS = 1

@@ -53,7 +53,7 @@ _CHANGED = (
 )
 _REVISIONS = RevisionRow.query().where(among(RevisionRow.id, "ids"))
 # A batch ends once it has this many objects, or this many bytes to patch, so that other jobs get their turn.
-_MOST_OBJECTS, _MOST_PATCHED_BYTES = 2000, 8 * 1024 * 1024
+_MOST_OBJECTS, _MOST_PATCHED_BYTES = 1000, 4 * 1024 * 1024
 
 
 @dataclass(frozen=True)

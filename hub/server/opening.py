@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import sys
 from pathlib import Path
 
 from sqlalchemy import Engine, select
@@ -74,10 +75,13 @@ def open_database(settings: Settings) -> Database:
     return Database(engine, keyring, settings.lease_seconds, settings.confirm_removals, caps)
 
 
-def collect_garbage_less_often() -> None:
-    """Call it once started. Each collection walks every object of every parked long-poll and every batch under way."""
+def tune_interpreter() -> None:
+    """Call it once the process has started."""
+    # Each collection walks the objects of every parked long-poll and every batch under way.
     gc.freeze()
     gc.set_threshold(200_000)
+    # After each statement, a thread waits this long for each busy one. At 5 ms, a small request can take a second.
+    sys.setswitchinterval(0.001)
 
 
 def attach_broker(settings: Settings, database: Database) -> Broker:

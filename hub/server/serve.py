@@ -23,7 +23,7 @@ from hub.access.tokens import find_token, has_first_admin, set_first_admin
 from hub.api.app import create_api
 from hub.console.app import mount_console
 from hub.errors import UnauthenticatedError
-from hub.server.opening import attach_broker, collect_garbage_less_often, open_database
+from hub.server.opening import attach_broker, open_database, tune_interpreter
 from hub.server.watchdog import stopping_if_replaced
 from hub.settings import Settings
 from hub.store.database import Database
@@ -120,7 +120,7 @@ def serve(settings: Settings, host: str, port: int) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: setattr(server, "should_exit", True))
     _log.info("The hub and its console are at %s", url)
-    collect_garbage_less_often()
+    tune_interpreter()
     with stopping_if_replaced(database):
         server.run(listeners)
     _log.info("Stopped")

@@ -6,7 +6,7 @@ from prometheus_client import REGISTRY
 
 from fleet_api.listening import serve_metrics
 from hub.monitoring.gauges import FleetGauges
-from hub.server.opening import attach_broker, collect_garbage_less_often, open_database
+from hub.server.opening import attach_broker, open_database, tune_interpreter
 from hub.server.watchdog import stopping_if_replaced
 from hub.settings import Settings
 from hub.workers.worker import Worker
@@ -18,6 +18,6 @@ def work(settings: Settings, concurrency: int, metrics_address: tuple[str, int] 
     if metrics_address:
         REGISTRY.register(FleetGauges(database))
         serve_metrics(*metrics_address)
-    collect_garbage_less_often()
+    tune_interpreter()
     with stopping_if_replaced(database):
         worker.run()

@@ -27,7 +27,7 @@ _SOCKET_SECONDS = 2
 _REST_SECONDS = 2
 _SHORT_DELAY = 0.1
 # A fan-out of any size is this many messages at most, which take turns with all others.
-_MESSAGES_PER_FAN_OUT = 4
+MESSAGES_PER_FAN_OUT = 4
 # Fewer members than this are done sooner in one batch than in two.
 _MEMBERS_A_MESSAGE = 50
 # The first spelling of each is one that both Celery and redis-py understand.
@@ -103,7 +103,7 @@ class Broker:
         for task, same in groupby(jobs, lambda job: job.task):
             ids = [job.id for job in same]
             worthwhile = math.ceil(len(ids) / _MEMBERS_A_MESSAGE) if task == "member" else len(ids)
-            messages = min(worthwhile, _MESSAGES_PER_FAN_OUT)
+            messages = min(worthwhile, MESSAGES_PER_FAN_OUT)
             for first in range(messages):
                 self._send(task, ids[first::messages], delay)
 

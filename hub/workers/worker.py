@@ -19,7 +19,7 @@ from hub.settings import Settings
 from hub.store.database import Database
 from hub.store.schema import TaskName
 from hub.workers.attempts import attempt, slow_tasks_of
-from hub.workers.broker import Broker
+from hub.workers.broker import MESSAGES_PER_FAN_OUT, Broker
 from hub.workers.checker import Checker
 from hub.workers.notifier import Notifier
 from hub.workers.slow_jobs import SlowJobs
@@ -29,7 +29,7 @@ from hub.workers.webhook import Webhook
 _log = logging.getLogger(__name__)
 # How long a job may lag before its hint counts as lost. A busy worker may simply not have reached it.
 _LOST_WHEN_IDLE, _LOST_WHEN_BUSY = 2, 15
-_LARGEST_BATCH = 250
+_FEW_MEMBERS, _LARGEST_BATCH = 10, 250
 _TURN_SECONDS = 0.05
 
 
@@ -37,9 +37,14 @@ class Worker:
     def __init__(self, database: Database, broker: Broker, settings: Settings, concurrency: int) -> None:
         self._database, self._broker, self._settings = database, broker, settings
         self._webhook = Webhook.of(database, settings)
-        # One call is under way at a time, so with a thread to spare a slow receiver holds up nothing else.
-        concurrency += self._webhook is not None
-        self._options: dict[str, Any] = {"pool_cls": "threads", "concurrency": concurrency}
+        # A fan-out leaves one turn to smaller jobs.
+        self._turns, self._fan_out_turns = (
+            threading.Semaphore(concurrency),
+            threading.Semaphore(max(concurrency - 1, 1)),
+        )
+        # Its messages wait for theirs on spare threads, as does the webhook for a slow receiver.
+        threads = concurrency + MESSAGES_PER_FAN_OUT + (self._webhook is not None)
+        self._options: dict[str, Any] = {"pool_cls": "threads", "concurrency": threads}
         self._options |= {"without_gossip": True, "without_mingle": True, "without_heartbeat": True}
         self._stopping = threading.Event()
         self._active_at = 0.0
@@ -104,11 +109,13 @@ class Worker:
 
     def _reconcile(self, task: TaskName, ids: Sequence[int]) -> None:
         """For one turn. The rest go to the back of the queue, so that small work gets by."""
-        turn_ends, size = time.monotonic() + _TURN_SECONDS, _LARGEST_BATCH if task == "member" else 1
-        while ids and not self._stopping.is_set():
-            ids = [*self._attempt(task, ids[:size]), *ids[size:]]
-            if ids and time.monotonic() > turn_ends and self._broker.requeue(task, ids):
-                return
+        is_fan_out = task == "member" and len(ids) > _FEW_MEMBERS
+        with self._fan_out_turns if is_fan_out else contextlib.nullcontext(), self._turns:
+            turn_ends, size = time.monotonic() + _TURN_SECONDS, _LARGEST_BATCH if task == "member" else 1
+            while ids and not self._stopping.is_set():
+                ids = [*self._attempt(task, ids[:size]), *ids[size:]]
+                if ids and time.monotonic() > turn_ends and self._broker.requeue(task, ids):
+                    return
 
     def _attempt(self, task: TaskName, ids: Sequence[int]) -> Sequence[int]:
         """Returns the ids that did not fit the batch."""

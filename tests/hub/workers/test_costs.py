@@ -10,14 +10,14 @@ from hub.workers.attempts import reconcile_members
 from tests.support.hub import config_map
 
 BUDGET = {
-    "submit": 18,
+    "submit": 20,
     "placement task": 22,
     "member task": 11,
     "sync": 6,
     "report": 9,
     "heartbeat": 2,
     "status": 3,
-    "submit again": 5,
+    "submit again": 12,
 }
 
 
@@ -59,7 +59,9 @@ def costs(hub, name, objects):
     return counts
 
 
-def test_no_step_takes_more_statements_for_more_members_or_objects(hub):
+def test_no_step_takes_more_statements_for_more_members_or_objects(hub, monkeypatch):
+    # The small placement too asks which manifests the hub holds.
+    monkeypatch.setattr("fleet_api.client.submissions._SENT_WHOLE_BYTES", 0)
     # Two from the start: the report that completes a revision also records that.
     hub.add_member("m0"), hub.add_member("m1")
     costs(hub, "warm-up", 1)
