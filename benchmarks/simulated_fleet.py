@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import itertools
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -60,6 +61,8 @@ class SimulatedFleet:
                 self.members.add(member.name, member.token, joined=bool(self.size))
             self.size += len(numbers)
             self.settle()
+        # Collecting among all these would stall every member at once, and count against the hub.
+        gc.freeze()
 
     def fill(self, total: int, width: int) -> None:
         """Add applications on `width` members each until there are `total`. One in ten fails on all its members.

@@ -108,13 +108,14 @@ class _Member:
 
     async def _carry_out(self, work: dict[str, Any], epoch: int, inlined: set[str]) -> None:
         pending = [each for each in work["resources"] if each.get("pending")]
-        missing = [each["digest"] for each in pending if each["digest"] not in inlined]
+        missing = [each["digest"] for each in pending if "digest" in each and each["digest"] not in inlined]
         while missing:
-            missing = _not_in(await self._insist("blobs", digests=missing[:1000]), missing)
-        if pending:
-            fence = {"epoch": epoch, "work": work["id"], "generation": work["generation"]}
-            outcomes = [_outcome(work["placement"], each) for each in pending]
-            await self._insist("report", sequence=work["sequence"] + 1, resources=outcomes, **fence)
+            asked, missing = missing, _not_in(await self._insist("blobs", digests=missing[:1000]), missing)
+            if missing == asked:
+                return  # The work has been replaced meanwhile.
+        fence = {"epoch": epoch, "work": work["id"], "generation": work["generation"]}
+        outcomes = [_outcome(work["placement"], each) for each in pending]
+        await self._insist("report", sequence=work["sequence"] + 1, resources=outcomes, **fence)
 
     async def _insist(self, route: str, **body: Any) -> bytes:
         failures = 0
@@ -148,6 +149,8 @@ class _Member:
             writer.close()
         else:
             self._idle.append(connection)
+        if answer.startswith(b"HTTP/1.1 503"):
+            raise ConnectionError("The hub cannot use its database.")
         if not answer.startswith(b"HTTP/1.1 2"):
             raise RuntimeError(f"The hub refused {self._name}'s {route}: {reply[:500].decode()}")
         return reply
@@ -167,6 +170,8 @@ def _not_in(manifests: bytes, digests: list[str]) -> list[str]:
 
 
 def _outcome(placement: str, placed: dict[str, Any]) -> dict[str, Any]:
+    if "digest" not in placed:
+        return {"id": placed["id"], "applied": {"status": "True", "reason": "Applied"}, "gone": "Deleted"}
     if placement.startswith(FAILING) and placed["kind"] == "Deployment":
         refusal = {"reason": "AdmissionDenied", "message": "The simulated member denies it.", "cause": placement}
         return {"id": placed["id"], "applied": {"status": "False", **refusal}}

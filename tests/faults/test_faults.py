@@ -1,5 +1,6 @@
 """Placements keep changing while everything that can fail does, on two hubs, two workers and two real members.
 
+Twelve simulated members get the same changes, so that syncs and reports share transactions when the faults come.
 Each kind of fault comes once. For more: FLEETHUB_FAULTS=200 make test ARGS="-n0 -s tests/faults/test_faults.py"
 """
 
@@ -7,15 +8,19 @@ import contextlib
 import itertools
 import os
 import random
+import re
 import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import pytest
 
+from benchmarks.simulated_members import SimulatedMembers
 from fleet_api.client import Client
 from fleet_api.errors import ApiError, HubUnreachableError
+from fleet_api.models.members import MemberRequest
 from localfleet.backends import Postgres, Redis
 from tests.member_agent.proxy import Proxy
 from tests.support.hub import config_map
@@ -123,6 +128,11 @@ def test_every_acknowledged_change_arrives_and_nothing_is_wrongly_deleted(make_f
         fleet.add_member(members[0], "direct", wait=False)
         fleet.add_member(members[1], "proxied", hub_url=proxy.url, wait=False)
         fleet.wait_joined()
+        crowds = [stack.enter_context(contextlib.closing(SimulatedMembers(httpx.URL(url).port))) for url in fleet.urls]
+        for number in range(12):
+            added = fleet.client.add_member(MemberRequest(name=f"simulated-{number}"))
+            crowds[number % 2].add(added.name, added.token, joined=False)
+        shared = set()
         for worker in fleet.workers:
             wait_for_start(worker)
         faults = faults_of(fleet, postgres, redis, members, proxy, chance)
@@ -146,12 +156,14 @@ def test_every_acknowledged_change_arrives_and_nothing_is_wrongly_deleted(make_f
             fleet.wait_ready()
             for process in fleet.processes:
                 process.check_running()
+            shared |= queues_with_shared_batches(fleet)
         writer.done.set()
         writing.result()
 
         wanted = {name: value for objects in writer.wanted.values() for name, value in objects.items()}
 
         def converged():
+            assert [error for crowd in crowds for error in crowd.errors] == []
             with contextlib.suppress(ApiError):
                 return all(each.status.phase == "Available" for each in fleet.client.placements()) and all(
                     held(member) == wanted for member in members
@@ -171,7 +183,15 @@ def test_every_acknowledged_change_arrives_and_nothing_is_wrongly_deleted(make_f
         assert {each.name for each in writes if each.verb == "delete"} <= writer.dropped
         # An object that was deleted too early would have been created again.
         assert max(Counter(each.name for each in writes if each.status == 201).values()) == 1
-    assert "A task failed" not in logs and "Exception in ASGI" not in logs
+    assert shared >= {"syncs", "small reports"}
+    assert "A task failed" not in logs and "Exception in ASGI" not in logs and "A batch of" not in logs
+
+
+def queues_with_shared_batches(fleet):
+    headers = {"Authorization": f"Bearer {fleet.token}"}
+    text = "".join(httpx.get(f"{url}/metrics", headers=headers, trust_env=False).text for url in fleet.urls)
+    sums, counts = (re.findall(rf'batch_calls_{part}{{queue="(.*)"}} (.*)', text) for part in ("sum", "count"))
+    return {queue for (queue, calls), (_, batches) in zip(sums, counts, strict=True) if calls != batches}
 
 
 def held(member):
