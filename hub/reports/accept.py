@@ -95,6 +95,10 @@ def _save_resources(txn: Txn, accepted: Sequence[_Accepted]) -> None:
                 continue
             each.resources.append((row, reported))
             changes[id] = reported_columns(row, reported, work, txn.now)
+            if changes[id][ResourceRow.failure_group] != row.failure_group:
+                # hub.failures.counts relies on this: a transaction that adds, removes or regroups a failure queues
+                # the placement's task, even if the binding's summary stays the same.
+                txn.enqueue("placement", [each.binding.placement_id], urgent=False)
             if failure := newly_failed(row, reported, changes[id]):
                 failed.append(failure)
         if failed and ask_for_evidence(txn, agent.id, work.revision, failed):
