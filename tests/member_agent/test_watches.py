@@ -221,8 +221,10 @@ def test_an_object_is_not_put_back_over_a_running_hook_that_has_its_name(placeme
     placement.submit(plain, sentinel, config_map(ns, annotations=hook("0"), a="hook"), slow)
     eventually(lambda: cluster.get(slow))
 
-    cluster.delete(sentinel)
-    _expect_put_back(cluster, sentinel)
+    # The second repair is a later pass than any that the hook's own write set off.
+    for _ in range(2):
+        cluster.delete(sentinel)
+        _expect_put_back(cluster, sentinel)
 
     assert cluster.get(plain)["data"] == {"a": "hook"}
     cluster.patch(slow, {"spec": {"parallelism": 1}})
