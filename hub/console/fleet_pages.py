@@ -41,7 +41,7 @@ def show_overview(
             "grid": overview.health_grid(txn, rows, heads, name=placement, phase=phase, member=member),
             "failure_count": failure_count,
             "cause_count": cause_count,
-            "causes": list_groups(txn, FailureFilter(), Window(3)).items if failure_count else [],
+            "causes": list_groups(txn, FailureFilter(), Window(3), brief=True).items if failure_count else [],
         }
 
     return request.page("overview.html", **request.store.read(read))

@@ -60,16 +60,21 @@ class _Cause(NamedTuple):
     counts: Sequence[FailureCount]
 
 
-def list_groups(txn: Txn, wanted: FailureFilter, window: Window) -> Page[FailureGroup]:
-    """Those of repositories, and then the largest first. The cursor is an offset."""
+def list_groups(txn: Txn, wanted: FailureFilter, window: Window, *, brief: bool = False) -> Page[FailureGroup]:
+    """Those of repositories, and then the largest first. The cursor is an offset.
+
+    `brief` leaves out the change, the evidence, and what sets the failing members apart.
+    """
     offset, first = max(window.number, 0), repository_groups(wanted.of_repositories(txn))
     items = first[offset : offset + window.limit]
-    rest, more = _of_members(txn, wanted, max(offset - len(first), 0), window.limit - len(items))
+    rest, more = _of_members(txn, wanted, max(offset - len(first), 0), window.limit - len(items), brief=brief)
     more |= len(first) > offset + window.limit
     return Page[FailureGroup](items=items + rest, next=str(offset + window.limit) if more else None)
 
 
-def _of_members(txn: Txn, wanted: FailureFilter, offset: int, limit: int) -> tuple[list[FailureGroup], bool]:
+def _of_members(
+    txn: Txn, wanted: FailureFilter, offset: int, limit: int, *, brief: bool
+) -> tuple[list[FailureGroup], bool]:
     """The groups, and whether more follow."""
     where = wanted.conditions(txn)
     causes = _by_cause(count_failures(txn, *where) if where else failure_counts(txn))
@@ -78,22 +83,23 @@ def _of_members(txn: Txn, wanted: FailureFilter, offset: int, limit: int) -> tup
         return [], more
 
     samples = {row.id: row for row in txn.rows(DETAILS.where(FailureRow.id.in_([head.first_id for head in heads])))}
-    changes = _changes(txn, samples.values())
+    changes = {} if brief else _changes(txn, samples.values())
     fleet = cache(lambda: {row.id: row for row in txn.rows(_MemberTraits.query())})
     traits = cache(lambda specs: _traits_by_member(txn, fleet, specs))
     members = dict(txn.tuples(select(MemberRow.id, MemberRow.name)))
     names = _placement_names(txn, {each.placement_id for head in heads for each in head.counts})
     # With one member singled out, the others are not known to be well.
     compared = {
-        head.id: [] if wanted.member else sorted({each.placement_id for each in head.counts})[:_NAMED] for head in heads
+        head.id: [] if brief or wanted.member else sorted({each.placement_id for each in head.counts})[:_NAMED]
+        for head in heads
     }
     tried = _tried_on(txn, {placement for some in compared.values() for placement in some})
     per_member = (RevisionRow.number == PlacementRow.revision) & (
         RevisionRow.per_member | RevisionRow.charts.is_not(None)
     )
     varying = select(PlacementRow.id, PlacementRow.spec).join_from(PlacementRow, RevisionRow).where(per_member)
-    specs = dict(txn.tuples(varying.where(PlacementRow.id.in_(tried))))
-    evidence = _evidence(txn, where, [head.id for head in heads])
+    specs = dict(txn.tuples(varying.where(PlacementRow.id.in_(tried)))) if tried else {}
+    evidence = {} if brief else _evidence(txn, where, [head.id for head in heads])
 
     items = []
     for id, total, sample_id, counts in heads:
