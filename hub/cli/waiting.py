@@ -24,7 +24,7 @@ _LONGEST_PAUSE = 1.0
 # The pause grows with the time waited, so that noticing late adds a small share to any wait, short or long.
 _PAUSE_SHARE = 0.02
 # And with the time that an answer takes, so that watching a large placement does not slow its delivery.
-_PAUSE_PER_ANSWER = 3
+_PAUSE_PER_ANSWER, _LONGEST_PAUSE_AFTER_SLOW_ANSWER = 3, 3.0
 _REQUEST_TIMEOUT = 30
 # The hub watches a small placement itself at first, which costs less than asking often and notices the end sooner.
 _HUB_WATCHES_MEMBERS, _HUB_WATCHES_SECONDS = 50, 30
@@ -99,7 +99,8 @@ class TimedOutError(FleethubError):
 
 
 def next_pause(waited: float, answer_took: float) -> float:
-    return min(max(_SHORTEST_PAUSE, waited * _PAUSE_SHARE, answer_took * _PAUSE_PER_ANSWER), _LONGEST_PAUSE)
+    for_large = min(answer_took * _PAUSE_PER_ANSWER, _LONGEST_PAUSE_AFTER_SLOW_ANSWER)
+    return max(_SHORTEST_PAUSE, min(waited * _PAUSE_SHARE, _LONGEST_PAUSE), for_large)
 
 
 def poll(

@@ -81,12 +81,16 @@ def waiting(connection: Connection, task: TaskName, ids: Sequence[int]) -> list[
     return [Job(JobKey(task, id), requested, bool(replan)) for id, requested, replan in rows]
 
 
-def finish(connection: Connection, jobs: Sequence[Job], started: float, due_at: float | None) -> list[JobKey]:
-    """For jobs of one task. Returns those of which more was requested meanwhile."""
+def finish(
+    connection: Connection, jobs: Sequence[Job], started: float, due_at: float | None, next_run: float
+) -> list[JobKey]:
+    """For jobs of one task. Returns those that were requested again meanwhile, to be queued for `next_run`."""
     task, read = jobs[0].key.task, {job.key.id: job.requested for job in jobs}
     if len(jobs) > 1 and connection.dialect.name == "postgresql":
         connection.execute(_LOCK, {"task": task, "ids": list(read)})
     values = {"task": task, "read": read, "due_at": due_at, "lagging_since": started, "failures": 0}
+    # Otherwise the sweep takes a job that is never done for lost, and sets a second series of runs going.
+    values["enqueued_at"] = next_run
     return sorted(JobKey(task, id) for id, lagging in connection.execute(_FINISH_AND_READ_LAGGING, values) if lagging)
 
 

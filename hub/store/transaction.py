@@ -212,11 +212,13 @@ class Txn:
         alike = defaultdict(list)
         for job in sorted(jobs):
             alike[job.key.task, self._finished[job]].append(job)
-        for (_, due_at), some in alike.items():
-            if requested_again := queue.finish(self.connection, some, self.now, due_at):
+        for (task, due_at), some in alike.items():
+            # However fast reports come, a large placement's task takes only a fraction of a worker.
+            took = time.time() - self.now
+            delay = max(min(8 * took, 1), min(4 * took, 4)) if task == "placement" else 0
+            if requested_again := queue.finish(self.connection, some, self.now, due_at, self.now + took + delay):
                 self.hints.low_priority += requested_again
-                # However fast reports come, a large placement's task takes only a fraction of a worker.
-                self.hints.delay = min(8 * (time.time() - self.now), 1)
+                self.hints.delay = max(self.hints.delay, delay)
 
 
 def _named(row: sqlalchemy.Row[*tuple[object, ...]]) -> object:
