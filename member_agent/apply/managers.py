@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -49,9 +50,18 @@ def owners(metadata: Manifest, path: Sequence[str]) -> list[ManagedFieldsEntry]:
 
 def overruled(before: Manifest, after: Manifest) -> frozenset[str]:
     """The other managers that lost fields in a write of ours. One that had only removed a field is not on record."""
-    kept = [(entry.get("manager"), entry.get("fieldsV1")) for entry in entries(after)]
-    lost = (entry for entry in entries(before) if (entry.get("manager"), entry.get("fieldsV1")) not in kept)
-    return frozenset(entry.get("manager", "") for entry in lost) - {FIELD_MANAGER, "before-first-apply", ""}
+    had, kept = _fields_by_manager(before), _fields_by_manager(after)
+    lost = (name for name, fields in had.items() if field_sets.union(kept[name], fields) != kept[name])
+    return frozenset(lost) - {FIELD_MANAGER, "before-first-apply", ""}
+
+
+def _fields_by_manager(metadata: Manifest) -> defaultdict[str, FieldSet]:
+    """Without the status, which a controller may have written at the same moment."""
+    found: defaultdict[str, FieldSet] = defaultdict(dict)
+    for entry in entries(metadata):
+        fields = {key: children for key, children in entry.get("fieldsV1", {}).items() if key != "f:status"}
+        found[entry.get("manager", "")] = field_sets.union(found[entry.get("manager", "")], fields)
+    return found
 
 
 def is_tracked(metadata: Manifest) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+from fleet_api.base import Manifest
 from fleet_api.identity import Identity
 from fleet_api.protocol import ConditionReport
 from fleet_api.reasons import Reason
@@ -25,7 +26,9 @@ class Contest:
     repairs: int = 0
     repaired_at: float = 0
     rivals: frozenset[str] = frozenset()
-    """The field managers whose changes were undone."""
+    """The field managers whose changes the last repair undid."""
+    fingerprint: str | None = None
+    """Of the object as that left it."""
     pause: float = 0
     """Between repairs. Zero until there have been too many."""
 
@@ -39,11 +42,15 @@ class Contest:
         """If the last repair still holds then."""
         return self.repaired_at + _QUIET_SECONDS
 
-    def after_repair(self, rivals: frozenset[str], now: float) -> Contest:
-        if not self.pause and now >= self.ends_at:
-            return Contest(1, now, rivals)
-        counted = replace(self, repairs=self.repairs + 1, repaired_at=now, rivals=self.rivals | rivals)
-        by_controller = not all(map(managers.is_overridable, counted.rivals))
+    def is_holding(self, metadata: Manifest | None) -> bool:
+        """The last repair still stands. So the object is read at `ends_at`, however else it has changed."""
+        return bool(self.pause and metadata and managers.is_unchanged(metadata, self.fingerprint))
+
+    def after_repair(self, rivals: frozenset[str], fingerprint: str | None, now: float) -> Contest:
+        if now >= self.ends_at + self.pause:
+            return Contest(1, now, rivals, fingerprint)
+        counted = Contest(self.repairs + 1, now, rivals, fingerprint, self.pause)
+        by_controller = not all(map(managers.is_overridable, rivals))
         if counted.repairs < (_REPAIRS_AGAINST_A_CONTROLLER if by_controller else _REPAIRS_AGAINST_OTHERS):
             return counted
         return replace(counted, pause=min(_LONGEST_PAUSE_SECONDS, self.pause * 2 or 1))

@@ -145,6 +145,8 @@ class ResourceState:
             return
         if not (change.is_after(self.version) if self.version else self.is_unverified or not change.deleted):
             return
+        if not change.deleted and self.contest.is_holding(change.metadata):
+            return
         fingerprint = self.known.fingerprint
         if change.deleted or (fingerprint and not managers.is_unchanged(change.metadata, fingerprint)):
             self.due = self.pacing.after_edit(self.due, now)
@@ -243,7 +245,7 @@ class ResourceState:
                 self.contest = Contest()
             return result
         if result.overruled is not None:
-            self.contest = self.contest.after_repair(result.overruled, now)
+            self.contest = self.contest.after_repair(result.overruled, result.known.fingerprint, now)
         elif self.contest.repairs:
             self.contest = self.contest.after_match(now)
         if not self.contest.pause:

@@ -134,6 +134,7 @@ class Resync:
                     changed = not state.verify(kind, metadata, reconciler.work.strategy)
                 else:
                     changed = (metadata["resourceVersion"] if metadata else None) not in (before[state], state.version)
+                    changed = changed and not state.contest.is_holding(metadata)
             if changed:
                 reconciler.wake(state)
             else:

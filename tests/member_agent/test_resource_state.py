@@ -4,7 +4,9 @@ import pytest
 
 from fleet_api.protocol import ConditionReport, WorkResource
 from fleet_api.spec.strategy import ApplyStrategy
+from member_agent.apply import managers
 from member_agent.apply.applier import APPLIED
+from member_agent.apply.marker import DIGEST
 from member_agent.apply.result import KnownObject, ObjectResult
 from member_agent.cluster.watch import Change
 from member_agent.health.readiness import Health
@@ -52,6 +54,48 @@ def test_a_writer_that_never_stops_costs_two_repairs_a_minute_and_one_report(riv
 
     state.set_result(ObjectResult(APPLIED, known, version="200"), state.due)
     assert state.unsent_report().applied == APPLIED and state.due == NEVER
+
+
+def _managed(**by_manager):
+    entries = [{"manager": name, "operation": "Apply", "fieldsV1": fields} for name, fields in by_manager.items()]
+    return {"uid": "uid", "resourceVersion": "900", "managedFields": entries}
+
+
+OURS = {"f:metadata": {"f:annotations": {f"f:{DIGEST}": {}}}, "f:spec": {"f:replicas": {}}}
+
+
+def _contested(*rivals):
+    """After a repair against each of the rivals, a second apart. The last is at 100."""
+    state, known = (
+        _placed(),
+        KnownObject("uid", "Created", "a", managers.fingerprint(_managed(fleethub=OURS), owning=True)),
+    )
+    for now, names in enumerate(rivals, 101 - len(rivals)):
+        state.set_result(ObjectResult(APPLIED, known, version="20", overruled=frozenset(names)), now)
+    assert state.failure == "Contested"
+    return state
+
+
+@pytest.mark.parametrize(("ours", "due"), [(OURS, 110), ({**OURS, "f:spec": {}}, 130)])
+def test_a_new_status_does_not_put_off_the_end_of_a_contest_but_an_edit_does(ours, due):
+    state = _contested(*[{"tuner"}] * 12)
+    state.change = Change(_managed(fleethub=ours, controller={"f:status": {}}), deleted=False)
+    state.weigh_change(ApplyStrategy(), RateLimit(), now=101)
+    assert state.due == due
+
+
+def test_a_contest_names_the_writer_of_now_and_is_forgotten_in_time():
+    state = _contested({"kubectl-patch"}, *[()] * 12)
+    assert "something deletes it" in state.unsent_report().applied.message
+    state.set_result(ObjectResult(APPLIED, state.known, overruled=frozenset()), now=3600)
+    assert state.failure is None
+
+
+def test_only_a_manager_that_lost_fields_outside_the_status_was_overruled():
+    replicas, label = {"f:spec": {"f:replicas": {}}}, {"f:metadata": {"f:labels": {"f:a": {}}}}
+    before = _managed(tuner=replicas | label, controller={"f:status": {"f:ready": {}}}, labeller={}, gone=replicas)
+    after = _managed(tuner=label, controller={"f:status": {}}, labeller=label, fleethub=OURS)
+    assert managers.overruled(before, after) == {"tuner", "gone"}
 
 
 def test_repairs_that_hold_for_a_while_are_never_a_contest():
