@@ -16,7 +16,7 @@ from hub.http.bodies import GuardedRoute
 from hub.http.dependencies import Deployer, Store
 from hub.members import requests
 from hub.placements import preview
-from hub.placements.held import list_held, load_held
+from hub.placements.held import held_bytes, list_held, load_held
 from hub.placements.member_renders import outputs_for_diff
 from hub.placements.submission import Submission, read_submission
 from hub.placements.submit import submit
@@ -56,7 +56,8 @@ async def _submission(
         return store.read(load_held, principal, name, references)
 
     # Parsed, a body takes several times its size, so large ones take turns. A reference can stand for a large one.
-    large = len(body) > 1024 * 1024 or b'"sha256:' in body
+    referred = await run_in_threadpool(store.read, held_bytes, name) if b"sha256:" in body else 0
+    large = len(body) + referred > 1024 * 1024
     async with request.app.state.large_bodies if large else asyncio.Lock():
         submission = await run_in_threadpool(
             read_submission, name, body, include_generated=include_generated, namespace=namespace, held=held

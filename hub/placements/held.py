@@ -7,9 +7,10 @@ output. A plain hash of anything else would let the caller confirm a guess, or p
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from threading import Lock
+from threading import Condition
 
 from cachetools import LRUCache, cached
+from sqlalchemy import select
 
 from fleet_api.identity import Identity
 from fleet_api.models.placements import HeldManifests
@@ -19,7 +20,7 @@ from hub.principal import Principal
 from hub.store import blobs
 from hub.store.placements import placement_or_none
 from hub.store.revisions import contents_of, find_revision
-from hub.store.schema import RevisionRow
+from hub.store.schema import PlacementRow, RevisionRow
 from hub.store.transaction import Txn
 
 
@@ -35,6 +36,12 @@ def load_held(txn: Txn, principal: Principal, name: str, references: Collection[
     return {reference: contents[digest] for reference, digest in digests.items()}
 
 
+def held_bytes(txn: Txn, name: str) -> int:
+    """The most that a submission's references can stand for."""
+    latest = PlacementRow.name == name, RevisionRow.number == PlacementRow.revision
+    return txn.scalar(select(RevisionRow.size).join_from(RevisionRow, PlacementRow).where(*latest)) or 0
+
+
 def _held(txn: Txn, principal: Principal, name: str) -> Mapping[str, str]:
     """Someone else's placement looks like one that does not exist."""
     placement = placement_or_none(txn, name)
@@ -43,7 +50,7 @@ def _held(txn: Txn, principal: Principal, name: str) -> Mapping[str, str]:
     return _digests_by_reference(txn, find_revision(txn, placement))
 
 
-@cached(LRUCache(32), key=lambda txn, revision: revision.content, lock=Lock())
+@cached(LRUCache(32), key=lambda txn, revision: revision.content, condition=Condition())
 def _digests_by_reference(txn: Txn, revision: RevisionRow) -> Mapping[str, str]:
     listed = contents_of(txn, revision).listed
     contents = blobs.read(txn, (ref.digest for key, ref in listed.items() if not Identity.parse(key).is_secret))
