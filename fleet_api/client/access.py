@@ -53,7 +53,7 @@ class AccessCalls(Connection):
             if not (start := client.sso_url()):
                 raise FleethubError(f"{client.url} has no single sign-on. Sign in with a token: fleethub login {url}")
             if not start.startswith(("http://", "https://")):
-                raise FleethubError(f"{client.url} did not answer as a fleethub hub does. fleet_api.Check the address.")
+                raise FleethubError(f"{client.url} did not answer as a fleethub hub does. Check the address.")
             return client._call(
                 fleet_api.IssuedToken, "POST", "/sign-in", wait_for_code(start, open_browser, timeout).to_json()
             )
