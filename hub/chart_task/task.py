@@ -35,6 +35,14 @@ _TURN_SECONDS = ANSWER_SECONDS + 1
 _ASK_AGAIN_SECONDS = 2
 
 
+class MembersFailedError(Exception):
+    """The task failed for these members. Any others that wait have no part in it."""
+
+    def __init__(self, errors: Mapping[str, Exception]) -> None:
+        super().__init__(f"It failed for {', '.join(sorted(errors))}")
+        self.errors = errors
+
+
 @dataclass(frozen=True)
 class _Turn:
     row: RevisionRow
@@ -77,14 +85,14 @@ def _render(database: Database, turn: _Turn) -> int:
         except Exception as error:
             if len(batch) > 1:
                 return sum(save([each]) for each in batch)
-            renderer.errors.append(error)
+            renderer.errors[batch[0].member.name] = error
             return 0
         return len(batch)
 
     for batch in filter(None, renderer.render(turn.members, _TURN_SECONDS)):
         done += save(batch)
     if renderer.errors and not done:
-        raise renderer.errors[0]
+        raise MembersFailedError(renderer.errors) from next(iter(renderer.errors.values()))
     return done
 
 

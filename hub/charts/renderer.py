@@ -57,7 +57,7 @@ class Renderer:
         self._capabilities: dict[tuple[str | None, str | None], str] = {}
         self._same_inputs: dict[str, SameInputs] = {}
         self._loading = threading.Lock()
-        self.errors: list[Exception] = []
+        self.errors: dict[str, Exception] = {}
         """What was raised for single members, who were left out so that the others could go on."""
 
     def blob(self, digest: str) -> bytes:
@@ -77,7 +77,7 @@ class Renderer:
             except NoAnswerError:
                 return None
             except Exception as error:
-                self.errors.append(error)
+                self.errors[member.name] = error
                 return None
 
         def finished(patience: float) -> list[Render]:

@@ -14,6 +14,7 @@ from fleet_api.models.charts import ServedApis, ServedResource
 from fleet_api.sources.chart_files import ChartFiles, pack
 
 _CRD_FILE = re.compile(r"(charts/[^/]+/)*crds/.+\.(yaml|yml|json)", re.I)
+_README = re.compile(r"(charts/[^/]+/)*(README|CHANGELOG|UPGRAD\w+|CONTRIBUTING)\.md", re.I)
 # `helm template` always says that it is revision 1. Helm renders the deepest template first, and all share .Release.
 _SET_REVISION = "templates/" + "_/" * 40 + "revision.yaml"
 
@@ -37,7 +38,7 @@ class Chart:
     def text(self) -> bytes:
         """All that may be a template. `tpl` can make one of any file."""
         return b"\n".join(
-            data for name, data in self.files.items() if not (name.endswith(".md") or _CRD_FILE.fullmatch(name))
+            data for name, data in self.files.items() if not (_CRD_FILE.fullmatch(name) or _README.fullmatch(name))
         )
 
     @cached_property

@@ -71,7 +71,7 @@ def _outputs(database: Database, revision: ChartRevision, members: Sequence[Memb
             outputs.by_member[name] = renderer.blob(output) if output else failure
             outputs.notes += [f"{name}: {render.takeover}"] if render.takeover else []
         if renderer.errors:
-            raise renderer.errors[0]
+            raise next(iter(renderer.errors.values()))
     except HelmMissingError as error:
         raise UnsupportedError(f"The hub cannot run Helm: {error}") from None
     return outputs

@@ -12,7 +12,7 @@ from sqlalchemy import exc, select, update
 
 from fleet_api.errors import FleethubError
 from fleet_api.reasons import Reason
-from hub.chart_task.task import render_charts
+from hub.chart_task.task import MembersFailedError, render_charts
 from hub.member_task.commit import commit
 from hub.member_task.load import load
 from hub.member_task.render import render
@@ -25,7 +25,7 @@ from hub.store.database import Database
 from hub.store.inventories import AWAITS_RENDER
 from hub.store.members import lock_members
 from hub.store.queue import JobKey
-from hub.store.schema import UNRENDERED, BindingRow, PlacementRow, TaskName
+from hub.store.schema import UNRENDERED, BindingRow, MemberRow, PlacementRow, TaskName
 from hub.store.transaction import Txn
 from hub.workers.slow_jobs import release_claim
 
@@ -74,12 +74,14 @@ def attempt(
                 database.write(reconcile_placement, id)
     except Exception as error:
         if len(ids) == 1:
-            database.write(_record_failure, JobKey(task, ids[0]), _cause(error))
+            database.write(_record_failure, JobKey(task, ids[0]), error)
         raise
     return ()
 
 
 def _cause(error: Exception) -> str:
+    if isinstance(error, MembersFailedError):
+        return _cause(next(iter(error.errors.values())))
     if isinstance(error, FleethubError):
         return str(error)
     if isinstance(error, exc.DBAPIError):
@@ -89,19 +91,19 @@ def _cause(error: Exception) -> str:
     return f"{type(error).__name__} in {Path(raised.filename).name}, line {raised.lineno}"
 
 
-def _record_failure(txn: Txn, job: JobKey, cause: str) -> None:
-    message = f"The hub's {job.task} task fails: {cause.rstrip('.')[:500]}. It is tried again; see the worker's log."
+def _message(task: TaskName, cause: str) -> str:
+    return f"The hub's {task} task fails: {cause.rstrip('.')[:500]}. It is tried again; see the worker's log."
+
+
+def _record_failure(txn: Txn, job: JobKey, error: Exception) -> None:
+    message = _message(job.task, cause := _cause(error))
     placement = member = None
     if job.task == "placement":
         marked = update(PlacementRow).where(PlacementRow.id == job.id).values({PlacementRow.task_error: message})
         placement = txn.scalar(marked.returning(PlacementRow.name))
     elif job.task == "chart":
         placement = txn.scalar(select(PlacementRow.name).where(PlacementRow.id == job.id))
-        transitions = Transitions(txn)
-        for binding in txn.rows(BindingRow.query().where(BindingRow.placement_id == job.id, AWAITS_RENDER)):
-            if binding.error != message:
-                transitions.fail(binding, Reason.TASK_FAILED, message, cause)
-        transitions.save()
+        _fail_renders(txn, job.id, error)
     elif job.task == "member":
         member = next((row.name for row in lock_members(txn, [job.id])), None)
         transitions = Transitions(txn)
@@ -110,3 +112,13 @@ def _record_failure(txn: Txn, job: JobKey, cause: str) -> None:
         transitions.save()
     if queue.back_off(txn.connection, job, txn.now) == 1:
         txn.log("TaskFailed", message, placement=placement, member=member)
+
+
+def _fail_renders(txn: Txn, placement_id: int, error: Exception) -> None:
+    transitions, waiting = Transitions(txn), (BindingRow.placement_id == placement_id, AWAITS_RENDER)
+    names = dict(txn.tuples(select(BindingRow.id, MemberRow.name).join_from(BindingRow, MemberRow).where(*waiting)))
+    for binding in txn.rows(BindingRow.query().where(*waiting)):
+        own = error.errors.get(names.get(binding.id, "")) if isinstance(error, MembersFailedError) else error
+        if own and binding.error != (message := _message("chart", cause := _cause(own))):
+            transitions.fail(binding, Reason.TASK_FAILED, message, cause)
+    transitions.save()

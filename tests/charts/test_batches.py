@@ -78,13 +78,15 @@ def test_an_error_for_one_member_fails_only_that_member(tmp_path, write_chart, m
     else:
         monkeypatch.setattr(task, "_save", lambda *args: fail_for_b(*(f.render.member for f in args[2])) or save(*args))
     with Hub(f"sqlite:///{tmp_path / 'hub.db'}") as hub:
-        hub.join("a", "b", "c", site="same")
+        hub.join("a", "b", "c", "slow", site="same")
+        hub.mute = {"slow"}
+        monkeypatch.setattr(renderer, "ANSWER_SECONDS", 0.05)
         give(hub, write_chart({"map": config_map("map", "1")}))
 
         attempt(hub.database, "chart", [1])
-        with pytest.raises(RuntimeError):
+        with pytest.raises(task.MembersFailedError, match=r"for b$"):
             attempt(hub.database, "chart", [1])
 
         assert [each.cluster_name for each in hub.client.failure_instances("app")] == ["b"]
         hub.database.write(reconcile_placement, 1), attempt(hub.database, "member", [1, 2, 3])
-        assert hub.values("map") == {"a": "1", "b": None, "c": "1"}
+        assert hub.values("map") == {"a": "1", "b": None, "c": "1", "slow": None}

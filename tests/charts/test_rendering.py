@@ -254,6 +254,16 @@ def test_a_member_that_does_not_answer_waits_and_is_not_rendered_as_empty(hub, w
     assert hub.values("map") == {"a": "a", "b": "b"}
 
 
+def test_a_lookup_in_a_markdown_file_reaches_the_member(hub, write_chart):
+    hub.join("a")
+    hub.live = {("a", "db"): {"apiVersion": "v1", "kind": "Secret", "data": {"x": "live"}}}
+    files = {"files/page.md": '{{ dig "data" "x" "none" (lookup "v1" "Secret" "n" "db") }}'}
+
+    hub.place(write_chart({"map": config_map("map", '{{ tpl (.Files.Get "files/page.md") . }}')}, **files))
+
+    assert hub.values("map") == {"a": "live"}
+
+
 def test_what_a_lookup_read_stays_out_of_an_error_and_a_retry_looks_again(hub, write_chart):
     hub.join("a")
     hub.live = {("a", "db"): {"apiVersion": "v1", "kind": "Secret", "metadata": {}, "data": {"x": "aHVudGVyMjI="}}}
