@@ -61,5 +61,9 @@ class UnavailableError(RefusedError):
     status = 503
 
 
+class LockTimeoutError(UnavailableError):
+    """Another transaction has held a row for longer than this one would wait."""
+
+
 class ReplacedError(UnavailableError):
     """The database now holds another hub than the one that this process opened."""

@@ -20,8 +20,9 @@ _log = logging.getLogger(__name__)
 _MOST_CALLS, _MOST_OBJECTS = 250, 1000
 _GATHER_SECONDS = 0.005
 # A batch that takes longer may be waiting for a lock, so the next one starts beside it.
-_PATIENCE_SECONDS = 1
-_THREADS = ThreadPoolExecutor(8, thread_name_prefix="batches")
+_PATIENCE_SECONDS, _MOST_AT_ONCE = 1, 2
+# More than all queues can use together, so that none waits for another.
+_THREADS = ThreadPoolExecutor(32, thread_name_prefix="batches")
 
 
 class _Waiting(NamedTuple, Generic[_Call, _Result]):
@@ -55,6 +56,8 @@ class Batches(Generic[_Call, _Result]):
 
     async def _drain(self) -> None:
         while self._waiting:
+            if len(self._running) >= _MOST_AT_ONCE:
+                await asyncio.wait(self._running, return_when=asyncio.FIRST_COMPLETED)
             # A lone call waits for nothing. Where there are two, more are likely to follow.
             if 1 < len(self._waiting) < _MOST_CALLS:
                 await asyncio.sleep(_GATHER_SECONDS)
@@ -74,9 +77,9 @@ class Batches(Generic[_Call, _Result]):
         try:
             results = await loop.run_in_executor(_THREADS, self._database.write, self._handler, calls)
         except UnavailableError as error:
-            # The commit may have happened, so only the agents can try again.
+            # The commit may have happened, so it is for the callers to try again.
             for each in (each for each in batch if not each.result.cancelled()):
-                each.result.set_exception(UnavailableError(str(error)))
+                each.result.set_exception(type(error)(str(error)))
             return
         except Exception as error:
             # Alone, the call that caused it fails again, and is logged in full.

@@ -52,8 +52,8 @@ _CHANGED = (
     .where(among(BindingRow.member_id, "ids"), UNRENDERED, BindingRow.render_wanted.is_(None))
 )
 _REVISIONS = RevisionRow.query().where(among(RevisionRow.id, "ids"))
-# A batch ends once it has this many objects, or this many bytes to patch, so that other jobs get their turn.
-_MOST_OBJECTS, _MOST_PATCHED_BYTES = 1000, 4 * 1024 * 1024
+# A batch ends once it has this many objects, or this many bytes to patch or parse, so that other jobs get their turn.
+_MOST_OBJECTS, _MOST_BYTES = 1000, 4 * 1024 * 1024
 
 
 @dataclass(frozen=True)
@@ -86,9 +86,12 @@ def load(txn: Txn, member_ids: Sequence[int]) -> MemberBatch:
 def _beyond_batch(bindings: Sequence[ChangedBinding]) -> set[int]:
     """The members with the least to do go first, and at least one does."""
     shares: dict[int, float] = defaultdict(float)
+    outputs: set[str | None] = {None}
     for each in bindings:
         shares[each.member_id] += max(each.resource_count, each.object_count or 0) / _MOST_OBJECTS
-        shares[each.member_id] += (each.size or 0) / _MOST_PATCHED_BYTES if each.per_member else 0
+        if each.per_member or each.output not in outputs:
+            shares[each.member_id] += (each.size or 0) / _MOST_BYTES
+        outputs.add(each.output)
     members = sorted(shares, key=shares.__getitem__)
     totals = accumulate(map(shares.__getitem__, members))
     return {id for id, total in zip(members, totals, strict=True) if total > 1 and id != members[0]}

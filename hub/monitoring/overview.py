@@ -28,7 +28,7 @@ from hub.store.members import MemberLease, silence_cutoff
 from hub.store.paging import Slice, Span, Window, page_by
 from hub.store.placements import matching_placements
 from hub.store.rows import view_of
-from hub.store.schema import BindingRow, EventRow, HubRow, LeaseRow, MemberRow, PlacementRow
+from hub.store.schema import BindingRow, EventRow, HubRow, MemberRow, PlacementRow
 from hub.store.transaction import Txn
 
 _Item = TypeVar("_Item")
@@ -62,20 +62,6 @@ class Grid(NamedTuple):
     """By the ids of the placement and the member."""
 
 
-class _Lease(NamedTuple):
-    """As MemberLease. A tuple's fields are much quicker to read than a result row's."""
-
-    id: int
-    name: str
-    last_seen_at: float | None
-    silent: bool
-    outage: str | None
-    hold: str | None
-
-
-_LEASES = select(*(getattr(MemberLease, name) for name in _Lease._fields)).join_from(MemberRow, LeaseRow)
-
-
 class DeliveryHold(NamedTuple):
     paused: str | None
     member_count: int
@@ -106,7 +92,7 @@ def _rank_placements(txn: Txn, span: Span, part: str, phase: str) -> Ranking[Pla
 
 def member_states(txn: Txn) -> list[tuple[int, str, MemberState]]:
     """With each one's id and name."""
-    cutoff, rows = silence_cutoff(txn), map(_Lease._make, txn.tuples(_LEASES))
+    cutoff, rows = silence_cutoff(txn), txn.rows(MemberLease.query())
     return [(row.id, row.name, presence(row, cutoff).state) for row in rows]
 
 

@@ -24,6 +24,8 @@ from hub.store.sets import among
 from hub.store.transaction import Txn
 
 _MAX_NOTICES = 200
+# Otherwise the reports on a placement that a frozen worker has locked would take every thread.
+_LOCK_SECONDS = 2
 # These are created ahead of the pre-install hooks.
 _BEFORE_HOOKS = ("Namespace", "CustomResourceDefinition")
 _BINDING = BindingRow.query().where(BindingRow.id == bindparam("id"), BindingRow.member_id == bindparam("member_id"))
@@ -44,6 +46,7 @@ class _Accepted:
 
 def accept_together(txn: Txn, calls: Sequence[tuple[str, Report]]) -> list[ReportReply | None]:
     """Each call is a token's hash and a report."""
+    txn.limit_lock_waits(_LOCK_SECONDS)
     agents = lock_agents(txn, (token_hash for token_hash, _ in calls), MemberRow)
     by_work: dict[int, tuple[int, AgentRow]] = {}
     for index, (token_hash, report) in enumerate(calls):
@@ -55,7 +58,8 @@ def accept_together(txn: Txn, calls: Sequence[tuple[str, Report]]) -> list[Repor
     return [replies.get(index) for index in range(len(calls))]
 
 
-def accept_alone(txn: Txn, token: str, report: Report) -> ReportReply:
+def accept_alone(txn: Txn, token: str, report: Report, lock_seconds: float = _LOCK_SECONDS) -> ReportReply:
+    txn.limit_lock_waits(lock_seconds)
     return _accept(txn, [(find_lease_holder(txn, token, report.instance), report)])[0]
 
 

@@ -1,11 +1,14 @@
 """The routes on which an agent tells things, and the handlers of the simple ones."""
 
+from functools import partial
+
 from fastapi import Request, Response
 from pydantic import JsonValue
 from sqlalchemy import delete, select
 
 from fleet_api import protocol
 from hub.access.agents import find_lease_holder
+from hub.errors import LockTimeoutError
 from hub.http.agents import FrequentRoute, agent_router, call_as_agent, count_agent, run_alone
 from hub.http.batches import Batches
 from hub.http.dependencies import Id
@@ -37,7 +40,11 @@ async def report_work(body: protocol.Report, request: Request) -> Response:
     queues: ReportBatches = request.app.state.reports
     objects = len(body.resources)
     batches = queues.small if objects <= _OBJECTS_OF_SMALL_REPORT else queues.large
-    reply = await batches.run((count_agent(request), body), objects)
+    try:
+        reply = await batches.run((count_agent(request), body), objects)
+    except LockTimeoutError:
+        # Those whose rows are free get through now, and the others' agents are told to try again.
+        reply = await run_alone(request, partial(accept_alone, lock_seconds=0.02), body, objects=objects)
     reply = reply or await run_alone(request, accept_alone, body, objects=objects)
     return Response(reply.model_dump_json(), media_type="application/json")
 

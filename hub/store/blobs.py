@@ -35,9 +35,8 @@ def put(txn: Txn, contents: Sequence[bytes]) -> list[str]:
     """Store canonical JSON. Blobs that are there already stay locked against collection until the commit."""
     digests = [txn.digest_of(content) for content in contents]
     missing = dict(zip(digests, contents, strict=True))
-    for some in chunks(missing):
-        for digest in txn.scalars(_PIN, digests=some):
-            del missing[digest]
+    for digest in txn.scalars(_PIN, digests=list(missing)) if missing else ():
+        del missing[digest]
     for batch in chunks(sorted(missing.items()), 500):
         rows = [
             {
@@ -67,7 +66,7 @@ def put_value(txn: Txn, value: object) -> str:
 
 
 def read(txn: Txn, digests: Iterable[str]) -> dict[str, bytes]:
-    rows = (row for some in chunks(set(digests)) for row in txn.tuples(_READ, digests=some))
+    rows = txn.tuples(_READ, digests=wanted) if (wanted := list(set(digests))) else ()
     return {digest: txn.keyring.open(sealed, digest) for digest, sealed in rows}
 
 

@@ -14,7 +14,7 @@ from sqlalchemy import Engine, exc, select
 
 from fleet_api.models.members import Scope
 from fleet_api.spec.strategy import Confirm
-from hub.errors import UnavailableError
+from hub.errors import LockTimeoutError, UnavailableError
 from hub.helm.process import DEFAULT_CAPS, HelmCaps
 from hub.store.audit import AuditDraft
 from hub.store.engine import for_reading, upsert
@@ -28,6 +28,7 @@ _ATTEMPTS = 6
 _LOST_A_RACE = {"40001", "40P01"}
 # The driver files these with outages, but the fault is in what was written.
 _LIMIT_EXCEEDED = "54"
+_LOCK_NOT_AVAILABLE = "55P03"
 
 
 def unavailable(error: exc.SQLAlchemyError) -> UnavailableError:
@@ -83,6 +84,12 @@ class Database:
         self.on_commit(hints)
         return result
 
+    def answers(self) -> bool:
+        try:
+            return self.read(lambda txn: txn.scalar(select(HubRow.id))) is not None
+        except UnavailableError:
+            return False
+
     def _run(self, engine: Engine, function: Callable[[Txn], _Result]) -> tuple[_Result, Hints]:
         for attempt in range(_ATTEMPTS):
             committing = False
@@ -104,6 +111,8 @@ class Database:
                 # A commit that broke off may have happened, so it is never repeated.
                 if (raced or (error.connection_invalidated and not committing)) and attempt < _ATTEMPTS - 1:
                     time.sleep(random.uniform(0, 0.01 * 2**attempt))
+                elif state == _LOCK_NOT_AVAILABLE:
+                    raise LockTimeoutError("Another transaction holds the rows that this needs. Try again.") from None
                 elif (isinstance(error, exc.OperationalError) and not too_large) or error.connection_invalidated:
                     raise unavailable(error) from None
                 else:

@@ -17,7 +17,7 @@ from hub.store import blobs
 from hub.store.engine import upsert
 from hub.store.rows import Values
 from hub.store.schema import EvidenceRow, MemberRow, PlacementRow, RequestRow, ResourceRow
-from hub.store.transaction import Txn
+from hub.store.transaction import Lock, Txn
 
 REASONS_WITH_EVIDENCE = frozenset(
     {Reason.IMAGE_PULL_FAILED, Reason.CRASH_LOOPING, Reason.UNSCHEDULABLE}
@@ -57,9 +57,11 @@ def ask_for_evidence(txn: Txn, member_id: int, revision: int, failed: Sequence[F
         others = [name for cause, name in taken if cause == each.cause]
         if member in others or len(others) >= MEMBERS_A_CAUSE or (each.row.blocked_by or not _is_placed(each)):
             continue
+        # Reports that come at the same moment want the same slot. Waiting for it could deadlock two batches.
+        if not txn.try_lock(Lock.EVIDENCE, f"{placement_id}/{revision}/{each.cause}"):
+            continue
         columns = {"placement_id": placement_id, "revision": revision, "cause": each.cause, "slot": len(others)}
         about = {"member": member, "key": each.row.key, "reason": each.reason, "message": each.message}
-        # Reports that come at the same moment want the same slot, and only one gets it.
         add = upsert(txn.dialect, EvidenceRow.__table__).values(**columns, **about, collected_at=txn.now)
         if id := txn.scalar(add.on_conflict_do_nothing().returning(EvidenceRow.id)):
             body = inspection_of(txn, each.row).model_copy(update={"uid": each.uid})
@@ -71,7 +73,8 @@ def ask_for_evidence(txn: Txn, member_id: int, revision: int, failed: Sequence[F
             asked = True
     if asked:
         newest = select(EvidenceRow.id).where(own).order_by(EvidenceRow.id.desc()).limit(_MOST_A_PLACEMENT)
-        txn.execute(delete(EvidenceRow).where(own, EvidenceRow.id.not_in(newest.correlate(None))))
+        older = select(EvidenceRow.id).where(own, EvidenceRow.id.not_in(newest.correlate(None))).correlate(None)
+        txn.execute(delete(EvidenceRow).where(EvidenceRow.id.in_(older.with_for_update(skip_locked=True))))
     return asked
 
 

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
-from itertools import groupby
 from typing import NamedTuple
 
 from sqlalchemy import Connection, Double, Text, and_, bindparam, case, literal, or_, select, true, update
@@ -66,14 +65,16 @@ def _bump(dialect: str) -> TypedReturnsRows[int, int]:
     return bump.returning(QueueRow.id, QueueRow.requested - QueueRow.processed)
 
 
-def enqueue(connection: Connection, replans: Mapping[JobKey, bool], now: float) -> set[JobKey]:
-    """Bump each job's counter, in one order everywhere. Returns the jobs that had nothing waiting before."""
-    idle = set()
-    for task, keys in groupby(sorted(replans), lambda key: key.task):
-        parameters = {"task": task, "now": now, "replans": {key.id: int(replans[key]) for key in keys}}
-        bumped = connection.execute(_bump(connection.dialect.name), parameters)
-        idle |= {JobKey(task, id) for id, waiting in bumped if waiting == 1}
-    return idle
+def enqueue(connection: Connection, task: TaskName, replans: Mapping[int, bool], now: float) -> set[JobKey]:
+    """Bump each job's counter, in the order of their ids. Returns the jobs that had nothing waiting before."""
+    parameters = {"task": task, "now": now, "replans": {id: int(replan) for id, replan in replans.items()}}
+    bumped = connection.execute(_bump(connection.dialect.name), parameters)
+    return {JobKey(task, id) for id, waiting in bumped if waiting == 1}
+
+
+def lock(connection: Connection, task: TaskName, ids: Iterable[int]) -> None:
+    if connection.dialect.name == "postgresql":
+        connection.execute(_LOCK, {"task": task, "ids": list(ids)})
 
 
 def waiting(connection: Connection, task: TaskName, ids: Sequence[int]) -> list[Job]:
@@ -84,10 +85,8 @@ def waiting(connection: Connection, task: TaskName, ids: Sequence[int]) -> list[
 def finish(
     connection: Connection, jobs: Sequence[Job], started: float, due_at: float | None, next_run: float
 ) -> list[JobKey]:
-    """For jobs of one task. Returns those that were requested again meanwhile, to be queued for `next_run`."""
+    """For jobs of one task, locked if they are several. Returns those requested again, to be queued for `next_run`."""
     task, read = jobs[0].key.task, {job.key.id: job.requested for job in jobs}
-    if len(jobs) > 1 and connection.dialect.name == "postgresql":
-        connection.execute(_LOCK, {"task": task, "ids": list(read)})
     values = {"task": task, "read": read, "due_at": due_at, "lagging_since": started, "failures": 0}
     # Otherwise the sweep takes a job that is never done for lost, and sets a second series of runs going.
     values["enqueued_at"] = next_run

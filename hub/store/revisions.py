@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Set
+from collections.abc import Sequence, Set
 from threading import Lock
 
 from cachetools import LRUCache, cached
-from sqlalchemy import bindparam, delete, func, insert, literal, or_, select, update
+from sqlalchemy import bindparam, delete, func, insert, literal, or_, select, tuple_, update
 
 from fleet_api.models.placements import Rollback
 from fleet_api.spec.placement import PlacementSpec
@@ -20,15 +20,13 @@ from hub.store.charts import read_blob
 from hub.store.placements import load_spec, next_generation
 from hub.store.rows import Values, values_of
 from hub.store.schema import ApprovalRow, BindingRow, CheckRow, PlacementRow, RevisionObjectRow, RevisionRow
-from hub.store.sets import among
 from hub.store.transaction import Txn
 
 _THIS = RevisionRow.placement_id == bindparam("placement_id"), RevisionRow.number == bindparam("number")
 _FIND = RevisionRow.query().where(*_THIS)
-_UNPROVEN = select(RevisionRow.id).where(*_THIS, RevisionRow.outcome != "Available").with_for_update(key_share=True)
-_ALL_UNPROVEN = (
+_UNPROVEN = (
     select(RevisionRow.id, RevisionRow.placement_id, RevisionRow.number)
-    .where(among(RevisionRow.placement_id, "placement_ids"), among(RevisionRow.number, "numbers"))
+    .where(tuple_(RevisionRow.placement_id, RevisionRow.number).in_(bindparam("revisions", expanding=True)))
     .where(RevisionRow.outcome != "Available")
     .order_by(RevisionRow.id)
     .with_for_update(key_share=True)
@@ -127,14 +125,12 @@ def lock_unproven(txn: Txn, placement_id: int, number: int) -> int | None:
 
     Without the lock, the last two reports could each miss the other's, and neither would record it.
     """
-    return txn.scalar(_UNPROVEN, placement_id=placement_id, number=number)
+    return next((id for id, _, _ in lock_all_unproven(txn, {(placement_id, number)})), None)
 
 
-def lock_all_unproven(txn: Txn, revisions: Set[tuple[int, int]]) -> list[tuple[int, int, int]]:
+def lock_all_unproven(txn: Txn, revisions: Set[tuple[int, int]]) -> Sequence[tuple[int, int, int]]:
     """As `lock_unproven`, for pairs of a placement's id and a number. Returns them with the revision's id in front."""
-    placement_ids, numbers = list({id for id, _ in revisions}), list({number for _, number in revisions})
-    found = txn.tuples(_ALL_UNPROVEN, placement_ids=placement_ids, numbers=numbers) if revisions else ()
-    return [(id, placement_id, number) for id, placement_id, number in found if (placement_id, number) in revisions]
+    return txn.tuples(_UNPROVEN, revisions=list(revisions)) if revisions else ()
 
 
 def record_if_available(txn: Txn, id: int, placement_id: int, number: int) -> None:

@@ -35,6 +35,7 @@ _Amounts = tuple[tuple[str, int], ...]
 Increments = Mapping[InstrumentedAttribute[int], int]
 """What to add, by column."""
 _MAX_EVENT_CHARACTERS = 2000
+_LOCK_TIMEOUT = select(func.set_config("lock_timeout", bindparam("milliseconds"), True))
 
 
 class Lock(IntEnum):
@@ -45,6 +46,7 @@ class Lock(IntEnum):
     DEPEND = 0x666C6503
     TOKENS = 0x666C6504
     LOG = 0x666C6505
+    EVIDENCE = 0x666C6506
 
 
 @dataclass
@@ -72,7 +74,7 @@ def take_lock(connection: Connection, lock: Lock) -> None:
 
 @dataclass(eq=False)
 class Txn:
-    """Rows are locked in this order: placement or members, revision, bindings by id, queue, event log."""
+    """Rows are locked in this order: placement or members, revision, bindings by id, queue by key, event log."""
 
     connection: Connection
     keyring: Keyring
@@ -171,6 +173,16 @@ class Txn:
     def lock(self, lock: Lock) -> None:
         take_lock(self.connection, lock)
 
+    def try_lock(self, lock: Lock, name: str) -> bool:
+        """Whether no other transaction has that lock under this name. It never waits."""
+        attempt = select(func.pg_try_advisory_xact_lock(int(lock), func.hashtext(name)))
+        return self.dialect != "postgresql" or bool(self.scalar(attempt))
+
+    def limit_lock_waits(self, seconds: float) -> None:
+        """From here on, a longer wait for a lock ends the transaction with LockTimeoutError."""
+        if self.dialect == "postgresql":
+            self.execute(_LOCK_TIMEOUT, milliseconds=str(round(seconds * 1000)))
+
     def enqueue(self, task: TaskName, ids: Iterable[int], *, replan: bool = False, urgent: bool = True) -> None:
         """Have the task run for each. `replan` says that the choice of members may have to change."""
         for key in (JobKey(task, id) for id in ids):
@@ -193,12 +205,9 @@ class Txn:
 
     def before_commit(self) -> None:
         """Write the rows that many transactions want, last, so that their locks are held briefly."""
-        self._mark_processed(job for job in self._finished if job.key.task != "placement")
-        if self._replans:
-            idle = queue.enqueue(self.connection, self._replans, self.now)
-            self.hints.jobs += sorted(self._urgent)
-            self.hints.low_priority += sorted(idle - self._urgent)
-        self._mark_processed(job for job in self._finished if job.key.task == "placement")
+        for task in sorted({key.task for key in self._replans} | {job.key.task for job in self._finished}):
+            self._update_queue(task)
+        self.hints.jobs += sorted(self._urgent)
         if self._events:
             if self.audit:
                 # In the same commit, so that no change is ever off the record.
@@ -208,11 +217,18 @@ class Txn:
             self.lock(Lock.LOG)
             self.insert(EventRow, self._events)
 
-    def _mark_processed(self, jobs: Iterable[Job]) -> None:
+    def _update_queue(self, task: TaskName) -> None:
+        replans = {key.id: replan for key, replan in self._replans.items() if key.task == task}
+        finished = sorted(job for job in self._finished if job.key.task == task)
+        # Enqueuing alone takes its rows in order.
+        if finished and len(ids := {*replans, *(job.key.id for job in finished)}) > 1:
+            queue.lock(self.connection, task, ids)
+        if replans:
+            self.hints.low_priority += sorted(queue.enqueue(self.connection, task, replans, self.now) - self._urgent)
         alike = defaultdict(list)
-        for job in sorted(jobs):
-            alike[job.key.task, self._finished[job]].append(job)
-        for (task, due_at), some in alike.items():
+        for job in finished:
+            alike[self._finished[job]].append(job)
+        for due_at, some in alike.items():
             # However fast reports come, a large placement's task takes only a fraction of a worker.
             took = time.time() - self.now
             delay = max(min(8 * took, 1), min(4 * took, 4)) if task == "placement" else 0

@@ -21,7 +21,8 @@ _RESTORED = "Its agent has seen newer work than this hub ever sent, so the hub's
 _OURS_OR_EXPIRED = or_(LeaseRow.holder == bindparam("instance"), LeaseRow.expires_at <= bindparam("now"))
 _UPDATE = update(LeaseRow.__table__).where(LeaseRow.member_id == bindparam("member"), _OURS_OR_EXPIRED)
 _RENEW = _UPDATE.values(holder=bindparam("instance"), expires_at=bindparam("until"), last_seen_at=bindparam("now"))
-_RENEW_AND_READ_SILENT = _RENEW.returning(LeaseRow.silent)
+_ACQUIRE = _RENEW.returning(LeaseRow.silent)
+_EXTEND_OWN = _ACQUIRE.where(LeaseRow.holder == bindparam("instance"))
 _EXTEND = update(LeaseRow.__table__).where(among(LeaseRow.member_id, "members"))
 _EXTEND = _EXTEND.values(expires_at=bindparam("until"), last_seen_at=bindparam("now"))
 
@@ -36,7 +37,7 @@ class SyncCall(NamedTuple):
 
 @dataclass(frozen=True)
 class TooLarge:
-    """Nothing was done for this call."""
+    """Nothing was done for this call but to renew its lease."""
 
     member_id: int
     position: tuple[int, int]
@@ -64,7 +65,7 @@ def sync_together(
             results[indexes[id]] = TooLarge(id, (agent.epoch, agent.cursor), objects)
         else:
             total += objects
-    if renewing := [id for id in syncing if calls[indexes[id]].lease != "Check"]:
+    if renewing := [id for id, index in indexes.items() if calls[index].lease != "Check"]:
         txn.execute(_EXTEND, members=renewing, now=txn.now, until=txn.now + txn.lease_seconds)
     for response in respond(txn, list(syncing.values()), works):
         results[indexes[response.member_id]] = response
@@ -82,7 +83,7 @@ def sync_alone(txn: Txn, token: str, call: SyncCall) -> SyncResponse:
         _update_member(txn, agent, request)
         agent = find_agent(txn, token)
     lease = {"member": agent.id, "instance": request.instance, "now": txn.now, "until": txn.now + txn.lease_seconds}
-    was_silent = txn.scalar(_RENEW_AND_READ_SILENT, **lease)
+    was_silent = txn.scalar(_ACQUIRE if call.lease == "Acquire" else _EXTEND_OWN, **lease)
     if was_silent is None:  # No row was updated.
         raise lease_taken(agent)
     if was_silent:

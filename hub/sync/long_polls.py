@@ -11,6 +11,7 @@ from typing import NamedTuple
 from cachetools import TTLCache
 
 from fleet_api.protocol import SyncRequest
+from hub.errors import UnavailableError
 from hub.http.batches import Batches
 from hub.store.database import Database
 from hub.sync.leases import SyncCall, TooLarge, sync_together
@@ -21,6 +22,8 @@ _WAIT_SHARE_OF_LEASE = 0.4
 _TICKS_A_LEASE = 60
 # Further works wait in a queue of their own, so that heartbeats and small placements do not wait for them.
 _OBJECTS_AT_ONCE = 500
+# An agent gives up soon after, and calls again. Its earlier call must not stay in that queue.
+_LONGEST_QUEUE_SECONDS = 30
 
 
 class _LastReply(NamedTuple):
@@ -77,9 +80,12 @@ class LongPolls:
         # A small work that is published meanwhile must not wait with it.
         woken = asyncio.create_task(self._waiters.wait(first.member_id, first.position, 60, since=wakeups))
         try:
-            await asyncio.wait([large, woken], return_when=asyncio.FIRST_COMPLETED)
-            second = None if large.done() else await self._batches.run(call)
-            result = second if isinstance(second, SyncResponse) else await large
+            async with asyncio.timeout(_LONGEST_QUEUE_SECONDS):
+                await asyncio.wait([large, woken], return_when=asyncio.FIRST_COMPLETED)
+                second = None if large.done() else await self._batches.run(call)
+                result = second if isinstance(second, SyncResponse) else await large
+        except TimeoutError:
+            raise UnavailableError("Too many agents are waiting for large works. Try again, or add a hub.") from None
         finally:
             large.cancel()
             woken.cancel()

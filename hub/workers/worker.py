@@ -123,7 +123,7 @@ class Worker:
         with _observed(task):
             left_over = attempt(self._database, task, ids, self._slow_tasks)
         self._active_at = time.monotonic()
-        if left_over is None and len(ids) > 1 and not self._stopping.is_set():
+        if left_over is None and len(ids) > 1 and not self._stopping.is_set() and self._database.answers():
             # One member that always fails must not hold the others of its batch up.
             return [*self._attempt(task, ids[: len(ids) // 2]), *self._attempt(task, ids[len(ids) // 2 :])]
         return left_over or ()

@@ -9,12 +9,14 @@ import orjson
 import pytest
 from sqlalchemy import event
 
-from fleet_api.protocol import SyncReply
+from fleet_api.protocol import SyncReply, SyncRequest
 from fleet_api.spec.placement import PlacementSpec
+from hub.access.tokens import hash_token
 from hub.reports import accept
 from hub.store import schema
 from hub.store.members import lock_members
 from hub.sync import long_polls
+from hub.sync.leases import SyncCall, TooLarge, sync_together
 from hub.workers.attempts import attempt, reconcile_members
 from tests.hub.workers.test_costs import statements
 from tests.support.hub import Hub, config_map
@@ -237,3 +239,15 @@ def test_a_small_work_reaches_a_member_whose_large_work_waits_its_turn(hub, endl
         assert [work["placement"] for work in orjson.loads(on_loop(hub, run).content)["works"]] == ["large", "small"]
     finally:
         may_go_on.set()
+
+
+def test_a_sync_whose_work_has_to_wait_renews_its_lease(hub):
+    agents = [hub.add_member(f"m{number}") for number in range(2)]
+    hub.apply("large", [config_map(name) for name in "abc"])
+    requests = [SyncRequest.model_validate({"instance": each.instance, **sync_of(each)}) for each in agents]
+    calls = [SyncCall(hash_token(each.token), sent, "Acquire") for each, sent in zip(agents, requests, strict=True)]
+    before = max(row.expires_at for row in hub.rows(schema.LeaseRow))
+
+    assert isinstance(hub.database.write(sync_together, calls, 3)[1], TooLarge)
+
+    assert all(row.expires_at > before for row in hub.rows(schema.LeaseRow))

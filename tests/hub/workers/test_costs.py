@@ -14,10 +14,10 @@ BUDGET = {
     "placement task": 22,
     "member task": 11,
     "sync": 6,
-    "report": 9,
+    "report": 10,
     "heartbeat": 2,
     "status": 3,
-    "submit again": 12,
+    "submit again": 13,
 }
 
 

@@ -3,7 +3,9 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
+from unittest import mock
 
+from hub.errors import UnavailableError
 from hub.reports import accept as reports
 from hub.settings import Settings
 from hub.store.queue import JobKey
@@ -81,6 +83,14 @@ def test_members_are_rendered_in_batches_and_one_that_always_fails_holds_up_no_o
     assert batches[:2] == [["m0", "m1", "m2", "m3", "m4", "m5"], ["m0", "m1", "m2"]]
     assert [agent.work("shop") is not None for agent in agents] == [True, True, True, False, True, True]
     assert [(group.reason, group.members) for group in hub.client.failures()] == [("TaskFailed", ["m3"])]
+
+
+def test_a_batch_is_not_halved_while_the_database_is_away(hub, monkeypatch):
+    broker, away = Broker(unique("hub"), None), mock.Mock(side_effect=UnavailableError("away"))
+    worker.Worker(hub.database, broker, Settings(), concurrency=1)
+    monkeypatch.setattr(hub.database, "_run", away)
+    broker.celery.tasks["fleethub.member"](*range(1, 251))
+    assert away.call_count == 2, "the batch, and the question whether the database answers"
 
 
 def test_a_render_of_what_has_changed_since_it_was_loaded_is_not_committed(hub, monkeypatch):

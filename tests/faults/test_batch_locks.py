@@ -1,0 +1,146 @@
+"""Batches beside other transactions, on PostgreSQL, each in the one order of events that could block or deadlock."""
+
+import asyncio
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
+
+import pytest
+from sqlalchemy import event, text
+
+from fleet_api.protocol import Report, SyncRequest
+from fleet_api.spec.placement import PlacementSpec
+from hub.access.tokens import hash_token
+from hub.errors import ConflictError
+from hub.placement_task import task
+from hub.reports import accept
+from hub.store import queue, schema
+from hub.store.bindings import lock_bindings
+from hub.sync import leases
+from hub.workers.attempts import attempt
+from tests.hub.workers.test_batches import on_loop, report_on, sync_of
+from tests.support.hub import Hub, config_map
+from tests.support.waiting import eventually
+
+_WAITING = text("SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'")
+
+
+@pytest.fixture
+def hub(postgres_url):
+    """A deadlock would otherwise go unnoticed, since its loser runs again."""
+    with Hub(postgres_url) as hub:
+        states = []
+        event.listen(hub.database.engine, "handle_error", lambda it: states.append(it.original_exception.sqlstate))
+        yield hub
+        assert "40P01" not in states
+
+
+@pytest.fixture
+def beside(hub):
+    """`beside(function, *args)` starts a write, and returns its future once that has ended or waits for a lock."""
+
+    def start(*write):
+        future = pool.submit(hub.database.write, *write)
+        eventually(lambda: future.done() or hub.database.read(lambda txn: txn.scalar(_WAITING)))
+        return future
+
+    with ThreadPoolExecutor() as pool:
+        yield start
+
+
+def call(agent, placement, **outcome):
+    body = report_on(agent, agent.work(placement), 100)
+    body["resources"] = [each | outcome for each in body["resources"]]
+    return hash_token(agent.token), Report.model_validate({"instance": agent.instance, **body})
+
+
+def run_task_with(hub, module, name, interruption):
+    """The first placement's task. Returns what `interruption` did, which comes before its call of `module.name`."""
+    original, results = getattr(module, name), []
+
+    def interrupted(*args):
+        if not results:
+            results.append(interruption())
+        return original(*args)
+
+    with mock.patch.object(module, name, interrupted):
+        attempt(hub.database, "placement", [1])
+    return results[0]
+
+
+def test_reports_on_a_placement_and_its_dependent_pass_that_placements_task(hub, beside):
+    east = hub.add_member("east")
+    hub.apply("base", [config_map("a")])
+    hub.apply("app", [config_map("b")], {"dependsOn": ["base"]})
+    hub.converge()
+    calls = [call(east, name, applied={"status": "False", "reason": "Forbidden"}) for name in ("base", "app")]
+    hub.database.write(lambda txn: txn.enqueue("placement", [1]))
+
+    batch = run_task_with(hub, queue, "finish", lambda: beside(accept.accept_together, calls))
+
+    assert [reply.accepted for reply in batch.result()] == [True, True]
+
+
+def test_a_batch_locks_no_revision_that_its_reports_do_not_name(hub, beside):
+    east, spec = hub.add_member("east"), {"revisionHistoryLimit": 2}
+    hub.apply("old", [config_map("a", "1")], spec)
+    hub.apply("old", [config_map("a", "2")], spec)
+    hub.apply("new", [config_map("b")])
+    calls = [call(east, "old"), call(east, "new")]
+    hub.client.apply("old", [config_map("a", "3")], PlacementSpec.model_validate(spec))
+
+    batch = run_task_with(hub, task, "collect_revisions", lambda: beside(accept.accept_together, calls))
+
+    assert [reply.accepted for reply in batch.result()] == [True, True]
+
+
+def test_two_batches_do_not_wait_for_each_others_slots_of_evidence(hub):
+    east, west = agents = hub.add_member("east"), hub.add_member("west")
+    facts = {"agentVersion": "1", "kubernetesVersion": "v1.30.0", "requestKinds": ["Preview", "Evidence"]}
+    for agent, name in zip(agents, "ab", strict=True):
+        agent.post("facts", {"instance": agent.instance, **facts})
+        hub.apply(name, [config_map(name)])
+    hub.converge()
+    crashing = {"status": "False", "reason": "CrashLooping", "cause": "the same"}
+    batches = [[call(agent, n, available=crashing) for n in names] for agent, names in ((east, "ab"), (west, "ba"))]
+    ask, both, begun = accept.ask_for_evidence, threading.Barrier(2), set()
+
+    def ask_in_step(*args):
+        asked = ask(*args)
+        if threading.get_ident() not in begun:
+            begun.add(threading.get_ident())
+            both.wait(60)
+        return asked
+
+    with mock.patch.object(accept, "ask_for_evidence", ask_in_step), ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda calls: hub.database.write(accept.accept_together, calls), batches))
+
+    assert {(row.placement_id, row.member) for row in hub.rows(schema.EvidenceRow)} >= {(1, "east"), (2, "west")}
+
+
+def test_a_heartbeat_does_not_take_back_a_lease_that_is_being_given_up(hub, beside):
+    east = hub.add_member("east")
+    request = SyncRequest.model_validate({"instance": east.instance, **sync_of(east)})
+
+    def release(txn):
+        leases.release(txn, east.token, east.instance)
+        return beside(leases.sync_alone, east.token, leases.SyncCall(hash_token(east.token), request, "Extend"))
+
+    assert isinstance(hub.database.write(release).exception(), ConflictError)
+    assert hub.rows(schema.LeaseRow)[0].holder is None
+
+
+def test_a_placement_that_stays_locked_holds_up_only_its_own_reports(hub):
+    east, west = hub.add_member("east"), hub.add_member("west")
+    hub.apply("frozen", [config_map("a")])
+    hub.apply("free", [config_map("b")])
+    calls = [(east, "report", report_on(east, east.work("frozen"))), (east, "sync", sync_of(east))]
+    calls += [(west, "report", report_on(west, west.work("free")))]
+
+    def while_locked(txn):
+        lock_bindings(txn, 1)
+        return on_loop(hub, lambda post: asyncio.gather(*(post(*each) for each in calls)))
+
+    assert [reply.status_code for reply in hub.database.write(while_locked)] == [503, 200, 200]
+    assert hub.status("free").member_counts.available == 1
+    assert east.report("frozen").accepted
