@@ -8,26 +8,19 @@ import re
 import ssl
 import time
 from collections.abc import Mapping
-from http.client import HTTPException
 from ipaddress import ip_address, ip_network
-from typing import TYPE_CHECKING, Any
-from urllib.parse import urlencode, urlsplit
+from typing import Any
 from urllib.request import getproxies
 
+import httpx
 import orjson
 
-from fleet_api.direct_http import DirectHttp, Response
 from fleet_api.errors import ApiError, FleethubError, HubUnreachableError, InputError
-
-if TYPE_CHECKING:
-    import httpx
 
 # A proxy would reach its own loopback, not ours.
 _NEVER_PROXIED = "localhost,127.0.0.0/8,::1"
 _MOST_WAIT_SECONDS = 60
 _HOST_AND_PORT = re.compile(r"(\[.*\]|[^:]*):([0-9]{1,5})")
-# Any other address, such as one with an international name, needs httpx to read it.
-_PLAIN_ADDRESS = re.compile(r"https?://[-a-z0-9]{1,63}(\.[-a-z0-9]{1,63})*(:[1-5]?[0-9]{1,4})?(/[-\w]+)*", re.ASCII)
 
 
 class Transport:
@@ -40,27 +33,14 @@ class Transport:
             # Loading the system's certificates takes longer than a whole request, so plain HTTP skips it.
             secure = self.url.startswith("https://")
             trust = ssl.create_default_context(cafile=ca_file) if secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+            api = httpx.URL(f"{self.url}/api/v1")
+            self._http = httpx.Client(
+                base_url=api, verify=trust, timeout=timeout, proxy=proxy_for(api), trust_env=False
+            )
         except OSError as error:
             raise FleethubError(f"Cannot use the CA file {ca_file}: {error}") from None
-        self._timeout = timeout
-        self._unreachable: tuple[type[Exception], ...] = (OSError, HTTPException)
-        self._http = self._direct(trust) or self._with_httpx(trust)
-
-    def _direct(self, trust: ssl.SSLContext) -> DirectHttp | None:
-        if not _PLAIN_ADDRESS.fullmatch(self.url):
-            return None
-        api = urlsplit(f"{self.url}/api/v1")
-        return None if _proxy_setting(api.scheme, api.hostname or "", api.port) else DirectHttp(api, trust)
-
-    def _with_httpx(self, trust: ssl.SSLContext) -> httpx.Client:
-        import httpx
-
-        self._unreachable = (httpx.RequestError,)
-        try:
-            api = httpx.URL(f"{self.url}/api/v1")
-            return httpx.Client(base_url=api, verify=trust, proxy=proxy_for(api), trust_env=False)
         except httpx.InvalidURL as error:
-            raise FleethubError(f"{self.url!r} is not a hub's address: {error}") from None
+            raise FleethubError(f"{url!r} is not a hub's address: {error}") from None
 
     def set_token(self, token: str) -> None:
         if not (token and token.isascii() and token.isprintable()) or " " in token:
@@ -81,17 +61,17 @@ class Transport:
 
         After a 429 it waits as long as Retry-After says and sends again, within the timeout and for a minute at most.
         """
-        deadline = time.monotonic() + min(timeout or self._timeout or _MOST_WAIT_SECONDS, _MOST_WAIT_SECONDS)
+        deadline = time.monotonic() + min(timeout or self._http.timeout.read or _MOST_WAIT_SECONDS, _MOST_WAIT_SECONDS)
         while (response := self._send(method, path, body, query, headers, timeout)).status_code == 429:
             asked = re.fullmatch(r"[0-9]{1,6}", response.headers.get("retry-after", ""))
             # A little longer, so that those who were refused together do not return together.
             if not asked or time.monotonic() + (pause := int(asked[0]) + random.uniform(0.05, 0.3)) > deadline:
                 break
             time.sleep(pause)
-        if 200 <= response.status_code < 300:
+        if response.is_success:
             return response.content
         if response.headers.get("content-type", "").startswith("application/problem+json"):
-            raise ApiError(response.status_code, orjson.loads(response.content).get("detail", response.reason_phrase))
+            raise ApiError(response.status_code, response.json().get("detail", response.reason_phrase))
         raise ApiError(response.status_code, f"{self.url} answered {response.status_code} {response.reason_phrase}.")
 
     def _send(
@@ -102,21 +82,19 @@ class Transport:
         query: Mapping[str, Any] | None,
         headers: Mapping[str, str] | None,
         timeout: float | None,
-    ) -> Response | httpx.Response:
-        given = {key: value for key, value in (query or {}).items() if value is not None}
-        fields = {key: str(value).lower() if isinstance(value, bool) else value for key, value in given.items()}
-        own = {"Authorization": self._authorization, "Content-Type": "application/json", "User-Agent": "fleethub"}
+    ) -> httpx.Response:
         try:
             return self._http.request(
                 method,
-                f"{path}?{urlencode(fields, doseq=True)}" if fields else path,
+                path,
                 content=None if body is None else orjson.dumps(body),
-                headers={**own, **(headers or {})},
-                timeout=timeout or self._timeout,
+                params={key: value for key, value in (query or {}).items() if value is not None},
+                headers={"Authorization": self._authorization, "Content-Type": "application/json", **(headers or {})},
+                timeout=timeout or self._http.timeout,
             )
         except (UnicodeEncodeError, orjson.JSONEncodeError) as error:
             raise InputError(f"Cannot send that to the hub: {error}.") from None
-        except self._unreachable as error:
+        except httpx.RequestError as error:
             cause = str(error) or type(error).__name__
             raise HubUnreachableError(f"Cannot reach the hub at {self.url}: {cause}") from None
 
@@ -129,11 +107,12 @@ def proxy_for(url: httpx.URL) -> httpx.Proxy | None:
 
     httpx reads NO_PROXY itself, but fails on an IPv6 range and takes an IPv4 range for a single address.
     """
-    import httpx
-
-    if not (setting := _proxy_setting(url.scheme, url.host, url.port)):
+    settings = getproxies()
+    scheme = url.scheme if url.scheme in settings else "all"
+    exempt = re.findall(r"[^,\s]+", f"{_NEVER_PROXIED},{settings.get('no', '')}".lower())
+    address = settings.get(scheme, "").strip()
+    if not address or any(_covers(entry, url) for entry in exempt):
         return None
-    scheme, address = setting
     with contextlib.suppress(httpx.InvalidURL):
         proxy = httpx.URL(address if "://" in address else f"http://{address}")
         if proxy.scheme in ("http", "https") and proxy.host:
@@ -144,31 +123,22 @@ def proxy_for(url: httpx.URL) -> httpx.Proxy | None:
     )
 
 
-def _proxy_setting(scheme: str, host: str, port: int | None) -> tuple[str, str] | None:
-    """Which of the variables applies, and its value."""
-    settings = getproxies()
-    name = scheme if scheme in settings else "all"
-    exempt = re.findall(r"[^,\s]+", f"{_NEVER_PROXIED},{settings.get('no', '')}".lower())
-    address = settings.get(name, "").strip()
-    return (name, address) if address and not any(_covers(entry, scheme, host, port) for entry in exempt) else None
-
-
-def _covers(entry: str, scheme: str, host: str, port: int | None) -> bool:
+def _covers(entry: str, url: httpx.URL) -> bool:
     if entry == "*":
         return True
-    its_scheme, _, pattern = entry.rstrip("/").rpartition("://")
-    if its_scheme not in ("", "all", scheme):
+    scheme, _, host = entry.rstrip("/").rpartition("://")
+    if scheme not in ("", "all", url.scheme):
         return False
-    if match := _HOST_AND_PORT.fullmatch(pattern):
-        if int(match[2]) != (port or (443 if scheme == "https" else 80)):
+    if match := _HOST_AND_PORT.fullmatch(host):
+        if int(match[2]) != (url.port or (443 if url.scheme == "https" else 80)):
             return False
-        pattern = match[1]
+        host = match[1]
     try:
-        address = ip_address(host)
+        address = ip_address(url.host)
     except ValueError:
-        domain = pattern.removeprefix("*")
-        return host.endswith(domain) if domain.startswith(".") else f".{host}".endswith(f".{domain}")
+        domain = host.removeprefix("*")
+        return url.host.endswith(domain) if domain.startswith(".") else f".{url.host}".endswith(f".{domain}")
     try:
-        return address in ip_network(pattern.strip("[]"), strict=False)
+        return address in ip_network(host.strip("[]"), strict=False)
     except ValueError:
         return False

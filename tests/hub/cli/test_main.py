@@ -63,9 +63,9 @@ def test_the_help_loads_no_command():
 
 def test_status_loads_nothing_that_it_does_not_use():
     loaded = modules_after("status shop")
-    assert "fleet_api.direct_http" in loaded
+    assert "httpcore" in loaded
     assert not loaded & {f"fleet_api.models.{name}" for name in ("access", "gates", "members", "operations")}
-    assert not loaded & {"rich", "pygments", "click", "yaml", "cryptography", "trio", "httpx"}
+    assert not loaded & {"rich", "pygments", "click", "yaml", "cryptography", "trio"}
 
 
 def test_client_commands_load_no_server_library():
