@@ -19,7 +19,6 @@ from kubernetes import client, config
 
 from fleet_api.base import Manifest
 from fleet_api.errors import FleethubError
-from member_agent.cluster.connections import Connections, Response
 from member_agent.metrics import API_REQUESTS
 
 AGENT_VERSION = version("fleethub")
@@ -137,14 +136,10 @@ class KubeApi:
         """The type and object of each watch event after a resourceVersion, for some seconds. Raises KubeError."""
         query = {"watch": "true", "resourceVersion": since, "allowWatchBookmarks": "true", "timeoutSeconds": seconds}
         target = f"{path}?{urlencode({**selectors, **query})}"
-        api, _ = self._client
-        with _reaching(api, "GET"):
-            response = _open(api, "GET", target, None, headers or {}, seconds + grace)
-        API_REQUESTS.labels("GET", response.status).inc()
-        with response:
+        with self._send("GET", target, None, headers or {}, seconds + grace, stream=True) as response:
             try:
                 if response.status != 200:
-                    _read(Response.of(response))
+                    _read(response)
                 opened()
                 for event in map(orjson.loads, response):
                     if event["type"] == "ERROR":
@@ -153,18 +148,37 @@ class KubeApi:
             except (urllib3.exceptions.HTTPError, OSError, orjson.JSONDecodeError) as error:
                 raise KubeError(0, f"the watch of {path} broke off: {type(error).__name__}") from None
 
-    def _send(self, method: str, target: str, body: bytes | None, extra: Mapping[str, str], timeout: float) -> Response:
-        api, direct = self._client
-        with _reaching(api, method):
-            if direct:
-                response = direct.request(method, target, body, _headers(api, extra), timeout)
-            else:
-                response = Response.of(_open(api, method, target, body, extra, timeout))
+    def _send(
+        self,
+        method: str,
+        target: str,
+        body: bytes | None,
+        extra: Mapping[str, str],
+        timeout: float,
+        stream: bool = False,
+    ) -> urllib3.BaseHTTPResponse:
+        api = self._client
+        headers = {"Accept": "application/json", "User-Agent": f"fleethub-agent/{AGENT_VERSION}", **extra}
+        try:
+            headers |= {auth["key"]: auth["value"] for auth in api.configuration.auth_settings().values()}
+            # The client's own call_api escapes every non-ASCII character, which can triple a large body.
+            response: urllib3.BaseHTTPResponse = api.rest_client.pool_manager.urlopen(
+                method,
+                api.configuration.host + target,
+                body=body,
+                headers=headers,
+                timeout=urllib3.Timeout(connect=min(10, timeout), read=timeout),
+                retries=False,
+                redirect=False,
+                preload_content=not stream,
+            )
+        except (urllib3.exceptions.HTTPError, OSError, config.ConfigException) as error:
+            API_REQUESTS.labels(method, 0).inc()
+            raise KubeError(0, f"no reply from {api.configuration.host}: {error.__cause__ or error}") from None
         API_REQUESTS.labels(method, response.status).inc()
         return response
 
-    def _load(self) -> tuple[Any, Connections | None]:
-        """The client, and the cheaper connections that serve where there is TLS and no proxy."""
+    def _load(self) -> Any:
         configuration = client.Configuration()
         # HTTPS_PROXY and NO_PROXY are for the way to the hub. Only a kubeconfig's proxy-url applies to the member.
         configuration.proxy = configuration.no_proxy = None
@@ -181,9 +195,7 @@ class KubeApi:
             raise FleethubError(f"Cannot load {self._kubeconfig or 'in-cluster credentials'}: {cause}") from None
         configuration.connection_pool_maxsize = _CONNECTIONS
         configuration.keep_alive = True
-        api = client.ApiClient(configuration)
-        is_direct = configuration.host.startswith("https://") and not configuration.proxy
-        return api, Connections(configuration.host, api.rest_client.pool_manager) if is_direct else None
+        return client.ApiClient(configuration)
 
     def _reload(self) -> None:
         """The client never re-reads a token file or a CA, and goes on anonymously once an exec plugin has failed."""
@@ -193,47 +205,15 @@ class KubeApi:
                 self._client = self._load()
 
 
-@contextlib.contextmanager
-def _reaching(api: Any, method: str) -> Iterator[None]:
-    try:
-        yield
-    except (urllib3.exceptions.HTTPError, OSError, config.ConfigException) as error:
-        API_REQUESTS.labels(method, 0).inc()
-        raise KubeError(0, f"no reply from {api.configuration.host}: {error.__cause__ or error}") from None
-
-
-def _headers(api: Any, extra: Mapping[str, str]) -> dict[str, str]:
-    credentials = {auth["key"]: auth["value"] for auth in api.configuration.auth_settings().values()}
-    return {"Accept": "application/json", "User-Agent": f"fleethub-agent/{AGENT_VERSION}", **extra, **credentials}
-
-
-def _open(
-    api: Any, method: str, target: str, body: bytes | None, extra: Mapping[str, str], timeout: float
-) -> urllib3.BaseHTTPResponse:
-    """A reply whose body is yet to be read."""
-    # The client's own call_api escapes every non-ASCII character, which can triple a large body.
-    response: urllib3.BaseHTTPResponse = api.rest_client.pool_manager.urlopen(
-        method,
-        api.configuration.host + target,
-        body=body,
-        headers=_headers(api, extra),
-        timeout=urllib3.Timeout(connect=min(10, timeout), read=timeout),
-        retries=False,
-        redirect=False,
-        preload_content=False,
-    )
-    return response
-
-
-def _read(response: Response) -> KubeReply:
+def _read(response: urllib3.BaseHTTPResponse) -> KubeReply:
     try:
         body = orjson.loads(response.data)
     except orjson.JSONDecodeError:
         body = None
     if response.status < 300 and isinstance(body, dict):
-        warnings = (_WARNING.fullmatch(header) for header in response.header("warning"))
+        warnings = (_WARNING.fullmatch(header) for header in response.headers.getlist("Warning"))
         return KubeReply(body, [match[1].replace('\\"', '"') for match in warnings if match])
     status = body if isinstance(body, dict) else {}
     message = status.get("message") or response.data[:500].decode(errors="replace").strip() or f"HTTP {response.status}"
-    retry_after = next(iter(response.header("retry-after")), "")
+    retry_after = response.headers.get("Retry-After", "")
     raise KubeError(response.status, message, status.get("details"), int(retry_after) if retry_after.isdecimal() else 0)
