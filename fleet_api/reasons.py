@@ -56,7 +56,8 @@ class Reason(StrEnum):
     CONTESTED = (
         "Contested",
         False,
-        "Stop the other writer, or leave the field to it (drop it, or list it in ignoreFields).",
+        "Stop the other writer. If it only edits, you can instead leave the field to it (drop it, or list it in "
+        "ignoreFields). fleethub retry then repairs the object at once.",
     )
     DELETION_BLOCKED = "DeletionBlocked", False, "Let the controller behind the named finalizer finish, or repair it."
     MEMBER_API_UNAVAILABLE = "MemberAPIUnavailable", False, "Check the member's API server and the agent's path to it."
