@@ -46,6 +46,17 @@ def test_more_members_take_no_more_statements(postgres_url, write_chart, monkeyp
     assert counts[1] <= counts[0] + 1 < 45
 
 
+@pytest.mark.parametrize(("value", "left_over"), [("1", 0), ("{{ randAlpha 20 }}", 2)])
+def test_the_member_task_counts_each_distinct_render_once(tmp_path, write_chart, monkeypatch, value, left_over):
+    with Hub(f"sqlite:///{tmp_path / 'hub.db'}") as hub:
+        hub.join("a", "b", "c", "d", site="same")
+        give(hub, write_chart({"map": config_map("map", value)}))
+        attempt(hub.database, "chart", [1]), hub.database.write(reconcile_placement, 1)
+        monkeypatch.setattr("hub.member_task.load._MOST_BYTES", 2.5 * hub.rows(schema.RevisionRow)[0].size)
+
+        assert len(attempt(hub.database, "member", [1, 2, 3, 4])) == left_over
+
+
 def test_answers_are_stored_together_and_each_only_for_the_agents_own_request(database_url):
     with Hub(database_url) as hub:
         hub.join("a", "b", "c")

@@ -241,6 +241,19 @@ def test_a_small_work_reaches_a_member_whose_large_work_waits_its_turn(hub, endl
         may_go_on.set()
 
 
+def test_a_sync_leaves_the_queue_of_large_works_before_its_agent_gives_up(hub, monkeypatch):
+    agents = [hub.add_member(f"m{number}") for number in range(2)]
+    hub.apply("large", [config_map(name) for name in "abc"])
+    polls = hub.app.state.long_polls
+    monkeypatch.setitem(polls._batches._handler.keywords, "most_objects", 3)
+    monkeypatch.setattr(polls._large, "run", lambda *_: asyncio.Event().wait())
+    monkeypatch.setattr(long_polls, "_LONGEST_QUEUE_SECONDS", 0.01)
+
+    replies = together(hub, "sync", [(agent, sync_of(agent)) for agent in agents])
+
+    assert sorted(reply.status_code for reply in replies) == [200, 503]
+
+
 def test_a_sync_whose_work_has_to_wait_renews_its_lease(hub):
     agents = [hub.add_member(f"m{number}") for number in range(2)]
     hub.apply("large", [config_map(name) for name in "abc"])
