@@ -17,6 +17,8 @@ _REPAIRS_AGAINST_A_CONTROLLER = 5
 # A person may well try a few times. A deletion names no manager, and may be a person's too.
 _REPAIRS_AGAINST_OTHERS = 10
 _LONGEST_PAUSE_SECONDS = 30
+# Writers that take turns are named together, and one that has stopped is soon dropped.
+_REPAIRS_KEPT = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,12 +27,16 @@ class Contest:
 
     repairs: int = 0
     repaired_at: float = 0
-    rivals: frozenset[str] = frozenset()
-    """The field managers whose changes the last repair undid."""
+    overruled: tuple[frozenset[str], ...] = ()
+    """For each of the last few repairs, the field managers whose changes it undid."""
     fingerprint: str | None = None
-    """Of the object as that left it."""
+    """Of the object as the last repair left it."""
     pause: float = 0
     """Between repairs. Zero until there have been too many."""
+
+    @property
+    def rivals(self) -> frozenset[str]:
+        return frozenset[str]().union(*self.overruled)
 
     @property
     def repair_at(self) -> float:
@@ -48,9 +54,9 @@ class Contest:
 
     def after_repair(self, rivals: frozenset[str], fingerprint: str | None, now: float) -> Contest:
         if now >= self.ends_at + self.pause:
-            return Contest(1, now, rivals, fingerprint)
-        counted = Contest(self.repairs + 1, now, rivals, fingerprint, self.pause)
-        by_controller = not all(map(managers.is_overridable, rivals))
+            return Contest(1, now, (rivals,), fingerprint)
+        counted = Contest(self.repairs + 1, now, (*self.overruled, rivals)[-_REPAIRS_KEPT:], fingerprint, self.pause)
+        by_controller = not all(map(managers.is_overridable, counted.rivals))
         if counted.repairs < (_REPAIRS_AGAINST_A_CONTROLLER if by_controller else _REPAIRS_AGAINST_OTHERS):
             return counted
         return replace(counted, pause=min(_LONGEST_PAUSE_SECONDS, self.pause * 2 or 1))

@@ -91,6 +91,12 @@ def test_a_contest_names_the_writer_of_now_and_is_forgotten_in_time():
     assert state.failure is None
 
 
+def test_writers_that_take_turns_are_one_cause():
+    turns = [{"tuner"}, (), {"scaler"}] * 5
+    causes = {_contested(*turns[:count]).unsent_report().applied.cause for count in range(12, 16)}
+    assert causes == {"scaler, tuner"}
+
+
 def test_only_a_manager_that_lost_fields_outside_the_status_was_overruled():
     replicas, label = {"f:spec": {"f:replicas": {}}}, {"f:metadata": {"f:labels": {"f:a": {}}}}
     before = _managed(tuner=replicas | label, controller={"f:status": {"f:ready": {}}}, labeller={}, gone=replicas)
