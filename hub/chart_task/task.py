@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from typing import NamedTuple
 
 from sqlalchemy import delete, func, select
 
+from fleet_api.errors import FleethubError
 from fleet_api.identity import Identity
 from hub.charts.lookups import ANSWER_SECONDS
 from hub.charts.members import Member, load_members
@@ -28,6 +30,7 @@ from hub.store.rows import Values
 from hub.store.schema import BindingRow, MemberRow, PlacementRow, RenderRow, RevisionRow
 from hub.store.transaction import Txn
 
+_log = logging.getLogger(__name__)
 _MEMBERS_A_TURN, _MEMBERS_A_TURN_IF_SHARED = 100, 1000
 # No render starts later in a turn, so that other placements' charts get in between. A turn has to outlast the wait
 # for an answer, or a slow member would never be rendered.
@@ -35,11 +38,11 @@ _TURN_SECONDS = ANSWER_SECONDS + 1
 _ASK_AGAIN_SECONDS = 2
 
 
-class MembersFailedError(Exception):
+class MembersFailedError(FleethubError):
     """The task failed for these members. Any others that wait have no part in it."""
 
     def __init__(self, errors: Mapping[str, Exception]) -> None:
-        super().__init__(f"It failed for {', '.join(sorted(errors))}")
+        super().__init__(f"Rendering failed for {len(errors)} of the members, among them {min(errors)}.")
         self.errors = errors
 
 
@@ -92,7 +95,13 @@ def _render(database: Database, turn: _Turn) -> int:
     for batch in filter(None, renderer.render(turn.members, _TURN_SECONDS)):
         done += save(batch)
     if renderer.errors and not done:
-        raise MembersFailedError(renderer.errors) from next(iter(renderer.errors.values()))
+        member, error = min(renderer.errors.items())
+        if len(renderer.errors) == len(turn.members) < turn.waiting:
+            # It has failed for a whole turn, so it would for those of later turns too.
+            raise error
+        expected = isinstance(error, FleethubError)
+        _log.warning("%s: %s", member, error if expected else "Rendering failed", exc_info=None if expected else error)
+        raise MembersFailedError(renderer.errors)
     return done
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate
 
 from hub.rendering.contents import Contents
 from hub.store import blobs, queue
@@ -86,12 +85,19 @@ def load(txn: Txn, member_ids: Sequence[int]) -> MemberBatch:
 def _beyond_batch(bindings: Sequence[ChangedBinding]) -> set[int]:
     """The members with the least to do go first, and at least one does."""
     shares: dict[int, float] = defaultdict(float)
-    outputs: set[str | None] = {None}
+    outputs: dict[int, dict[str, float]] = defaultdict(dict)
     for each in bindings:
         shares[each.member_id] += max(each.resource_count, each.object_count or 0) / _MOST_OBJECTS
-        if each.per_member or each.output not in outputs:
+        if each.per_member:
             shares[each.member_id] += (each.size or 0) / _MOST_BYTES
-        outputs.add(each.output)
-    members = sorted(shares, key=shares.__getitem__)
-    totals = accumulate(map(shares.__getitem__, members))
-    return {id for id, total in zip(members, totals, strict=True) if total > 1 and id != members[0]}
+        elif each.output:
+            outputs[each.member_id][each.output] = (each.size or 0) / _MOST_BYTES
+    members = sorted(shares, key=lambda id: (shares[id] + sum(outputs[id].values()), sorted(outputs[id])))
+    total, loaded = 0.0, set[str]()
+    for index, id in enumerate(members):
+        # A chart's output counts once, however many members share it.
+        total += shares[id] + sum(share for output, share in outputs[id].items() if output not in loaded)
+        loaded.update(outputs[id])
+        if total > 1 and index:
+            return set(members[index:])
+    return set()

@@ -232,7 +232,8 @@ class Txn:
             # However fast reports come, a large placement's task takes only a fraction of a worker.
             took = time.time() - self.now
             delay = max(min(8 * took, 1), min(4 * took, 4)) if task == "placement" else 0
-            if requested_again := queue.finish(self.connection, some, self.now, due_at, self.now + took + delay):
+            lagging = queue.finish(self.connection, some, self.now, due_at, self.now + took + delay)
+            if requested_again := [key for key in lagging if key not in self._urgent]:
                 self.hints.low_priority += requested_again
                 self.hints.delay = max(self.hints.delay, delay)
 

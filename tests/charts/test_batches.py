@@ -1,5 +1,7 @@
 """The chart task takes members in batches. The members are simulated, and Helm is real."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from fleet_api.errors import ApiError
@@ -7,6 +9,7 @@ from fleet_api.models.charts import ReleaseSearch
 from hub.access.tokens import hash_token
 from hub.chart_task import task
 from hub.charts import renderer
+from hub.member_task import load
 from hub.members import requests
 from hub.placement_task.task import reconcile_placement
 from hub.store import blobs, schema
@@ -44,6 +47,25 @@ def test_more_members_take_no_more_statements(postgres_url, write_chart, monkeyp
 
     # Whether the trial's render is read depends on the order of the members.
     assert counts[1] <= counts[0] + 1 < 45
+
+
+def test_an_error_for_a_whole_turn_is_shown_for_every_member_that_waits(tmp_path, write_chart, monkeypatch):
+    monkeypatch.setattr(renderer.Renderer, "_render", lambda *_: 1 / 0)
+    monkeypatch.setattr(task, "_MEMBERS_A_TURN", 2)
+    with Hub(f"sqlite:///{tmp_path / 'hub.db'}") as hub:
+        hub.join("a", "b", "c", site="same")
+        give(hub, write_chart({"map": config_map("map", "1")}))
+
+        with pytest.raises(ZeroDivisionError):
+            attempt(hub.database, "chart", [1])
+
+        assert [group.members for group in hub.client.failures()] == [["a", "b", "c"]]
+
+
+def test_members_that_share_a_large_render_go_together_and_apart_from_others():
+    sizes = {"resource_count": 1, "object_count": 1, "size": 3 << 20, "per_member": False}
+    bindings = [SimpleNamespace(member_id=id, output=f"render-{id % 3}", **sizes) for id in range(9)]
+    assert set(range(9)) - load._beyond_batch(bindings) == {0, 3, 6}
 
 
 @pytest.mark.parametrize(("value", "left_over"), [("1", 0), ("{{ randAlpha 20 }}", 2)])
@@ -95,7 +117,7 @@ def test_an_error_for_one_member_fails_only_that_member(tmp_path, write_chart, m
         give(hub, write_chart({"map": config_map("map", "1")}))
 
         attempt(hub.database, "chart", [1])
-        with pytest.raises(task.MembersFailedError, match=r"for b$"):
+        with pytest.raises(task.MembersFailedError, match="1 of the members, among them b"):
             attempt(hub.database, "chart", [1])
 
         assert [each.cluster_name for each in hub.client.failure_instances("app")] == ["b"]
