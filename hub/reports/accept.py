@@ -25,7 +25,7 @@ from hub.store.transaction import Txn
 
 _MAX_NOTICES = 200
 # Otherwise the reports on a placement that a frozen worker has locked would take every thread.
-_LOCK_SECONDS = 2
+_LOCK_SECONDS, _BRIEF_LOCK_SECONDS = 2, 0.05
 # These are created ahead of the pre-install hooks.
 _BEFORE_HOOKS = ("Namespace", "CustomResourceDefinition")
 _BINDING = BindingRow.query().where(BindingRow.id == bindparam("id"), BindingRow.member_id == bindparam("member_id"))
@@ -58,9 +58,21 @@ def accept_together(txn: Txn, calls: Sequence[tuple[str, Report]]) -> list[Repor
     return [replies.get(index) for index in range(len(calls))]
 
 
-def accept_alone(txn: Txn, token: str, report: Report, lock_seconds: float = _LOCK_SECONDS) -> ReportReply:
-    txn.limit_lock_waits(lock_seconds)
+def accept_alone(txn: Txn, token: str, report: Report) -> ReportReply:
+    txn.limit_lock_waits(_LOCK_SECONDS)
     return _accept(txn, [(find_lease_holder(txn, token, report.instance), report)])[0]
+
+
+def accept_unless_locked(txn: Txn, token: str, report: Report) -> ReportReply:
+    return _accept(txn, [(_lock_only_member(txn, token, report.instance), report)])[0]
+
+
+def _lock_only_member(txn: Txn, token: str, instance: str) -> AgentRow:
+    """It waits for the member, which another of its reports may hold, and hardly at all for any later lock."""
+    txn.limit_lock_waits(_LOCK_SECONDS)
+    agent = find_lease_holder(txn, token, instance)
+    txn.limit_lock_waits(_BRIEF_LOCK_SECONDS)
+    return agent
 
 
 def _accept(txn: Txn, reports: Sequence[tuple[AgentRow, Report]]) -> list[ReportReply]:
@@ -150,7 +162,7 @@ def _is_available(binding: BindingRow, counts: ResourceCounts) -> bool:
 
 
 def record_report_error(txn: Txn, token: str, error: ReportError) -> None:
-    binding = txn.row(_BINDING, id=error.work, member_id=find_lease_holder(txn, token, error.instance).id)
+    binding = txn.row(_BINDING, id=error.work, member_id=_lock_only_member(txn, token, error.instance).id)
     if binding is None or binding.generation != error.generation:
         return
     # A failure to render says more, and must outlast the next report.

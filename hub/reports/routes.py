@@ -1,7 +1,5 @@
 """The routes on which an agent tells things, and the handlers of the simple ones."""
 
-from functools import partial
-
 from fastapi import Request, Response
 from pydantic import JsonValue
 from sqlalchemy import delete, select
@@ -13,7 +11,7 @@ from hub.http.agents import FrequentRoute, agent_router, call_as_agent, count_ag
 from hub.http.batches import Batches
 from hub.http.dependencies import Id
 from hub.members import requests
-from hub.reports.accept import accept_alone, accept_together, record_report_error
+from hub.reports.accept import accept_alone, accept_together, accept_unless_locked, record_report_error
 from hub.store import blobs
 from hub.store.bindings import render_for_other_agent
 from hub.store.charts import encode_apis, placements_with_charts
@@ -44,7 +42,7 @@ async def report_work(body: protocol.Report, request: Request) -> Response:
         reply = await batches.run((count_agent(request), body), objects)
     except LockTimeoutError:
         # Those whose rows are free get through now, and the others' agents are told to try again.
-        reply = await run_alone(request, partial(accept_alone, lock_seconds=0.02), body, objects=objects)
+        reply = await run_alone(request, accept_unless_locked, body, objects=objects)
     reply = reply or await run_alone(request, accept_alone, body, objects=objects)
     return Response(reply.model_dump_json(), media_type="application/json")
 

@@ -22,8 +22,8 @@ _WAIT_SHARE_OF_LEASE = 0.4
 _TICKS_A_LEASE = 60
 # Further works wait in a queue of their own, so that heartbeats and small placements do not wait for them.
 _OBJECTS_AT_ONCE = 500
-# An agent gives up soon after, and calls again. Its earlier call must not stay in that queue.
-_LONGEST_QUEUE_SECONDS = 30
+# An agent gives up 20 s after the wait that it asked for, and calls again. Its earlier call must not stay queued.
+_GRACE_SECONDS = 18
 
 
 class _LastReply(NamedTuple):
@@ -57,21 +57,22 @@ class LongPolls:
             now + min(request.wait_seconds, _WAIT_SHARE_OF_LEASE * lease_seconds),
         )
         call, last = SyncCall(token_hash, request, "Acquire"), self._last.pop(token_hash, None)
+        gives_up = asyncio.get_running_loop().time() + request.wait_seconds + _GRACE_SECONDS
         held = request.held.epoch, request.held.cursor
         if last and (last.instance, last.position) == (request.instance, held) and ends - now > 2 * tick:
             call, ends = call._replace(lease="Extend"), ends - ends % tick
             await self._waiters.wait(last.member_id, held, tick - now % tick, since=last.wakeups)
         wakeups = self._waiters.wakeups
-        response = await self._together(call) or await alone(call)
+        response = await self._together(call, gives_up) or await alone(call)
         seconds = ends - time.monotonic() if response.may_wait else 0
         if await self._waiters.wait(response.member_id, response.position, seconds, since=wakeups):
             # The token may have been revoked meanwhile.
             call, wakeups = call._replace(lease="Check"), self._waiters.wakeups
-            response = await self._together(call) or await alone(call)
+            response = await self._together(call, gives_up) or await alone(call)
         self._last[token_hash] = _LastReply(request.instance, response.member_id, response.position, wakeups)
         return response.content
 
-    async def _together(self, call: SyncCall) -> SyncResponse | None:
+    async def _together(self, call: SyncCall, gives_up: float) -> SyncResponse | None:
         wakeups = self._waiters.wakeups
         first = await self._batches.run(call)
         if not isinstance(first, TooLarge):
@@ -80,7 +81,7 @@ class LongPolls:
         # A small work that is published meanwhile must not wait with it.
         woken = asyncio.create_task(self._waiters.wait(first.member_id, first.position, 60, since=wakeups))
         try:
-            async with asyncio.timeout(_LONGEST_QUEUE_SECONDS):
+            async with asyncio.timeout_at(gives_up):
                 await asyncio.wait([large, woken], return_when=asyncio.FIRST_COMPLETED)
                 second = None if large.done() else await self._batches.run(call)
                 result = second if isinstance(second, SyncResponse) else await large

@@ -130,17 +130,20 @@ def test_a_heartbeat_does_not_take_back_a_lease_that_is_being_given_up(hub, besi
     assert hub.rows(schema.LeaseRow)[0].holder is None
 
 
-def test_a_placement_that_stays_locked_holds_up_only_its_own_reports(hub):
+def test_a_placement_that_stays_locked_refuses_only_its_own_reports(hub):
     east, west = hub.add_member("east"), hub.add_member("west")
     hub.apply("frozen", [config_map("a")])
     hub.apply("free", [config_map("b")])
     calls = [(east, "report", report_on(east, east.work("frozen"))), (east, "sync", sync_of(east))]
-    calls += [(west, "report", report_on(west, west.work("free")))]
+    calls += [(agent, "report", report_on(agent, agent.work("free"))) for agent in (east, west)]
+    frozen = west.work("frozen")
+    calls += [(west, "report-error", {"work": frozen.id, "generation": frozen.generation, "message": "It is busy."})]
 
     def while_locked(txn):
         lock_bindings(txn, 1)
-        return on_loop(hub, lambda post: asyncio.gather(*(post(*each) for each in calls)))
+        replies = on_loop(hub, lambda post: asyncio.gather(*(post(*each) for each in calls[:-1])))
+        return [*replies, on_loop(hub, lambda post: post(*calls[-1]))]
 
-    assert [reply.status_code for reply in hub.database.write(while_locked)] == [503, 200, 200]
-    assert hub.status("free").member_counts.available == 1
+    assert [reply.status_code for reply in hub.database.write(while_locked)] == [503, 200, 200, 200, 503]
+    assert hub.status("free").member_counts.available == 2
     assert east.report("frozen").accepted

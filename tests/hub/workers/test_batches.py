@@ -247,9 +247,9 @@ def test_a_sync_leaves_the_queue_of_large_works_before_its_agent_gives_up(hub, m
     polls = hub.app.state.long_polls
     monkeypatch.setitem(polls._batches._handler.keywords, "most_objects", 3)
     monkeypatch.setattr(polls._large, "run", lambda *_: asyncio.Event().wait())
-    monkeypatch.setattr(long_polls, "_LONGEST_QUEUE_SECONDS", 0.01)
+    monkeypatch.setattr(long_polls, "_GRACE_SECONDS", 0.01)
 
-    replies = together(hub, "sync", [(agent, sync_of(agent)) for agent in agents])
+    replies = together(hub, "sync", [(agent, sync_of(agent, waitSeconds=0)) for agent in agents])
 
     assert sorted(reply.status_code for reply in replies) == [200, 503]
 
