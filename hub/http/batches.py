@@ -23,6 +23,8 @@ _GATHER_SECONDS = 0.005
 _PATIENCE_SECONDS, _MOST_AT_ONCE = 1, 2
 # More than all queues can use together, so that none waits for another.
 _THREADS = ThreadPoolExecutor(32, thread_name_prefix="batches")
+# Large batches take turns. Each busy thread lengthens a small call's wait for the GIL, after every statement.
+_THREAD_FOR_LARGE = ThreadPoolExecutor(1, thread_name_prefix="large-batches")
 
 
 class _Waiting(NamedTuple, Generic[_Call, _Result]):
@@ -39,9 +41,15 @@ class Batches(Generic[_Call, _Result]):
     """
 
     def __init__(
-        self, name: str, database: Database, handler: Callable[[Txn, Sequence[_Call]], Sequence[_Result | None]]
+        self,
+        name: str,
+        database: Database,
+        handler: Callable[[Txn, Sequence[_Call]], Sequence[_Result | None]],
+        *,
+        large: bool = False,
     ) -> None:
         self._name, self._database, self._handler = name, database, handler
+        self._threads = _THREAD_FOR_LARGE if large else _THREADS
         self._waiting: deque[_Waiting[_Call, _Result]] = deque()
         self._draining: asyncio.Task[None] | None = None
         self._running: set[asyncio.Task[None]] = set()
@@ -75,7 +83,7 @@ class Batches(Generic[_Call, _Result]):
         batch = [each for each in batch if not each.result.cancelled()]
         calls, loop = [each.call for each in batch], asyncio.get_running_loop()
         try:
-            results = await loop.run_in_executor(_THREADS, self._database.write, self._handler, calls)
+            results = await loop.run_in_executor(self._threads, self._database.write, self._handler, calls)
         except UnavailableError as error:
             # The commit may have happened, so it is for the callers to try again.
             for each in (each for each in batch if not each.result.cancelled()):

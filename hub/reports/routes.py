@@ -29,7 +29,7 @@ class ReportBatches:
 
     def __init__(self, database: Database) -> None:
         self.small = Batches("small reports", database, accept_together)
-        self.large = Batches("large reports", database, accept_together)
+        self.large = Batches("large reports", database, accept_together, large=True)
         self.no_releases = Batches("release searches", database, requests.record_no_releases)
 
 

@@ -45,7 +45,7 @@ class LongPolls:
     def __init__(self, database: Database, waiters: Waiters) -> None:
         self._database, self._waiters = database, waiters
         self._batches = Batches("syncs", database, partial(sync_together, most_objects=_OBJECTS_AT_ONCE))
-        self._large = Batches("large syncs", database, partial(sync_together, most_objects=None))
+        self._large = Batches("large syncs", database, partial(sync_together, most_objects=None), large=True)
         self._last: TTLCache[str, _LastReply] = TTLCache(100_000, database.lease_seconds / 10)
 
     async def answer(
