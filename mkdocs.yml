@@ -54,5 +54,6 @@ nav:
       - size-limits.md
   - Develop:
       - contributing.md
+      - changelog.md
       - architecture.md
       - bindings.md

@@ -10,7 +10,7 @@ from mkdocs.config.defaults import MkDocsConfig
 from mkdocs.structure.files import File, Files, InclusionLevel
 
 _ROOT = Path(__file__).resolve().parents[1]
-_TOP_PAGES = {"README.md": "index.md", "CONTRIBUTING.md": "contributing.md"}
+_TOP_PAGES = {"README.md": "index.md", "CONTRIBUTING.md": "contributing.md", "CHANGELOG.md": "changelog.md"}
 # The target of a link, without its anchor. Addresses, which have a colon, do not match.
 _TARGET = re.compile(r"(?<=\]\()[^)#:\s]+(?=[)#])")
 
