@@ -13,6 +13,7 @@ from fleet_api.manifests.paths import read_paths
 from fleet_api.sources.decryption import decrypted
 
 _ADDRESSES = ("http://", "https://")
+_DOWNLOAD_SECONDS = 120
 
 
 class Files:
@@ -58,12 +59,19 @@ class Files:
 
 
 def _download(url: str) -> bytes:
-    import httpx  # here, because reading files needs no HTTP client
+    # Imported here, because reading files needs no HTTP client.
+    from fleet_api.http_client import CallError, HttpClient, TooLargeError
 
+    without_credentials = url.partition("?")[0].rpartition("@")[2]
     try:
-        return httpx.get(url, follow_redirects=True, timeout=120).raise_for_status().content
-    except (httpx.HTTPError, httpx.InvalidURL) as error:
-        cause = (
-            f"HTTP {error.response.status_code}" if isinstance(error, httpx.HTTPStatusError) else type(error).__name__
-        )
-        raise InputError(f"Cannot download {url.rpartition('@')[2].partition('?')[0]}: {cause}.") from None
+        with HttpClient() as http:
+            response = http.call(
+                "GET", url, seconds=_DOWNLOAD_SECONDS, max_bytes=MAX_REQUEST_BYTES, follow_redirects=True
+            )
+    except TooLargeError:
+        raise LimitError(f"{without_credentials}: {TOO_LARGE}") from None
+    except CallError as error:
+        raise InputError(f"Cannot download {without_credentials}: {error}.") from None
+    if not response.is_success:
+        raise InputError(f"Cannot download {without_credentials}: HTTP {response.status_code}.")
+    return response.content

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import logging
-import ssl
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Annotated
 
-import httpx
 import orjson
 from authlib.common.errors import AuthlibBaseError
 from authlib.oauth2.auth import ClientAuth
@@ -23,8 +21,8 @@ from joserfc.errors import BadSignatureError, ClaimError, ExpiredTokenError, Inv
 from joserfc.jwk import KeySet
 from pydantic import AfterValidator, BaseModel
 
+from fleet_api.http_client import CallError, HttpClient, Trust
 from fleet_api.models.access import checked_provider_url
-from fleet_api.transport import proxy_for
 from hub.access.claims import Claims
 from hub.access.rate_limits import RateLimit
 from hub.errors import RateLimitedError, UnauthenticatedError, UnavailableError
@@ -37,7 +35,9 @@ _ALGORITHMS = ["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "E
 _REGISTRY = jws.JWSRegistry(algorithms=_ALGORITHMS, strict_check_header=False)
 _REGISTRY.max_header_length = 8192
 _MALFORMED = (JoseError, AuthlibBaseError, ValueError, TypeError, KeyError, AttributeError, RecursionError)
-_TIMEOUT_SECONDS = 5
+_CALL_SECONDS = 10
+_IDLE_SECONDS = 5
+_LARGEST_ANSWER = 1 << 20
 _FRESH_SECONDS, _USABLE_SECONDS = 300, 3600
 _CLOCK_SKEW_SECONDS = 60
 _MOST_WAITING = 8
@@ -111,9 +111,8 @@ class Provider:
         form = prepare_token_request("authorization_code", "", redirect_uri, code=code, code_verifier=verifier)
         headers = {"Content-Type": "application/x-www-form-urlencoded"}
         url, headers, form = auth.prepare("POST", str(metadata.token_endpoint), headers, form)
-        with self._turn(), self._reaching(), self._http(url) as http:
-            response = http.post(url, content=form, headers=headers)
-            reply = dict((response if response.is_client_error else response.raise_for_status()).json())
+        with self._turn(), self._reaching():
+            reply = dict(orjson.loads(self._call(url, headers, form.encode())))
         if not isinstance(token := reply.get("id_token"), str):
             cause = str(reply.get("error", "no ID token"))[:60]
             hint = "An admin must check the hub's client id and secret." if "client" in cause else "Sign in again."
@@ -148,25 +147,29 @@ class Provider:
             self._fetches.take("", f"The hub has asked {self._issuer} for its keys too often.")
             with self._reaching():
                 metadata = _Metadata.model_validate_json(
-                    self._get(f"{self._issuer.rstrip('/')}/.well-known/openid-configuration")
+                    self._call(f"{self._issuer.rstrip('/')}/.well-known/openid-configuration")
                 )
                 if metadata.issuer.rstrip("/") != self._issuer.rstrip("/"):
                     raise UnavailableError(f"{self._issuer} calls itself {metadata.issuer}. Use that as the issuer.")
-                keys = KeySet.import_key_set(orjson.loads(self._get(metadata.jwks_uri)))
+                keys = KeySet.import_key_set(orjson.loads(self._call(metadata.jwks_uri)))
             self._published = _Published(metadata, keys, time.monotonic())
             return self._published
 
-    def _get(self, url: str) -> bytes:
-        with self._http(url) as http:
-            return http.get(url).raise_for_status().content
-
-    def _http(self, url: str) -> httpx.Client:
-        trust = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        if url.startswith("https"):
-            trust.load_default_certs()
-            if self._settings.oidc_ca_file:
-                trust.load_verify_locations(self._settings.oidc_ca_file)
-        return httpx.Client(verify=trust, timeout=_TIMEOUT_SECONDS, proxy=proxy_for(httpx.URL(url)), trust_env=False)
+    def _call(self, url: str, headers: Mapping[str, str] | None = None, form: bytes | None = None) -> bytes:
+        """The body of the answer to a GET, or to a POST of the form. The refusal of a form is an answer too."""
+        with HttpClient(Trust(self._settings.oidc_ca_file, with_system=True)) as http:
+            response = http.call(
+                "POST" if form else "GET",
+                url,
+                body=form,
+                headers=headers,
+                seconds=_CALL_SECONDS,
+                idle_seconds=_IDLE_SECONDS,
+                max_bytes=_LARGEST_ANSWER,
+            )
+        if response.is_success or (form and response.is_client_error):
+            return response.content
+        raise CallError(f"{url} answered {response.status_code}")
 
     @contextlib.contextmanager
     def _turn(self) -> Iterator[None]:
@@ -182,8 +185,8 @@ class Provider:
     def _reaching(self) -> Iterator[None]:
         try:
             yield
-        except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
-            cause = str(error).partition("\n")[0] or type(error).__name__
+        except CallError as error:
+            cause = str(error)
         except _MALFORMED:
             cause = "it does not answer as an OpenID provider does"
         else:

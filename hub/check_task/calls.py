@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import asyncio
 import base64
-import contextlib
-import ssl
-from functools import lru_cache
+import threading
+import time
+from functools import lru_cache, partial
 from urllib.parse import unquote
 
 import httpx
+import orjson
 
-from fleet_api.errors import FleethubError
+from fleet_api.http_client import CallError, HttpClient, TooLargeError, TooSlowError, Trust
 from fleet_api.models.gates import EndpointRequest
 from fleet_api.spec.query import MissingLabelError, expand_query
-from fleet_api.transport import proxy_for
 from hub.check_task import rounds
 from hub.check_task.answers import read_prometheus, read_webhook
 from hub.check_task.rounds import Round
@@ -26,8 +25,8 @@ _LONGEST_QUOTE = 300
 _SHORTEST_SECRET = 8
 
 
-async def measure(claimed: Round) -> dict[str, Reading]:
-    """Asynchronous because httpx's own timeouts do not bound a call as a whole."""
+def measure(claimed: Round) -> dict[str, Reading]:
+    """A reading for each member of the round, taken within the round's time."""
     endpoint, name = claimed.endpoint, claimed.task.endpoint
 
     def no_data(why: str) -> dict[str, Reading]:
@@ -37,61 +36,58 @@ async def measure(claimed: Round) -> dict[str, Reading]:
         return no_data(f"there is no such endpoint; an admin can run `fleethub endpoint add {name}`")
     if endpoint.type == "Prometheus" and not claimed.task.query:
         return no_data("it is a Prometheus, so the check needs a query")
-    try:
-        proxy, trust = proxy_for(httpx.URL(endpoint.url)), _trust(endpoint.ca)
-    except (FleethubError, OSError) as error:
-        return no_data(f"the worker cannot call it: {error}")
     readings = no_data(f"it was too slow to be asked about every member in {claimed.seconds:g} s")
-    members = iter(claimed.labels)
+    members = iter(list(claimed.labels))
+    deadline = time.monotonic() + claimed.seconds
 
-    async def ask_in_turn() -> None:
+    def ask_in_turn() -> None:
         for member in members:
-            reading = await _ask(client, claimed, endpoint, member)
+            if time.monotonic() >= deadline:
+                return
+            reading = _ask(http, claimed, endpoint, member)
             quoted = f" ({_masked(reading.quoted, endpoint)})" if reading.quoted else ""
             readings[member] = Reading(reading.result, reading.detail + quoted, reading.value)
 
-    # Compressed, a small answer could be of any size once read.
-    headers = httpx.Headers(endpoint.headers)
-    headers["Accept-Encoding"] = "identity"
-    async with httpx.AsyncClient(headers=headers, verify=trust, timeout=None, proxy=proxy, trust_env=False) as client:
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(claimed.seconds), asyncio.TaskGroup() as group:
-                for _ in range(rounds.CALLS_AT_ONCE):
-                    group.create_task(ask_in_turn())
-    return readings
+    # These are daemon threads, because a pool's would keep a stopping worker alive until their calls ended.
+    at_once = min(rounds.CALLS_AT_ONCE, len(readings))
+    callers = [threading.Thread(target=ask_in_turn, name="check-call", daemon=True) for _ in range(at_once)]
+    with HttpClient(_trust(endpoint.ca)) as http:
+        for caller in callers:
+            caller.start()
+        for caller in callers:
+            caller.join(max(deadline - time.monotonic(), 0))
+        return dict(readings)
 
 
 @lru_cache(16)
-def _trust(ca: str | None) -> ssl.SSLContext:
-    return ssl.create_default_context(cadata=ca) if ca else httpx.create_ssl_context()
+def _trust(ca: str | None) -> Trust:
+    return Trust(ca=ca)
 
 
-async def _ask(client: httpx.AsyncClient, claimed: Round, endpoint: EndpointRequest, member: str) -> Reading:
+def _ask(http: HttpClient, claimed: Round, endpoint: EndpointRequest, member: str) -> Reading:
     task, labels, url = claimed.task, claimed.labels[member], httpx.URL(endpoint.url)
     try:
         query = task.query and expand_query(task.query, member, labels)
     except MissingLabelError as error:
         return Reading("NoData", f"the member has no label {error}, which the query uses")
-    if endpoint.type == "Prometheus":
-        path = url.path.rstrip("/").removesuffix("/api/v1/query")
-        url = url.copy_with(path=f"{path}/api/v1/query").copy_add_param("query", query)
-        call, read = client.stream("GET", url), read_prometheus
-    else:
+    headers = httpx.Headers(endpoint.headers)
+    call = partial(http.call, headers=headers, seconds=rounds.CALL_SECONDS, max_bytes=_LARGEST_ANSWER)
+    try:
+        if endpoint.type == "Prometheus":
+            path = url.path.rstrip("/").removesuffix("/api/v1/query")
+            response = call("GET", url.copy_with(path=f"{path}/api/v1/query").copy_add_param("query", query))
+            return read_prometheus(task, response.status_code, response.content)
         subject = {"placement": claimed.placement, "revision": claimed.revision, "stage": claimed.stage}
         about = {**subject, "when": claimed.when, "member": member, "labels": labels, "query": query}
-        call, read = client.stream("POST", url, json=about), read_webhook
-    try:
-        async with asyncio.timeout(rounds.CALL_SECONDS), call as response:
-            body = bytearray()
-            async for chunk in response.aiter_raw():
-                body += chunk
-                if len(body) > _LARGEST_ANSWER:
-                    return Reading("NoData", f"its answer is larger than {_LARGEST_ANSWER >> 20} MiB")
-            return read(task, response.status_code, bytes(body))
-    except TimeoutError:
+        headers.setdefault("Content-Type", "application/json")
+        response = call("POST", url, body=orjson.dumps(about))
+        return read_webhook(task, response.status_code, response.content)
+    except TooSlowError:
         return Reading("NoData", f"it did not answer in {rounds.CALL_SECONDS:g} s")
-    except (httpx.HTTPError, OSError, UnicodeError) as error:
-        return Reading("NoData", "it cannot be reached", quoted=str(error) or type(error).__name__)
+    except TooLargeError as error:
+        return Reading("NoData", str(error))
+    except CallError as error:
+        return Reading("NoData", "it cannot be reached", quoted=str(error))
 
 
 def _masked(text: str, endpoint: EndpointRequest) -> str:

@@ -109,10 +109,11 @@ def claim(txn: Txn, id: int) -> Message | None:
     return Message(channel, orjson.loads(blobs.read(txn, [channel.url])[channel.url]), text, until, heard_cursor, heard)
 
 
-def settle(txn: Txn, message: Message, error: str | None) -> None:
+def settle(txn: Txn, message: Message, error: str | None, retry_after: float = 0) -> None:
     """Does nothing if the claim has passed to another worker."""
     attempts = message.channel.attempts + 1 if error else 0
-    pause = min(2 ** min(attempts, 10), _LONGEST_PAUSE_SECONDS) if error else 0
+    backoff = min(2 ** min(attempts, 10), _LONGEST_PAUSE_SECONDS)
+    pause = max(backoff, retry_after) if error else 0
     changes: dict[str, object] = {"error": error, "attempts": attempts, "due_at": txn.now + pause}
     changes |= {} if error else {"cursor": message.cursor, "causes": _stored(message.causes)}
     own = ChannelRow.id == message.channel.id, ChannelRow.due_at == message.until

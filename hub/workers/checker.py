@@ -5,7 +5,6 @@ They do not go through Celery: with any fixed pool, enough calls to an endpoint 
 
 from __future__ import annotations
 
-import asyncio
 import logging
 import threading
 
@@ -67,6 +66,4 @@ class Checker:
 
 def run_round(database: Database, id: int) -> None:
     if claimed := database.write(rounds.claim, id):
-        # Closing the loop waits for a name lookup that hangs, so the readings are recorded before that.
-        with asyncio.Runner() as runner:
-            database.write(rounds.record, claimed, runner.run(measure(claimed)))
+        database.write(rounds.record, claimed, measure(claimed))

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import asyncio
 import logging
 import threading
 
-import httpx
 import orjson
 
 from fleet_api.errors import FleethubError
-from fleet_api.transport import proxy_for
 from hub.notifications import messages
 from hub.store.database import Database
 from hub.workers.webhook import post
@@ -47,9 +44,8 @@ def send_waiting(database: Database, id: int) -> None:
         if (message := database.write(messages.claim, id)) is None:
             return
         body = orjson.dumps({"text": message.text, "unfurl_links": False})
-        trust, proxy = httpx.create_ssl_context(), proxy_for(httpx.URL(message.url))
-        error = asyncio.run(post(message.url, body, {}, trust, proxy, messages.CALL_SECONDS))
-        database.write(messages.settle, message, error)
-        if error:
-            _log.warning("The channel %s did not take a message: %s", message.channel.name, error)
+        if failure := post(message.url, body, messages.CALL_SECONDS):
+            database.write(messages.settle, message, failure.cause, failure.retry_after)
+            _log.warning("The channel %s did not take a message: %s", message.channel.name, failure.cause)
             return
+        database.write(messages.settle, message, None)

@@ -62,8 +62,9 @@ def claim(txn: Txn) -> WebhookClaim | None:
     return WebhookClaim(txn.one(HubRow.query()).hub_id, view_of(Event, event), attempt, until)
 
 
-def settle(txn: Txn, claimed: WebhookClaim, *, delivered: bool) -> None:
+def settle(txn: Txn, claimed: WebhookClaim, *, delivered: bool, retry_after: float = 0) -> None:
     """Does nothing if the claim has passed to another worker."""
-    pause = min(2 ** min(claimed.attempt - 1, 10), _LONGEST_PAUSE_SECONDS)
+    backoff = min(2 ** min(claimed.attempt - 1, 10), _LONGEST_PAUSE_SECONDS)
+    pause = max(backoff, retry_after)
     changes = {"cursor": claimed.event.id, "attempts": 0, "due_at": 0} if delivered else {"due_at": txn.now + pause}
     txn.execute(update(WebhookRow).where(WebhookRow.due_at == claimed.until).values(changes))

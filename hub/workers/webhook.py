@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-import asyncio
 import hmac
 import logging
-import ssl
+import os
 import threading
 import time
+from collections.abc import Mapping
+from dataclasses import dataclass
 
 import httpx
 import orjson
 
 from fleet_api.errors import FleethubError
-from fleet_api.transport import proxy_for
+from fleet_api.http_client import CallError, HttpClient, Trust, retry_after
+from fleet_api.proxies import proxy_for
 from hub import metrics
 from hub.settings import Settings
 from hub.store.database import Database
@@ -26,11 +28,13 @@ _CALLS_A_TASK = 1000
 class Webhook:
     def __init__(self, database: Database, url: str, secret: str) -> None:
         self._database, self._url, self._secret = database, url, secret.encode(errors="surrogateescape")
+        self._trust = Trust(os.environ.get("SSL_CERT_FILE"), with_system=True)
+        # A mistake in these settings stops the worker at its start, where somebody is looking.
         try:
-            self._trust = httpx.create_ssl_context()
+            _ = self._trust.context
         except OSError as error:
             raise FleethubError(f"Cannot use SSL_CERT_FILE for the webhook: {error}") from None
-        self._proxy = proxy_for(httpx.URL(url))
+        proxy_for(httpx.URL(url))
         database.write(outbox.begin)
 
     @classmethod
@@ -47,36 +51,40 @@ class Webhook:
         for _ in range(_CALLS_A_TASK):
             if stopping.is_set() or (claim := self._database.write(outbox.claim)) is None:
                 return
-            failure = asyncio.run(self._call(orjson.dumps({"hubId": claim.hub_id, **claim.event.to_json()})))
+            failure = self._call(orjson.dumps({"hubId": claim.hub_id, **claim.event.to_json()}))
             metrics.WEBHOOK_CALLS.labels("failed" if failure else "delivered").inc()
-            self._database.write(outbox.settle, claim, delivered=failure is None)
+            asked = failure.retry_after if failure else 0
+            self._database.write(outbox.settle, claim, delivered=failure is None, retry_after=asked)
             if failure:
                 _log.warning(
-                    "The webhook did not take event %s at attempt %s: %s", claim.event.id, claim.attempt, failure
+                    "The webhook did not take event %s at attempt %s: %s", claim.event.id, claim.attempt, failure.cause
                 )
                 return
 
-    async def _call(self, body: bytes) -> str | None:
+    def _call(self, body: bytes) -> Undelivered | None:
         sent_at = int(time.time())
         signature = hmac.digest(self._secret, b"%d.%b" % (sent_at, body), "sha256").hex()
         headers = {"Fleethub-Signature": f"t={sent_at},v1={signature}"}
-        return await post(self._url, body, headers, self._trust, self._proxy, outbox.CALL_SECONDS)
+        return post(self._url, body, outbox.CALL_SECONDS, headers, self._trust)
 
 
-async def post(
-    url: str, body: bytes, headers: dict[str, str], trust: ssl.SSLContext, proxy: httpx.Proxy | None, seconds: float
-) -> str | None:
-    """Why it failed, if it did. Asynchronous only because httpx's own timeouts do not bound a call as a whole."""
+@dataclass(frozen=True)
+class Undelivered:
+    cause: str
+    retry_after: float = 0
+    """The seconds for which the receiver asked to be left alone."""
+
+
+def post(
+    url: str, body: bytes, seconds: float, headers: Mapping[str, str] | None = None, trust: Trust | None = None
+) -> Undelivered | None:
+    """Sends JSON to a receiver. The result is None if the receiver took it."""
+    headers = {"Content-Type": "application/json", **(headers or {})}
     try:
-        async with (
-            asyncio.timeout(seconds),
-            httpx.AsyncClient(verify=trust, timeout=None, proxy=proxy, trust_env=False) as client,
-            client.stream(
-                "POST", url, content=body, headers={"Content-Type": "application/json", **headers}
-            ) as response,
-        ):
-            return None if response.is_success else f"it answered {response.status_code}"
-    except TimeoutError:
-        return f"no answer in {seconds} s"
-    except httpx.RequestError as error:
-        return str(error) or type(error).__name__
+        with HttpClient(trust) as http:
+            response = http.call("POST", url, body=body, headers=headers, seconds=seconds, max_bytes=0)
+    except CallError as error:
+        return Undelivered(str(error))
+    if response.is_success:
+        return None
+    return Undelivered(f"it answered {response.status_code}", retry_after(response) or 0)

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fleet_api.errors import FleethubError
-from fleet_api.transport import proxy_for
+from fleet_api.proxies import proxy_for
 
 
 def chosen(url, **env):

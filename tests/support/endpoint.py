@@ -18,6 +18,7 @@ class Endpoint(ThreadingHTTPServer):
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
         self.calls, self.headers, self.paths = [], [], []
         self.answer = lambda call: {"value": 0}
+        self.reply_headers = {}
         self._closing = threading.Event()
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
@@ -39,6 +40,8 @@ class _Handler(BaseHTTPRequestHandler):
         status, body = reply if isinstance(reply, tuple) else (200, reply)
         with contextlib.suppress(ConnectionError):
             self.send_response(status)
+            for name, value in self.server.reply_headers.items():
+                self.send_header(name, value)
             self.end_headers()
             self.wfile.write((body if isinstance(body, str) else json.dumps(body)).encode())
 

@@ -88,7 +88,7 @@ class Hub:
 
     def client_for(self, token):
         client = Client("http://hub.test", token)
-        client._transport._http = self.http
+        client._transport._http._client = self.http
         return client
 
     def client_with(self, role, **scope):

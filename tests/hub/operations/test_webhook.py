@@ -14,6 +14,7 @@ from hub.store import schema
 from hub.workers import outbox
 from hub.workers.webhook import Webhook
 from localfleet.process import Process
+from tests.support.endpoint import Endpoint
 from tests.support.forward_proxy import forward_proxy
 from tests.support.hub import config_map
 from tests.support.waiting import eventually
@@ -104,6 +105,17 @@ def test_pauses_grow_to_a_bound_and_an_event_is_given_up_after_a_day(hub, receiv
     log(hub, "Recovered", "second")
     send(webhook)
     assert receiver.heard("message") == ["first"] * 12 + ["second"]
+
+
+def test_the_receiver_is_left_alone_for_as_long_as_its_retry_after_says(hub):
+    with Endpoint() as busy:
+        busy.answer, busy.reply_headers = lambda call: (503, ""), {"Retry-After": "600"}
+        webhook = Webhook(hub.database, busy.url, SECRET)
+        log(hub, "Failed", "first")
+        for seconds, calls in [(0, 1), (500, 1), (101, 2)]:
+            hub._ahead += seconds
+            send(webhook)
+            assert len(busy.calls) == calls
 
 
 def test_a_call_that_a_dead_worker_began_is_made_again_and_a_silent_receiver_is_left(

@@ -64,3 +64,17 @@ def test_a_failure_that_only_left_the_channel_is_not_called_cleared(tmp_path):
                 send_waiting(hub.database, id)
             hub.pass_time(CLEAR_AFTER_SECONDS + 1)
         assert [call["text"].split("\n")[0] for call in chat.calls] == ["*Forbidden in shop*"]
+
+
+def test_a_channel_is_left_alone_for_as_long_as_its_retry_after_says(tmp_path):
+    with Hub(f"sqlite:///{tmp_path / 'hub.db'}") as hub, Endpoint() as chat:
+        agent = hub.add_member("east")
+        hub.client.add_channel(ChannelRequest(name="web", url=chat.url))
+        hub.apply("shop", [config_map("a")])
+        agent.report("shop", failing={"a": "Forbidden"})
+        chat.answer, chat.reply_headers = lambda call: (429, "rate_limited"), {"Retry-After": "600"}
+        for seconds, calls in [(0, 1), (500, 1), (101, 2)]:
+            hub.pass_time(seconds)
+            for id in hub.database.read(due_channels):
+                send_waiting(hub.database, id)
+            assert len(chat.calls) == calls
