@@ -16,6 +16,8 @@ MAX_VALUES = 5_000_000
 MAX_CHART_BYTES = 64 * 1024 * 1024
 """A chart with its dependencies, unpacked."""
 MAX_CHART_FILES = 10_000
+MAX_FOLDER_DEPTH = 100
+"""Folders within folders, in a repository or a tree."""
 _SPLIT = "Split it into several placements."
 TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep, which is the limit."
 TOO_LARGE = f"the input is over the limit of {MAX_REQUEST_BYTES // 2**20} MiB. {_SPLIT}"

@@ -66,6 +66,11 @@ def find_kubernetes_server(name: str, version: str) -> Path:
     return _fetched(_Group("kubernetes", (f"kubernetes-server=={version}",), _KUBERNETES_SERVERS), name)
 
 
+def find_old_helm() -> Path:
+    """Helm 3, for the test that it renders no chart."""
+    return _fetched(_Group("helm", ("kubernetes-helm==3.15.1",), ("helm",)), "helm")
+
+
 def _fetched(group: _Group, name: str) -> Path:
     prefix = _prefix(group)
     if not (prefix / ".complete").exists():

@@ -5,18 +5,17 @@ from __future__ import annotations
 import json
 import os
 import re
-import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from fleet_api.errors import FleethubError, InputError
+from fleet_api.errors import InputError
 from fleet_api.manifests import sops
 from fleet_api.manifests.documents import read_stream
-from fleet_api.sources.programs import find
+from fleet_api.sources.programs import Caps, ProgramResult, run
 
 _Format = Literal["yaml", "json", "binary", "dotenv", "ini"]
-_TIMEOUT_SECONDS = 60
+_CAPS = Caps(seconds=60, cpu_seconds=60)
 _NO_KEY, _CHANGED = (111, 128), (24, 25, 51, 52)
 _AGE_METADATA = re.compile(
     r"age|key_groups|shamir_threshold|lastmodified|version|mac(_only_encrypted)?|(un)?encrypted_\w+"
@@ -44,13 +43,13 @@ def decrypted(data: bytes, path: str, key: AgeKey | None = None) -> bytes:
     environment = {"SOPS_AGE_KEY": key.text or "", "HOME": os.devnull} if key else None
     given = _with_age_only(text, format) if key else text
     result = _sops(["decrypt", f"--input-type={format}", f"--output-type={format}"], given.encode(), environment)
-    if result.returncode == 0:
-        return result.stdout
+    if result.succeeded:
+        return result.output
     # sops's own message can hold a hash of the values.
     cause = "sops cannot read it"
-    if result.returncode in _NO_KEY:
+    if result.status in _NO_KEY:
         cause = "the repository's age key does not open it" if key else "you have no key for it (SOPS_AGE_KEY_FILE)"
-    elif result.returncode in _CHANGED:
+    elif result.status in _CHANGED:
         cause = "it was edited without sops afterwards, so its MAC does not match"
     raise InputError(f"{path}: this is encrypted with SOPS, and {cause}. Check it with: sops -d FILE")
 
@@ -117,23 +116,13 @@ def encrypted(data: bytes, recipient: str, fields: Sequence[str]) -> bytes:
     options = [f"--age={recipient}", f"--encrypted-regex=^({'|'.join(fields)})$", "--input-type=yaml"]
     # Otherwise a .sops.yaml in a folder above would have its say.
     result = _sops([f"--config={os.devnull}", "encrypt", *options, "--output-type=yaml"], data, {"HOME": os.devnull})
-    if result.returncode:
+    if not result.succeeded:
         raise InputError(
             "sops cannot encrypt to that recipient. Give a public key, as age-keygen -y prints it: age1..."
         )
-    return result.stdout
+    return result.output
 
 
-def _sops(
-    arguments: Sequence[str], data: bytes, environment: Mapping[str, str] | None
-) -> subprocess.CompletedProcess[bytes]:
-    command = [find("sops"), *arguments, "/dev/stdin"]
-    try:
-        folder = "/" if environment else None
-        return subprocess.run(
-            command, input=data, env=environment, cwd=folder, capture_output=True, timeout=_TIMEOUT_SECONDS
-        )
-    except subprocess.TimeoutExpired:
-        raise FleethubError(f"sops did not finish within {_TIMEOUT_SECONDS} seconds.") from None
-    except OSError as error:
-        raise FleethubError(f"Cannot run {command[0]}: {error.strerror}.") from None
+def _sops(arguments: Sequence[str], data: bytes, environment: Mapping[str, str] | None) -> ProgramResult:
+    folder = "/" if environment else None
+    return run("sops", [*arguments, "/dev/stdin"], data, environment=environment, folder=folder, caps=_CAPS)

@@ -5,17 +5,18 @@ from __future__ import annotations
 import os
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import orjson
 
 from fleet_api.base import Manifest
-from fleet_api.errors import InputError
+from fleet_api.errors import InputError, LimitError
+from fleet_api.limits import MAX_CHART_BYTES
 from fleet_api.sources.chart_files import ChartFiles, read_folder, read_mapping, unpack
 from fleet_api.sources.files import Files
-from fleet_api.sources.programs import run
+from fleet_api.sources.programs import CapExceededError, ProgramResult, run
 
 _ADDRESSES = ("oci://", "http://", "https://")
 _SUBCHART = re.compile(r"charts/[^/_.][^/]*/Chart\.yaml")
@@ -83,7 +84,7 @@ def _pull(files: Files, chart: str, repo: str | None, version: str | None) -> Ch
             name for name, url in _repositories(files).items() if repo.rstrip("/") in (url, f"@{name}", f"alias:{name}")
         )
         if name := next(known, None):
-            updated = run("helm", ["repo", "update", "--", name], environment=files.helm_environment)
+            updated = _download(files, ["repo", "update", "--", name], title)
             if not updated.succeeded:
                 raise _without_credentials(updated.failure(f"Cannot fetch the chart {title}"))
             chart = f"{name}/{chart}"
@@ -91,14 +92,28 @@ def _pull(files: Files, chart: str, repo: str | None, version: str | None) -> Ch
             options.append(f"--repo={repo}")
     with tempfile.TemporaryDirectory() as folder:
         command = ["pull", f"--destination={folder}", *options]
-        pulled = run("helm", [*command, "--", chart], environment=files.helm_environment)
+        pulled = _download(files, [*command, "--", chart], title)
         # As for Docker, only a registry on this machine may do without TLS.
         if _NOT_TLS.search("".join(pulled.messages)) and _is_on_loopback(chart):
-            pulled = run("helm", [*command, "--plain-http", "--", chart], environment=files.helm_environment)
+            pulled = _download(files, [*command, "--plain-http", "--", chart], title)
         if not pulled.succeeded:
             remedy = "If it needs credentials, give them to Helm: helm repo add, or helm registry login."
             raise _without_credentials(InputError(f"{pulled.failure(f'Cannot fetch the chart {title}')}\n{remedy}"))
-        return unpack(next(Path(folder).iterdir()).read_bytes(), title)
+        archive = next(Path(folder).iterdir())
+        if archive.stat().st_size > MAX_CHART_BYTES:
+            raise LimitError(f"The chart {title} is over the limit of {MAX_CHART_BYTES >> 20} MiB.")
+        return unpack(archive.read_bytes(), title)
+
+
+def _download(files: Files, arguments: Sequence[str], title: str) -> ProgramResult:
+    """Helm holds a whole download in memory, so its cap on memory is what ends a large one."""
+    try:
+        return run("helm", arguments, environment=files.helm_environment)
+    except CapExceededError as error:
+        raise LimitError(
+            f"The chart {title} is over the limit of {MAX_CHART_BYTES >> 20} MiB, or its repository's index is too "
+            f"large: {error} To skip the index, give the address of the chart's archive."
+        ) from None
 
 
 def _repositories(files: Files) -> dict[str, str]:

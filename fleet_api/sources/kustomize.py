@@ -10,12 +10,12 @@ import threading
 from collections.abc import Iterator
 from pathlib import Path
 
-from fleet_api.errors import InputError
+from fleet_api.errors import InputError, LimitError
 from fleet_api.manifests import sops
 from fleet_api.manifests.documents import Document, read_stream
 from fleet_api.masking import MASK
 from fleet_api.sources.kustomize_inputs import Inputs, Reader
-from fleet_api.sources.programs import ProgramResult, run
+from fleet_api.sources.programs import CapExceededError, ProgramResult, run
 
 _REMEDY = "sops -d -i FILE, in a copy that you do not commit"
 _WORD = re.compile(r"""[^\s"'=:,]{4,}""")
@@ -25,7 +25,10 @@ def from_kustomize(directory: str, files: Reader) -> list[Document]:
     inputs = Inputs(files)
     inputs.add_folder(directory)
     copied = files.confined or inputs.plaintexts
-    built = _build_copy(directory, inputs, files) if copied else run("kustomize", ["build", "--", directory])
+    try:
+        built = _build_copy(directory, inputs, files) if copied else run("kustomize", ["build", "--", directory])
+    except CapExceededError as error:
+        raise LimitError(f"Cannot build {directory}: {error} Split it into several placements.") from None
     if not built.succeeded:
         message = str(built.failure(f"kustomize cannot build {directory}"))
         for path, plaintext in inputs.plaintexts.items():
@@ -62,7 +65,7 @@ def _build_copy(directory: str, inputs: Inputs, files: Reader) -> ProgramResult:
         # With no PATH it finds no git, whatever it takes for the address of a remote base.
         environment = {"HOME": os.devnull, "PATH": ""} if files.confined else None
         built = run("kustomize", ["build", "--", top + os.path.realpath(directory)], environment=environment)
-        return ProgramResult(built.succeeded, built.output, [line.replace(top, "") for line in built.messages])
+        return ProgramResult(built.status, built.output, [line.replace(top, "") for line in built.messages])
 
 
 @contextlib.contextmanager

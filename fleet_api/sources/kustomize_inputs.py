@@ -6,9 +6,10 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
-from fleet_api.errors import InputError
+from fleet_api.errors import InputError, LimitError
+from fleet_api.limits import MAX_OBJECTS, MAX_REQUEST_BYTES, TOO_LARGE, TOO_MANY_OBJECTS
 from fleet_api.manifests.documents import Document, read_stream
 from fleet_api.manifests.sops import ALLOW_ANNOTATION
 
@@ -34,6 +35,13 @@ class Reader(Protocol):
     def decrypt(self, data: bytes, path: str) -> bytes: ...
 
 
+class _Load(NamedTuple):
+    """What kustomize has to read. It reads a base again for each kustomization that names it."""
+
+    size: int = 0
+    objects: int = 0
+
+
 @dataclass
 class Inputs:
     """Each is by its real path. Unless the files are confined, what cannot be read is left for kustomize to report."""
@@ -42,7 +50,9 @@ class Inputs:
     contents: dict[str, bytes] = field(default_factory=dict)
     plaintexts: dict[str, bytes] = field(default_factory=dict)
     links: dict[str, str] = field(default_factory=dict)
-    _scanned: set[tuple[str, str]] = field(default_factory=set)
+    _total: _Load = field(default_factory=_Load)
+    _scanned: dict[tuple[str, str], _Load] = field(default_factory=dict)
+    """What each kustomization loads, with its bases."""
 
     def add_folder(self, folder: str, depth: int = 0) -> None:
         if depth > _DEEPEST_BASE:
@@ -56,8 +66,9 @@ class Inputs:
     def _add_settings(self, path: str, folder: str, depth: int) -> None:
         """A kustomization, or the settings of a generator or transformer."""
         if (real := self._real(path), folder) in self._scanned:
+            self._count(self._scanned[real, folder], path)
             return
-        self._scanned.add((real, folder))
+        self._scanned[real, folder], before = _Load(), self._total
         self.plaintexts.pop(real, None)
         self.contents[real] = data = self.files.read_as_stored(path)
         try:
@@ -73,6 +84,14 @@ class Inputs:
             self.contents[real] = dump_yaml(document.content for document in documents).encode()
         for document in documents:
             self._add_named(document, folder, depth)
+        self._scanned[real, folder] = _Load(self._total.size - before.size, self._total.objects - before.objects)
+
+    def _count(self, more: _Load, path: str) -> None:
+        """Without this, kustomize would work on an input that doubles at each level until it hit a cap."""
+        self._total = _Load(self._total.size + more.size, self._total.objects + more.objects)
+        if self._total.size > MAX_REQUEST_BYTES or self._total.objects > MAX_OBJECTS:
+            cause = TOO_MANY_OBJECTS if self._total.objects > MAX_OBJECTS else TOO_LARGE
+            raise LimitError(f"{path}: with each base counted as often as it is named, {cause}")
 
     def _add_named(self, document: Document, folder: str, depth: int) -> None:
         for key, text, stays_encrypted in _named(document.content, "", False):
@@ -100,6 +119,8 @@ class Inputs:
                 self._add_settings(path, folder, depth)
             elif os.path.isfile(path):
                 self._add_file(path, stays_encrypted)
+                data = self.contents[os.path.realpath(path)]
+                self._count(_Load(len(data), max(1, data.count(b"\nkind:")) if key in _BASES else 0), path)
             elif key in _BASES | _PLUGINS and self.files.confined:
                 raise _remote(document, text)
 

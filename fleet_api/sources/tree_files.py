@@ -6,8 +6,8 @@ import os
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
-from fleet_api.errors import InputError
-from fleet_api.limits import InputBudget
+from fleet_api.errors import InputError, LimitError
+from fleet_api.limits import MAX_FOLDER_DEPTH, InputBudget
 from fleet_api.manifests.documents import Document, read_stream
 from fleet_api.sources.decryption import AgeKey, decrypted
 from fleet_api.sources.files import Files
@@ -72,6 +72,8 @@ class TreeFiles(Files):
             if part == ".git" or (part == ".." and not parts) or len(links) > _MOST_LINKS:
                 what = f"{links[-1]} is a link that" if links else shown or path
                 raise InputError(f"{what} leads out of the repository's files, or in a circle. Copy the file in.")
+            if len(parts) > MAX_FOLDER_DEPTH:
+                raise LimitError(f"{'/'.join(parts)[:100]} nests folders deeper than the limit of {MAX_FOLDER_DEPTH}.")
             if not part.isprintable():
                 raise InputError(f"{'/'.join(parts)} holds {part!r}, a name that is not plain text. Rename it.")
             if part in ("", ".", ".."):
@@ -141,6 +143,9 @@ class TreeFiles(Files):
 
     def _refuse_pointers(self, chart: str) -> None:
         for folder, _, names in os.walk(chart):
+            # This refuses it, before Python's walk fails at a depth of a thousand.
+            if folder.count("/") > MAX_FOLDER_DEPTH:
+                self.follow(folder)
             for path in (os.path.join(folder, name) for name in names):
                 if not os.path.islink(path) and len(_LFS_POINTER) < os.path.getsize(path) < 200:
                     self.read_as_stored(path)

@@ -7,7 +7,9 @@ import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextvars import copy_context
 from dataclasses import dataclass
+from functools import partial
 
 import orjson
 
@@ -90,7 +92,8 @@ class Renderer:
         running: set[Future[Render | None]] = set()
         with ThreadPoolExecutor(_AT_ONCE, "helm") as pool:
             for answered in self._as_they_answer([each for each in members if not each.restored]):
-                running.update(pool.submit(in_time, *each) for each in answered)
+                # The context holds the check that stops Helm along with the job.
+                running.update(pool.submit(copy_context().run, partial(in_time, *each)) for each in answered)
                 if time.monotonic() > batch_due:
                     yield finished(0)
                 if time.monotonic() > deadline:

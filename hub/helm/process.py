@@ -1,25 +1,26 @@
-"""Helm as a child process: with caps, with none of the hub's environment, and with no output left on disk."""
+"""Helm as the hub runs it: of the right version, with caps, and with none of the hub's environment or files."""
 
 from __future__ import annotations
 
-import signal
-import subprocess
-import tempfile
-import threading
+import os
+import re
+import shutil
 from collections.abc import Sequence
-from pathlib import Path
+from functools import lru_cache
 from typing import NamedTuple
 
 from fleet_api.errors import FleethubError, LimitError
-from fleet_api.sources.programs import ProgramResult, find
+from fleet_api.sources import programs
+from fleet_api.sources.programs import CapExceededError, Caps, ProgramResult
 from hub import metrics
 
 MAX_OUTPUT_BYTES = 64 * 1024 * 1024
 # Helm also waits, for lookups and for its turn on a busy machine.
 _WALL_SECONDS_PER_CPU_SECOND = 4
-# Set by the shell, the caps hold from Helm's first instruction, and after the hub has been killed. Only Linux
-# caps memory this way.
-_CAPPED = 'ulimit -c 0; ulimit -t "$1"; ulimit -d "$2" 2>/dev/null; ulimit -f "$3"; shift 3; exec "$@"'
+# No such home can be made, so Helm finds no settings or plugins, and stores nothing.
+_ENVIRONMENT = {"HOME": "/proc/no-home", "KUBECACHEDIR": os.devnull, "GOMAXPROCS": "2"}
+# Helm catches SIGTERM and SIGINT. It prints this, and may then go on to exit with status 0.
+_CANCELLED = re.compile(rb"^Release \S+ has been cancelled\.$", re.M)
 
 
 class HelmCaps(NamedTuple):
@@ -31,49 +32,50 @@ DEFAULT_CAPS = HelmCaps()
 
 
 class HelmMissingError(FleethubError):
-    """This machine has no Helm."""
+    """This machine has no Helm 4."""
 
 
-def run_helm(arguments: Sequence[str], stdin: bytes, folder: Path, caps: HelmCaps) -> ProgramResult:
-    """Raises LimitError past a cap."""
+def run_helm(arguments: Sequence[str], stdin: bytes, caps: HelmCaps) -> ProgramResult:
+    """Raises LimitError past a cap, and ProgramStoppedError if Helm was stopped through no fault of the chart."""
+    helm = _find_helm()
+    seconds = caps.cpu_seconds * _WALL_SECONDS_PER_CPU_SECOND + 30
+    limits = Caps(seconds, caps.cpu_seconds, caps.memory_mib, MAX_OUTPUT_BYTES)
+    metrics.HELM_RUNS.inc()
     try:
-        helm = find("helm")
+        result = programs.run(helm, arguments, stdin, environment=_ENVIRONMENT, folder="/", caps=limits)
+    except CapExceededError as error:
+        raise LimitError(f"{error} Look for a loop in the chart's templates.") from None
+    if _CANCELLED.search(result.output):
+        raise programs.stopped_from_outside("helm", "SIGTERM or SIGINT")
+    return result
+
+
+def _find_helm() -> str:
+    """Helm 3 takes the same flags, but silently renders for its built-in list of APIs instead of the member's."""
+    on_path = shutil.which("helm")
+    if on_path and _version(on_path).startswith("v4."):
+        return on_path
+    try:
+        fetched = programs.fetched("helm")
     except FleethubError as error:
         raise HelmMissingError(str(error)) from None
-    limits = map(str, (caps.cpu_seconds, caps.memory_mib * 1024, MAX_OUTPUT_BYTES // 512))
-    environment = {"HOME": str(folder), "KUBECACHEDIR": "/dev/null", "GOMAXPROCS": "2"}
-    environment["GOMEMLIMIT"] = f"{caps.memory_mib // 2}MiB"
-    metrics.HELM_RUNS.inc()
-    too_long = LimitError(f"Helm ran past its cap of {caps.cpu_seconds} s. Look for a loop in the chart's templates.")
-    with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
-        process = subprocess.Popen(
-            ["/bin/sh", "-c", _CAPPED, "sh", *limits, helm, *arguments],
-            stdin=subprocess.PIPE,
-            stdout=stdout,
-            stderr=stderr,
-            cwd=folder,
-            env=environment,
-            # Ctrl-C in the hub's terminal must not be stored as the chart's failure.
-            start_new_session=True,
-        )
-        # With a timeout of its own, `communicate` would look for the end only every 50 ms.
-        timer = threading.Timer(caps.cpu_seconds * _WALL_SECONDS_PER_CPU_SECOND + 30, process.kill)
-        timer.daemon = True
-        timer.start()
-        try:
-            process.communicate(stdin)
-        finally:
-            timer.cancel()
-            process.kill()
-        status = process.returncode
-        if max(stdout.tell(), stderr.tell()) >= MAX_OUTPUT_BYTES:
-            raise LimitError(f"The chart prints more than the cap of {MAX_OUTPUT_BYTES // 2**20} MiB.")
-        stdout.seek(0), stderr.seek(0)
-        messages = [line for line in stderr.read(2**20).decode(errors="replace").splitlines() if line.strip()]
-        if status in (-signal.SIGKILL, -signal.SIGXCPU):
-            raise too_long
-        if status == 2 and any(sign in " ".join(messages[:20]) for sign in ("memory", "stack", "pthread_create")):
-            raise LimitError(f"Helm needs more than its cap of {caps.memory_mib} MiB. Look for a loop in the chart.")
-        if status < 0:
-            raise FleethubError(f"Helm was stopped by {signal.Signals(-status).name}.")
-        return ProgramResult(status == 0, stdout.read(), messages)
+    if fetched and _version(fetched).startswith("v4."):
+        return fetched
+    other = fetched or on_path
+    found = f"{other} is Helm {_version(other) or 'of an unknown version'}" if other else "helm is not on the PATH"
+    raise HelmMissingError(
+        f"{found}, and charts need Helm 4. Install that for every hub and worker, use fleethub's image, which has it, "
+        "or install fleethub[local], which fetches it."
+    )
+
+
+def _version(path: str) -> str:
+    return _version_of_file(path, os.stat(path).st_ctime_ns)
+
+
+@lru_cache(8)
+def _version_of_file(path: str, changed_at: int) -> str:
+    """`changed_at` makes a Helm that was replaced count as another."""
+    printed = programs.run(path, ["version", "--short"], environment=_ENVIRONMENT, folder="/").output
+    found = re.search(r"v\d+\.\d+\.\d+", printed.decode(errors="replace"))
+    return found[0] if found else ""

@@ -5,10 +5,8 @@ from __future__ import annotations
 import bisect
 import contextlib
 import re
-import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import orjson
 
@@ -21,7 +19,7 @@ from fleet_api.manifests.prepare import Bundle, prepare_manifests
 from fleet_api.models.charts import LookupReply, ObjectQuery, ServedApis, ServedResource
 from fleet_api.pruning import HELM_POLICY_ANNOTATION, PRUNE_ANNOTATION
 from fleet_api.sources.gather import SOPS_REMEDY
-from fleet_api.sources.programs import ProgramResult
+from fleet_api.sources.programs import ProgramResult, in_memory
 from fleet_api.spec.sources import HelmValues
 from hub.helm.chart import Chart, apis_defined_by, capitalised_words, with_apis
 from hub.helm.process import HelmCaps, run_helm
@@ -119,16 +117,14 @@ def _run(
     arguments += ["--is-upgrade"] if release.revision > 1 else []
     arguments += [f"--kube-version={cluster.kubernetes_version}"] if cluster.kubernetes_version else []
     with contextlib.ExitStack() as stack:
-        folder, stub = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fleethub-helm-"))), None
-        (folder / "chart.tgz").write_bytes(chart.archive(release.revision))
+        archive, stub = stack.enter_context(in_memory(chart.archive(release.revision))), None
         if cluster.apis is not None:
             apis = with_apis(cluster.apis, crds)
             later = with_apis(_likely_kinds(chart, release, apis), chart.unserved)
             stub = StubApiServer(cluster.kubernetes_version or "", apis, later, look_up)
-            (folder / "kubeconfig").touch(0o600)
-            (folder / "kubeconfig").write_bytes(orjson.dumps(stack.enter_context(stub.serving())))
-            arguments += ["--kubeconfig=kubeconfig", "--dry-run=server", "--disable-openapi-validation"]
-        result = run_helm([*arguments, "--", release.name, "./chart.tgz"], _as_yaml(release.values), folder, caps)
+            kubeconfig = stack.enter_context(in_memory(orjson.dumps(stack.enter_context(stub.serving()))))
+            arguments += [f"--kubeconfig={kubeconfig}", "--dry-run=server", "--disable-openapi-validation"]
+        result = run_helm([*arguments, "--", release.name, archive], _as_yaml(release.values), caps)
     if stub and stub.error:
         raise stub.error
     return result

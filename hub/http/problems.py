@@ -13,6 +13,7 @@ from starlette.requests import ClientDisconnect
 
 from fleet_api.base import Problem, describe_invalid
 from fleet_api.errors import FleethubError, InputError, LimitError
+from fleet_api.sources.programs import ProgramStoppedError
 from hub.errors import RateLimitedError, RefusedError
 
 _MEDIA_TYPE = "application/problem+json"
@@ -31,6 +32,8 @@ def problem(status: int, detail: str, headers: Mapping[str, str] | None = None) 
 def status_of(error: FleethubError) -> int:
     if isinstance(error, RefusedError):
         return error.status
+    if isinstance(error, ProgramStoppedError):
+        return 503
     return 413 if isinstance(error, LimitError) else 422 if isinstance(error, InputError) else 500
 
 

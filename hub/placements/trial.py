@@ -15,6 +15,7 @@ from dataclasses import dataclass, replace
 from fleet_api.base import Manifest
 from fleet_api.errors import InputError, LimitError
 from fleet_api.sources.chart_files import ChartFiles
+from fleet_api.sources.programs import ProgramStoppedError
 from fleet_api.steps import object_key
 from hub.access.managers import previewer
 from hub.charts.lookups import Lookups, NoAnswerError
@@ -60,7 +61,11 @@ def try_charts(database: Database, principal: Principal, name: str, submission: 
     if revision is None:
         return untried
     try:
-        samples = (trial := _Trial(database, revision)).samples(candidates)
+        try:
+            samples = (trial := _Trial(database, revision)).samples(candidates)
+        except ProgramStoppedError:
+            # Otherwise a pipeline would fail for a Helm that was killed once.
+            samples = (trial := _Trial(database, revision)).samples(candidates)
     except HelmMissingError as error:
         raise UnsupportedError(f"The hub cannot run Helm: {error}") from None
     contents, forecasts, sample = revision.contents, {}, dict[str, Manifest]()

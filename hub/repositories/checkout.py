@@ -8,7 +8,9 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from fleet_api.limits import MAX_FOLDER_DEPTH
 from fleet_api.models.commits import Commit
+from fleet_api.sources.programs import stopped_by
 from hub.repositories.git import Git, GitError
 
 MAX_BYTES = 256 * 1024 * 1024
@@ -81,6 +83,10 @@ def check_out(git: Git, url: str, head: Head) -> Checkout:
         raise GitError(f"commit {id[:12]} is over the limit of {MAX_FILES:,} files or folders.")
     if sum(sizes) > MAX_BYTES:
         raise GitError(f"the files of commit {id[:12]} are over the limit of {MAX_BYTES >> 20} MiB.")
+    if (deepest := max(object_ids, key=lambda path: path.count("/"))).count("/") > MAX_FOLDER_DEPTH:
+        raise GitError(
+            f"commit {id[:12]} nests folders deeper than the limit of {MAX_FOLDER_DEPTH}, in {deepest[:100]!r}."
+        )
     git("read-tree", "--reset", "-u", id)
     return Checkout(
         root,
@@ -98,13 +104,15 @@ def _fetch(git: Git, url: str, ref: str) -> None:
             raise GitError(f"the download is over the limit of {MAX_BYTES >> 20} MiB.")
 
     arguments = "--quiet", "--no-tags", "--no-recurse-submodules", "--", url, f"+{ref}:{_FETCHED}"
-    try:
-        git("fetch", "--depth=1", *arguments, check=check_size)
-    except GitError as error:
-        # A plain file server cannot leave the history out.
-        if "does not support shallow" not in str(error):
-            raise
-        git("fetch", *arguments, check=check_size)
+    with stopped_by(check_size):
+        try:
+            git("fetch", "--depth=1", *arguments)
+        except GitError as error:
+            # A plain file server cannot leave the history out.
+            if "does not support shallow" not in str(error):
+                raise
+            git("fetch", *arguments)
+    check_size()
 
 
 def pack_bytes(folder: Path) -> int:

@@ -7,15 +7,16 @@ its folder is deleted and never used again.
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import fcntl
 import os
-import shutil
 import tempfile
 import threading
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
+from fleet_api.sources.programs import run
 from hub.repositories.checkout import MAX_BYTES, pack_bytes
 
 _MAX_PACKS = 200
@@ -44,13 +45,13 @@ class Folders:
                 worth_keeping = len(packs) < _MAX_PACKS and pack_bytes(folder) < MAX_BYTES
             finally:
                 if not worth_keeping:
-                    shutil.rmtree(folder, ignore_errors=True)
+                    _delete(folder)
 
     def keep_only(self, repository_ids: Collection[int]) -> None:
         with self._guard:
             for id, lock in self._locks.items():
                 if id not in repository_ids and self._own and lock.acquire(blocking=False):
-                    shutil.rmtree(self._own / str(id), ignore_errors=True)
+                    _delete(self._own / str(id))
                     lock.release()
 
     def _claim(self) -> Path:
@@ -61,8 +62,16 @@ class Folders:
             for other in self._parent.glob("worker-*"):
                 with contextlib.suppress(OSError), open(other / "lock", "w") as lock:
                     fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    shutil.rmtree(other)
+                    _delete(other)
             own = Path(tempfile.mkdtemp(prefix="worker-", dir=self._parent)).resolve()
             # Held until the process ends.
             fcntl.flock(os.open(own / "lock", os.O_CREAT | os.O_WRONLY), fcntl.LOCK_EX)
         return own
+
+
+def _delete(folder: Path) -> None:
+    """Python's own rmtree fails on a folder that is nested a thousand deep. What is left is deleted at the next start.
+
+    It runs in an empty context, because the sync that it cleans up after may have been stopped.
+    """
+    contextvars.Context().run(run, "/bin/rm", ["-rf", "--", str(folder)], environment={})

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import shlex
 import shutil
-import signal
-import subprocess
-import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -18,6 +16,7 @@ from urllib.parse import urlsplit
 from fleet_api.errors import FleethubError
 from fleet_api.masking import MASK
 from fleet_api.models.repositories import Credentials
+from fleet_api.sources.programs import CapExceededError, Caps, ProgramTimeoutError, in_memory, run
 
 _INHERITED = ("PATH", "SSL_CERT_FILE", "SSL_CERT_DIR", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
 _MAX_OUTPUT_BYTES = 32 * 1024 * 1024
@@ -53,44 +52,20 @@ class Git:
     environment: dict[str, str]
     seconds: float
     deadline: float
-    check_interrupted: Callable[[], None]
     password: str | None
 
-    def __call__(self, *arguments: str, check: Callable[[], None] = lambda: None) -> bytes:
-        """`check` is called while git runs, and stops it by raising."""
-        with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
-            process = subprocess.Popen(
-                ["git", *arguments],
-                cwd=self.folder,
-                env=self.environment,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=errors,
-                start_new_session=True,
-            )
-            try:
-                while process.returncode is None:
-                    with contextlib.suppress(subprocess.TimeoutExpired):
-                        process.wait(0.1)
-                    check()
-                    self._check(running=process.returncode is None, printed=output.tell() + errors.tell())
-            finally:
-                if process.returncode is None:
-                    # The whole group, or ssh would stay connected.
-                    os.killpg(process.pid, signal.SIGKILL)
-                    process.wait()
-            output.seek(0)
-            errors.seek(0)
-            if process.returncode:
-                raise GitError(self._cause(errors.read().decode(errors="replace")))
-            return output.read()
-
-    def _check(self, *, running: bool, printed: int) -> None:
-        self.check_interrupted()
-        if running and time.monotonic() > self.deadline:
-            raise GitError(f"git did not finish within {self.seconds:g} s (FLEETHUB_GIT_TIMEOUT_SECONDS).")
-        if printed > _MAX_OUTPUT_BYTES:
-            raise GitError(f"its list of refs or files is over the limit of {_MAX_OUTPUT_BYTES >> 20} MiB.")
+    def __call__(self, *arguments: str) -> bytes:
+        caps = Caps(self.deadline - time.monotonic(), math.ceil(self.seconds), output_bytes=_MAX_OUTPUT_BYTES)
+        try:
+            result = run("git", arguments, environment=self.environment, folder=self.folder, caps=caps)
+        except ProgramTimeoutError:
+            raise GitError(f"git did not finish within {self.seconds:g} s (FLEETHUB_GIT_TIMEOUT_SECONDS).") from None
+        except CapExceededError as error:
+            too_long = f"its list of refs or files is over the limit of {_MAX_OUTPUT_BYTES >> 20} MiB."
+            raise GitError(too_long if error.cap == "output" else str(error)) from None
+        if not result.succeeded:
+            raise GitError(self._cause("\n".join(result.messages)))
+        return result.output
 
     def _cause(self, text: str) -> str:
         if "could not read Username" in text:
@@ -107,9 +82,7 @@ def network_environment() -> dict[str, str]:
 
 
 @contextlib.contextmanager
-def open_git(
-    folder: Path, url: str, credentials: Credentials, seconds: float, check_interrupted: Callable[[], None]
-) -> Iterator[Git]:
+def open_git(folder: Path, url: str, credentials: Credentials, seconds: float) -> Iterator[Git]:
     """The repository is `folder`/git, and its working tree `folder`/tree. All calls together may take `seconds`."""
     if not shutil.which("git"):
         raise GitError("git is not on the worker's PATH. Install it.")
@@ -154,15 +127,9 @@ def open_git(
         environment["GIT_SSH_COMMAND"] = shlex.join(
             ["ssh", "-F", os.devnull, *map("-o{0[0]}={0[1]}".format, options.items())]
         )
-        yield Git(folder, environment, seconds, time.monotonic() + seconds, check_interrupted, credentials.password)
+        yield Git(folder, environment, seconds, time.monotonic() + seconds, credentials.password)
 
 
-@contextlib.contextmanager
-def _in_memory(text: str) -> Iterator[str]:
-    """A path for a key that must not reach a disk. It names this process, as ssh closes the files that it inherits."""
-    with open(os.memfd_create("fleethub"), "w") as file:
-        os.fchmod(file.fileno(), 0o600)
-        # ssh refuses a key with Windows line ends, or with no line end after it.
-        file.write("".join(f"{line}\n" for line in text.splitlines()))
-        file.flush()
-        yield f"/proc/{os.getpid()}/fd/{file.fileno()}"
+def _in_memory(text: str) -> contextlib.AbstractContextManager[str]:
+    """ssh refuses a key with Windows line ends, or with no line end after it."""
+    return in_memory("".join(f"{line}\n" for line in text.splitlines()).encode())

@@ -15,6 +15,7 @@ from sqlalchemy import select
 from fleet_api.errors import FleethubError, InputError
 from fleet_api.models.commits import Commit
 from fleet_api.sources.decryption import AgeKey
+from fleet_api.sources.programs import stopped_by
 from fleet_api.sources.tree import Definition, find_definitions, name_clashes
 from fleet_api.sources.tree_files import Root
 from hub import metrics
@@ -49,7 +50,8 @@ class RepositoryTask:
         try:
             with self._folders.of(run.repository.id) as folder:
                 check = runs.interruption_check(database, run, self._stopping)
-                commit = _Sync(database, run, check).follow_ref(folder, self._git_seconds)
+                with stopped_by(check):
+                    commit = _Sync(database, run, check).follow_ref(folder, self._git_seconds)
             for name in database.write(saving.departed, run):
                 database.write(saving.withdraw, run, name, commit)
         except (InterruptedSyncError, UnavailableError):
@@ -70,7 +72,7 @@ class _Sync:
         repository, credentials, stored = self._run.repository, self._run.credentials, self._stored
         asked = repository.syncs_requested > repository.syncs_finished
         last = repository.commit if repository.complete else None
-        with open_git(folder, repository.url, credentials, git_seconds, self._check_interrupted) as git:
+        with open_git(folder, repository.url, credentials, git_seconds) as git:
             head = find_head(git, repository.url, repository.ref)
             if last and last.id == head.commit_id and not stored.needs_reading(every_refusal=asked):
                 return last
