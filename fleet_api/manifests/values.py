@@ -2,7 +2,6 @@
 
 import math
 import re
-from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any
 
@@ -84,15 +83,6 @@ def _with_canonical_numbers(value: Any) -> Any:
     if not math.isfinite(value):
         raise OverflowError
     return canonical_number(value)
-
-
-def scalars_in(value: Any) -> Iterator[str | int | float]:
-    """The texts and numbers at any depth, without the keys."""
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from scalars_in(item)
-    elif not isinstance(value, bool | None):
-        yield value
 
 
 def resolve(text: str) -> Scalar:

@@ -262,6 +262,8 @@ BAD_KUSTOMIZATIONS = [
 BAD_CHARTS = [
     ("{{ fail .Values.password }}", "{}", ["--values", "values.yaml"]),
     ("{{ fail (b64enc .Values.password) }}", "{}", ["--set", f"password={BAD}"]),
+    ("{{ fail (print `x` .Values.password `1`) }}", "{}", ["--values", "values.yaml"]),
+    ("{{ fail (b64enc (print `u:` .Values.password)) }}", "{}", ["--values", "values.yaml"]),
     (HEAD, '{"properties": {"password": {"pattern": "^a"}}}', ["--values", "values.yaml"]),
     (HEAD, "{}", ["--set", f"password=a,{BAD}"]),
     (f"{HEAD}stringData:\n  key: {{{{ .Values.password }}}}", "{}", ["--set", f"password=*{BAD}"]),

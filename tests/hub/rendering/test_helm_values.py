@@ -3,8 +3,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fleet_api.manifests.values import scalars_in
-from fleet_api.masking import MASK
+from fleet_api.masking import MASK, scalars_in
 from fleet_api.spec.sources import HelmSource, MemberValues
 from hub.rendering.generated import keep_generated
 from hub.rendering.helm_values import mask_source, unmask_source
