@@ -1,11 +1,11 @@
 """`fleethub apply`, `diff` and `convert`: the commands that read manifests."""
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fleet_api.errors import ApiError, FleethubError
+from fleet_api.errors import FleethubError
 from fleet_api.manifests.paths import read_paths
 from fleet_api.models.placements import ApplyResult, Skipped
 from fleet_api.wording import count, some
@@ -32,7 +32,6 @@ if TYPE_CHECKING:
     from fleet_api.models.operations import Diff
 
 _SKIPPED_SHOWN = 20
-_Reply = TypeVar("_Reply", ApplyResult, "Diff")
 
 
 @with_options(Inputs)
@@ -74,8 +73,8 @@ def apply(
 
     given = inputs.read()
     with connect() as client:
-        result, given = _send(submit, given)
-        name = given.name
+        result, name = submit(given), given.name
+        _report_left_out(result, given.skipped, given.notes)
         if output == "table":
             parts = (
                 count(len(each), noun) for each, noun in ((given.charts, "chart"), (given.manifests, "object")) if each
@@ -122,7 +121,8 @@ def diff(
 
     given = inputs.read()
     with connect() as client:
-        result, name = _send(preview, given)[0], given.name
+        result, name = preview(given), given.name
+    _report_left_out(result, given.skipped, given.notes)
     if output != "table":
         print_reply(result, output)
     else:
@@ -136,21 +136,6 @@ def diff(
     if problems := problems_of(result):
         raise FleethubError("\n".join(problems))
     raise typer.Exit(1 if result.changed else 0)
-
-
-def _send(call: Callable[[PlacementInput], _Reply], given: PlacementInput) -> tuple[_Reply, PlacementInput]:
-    """Returns the reply, and what was sent in the end."""
-    try:
-        reply = call(given)
-    except ApiError as error:
-        # The second is what a hub from before charts says.
-        if not (given.charts and (error.status == 501 or "unknown field 'charts'" in error.detail)):
-            raise
-        from hub.sources.helm import rendered_once  # here, so that apply starts sooner
-
-        reply = call(given := rendered_once(given))
-    _report_left_out(reply, given.skipped, given.notes)
-    return reply, given
 
 
 def problems_of(result: "Diff") -> list[str]:

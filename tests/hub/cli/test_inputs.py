@@ -7,8 +7,9 @@ import pytest
 import typer
 
 from hub.cli.arguments.inputs import Inputs
-from hub.sources.helm import rendered_once
+from hub.store.schema import RevisionObjectRow
 from tests.support.command_line import run_cli
+from tests.support.hub import Hub
 
 
 def config_map(name):
@@ -90,9 +91,12 @@ def test_a_chart_is_rendered_with_the_placements_name_and_namespace(programs, mo
         "{apiVersion: fleethub/v1, kind: Placement, metadata: {name: shop}, spec: {defaultNamespace: web}}"
     )
 
-    [manifest] = rendered_once(Inputs(None, ["placement.yaml"], helm="./chart", sets=["size=big"]).read()).manifests
+    given = Inputs(None, ["placement.yaml"], helm="./chart", sets=["size=big"]).read()
 
-    assert (manifest["metadata"]["name"], manifest["metadata"]["namespace"]) == ("shop-web-big", "web")
+    with Hub("sqlite:///hub.db") as hub:
+        hub.client.apply(given.name, given.manifests, given.spec, charts=given.charts)
+        [placed] = hub.rows(RevisionObjectRow)
+    assert placed.key == "/ConfigMap/web/shop-web-big"
 
 
 @pytest.mark.parametrize(

@@ -10,11 +10,16 @@ import pytest
 from fleet_api.errors import FleethubError, InputError
 from fleet_api.manifests.bundle import assemble
 from fleet_api.manifests.documents import Document
+from fleet_api.sources.chart_files import unpack
 from fleet_api.sources.files import Files
 from fleet_api.spec.sources import HelmSource
+from hub.helm.chart import Chart
+from hub.helm.process import HelmCaps
+from hub.helm.stub import NOT_FOUND
+from hub.helm.template import Cluster, Release
+from hub.helm.template import template as run_template
 from hub.sources.cluster import from_cluster
 from hub.sources.combine import read_sources
-from hub.sources.helm import rendered_once
 from tests.support.waiting import eventually
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
@@ -35,11 +40,13 @@ def chart(tmp_path):
 
 
 def helm(chart, release="hi", namespace="shop", **options):
-    """As for a hub that cannot run Helm."""
+    """What the command line reads, as the hub renders it for no member."""
     given = read_sources(release, chart=HelmSource(chart=str(chart), **options), namespace=namespace)
-    rendered = rendered_once(given)
-    assert "rendered once" in rendered.notes[0] and rendered.spec.sources is None
-    return [Document(each, "helm", 0) for each in rendered.manifests], rendered.notes[1:]
+    [source] = given.spec.helm_sources
+    files = unpack(given.charts[source.chart], source.chart)
+    wanted = Release(release, namespace, 1, source.values, source.settings)
+    rendered = run_template(Chart(files), wanted, Cluster(), lambda _: NOT_FOUND, HelmCaps())
+    return [Document(each, "helm", 0) for each in rendered.manifests], rendered.notes
 
 
 def by_kind(documents):
@@ -78,19 +85,11 @@ def test_hooks_are_kept_as_they_are_and_only_tests_are_left_out(chart):
     assert notes == ["Pod shop/check, a Helm test hook, is left out: tests are not run."]
 
 
-def test_a_secret_that_changes_with_every_rendering_is_pointed_out(chart):
-    (chart / "templates" / "secrets.yaml").write_text(
-        template("Secret", "random", stringData={"a": "{{ randAlphaNum 20 }}"})
-        + template("Secret", "fixed", stringData={"a": "b"})
-    )
-    assert [note.split()[1] for note in helm(chart)[1] if "differs each time" in note] == ["shop/random"]
-
-
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ('{{ required "set a colour" .Values.colour }}', "(?s)Helm cannot render.*set a colour"),
-        ("apiVersion: v1\nkind: Pod\nmetadata: {}", r"\ngreeter/templates/bad\.yaml: this Pod has no metadata\.name"),
+        ('{{ required "set a colour" .Values.colour }}', "set a colour"),
+        ("apiVersion: v1\nkind: Pod\nmetadata: {}", r"greeter/templates/bad\.yaml: this Pod has no metadata\.name"),
     ],
 )
 def test_a_fault_in_a_chart_is_named(chart, text, message):
