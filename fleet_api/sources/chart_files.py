@@ -9,13 +9,10 @@ import posixpath
 import re
 import tarfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
-
-import orjson
-from pydantic import JsonValue
 
 from fleet_api.base import Manifest
 from fleet_api.errors import InputError, LimitError
@@ -26,7 +23,6 @@ ChartFiles = dict[str, bytes]
 """By path within the chart. Subcharts are unpacked, since the bytes of an archive change each time it is made."""
 
 _SUBCHART_ARCHIVE = re.compile(r"((?:charts/[^/]+/)*charts/[^/_.][^/]*)\.tgz")
-_KNOWN_SCHEMA = re.compile(r"https?://json-schema\.org/(draft-0[467]/|draft/(2019-09|2020-12)/)?schema#?")
 _DEEPEST_SUBCHART = 10
 
 
@@ -45,11 +41,15 @@ class _Budget:
             raise LimitError(f"The chart {self.chart} is over the limit of {limit}. See to its .helmignore.")
 
 
-def read_folder(folder: str) -> ChartFiles:
-    """The files that `helm package` would take."""
+def read_folder(folder: str, follow: Callable[[str], None] | None = None) -> ChartFiles:
+    """The files that `helm package` would take.
+
+    `follow` is called for each one that is reached through a link, and raises if it may not be read. Without it, links
+    must stay within the chart.
+    """
     root, budget, files = Path(folder).resolve(), _Budget(folder), {}
     try:
-        ignore_file = _within(root, ".helmignore", folder)
+        ignore_file = _within(root, ".helmignore", folder, follow)
         lines = ignore_file.read_text("utf-8-sig", "replace").splitlines() if ignore_file.is_file() else []
         rules = [*(line for line in map(str.strip, lines) if line and not line.startswith("#")), "templates/.?*"]
         waiting = os.listdir(root)
@@ -58,7 +58,7 @@ def read_folder(folder: str) -> ChartFiles:
             if _ignored(rules, name, (root / name).is_dir()):
                 continue
             budget.spend(files=1)
-            if (path := _within(root, name, folder)).is_dir():
+            if (path := _within(root, name, folder, follow)).is_dir():
                 waiting += [f"{name}/{entry}" for entry in os.listdir(path)]
             elif path.is_file():
                 budget.spend(size=path.stat().st_size)
@@ -70,8 +70,11 @@ def read_folder(folder: str) -> ChartFiles:
     return _checked(_with_subcharts_unpacked(files, budget, 0), folder)
 
 
-def _within(root: Path, name: str, chart: str) -> Path:
-    if not (path := (root / name).resolve()).is_relative_to(root):
+def _within(root: Path, name: str, chart: str, follow: Callable[[str], None] | None) -> Path:
+    path = (root / name).resolve()
+    if follow and path != root / name:
+        follow(name)
+    elif not path.is_relative_to(root):
         raise InputError(
             f"{name} in the chart {chart} is a link that leads outside the chart. Copy the file in, or name a chart "
             "under dependencies with repository: file://PATH."
@@ -132,36 +135,10 @@ def _with_subcharts_unpacked(files: ChartFiles, budget: _Budget, depth: int) -> 
 def _checked(files: ChartFiles, chart: str) -> ChartFiles:
     if "Chart.yaml" not in files:
         raise InputError(f"{chart} is not a chart: it has no Chart.yaml.")
-    for name, data in files.items():
+    for name in files:
         if not name.isprintable():
             raise InputError(f"{name[:200]!r} in the chart {chart} has a name that is not plain text. Rename it.")
-        if posixpath.basename(name) == "values.schema.json":
-            _refuse_outside_references(data, f"{name} in the chart {chart}")
     return files
-
-
-def _refuse_outside_references(data: bytes, where: str) -> None:
-    """Helm would fetch the address, or read the file, as the hub."""
-    try:
-        fields = list(_text_fields(orjson.loads(data.decode("utf-8-sig"))))
-    except (ValueError, RecursionError):
-        raise InputError(f"{where} is not valid JSON.") from None
-    for key, value in fields:
-        refers = key in ("$ref", "$dynamicRef", "$recursiveRef") and value[:1] not in ("#", "")
-        if refers or (key == "$schema" and not _KNOWN_SCHEMA.fullmatch(value)):
-            raise InputError(
-                f"{where} has a {key} that leads outside the file: {value[:200]!r}. Copy that part into the schema, "
-                "or remove the schema."
-            )
-
-
-def _text_fields(value: JsonValue) -> Iterator[tuple[str, str]]:
-    if isinstance(value, dict):
-        for key, item in value.items():
-            yield from [(key, item)] if isinstance(item, str) else _text_fields(item)
-    elif isinstance(value, list):
-        for item in value:
-            yield from _text_fields(item)
 
 
 def pack(files: ChartFiles) -> bytes:

@@ -5,22 +5,21 @@ from __future__ import annotations
 import os
 import re
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import orjson
 
-from fleet_api.base import Manifest
 from fleet_api.errors import InputError, LimitError
 from fleet_api.limits import MAX_CHART_BYTES
-from fleet_api.sources.chart_files import ChartFiles, read_folder, read_mapping, unpack
+from fleet_api.sources.chart_files import ChartFiles, name_and_version, read_folder, unpack
+from fleet_api.sources.dependencies import missing_dependencies, satisfies
 from fleet_api.sources.files import Files
 from fleet_api.sources.programs import CapExceededError, ProgramResult, run
 
 _ADDRESSES = ("oci://", "http://", "https://")
-_SUBCHART = re.compile(r"charts/[^/_.][^/]*/Chart\.yaml")
-_EXACT_VERSION = re.compile(r"v?\d+\.\d+\.\d+([-+]\S+)?")
 _CREDENTIALS = re.compile(r"(?<=://)[^/\s@]+@")
 _NOT_TLS = re.compile("HTTP response to HTTPS|does not look like a TLS handshake")
 _DEEPEST_DEPENDENCY = 10
@@ -43,34 +42,28 @@ def _read_local(files: Files, path: str, depth: int) -> ChartFiles:
         return unpack(files.read(path), path)
     if depth > _DEEPEST_DEPENDENCY:
         raise InputError(f"The dependencies of the chart {path} lead in a circle.")
-    chart = read_folder(path)
-    for number, (name, repo, version) in enumerate(list(_missing_dependencies(chart, path))):
+
+    def follow(link: str) -> None:
+        """A repository notes where the link leads, and refuses one that leaves it."""
+        if os.path.isfile(target := files.resolve(path, link)):
+            files.read_as_stored(target)
+
+    chart = read_folder(path, follow if files.confined else None)
+    for number, (name, repo, version) in enumerate(
+        missing_dependencies(chart, path, cache(lambda: _repositories(files)))
+    ):
         if repo.startswith("file://"):
             subchart = _read_local(files, files.resolve(path, repo.removeprefix("file://")), depth + 1)
+            # Helm would take a subchart of another version for no dependency, and give it neither alias nor values.
+            if not satisfies(found := name_and_version(subchart)[1], version):
+                raise InputError(
+                    f"The chart {path} depends on {name} {version}, but {repo} has {found}. Correct the version, and "
+                    "run helm dependency update."
+                )
         else:
             subchart = _pull(files, name, repo, version)
         chart |= {f"charts/dependency-{number}/{each}": data for each, data in subchart.items()}
     return chart
-
-
-def _missing_dependencies(chart: ChartFiles, path: str) -> Iterator[tuple[str, str, str | None]]:
-    """The name, repository and version of each that `helm dependency build` would fetch."""
-
-    def listed(*names: str) -> list[Manifest]:
-        entries: object = next(filter(None, (read_mapping(chart, name).get("dependencies") for name in names)), [])
-        if not isinstance(entries, list) or not all(isinstance(each, dict) and "name" in each for each in entries):
-            raise InputError(f"The dependencies of the chart {path} must be a list, each entry with a name.")
-        return entries
-
-    present = [read_mapping(chart, name).get("name") for name in chart if _SUBCHART.fullmatch(name)]
-    locked = {str(each["name"]): str(each.get("version")) for each in listed("Chart.lock", "requirements.lock")}
-    wanted = (each for each in listed("Chart.yaml", "requirements.yaml") if each["name"] not in present)
-    for name, repo, version in dict.fromkeys(
-        (str(each["name"]), str(each.get("repository") or ""), str(each.get("version") or "")) for each in wanted
-    ):
-        if not repo:
-            raise InputError(f"The chart {path} depends on {name}, which is not in charts/ and has no repository.")
-        yield name, repo, version if _EXACT_VERSION.fullmatch(version) else locked.get(name, version)
 
 
 def _pull(files: Files, chart: str, repo: str | None, version: str | None) -> ChartFiles:
@@ -81,7 +74,9 @@ def _pull(files: Files, chart: str, repo: str | None, version: str | None) -> Ch
     elif repo:
         # Helm uses the credentials of `helm repo add` only for a repository that is given by its name.
         known = (
-            name for name, url in _repositories(files).items() if repo.rstrip("/") in (url, f"@{name}", f"alias:{name}")
+            name
+            for name, url in _repositories(files).items()
+            if repo.rstrip("/") in (url.rstrip("/"), f"@{name}", f"alias:{name}")
         )
         if name := next(known, None):
             updated = _download(files, ["repo", "update", "--", name], title)
@@ -119,7 +114,7 @@ def _download(files: Files, arguments: Sequence[str], title: str) -> ProgramResu
 def _repositories(files: Files) -> dict[str, str]:
     """Addresses by name."""
     listed = run("helm", ["repo", "list", "--output=json"], environment=files.helm_environment)
-    return {each["name"]: each["url"].rstrip("/") for each in orjson.loads(listed.output or b"[]")}
+    return {each["name"]: each["url"] for each in orjson.loads(listed.output or b"[]")}
 
 
 def _is_on_loopback(address: str) -> bool:

@@ -12,6 +12,7 @@ from fleet_api.errors import InputError
 from fleet_api.manifests.documents import Document, read_stream
 from fleet_api.models.charts import ServedApis, ServedResource
 from fleet_api.sources.chart_files import ChartFiles, pack
+from hub.helm.schemas import with_local_schemas
 
 _CRD_FILE = re.compile(r"(charts/[^/]+/)*crds/.+\.(yaml|yml|json)", re.I)
 _README = re.compile(r"(charts/[^/]+/)*(README|CHANGELOG|UPGRAD\w+|CONTRIBUTING)\.md", re.I)
@@ -28,11 +29,13 @@ class Chart:
     def archive(self, revision: int) -> bytes:
         if revision == 1 or b".Revision" not in self.text:
             return self._archive
-        return pack(self.files | {_SET_REVISION: b'{{- $_ := set .Release "Revision" %d -}}' % revision})
+        return pack(
+            with_local_schemas(self.files)[0] | {_SET_REVISION: b'{{- $_ := set .Release "Revision" %d -}}' % revision}
+        )
 
     @cached_property
     def _archive(self) -> bytes:
-        return pack(self.files)
+        return pack(with_local_schemas(self.files)[0])
 
     @cached_property
     def text(self) -> bytes:

@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import functools
+import shutil
 import subprocess
 import threading
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -88,8 +89,46 @@ def test_a_chart_repository_gives_a_range_and_dependencies_with_helms_credential
         assert name_and_version(fetch("demo", f"{url}/", "^1.0.0")) == ("demo", "1.1.0")
         assert fetch("team/demo") == fetch(packages / "demo-2.0.0.tgz")
         assert depending_on(write_chart, url) == ("demo", "1.1.0")
-        locked = {"Chart.lock": "dependencies: [{name: demo, version: 1.0.0}]"}
-        assert depending_on(write_chart, "@team", **locked) == ("demo", "1.0.0")
+        assert depending_on(write_chart, "@team") == ("demo", "1.1.0")
+
+
+@pytest.mark.parametrize("api_version", ["v1", "v2"])
+def test_dependencies_are_those_of_helm_dependency_build(packages, write_chart, tmp_path, api_version):
+    (later := tmp_path / "demo-1.1.0.tgz").write_bytes((packages / later.name).read_bytes())
+    (packages / later.name).unlink()
+    helm("repo", "index", packages)
+    local = write_chart({}, **{"Chart.yaml": "{apiVersion: v2, name: local, version: 1.0.0}"})
+    with behind_a_password(packages) as address:
+        helm("repo", "add", "team", f"http://{address}/", *LOGIN)
+        listed = f"""dependencies:
+          - {{name: demo, alias: old, version: ">=1.0.0 <2", repository: "@team", tags: [é], condition: a.b}}
+          - {{name: demo, alias: new, version: 2.x, repository: "@team", import-values: [{{parent: a, child: b}}]}}
+          - {{name: local, version: 1.x, repository: "file://{local}"}}\n"""
+        file = "requirements.yaml" if api_version == "v1" else "Chart.yaml"
+        files = {"Chart.yaml": f"apiVersion: {api_version}\nname: parent\nversion: 1.0.0\n"}
+        parent = write_chart({}, **files | {file: files.get(file, "") + listed})
+        helm("dependency", "update", parent)
+        shutil.rmtree(parent / "charts")
+        later.rename(packages / later.name), helm("repo", "index", packages)
+
+        subcharts = [{"Chart.yaml": data} for name, data in fetch(parent).items() if name.endswith("/Chart.yaml")]
+
+        assert list(map(name_and_version, subcharts)) == [("demo", "1.0.0"), ("demo", "2.0.0"), ("local", "1.0.0")]
+        (local / "Chart.yaml").write_text("{apiVersion: v2, name: local, version: 2.0.0}")
+        with pytest.raises(InputError, match=r"depends on local 1\.0\.0, but .* has 2\.0\.0"):
+            fetch(parent)
+        (parent / file).write_text((parent / file).read_text().replace("<2", "<3"))
+        with pytest.raises(AssertionError, match="out of sync"):
+            helm("dependency", "build", parent)
+        with pytest.raises(InputError, match=r"out of sync.*helm dependency update"):
+            fetch(parent)
+
+
+def test_a_local_dependency_outside_its_range_is_refused_as_by_helm(write_chart):
+    repository = f"file://{write_chart({}, '2.0.0')}"
+    with pytest.raises(InputError, match=r"depends on demo \^1\.0\.0, but .* has 2\.0\.0"):
+        depending_on(write_chart, repository)
+    assert depending_on(write_chart, f"file://{write_chart({}, '1.2.0')}") == ("demo", "1.2.0")
 
 
 def test_a_registry_gives_a_range_and_dependencies_with_helms_credentials(packages, write_chart, programs):

@@ -13,6 +13,7 @@ from fleet_api import read_bundle
 from fleet_api.errors import InputError, LimitError
 from fleet_api.limits import MAX_CHART_BYTES
 from fleet_api.sources.chart_files import pack, read_folder, unpack
+from hub.helm.schemas import with_local_schemas
 
 METADATA = {"Chart.yaml": b"{apiVersion: v2, name: demo, version: 1.0.0}"}
 NAMES = st.lists(st.text("abé -_", min_size=1, max_size=60), min_size=1, max_size=4).map("/".join)
@@ -62,9 +63,9 @@ def test_an_archive_that_leads_outside_the_chart_is_refused(archive, nested):
         {"$schema": "https://schemas.invalid/meta"},
     ],
 )
-def test_a_schema_that_refers_outside_itself_is_refused(path, schema):
-    with pytest.raises(InputError, match="leads outside the file"):
-        unpack(pack(METADATA | {path: json.dumps(schema).encode()}), "demo")
+def test_helm_is_given_no_reference_that_leads_outside_a_schema(path, schema):
+    files, [note] = with_local_schemas(unpack(pack(METADATA | {path: json.dumps(schema).encode()}), "demo"))
+    assert b"$" not in files[path] and note.startswith(f"{path} refers to")
 
 
 def test_a_link_is_followed_only_within_the_chart(tmp_path):

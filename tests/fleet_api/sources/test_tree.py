@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fleet_api.errors import InputError
+from fleet_api.sources.chart_files import unpack
 from fleet_api.sources.tree import find_definitions, working_copy
 from fleet_api.sources.tree_files import Root, TreeFiles
 from tests.support.git import app, placement, write_files
@@ -74,7 +75,7 @@ def kustomizing(**kustomization):
         ({"shop/placement.yaml": Path("../../outside/map.yaml")}, "is a link that leads out"),
         (sourcing(helm={"chart": "../../outside/chart"}), "leads out"),
         (sourcing(helm={"chart": "../chart", "valuesFiles": ["../../outside/map.yaml"]}) | CHART, "leads out"),
-        (sourcing(helm={"chart": "../chart"}) | CHART | {"chart/x": Path("../../outside/map.yaml")}, "leads outside"),
+        (sourcing(helm={"chart": "../chart"}) | CHART | {"chart/x": Path("../../outside/map.yaml")}, "leads out"),
         (sourcing(helm={"chart": "../chart", "valuesFiles": ["https://git.invalid/a"]}) | CHART, "from an address"),
         (sourcing(kustomize="../../outside"), "leads out"),
         (kustomizing(resources=["../../outside"]), "leads out"),
@@ -126,3 +127,20 @@ def test_a_path_that_is_accepted_really_is_inside(tmp_path_factory, one, two, pa
     except InputError:
         return
     assert Path(os.path.realpath(resolved)).is_relative_to(root)
+
+
+def test_a_link_in_a_chart_may_lead_anywhere_in_the_repository_and_nowhere_else(read, tmp_path):
+    files = CHART | {"shop/placement.yaml": placement("shop", sources=[{"helm": {"chart": "../chart"}}])}
+    files |= {
+        "common/README.md": "ours",
+        "chart/README.md": Path("../common/README.md"),
+        "chart/all": Path("../common"),
+    }
+    assert read(files) == {"shop": []}
+    [definition] = find_definitions(Root(str(tmp_path / "repo")), ".")
+    definition.name()
+    chart = unpack(definition.read().charts["app"], "app")
+    assert chart["README.md"] == chart["all/README.md"] == b"ours" and "common/README.md" in definition.inputs
+
+    (tmp_path / "repo/common/private").symlink_to("../../outside/map.yaml")
+    assert "is a link that leads out" in read({})["shop/placement.yaml"]
