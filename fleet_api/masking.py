@@ -27,8 +27,7 @@ _POSSIBLY_CUT_CHARACTERS = 256
 # A word with both letters and digits, such as the password within an address, is secret even when quoted alone.
 _RANDOM_WORD = re.compile(r"(?<![A-Za-z0-9])(?=[A-Za-z]*+\d)(?=\d*+[A-Za-z])[A-Za-z0-9]{8,}")
 _ENCODED_RUN = re.compile(r"[A-Za-z0-9+/]*+=*+")
-ADDRESS_CREDENTIALS = re.compile(r"(?<=://)[^/\s]+(?=@)")
-"""The user name and password within an address."""
+_ADDRESS_CREDENTIALS = re.compile(r"(?<=://)[^/\s]+@")
 
 _Span = tuple[int, int]
 
@@ -69,10 +68,12 @@ class Masker:
         self._standing_alone = re.compile(rf"(?<![\w./-])(?:{any_short_form})(?![\w/-])")
 
     def finds(self, text: str) -> bool:
-        return any(self._values_with_spans(text))
+        return bool(self.values_in(text))
 
     def values_in(self, text: str) -> set[str]:
-        return {value for value, _ in self._values_with_spans(text)}
+        # Base64 may be wrapped.
+        texts = {text, text.replace("\n", "")}
+        return {value for each in texts for value, _ in self._values_with_spans(each)}
 
     def mask(self, text: str, *, readable: Iterable[str] = ()) -> str:
         """`readable` are public texts, such as names. A value that is merely a part of one is not hidden there."""
@@ -170,6 +171,11 @@ def _within_base64(text: str) -> Iterator[str]:
 
 def _base64(text: str) -> str:
     return base64.b64encode(text.encode(errors="replace")).decode()
+
+
+def without_credentials(text: str) -> str:
+    """The text without the user name and password of any address in it."""
+    return _ADDRESS_CREDENTIALS.sub("", text)
 
 
 def scalars_in(value: object) -> Iterator[str | int | float]:

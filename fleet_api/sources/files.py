@@ -10,6 +10,7 @@ from fleet_api.errors import InputError, LimitError
 from fleet_api.limits import MAX_REQUEST_BYTES, TOO_LARGE
 from fleet_api.manifests.documents import Document
 from fleet_api.manifests.paths import read_paths
+from fleet_api.masking import without_credentials
 from fleet_api.sources.decryption import decrypted
 
 _ADDRESSES = ("http://", "https://")
@@ -62,16 +63,16 @@ def _download(url: str) -> bytes:
     # Imported here, because reading files needs no HTTP client.
     from fleet_api.http_client import CallError, HttpClient, TooLargeError
 
-    without_credentials = url.partition("?")[0].rpartition("@")[2]
+    shown = without_credentials(url).partition("?")[0]
     try:
         with HttpClient() as http:
             response = http.call(
                 "GET", url, seconds=_DOWNLOAD_SECONDS, max_bytes=MAX_REQUEST_BYTES, follow_redirects=True
             )
     except TooLargeError:
-        raise LimitError(f"{without_credentials}: {TOO_LARGE}") from None
+        raise LimitError(f"{shown}: {TOO_LARGE}") from None
     except CallError as error:
-        raise InputError(f"Cannot download {without_credentials}: {error}.") from None
+        raise InputError(f"Cannot download {shown}: {error}.") from None
     if not response.is_success:
-        raise InputError(f"Cannot download {without_credentials}: HTTP {response.status_code}.")
+        raise InputError(f"Cannot download {shown}: HTTP {response.status_code}.")
     return response.content

@@ -16,7 +16,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,7 +24,7 @@ from typing import Literal
 
 from fleet_api.errors import FleethubError, InputError, LimitError
 from fleet_api.limits import MAX_REQUEST_BYTES
-from fleet_api.masking import MASK
+from fleet_api.masking import Masker
 
 _SHOWN_CHARACTERS = 4000
 _KEPT_MESSAGE_BYTES = 1024 * 1024
@@ -86,8 +86,8 @@ class ProgramResult:
     def succeeded(self) -> bool:
         return self.status == 0
 
-    def failure(self, what: str) -> InputError:
-        shown = _QUOTED_INPUT.sub(MASK, "\n".join(self.messages))
+    def failure(self, what: str, secrets: Iterable[str] = ()) -> InputError:
+        shown = Masker(secrets, patterns=[_QUOTED_INPUT]).mask("\n".join(self.messages))
         return InputError(f"{what}:\n" + (shown[-_SHOWN_CHARACTERS:] or "it gave no reason"))
 
 
