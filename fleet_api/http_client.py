@@ -131,7 +131,8 @@ def retry_after(response: httpx.Response) -> float | None:
 
 def _read(response: httpx.Response, max_bytes: int) -> httpx.Response:
     """A copy of the response that holds its body. httpx's own reading unpacks a chunk whole, whatever that takes."""
-    body = _joined(response.iter_raw(), max_bytes) if max_bytes else b""
+    assert isinstance(response.stream, httpx.SyncByteStream)
+    body = _joined(response.stream, max_bytes) if max_bytes else b""
     headers = response.headers.copy()
     encoding = headers.pop("content-encoding", "").lower()
     if body and encoding == "gzip":
@@ -142,7 +143,7 @@ def _read(response: httpx.Response, max_bytes: int) -> httpx.Response:
             raise CallError("its compressed answer is damaged") from None
     elif body and encoding not in ("", "identity"):
         raise CallError("its answer has an encoding other than gzip, which is all that was asked for")
-    return httpx.Response(response.status_code, headers=headers, content=body, request=response.request)
+    return httpx.Response(response.status_code, headers=headers, content=body)
 
 
 def _joined(chunks: Iterable[bytes], max_bytes: int) -> bytes:

@@ -45,7 +45,7 @@ class Settings(BaseSettings):
     lease_seconds: float = Field(default=60, ge=1, le=3600)
     event_retention_days: float = Field(default=30, gt=0, le=36500)
     collect_seconds: float = Field(default=300, gt=0, le=86400)
-    confirm_removals: Annotated[Confirm, BeforeValidator(str.capitalize)] = "Never"
+    confirm_removals: Annotated[Confirm, BeforeValidator(str.capitalize)] | None = None
     git_timeout_seconds: float = Field(default=120, ge=1, le=3600)
     helm_cpu_seconds: int = Field(default=30, ge=1, le=3600)
     helm_memory_mib: int = Field(default=1024, ge=256, le=2**20)

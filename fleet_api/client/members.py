@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import fleet_api
 from fleet_api.client.connection import Connection, path_of
@@ -25,8 +25,12 @@ class MemberCalls(Connection):
     def member_bindings(self, name: str) -> Iterator[Binding]:
         return self._pages(Binding, path_of("members", name, "placements"))
 
-    def update_member(self, name: str, patch: fleet_api.MemberPatch) -> fleet_api.Member:
-        return self._call(fleet_api.Member, "PATCH", path_of("members", name), patch.model_dump(mode="json"))
+    def update_member(
+        self, name: str, patch: fleet_api.MemberPatch, *, confirm: Sequence[str] = ()
+    ) -> fleet_api.Member:
+        """`confirm` has the ids of the removals from `preview_member` that are to go ahead without being held."""
+        path, query = path_of("members", name), {"confirm": list(confirm)}
+        return self._call(fleet_api.Member, "PATCH", path, patch.model_dump(mode="json"), query=query)
 
     def preview_member(self, name: str, request: MemberPreviewRequest) -> MemberPreview:
         """What a relabel, a drain or a removal would take away from the member."""

@@ -19,7 +19,7 @@ from fleet_api.models.placements import (
     Revision,
     RollbackPreview,
 )
-from fleet_api.models.removals import Removal
+from fleet_api.models.removals import Removal, removal_id
 from fleet_api.models.resources import PlacedResource, ResourceDetail
 
 
@@ -97,10 +97,15 @@ class PlacementCalls(Connection):
         policy: int | None = None,
         revision: int | None = None,
         if_generation: int | None = None,
+        confirm: str | bool = False,
     ) -> ChangedPlacement:
-        """With `revision` or `if_generation`, the hub refuses unless that is still the current one."""
-        body = {"to": to, "withPolicy": with_policy, "policy": policy}
+        """With `revision` or `if_generation`, the hub refuses unless that is still the current one.
+
+        `confirm` lets a large removal go ahead: the one with that id in the preview, or with True the result's.
+        """
+        body: dict[str, object] = {"to": to, "withPolicy": with_policy, "policy": policy}
         body |= {"revision": revision, "generation": if_generation}
+        body |= {"confirm": removal_id(confirm)} if confirm else {}
         return self._call(ChangedPlacement, "POST", path_of("placements", name, "rollback"), body)
 
     def preview_rollback(

@@ -19,6 +19,7 @@ from fleet_api.models.placements import (
     ApplyResult,
     HeldManifests,
 )
+from fleet_api.models.removals import removal_id
 from fleet_api.references import with_references
 from fleet_api.spec.placement import PlacementSpec
 
@@ -55,9 +56,17 @@ class SubmissionCalls(Connection):
         include_generated: bool = False,
         allow_rolled_back: bool = False,
         if_generation: int | None = None,
+        confirm: str | bool = False,
     ) -> ApplyResult:
-        """Create or replace a placement. `charts` has an archive for each helm source, as `Bundle.charts` does."""
-        query = {"includeGenerated": include_generated, "allowRolledBack": allow_rolled_back}
+        """Create or replace a placement. `charts` has an archive for each helm source, as `Bundle.charts` does.
+
+        `confirm` lets a large removal go ahead: the one with that id in `diff`, or with True the one in the result.
+        """
+        query = {
+            "includeGenerated": include_generated,
+            "allowRolledBack": allow_rolled_back,
+            "confirm": removal_id(confirm),
+        }
         headers = {} if if_generation is None else {"If-Match": f'"{if_generation}"'}
         body = placement_body(manifests, spec, charts)
         send = partial(self._call, ApplyResult, "PUT", path_of("placements", name), query=query, headers=headers)

@@ -7,7 +7,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from fleet_api.base import Manifest, Model, Name, StrictModel
+from fleet_api.base import Manifest, Model, Name, StrictModel, Text
 from fleet_api.models.commits import Commit, ManagedBy
 from fleet_api.models.holds import CheckSummary, Hold
 from fleet_api.models.removals import Impact, Removal
@@ -15,6 +15,7 @@ from fleet_api.models.resources import Condition, FailedPlacement, ResourceRef
 from fleet_api.spec.placement import PlacementSpec
 from fleet_api.spec.policy import Policy
 from fleet_api.spec.sources import HelmValues
+from fleet_api.spec.strategy import Confirm
 
 Phase = Literal[
     "Pending",
@@ -150,6 +151,8 @@ class PlacementStatus(StatusSummary):
     repository: ManagedBy | None = None
     commit: Commit | None = None
     """Where the latest revision's content came from, if a repository manages the placement."""
+    confirm: Confirm | None = None
+    """The `deleteStrategy.confirm` in force, which may be the hub's. None is the default: large side effects wait."""
 
 
 class PlacementSummary(Model):
@@ -249,6 +252,7 @@ class RollbackRequest(StrictModel):
     policy: int | None = Field(default=None, ge=1, le=2**31 - 1, description="Bring this version of the policy back.")
     revision: int | None = Field(default=None, ge=1, description="Refuse unless this is the current revision.")
     generation: int | None = Field(default=None, ge=1, description="Refuse unless this is the current generation.")
+    confirm: Text | None = Field(default=None, description="The id of the previewed removal, to confirm it too.")
 
 
 class RollbackPreview(Impact):

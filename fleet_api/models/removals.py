@@ -8,6 +8,9 @@ from fleet_api.base import Model, StrictModel, Text
 from fleet_api.models.resources import ResourceRef
 from fleet_api.spec.selectors import LabelKey, LabelValue
 
+ANY_REMOVAL = "*"
+"""In place of a removal's id, this confirms whichever removal the change's own reply lists."""
+
 
 class RemovalGroup(Model):
     """Members that lose the same objects."""
@@ -26,6 +29,8 @@ class Removal(Model):
     member_count: int
     large: bool
     needs_confirmation: bool
+    confirmable: bool = False
+    """It would be held by default, so the change that causes it may confirm it too, by giving its id."""
     groups: list[RemovalGroup] = []
     """Empty in a list of placements."""
 
@@ -58,3 +63,8 @@ class MemberPreviewRequest(StrictModel):
 class MemberPreview(Model):
     removals: list[Removal]
     """One for each placement that would lose objects."""
+
+
+def removal_id(confirm: str | bool) -> str | None:
+    """What a client sends for its argument `confirm`."""
+    return ANY_REMOVAL if confirm is True else confirm or None

@@ -197,7 +197,8 @@ class DeleteStrategy(StrictModel):
         default="Delete", description="Abandon leaves the objects running when the placement is deleted."
     )
     confirm: Confirm | None = Field(
-        default=None, description="Which removals wait for `fleethub confirm`. By default, the hub's setting."
+        default=None,
+        description="Which removals wait for `fleethub confirm`. By default, large side effects.",
     )
 
 

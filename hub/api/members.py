@@ -12,7 +12,7 @@ from fleet_api.spec.selectors import LabelSelector
 from hub.http.bodies import GuardedRoute
 from hub.http.dependencies import Admin, Paging, Store, Viewer
 from hub.members import registry
-from hub.placements import impact
+from hub.placements import consent, impact
 from hub.placements.views import bindings_of_member, page_of
 
 router = APIRouter(prefix="/members", route_class=GuardedRoute, tags=["members"])
@@ -34,8 +34,14 @@ def get_member(name: str, _: Viewer, store: Store) -> Member:
 
 
 @router.patch("/{name}")
-def update_member(name: str, patch: MemberPatch, principal: Admin, store: Store) -> Member:
-    return store.write(registry.update_member, principal, name, patch)
+def update_member(
+    name: str,
+    patch: MemberPatch,
+    principal: Admin,
+    store: Store,
+    confirm: Annotated[list[str] | None, Query(description="Confirm the previewed removals with these ids.")] = None,
+) -> Member:
+    return store.write(consent.update_member_and_confirm, principal, name, patch, confirm or ())
 
 
 @router.post("/{name}/preview")

@@ -110,9 +110,12 @@ def apply_placement(
     response: Response,
     if_match: Annotated[str | None, Header()] = None,
     allow_rolled_back: Annotated[bool, Query(alias="allowRolledBack")] = False,
+    confirm: Annotated[
+        str | None, Query(description="Confirm the removal that the diff gave with this id, or with * whichever it is.")
+    ] = None,
 ) -> ApplyResult:
     """Create or replace a placement. The same content again makes no new revision."""
-    result = store.write(submit, principal, name, submission, if_match, allow_rolled_back)
+    result = store.write(submit, principal, name, submission, if_match, allow_rolled_back, confirm)
     response.status_code = 201 if result.result == "Created" else 200
     response.headers["ETag"] = f'"{result.metadata.generation}"'
     return result

@@ -110,10 +110,12 @@ def resume(name: str, post: Posted) -> Response:
 @router.post("/placements/{name}/rollback")
 def roll_back(name: str, post: Posted) -> Response:
     shown = post.fields(_Rollback)
-    revision = post.request.store.write(rollback.rollback, post.request.principal, name, shown).status.revision
+    changed = post.request.store.write(rollback.rollback, post.request.principal, name, shown)
+    revision, removal = changed.status.revision, changed.removal
     content = f"Revision {revision} goes back to the content of revision {shown.to}. " if shown.to else ""
     policy = f"The policy goes back to version {shown.policy}." if shown.policy else ""
-    return post.done((content + policy).strip() or "Rolled back.")
+    held = f" Taking {removal.message} waits for confirmation." if removal and removal.needs_confirmation else ""
+    return post.done(((content + policy).strip() or "Rolled back.") + held)
 
 
 @router.post("/placements/{name}/confirm")

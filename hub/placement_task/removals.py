@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from fleet_api.spec.placement import PlacementSpec
 from hub.rollout import removals
 from hub.rollout.removals import NO_KEYS, Keys, KeysByMember, MemberObjects
+from hub.status.bindings import BindingStatus
 from hub.status.removals import RemovalState, waiting_message
 from hub.store.bindings import Transitions
 from hub.store.inventories import GivenRow, Inventory, inventories_of, present_outlook
@@ -41,25 +42,40 @@ class JudgedRemovals:
             retains |= bool(keys)
             if keys != Keys(inventory.row.retained or ()):
                 transitions.retain(inventory.row, keys)
-        return self.state if self.state.held or self.state.confirmed or retains else None
+        return self.state if self.state.waits or self.state.confirmed or retains else None
 
 
 def judge_removals(
     txn: Txn,
     placement: PlacementRow,
     spec: PlacementSpec,
+    bindings: Sequence[BindingStatus],
     given: Callable[[], Sequence[GivenRow]],
     *,
     frozen: bool = False,
 ) -> JudgedRemovals:
     confirm = confirm_of(txn, placement, spec)
-    if confirm == "Never" and placement.removal is None and not frozen:
+    may_hold = confirm != "Never" and _may_lose_objects(placement, spec, bindings)
+    if not may_hold and placement.removal is None and not frozen:
         return JudgedRemovals(RemovalState(), {})
     inventories, before = inventories_of(txn, placement, given()), placement.removal or RemovalState()
     fleet = present_outlook(placement, inventories, contents_of(txn, find_revision(txn, placement)))
-    state = removals.decide("Never" if placement.abandon else confirm, fleet, before)
-    if state.held != before.held:
+    confirm = "Never" if placement.abandon else confirm
+    state = removals.decide(confirm, fleet, before)
+    if placement.deleted_at is not None and confirm != "Never":
+        # Held objects can go without a confirmation, as when their members are removed. The history must not.
+        state.holds_history = before.holds_history or bool(state.held and placement.repository)
+    just_left = state.holds_history and placement.observed_generation != placement.generation
+    if (state.held, state.waits) != (before.held, before.waits) or just_left:
         held = state.describe_held(placement.name)
         message = waiting_message(held) if held else "No removal waits for confirmation any more."
         txn.log("RemovalHeld" if held else "RemovalNoLongerHeld", message, placement=placement.name)
     return JudgedRemovals(state, removals.by_member(state.held), list(zip(inventories, fleet, strict=True)))
+
+
+def _may_lose_objects(placement: PlacementRow, spec: PlacementSpec, bindings: Sequence[BindingStatus]) -> bool:
+    """False if every member is to keep exactly what it was given, which saves reading what that is."""
+    given = [each.row for each in bindings if each.row.revision is not None and not each.row.withdrawn]
+    if placement.deleted_at is not None or spec.reads_labels:
+        return bool(given)
+    return any(row.revision != placement.revision or row.deselected_by or row.removing for row in given)

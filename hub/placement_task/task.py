@@ -61,7 +61,7 @@ def _advance(
     given = cache(lambda: load_given(txn, placement))
     freezes, allowances = freezes_for(txn, placement)
     # A rollback goes through a freeze, but what it would prune has to stay.
-    removals = judge_removals(txn, placement, spec, given, frozen=bool(freezes and revision.rollback))
+    removals = judge_removals(txn, placement, spec, bindings, given, frozen=bool(freezes and revision.rollback))
     plan, objects_given = next_step(
         txn, placement, spec, revision, bindings, given, removals.held, transitions, freezes
     )
@@ -108,11 +108,12 @@ def _withdraw(
     txn: Txn, placement: PlacementRow, spec: PlacementSpec, bindings: Sequence[BindingStatus]
 ) -> float | None:
     """Returns when a freeze that holds it ends."""
-    if not bindings:
+    removals = judge_removals(txn, placement, spec, bindings, lambda: load_given(txn, placement))
+    if not bindings and not removals.state.holds_history:
         txn.execute(delete(PlacementRow).where(PlacementRow.id == placement.id))
         txn.log("PlacementDeleted", "Withdrawn from every member.", placement=placement.name)
         return None
-    removals, transitions = judge_removals(txn, placement, spec, lambda: load_given(txn, placement)), Transitions(txn)
+    transitions = Transitions(txn)
     frozen = _frozen(txn, placement)
     free = [each.row for each in bindings if each.row.member not in removals.held and each.row.member not in frozen]
     for row in (each.row for each in bindings):

@@ -10,12 +10,13 @@ from hub.access.approvals import require_deletable, why_not_approver
 from hub.access.control import lock_for_change
 from hub.access.managers import allow_direct_change
 from hub.errors import ConflictError, ForbiddenError, NotFoundError
+from hub.placements.consent import with_consent
 from hub.placements.impact import predict_deletion
 from hub.placements.submit import require_match
 from hub.placements.views import current_approvals, placement_view
 from hub.principal import Principal
 from hub.status.removals import RemovalState
-from hub.store.placements import load_spec, next_generation
+from hub.store.placements import confirm_of, load_spec, next_generation
 from hub.store.rows import Values, view_of
 from hub.store.schema import ApprovalRow, PlacementRow
 from hub.store.transaction import Txn
@@ -37,6 +38,14 @@ def delete_placement(
         message = "Deleting, and leaving its objects running." if abandon else "Deleting."
         txn.log("PlacementDeleting", message, actor=principal.name, placement=name)
     removal = None if abandon else predict_deletion(txn, placement)
+    # The command names what it removes, so by default it is its own confirmation.
+    state = (placement.removal or RemovalState()).model_copy(update={"holds_history": False})
+    if removal and confirm_of(txn, placement, spec) is None:
+        state = with_consent(state, removal, confirmed=True).model_copy(update={"held": []})
+        removal.needs_confirmation = removal.confirmable = False
+    if state != (placement.removal or RemovalState()):
+        placement = txn.change(PlacementRow, placement.id, {PlacementRow.removal: state})
+        txn.enqueue("placement", [placement.id])
     return ChangedPlacement(**dict(placement_view(txn, placement)), removal=removal)
 
 

@@ -12,8 +12,9 @@ from hub.members.registry import patched_labels
 from hub.members.selection import choose_members, policy_digest, selected_members
 from hub.rendering.contents import Contents
 from hub.rollout import removals
-from hub.rollout.removals import MemberObjects
-from hub.status.removals import RemovalState, describe_removal, object_count
+from hub.rollout.large_removals import is_large_by_default
+from hub.rollout.removals import NO_KEYS, MemberObjects
+from hub.status.removals import RemovalState, describe_removal, is_large, object_count
 from hub.store.bindings import binding_statuses
 from hub.store.inventories import inventories_of, load_given, outlook, present_outlook
 from hub.store.members import find_member
@@ -67,7 +68,9 @@ def preview_member(txn: Txn, name: str, change: MemberPreviewRequest) -> MemberP
         inventories = inventories_of(txn, placement, load_given(txn, placement))
         before = present_outlook(placement, inventories, latest)
         after = [
-            each.towards(None if leaves else latest, labels) if each.row.member == name else objects
+            replace(each.towards(None if leaves else latest, labels), evacuated=leaves)
+            if each.row.member == name
+            else objects
             for each, objects in zip(inventories, before, strict=True)
         ]
         if removal := _added_removal(txn, placement, spec, before, after):
@@ -80,12 +83,21 @@ def _added_removal(
 ) -> Removal | None:
     """What is lost in `after` that was not on its way out already."""
     pairs = zip(before, after, strict=True)
-    if not (added := removals.grouped({old.member: (old.placed & old.wanted) - new.wanted for old, new in pairs})):
+    lost = {old.member: new.dropped - old.dropped for old, new in pairs}
+    if not (added := removals.grouped(lost)):
         return None
-    confirm = confirm_of(txn, placement, spec)
-    held = bool(removals.decide(confirm, after, placement.removal or RemovalState()).held)
+    confirm, state = confirm_of(txn, placement, spec), placement.removal or RemovalState()
+    state = state.model_copy(update={"confirmed": removals.without(state.confirmed, added)})
+    will_hold = removals.by_member(removals.decide(confirm, after, state).held)
+    held = any(not keys.isdisjoint(will_hold.get(member, NO_KEYS)) for member, keys in lost.items())
     placed_count = max(sum(each.placed_count for each in before), object_count(added))
-    return describe_removal(placement.name, added, placed_count, held=held)
+    if confirm is None:
+        large = is_large_by_default(removals.losses_of(after, lost, state).values(), placed_count)
+    else:
+        large = is_large(added, placed_count)
+    removal = describe_removal(placement.name, added, placed_count, held=held, large=large)
+    removal.confirmable = held and confirm is None
+    return removal
 
 
 def _selection_change(before: set[str], after: set[str], fulfilled: bool) -> SelectionChange:

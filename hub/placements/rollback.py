@@ -10,6 +10,7 @@ from fleet_api.models.removals import Impact
 from fleet_api.spec.placement import PlacementSpec
 from hub.access.control import lock_for_change, require_live
 from hub.errors import ConflictError, NotFoundError
+from hub.placements.consent import record_consent
 from hub.placements.history import last_policy_of, policy_history, policy_view, record_policy
 from hub.placements.impact import predict
 from hub.placements.views import placement_view
@@ -50,6 +51,7 @@ def rollback(txn: Txn, principal: Principal, name: str, request: RollbackRequest
         raise ConflictError(f"{name} has changed since you looked. Review it first.")
     target = _find_target(txn, principal, old, request)
     principal.require_members(target.spec.policy.cluster_names)
+    record_consent(txn, principal, old, target.impact.removal, [request.confirm])
     txn.update(PlacementRow, {old.id: {PlacementRow.member_scope: target.member_scope}})
     if target.revision:
         principal.require_namespaces(target.revision.namespaces)

@@ -21,6 +21,7 @@ from hub.access.grants import grant_notes
 from hub.access.managers import allow_direct_change
 from hub.errors import ForbiddenError, RolledBackError, StaleError
 from hub.gates.endpoints import endpoint_notes
+from hub.placements.consent import record_consent
 from hub.placements.history import record_policy
 from hub.placements.impact import predict
 from hub.placements.kept_values import with_kept_values
@@ -96,8 +97,15 @@ def _require_readable(txn: Txn, principal: Principal, names: set[str]) -> None:
 
 
 def submit(
-    txn: Txn, principal: Principal, name: str, submission: Submission, if_match: str | None, allow_rolled_back: bool
+    txn: Txn,
+    principal: Principal,
+    name: str,
+    submission: Submission,
+    if_match: str | None,
+    allow_rolled_back: bool,
+    shown: str | None = None,
 ) -> ApplyResult:
+    """`shown` is the id of a removal that the author confirms."""
     submission = with_kept_values(txn, principal, name, submission, lock=True)
     proposal = propose(txn, principal, name, submission, lock=True)
     old, spec, digest = proposal.old, proposal.spec, proposal.content_digest
@@ -118,6 +126,7 @@ def submit(
                 "with --allow-rolled-back (allowRolledBack=true)."
             )
         impact = predict(txn, old, spec, proposal.contents, principal.scope.members)
+        record_consent(txn, principal, old, impact.removal, [shown])
         columns = {**columns, PlacementRow.confirm: confirm or _inherited_confirm(old, impact, notes)}
         columns |= {PlacementRow.revision: old.revision + proposal.makes_revision, PlacementRow.deleted_at: None}
         columns |= {

@@ -30,7 +30,7 @@ from hub.store.bindings import binding_statuses, binding_statuses_where
 from hub.store.members import find_member, silence_cutoff
 from hub.store.paging import Window, page_by
 from hub.store.placement_cache import PlacementCache
-from hub.store.placements import find_placement, list_approvals, load_spec, matching_placements
+from hub.store.placements import confirm_of, find_placement, list_approvals, load_spec, matching_placements
 from hub.store.repositories import managed_by
 from hub.store.revisions import find_revision
 from hub.store.rows import Projection, computed, view_of
@@ -85,6 +85,7 @@ def placement_view(txn: Txn, placement: PlacementRow, *, show_secrets: bool = Fa
         members=[each.view(placement.name, placement.observed_generation) for each in first],
         repository=managed_by(txn, placement),
         commit=find_revision(txn, placement).commit if placement.repository else None,
+        confirm=confirm_of(txn, placement, spec),
     )
     return Placement(metadata=_metadata(placement), spec=spec if show_secrets else mask_spec(spec), status=status)
 

@@ -90,7 +90,9 @@ class Contents:
 
     def with_hooks(self, keys: frozenset[str]) -> frozenset[str]:
         """A plain object that becomes a hook stays on the member, so it must not count as removed."""
-        return keys | self._hooks if self._hooks else keys
+        if not self._hooks:
+            return keys
+        return self._keys_with_hooks if keys is self._keys else keys | self._hooks
 
     def label_inputs(self, labels: Mapping[str, str]) -> str:
         """The rules that apply, and the values that they read. Labels that agree on this render alike."""
@@ -131,6 +133,11 @@ class Contents:
     @cached_property
     def _keys(self) -> frozenset[str]:
         return frozenset(key for key in self.objects if not events_in(key))
+
+    @cached_property
+    def _keys_with_hooks(self) -> frozenset[str]:
+        """Shared by most members of a fleet."""
+        return self._keys | self._hooks
 
     @cached_property
     def _hooks(self) -> frozenset[str]:

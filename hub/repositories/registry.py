@@ -15,7 +15,6 @@ from hub.errors import ConflictError
 from hub.principal import Principal
 from hub.repositories.views import repository_summary
 from hub.store import blobs
-from hub.store.placements import confirm_of, load_spec
 from hub.store.repositories import find_repository, repository_or_none
 from hub.store.rows import Values
 from hub.store.schema import PlacementRow, RepositoryRow, TreeEntryRow
@@ -123,11 +122,7 @@ def remove_repository(txn: Txn, principal: Principal, name: str) -> None:
     managed = PlacementRow.query().where(PlacementRow.repository == name).order_by(PlacementRow.id)
     placements = txn.rows(managed.with_for_update(key_share=True))
     for placement in placements:
-        columns: Values = {PlacementRow.repository: None, PlacementRow.synced: None}
-        if placement.removal or placement.observed_generation != placement.generation:
-            # The hub's own default would release a removal that the repository's default holds.
-            columns = {**columns, PlacementRow.confirm: confirm_of(txn, placement, load_spec(txn, placement.spec))}
-        txn.update(PlacementRow, {placement.id: columns})
+        txn.update(PlacementRow, {placement.id: {PlacementRow.repository: None, PlacementRow.synced: None}})
     txn.execute(delete(RepositoryRow).where(RepositoryRow.id == row.id))
     txn.enqueue("repository", [row.id])
     message = f"{name} is no longer followed, and leaves {count(len(placements), 'placement')} in place."

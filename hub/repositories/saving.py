@@ -21,6 +21,7 @@ from hub.placements.trial import try_charts
 from hub.rendering.contents import canonical
 from hub.repositories.checkout import Checkout
 from hub.repositories.runs import Run
+from hub.status.removals import RemovalState
 from hub.store.audit import AuditDraft
 from hub.store.database import Database
 from hub.store.placements import find_placement, load_spec, next_generation, placement_or_none
@@ -185,14 +186,16 @@ def departed(txn: Txn, run: Run) -> list[str]:
 
 
 def withdraw(txn: Txn, run: Run, name: str, commit: Commit) -> None:
-    """As `fleethub delete`. The placement task holds the removal until it is confirmed."""
+    """Starts deleting a placement. Its objects and its history are held until that is confirmed."""
     repository, placement = run.lock(txn), placement_or_none(txn, name, lock=True)
     if placement and placement.repository == repository.name and placement.deleted_at is None:
         if has_restricted_approval(txn, placement):
             # A later commit could bring it back without the approval.
             return
         spec = load_spec(txn, placement.spec)
-        next_generation(txn, placement, spec, {PlacementRow.deleted_at: txn.now, PlacementRow.synced: None})
+        removal = (placement.removal or RemovalState()).model_copy(update={"holds_history": True})
+        leaving: Values = {PlacementRow.deleted_at: txn.now, PlacementRow.synced: None, PlacementRow.removal: removal}
+        next_generation(txn, placement, spec, leaving)
         txn.audit = _audited(repository, "delete_placement", name)
         message = f"It has left the repository. Commit {commit}"
         txn.log("PlacementDeleting", message, actor=principal_of(repository).name, placement=name)

@@ -78,7 +78,7 @@ def get_repository(txn: Txn, name: str) -> Repository:
         if placement not in named:
             message = "It is not in the tree, and stays while a refused file may be its own."
             if deleted_at is not None:
-                held = f" Its removal waits for `fleethub confirm {placement}`." if removal and removal.held else ""
+                held = f" Its removal waits for `fleethub confirm {placement}`." if removal and removal.waits else ""
                 message = f"It has left the tree.{held}"
             elif has_restricted_approval(txn, find_placement(txn, placement)):
                 message = "It is not in the tree, and stays until an admin deletes it, for its restricted approval."

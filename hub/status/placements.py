@@ -118,7 +118,7 @@ def _phase(
 ) -> tuple[Phase, str]:
     absent = [each for each in bindings if each.presence.reason]
     if overriding := overriding_phase(placement):
-        held = placement.removal and placement.removal.held
+        held = placement.removal and placement.removal.waits
         keep = "put it back in the repository" if placement.repository else "apply it again"
         deleting = f"To keep it, {keep}." if held else f"Withdrawing from {count(len(bindings), 'member')}."
         if absent:

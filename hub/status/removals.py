@@ -12,6 +12,9 @@ from fleet_api.models.removals import Removal, RemovalGroup
 from fleet_api.models.resources import ResourceRef
 from fleet_api.wording import count, some
 
+STATEFUL_SETS = "apps/StatefulSet/"
+"""What their keys start with."""
+
 
 class KeyGroup(BaseModel):
     """The same objects on several members."""
@@ -28,9 +31,22 @@ class RemovalState(BaseModel):
     """Until the rollout has carried them out."""
     placed_count: int = 0
     """The placed resources that the held ones are a share of."""
+    large: bool = False
+    """What is held was judged large, whatever its share."""
+    replaced: list[KeyGroup] = []
+    """The dropped ConfigMaps and Secrets that have a successor, which cannot be told once that is placed."""
+    holds_history: bool = False
+    """The placement has left its tree, and is not forgotten until that is confirmed, even if it is on no member."""
+
+    @property
+    def waits(self) -> bool:
+        return bool(self.held) or self.holds_history
 
     def describe_held(self, placement: str) -> Removal | None:
-        return describe_removal(placement, self.held, self.placed_count, held=True) if self.held else None
+        if not self.waits:
+            return None
+        large = self.large or is_large(self.held, self.placed_count)
+        return describe_removal(placement, self.held, self.placed_count, held=True, large=large)
 
 
 def object_count(groups: Sequence[KeyGroup]) -> int:
@@ -38,24 +54,30 @@ def object_count(groups: Sequence[KeyGroup]) -> int:
 
 
 def is_large(groups: Sequence[KeyGroup], placed_count: int) -> bool:
-    return 4 * object_count(groups) > placed_count or _stateful_set_count(groups) > 0
+    """The measure of `confirm: Large`, which makes no exception for routine changes."""
+    return is_over_a_quarter(object_count(groups), placed_count) or _stateful_set_count(groups) > 0
+
+
+def is_over_a_quarter(lost_count: int, placed_count: int) -> bool:
+    return 4 * lost_count > placed_count
 
 
 def _stateful_set_count(groups: Sequence[KeyGroup]) -> int:
-    return sum(len(group.members) for group in groups for key in group.keys if key.startswith("apps/StatefulSet/"))
+    return sum(len(group.members) for group in groups for key in group.keys if key.startswith(STATEFUL_SETS))
 
 
-def describe_removal(name: str, groups: Sequence[KeyGroup], placed_count: int, *, held: bool) -> Removal:
+def describe_removal(name: str, groups: Sequence[KeyGroup], placed_count: int, *, held: bool, large: bool) -> Removal:
     names = [member for group in groups for member in group.members]
     objects, stateful_sets = object_count(groups), _stateful_set_count(groups)
     including = f", including {count(stateful_sets, 'StatefulSet')}," if stateful_sets else ""
+    message = f"{objects:,} of its {count(placed_count, 'object')}{including} from {some(names)}"
     return Removal(
         placement=name,
         id=hashlib.sha256("".join(group.model_dump_json() for group in groups).encode()).hexdigest()[:12],
-        message=f"{objects:,} of its {count(placed_count, 'object')}{including} from {some(names)}",
+        message=message if groups else "its history",
         object_count=objects,
         member_count=len(names),
-        large=is_large(groups, placed_count),
+        large=large,
         needs_confirmation=held,
         groups=[
             RemovalGroup(members=each.members, objects=[ResourceRef(**Identity.parse(k)._asdict()) for k in each.keys])

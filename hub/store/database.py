@@ -42,7 +42,7 @@ class Database:
         engine: Engine,
         keyring: Keyring,
         lease_seconds: float = 60,
-        confirm_removals: Confirm = "Never",
+        confirm_removals: Confirm | None = None,
         helm_caps: HelmCaps = DEFAULT_CAPS,
     ) -> None:
         """Raises MissingKeyError unless the keyring opens all that is stored."""

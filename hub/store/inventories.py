@@ -33,6 +33,7 @@ class GivenRow(Projection):
     retained = BindingRow.retained
     member = MemberRow.name
     member_labels = MemberRow.labels
+    draining = MemberRow.draining
     removing = MemberRow.removing
     kubernetes_version = MemberRow.kubernetes_version
     apis = MemberRow.apis
@@ -86,7 +87,16 @@ class Inventory:
             wanted = contents.with_hooks(contents.keys_for(labels)) if contents else NO_KEYS
         placed = self.in_revision.union(self.row.retained) if self.row.retained else self.in_revision
         # Objects that could not be rendered must not make the loss of those that are running look small.
-        return MemberObjects(self.row.member, placed, wanted, min(len(placed), self.row.resource_count))
+        placed_count = min(len(placed), self.row.resource_count)
+        evacuated = contents is None and _is_evacuated(self.row)
+        return MemberObjects(self.row.member, placed, wanted, placed_count, evacuated)
+
+
+def _is_evacuated(row: GivenRow) -> bool:
+    """A drain also covers a copy that the policy had already given up, and whose removal may have been held."""
+    return (
+        row.removing or row.deselected_by in ("Drain", "Failover") or (row.draining and row.deselected_by is not None)
+    )
 
 
 def inventories_of(txn: Txn, placement: PlacementRow, rows: Sequence[GivenRow]) -> list[Inventory]:

@@ -60,10 +60,9 @@ def load_spec(txn: Txn, digest: str) -> PlacementSpec:
     return PlacementSpec.model_validate(orjson.loads(blobs.read(txn, [digest])[digest]), context=LENIENT)
 
 
-def confirm_of(txn: Txn, placement: PlacementRow, spec: PlacementSpec) -> Confirm:
-    """Nobody sees what a commit takes away as it happens, so a repository's placements hold large removals."""
-    default = "Large" if placement.repository and txn.confirm_removals == "Never" else txn.confirm_removals
-    return confirm_setting(spec.strategy.delete_strategy.confirm, placement.confirm, default)
+def confirm_of(txn: Txn, placement: PlacementRow, spec: PlacementSpec) -> Confirm | None:
+    """Which removals wait for a person. None is the default: large ones that are a side effect."""
+    return confirm_setting(spec.strategy.delete_strategy.confirm, placement.confirm, txn.confirm_removals)
 
 
 def next_generation(txn: Txn, placement: PlacementRow, spec: PlacementSpec, changes: Values) -> PlacementRow:

@@ -80,7 +80,7 @@ class Txn:
     keyring: Keyring
     digest_key: bytes = field(repr=False)
     lease_seconds: float
-    confirm_removals: Confirm = "Never"
+    confirm_removals: Confirm | None = None
     readable: Sequence[Scope] | None = None
     """Set for a private caller."""
     audit: AuditDraft | None = None

@@ -134,3 +134,55 @@ def test_the_choice_of_members_has_history_and_comes_back(fleet, members):
     assert "is at revision 1, not 7" in cli("rollback", name, "--with-policy", "--revision", 7, status=1).stderr
     assert "will lose 4 of its 8 objects from member-2" in cli("rollback", name, "--with-policy").stdout
     eventually(lambda: {member for member, _ in uids(members, name)} == {"member-1"})
+
+
+def test_with_no_setting_a_pipeline_loses_nothing_to_a_slip_and_routine_changes_wait_for_nobody(
+    fleet, members, tmp_path
+):
+    cli, name = CommandLine(fleet), unique("shop")
+    cli("member", "label", "member-2", "tier-")
+    namespace = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}
+
+    def objects(*names):
+        return [namespace, *({**config_map(""), "metadata": {"name": f"{name}-{each}"}} for each in names)]
+
+    def apply(input, *flags):
+        return cli("apply", name, "-f", "-", "--wait", "available", *flags, input=input).stdout
+
+    def placed():
+        listed = ((member, cluster.list("ConfigMap", name)) for member, cluster in members.items())
+        found = ((member, each["metadata"]) for member, maps in listed for each in maps)
+        return {(member, each["name"][-1]): each["uid"] for member, each in found if each["name"].startswith(name)}
+
+    apply(objects(*"abcde"), "-n", name)
+    before = placed()
+    for flags in (["-n", name, "-l", "env=canary"], []):
+        assert f"once you run: fleethub confirm {name}" in apply(objects(*"abcde"), *flags)
+        assert fleet.client.placement(name).status.held_removal and placed() == before
+    # Going back takes the strays out of the default namespace, which is large too.
+    assert f"- ConfigMap default/{name}-a" in apply(objects(*"abcde"), "-n", name, "--yes")
+    eventually(lambda: not uids(members, name))
+    assert placed() == before
+
+    for names in ("awxyz", "awxy"):
+        assert "fleethub confirm" not in apply(objects(*names), "-n", name)
+        eventually(lambda names=names: {each for _, each in placed()} == set(names))
+
+    (short := tmp_path / "short.json").write_text(
+        json.dumps({"apiVersion": "v1", "kind": "List", "items": objects("a")})
+    )
+    status, output = on_a_terminal(fleet, "apply", name, "-f", short, "-n", name, typed="y\n")
+    assert (status, f"- ConfigMap {name}/{name}-w" in output, "fleethub confirm" in output) == (0, True, False), output
+    eventually(lambda: {each for _, each in placed()} == {"a"})
+
+    cli("delete", name, "--wait")
+    assert placed() == {}
+
+
+def test_yes_confirms_the_removal_that_a_relabel_causes(fleet, members):
+    cli, name = CommandLine(fleet), unique("shop")
+    cli("member", "label", "member-2", "tier-")
+    cli("apply", "-f", "-", "--wait", "applied", input=documents(name, None))
+    assert f"- ConfigMap default/{name}-3" in cli("member", "label", "member-2", "tier=edge", "--yes").stdout
+    eventually(lambda: {member for member, _ in uids(members, name)} == {"member-1"})
+    cli("member", "label", "member-2", "tier-")

@@ -139,5 +139,5 @@ WaitFor = Annotated[
 Timeout = Annotated[
     float, duration_option("--timeout", help="How long to wait: seconds, or such as 10m. 0 is no limit.")
 ]
-Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before a large removal.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Confirm a large removal that this causes, with no prompt.")]
 DEFAULT_TIMEOUT = 300

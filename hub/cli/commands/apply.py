@@ -23,7 +23,7 @@ from hub.cli.arguments.options import (
 )
 from hub.cli.terminal import note, print_reply, print_yaml, remark, say
 from hub.cli.views import wording
-from hub.cli.views.changes import ask_if_large, diff_lines, impact_lines, may_ask
+from hub.cli.views.changes import ask_if_large, change_lines, diff_lines, may_ask
 from hub.cli.waiting import follow
 from hub.sources.cluster import ClusterNamespace
 from hub.sources.combine import PlacementInput
@@ -57,11 +57,12 @@ def apply(
 
     def submit(given: PlacementInput) -> ApplyResult:
         placement, generation = (given.name, given.manifests, given.spec), None
+        confirm: str | bool = yes
         if may_ask(yes, reads_stdin="-" in (*(inputs.files or ()), *(inputs.values or ()))):
             preview = client.diff(
                 *placement, charts=given.charts, include_generated=inputs.include_generated, render_charts=False
             )
-            ask_if_large([preview.removal])
+            confirm = ask_if_large([preview.removal]).get(given.name, False)
             generation = preview.generation
         return client.apply(
             *placement,
@@ -69,6 +70,7 @@ def apply(
             include_generated=inputs.include_generated,
             allow_rolled_back=allow_rolled_back,
             if_generation=generation,
+            confirm=confirm,
         )
 
     given = inputs.read()
@@ -81,7 +83,7 @@ def apply(
             )
             objects = " and ".join(parts)
             say(f"{name} {result.result.lower()}: revision {result.status.revision}, {objects}.")
-        remark(output, *impact_lines(name, result))
+        remark(output, *change_lines(name, result, yes=yes))
         if wait:
             follow(client, result, wait, timeout, output=output)
         elif output != "table":

@@ -27,7 +27,7 @@ from hub.cli.arguments.options import (
 from hub.cli.commands import enrolment
 from hub.cli.terminal import Line, Styled, fields, note, paragraphs, remark, report, say, table
 from hub.cli.views import wording
-from hub.cli.views.changes import ask_if_large, may_ask, removal_lines
+from hub.cli.views.changes import ask_if_large, may_ask, object_lines, removal_lines
 from hub.cli.views.placement import binding_table
 from hub.cli.views.progress import ProgressDisplay
 from hub.cli.waiting import TimedOutError, poll, unless_gone
@@ -83,8 +83,8 @@ def label(
     """
     added, removed = _added_and_removed(changes)
     change = {"labels": dict.fromkeys(removed) | dict(map(parse_label, added))}
-    losses = _preview(name, change, yes)
-    member = _update(name, change)
+    losses, confirmed = _preview(name, change, yes)
+    member = _update(name, change, confirmed)
     report(member, output, f"{name} has the labels {wording.labels(member.labels) or '(none)'}")
     remark(output, *losses)
 
@@ -138,7 +138,7 @@ def drain(
 
     Example: fleethub member drain eu-1 --wait
     """
-    losses = _preview(name, {"draining": True}, yes)
+    losses, _ = _preview(name, {"draining": True}, yes)
     member = _update(name, {"draining": True})
     report(member, output, f"{name} is draining. To end that: fleethub member uncordon {name}")
     remark(output, *losses)
@@ -161,7 +161,7 @@ def remove(
 
     Example: fleethub member remove eu-1
     """
-    losses = _preview(name, {"deleteWorkloads": True}, yes) if delete_workloads else []
+    losses = _preview(name, {"deleteWorkloads": True}, yes)[0] if delete_workloads else []
     with connect() as client:
         client.remove_member(name, delete_workloads=delete_workloads)
     say(*losses)
@@ -190,20 +190,25 @@ def _added_and_removed(changes: Sequence[str]) -> tuple[list[str], list[str]]:
     return [text for text in changes if not text.endswith("-")], [text[:-1] for text in changes if text.endswith("-")]
 
 
-def _preview(name: str, change: dict[str, Any], yes: bool) -> list[Line]:
-    """What the change takes away, to be said once it is made. On a terminal, this asks before a large removal."""
+def _preview(name: str, change: dict[str, Any], yes: bool) -> tuple[list[Line], list[str]]:
+    """What the change takes away, to be said once it is made, and the ids of the removals that the person confirms."""
     request = checked(MemberPreviewRequest, change)
     with connect() as client:
         removals = client.preview_member(name, request).removals
-    if may_ask(yes):
-        ask_if_large(removals)
-    return removal_lines(removals)
+    agreed = ask_if_large(removals) if may_ask(yes) else {}
+    lines, confirmed = list[Line](), list[str]()
+    for removal in removals:
+        if confirms := removal.confirmable and (yes or removal.placement in agreed):
+            confirmed.append(removal.id)
+            removal.needs_confirmation = False
+        lines += removal_lines([removal]) + (object_lines(removal) if confirms and yes else [])
+    return lines, confirmed
 
 
-def _update(name: str, changes: dict[str, Any]) -> Member:
+def _update(name: str, changes: dict[str, Any], confirmed: Sequence[str] = ()) -> Member:
     patch = checked(MemberPatch, changes)
     with connect() as client:
-        return client.update_member(name, patch)
+        return client.update_member(name, patch, confirm=confirmed)
 
 
 def _wait_until_empty(name: str, timeout: float, *, until_gone: bool = False) -> None:

@@ -9,7 +9,7 @@ from fleet_api.wording import count, some
 from hub.cli.arguments.options import DEFAULT_TIMEOUT, Output, PlacementName, Timeout, WaitFor, Yes, connect
 from hub.cli.terminal import Line, note, paragraphs, print_reply, remark, report, say, table
 from hub.cli.views import wording
-from hub.cli.views.changes import ask_if_large, diff_lines, impact_lines, may_ask
+from hub.cli.views.changes import ask_if_large, change_lines, diff_lines, may_ask
 from hub.cli.waiting import follow
 
 
@@ -70,20 +70,22 @@ def rollback(
     """
     with connect() as client:
         preview = client.preview_rollback(name, to=to, with_policy=with_policy, policy=policy)
-        if may_ask(yes):
-            ask_if_large([preview.removal])
+        confirmed = ask_if_large([preview.removal]) if may_ask(yes) else {}
+        # A hub from before this field refuses it, and marks no removal as confirmable.
+        confirms_any = yes and preview.removal is not None and preview.removal.confirmable
         placement = client.rollback(
             name,
             to=preview.to,
             policy=preview.policy.number if preview.policy else None,
             revision=revision or preview.revision,
             if_generation=preview.generation,
+            confirm=confirmed.get(name, confirms_any),
         )
         if output == "table":
             restored = [f"revision {placement.status.revision} restores revision {preview.to}"] if preview.to else []
             restored += [f"the policy is {preview.policy.policy} again"] if preview.policy else []
             say(f"{name} is rolling back: {', and '.join(restored)}.")
-        remark(output, *impact_lines(name, placement))
+        remark(output, *change_lines(name, placement, yes=yes))
         if placement.metadata.paused:
             note((f"{name} is paused, so nothing moves until you run: ", wording.command(f"resume {name}")))
         if wait:

@@ -31,7 +31,7 @@ from hub.cli.arguments.options import (
 )
 from hub.cli.commands.apply import problems_of
 from hub.cli.terminal import note, print_reply, remark, say
-from hub.cli.views.changes import ask_if_large, impact_lines, may_ask
+from hub.cli.views.changes import ask_if_large, change_lines, may_ask
 from hub.cli.views.plan import plan_lines, plan_markdown
 from hub.cli.waiting import deadline_after, follow_all
 
@@ -182,7 +182,7 @@ def _removed(
                 continue
             if placement.status.repository and placement.status.repository.name == repository.name:
                 members = [each.cluster_name for each in client.bindings(name)]
-                held = bool(members) and placement.spec.strategy.delete_strategy.confirm != "Never"
+                held = "Never" not in (placement.status.confirm, placement.spec.strategy.delete_strategy.confirm)
                 removed.append(
                     PlannedPlacement(
                         name=name, file=entry.file, action="Remove", members=members, needs_confirmation=held
@@ -234,9 +234,9 @@ def sync(
     tree, deadline = list(_read_tree(folder)), deadline_after(timeout)
     with connect() as client:
         previews = [_planned(client, each, False, None).diff for each in tree] if may_ask(yes) else [None] * len(tree)
-        ask_if_large(each.removal for each in previews if each)
+        confirmed = ask_if_large(each.removal for each in previews if each)
         synced = [
-            _apply(client, each, diff.generation if diff else None, output)
+            _apply(client, each, diff.generation if diff else None, confirmed.get(each.name or "", yes), output)
             for each, diff in zip(tree, previews, strict=True)
         ]
     problems = [each.error for each in synced if each.error]
@@ -248,14 +248,17 @@ def sync(
         raise FleethubError("\n".join(problems))
 
 
-def _apply(client: Client, read: _Read, generation: int | None, output: str) -> SyncedPlacement:
+def _apply(client: Client, read: _Read, generation: int | None, confirm: str | bool, output: str) -> SyncedPlacement:
     file, name, bundle, _ = read
     if isinstance(bundle, str) or name is None:
         return SyncedPlacement(name=name, file=file, error=str(bundle))
     try:
-        result = client.apply(name, bundle.manifests, bundle.spec, charts=bundle.charts, if_generation=generation)
+        result = client.apply(
+            name, bundle.manifests, bundle.spec, charts=bundle.charts, if_generation=generation, confirm=confirm
+        )
     except ApiError as error:
         return SyncedPlacement(name=name, file=file, error=_refusal(file, error))
     _note_left_out(name, result, bundle, shown=True)
-    remark(output, f"{name} {result.result.lower()}: revision {result.status.revision}.", *impact_lines(name, result))
+    effects = change_lines(name, result, yes=confirm is True)
+    remark(output, f"{name} {result.result.lower()}: revision {result.status.revision}.", *effects)
     return SyncedPlacement(name=name, file=file, result=result)

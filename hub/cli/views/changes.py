@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from fleet_api.errors import FleethubError
+from fleet_api.models.placements import ChangedPlacement
 from fleet_api.models.removals import Impact, Removal
 from fleet_api.models.resources import FieldDiff, Takeover
 from fleet_api.wording import count, some
@@ -116,27 +117,39 @@ def may_ask(yes: bool, *, reads_stdin: bool = False) -> bool:
     return not yes and sys.stderr.isatty() and (reads_stdin or sys.stdin.isatty())
 
 
-def ask_if_large(removals: Iterable[Removal | None]) -> None:
-    """Raises FleethubError unless there is no large removal, or the answer is yes."""
-    large = [each for each in removals if each and each.large]
+def ask_if_large(removals: Iterable[Removal | None]) -> dict[str, str]:
+    """The ids of the removals that the answer confirms, by placement. Raises FleethubError if the answer is no."""
+    large = [each for each in removals if each and (each.large or each.confirmable)]
     if not large:
-        return
+        return {}
     try:
         keyboard = sys.stdin if sys.stdin.isatty() else open("/dev/tty")  # noqa: SIM115
     except OSError:
-        return  # The process has no terminal to read from.
+        return {}  # The process has no terminal to read from.
     for each in large:
         note((Styled(each.placement, "strong"), f" would lose {each.message}:"), *object_lines(each))
         held = ("  After yes, the hub holds this until you run: ", wording.command(f"confirm {each.placement}"))
-        note(held if each.needs_confirmation else "  Yes starts deleting these at once, with no further confirmation.")
+        stays_held = each.needs_confirmation and not each.confirmable
+        note(held if stays_held else "  Yes starts deleting these at once, with no further confirmation.")
     print("Go on? [y/N] ", end="", file=sys.stderr, flush=True)
     if keyboard.readline().strip().lower() not in ("y", "yes"):
         raise FleethubError("Nothing was changed.")
+    return {each.placement: each.id for each in large if each.confirmable}
 
 
 def impact_lines(name: str, impact: Impact) -> list[Line]:
     selection: list[Line] = [f"{name} {impact.selection.message}."] if impact.selection else []
     return selection + removal_lines([impact.removal] if impact.removal else [])
+
+
+def change_lines(name: str, changed: ChangedPlacement, *, yes: bool) -> list[Line]:
+    """What an apply or a rollback does. With `yes` no prompt has listed the objects that it confirms, so this does."""
+    lines = impact_lines(name, changed)
+    if yes and changed.removal and changed.removal.large and not changed.removal.needs_confirmation:
+        lines += object_lines(changed.removal)
+    if held := changed.status.held_removal:
+        lines.append((f"Taking {held.message} still waits for: ", wording.command(f"confirm {name}")))
+    return lines
 
 
 def removal_lines(removals: Sequence[Removal]) -> list[Line]:

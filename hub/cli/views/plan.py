@@ -63,7 +63,9 @@ def _title(placement: PlannedPlacement) -> str:
 
 def _details(placement: PlannedPlacement) -> list[Line]:
     if placement.action == "Remove":
-        held = f"Its objects would stay until: fleethub confirm {placement.name}"
+        held = (
+            f"Its {'objects' if placement.members else 'history'} would stay until: fleethub confirm {placement.name}"
+        )
         return [
             f"It has left the tree, and is on {some(placement.members, 20) or 'no member'}.",
             held if placement.needs_confirmation else "It would be deleted at once, with no confirmation.",

@@ -57,3 +57,10 @@ def test_the_member_table_marks_a_member_that_is_no_longer_selected():
     bindings = [Binding(placement="shop", cluster_name=n, state="Available", selected=n == "a") for n in "ab"]
     _, stays, leaves = text(binding_table(bindings)).splitlines()
     assert ("leaving" in stays, "leaving" in leaves) == (False, True)
+
+
+def test_yes_at_the_prompt_confirms_only_a_removal_that_is_held_by_default(monkeypatch, capsys):
+    monkeypatch.setattr("sys.stdin", Keyboard("y\n"))
+    by_default = removal("blog", held=True).model_copy(update={"confirmable": True})
+    assert ask_if_large([removal("shop", held=True), by_default]) == {"blog": "abc"}
+    assert "at once" in capsys.readouterr().err.partition("blog would lose")[2]

@@ -66,10 +66,10 @@ def test_on_a_terminal_sync_asks_before_a_large_removal_and_changes_nothing_unti
 
     monkeypatch.setattr(trees, "may_ask", lambda yes: not yes)
     monkeypatch.setattr(trees, "ask_if_large", decline)
-    write_files(tmp_path, app(one) | {f"{two}/map.yaml": config_map("renamed")})
+    write_files(tmp_path, app(one) | {f"{two}/map.yaml": config_map(two, namespace="shpo")})
     assert (cli("sync", tmp_path, status=1).stdout, asked) == ("", [two])
-    monkeypatch.setattr(trees, "ask_if_large", list)
-    assert f"{two} will lose 1 of its 1 object from east" in cli("sync", tmp_path).stdout
+    monkeypatch.setattr(trees, "ask_if_large", lambda removals: {each.placement: each.id for each in removals if each})
+    assert f"{two} will lose 1 of its 1 object from east." in cli("sync", tmp_path).stdout
 
 
 def test_plan_shows_what_the_repository_would_then_do(cli, live_fleet, local_git, east, tmp_path):

@@ -109,6 +109,19 @@ def test_a_held_removal_is_listed_and_confirmed_only_as_the_page_showed_it(small
     assert [each.name for each in small_hub.client.resources("shop")] == ["a"]
 
 
+def test_a_rollback_lists_a_large_removal_and_its_button_confirms_that(small_hub):
+    small_hub.add_member("east")
+    for names in ("a", "abc"):
+        small_hub.apply("shop", [config_map(name) for name in names])
+        small_hub.converge()
+    visitor, shown = small_hub.visitor("deployer"), small_hub.client.preview_rollback("shop").removal.id
+    page = visitor.read("/placements/shop/rollback")
+    assert f'name="confirm" value="{shown}"' in page and "once that is confirmed" not in page
+    assert visitor.submit("/placements/shop/rollback", revision=2, to=1, confirm=shown).is_redirect
+    small_hub.converge()
+    assert [each.name for each in small_hub.client.resources("shop")] == ["a"]
+
+
 def test_only_an_admin_changes_a_freeze_and_only_the_one_that_the_page_showed(small_hub):
     admin, deployer = small_hub.visitor(), small_hub.visitor("deployer")
     small_hub.apply("shop", [config_map("a")])

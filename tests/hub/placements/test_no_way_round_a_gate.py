@@ -90,6 +90,7 @@ def test_a_policy_that_selects_no_member_withdraws_from_none(typo, hub, prod):
     assert "Keeping the old copy on canary and prod until the policy selects a member" in hub.status("shop").message
 
     hub.apply("shop", [config_map("a")], {"policy": {"placementType": "PickN", "numberOfClusters": 0}})
+    hub.client.confirm("shop"), hub.run_tasks()
     assert prod.work("shop").withdrawn
 
 

@@ -272,11 +272,11 @@ def test_rollback_with_policy_undoes_a_forgotten_selector(hub):
     settle(hub, spec={})
     with pytest.raises(ApiError, match="add --with-policy"):
         hub.client.rollback("shop")
-    assert hub.client.rollback("shop", with_policy=True).removal.object_count == 16
+    assert hub.client.rollback("shop", with_policy=True, confirm=True).removal.object_count == 16
     assert (selected(hub), hub.status("shop").revision) == (["canary"], 1)
 
     settle(hub, EIGHT[:7], {})
-    hub.client.rollback("shop", with_policy=True)
+    hub.client.rollback("shop", with_policy=True, confirm=True)
     assert (selected(hub), len(uids(hub)), hub.status("shop").revision) == (["canary"], 8, 3)
 
     history = [
@@ -332,6 +332,7 @@ def test_a_selector_that_finds_no_member_does_not_release_a_held_drain(hub):
 
 
 def test_confirm_lapses_only_with_a_harmless_change_and_says_so(hub):
+    hub.database.confirm_removals = "Never"
     settle(hub)
     for _ in range(2):
         assert "which was Large. That still applies" in settle(hub, EIGHT[:2], {}).notes[-1]

@@ -81,6 +81,33 @@ def test_a_deleted_folder_is_held_until_it_comes_back_or_is_confirmed(fleet):
     assert (fleet.deleted, list(fleet.revisions())) == ({"shop"}, ["blog"])
 
 
+@pytest.mark.parametrize("finish", ["confirm", "delete"])
+def test_a_placement_that_leaves_while_on_no_member_keeps_its_history_until_that_is_confirmed(finish, local):
+    nowhere = {"placementType": "PickFixed", "clusterNames": ["absent"]}
+    for value in "12":
+        local.push(app("idle", value, policy=nowhere))
+    local.push({"idle": None})
+    assert "Taking its history waits for `fleethub confirm idle`" in local.hub.status("idle").message
+    assert (local.held(), len(list(local.client.events(type="RemovalHeld")))) == ({"idle"}, 1)
+
+    local.push(app("idle", "2", policy=nowhere))
+    assert (local.held(), [each.number for each in local.client.revisions("idle")]) == (set(), [3, 2, 1])
+
+    local.push({"idle": None})
+    getattr(local.client, finish)("idle")
+    local.settle()
+    assert "idle" not in local.revisions()
+
+
+def test_a_held_placement_keeps_its_history_when_its_repository_and_its_last_member_are_removed(local):
+    local.push({"shop": None})
+    local.client.remove_repository("fleet")
+    local.client.remove_member("east")
+    local.hub.agents.clear()
+    local.hub.pass_time(10)
+    assert local.hub.status("shop").held_removal.message == "its history"
+
+
 def test_a_placement_that_abandons_its_objects_is_held_too(local):
     local.push(app("shop", strategy={"deleteStrategy": {"propagationPolicy": "Abandon"}}))
     local.push({"shop": None})
@@ -171,7 +198,7 @@ def test_a_missing_path_or_remote_offers_nothing_for_removal(local):
 
 
 def test_a_large_removal_within_a_placement_is_held_by_default_and_stays_held_without_the_repository(local):
-    local.push({"shop/map.yaml": config_map("renamed"), "blog": None} | app("wiki"))
+    local.push({"shop/map.yaml": config_map("shop", namespace="shpo"), "blog": None} | app("wiki"))
     assert (local.held(), local.deleted) == ({"shop", "blog"}, set())
     local.client.remove_repository("fleet")
     local.client.pause("shop"), local.client.resume("shop"), local.hub.add_member("west")

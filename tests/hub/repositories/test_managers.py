@@ -31,11 +31,11 @@ def test_a_direct_change_is_refused_unless_the_repository_is_paused_and_is_undon
     client.pause_repository("fleet")
     hub.apply("shop", [config_map("shop", "direct")])
     client.delete("blog")
-    assert (fleet.poll().state, fleet.value("shop"), fleet.held()) == ("Paused", "direct", {"blog"})
+    assert (fleet.poll().state, fleet.value("shop"), fleet.deleted) == ("Paused", "direct", {"blog"})
 
     client.resume_repository("fleet")
     fleet.settle()
-    assert (fleet.value("shop"), fleet.value("blog"), fleet.deleted) == ("1", "1", set())
+    assert (fleet.value("shop"), fleet.value("blog"), fleet.deleted) == ("1", "1", {"blog"})
 
 
 def test_what_was_just_submitted_is_no_difference_although_no_worker_has_seen_it(sqlite_hub):
