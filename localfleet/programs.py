@@ -30,7 +30,9 @@ _GROUPS = (
         (f"kubernetes-server=={KUBERNETES}", f"kubernetes-client=={KUBERNETES}", "etcd==3.4.16"),
         (*_KUBERNETES_SERVERS, "kubectl", "etcd"),
     ),
-    _Group("postgresql", ("postgresql==17.10",), ("postgres", "initdb", "psql", "pg_dump", "pg_restore")),
+    _Group(
+        "postgresql", ("postgresql==17.10",), ("postgres", "initdb", "psql", "pg_dump", "pg_restore", "pg_basebackup")
+    ),
     _Group("redis", ("redis-server==8.8.0",), ("redis-server", "redis-cli")),
     _Group("helm", ("kubernetes-helm==4.2.0",), ("helm",)),
     _Group("crane", ("crane==0.21.6",), ("crane",)),

@@ -15,6 +15,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
@@ -45,6 +46,7 @@ _QUOTED_INPUT = re.compile(
 )
 
 _checks: ContextVar[tuple[Callable[[], None], ...]] = ContextVar("checks", default=())
+_ending = threading.Event()
 
 
 @dataclass(frozen=True)
@@ -99,6 +101,11 @@ def stopped_by(check: Callable[[], None]) -> Iterator[None]:
         yield
     finally:
         _checks.reset(token)
+
+
+def stop_all() -> None:
+    """For a process that is ending: kills the programs that any of its threads run, now or later."""
+    _ending.set()
 
 
 def run(
@@ -221,6 +228,8 @@ class _Running:
             self._next_check = now + _CHECK_SECONDS
             for check in _checks.get():
                 check()
+            if _ending.is_set():
+                raise ProgramStoppedError(f"{self._name} was stopped, because this process is ending.")
         # After the end, only a child that keeps printing can keep the exchange going.
         if now > self._deadline + (self._caps.seconds if ended else 0):
             raise ProgramTimeoutError(f"{self._name} did not finish within {self._caps.seconds:g} s.")

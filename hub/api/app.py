@@ -11,7 +11,7 @@ from typing import Any
 from fastapi import APIRouter, FastAPI, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
-from sqlalchemy import select
+from sqlalchemy import false, select
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from fleet_api.spec.placement import PlacementRequest
@@ -94,8 +94,9 @@ def create_api(database: Database, settings: Settings | None = None, **options: 
 
     @app.get("/readyz", openapi_extra={"security": []}, tags=["probes"])
     def ready() -> dict[str, str]:
-        """Ready means that the database answers. Without Redis, changes are still accepted."""
-        database.read(lambda txn: txn.scalar(select(HubRow.id)))
+        """Ready means that the database answers, and is not read-only. Without Redis, changes are still accepted."""
+        # A read-only server refuses to lock rows, even if there are none to lock.
+        database.read(lambda txn: txn.scalar(select(HubRow.id).where(false()).with_for_update()))
         return {"status": "ok"}
 
     return app

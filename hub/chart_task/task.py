@@ -18,13 +18,13 @@ from hub.charts.members import Member, load_members
 from hub.charts.renderer import Render, Renderer
 from hub.charts.revision import ChartRevision, load_chart_revision
 from hub.errors import UnavailableError
-from hub.store import blobs, queue
+from hub.store import blobs
 from hub.store.charts import encode_with_sets
+from hub.store.claims import Claim
 from hub.store.database import Database
 from hub.store.inventories import GivenRow, load_given, render_is_ready, render_labels
 from hub.store.members import MemberLease, presence_now
 from hub.store.placements import lock_placement
-from hub.store.queue import Job
 from hub.store.revisions import find_revision
 from hub.store.rows import Values
 from hub.store.schema import BindingRow, MemberRow, PlacementRow, RenderRow, RevisionRow
@@ -56,10 +56,12 @@ class _Turn:
     """In all, with those of later turns."""
 
 
-def render_charts(database: Database, placement_id: int) -> None:
-    jobs, turn = database.read(_load, placement_id)
-    done = _render(database, turn) if turn else 0
-    database.write(_finish, jobs, left=bool(turn and done < turn.waiting), progress=bool(done))
+def render_charts(database: Database, claim: Claim) -> float | None:
+    """Returns in how many seconds the next turn is due, if any members are left."""
+    turn = database.read(_load, claim.id)
+    if turn is None or (done := _render(database, turn)) >= turn.waiting:
+        return None
+    return 0 if done else _ASK_AGAIN_SECONDS
 
 
 def _render(database: Database, turn: _Turn) -> int:
@@ -105,11 +107,10 @@ def _render(database: Database, turn: _Turn) -> int:
     return done
 
 
-def _load(txn: Txn, placement_id: int) -> tuple[list[Job], _Turn | None]:
-    jobs = queue.waiting(txn.connection, "chart", [placement_id])
-    placement = txn.row(PlacementRow.query().where(PlacementRow.id == placement_id)) if jobs else None
+def _load(txn: Txn, placement_id: int) -> _Turn | None:
+    placement = txn.row(PlacementRow.query().where(PlacementRow.id == placement_id))
     if placement is None:
-        return jobs, None
+        return None
     # For the others, the placement task asks again once they are back.
     wanted = BindingRow.placement_id == placement_id, BindingRow.render_wanted.is_not(None)
     leases = (
@@ -120,7 +121,7 @@ def _load(txn: Txn, placement_id: int) -> tuple[list[Job], _Turn | None]:
         [row for row in load_given(txn, placement) if row.member in ready and not render_is_ready(row)] if ready else []
     )
     if not waiting:
-        return jobs, None
+        return None
     # In a fixed order, members that do not answer could take every turn.
     random.shuffle(waiting)
     row = find_revision(txn, placement, waiting[0].revision)
@@ -129,7 +130,7 @@ def _load(txn: Txn, placement_id: int) -> tuple[list[Job], _Turn | None]:
     revision = load_chart_revision(txn, row)
     labels = {each.member: render_labels(each.given_labels, each.member_labels) for each in chosen}
     members = load_members(txn, revision, labels, row.number, row.rollback)
-    return jobs, _Turn(row, revision, members, {each.member: each for each in chosen}, len(waiting))
+    return _Turn(row, revision, members, {each.member: each for each in chosen}, len(waiting))
 
 
 def _turn_size(txn: Txn, revision: RevisionRow) -> int:
@@ -199,10 +200,3 @@ def _save(txn: Txn, turn: _Turn, finished: Sequence[_Finished]) -> None:
     if rows and not namespaces <= set(known := find_revision(txn, placement, revision.number).namespaces):
         txn.update(RevisionRow, {revision.id: {RevisionRow.namespaces: sorted(namespaces.union(known))}})
     txn.enqueue("placement", [placement.id])
-
-
-def _finish(txn: Txn, jobs: Sequence[Job], *, left: bool, progress: bool) -> None:
-    for job in jobs:
-        txn.finish(job, txn.now + _ASK_AGAIN_SECONDS if left else None)
-        if left and progress:
-            txn.enqueue("chart", [job.key.id])

@@ -1,1 +1,1 @@
-"""One round of a check: claim it, ask the endpoint about each member, and record the answers."""
+"""One round of a check: load it, ask the endpoint about each member, and record the answers."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import threading
 import time
+from collections.abc import Callable
 from functools import lru_cache, partial
 from urllib.parse import unquote
 
@@ -19,32 +20,33 @@ from hub.check_task.answers import read_prometheus, read_webhook
 from hub.check_task.rounds import Round
 from hub.rollout.checks import Reading
 
+_CHECK_SECONDS = 0.1
 _LARGEST_ANSWER = 4 << 20
 _LONGEST_QUOTE = 300
 # Shorter parts of an address are words such as "v1", and masking those would garble every message.
 _SHORTEST_SECRET = 8
 
 
-def measure(claimed: Round) -> dict[str, Reading]:
-    """A reading for each member of the round, taken within the round's time."""
-    endpoint, name = claimed.endpoint, claimed.task.endpoint
+def measure(round: Round, check_stopped: Callable[[], None]) -> dict[str, Reading]:
+    """A reading for each member of the round, taken within the round's time. `check_stopped` may raise to end it."""
+    endpoint, name = round.endpoint, round.task.endpoint
 
     def no_data(why: str) -> dict[str, Reading]:
-        return dict.fromkeys(claimed.labels, Reading("NoData", why))
+        return dict.fromkeys(round.labels, Reading("NoData", why))
 
     if endpoint is None:
         return no_data(f"there is no such endpoint; an admin can run `fleethub endpoint add {name}`")
-    if endpoint.type == "Prometheus" and not claimed.task.query:
+    if endpoint.type == "Prometheus" and not round.task.query:
         return no_data("it is a Prometheus, so the check needs a query")
-    readings = no_data(f"it was too slow to be asked about every member in {claimed.seconds:g} s")
-    members = iter(list(claimed.labels))
-    deadline = time.monotonic() + claimed.seconds
+    readings = no_data(f"it was too slow to be asked about every member in {round.seconds:g} s")
+    members = iter(list(round.labels))
+    deadline = time.monotonic() + round.seconds
 
     def ask_in_turn() -> None:
         for member in members:
             if time.monotonic() >= deadline:
                 return
-            reading = _ask(http, claimed, endpoint, member)
+            reading = _ask(http, round, endpoint, member)
             quoted = f" ({_masked(reading.quoted, endpoint)})" if reading.quoted else ""
             readings[member] = Reading(reading.result, reading.detail + quoted, reading.value)
 
@@ -54,8 +56,13 @@ def measure(claimed: Round) -> dict[str, Reading]:
     with HttpClient(_trust(endpoint.ca)) as http:
         for caller in callers:
             caller.start()
-        for caller in callers:
-            caller.join(max(deadline - time.monotonic(), 0))
+        try:
+            for caller in callers:
+                while caller.is_alive() and time.monotonic() < deadline:
+                    caller.join(_CHECK_SECONDS)
+                    check_stopped()
+        finally:
+            deadline = 0
         return dict(readings)
 
 
@@ -64,8 +71,8 @@ def _trust(ca: str | None) -> Trust:
     return Trust(ca=ca)
 
 
-def _ask(http: HttpClient, claimed: Round, endpoint: EndpointRequest, member: str) -> Reading:
-    task, labels, url = claimed.task, claimed.labels[member], httpx.URL(endpoint.url)
+def _ask(http: HttpClient, round: Round, endpoint: EndpointRequest, member: str) -> Reading:
+    task, labels, url = round.task, round.labels[member], httpx.URL(endpoint.url)
     try:
         query = task.query and expand_query(task.query, member, labels)
     except MissingLabelError as error:
@@ -77,8 +84,8 @@ def _ask(http: HttpClient, claimed: Round, endpoint: EndpointRequest, member: st
             path = url.path.rstrip("/").removesuffix("/api/v1/query")
             response = call("GET", url.copy_with(path=f"{path}/api/v1/query").copy_add_param("query", query))
             return read_prometheus(task, response.status_code, response.content)
-        subject = {"placement": claimed.placement, "revision": claimed.revision, "stage": claimed.stage}
-        about = {**subject, "when": claimed.when, "member": member, "labels": labels, "query": query}
+        subject = {"placement": round.placement, "revision": round.revision, "stage": round.stage}
+        about = {**subject, "when": round.when, "member": member, "labels": labels, "query": query}
         headers.setdefault("Content-Type", "application/json")
         response = call("POST", url, body=orjson.dumps(about))
         return read_webhook(task, response.status_code, response.content)

@@ -6,11 +6,11 @@ A channel remembers the causes that it was told of, so a cause makes one message
 from __future__ import annotations
 
 import html
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 import orjson
-from sqlalchemy import func, select, update
+from sqlalchemy import Select, func, select, update
 
 from fleet_api.models.operations import FailureGroup
 from fleet_api.wording import count, some
@@ -28,7 +28,7 @@ CALL_SECONDS = 10
 LOOK_SECONDS = 3
 # A pod in a crash loop runs for a moment between crashes, and a new revision's failure takes a while to show.
 CLEAR_AFTER_SECONDS = 60
-_CLAIM_SECONDS, _LONGEST_PAUSE_SECONDS, _STALE_SECONDS = 3 * CALL_SECONDS, 300, 24 * 3600
+_LONGEST_PAUSE_SECONDS, _STALE_SECONDS = 300, 24 * 3600
 _ByCause = dict[str, frozenset[int]]
 _EVENTS = {
     "RolledBack": "was rolled back",
@@ -40,22 +40,19 @@ _EVENTS = {
 
 @dataclass(frozen=True)
 class Message:
-    """The right to make one call. It lapses, in case its worker dies."""
-
     channel: ChannelRow
     url: str
     text: str
-    until: float
     cursor: int
     causes: Mapping[str, AnnouncedCause]
     """What the channel will have heard once this is delivered, as with `cursor`."""
 
 
-def due_channels(txn: Txn) -> Sequence[int]:
-    return txn.scalars(select(ChannelRow.id).where(ChannelRow.due_at <= txn.now))
+def due(now: float) -> Select[int]:
+    return select(ChannelRow.id).where(ChannelRow.due_at <= now)
 
 
-def claim(txn: Txn, id: int) -> Message | None:
+def next_message(txn: Txn, id: int) -> Message | None:
     channel = txn.row(ChannelRow.query().where(ChannelRow.id == id).with_for_update())
     if channel is None or channel.due_at > txn.now:
         return None
@@ -100,24 +97,22 @@ def claim(txn: Txn, id: int) -> Message | None:
         heard_cursor = event.id
     elif cause := next(cleared, None):
         text = f"*Cleared:* {_escaped(heard.pop(cause).title)}"
-    until = txn.now + (_CLAIM_SECONDS if text else LOOK_SECONDS)
+    due_at = txn.now if text else txn.now + LOOK_SECONDS
     txn.update(
-        ChannelRow, {id: {ChannelRow.causes: _stored(causes), ChannelRow.cursor: cursor, ChannelRow.due_at: until}}
+        ChannelRow, {id: {ChannelRow.causes: _stored(causes), ChannelRow.cursor: cursor, ChannelRow.due_at: due_at}}
     )
     if text is None:
         return None
-    return Message(channel, orjson.loads(blobs.read(txn, [channel.url])[channel.url]), text, until, heard_cursor, heard)
+    return Message(channel, orjson.loads(blobs.read(txn, [channel.url])[channel.url]), text, heard_cursor, heard)
 
 
 def settle(txn: Txn, message: Message, error: str | None, retry_after: float = 0) -> None:
-    """Does nothing if the claim has passed to another worker."""
     attempts = message.channel.attempts + 1 if error else 0
     backoff = min(2 ** min(attempts, 10), _LONGEST_PAUSE_SECONDS)
     pause = max(backoff, retry_after) if error else 0
     changes: dict[str, object] = {"error": error, "attempts": attempts, "due_at": txn.now + pause}
     changes |= {} if error else {"cursor": message.cursor, "causes": _stored(message.causes)}
-    own = ChannelRow.id == message.channel.id, ChannelRow.due_at == message.until
-    txn.execute(update(ChannelRow).where(*own).values(changes))
+    txn.execute(update(ChannelRow).where(ChannelRow.id == message.channel.id).values(changes))
 
 
 def _failing(txn: Txn, is_own: Callable[[int], bool]) -> tuple[_ByCause, _ByCause]:

@@ -42,10 +42,6 @@ class GitError(FleethubError):
     """The remote cannot be read."""
 
 
-class InterruptedSyncError(Exception):
-    """The worker is stopping, or the repository was paused, changed or taken over by another worker."""
-
-
 @dataclass(frozen=True)
 class Git:
     folder: Path

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import logging
 import os
-import threading
 import traceback
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -15,7 +13,6 @@ from sqlalchemy import select
 from fleet_api.errors import FleethubError, InputError
 from fleet_api.models.commits import Commit
 from fleet_api.sources.decryption import AgeKey
-from fleet_api.sources.programs import stopped_by
 from fleet_api.sources.tree import Definition, find_definitions, name_clashes
 from fleet_api.sources.tree_files import Root
 from hub import metrics
@@ -23,9 +20,10 @@ from hub.errors import UnavailableError
 from hub.repositories import runs, saving
 from hub.repositories.checkout import Checkout, check_out, find_head
 from hub.repositories.folders import Folders
-from hub.repositories.git import GitError, InterruptedSyncError, network_environment, open_git
+from hub.repositories.git import GitError, network_environment, open_git
 from hub.repositories.runs import Run
 from hub.repositories.saving import Reading, RefusedByStateError
+from hub.store.claims import Claim
 from hub.store.database import Database
 from hub.store.schema import RepositoryRow
 
@@ -35,26 +33,25 @@ _log = logging.getLogger(__name__)
 class RepositoryTask:
     """A worker has one. `folder` is for its checkouts."""
 
-    def __init__(self, folder: Path, git_seconds: float, stopping: threading.Event) -> None:
-        self._folders, self._git_seconds, self._stopping = Folders(folder), git_seconds, stopping
+    def __init__(self, folder: Path, git_seconds: float) -> None:
+        self._folders, self._git_seconds = Folders(folder), git_seconds
 
-    def run(self, database: Database, id: int) -> None:
-        """No transaction is open while git, sops, kustomize or helm runs. An interrupted job stays due."""
+    def run(self, database: Database, claim: Claim) -> float | None:
+        """Returns in how many seconds the next sync is due. No transaction is open while a program runs."""
         self._folders.keep_only(database.read(lambda txn: txn.scalars(select(RepositoryRow.id))))
-        if run := database.write(runs.begin, id):
-            with contextlib.suppress(InterruptedSyncError):
-                database.write(runs.finish, run, *self._outcome(database, run))
+        if (run := database.write(runs.begin, claim)) is None:
+            return None
+        database.write(runs.finish, run, *self._outcome(database, run, claim))
+        return run.repository.interval_seconds
 
-    def _outcome(self, database: Database, run: Run) -> tuple[Commit | None, str | None]:
+    def _outcome(self, database: Database, run: Run, claim: Claim) -> tuple[Commit | None, str | None]:
         """The commit, or else the error."""
         try:
             with self._folders.of(run.repository.id) as folder:
-                check = runs.interruption_check(database, run, self._stopping)
-                with stopped_by(check):
-                    commit = _Sync(database, run, check).follow_ref(folder, self._git_seconds)
+                commit = _Sync(database, run, claim.check).follow_ref(folder, self._git_seconds)
             for name in database.write(saving.departed, run):
                 database.write(saving.withdraw, run, name, commit)
-        except (InterruptedSyncError, UnavailableError):
+        except UnavailableError:
             raise
         except GitError as error:
             return None, f"Cannot fetch {run.repository.url}: {error}"
@@ -64,8 +61,8 @@ class RepositoryTask:
 
 
 class _Sync:
-    def __init__(self, database: Database, run: Run, check_interrupted: Callable[[], None]) -> None:
-        self._database, self._run, self._check_interrupted = database, run, check_interrupted
+    def __init__(self, database: Database, run: Run, check_stopped: Callable[[], None]) -> None:
+        self._database, self._run, self._check_stopped = database, run, check_stopped
         self._stored = database.read(saving.load_stored, run.repository)
 
     def follow_ref(self, folder: Path, git_seconds: float) -> Commit:
@@ -99,7 +96,7 @@ class _Sync:
         """The changed placements that have a name of their own. The others are refused."""
         names = {each.file: entry.name for each in definitions if (entry := self._stored.entries.get(each.file))}
         for definition in (each for each in definitions if each.file in changed):
-            self._check_interrupted()
+            self._check_stopped()
             metrics.DEFINITIONS_READ.inc()
             try:
                 names[definition.file] = definition.name()
@@ -118,10 +115,10 @@ class _Sync:
         """Returns those to try again. One bad placement must not hold the rest, even if it runs into a bug of ours."""
         again = []
         for reading in readings:
-            self._check_interrupted()
+            self._check_stopped()
             try:
                 saving.submit_from(self._database, self._run, reading)
-            except (InterruptedSyncError, UnavailableError):
+            except UnavailableError:
                 raise
             except Exception as error:
                 if isinstance(error, RefusedByStateError) and not final:

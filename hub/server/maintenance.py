@@ -27,7 +27,7 @@ def back_up(settings: Settings, name: str) -> None:
         raise FleethubError("A backup is not text. Name a file, or redirect the output.")
     target = contextlib.nullcontext(sys.stdout.buffer) if name == "-" else _replacing(Path(name).resolve())
     with target as file, _database_errors():
-        backups.back_up(engine_of(settings), file)
+        backups.back_up(engine_of(settings, only_reads=True), file)
         file.flush()
 
 

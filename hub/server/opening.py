@@ -26,9 +26,9 @@ def database_file(settings: Settings) -> Path:
     return settings.data_dir / "fleethub.db"
 
 
-def engine_of(settings: Settings) -> Engine:
+def engine_of(settings: Settings, *, only_reads: bool = False) -> Engine:
     if settings.database_url:
-        return open_engine(settings.database_url.get_secret_value())
+        return open_engine(settings.database_url.get_secret_value(), only_reads=only_reads)
     try:
         settings.data_dir.mkdir(parents=True, exist_ok=True, mode=0o700)
     except OSError as error:
@@ -87,5 +87,6 @@ def tune_interpreter() -> None:
 def attach_broker(settings: Settings, database: Database) -> Broker:
     hub_id = database.read(lambda txn: txn.one(HubRow.query()).hub_id)
     broker = Broker(hub_id, settings.redis_url.get_secret_value() if settings.redis_url else None)
+    broker.refuse_cluster_mode()
     database.on_commit = broker.publish
     return broker

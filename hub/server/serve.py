@@ -18,6 +18,7 @@ from fleet_api.context import HubContext, new_token, switch_context, write_priva
 from fleet_api.errors import FleethubError
 from fleet_api.listening import EVERY_ADDRESS, listen
 from fleet_api.models import placements
+from fleet_api.sources import programs
 from fleet_api.spec import placement, policy, selectors, sources, strategy
 from hub.access.tokens import find_token, has_first_admin, set_first_admin
 from hub.api.app import create_api
@@ -42,8 +43,8 @@ def create_app(settings: Settings, database: Database) -> FastAPI:
         loop = asyncio.get_running_loop()
         followers = [asyncio.create_task(waiters.follow_database(database))]
         with contextlib.ExitStack() as running:
-            if broker.redis_url:
-                listening = waiters.follow_redis(broker.redis_url, broker.channel)
+            if broker.address:
+                listening = waiters.follow_redis(broker.address.async_client, broker.channel)
                 followers.append(asyncio.create_task(listening))
             else:
 
@@ -123,6 +124,8 @@ def serve(settings: Settings, host: str, port: int) -> None:
     tune_interpreter()
     with stopping_if_replaced(database):
         server.run(listeners)
+    # A request that outlasted the shutdown may still be running Helm.
+    programs.stop_all()
     _log.info("Stopped")
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from prometheus_client import REGISTRY
 
 from fleet_api.listening import serve_metrics
@@ -12,9 +14,11 @@ from hub.settings import Settings
 from hub.workers.worker import Worker
 
 
-def work(settings: Settings, concurrency: int, metrics_address: tuple[str, int] | None) -> None:
+def work(
+    settings: Settings, concurrency: int, queues: Collection[str], metrics_address: tuple[str, int] | None
+) -> None:
     database = open_database(settings)
-    worker = Worker(database, attach_broker(settings, database), settings, concurrency)
+    worker = Worker(database, attach_broker(settings, database), settings, concurrency, queues)
     if metrics_address:
         REGISTRY.register(FleetGauges(database))
         serve_metrics(*metrics_address)

@@ -159,7 +159,11 @@ class BindingStatus:
             return f"Waiting until {self.row.waits_for} is available here."
         if self.row.relabelled:
             return "Its new labels or capabilities wait for their turn in the rollout."
-        return "Waiting for its turn in the rollout." if self.state == "Waiting" else ""
+        if self.state == "Waiting":
+            return "Waiting for its turn in the rollout."
+        if self.row.desired_version != self.row.rendered_version:
+            return "Waiting for a worker to prepare it. Its agent has not been sent it yet."
+        return ""
 
     @property
     def cause(self) -> str:

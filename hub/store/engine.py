@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 import orjson
 import psycopg
+from psycopg.conninfo import conninfo_to_dict
 from pydantic import BaseModel
-from sqlalchemy import Connection, Engine, Table, create_engine, event, make_url
+from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, make_url
 from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.engine import ExceptionContext
 from sqlalchemy.exc import ArgumentError
 from sqlalchemy.pool import ConnectionPoolEntry
 
@@ -18,7 +21,10 @@ _POSTGRESQL_DEFAULTS = {
     "connect_timeout": "5",
     "tcp_user_timeout": "15000",
     "keepalives_idle": "30",
+    # Of several hosts, or of the addresses of one name, this takes the primary.
+    "target_session_attrs": "read-write",
 }
+_SEVERAL_HOSTS = re.compile(r"(?P<before>postgres[^:]*://(?:[^/]*@)?)(?P<hosts>[^/?@]*,[^/?@]*)(?P<after>(?:[/?].*)?)")
 # A frozen process must not hold its locks for ever. Compiling a query costs more than any of ours takes.
 _POSTGRESQL_SETTINGS = {"idle_in_transaction_session_timeout": "120s", "jit": "off"}
 
@@ -33,10 +39,11 @@ def _json_text(value: object) -> str:
     return text.replace(r"\\", r"\u005c").replace(r"\u0000", r"\ufffd") if r"\u0000" in text else text
 
 
-def open_engine(database_url: str) -> Engine:
+def open_engine(database_url: str, *, only_reads: bool = False) -> Engine:
+    """With `only_reads`, a PostgreSQL standby will do."""
     try:
-        url = make_url(database_url)
-    except (ArgumentError, ValueError):
+        url = _read_url(database_url)
+    except (ArgumentError, ValueError, psycopg.ProgrammingError):
         url = make_url("unknown://")
     common: dict[str, Any] = {
         "json_serializer": _json_text,
@@ -47,8 +54,14 @@ def open_engine(database_url: str) -> Engine:
         "pool_use_lifo": True,
     }
     if url.get_backend_name() in ("postgres", "postgresql"):
-        url = url.set(drivername="postgresql+psycopg", query={**_POSTGRESQL_DEFAULTS, **url.query})
-        return _with_settings(create_engine(url, **common))
+        defaults = _POSTGRESQL_DEFAULTS | ({"target_session_attrs": "any"} if only_reads else {})
+        url = url.set(drivername="postgresql+psycopg", query={**defaults, **url.query})
+        try:
+            engine = create_engine(url, **common)
+        except ArgumentError as error:
+            raise FleethubError(f"FLEETHUB_DATABASE_URL: {error}") from None
+        event.listen(engine, "handle_error", _leave_read_only_server)
+        return _with_settings(engine)
     if url.get_backend_name() != "sqlite" or url.database in (None, "", ":memory:"):
         raise FleethubError(
             "FLEETHUB_DATABASE_URL must look like postgresql://USER:PASSWORD@HOST/NAME or sqlite:///FILE"
@@ -66,6 +79,21 @@ def open_engine(database_url: str) -> Engine:
         connection.exec_driver_sql("BEGIN" if connection.get_execution_options().get("reader") else "BEGIN IMMEDIATE")
 
     return engine
+
+
+def _read_url(text: str) -> URL:
+    """libpq takes `HOST:PORT,HOST:PORT` where SQLAlchemy takes one host, so such a list moves into the options."""
+    if not (several := _SEVERAL_HOSTS.fullmatch(text)):
+        return make_url(text)
+    listed = conninfo_to_dict(f"postgresql://{several['hosts']}")
+    hosts, ports = str(listed.get("host", "")), str(listed.get("port", ""))
+    return make_url(several["before"] + several["after"]).update_query_dict({"host": hosts, "port": ports})
+
+
+def _leave_read_only_server(context: ExceptionContext) -> None:
+    """A failover can make a server read-only and leave its connections open. This has the pool make them all anew."""
+    if isinstance(context.original_exception, psycopg.errors.ReadOnlySqlTransaction):
+        context.is_disconnect = True
 
 
 def _with_settings(engine: Engine) -> Engine:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -30,6 +30,7 @@ _FINISH_AND_READ_LAGGING = _FINISH.returning(QueueRow.id, LAGGING)
 _OVERDUE = (
     select(QueueRow.kind, QueueRow.id)
     .where(or_(QueueRow.due_at <= bindparam("now"), and_(LAGGING, QueueRow.enqueued_at <= bindparam("lost_before"))))
+    .where(QueueRow.kind.in_(bindparam("tasks")))
     .order_by(QueueRow.kind, QueueRow.id)
     .with_for_update(skip_locked=True)
 )
@@ -97,29 +98,13 @@ def back_off(connection: Connection, key: JobKey, now: float) -> int:
     """Keep the sweep from a failed job, for twice as long each time. Returns how many times in a row it has failed."""
     failures = (connection.scalar(select(QueueRow.failures).where(_THIS).with_for_update(), _this(key)) or 0) + 1
     pause = min(2 ** min(failures - 1, 20), _LONGEST_PAUSE_SECONDS)
-    connection.execute(_UPDATE, _this(key) | {"failures": failures, "enqueued_at": now + pause, "claimed_until": 0})
+    connection.execute(_UPDATE, _this(key) | {"failures": failures, "enqueued_at": now + pause})
     return failures
 
 
-def claim(connection: Connection, key: JobKey, now: float, until: float) -> bool:
-    """Whether there is something to do, and no other worker is doing it."""
-    free = _UPDATE.where(LAGGING, QueueRow.claimed_until <= now)
-    return bool(connection.execute(free, _this(key) | {"claimed_until": until, "enqueued_at": until}).rowcount)
-
-
-def renew_claim(connection: Connection, key: JobKey, until: float) -> None:
-    held = _UPDATE.where(QueueRow.claimed_until > 0)
-    connection.execute(held, _this(key) | {"claimed_until": until, "enqueued_at": until})
-
-
-def release_claim(connection: Connection, key: JobKey, now: float) -> bool:
-    """Returns whether more was requested meanwhile."""
-    return bool(connection.scalar(_UPDATE.returning(LAGGING), _this(key) | {"claimed_until": 0, "enqueued_at": now}))
-
-
-def overdue(connection: Connection, now: float, lost_after: float) -> list[JobKey]:
-    """The jobs whose timer is due or whose hint seems lost, marked as enqueued."""
-    rows = connection.execute(_OVERDUE, {"now": now, "lost_before": now - lost_after})
+def overdue(connection: Connection, tasks: Collection[TaskName], now: float, lost_after: float) -> list[JobKey]:
+    """The jobs of these tasks whose timer is due or whose hint seems lost, marked as enqueued."""
+    rows = connection.execute(_OVERDUE, {"tasks": list(tasks), "now": now, "lost_before": now - lost_after})
     if keys := [JobKey(task, id) for task, id in rows]:
         due = QueueRow.due_at <= now
         marked = _UPDATE.values(

@@ -5,17 +5,18 @@ from __future__ import annotations
 import asyncio
 import logging
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import redis.asyncio
 from fastapi.concurrency import run_in_threadpool
+from redis.asyncio.client import PubSub
 
 from fleet_api.errors import FleethubError
 from hub.store.database import Database
 from hub.sync.works import positions
 
 _log = logging.getLogger(__name__)
-_CHECK_SECONDS = 2
+_CHECK_SECONDS, _QUIET_SECONDS = 2, 5
 
 
 class Waiters:
@@ -57,18 +58,25 @@ class Waiters:
             for future in futures:
                 _resolve(future, False)
 
-    async def follow_redis(self, url: str, channel: str) -> None:
+    async def follow_redis(self, connect: Callable[[], redis.asyncio.Redis], channel: str) -> None:
         while not self._closed:
-            client = redis.asyncio.Redis.from_url(url, socket_connect_timeout=2, socket_keepalive=True)
             try:
-                async with client, client.pubsub(ignore_subscribe_messages=True) as subscription:
+                async with connect() as client, client.pubsub() as subscription:
                     await subscription.subscribe(channel)
-                    while not self._closed:
-                        if message := await subscription.get_message(timeout=60):
-                            self.wake(int(id) for id in message["data"].split(b",") if id.isdigit())
+                    await self._listen(subscription)
             except Exception as error:
                 _log.warning("Cannot listen to Redis, so agents hear of work within %s s: %s", _CHECK_SECONDS, error)
             await asyncio.sleep(_CHECK_SECONDS)
+
+    async def _listen(self, subscription: PubSub) -> None:
+        """A master that hangs keeps its connections open, so a quiet one is asked whether it is still there."""
+        while not self._closed:
+            if (message := await subscription.get_message(timeout=_QUIET_SECONDS)) is None:
+                await subscription.ping()
+                if (message := await subscription.get_message(timeout=_QUIET_SECONDS)) is None:
+                    raise TimeoutError("it does not answer")
+            if message["type"] == "message":
+                self.wake(int(id) for id in message["data"].split(b",") if id.isdigit())
 
     async def follow_database(self, database: Database) -> None:
         """Catches whatever hint was lost."""

@@ -2,50 +2,31 @@
 
 from __future__ import annotations
 
-import threading
 import traceback
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from sqlalchemy import exc, select, update
 
 from fleet_api.errors import FleethubError
 from fleet_api.reasons import Reason
-from hub.chart_task.task import MembersFailedError, render_charts
+from fleet_api.sources.programs import stopped_by
+from hub.chart_task.task import MembersFailedError
 from hub.member_task.commit import commit
 from hub.member_task.load import load
 from hub.member_task.render import render
 from hub.placement_task.task import reconcile_placement
-from hub.repositories.task import RepositoryTask
-from hub.settings import Settings
-from hub.store import queue
+from hub.store import claims, queue
 from hub.store.bindings import Transitions
+from hub.store.claims import Claim, ClaimedDatabase, JobStoppedError
 from hub.store.database import Database
 from hub.store.inventories import AWAITS_RENDER
 from hub.store.members import lock_members
 from hub.store.queue import JobKey
 from hub.store.schema import UNRENDERED, BindingRow, MemberRow, PlacementRow, TaskName
 from hub.store.transaction import Txn
-from hub.workers.slow_jobs import release_claim
-
-
-class SlowTask(NamedTuple):
-    run: Callable[[Database, int], None]
-    """Reads its job with `queue.waiting`, waits with no transaction open, and ends with `txn.finish`."""
-    threads: int
-
-
-SLOW_TASKS: dict[TaskName, SlowTask] = {
-    "chart": SlowTask(render_charts, threads=4),
-}
-"""See `hub.workers.slow_jobs`."""
-
-
-def slow_tasks_of(settings: Settings, stopping: threading.Event) -> dict[TaskName, SlowTask]:
-    """With those that keep something of their own for each worker."""
-    repositories = RepositoryTask(settings.data_dir / "checkouts", settings.git_timeout_seconds, stopping)
-    return {"repository": SlowTask(repositories.run, threads=8), **SLOW_TASKS}
+from hub.workers.held_claims import HeldClaims
+from hub.workers.slow_tasks import SLOW_TASKS, SlowTask
 
 
 def reconcile_members(database: Database, ids: Sequence[int]) -> Sequence[int]:
@@ -56,22 +37,25 @@ def reconcile_members(database: Database, ids: Sequence[int]) -> Sequence[int]:
 
 
 def attempt(
-    database: Database, task: TaskName, ids: Sequence[int], slow_tasks: Mapping[TaskName, SlowTask] = SLOW_TASKS
+    database: Database,
+    task: TaskName,
+    ids: Sequence[int],
+    slow_tasks: Mapping[TaskName, SlowTask] = SLOW_TASKS,
+    held_claims: HeldClaims | None = None,
 ) -> Sequence[int]:
     """Returns the ids that did not fit one batch, and raises what the task raised.
 
     A single job that fails is queued again by the sweep, after its pause.
     """
+    if slow := slow_tasks.get(task):
+        for id in ids:
+            _attempt_under_claim(database, slow, JobKey(task, id), held_claims or HeldClaims())
+        return ()
     try:
         if task == "member":
             return reconcile_members(database, ids)
-        if task in slow_tasks:
-            for id in ids:
-                slow_tasks[task].run(database, id)
-                database.write(release_claim, JobKey(task, id))
-        else:
-            for id in ids:
-                database.write(reconcile_placement, id)
+        for id in ids:
+            database.write(reconcile_placement, id)
     except Exception as error:
         if len(ids) == 1:
             database.write(_record_failure, JobKey(task, ids[0]), error)
@@ -79,9 +63,45 @@ def attempt(
     return ()
 
 
-def _cause(error: Exception) -> str:
+def _attempt_under_claim(database: Database, task: SlowTask, job: JobKey, held_claims: HeldClaims) -> None:
+    """If the database fails here, the claim lapses and the sweep finds the job."""
+    if (claim := database.write(claims.take, job)) is None:
+        return
+    try:
+        with held_claims.holding(claim), stopped_by(claim.check):
+            again_in = task.run(ClaimedDatabase(database, claim), claim)
+    except JobStoppedError:
+        database.write(_hand_back, claim)
+    except Exception as error:
+        database.write(_give_up, claim, error)
+        raise
+    else:
+        database.write(_finish, claim, again_in)
+
+
+def _hand_back(txn: Txn, claim: Claim) -> None:
+    if claims.release(txn, claim):
+        txn.hints.jobs.append(claim.job.key)
+
+
+def _give_up(txn: Txn, claim: Claim, error: Exception) -> None:
+    if claims.release(txn, claim):
+        _record_failure(txn, claim.job.key, error)
+
+
+def _finish(txn: Txn, claim: Claim, again_in: float | None) -> None:
+    if claims.release(txn, claim):
+        task = claim.job.key.task
+        txn.finish(claim.job, txn.now + again_in if again_in else None)
+        # A hint that came during the run found the job claimed.
+        if again_in == 0 or claim.job.requested < queue.waiting(txn.connection, task, [claim.id])[0].requested:
+            txn.enqueue(task, [claim.id])
+
+
+def cause_of(error: Exception) -> str:
+    """What status and the log say of an error."""
     if isinstance(error, MembersFailedError):
-        return _cause(next(iter(error.errors.values())))
+        return cause_of(next(iter(error.errors.values())))
     if isinstance(error, FleethubError):
         return str(error)
     if isinstance(error, exc.DBAPIError):
@@ -96,7 +116,7 @@ def _message(task: TaskName, cause: str) -> str:
 
 
 def _record_failure(txn: Txn, job: JobKey, error: Exception) -> None:
-    message = _message(job.task, cause := _cause(error))
+    message = _message(job.task, cause := cause_of(error))
     placement = member = None
     if job.task == "placement":
         marked = update(PlacementRow).where(PlacementRow.id == job.id).values({PlacementRow.task_error: message})
@@ -119,6 +139,6 @@ def _fail_renders(txn: Txn, placement_id: int, error: Exception) -> None:
     names = dict(txn.tuples(select(BindingRow.id, MemberRow.name).join_from(BindingRow, MemberRow).where(*waiting)))
     for binding in txn.rows(BindingRow.query().where(*waiting)):
         own = error.errors.get(names.get(binding.id, "")) if isinstance(error, MembersFailedError) else error
-        if own and binding.error != (message := _message("chart", cause := _cause(own))):
+        if own and binding.error != (message := _message("chart", cause := cause_of(own))):
             transitions.fail(binding, Reason.TASK_FAILED, message, cause)
     transitions.save()

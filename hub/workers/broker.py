@@ -8,30 +8,28 @@ import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby
-from urllib.parse import parse_qsl, urlencode
+from queue import Empty, SimpleQueue
 
 import redis
 from celery import Celery
+from kombu import Connection, Producer
 from kombu.exceptions import KombuError
-from redis.backoff import NoBackoff
-from redis.retry import Retry
 
 from fleet_api.errors import FleethubError
 from hub import metrics
 from hub.store.queue import JobKey
 from hub.store.schema import TaskName
 from hub.store.transaction import Hints
+from hub.workers.queues import QUEUE_OF
+from hub.workers.redis_address import CLUSTER_MODE, read_address
 
 _log = logging.getLogger(__name__)
-_SOCKET_SECONDS = 2
 _REST_SECONDS = 2
 _SHORT_DELAY = 0.1
 # A fan-out of any size is this many messages at most, which take turns with all others.
-MESSAGES_PER_FAN_OUT = 4
+_MESSAGES_PER_FAN_OUT = 4
 # Fewer members than this are done sooner in one batch than in two.
 _MEMBERS_A_MESSAGE = 50
-# The first spelling of each is one that both Celery and redis-py understand.
-_TLS_CHECKS = {"ssl_cert_reqs": ("required", "cert_required"), "ssl_check_hostname": ("true", "yes", "1")}
 
 
 class Broker:
@@ -41,96 +39,111 @@ class Broker:
         # Named after the hub, so that two hubs can share one Redis.
         self.channel = f"fleethub-{hub_id}"
         self.on_wake: Callable[[Iterable[int]], None] = lambda member_ids: None
-        self.redis_url = redis_url = _verifying(redis_url) if redis_url else None
-        self.redis = _connect(redis_url) if redis_url else None
-        self.celery = Celery("fleethub", broker=redis_url or "memory://localhost", set_as_current=False, fixups=[])
-        on_redis = {
-            # Otherwise a worker exits if Redis dies while it holds a message. The sweep covers what is lost.
-            "ack_emulation": False,
-            "max_retries": 0,
-            "socket_timeout": _SOCKET_SECONDS,
-            "socket_connect_timeout": _SOCKET_SECONDS,
-            "socket_keepalive": True,
-        }
+        self.on_unpublished: Callable[[Sequence[JobKey]], None] = lambda jobs: None
+        """Is given the jobs whose hints Redis did not take."""
+        self.address = read_address(redis_url) if redis_url else None
+        self.redis = self.address.client() if self.address else None
+        self.celery = Celery("fleethub", set_as_current=False, fixups=[])
+        # With ack emulation, a worker exits if Redis dies while it holds a message. The sweep covers what is lost.
+        on_redis: dict[str, object] = {"ack_emulation": False, "max_retries": 0}
+        in_memory = {"broker_url": "memory://localhost", "broker_transport_options": {"polling_interval": 0.02}}
         self.celery.conf.update(
-            task_default_queue=self.channel,
+            self.address.celery_settings(on_redis) if self.address else in_memory,
             task_ignore_result=True,
             task_publish_retry=False,
-            broker_transport_options=on_redis if redis_url else {"polling_interval": 0.02},
             broker_connection_retry_on_startup=True,
             broker_connection_max_retries=None,
+            # A master that a failover makes a replica answers with errors, and does not close the connection.
+            broker_channel_error_retry=True,
             worker_prefetch_multiplier=0,
             worker_enable_remote_control=False,
             worker_hijack_root_logger=False,
         )
+        self._idle_connections: SimpleQueue[Connection] = SimpleQueue()
         self._resting_until = 0.0
+
+    def queue_name(self, queue: str) -> str:
+        return f"{self.channel}-{queue}"
+
+    @property
+    def is_away(self) -> bool:
+        """Whether Redis has just failed to take a hint."""
+        return time.monotonic() < self._resting_until
+
+    def refuse_cluster_mode(self) -> None:
+        """A Redis that cannot be reached is let through, since it holds only hints."""
+        try:
+            if self.redis:
+                # Celery reads several keys at once. Only a cluster refuses that, or any database but the first.
+                self.redis.exists("fleethub-a", "fleethub-b")
+        except redis.RedisError as error:
+            if isinstance(error, redis.exceptions.ClusterError | redis.exceptions.ClusterCrossSlotError) or (
+                "cluster mode" in str(error)
+            ):
+                raise FleethubError(CLUSTER_MODE) from None
 
     def publish(self, hints: Hints) -> None:
         if hints.members and self.redis is None:
             self.on_wake(hints.members)
-        if not (hints.jobs or hints.low_priority or hints.members) or time.monotonic() < self._resting_until:
+        if not (hints.jobs or hints.low_priority or hints.members):
             return
-        with self._publishing():
-            if hints.members and self.redis:
-                self.redis.publish(self.channel, ",".join(map(str, hints.members)))
-            self._enqueue(hints.jobs, None)
-            self._enqueue(hints.low_priority, max(_SHORT_DELAY, hints.delay))
+        if not self.is_away:
+            with self._publishing() as producer:
+                if hints.members and self.redis:
+                    self.redis.publish(self.channel, ",".join(map(str, hints.members)))
+                for jobs, delay in ((hints.jobs, None), (hints.low_priority, max(_SHORT_DELAY, hints.delay))):
+                    for task, ids in messages_for(jobs):
+                        self._send(producer, task, ids, delay)
+                return
+        # Those of low priority can wait for the next sweep.
+        self.on_unpublished(hints.jobs)
 
     def requeue(self, task: TaskName, ids: Sequence[int]) -> bool:
         """Put these at the back of the queue. Returns whether that worked."""
-        if time.monotonic() >= self._resting_until:
-            with self._publishing():
-                self._send(task, ids)
+        if not self.is_away:
+            with self._publishing() as producer:
+                self._send(producer, task, ids)
                 return True
         return False
 
-    def publish_webhook(self) -> None:
-        if time.monotonic() >= self._resting_until:
-            with self._publishing():
-                self.celery.send_task("fleethub.webhook", ignore_result=True)
-
     @contextlib.contextmanager
-    def _publishing(self) -> Iterator[None]:
+    def _publishing(self) -> Iterator[Producer]:
+        """After any error all connections are made anew. Celery's own pool would stay with a master's successor."""
         try:
-            yield
+            connection = self._idle_connections.get_nowait()
+        except Empty:
+            connection = self.celery.connection_for_write()
+        try:
+            yield Producer(connection, auto_declare=False)
         except (KombuError, redis.RedisError, OSError) as error:
             metrics.REDIS_FAILURES.inc()
             # A frozen Redis would otherwise cost every request a timeout.
             self._resting_until = time.monotonic() + _REST_SECONDS
             _log.warning("Cannot reach Redis, so the sweep will pick this work up: %s", error)
+            self._disconnect(connection)
+        else:
+            self._idle_connections.put(connection)
 
-    def _enqueue(self, jobs: Sequence[JobKey], delay: float | None) -> None:
-        for task, same in groupby(jobs, lambda job: job.task):
-            ids = [job.id for job in same]
-            worthwhile = math.ceil(len(ids) / _MEMBERS_A_MESSAGE) if task == "member" else len(ids)
-            messages = min(worthwhile, MESSAGES_PER_FAN_OUT)
-            for first in range(messages):
-                self._send(task, ids[first::messages], delay)
+    def _disconnect(self, failed: Connection) -> None:
+        failed.collect()
+        with contextlib.suppress(Empty):
+            for _ in range(self._idle_connections.qsize()):
+                self._idle_connections.get_nowait().collect()
+        if self.redis:
+            self.redis.connection_pool.disconnect(inuse_connections=False)
 
-    def _send(self, task: TaskName, ids: Sequence[int], delay: float | None = None) -> None:
-        self.celery.send_task(f"fleethub.{task}", ids, countdown=delay, ignore_result=True)
-
-
-def _verifying(url: str) -> str:
-    """The address with both TLS checks spelled out. Given a bare rediss://, Celery would accept any certificate."""
-    if not url.startswith("rediss://"):
-        return url
-    address, _, query = url.partition("?")
-    options = dict(parse_qsl(query))
-    for name, accepted in _TLS_CHECKS.items():
-        if options.get(name, accepted[0]).lower() not in accepted:
-            raise FleethubError(
-                f"Redis's certificate is always checked, so remove {name} from FLEETHUB_REDIS_URL. "
-                "To trust a private CA, add ssl_ca_certs=FILE."
-            )
-        options[name] = accepted[0]
-    return f"{address}?{urlencode(options)}"
-
-
-def _connect(url: str) -> redis.Redis:
-    try:
-        return redis.Redis.from_url(
-            url, socket_timeout=_SOCKET_SECONDS, socket_connect_timeout=_SOCKET_SECONDS, retry=Retry(NoBackoff(), 1)
+    def _send(self, producer: Producer, task: TaskName, ids: Sequence[int], delay: float | None = None) -> None:
+        queue = self.queue_name(QUEUE_OF[task])
+        self.celery.send_task(
+            f"fleethub.{task}", ids, countdown=delay, queue=queue, producer=producer, ignore_result=True
         )
-    except ValueError:
-        raise FleethubError("FLEETHUB_REDIS_URL must look like redis://HOST:PORT/0 or rediss://HOST:PORT/0") from None
+
+
+def messages_for(jobs: Sequence[JobKey]) -> Iterator[tuple[TaskName, list[int]]]:
+    """The jobs, shared out among messages. A slow job has one to itself, so that any thread can take it."""
+    for task, same in groupby(jobs, lambda job: job.task):
+        ids = [job.id for job in same]
+        messages = math.ceil(len(ids) / _MEMBERS_A_MESSAGE) if task == "member" else len(ids)
+        if task in ("member", "placement"):
+            messages = min(messages, _MESSAGES_PER_FAN_OUT)
+        yield from ((task, ids[first::messages]) for first in range(messages))

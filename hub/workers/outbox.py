@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from sqlalchemy import func, select, update
+from sqlalchemy import Select, func, select, update
 
 from fleet_api.models.operations import Event
 from hub.store.engine import upsert
@@ -18,20 +18,16 @@ from hub.store.transaction import Txn
 
 CALL_SECONDS = 10
 _TYPES = ("Failed", "Recovered", "AwaitingApproval", "RemovalHeld", "RolloutHalted", "RolledBack")
-_CLAIM_SECONDS = 3 * CALL_SECONDS
 _LONGEST_PAUSE_SECONDS = 300
 _STALE_SECONDS = 24 * 3600
 _NEWEST = select(func.coalesce(func.max(EventRow.id), 0))
 
 
 @dataclass(frozen=True)
-class WebhookClaim:
-    """The right to make one call. It lapses, in case its worker dies."""
-
+class Call:
     hub_id: str
     event: Event
     attempt: int
-    until: float
 
 
 def begin(txn: Txn) -> None:
@@ -39,13 +35,13 @@ def begin(txn: Txn) -> None:
     txn.execute(upsert(txn.dialect, WebhookRow.__table__).on_conflict_do_nothing(), id=1, cursor=txn.scalar(_NEWEST))
 
 
-def is_due(txn: Txn) -> bool:
-    """Also true if the row is missing, as it is after restoring a backup that is older than the webhook."""
-    due = (WebhookRow.due_at <= txn.now) & (WebhookRow.cursor < _NEWEST.scalar_subquery())
-    return txn.scalar(select(due)) in (None, True)
+def due(now: float) -> Select[int]:
+    """The webhook's one job is also due if its row is missing, as after restoring a backup that is older than it."""
+    idle = (WebhookRow.due_at > now) | (WebhookRow.cursor >= _NEWEST.scalar_subquery())
+    return select(HubRow.id).where(~select(WebhookRow.id).where(idle).exists())
 
 
-def claim(txn: Txn) -> WebhookClaim | None:
+def next_call(txn: Txn) -> Call | None:
     begin(txn)
     state = txn.one(WebhookRow.query().with_for_update())
     if state.due_at > txn.now:
@@ -57,14 +53,14 @@ def claim(txn: Txn) -> WebhookClaim | None:
     if event is None:
         txn.execute(update(WebhookRow).values(cursor=max(newest, state.cursor), attempts=0))
         return None
-    attempt, until = state.attempts + 1, txn.now + _CLAIM_SECONDS
-    txn.execute(update(WebhookRow).values(cursor=event.id - 1, attempts=attempt, due_at=until))
-    return WebhookClaim(txn.one(HubRow.query()).hub_id, view_of(Event, event), attempt, until)
+    attempt = state.attempts + 1
+    txn.execute(update(WebhookRow).values(cursor=event.id - 1, attempts=attempt))
+    return Call(txn.one(HubRow.query()).hub_id, view_of(Event, event), attempt)
 
 
-def settle(txn: Txn, claimed: WebhookClaim, *, delivered: bool, retry_after: float = 0) -> None:
-    """Does nothing if the claim has passed to another worker."""
-    backoff = min(2 ** min(claimed.attempt - 1, 10), _LONGEST_PAUSE_SECONDS)
+def settle(txn: Txn, call: Call, *, delivered: bool, retry_after: float = 0) -> None:
+    backoff = min(2 ** min(call.attempt - 1, 10), _LONGEST_PAUSE_SECONDS)
     pause = max(backoff, retry_after)
-    changes = {"cursor": claimed.event.id, "attempts": 0, "due_at": 0} if delivered else {"due_at": txn.now + pause}
-    txn.execute(update(WebhookRow).where(WebhookRow.due_at == claimed.until).values(changes))
+    changes = {"cursor": call.event.id, "attempts": 0, "due_at": 0} if delivered else {"due_at": txn.now + pause}
+    # A restore moves the cursor.
+    txn.execute(update(WebhookRow).where(WebhookRow.cursor == call.event.id - 1).values(changes))

@@ -1,30 +1,25 @@
-"""The sweep, which finds what no hint announced, and the collection of what is no longer needed."""
+"""The sweep, which finds what no hint announced: silent members, timers that are due, and jobs whose hint was lost."""
 
 from __future__ import annotations
 
-from sqlalchemy import bindparam, delete, select, update
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import get_args
 
-from hub.store import blobs, queue
+from sqlalchemy import Select, bindparam, literal, select, union_all, update
+
+from hub.store import queue
 from hub.store.database import Database
+from hub.store.queue import JobKey
 from hub.store.schema import (
-    AuditRow,
-    EventRow,
-    EvidenceRow,
     HubRow,
     LeaseRow,
     MemberRow,
-    PlacementRow,
-    PreviewRow,
     QueueRow,
-    RepositoryRow,
-    RequestRow,
-    SessionRow,
-    TokenRow,
+    TaskName,
 )
 from hub.store.transaction import Txn, chunks
 
 SWEEP_SECONDS = 1.0
-_BATCH = 2000
 _TURN = HubRow.query().with_for_update(skip_locked=True)
 _UNHEARD = select(LeaseRow.member_id).where(~LeaseRow.silent, LeaseRow.last_seen_at < bindparam("cutoff"))
 # A lease that is locked is being renewed.
@@ -36,27 +31,22 @@ _MARK_SILENT = (
 )
 
 
-def sweep(database: Database, *, lost_after: float, collect_seconds: float) -> bool:
-    """Every worker calls this, and one at a time gets its turn. Returns whether a collection is due."""
-    collection_due = database.write(_take_turn, collect_seconds)
-    if collection_due is not None:
-        database.write(_enqueue_overdue, lost_after)
-    return bool(collection_due)
+def sweep(database: Database, *, lost_after: float, tasks: Collection[TaskName] = get_args(TaskName)) -> list[JobKey]:
+    """Every worker calls this. Returns the jobs of these tasks whose timer is due, or whose hint seems lost."""
+    database.write(_watch_members)
+    return database.write(_overdue, tasks, lost_after)
 
 
-def _take_turn(txn: Txn, collect_seconds: float) -> bool | None:
+def _watch_members(txn: Txn) -> None:
+    """Marks the members that have fallen silent. One worker at a time gets its turn at this."""
     state = txn.row(_TURN)
     if state is None or 0 <= txn.now - state.swept_at < SWEEP_SECONDS / 2:
-        return None
+        return
     was_down = txn.now - state.swept_at > max(txn.lease_seconds / 2, 5 * SWEEP_SECONDS)
     awake_since = txn.now if was_down else state.awake_since
-    collect = txn.now - state.collected_at >= collect_seconds
-    collected_at = txn.now if collect else state.collected_at
-    times = {HubRow.swept_at: txn.now, HubRow.awake_since: awake_since, HubRow.collected_at: collected_at}
-    txn.update(HubRow, {state.id: times})
+    txn.update(HubRow, {state.id: {HubRow.swept_at: txn.now, HubRow.awake_since: awake_since}})
     if txn.now - awake_since > txn.lease_seconds:
         _mark_silent(txn)
-    return collect
 
 
 def _mark_silent(txn: Txn) -> None:
@@ -67,43 +57,25 @@ def _mark_silent(txn: Txn) -> None:
             txn.log("MemberSilent", f"Its agent has not called for {txn.lease_seconds:g} s.", member=name)
 
 
-def _enqueue_overdue(txn: Txn, lost_after: float) -> None:
-    txn.hints.jobs += queue.overdue(txn.connection, txn.now, lost_after)
+def _overdue(txn: Txn, tasks: Collection[TaskName], lost_after: float) -> list[JobKey]:
+    return queue.overdue(txn.connection, tasks, txn.now, lost_after)
 
 
-def collect(database: Database, event_retention_days: float, audit_retention_days: float = 400) -> None:
-    """In short transactions, and a bounded number of them. What is left waits for the next collection."""
-    database.write(_drop_expired)
-    database.write(_drop_old_evidence, event_retention_days)
-    blobs.add_search_terms(database)
-    for _ in range(100):
-        dropped_events = database.write(_drop_old, EventRow, event_retention_days)
-        dropped_entries = database.write(_drop_old, AuditRow, audit_retention_days)
-        if max(dropped_events, dropped_entries, database.write(blobs.collect, _BATCH)) < _BATCH:
-            break
+def enqueue_due(database: Database, queries: Mapping[TaskName, Callable[[float], Select[int]]]) -> None:
+    """Requests the jobs that the tasks' own timers say are due, unless they are waiting or running already."""
 
+    def find(txn: Txn) -> Sequence[tuple[TaskName, int]]:
+        found = []
+        for task, query in queries.items():
+            due = query(txn.now)
+            id = due.selected_columns[0]
+            requested = select(QueueRow.id).where(QueueRow.kind == task, queue.LAGGING)
+            found.append(due.where(id.not_in(requested)).with_only_columns(literal(task), id))
+        return txn.tuples(union_all(*found))
 
-def _drop_expired(txn: Txn) -> None:
-    txn.execute(delete(RequestRow).where(RequestRow.expires_at < txn.now - 60))
-    txn.execute(delete(PreviewRow))
-    # Until its sign-in's cookie has expired, the row is what refuses a replay.
-    txn.execute(delete(SessionRow).where(SessionRow.expires_at < txn.now, SessionRow.created_at < txn.now - 3600))
-    # A person's token stays listed after it expires, so that it can be rotated.
-    txn.execute(delete(TokenRow).where(TokenRow.expires_at < txn.now, TokenRow.handle.is_(None)))
-    for kind, table in (
-        ("chart", PlacementRow),
-        ("member", MemberRow),
-        ("placement", PlacementRow),
-        ("repository", RepositoryRow),
-    ):
-        gone = QueueRow.kind == kind, ~queue.LAGGING, QueueRow.id.not_in(select(table.id))
-        txn.execute(delete(QueueRow).where(*gone))
+    def request(txn: Txn) -> None:
+        for task, id in jobs:
+            txn.enqueue(task, [id])
 
-
-def _drop_old_evidence(txn: Txn, retention_days: float) -> None:
-    txn.execute(delete(EvidenceRow).where(EvidenceRow.collected_at < txn.now - retention_days * 86400))
-
-
-def _drop_old(txn: Txn, table: type[EventRow | AuditRow], retention_days: float) -> int:
-    old = select(table.id).where(table.time < txn.now - retention_days * 86400).limit(_BATCH)
-    return txn.execute(delete(table).where(table.id.in_(old)))
+    if jobs := database.read(find) if queries else []:
+        database.write(request)

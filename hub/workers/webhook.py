@@ -5,7 +5,6 @@ from __future__ import annotations
 import hmac
 import logging
 import os
-import threading
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -18,6 +17,7 @@ from fleet_api.http_client import CallError, HttpClient, Trust, retry_after
 from fleet_api.proxies import proxy_for
 from hub import metrics
 from hub.settings import Settings
+from hub.store.claims import Claim
 from hub.store.database import Database
 from hub.workers import outbox
 
@@ -27,7 +27,7 @@ _CALLS_A_TASK = 1000
 
 class Webhook:
     def __init__(self, database: Database, url: str, secret: str) -> None:
-        self._database, self._url, self._secret = database, url, secret.encode(errors="surrogateescape")
+        self._url, self._secret = url, secret.encode(errors="surrogateescape")
         self._trust = Trust(os.environ.get("SSL_CERT_FILE"), with_system=True)
         # A mistake in these settings stops the worker at its start, where somebody is looking.
         try:
@@ -43,21 +43,19 @@ class Webhook:
             return None
         return cls(database, settings.webhook_url.get_secret_value(), settings.webhook_secret.get_secret_value())
 
-    def is_due(self) -> bool:
-        return self._database.read(outbox.is_due)
-
-    def send_waiting(self, stopping: threading.Event) -> None:
+    def send_waiting(self, database: Database, claim: Claim) -> None:
         """No transaction is open during a call. After a failure, the sweep asks again when the pause is over."""
         for _ in range(_CALLS_A_TASK):
-            if stopping.is_set() or (claim := self._database.write(outbox.claim)) is None:
+            claim.check()
+            if (call := database.write(outbox.next_call)) is None:
                 return
-            failure = self._call(orjson.dumps({"hubId": claim.hub_id, **claim.event.to_json()}))
+            failure = self._call(orjson.dumps({"hubId": call.hub_id, **call.event.to_json()}))
             metrics.WEBHOOK_CALLS.labels("failed" if failure else "delivered").inc()
             asked = failure.retry_after if failure else 0
-            self._database.write(outbox.settle, claim, delivered=failure is None, retry_after=asked)
+            database.write(outbox.settle, call, delivered=failure is None, retry_after=asked)
             if failure:
                 _log.warning(
-                    "The webhook did not take event %s at attempt %s: %s", claim.event.id, claim.attempt, failure.cause
+                    "The webhook did not take event %s at attempt %s: %s", call.event.id, call.attempt, failure.cause
                 )
                 return
 

@@ -40,7 +40,7 @@ def test_more_members_take_no_more_statements(postgres_url, write_chart, monkeyp
             give(hub, write_chart({"map": config_map(f"map-{number}", "1")}), number, f"app-{number}")
             with statements(hub) as seen, monkeypatch.context() as patch:
                 patch.setattr(hub.database, "on_commit", answer_uncounted)
-                task.render_charts(hub.database, number)
+                attempt(hub.database, "chart", [number])
             counts.append(len(seen))
             hub.converge()
             assert hub.status(f"app-{number}").member_counts.available == len(hub.agents)

@@ -11,7 +11,6 @@ import contextlib
 import functools
 import itertools
 import tempfile
-import threading
 import time
 from pathlib import Path
 from unittest import mock
@@ -26,12 +25,13 @@ from fleet_api.spec.placement import PlacementSpec
 from hub.access.tokens import set_first_admin
 from hub.api.app import create_api
 from hub.settings import Settings
-from hub.store import migrate, queue, schema
+from hub.store import claims, migrate, queue, schema
 from hub.store.database import Database
 from hub.store.engine import open_engine
 from hub.store.keyring import Keyring, new_key
-from hub.workers.attempts import attempt, slow_tasks_of
-from hub.workers.sweep import sweep
+from hub.workers.attempts import attempt
+from hub.workers.slow_tasks import slow_tasks_of
+from hub.workers.sweep import enqueue_due, sweep
 from tests.support.reuse import share_routes, speed_up
 
 ADMIN_TOKEN = "the-first-admin-token"
@@ -78,7 +78,7 @@ class Hub:
         self.client = self.client_for(ADMIN_TOKEN)
         self.agents = {}
         self.data_dir = Path(self._exits.enter_context(tempfile.TemporaryDirectory()))
-        self.slow_tasks = slow_tasks_of(Settings(data_dir=self.data_dir), threading.Event())
+        self.slow_tasks = slow_tasks_of(self.database, Settings(data_dir=self.data_dir))
 
     def __enter__(self):
         return self
@@ -114,13 +114,28 @@ class Hub:
         return self.database.read(lambda txn: txn.rows(table.query()))
 
     def run_tasks(self):
-        lagging = select(schema.QueueRow.kind, schema.QueueRow.id).where(queue.LAGGING)
+        tasks = (*self.slow_tasks, "member", "placement")
+        lagging = select(schema.QueueRow.kind, schema.QueueRow.id).where(queue.LAGGING, schema.QueueRow.kind.in_(tasks))
         for _ in range(50):
             if not (jobs := self.database.read(lambda txn: txn.tuples(lagging))):
                 return
-            for task in (*self.slow_tasks, "member", "placement"):
+            for task in tasks:
                 attempt(self.database, task, [id for kind, id in jobs if kind == task], self.slow_tasks)
         raise AssertionError(f"the tasks keep asking for more: {jobs}")
+
+    def run_due(self, task):
+        """Runs the jobs that the task's own timers say are due: checks, notifications or the webhook."""
+        enqueue_due(self.database, {task: self.slow_tasks[task].due})
+        jobs = [row.id for row in self.rows(schema.QueueRow) if row.kind == task]
+        attempt(self.database, task, sorted(jobs), self.slow_tasks)
+
+    def due(self, task):
+        return self.database.read(lambda txn: txn.scalars(self.slow_tasks[task].due(txn.now)))
+
+    def take_claim(self, task, id=1):
+        """As a worker does that then dies or stalls."""
+        self.database.write(lambda txn: txn.enqueue(task, [id]))
+        return self.database.write(claims.take, queue.JobKey(task, id))
 
     def converge(self):
         """Every agent reports success on all that it is sent, until there is nothing new."""
@@ -140,7 +155,7 @@ class Hub:
             self._ahead, seconds = self._ahead + step, seconds - step
             for name in self.agents.keys() - set(silent):
                 self.agents[name].sync()
-            sweep(self.database, lost_after=0, collect_seconds=300)
+            sweep(self.database, lost_after=0)
         self.run_tasks()
 
 

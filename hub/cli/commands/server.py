@@ -7,6 +7,7 @@ import typer
 
 from fleet_api.errors import FleethubError
 from hub.cli.terminal import say
+from hub.workers.queues import QUEUES, read_queues
 
 if TYPE_CHECKING:
     from hub.settings import Settings
@@ -49,7 +50,13 @@ def serve(
 
 
 def worker(
-    concurrency: Annotated[int, typer.Option(min=1, max=16, help="How many tasks run at once.")] = 2,
+    concurrency: Annotated[
+        int, typer.Option(min=1, max=16, help="How many placement and member tasks run at once.")
+    ] = 2,
+    queues: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAMES", help=f"Take only these queues, separated by commas: {', '.join(QUEUES)}."),
+    ] = None,
     metrics_port: Annotated[int | None, typer.Option(min=1, max=65535, help="Serve /metrics on this port.")] = None,
     metrics_host: Annotated[str, typer.Option(help="The address for --metrics-port; :: for all.")] = "127.0.0.1",
     data_dir: _DataDir = None,
@@ -57,13 +64,15 @@ def worker(
     """Run a Celery worker and the sweep, for a hub with Redis. Run as many as you need.
 
     Example: FLEETHUB_REDIS_URL=redis://127.0.0.1:6379/0 fleethub worker
+    Example: fleethub worker --queues charts,repositories
     """
     from hub.server.work import work
 
+    taken = read_queues(queues or QUEUES)
     settings = _settings(data_dir)
     if not settings.redis_url:
         raise FleethubError("A worker needs FLEETHUB_REDIS_URL. Without Redis, fleethub serve runs the tasks itself.")
-    work(settings, concurrency, (metrics_host, metrics_port) if metrics_port else None)
+    work(settings, concurrency, taken, (metrics_host, metrics_port) if metrics_port else None)
 
 
 @db_app.command()

@@ -51,6 +51,6 @@ class ChannelRow(Row):
     # What it has been told.
     cursor: Mapped[Big]  # in the event log
     causes: Mapped[dict[str, AnnouncedCause]] = mapped_column(Json(dict[str, AnnouncedCause]), default=dict)
-    due_at: Mapped[float] = mapped_column(default=0)  # the next look, or the end of a claim
+    due_at: Mapped[float] = mapped_column(default=0)  # the next look
     attempts: Mapped[int] = mapped_column(default=0)  # that have failed in a row
     error: Mapped[str | None]

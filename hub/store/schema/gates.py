@@ -48,7 +48,7 @@ class CheckRow(Row):
     started_at: Mapped[float]
     rounds: Mapped[int] = mapped_column(default=0)
     measured_at: Mapped[float] = mapped_column(default=0)  # when the last round began
-    due_at: Mapped[float | None] = mapped_column(index=True)  # the next round, or the end of a claim; NULL if stopped
+    due_at: Mapped[float | None] = mapped_column(index=True)  # the next round; NULL if stopped
 
 
 class MeasurementRow(Row):

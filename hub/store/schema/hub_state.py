@@ -8,7 +8,7 @@ from sqlalchemy.orm import Mapped, mapped_column
 from hub.store.rows import Row
 from hub.store.schema.columns import NEVER_REUSE_IDS, Big, Id
 
-TaskName = Literal["chart", "member", "placement", "repository"]
+TaskName = Literal["chart", "check", "collect", "member", "notification", "placement", "repository", "webhook"]
 HAS_TERMS, TERMS_UNREAD = text("search_terms <> ''"), text("search_terms IS NULL")
 
 
@@ -49,7 +49,8 @@ class QueueRow(Row):
     enqueued_at: Mapped[float]
     due_at: Mapped[float | None]
     failures: Mapped[int] = mapped_column(default=0, server_default="0")  # in a row
-    claimed_until: Mapped[float] = mapped_column(default=0, server_default="0")  # a worker is running this slow job
+    claimed_by: Mapped[str | None]  # the owner of the claim: see hub.store.claims
+    claimed_until: Mapped[float] = mapped_column(default=0, server_default="0")
 
 
 class EventRow(Row):
@@ -71,4 +72,4 @@ class WebhookRow(Row):
     id: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
     cursor: Mapped[Big]
     attempts: Mapped[int] = mapped_column(default=0)  # at the event that follows the cursor
-    due_at: Mapped[float] = mapped_column(default=0)  # no attempt starts sooner: one is under way, or has just failed
+    due_at: Mapped[float] = mapped_column(default=0)  # no attempt starts sooner, since one has just failed

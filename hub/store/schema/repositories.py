@@ -1,6 +1,6 @@
 """The git repositories that the hub follows."""
 
-from sqlalchemy import ForeignKey, Index, UniqueConstraint
+from sqlalchemy import ForeignKey, Index, UniqueConstraint, false
 from sqlalchemy.orm import Mapped, mapped_column
 
 from fleet_api.models.commits import Commit
@@ -23,7 +23,7 @@ class RepositoryRow(Row):
     paused: Mapped[bool] = mapped_column(default=False)
     syncs_requested: Mapped[Big] = mapped_column(default=0)
     syncs_finished: Mapped[Big] = mapped_column(default=0)
-    run: Mapped[str | None]  # names the one sync that may write
+    run: Mapped[str | None]  # the owner of the claim under which a sync is reading it
     commit: Mapped[Commit | None] = mapped_column(Json(Commit))
     complete: Mapped[bool] = mapped_column(default=False)  # its entries and placements are all from that commit
     synced_at: Mapped[float | None]
@@ -46,3 +46,4 @@ class TreeEntryRow(Row):
     failing_since: Mapped[float | None]
     submitted: Mapped[str | None]  # as its placement's `synced`, unless that has been changed by other means
     retry: Mapped[bool]  # the refusal can end without a commit
+    over_limit: Mapped[bool] = mapped_column(default=False, server_default=false())  # so reading it again is costly

@@ -15,7 +15,7 @@ from joserfc.jwk import OctKey
 from fleet_api.errors import ApiError
 from fleet_api.models.members import TokenRequest
 from hub.access.claims import matches
-from hub.workers.sweep import collect
+from hub.workers.collection import collect
 from tests.hub.console.conftest import Visitor
 from tests.support.hub import ADMIN_TOKEN, config_map, secret
 

@@ -117,7 +117,7 @@ class History:
         self.set_clock()
         for agent in self.hub.agents.values():
             agent.sync()
-        sweep(self.hub.database, lost_after=0, collect_seconds=10**9)
+        sweep(self.hub.database, lost_after=0)
 
     def is_open(self, name):
         labels = self.members[name]

@@ -3,6 +3,7 @@
 import logging
 import ssl
 import threading
+from dataclasses import replace
 
 import pytest
 
@@ -11,12 +12,16 @@ from fleet_api.models.gates import EndpointRequest
 from fleet_api.models.members import MemberPatch
 from hub.check_task import rounds
 from hub.rollout.checks import Reading
+from hub.settings import Settings
 from hub.status.waiting import check_wait
 from hub.store import schema
-from hub.workers.checker import Checker, run_round
+from hub.workers.broker import Broker
+from hub.workers.slow_tasks import SLOW_TASKS
+from hub.workers.worker import Worker
 from localfleet.credentials import Credentials
 from tests.support.endpoint import Endpoint
 from tests.support.hub import Hub, config_map
+from tests.support.names import unique
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.slow
@@ -64,8 +69,7 @@ def submit(hub, spec, value="2"):
 
 def measure(hub, times=1):
     for _ in range(times):
-        for check in hub.database.read(rounds.running_checks)[1]:
-            run_round(hub.database, check.id)
+        hub.run_due("check")
         hub.converge()
         hub.pass_time(10)
 
@@ -91,7 +95,7 @@ def test_a_revision_goes_on_only_once_it_has_been_measured_for_the_whole_duratio
     assert check.state == "Passed" and (last.time - first.time).total_seconds() >= 20
     about = {"placement": "shop", "revision": 2, "stage": "canary", "when": "After", "member": "canary"}
     assert endpoint.calls == [about | {"labels": {"env": "canary"}, "query": None}] * 3
-    assert not hub.database.read(rounds.running_checks)[1]
+    assert not [row for row in hub.rows(schema.CheckRow) if row.due_at]
 
 
 def test_a_breach_beyond_the_tolerated_number_rolls_back_and_stays_on_record(on_postgres, endpoint):
@@ -171,7 +175,7 @@ def test_a_halted_check_starts_again_on_retry(hub, endpoint):
 def test_a_breach_counts_even_if_the_member_stops_being_available_before_the_hub_acts(hub, endpoint):
     endpoint.answer = lambda call: {"value": 1}
     submit(hub, spec())
-    run_round(hub.database, 1)
+    hub.run_due("check")
     hub.agents["canary"].report("shop", failing={"a": "Forbidden"})
     assert hub.status("shop").rollout.rollback.from_revision == 2
 
@@ -228,15 +232,14 @@ def test_a_relabel_passes_the_check_again_and_a_breach_then_halts_it_with_no_rol
 
 def test_a_newer_revision_or_a_deletion_stops_a_check_and_its_late_answer_is_dropped(on_postgres):
     submit(hub := on_postgres, spec())
-    claimed = hub.database.write(rounds.claim, 1)
-    assert hub.database.write(rounds.claim, 1) is None
+    claimed = hub.database.read(rounds.load, 1)
     submit(hub, spec(), "3")
     hub.database.write(rounds.record, claimed, {"canary": Reading("Failed", "late")})
     assert [(each.revision, each.state) for each in hub.client.checks("shop")] == [(3, "Running"), (2, "Stopped")]
 
     hub.client.delete("shop")
     hub.run_tasks()
-    assert not hub.database.read(rounds.running_checks)[1]
+    assert not [row for row in hub.rows(schema.CheckRow) if row.due_at]
     hub.converge()
     assert not hub.rows(schema.CheckRow)
 
@@ -246,7 +249,7 @@ def test_measurements_survive_a_restart_and_a_dead_workers_claim_lapses(tmp_path
     with Hub(url) as first:
         submit(prepare(first, endpoint), spec())
         measure(first, 2)
-        assert first.database.write(rounds.claim, 1)
+        assert first.take_claim("check")
     with Hub(url, keys=first.keys) as hub:
         hub.agents = first.agents
         for agent in hub.agents.values():
@@ -308,20 +311,23 @@ def test_apply_warns_of_a_check_that_would_wait_for_ever(hub):
 
 def test_an_endpoint_that_hangs_on_more_checks_than_it_has_threads_delays_no_other_check(hub, endpoint, monkeypatch):
     monkeypatch.setattr(rounds, "CALL_SECONDS", 300)
-    monkeypatch.setattr("hub.workers.checker._ROUNDS_AN_ENDPOINT", 3)
-    stopping = threading.Event()
+    monkeypatch.setitem(SLOW_TASKS, "check", replace(SLOW_TASKS["check"], at_once=3))
+    monkeypatch.delitem(hub.slow_tasks, "check")
+    broker = Broker(unique("hub"), None)
+    worker = Worker(hub.database, broker, Settings(), concurrency=1, queues=["checks"])
     with Endpoint() as hanging:
         hanging.answer = hanging.hang
         hub.client.add_endpoint(EndpointRequest(name="hanging", type="Webhook", url=hanging.url))
         for number in range(5):
             hub.apply(f"stuck-{number}", [config_map(f"c{number}")], spec(CHECK | {"endpoint": "hanging"}))
         hub.converge()
-        Checker(hub.database).start(stopping)
+        hub.database.on_commit = broker.publish
+        worker.start_in_background()
         try:
             eventually(lambda: len(hanging.calls) == 3)
             submit(hub, spec(CHECK | {"duration": "1s", "interval": "1s"}))
             eventually(lambda: hub.converge() or revisions(hub) == [2, 2])
             assert len(hanging.calls) == 3
         finally:
-            stopping.set()
+            worker.stop()
     eventually(lambda: not any(thread.name.startswith("check") for thread in threading.enumerate()))

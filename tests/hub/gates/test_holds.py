@@ -68,7 +68,7 @@ def skip(hub, hours):
     hub.move_clock(hours * 3600)
     for agent in hub.agents.values():
         agent.sync()
-    sweep(hub.database, lost_after=0, collect_seconds=10**9)
+    sweep(hub.database, lost_after=0)
     hub.converge()
 
 

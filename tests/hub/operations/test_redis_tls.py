@@ -49,7 +49,7 @@ def test_an_unknown_ca_or_another_name_is_refused(server, host, query, trusted, 
         broker.redis.ping()
 
     async def follow():
-        following = asyncio.create_task(Waiters().follow_redis(broker.redis_url, broker.channel))
+        following = asyncio.create_task(Waiters().follow_redis(broker.address.async_client, broker.channel))
         await asyncio.to_thread(eventually, lambda: "Cannot listen to Redis" in caplog.text)
         following.cancel()
 

@@ -10,9 +10,11 @@ import pytest
 
 from fleet_api.models.members import MemberRequest
 from fleet_api.spec.placement import PlacementSpec
+from hub.settings import Settings
 from hub.store import schema
+from hub.store.claims import ClaimedDatabase, JobStoppedError
 from hub.workers import outbox
-from hub.workers.webhook import Webhook
+from hub.workers.slow_tasks import slow_tasks_of
 from localfleet.process import Process
 from tests.support.endpoint import Endpoint
 from tests.support.forward_proxy import forward_proxy
@@ -24,7 +26,7 @@ SECRET = "a shared secret"
 PATIENT_WORKER = """
 from hub.cli.main import main
 from hub.workers import outbox
-outbox.CALL_SECONDS = outbox._CLAIM_SECONDS = 600
+outbox.CALL_SECONDS = 600
 main()
 """
 
@@ -62,14 +64,13 @@ def log(hub, type, message):
     hub.database.write(lambda txn: txn.log(type, message, placement="shop"))
 
 
-def send(webhook):
-    if webhook.is_due():
-        webhook.send_waiting(threading.Event())
+def switch_on(hub, url):
+    hub.slow_tasks |= slow_tasks_of(hub.database, Settings(webhook_url=url, webhook_secret=SECRET))
 
 
 def test_only_news_since_it_was_switched_on_is_sent_in_order_and_once(hub, receiver):
     log(hub, "Failed", "long ago")
-    webhook = Webhook(hub.database, receiver.url, SECRET)
+    switch_on(hub, receiver.url)
     east = hub.add_member("east")
     hub.apply("shop", [config_map("a")])
     east.report("shop", failing={"a": "Forbidden"})
@@ -80,58 +81,61 @@ def test_only_news_since_it_was_switched_on_is_sent_in_order_and_once(hub, recei
         {"strategy": {"stages": [{"name": "all", "beforeStageTasks": [{"type": "Approval"}]}]}},
     )
 
-    send(webhook)
-    send(Webhook(hub.database, receiver.url, SECRET))
+    hub.run_due("webhook")
+    switch_on(hub, receiver.url)
+    hub.run_due("webhook")
 
     assert receiver.heard("type") == ["Failed", "Recovered", "AwaitingApproval"]
     assert receiver.heard("placement") == ["shop", "shop", "blog"]
-    assert not webhook.is_due()
+    assert not hub.due("webhook")
 
 
 def test_pauses_grow_to_a_bound_and_an_event_is_given_up_after_a_day(hub, receiver):
-    webhook = Webhook(hub.database, receiver.url, SECRET)
+    switch_on(hub, receiver.url)
     receiver.statuses += [500, 307, 401] * 4
     log(hub, "Failed", "first")
     pauses = []
     for _ in range(11):
-        send(webhook)
+        hub.run_due("webhook")
         pauses.append(hub.rows(schema.WebhookRow)[0].due_at - hub.database.read(lambda txn: txn.now))
         hub._ahead += pauses[-1] + 0.01
     assert len(receiver.calls) == 11 and 256 < max(pauses) <= 300 and pauses[0] <= 1
-    send(webhook)
-    assert not webhook.is_due()
+    hub.run_due("webhook")
+    assert not hub.due("webhook")
 
     hub._ahead += 24 * 3600
     log(hub, "Recovered", "second")
-    send(webhook)
+    hub.run_due("webhook")
     assert receiver.heard("message") == ["first"] * 12 + ["second"]
 
 
 def test_the_receiver_is_left_alone_for_as_long_as_its_retry_after_says(hub):
     with Endpoint() as busy:
         busy.answer, busy.reply_headers = lambda call: (503, ""), {"Retry-After": "600"}
-        webhook = Webhook(hub.database, busy.url, SECRET)
+        switch_on(hub, busy.url)
         log(hub, "Failed", "first")
         for seconds, calls in [(0, 1), (500, 1), (101, 2)]:
             hub._ahead += seconds
-            send(webhook)
+            hub.run_due("webhook")
             assert len(busy.calls) == calls
 
 
 def test_a_call_that_a_dead_worker_began_is_made_again_and_a_silent_receiver_is_left(
     hub, receiver, monkeypatch, caplog
 ):
-    webhook = Webhook(hub.database, receiver.url, SECRET)
+    switch_on(hub, receiver.url)
     log(hub, "Failed", "first")
-    lost = hub.database.write(outbox.claim)
-    webhook.send_waiting(threading.Event())
+    stalled = ClaimedDatabase(hub.database, hub.take_claim("webhook"))
+    lost = stalled.write(outbox.next_call)
+    hub.run_due("webhook")
     assert not receiver.calls
 
     hub._ahead += 31
     receiver.answering.clear()
     monkeypatch.setattr(outbox, "CALL_SECONDS", 0.2)
-    send(webhook)
-    hub.database.write(outbox.settle, lost, delivered=True)
+    hub.run_due("webhook")
+    with pytest.raises(JobStoppedError):
+        stalled.write(outbox.settle, lost, delivered=True)
 
     assert "at attempt 2: no answer" in caplog.text
     assert hub.rows(schema.WebhookRow)[0].attempts == 2
@@ -174,8 +178,8 @@ def test_calls_go_through_the_proxy_unless_the_receiver_is_exempt(hub, receiver,
     with forward_proxy() as proxy:
         monkeypatch.setenv("http_proxy", proxy.url)
         for host in ("127.0.0.1", "hooks.test"):
-            webhook = Webhook(hub.database, receiver.url.replace("127.0.0.1", host), SECRET)
+            switch_on(hub, receiver.url.replace("127.0.0.1", host))
             log(hub, "Failed", host)
-            send(webhook)
+            hub.run_due("webhook")
     assert receiver.heard("message") == ["127.0.0.1", "hooks.test"]
     assert proxy.asked == [f"hooks.test:{receiver.server_port}"]

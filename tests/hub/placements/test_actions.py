@@ -5,7 +5,7 @@ import pytest
 from fleet_api.errors import ApiError
 from fleet_api.spec.placement import PlacementSpec
 from hub.store import schema
-from hub.workers.sweep import collect
+from hub.workers.collection import collect
 from tests.support.hub import config_map, secret
 
 pytestmark = pytest.mark.long("postgresql")

@@ -156,7 +156,7 @@ def test_a_task_that_always_fails_backs_off_and_shows_its_cause(kind, broken, hu
                     attempt(hub.database, kind, [1])
             hub.move_clock(1)
             hub.agents["east"].sync()
-            sweep(hub.database, lost_after=0, collect_seconds=300)
+            hinted += (job for job in sweep(hub.database, lost_after=0) if job.task == kind)
         assert attempts == 6, "after pauses of 1, 2, 4, 8 and 16 s"
     if kind == "member":
         attempt(hub.database, "placement", [1])

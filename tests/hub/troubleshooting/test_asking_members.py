@@ -8,7 +8,7 @@ import pytest
 from fleet_api.errors import ApiError
 from hub.store.schema import BlobRow, RequestRow
 from hub.troubleshooting import live
-from hub.workers.sweep import collect
+from hub.workers.collection import collect
 from tests.member_agent.objects import workload
 from tests.support.hub import Hub
 from tests.support.waiting import eventually

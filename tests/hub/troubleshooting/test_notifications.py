@@ -1,8 +1,7 @@
 """Messages to a stand-in for a chat's incoming webhook, on loopback."""
 
 from fleet_api.models.notifications import ChannelRequest
-from hub.notifications.messages import CLEAR_AFTER_SECONDS, due_channels
-from hub.workers.notifier import send_waiting
+from hub.notifications.messages import CLEAR_AFTER_SECONDS
 from tests.support.endpoint import Endpoint
 from tests.support.hub import Hub, config_map
 
@@ -20,8 +19,7 @@ def test_a_channel_hears_once_of_each_cause_in_its_placements_and_again_when_tha
         def heard(seconds=10):
             hub.pass_time(seconds)
             del chat.calls[:], chat.paths[:]
-            for id in hub.database.read(due_channels):
-                send_waiting(hub.database, id)
+            hub.run_due("notification")
             return [(path.split("/")[1], call["text"]) for path, call in zip(chat.paths, chat.calls, strict=True)]
 
         assert heard() == []
@@ -60,8 +58,7 @@ def test_a_failure_that_only_left_the_channel_is_not_called_cleared(tmp_path):
         for team in ("web", "other", "other"):
             hub.apply("shop", [config_map("a")], {"labels": {"team": team}})
             agent.report("shop", failing={"a": "Forbidden"})
-            for id in hub.database.read(due_channels):
-                send_waiting(hub.database, id)
+            hub.run_due("notification")
             hub.pass_time(CLEAR_AFTER_SECONDS + 1)
         assert [call["text"].split("\n")[0] for call in chat.calls] == ["*Forbidden in shop*"]
 
@@ -75,6 +72,5 @@ def test_a_channel_is_left_alone_for_as_long_as_its_retry_after_says(tmp_path):
         chat.answer, chat.reply_headers = lambda call: (429, "rate_limited"), {"Retry-After": "600"}
         for seconds, calls in [(0, 1), (500, 1), (101, 2)]:
             hub.pass_time(seconds)
-            for id in hub.database.read(due_channels):
-                send_waiting(hub.database, id)
+            hub.run_due("notification")
             assert len(chat.calls) == calls

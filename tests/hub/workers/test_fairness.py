@@ -29,9 +29,9 @@ def test_a_job_queued_behind_a_fan_out_runs_long_before_that_ends(hub, redis_url
     worker.Worker(hub.database, broker, Settings(), concurrency=1)
     with (
         broker.celery.connection_for_read() as connection,
-        connection.SimpleQueue(broker.channel, no_ack=True) as queue,
+        connection.SimpleQueue(broker.queue_name("placements"), no_ack=True) as queue,
     ):
-        while broker.redis.llen(broker.channel):
+        while broker.redis.llen(broker.queue_name("placements")):
             message = queue.get_nowait()
             broker.celery.tasks[message.headers["task"]](*message.payload[0])
 
