@@ -107,6 +107,7 @@ def test_a_withdrawal_that_ends_during_the_placement_task_does_not_fail_it(hub):
     hub.apply("shop", [config_map("a")], stages)
     hub.converge()
     hub.apply("shop", [config_map("a")], stages | {"policy": {"placementType": "PickFixed", "clusterNames": ["east"]}})
+    hub.client.confirm("shop"), hub.run_tasks()
     hub.database.write(lambda txn: txn.enqueue("placement", [1]))
     due = [lambda: west.report("shop", run_tasks=False)]
 

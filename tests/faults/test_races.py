@@ -92,7 +92,7 @@ def test_concurrent_applies_and_collection_lose_nothing(fleet):
         for _ in range(25):
             name = chance.choice(["one", "two"])
             manifests = [config_map(f"{name}-{n}", str(chance.randrange(6))) for n in range(chance.randint(1, 3))]
-            result = fleet.clients[number % 2].apply(name, manifests, spec)
+            result = fleet.clients[number % 2].apply(name, manifests, spec, confirm=True)
             results.append((name, result.status.revision, result.result, manifests))
         return results
 

@@ -124,6 +124,8 @@ def test_a_freeze_holds_every_kind_of_withdrawal(hub, removal):
         "delete": lambda: hub.client.delete("shop"),
         "member": lambda: hub.client.remove_member("prod", delete_workloads=True),
     }[removal]()
+    if removal == "policy":
+        hub.client.confirm("shop")
     hub.converge()
     assert objects(hub, "prod") == ["a", "b"]
     assert "prod wait for the freeze sale" in hub.status("shop").message
