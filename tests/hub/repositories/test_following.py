@@ -15,7 +15,7 @@ from fleet_api.errors import ApiError
 from fleet_api.sources.tree_files import TreeFiles
 from hub.monitoring.gauges import FleetGauges
 from hub.repositories import checkout, runs, saving
-from hub.repositories.git import InterruptedSyncError
+from hub.store.claims import ClaimedDatabase, JobStoppedError
 from tests.support.git import PASSWORD, HttpServer, app, placement, ssh_key
 from tests.support.hub import config_map
 
@@ -237,11 +237,12 @@ def test_a_worker_that_was_overtaken_writes_nothing(follow, hub, local_git):
     fleet = follow(hub, local_git, TWO)
     fleet.client.sync_repository("fleet")
     [row] = hub.rows(saving.RepositoryRow)
-    slow = hub.database.write(runs.begin, row.id)
+    stalled = ClaimedDatabase(hub.database, claim := hub.take_claim("repository", row.id))
+    slow = stalled.write(runs.begin, claim)
     fleet.push(app("shop", "2"))
     for late in (saving.start_commit, lambda txn, run: saving.withdraw(txn, run, "shop", row.commit)):
-        with pytest.raises(InterruptedSyncError):
-            hub.database.write(late, slow)
+        with pytest.raises(JobStoppedError):
+            stalled.write(late, slow)
     assert (fleet.client.repository("fleet").state, fleet.value("shop")) == ("Synced", "2")
 
 
