@@ -8,6 +8,7 @@ Callers join a user's text to its option with `=`, or put it after `--`, so that
 
 import contextlib
 import importlib.util
+import mmap
 import os
 import re
 import selectors
@@ -29,7 +30,7 @@ from fleet_api.masking import Masker
 
 _SHOWN_CHARACTERS = 4000
 _KEPT_MESSAGE_BYTES = 1024 * 1024
-_CHECK_SECONDS = 0.1
+_CHECK_SECONDS = 0.02
 # Set by the shell, the caps hold from the program's first instruction, and after its caller has been killed. Only Linux
 # caps memory this way. A cap cannot be raised above the caller's own, which then holds instead.
 _CAPPED = '{ ulimit -c 0; ulimit -t "$1"; ulimit -d "$2"; } 2>/dev/null; shift 2; exec "$@"'
@@ -55,7 +56,7 @@ class Caps:
 
     seconds: float = 600
     cpu_seconds: int = 120
-    memory_mib: int = 768
+    memory_mib: int = 700
     output_bytes: int = MAX_REQUEST_BYTES
 
 
@@ -174,11 +175,14 @@ class _Running:
         if status == -signal.SIGXCPU or (status < 0 and self._cpu_seconds > 0.9 * self._caps.cpu_seconds):
             raise CapExceededError(f"{self._name} ran past its cap of {self._caps.cpu_seconds} s of CPU.", "cpu")
         if any(map(_GO_OUT_OF_MEMORY.match, go_report)):
-            raise CapExceededError(f"{self._name} needs more than its cap of {self._caps.memory_mib} MiB.", "memory")
+            raise self._out_of_memory()
         signals = [found[1] for line in go_report if (found := _GO_SIGNAL.match(line))]
         if status < 0 or signals:
             raise stopped_from_outside(self._name, signals[0] if signals else f"signal {-status}")
         return ProgramResult(status, bytes(self._output), messages)
+
+    def _out_of_memory(self) -> CapExceededError:
+        return CapExceededError(f"{self._name} needs more than its cap of {self._caps.memory_mib} MiB.", "memory")
 
     def _exchange(self, unsent: memoryview) -> None:
         process = self._process
@@ -228,11 +232,23 @@ class _Running:
             self._next_check = now + _CHECK_SECONDS
             for check in _checks.get():
                 check()
+            # Go reserves addresses before it uses them, which lets one allocation of any size past the shell's cap.
+            if not ended and _resident_bytes(self._process.pid) > self._caps.memory_mib << 20:
+                raise self._out_of_memory()
             if _ending.is_set():
                 raise ProgramStoppedError(f"{self._name} was stopped, because this process is ending.")
         # After the end, only a child that keeps printing can keep the exchange going.
         if now > self._deadline + (self._caps.seconds if ended else 0):
             raise ProgramTimeoutError(f"{self._name} did not finish within {self._caps.seconds:g} s.")
+
+
+def _resident_bytes(pid: int) -> int:
+    """The memory that a process uses, apart from the files that it has mapped. Only Linux tells."""
+    try:
+        _, resident, mapped, *_ = map(int, Path(f"/proc/{pid}/statm").read_text().split())
+    except OSError:
+        return 0
+    return (resident - mapped) * mmap.PAGESIZE
 
 
 def _write_some(pipe: int, unsent: memoryview) -> memoryview:

@@ -14,7 +14,8 @@ from fleet_api.wording import count
 from hub.errors import ConflictError
 from hub.principal import Principal
 from hub.repositories.views import repository_summary
-from hub.store import blobs
+from hub.store import blobs, claims
+from hub.store.queue import JobKey
 from hub.store.repositories import find_repository, repository_or_none
 from hub.store.rows import Values
 from hub.store.schema import PlacementRow, RepositoryRow, TreeEntryRow
@@ -53,7 +54,7 @@ def add_repository(txn: Txn, principal: Principal, request: RepositoryRequest, *
     row = txn.change(RepositoryRow, old.id, columns) if old else txn.add(RepositoryRow, columns)
     # With another key or other limits, the same files can come out differently.
     txn.execute(update(TreeEntryRow).where(TreeEntryRow.repository_id == row.id).values({TreeEntryRow.inputs: {}}))
-    txn.enqueue("repository", [row.id])
+    _start_over(txn, row)
     message = f"{row.name} follows {row.ref or 'HEAD'} of {url}."
     txn.log("RepositoryChanged" if old else "RepositoryAdded", message, actor=principal.name)
     return repository_summary(txn, row)
@@ -109,9 +110,8 @@ def request_sync(txn: Txn, name: str) -> RepositorySummary:
 def set_paused(txn: Txn, principal: Principal, name: str, *, paused: bool) -> RepositorySummary:
     row = find_repository(txn, name, lock=True)
     if row.paused != paused:
-        # A sync that is under way writes nothing more.
         row = txn.change(RepositoryRow, row.id, {RepositoryRow.paused: paused, RepositoryRow.run: None})
-        txn.enqueue("repository", [row.id])
+        _start_over(txn, row)
         verb = "Paused" if paused else "Resumed"
         txn.log(f"Repository{verb}", f"{verb} following {name}.", actor=principal.name)
     return repository_summary(txn, row)
@@ -124,6 +124,12 @@ def remove_repository(txn: Txn, principal: Principal, name: str) -> None:
     for placement in placements:
         txn.update(PlacementRow, {placement.id: {PlacementRow.repository: None, PlacementRow.synced: None}})
     txn.execute(delete(RepositoryRow).where(RepositoryRow.id == row.id))
-    txn.enqueue("repository", [row.id])
+    _start_over(txn, row)
     message = f"{name} is no longer followed, and leaves {count(len(placements), 'placement')} in place."
     txn.log("RepositoryRemoved", message, actor=principal.name)
+
+
+def _start_over(txn: Txn, repository: RepositoryRow) -> None:
+    """A sync that is under way writes nothing more, and its programs are stopped."""
+    claims.revoke(txn, JobKey("repository", repository.id))
+    txn.enqueue("repository", [repository.id])

@@ -21,7 +21,7 @@ class Run:
 
     def lock(self, txn: Txn) -> RepositoryRow:
         """The repository as it is now. It is locked before any of its placements."""
-        if (row := _lock(txn, self.repository.id)) is None or row.run != self.repository.run:
+        if (row := _lock(txn, self.repository.id)) is None:
             raise JobStoppedError
         return row
 

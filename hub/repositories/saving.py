@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from sqlalchemy import delete, select
 
 from fleet_api.client.submissions import placement_body
-from fleet_api.errors import FleethubError, InputError
+from fleet_api.errors import FleethubError, InputError, LimitError
 from fleet_api.manifests.prepare import Bundle
 from fleet_api.models.commits import Commit
 from fleet_api.sources.tree import Definition
@@ -42,13 +42,16 @@ class Stored:
     synced: Mapping[str | None, str | None]
     """By name, of the placements that the repository manages."""
 
-    def needs_reading(self, *, every_refusal: bool) -> set[str]:
-        """The files to read although they have not changed."""
-        return {
-            file
-            for file, entry in self.entries.items()
-            if ((every_refusal or entry.retry) if entry.error else self.synced.get(entry.name) != entry.submitted)
-        }
+    def needs_reading(self, *, asked: bool, checked_out: bool) -> set[str]:
+        """The files to read although they have not changed. `asked` says that a person asked for this sync."""
+
+        def is_due(entry: TreeEntryRow) -> bool:
+            if not entry.error:
+                return self.synced.get(entry.name) != entry.submitted
+            # A change to other files can end a refusal, as it does a clash of names, but not one for a limit.
+            return asked or entry.retry or (checked_out and not entry.over_limit)
+
+        return {file for file, entry in self.entries.items() if is_due(entry)}
 
     def is_current(self, file: str, checkout: Checkout) -> bool:
         inputs = entry.inputs if (entry := self.entries.get(file)) else {}
@@ -81,6 +84,8 @@ def submit_from(database: Database, run: Run, reading: Reading) -> None:
     try:
         submission = read_submission(name, canonical(placement_body(bundle.manifests, bundle.spec, bundle.charts)))
         submission = try_charts(database, principal_of(run.repository), name, submission)
+    except LimitError as error:
+        raise LimitError(f"{file}: {error}") from None
     except (InputError, ForbiddenError) as error:
         raise InputError(f"{file}: {error}") from None
     except UnsupportedError as error:
@@ -132,10 +137,11 @@ def _submit(txn: Txn, run: Run, reading: Reading, submission: Submission, digest
     _save_entry(txn, run, reading, {TreeEntryRow.submitted: digest})
 
 
-def refuse(txn: Txn, run: Run, reading: Reading, error: str, *, retry: bool) -> None:
+def refuse(txn: Txn, run: Run, reading: Reading, error: str, *, retry: bool, over_limit: bool) -> None:
     """The placement keeps its last good revision."""
     principal = principal_of(run.lock(txn))
-    if _save_entry(txn, run, reading, {TreeEntryRow.error: error, TreeEntryRow.retry: retry}):
+    refusal: Values = {TreeEntryRow.error: error, TreeEntryRow.retry: retry, TreeEntryRow.over_limit: over_limit}
+    if _save_entry(txn, run, reading, refusal):
         message = refusal_message(error, reading.checkout.commit)
         txn.log("CommitRefused", message, actor=principal.name, placement=reading.name)
         entry = _audited(run.repository, "apply_placement", reading.name or "")
@@ -162,6 +168,7 @@ def _save_entry(txn: Txn, run: Run, reading: Reading, outcome: Values) -> bool:
         TreeEntryRow.failing_since: same.failing_since if same else txn.now if error else None,
         TreeEntryRow.error: None,
         TreeEntryRow.retry: False,
+        TreeEntryRow.over_limit: False,
         **outcome,
     }
     if old:

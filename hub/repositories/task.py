@@ -10,7 +10,7 @@ from pathlib import Path
 
 from sqlalchemy import select
 
-from fleet_api.errors import FleethubError, InputError
+from fleet_api.errors import FleethubError, InputError, LimitError
 from fleet_api.models.commits import Commit
 from fleet_api.sources.decryption import AgeKey
 from fleet_api.sources.tree import Definition, find_definitions, name_clashes
@@ -71,7 +71,7 @@ class _Sync:
         last = repository.commit if repository.complete else None
         with open_git(folder, repository.url, credentials, git_seconds) as git:
             head = find_head(git, repository.url, repository.ref)
-            if last and last.id == head.commit_id and not stored.needs_reading(every_refusal=asked):
+            if last and last.id == head.commit_id and not stored.needs_reading(asked=asked, checked_out=False):
                 return last
             checkout = check_out(git, repository.url, head)
         # Helm gets none of the hub's own credentials for chart repositories.
@@ -81,7 +81,7 @@ class _Sync:
             definitions = find_definitions(root, repository.path)
         except InputError as error:
             raise InputError(f"{error} (commit {checkout.commit.short})") from None
-        due = stored.needs_reading(every_refusal=True)
+        due = stored.needs_reading(asked=asked, checked_out=True)
         changed = {each.file for each in definitions if each.file in due or not stored.is_current(each.file, checkout)}
         if checkout.commit != last:
             self._database.write(saving.start_commit, self._run)
@@ -128,8 +128,9 @@ class _Sync:
         return again
 
     def _refuse(self, reading: Reading, error: Exception) -> None:
-        retry = reading.definition.fetches or not isinstance(error, InputError)
-        self._database.write(saving.refuse, self._run, reading, _cause(error), retry=retry)
+        over_limit = isinstance(error, LimitError)
+        retry = not over_limit and (reading.definition.fetches or not isinstance(error, InputError))
+        self._database.write(saving.refuse, self._run, reading, _cause(error), retry=retry, over_limit=over_limit)
 
 
 def _cause(error: Exception) -> str:

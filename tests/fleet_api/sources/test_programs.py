@@ -65,6 +65,20 @@ def test_memory_is_capped():
     assert result.messages[-1] == "MemoryError"
 
 
+def test_one_large_allocation_in_go_is_capped_too(programs, tmp_path):
+    files = {"Chart.yaml": "apiVersion: v2\nname: a\nversion: 1.0.0", "templates/a.yaml": '{{ repeat 2000000000 "x" }}'}
+    arguments, peak = ["template", str(write_files(tmp_path, files))], [0]
+
+    def measure():
+        peak[0] = max(
+            [peak[0], *(each.memory_info().rss for each in psutil.Process().children() if each.name() == "helm")]
+        )
+
+    with pytest.raises(CapExceededError, match="300 MiB"), stopped_by(measure):
+        run(str(programs("helm")), arguments, environment={"HOME": str(tmp_path)}, caps=Caps(memory_mib=300))
+    assert 0 < peak[0] < 10**9
+
+
 @pytest.mark.parametrize("name", ["KILL", "TERM", "HUP"])
 def test_a_signal_from_outside_is_not_the_fault_of_the_input(name):
     with pytest.raises(ProgramStoppedError, match="stopped from outside") as raised:
@@ -137,7 +151,7 @@ def test_a_kustomization_that_grows_in_another_way_is_refused_at_its_cap_on_memo
     double = {"source": {"kind": "ConfigMap", "fieldPath": "data.value"}, "targets": [target]}
     files = {"map.yaml": config_map("m", "x" * 100_000)}
     files["kustomization.yaml"] = {"resources": ["map.yaml"], "replacements": [double] * 30}
-    with pytest.raises(LimitError, match="cap of 768 MiB"):
+    with pytest.raises(LimitError, match="cap of 700 MiB"):
         Files().kustomization(str(write_files(tmp_path, files)))
 
 
