@@ -1,4 +1,4 @@
-"""Reading the Secrets in which Helm records a release."""
+"""Reading the Secrets, or ConfigMaps, in which Helm records a release."""
 
 from __future__ import annotations
 
@@ -12,6 +12,9 @@ from fleet_api.base import Manifest, Model
 from fleet_api.errors import InputError
 from fleet_api.limits import MAX_REQUEST_BYTES
 from fleet_api.spec.sources import HelmValues
+
+# Only a Secret has a type.
+_SECRET_TYPE = "helm.sh/release.v1"
 
 
 class _ChartMetadata(Model):
@@ -41,17 +44,19 @@ def how_to_retire(release: str, namespace: str) -> str:
     )
 
 
-def live_record(secrets: Iterable[Manifest]) -> ReleaseRecord | None:
+def live_record(records: Iterable[Manifest]) -> ReleaseRecord | None:
     """The one that `helm upgrade` would start from, given all that `record_selector` selects."""
-    labelled = [(each["metadata"]["labels"], each) for each in secrets if each.get("type") == "helm.sh/release.v1"]
+    labelled = [(each["metadata"]["labels"], each) for each in records if each.get("type") in (_SECRET_TYPE, None)]
     try:
         labelled.sort(key=lambda pair: int(pair[0]["version"]), reverse=True)
         if not labelled or labelled[0][0]["status"] == "uninstalled":
             return None
-        secret = next((each for labels, each in labelled if labels["status"] == "deployed"), labelled[0][1])
-        packed = base64.b64decode(base64.b64decode(secret["data"]["release"]))
+        stored = next((each for labels, each in labelled if labels["status"] == "deployed"), labelled[0][1])
+        encoded = stored["data"]["release"]
+        packed = base64.b64decode(base64.b64decode(encoded) if "type" in stored else encoded)
         record = ReleaseRecord.model_validate_json(zlib.decompressobj(wbits=31).decompress(packed, MAX_REQUEST_BYTES))
     except (KeyError, ValueError, zlib.error):
         name = labelled[0][1]["metadata"]["name"]
-        raise InputError(f"Helm's record of the release, the Secret {name}, cannot be read. Delete it.") from None
+        kind = "Secret" if "type" in labelled[0][1] else "ConfigMap"
+        raise InputError(f"Helm's record of the release, the {kind} {name}, cannot be read. Delete it.") from None
     return record.model_copy(update={"revision": int(labelled[0][0]["version"])})

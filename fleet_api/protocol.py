@@ -40,6 +40,7 @@ TOTAL_CPU = "resources.kubernetes-fleet.io/total-cpu"
 TOTAL_MEMORY = "resources.kubernetes-fleet.io/total-memory"
 
 STEPS_FEATURE = "Steps"
+SHARED_CRDS_FEATURE = "SharedCrds"
 RAN_AS_PLAIN_OBJECT = "ran-as-plain-object"
 """With a run after a colon, the fingerprint that the hub gives a hook which is not to run in it."""
 
@@ -109,6 +110,12 @@ class WorkResource(ResourceRef):
     """From the last report."""
     blocked_by: str | None = None
     """The placement that holds this object with other content. Report OwnedByOtherPlacement, and write nothing."""
+    from_crds: bool = False
+    """Its chart has it in crds/. For an agent with SHARED_CRDS_FEATURE, the other placement's copy then counts."""
+    from_helm: bool = False
+    """Of a tombstone: a release that was taken over has dropped the object. It is pruned although it is adopted."""
+    release: str | None = None
+    """With `from_helm`, as namespace/name. An object that was never adopted must bear Helm's marker for it."""
     pending: bool = False
     """The hub has no report on this resource as it now stands, so one is due even if nothing changed."""
 

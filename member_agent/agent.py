@@ -15,7 +15,15 @@ import time
 from dataclasses import dataclass
 
 from fleet_api.errors import ApiError, FleethubError
-from fleet_api.protocol import STEPS_FEATURE, AgentMessage, ApiServerOutage, Position, SyncReply, SyncRequest
+from fleet_api.protocol import (
+    SHARED_CRDS_FEATURE,
+    STEPS_FEATURE,
+    AgentMessage,
+    ApiServerOutage,
+    Position,
+    SyncReply,
+    SyncRequest,
+)
 from member_agent import metrics
 from member_agent.apply.marker import Fence
 from member_agent.cluster.api import KubeApi, KubeError
@@ -121,7 +129,7 @@ class Agent:
             seen_hub=self._hub_id,
             holding=bool(controller and controller.session.hold),
             wait_seconds=longest_wait if wait and position else 0,
-            features=[STEPS_FEATURE],
+            features=[STEPS_FEATURE, SHARED_CRDS_FEATURE],
         )
         sent_at = time.monotonic()
         reply = await asyncio.to_thread(self._hub.sync, request, timeout=request.wait_seconds + _REPLY_SECONDS)

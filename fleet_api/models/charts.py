@@ -74,6 +74,8 @@ class ReleaseName(Model):
 
 class ReleaseSearch(Model):
     releases: list[ReleaseName]
+    objects: dict[str, dict[str, str]] = {}
+    """For each release, the API version of each object that it is likely to have, by the object's key."""
 
 
 class LiveRelease(ReleaseName):
@@ -87,3 +89,5 @@ class LiveRelease(ReleaseName):
 
 class ReleaseSearchResult(Model):
     releases: list[LiveRelease]
+    marked: dict[str, list[Manifest]] | None = None
+    """For each release, those of its objects that a hub has placed. None if there are none."""

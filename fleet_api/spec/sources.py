@@ -52,6 +52,7 @@ class HelmSource(StrictModel):
         default=None, pattern=NAMESPACE_PATTERN, max_length=63, description="By default, defaultNamespace."
     )
     create_namespace: bool = Field(default=False, description="Also place the Namespace.")
+    skip_crds: bool = Field(default=False, description="Leave out what the chart has in crds/.")
     values_files: list[_Path] = Field(default=[], max_length=100, description="Values files, merged in order.")
     values: HelmValues = Field(default={}, description="Merged over the files. Variables expand in them.")
     member_values: list[MemberValues] = Field(default=[], max_length=1000, description="Merged over those, in order.")

@@ -15,9 +15,11 @@ from fleet_api.errors import FleethubError
 from fleet_api.identity import Identity
 from hub.charts.lookups import ANSWER_SECONDS
 from hub.charts.members import Member, load_members
-from hub.charts.renderer import Render, Renderer
+from hub.charts.recheck import recheck_capabilities
+from hub.charts.renderer import Basis, Render, Renderer
 from hub.charts.revision import ChartRevision, load_chart_revision
 from hub.errors import UnavailableError
+from hub.rendering.charts import Takeover, capabilities_of
 from hub.store import blobs
 from hub.store.charts import encode_with_sets
 from hub.store.claims import Claim
@@ -59,7 +61,12 @@ class _Turn:
 def render_charts(database: Database, claim: Claim) -> float | None:
     """Returns in how many seconds the next turn is due, if any members are left."""
     turn = database.read(_load, claim.id)
-    if turn is None or (done := _render(database, turn)) >= turn.waiting:
+    done, waiting = (_render(database, turn), turn.waiting) if turn else (0, 0)
+    if not done:
+        # Otherwise the placement task is about to run, and asks for this again.
+        done, unchecked = recheck_capabilities(database, claim.id)
+        waiting += unchecked
+    if done >= waiting:
         return None
     return 0 if done else _ASK_AGAIN_SECONDS
 
@@ -68,19 +75,20 @@ def _render(database: Database, turn: _Turn) -> int:
     """Returns for how many members. An error for some is raised only by a turn in which no other gets anywhere."""
     renderer, contents, done = Renderer(database, turn.revision), turn.revision.contents, 0
     with_render = lru_cache(8)(lambda output: contents.with_render(renderer.blob(output), database.digest_of))
-    known: dict[tuple[str, str], _Keys] = {}
+    known: dict[tuple[str, str, str], _Keys] = {}
 
-    def keys_of(output: str, labels: Mapping[str, str]) -> _Keys:
-        if (alike := (output, contents.variant(labels))) not in known:
-            keys = contents.keys_of_render(with_render(output), labels)
+    def keys_of(output: str, labels: Mapping[str, str], takeover: Takeover | None) -> _Keys:
+        if (alike := (output, contents.variant(labels), takeover.model_dump_json() if takeover else "")) not in known:
+            keys = contents.keys_of_render(with_render(output), labels).model_copy(update={"takeover": takeover})
             content, namespaces = encode_with_sets(keys), {Identity.parse(key).namespace for key in keys.wanted}
             known[alike] = _Keys(content, database.digest_of(content), namespaces)
         return known[alike]
 
     def finished(render: Render) -> _Finished:
-        lookups, output = render.outcome.lookups, render.outcome.output
-        keys = keys_of(output, render.member.labels) if output else None
-        return _Finished(render, keys, [renderer.blob(digest) for digest in (lookups, output) if digest])
+        outcome = render.outcome
+        keys = keys_of(outcome.output, render.member.labels, render.takeover) if outcome.output else None
+        digests = outcome.lookups, outcome.output, outcome.sources
+        return _Finished(render, keys, [renderer.blob(digest) for digest in digests if digest])
 
     def save(batch: Sequence[Render]) -> int:
         try:
@@ -171,7 +179,9 @@ def _save(txn: Txn, turn: _Turn, finished: Sequence[_Finished]) -> None:
             continue
         contents.update(each.blobs, [each.keys.content] if each.keys else [])
         namespaces.update(each.keys.namespaces if each.keys else ())
-        before = render.member.same_revision
+        before, basis = render.member.same_revision, render.basis
+        if before and render.failure_reason:
+            basis = Basis(before.labels, before.kubernetes_version, before.apis)
         rows[binding.id] = {
             RenderRow.binding_id: binding.id,
             RenderRow.revision_id: revision.id,
@@ -179,7 +189,7 @@ def _save(txn: Txn, turn: _Turn, finished: Sequence[_Finished]) -> None:
             RenderRow.revision: revision.number,
             RenderRow.wanted_at: binding.render_wanted,
             RenderRow.given: render.member.given,
-            RenderRow.capabilities: render.capabilities,
+            RenderRow.capabilities: capabilities_of(render.basis.kubernetes_version, render.basis.apis),
             RenderRow.releases: render.releases,
             RenderRow.took_over: render.took_over,
             RenderRow.inputs: render.inputs,
@@ -188,11 +198,15 @@ def _save(txn: Txn, turn: _Turn, finished: Sequence[_Finished]) -> None:
             RenderRow.kept_generated: render.outcome.kept_generated,
             RenderRow.output: render.outcome.output or (before and before.output),
             RenderRow.object_keys: each.keys.digest if each.keys else before and before.object_keys,
+            RenderRow.sources: render.outcome.sources if each.keys else before and before.sources,
+            RenderRow.labels: basis.labels,
+            RenderRow.kubernetes_version: basis.kubernetes_version,
+            RenderRow.apis: basis.apis,
             RenderRow.failure_reason: render.failure_reason and render.failure_reason.value,
             RenderRow.error: render.outcome.error,
         }
-        if render.takeover:
-            txn.log("HelmReleaseTakenOver", render.takeover, placement=placement.name, member=render.member.name)
+        if render.message:
+            txn.log("HelmReleaseTakenOver", render.message, placement=placement.name, member=render.member.name)
     blobs.put(txn, list(contents))
     txn.execute(delete(RenderRow).where(RenderRow.binding_id.in_(rows), RenderRow.revision == revision.number))
     txn.insert(RenderRow, list(rows.values()))

@@ -29,6 +29,10 @@ class BeyondLimitsError(InputError):
     pass
 
 
+class NotPlacedError(FleethubError):
+    """The chart calls `lookup` for a member that its placement is not on."""
+
+
 def require_within(limits: Sequence[Sequence[str]], namespace: str, what: str) -> None:
     """The empty namespace stands for all of them, and for what is cluster-scoped."""
     for globs in limits:
@@ -48,9 +52,12 @@ class Lookups:
         member: str | None,
         limits: Sequence[Sequence[str]],
         held: Callable[[], Sequence[Manifest]] = list,
+        *,
+        allowed: bool = True,
     ) -> None:
         """`held` gives the render that the member was last sent."""
         self._database, self._member, self._limits, self._held = database, member, limits, cache(held)
+        self._allowed = allowed
         self._known: dict[ObjectQuery, LookupReply] = {}
         self.used: dict[ObjectQuery, LookupReply] = {}
 
@@ -61,6 +68,8 @@ class Lookups:
     def fetch(self, queries: Sequence[ObjectQuery]) -> None:
         """In one request. Raises NoAnswerError."""
         new = [each for each in queries if each not in self._known]
+        if new and not self._allowed:
+            raise NotPlacedError
         for query in new:
             require_within(self._limits, query.namespace or "", f"the chart looks up {query}")
         if len(self._known) + len(new) > _MOST_LOOKUPS:

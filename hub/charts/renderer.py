@@ -8,26 +8,30 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextvars import copy_context
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from typing import NamedTuple
 
 import orjson
 
 from fleet_api.base import Manifest
 from fleet_api.errors import InputError
-from fleet_api.models.charts import LiveRelease, ObjectQuery, ReleaseSearch, ReleaseSearchResult
+from fleet_api.models.charts import LiveRelease, ObjectQuery, ReleaseSearchResult
 from fleet_api.reasons import Reason
+from fleet_api.steps import object_key
+from hub.charts.keeping import EarlierRender, render_keeping
 from hub.charts.lookups import ANSWER_SECONDS, Lookups, NoAnswerError
-from hub.charts.members import Member, MemberFacts, inputs_of, load_facts
-from hub.charts.revision import ChartRevision, release_name
+from hub.charts.members import Member, MemberFacts, inputs_of, load_facts, placed_keys
+from hub.charts.revision import ChartRevision, HelmInputs
 from hub.charts.sharing import Outcome, SameInputs, decode_queries, encode_queries
-from hub.charts.takeover import describe_takeover, released_manifests
-from hub.helm.template import Cluster, Release
+from hub.charts.takeover import describe_takeover, helm_objects, released_manifests, search_for
+from hub.helm.stub import LookupUnsupportedError
+from hub.helm.template import Cluster
 from hub.members.requests import ask_and_wait
+from hub.rendering.charts import Takeover, capabilities_of
 from hub.rendering.contents import canonical
-from hub.rendering.generated import keep_generated
 from hub.store import blobs
-from hub.store.charts import read_blob
+from hub.store.charts import encode_with_sets, load_apis, load_keys, read_blob
 from hub.store.database import Database
 from hub.store.schema import RenderRow
 
@@ -36,27 +40,35 @@ _AT_ONCE = 2
 _BATCH_SECONDS = 0.5
 # A chart can read the clock, as for a certificate's dates. So a member whose turn comes later is rendered then.
 _TRIAL_SECONDS = 60
-_TOO_OLD = "its agent is too old to answer a chart's lookup. Upgrade the agent."
+
+
+class Basis(NamedTuple):
+    """What of the member a render was made for, as the columns of a render."""
+
+    labels: Mapping[str, str] | None
+    kubernetes_version: str | None
+    apis: str | None
 
 
 @dataclass(frozen=True)
 class Render:
     member: Member
-    capabilities: str
+    basis: Basis
     releases: Mapping[str, int]
     took_over: bool
+    """The member had one of the releases already, from Helm, another placement or another hub."""
     inputs: str
     outcome: Outcome
     failure_reason: Reason | None = None
-    takeover: str | None = None
-    """What to tell about it."""
+    takeover: Takeover | None = None
+    message: str | None = None
+    """What a person is told of the takeover of a Helm release."""
 
 
 class Renderer:
     def __init__(self, database: Database, revision: ChartRevision) -> None:
         self._database, self._revision = database, revision
         self._blobs: dict[str, bytes] = {}
-        self._capabilities: dict[tuple[str | None, str | None], str] = {}
         self._same_inputs: dict[str, SameInputs] = {}
         self._loading = threading.Lock()
         self.errors: dict[str, Exception] = {}
@@ -71,11 +83,12 @@ class Renderer:
     def render(self, members: Sequence[Member], seconds: float) -> Iterator[list[Render]]:
         """In batches as they finish. A member is left out if it does not answer, or has no turn within `seconds`."""
         deadline, batch_due = time.monotonic() + seconds, time.monotonic() + _BATCH_SECONDS
-        yield [self._restored(each, each.restored) for each in members if each.restored]
+        at_hand = {each.name: render for each in members if (render := self._without_helm(each))}
+        yield list(at_hand.values())
 
-        def in_time(member: Member, facts: MemberFacts, live: Sequence[LiveRelease]) -> Render | None:
+        def in_time(member: Member, facts: MemberFacts, found: ReleaseSearchResult) -> Render | None:
             try:
-                return self._render(member, facts, live) if time.monotonic() < deadline else None
+                return self._render(member, facts, found) if time.monotonic() < deadline else None
             except NoAnswerError:
                 return None
             except Exception as error:
@@ -91,7 +104,7 @@ class Renderer:
 
         running: set[Future[Render | None]] = set()
         with ThreadPoolExecutor(_AT_ONCE, "helm") as pool:
-            for answered in self._as_they_answer([each for each in members if not each.restored]):
+            for answered in self._as_they_answer([each for each in members if each.name not in at_hand]):
                 # The context holds the check that stops Helm along with the job.
                 running.update(pool.submit(copy_context().run, partial(in_time, *each)) for each in answered)
                 if time.monotonic() > batch_due:
@@ -103,85 +116,127 @@ class Renderer:
 
     def _as_they_answer(
         self, members: Sequence[Member]
-    ) -> Iterator[list[tuple[Member, MemberFacts, list[LiveRelease]]]]:
-        """Each is asked whether Helm has installed a release that is new to it. Its agent first sends fresh facts."""
-        by_name, charts = {each.name: each for each in members}, self._revision.described
+    ) -> Iterator[list[tuple[Member, MemberFacts, ReleaseSearchResult]]]:
+        """Each is asked whether it has a release that is new to the placement. Its agent first sends fresh facts."""
+        by_name, names = {each.name: each for each in members}, self._revision.release_names
         facts, searches = self._database.read(load_facts, by_name), {}
+        search = cache(lambda new: search_for(self._revision, [each for each in names if str(each) in new]))
         for name in (name for name, each in facts.items() if each.ready and each.cluster.apis is not None):
-            known = self._release_numbers(by_name[name], [])
-            new = [each for each in map(release_name, charts.sources) if str(each) not in known]
-            if new or charts.trial.reads.capabilities or charts.trial.reads.lookup:
-                searches[name] = ReleaseSearch(releases=new)
-        yield [(by_name[name], each, []) for name, each in facts.items() if each.ready and name not in searches]
+            searches[name] = search(frozenset(map(str, names)).difference(_next_revisions(by_name[name])))
+        nothing = ReleaseSearchResult(releases=[])
+        yield [(by_name[name], each, nothing) for name, each in facts.items() if each.ready and name not in searches]
         with contextlib.closing(ask_and_wait(self._database, "ReleaseSearch", searches, ANSWER_SECONDS)) as asked:
             for answers in asked:
                 fresh = self._database.read(load_facts, answers) if answers else {}
                 yield [
-                    (by_name[name], each, ReleaseSearchResult.model_validate_json(answers[name]).releases)
+                    (by_name[name], each, ReleaseSearchResult.model_validate_json(answers[name]))
                     for name, each in fresh.items()
                 ]
 
-    def _release_numbers(self, member: Member, live: Sequence[LiveRelease]) -> dict[str, int]:
-        """Those that are not installs."""
-        if member.same_revision:
-            return member.same_revision.releases
-        held = member.held.releases if member.held and member.installed else {}
-        return {name: number + 1 for name, number in (held | {str(each): each.revision for each in live}).items()}
+    def _without_helm(self, member: Member) -> Render | None:
+        """A rollback, as in Helm, brings back the manifests that the member had. A renamed placement keeps them."""
+        if row := member.restored:
+            # A release that has been removed since is installed again.
+            numbers = {name: _next_revisions(member).get(name, 1) for name in row.releases}
+            if row is member.held:
+                return _render_of(member, row, row.releases, row.took_over)
+            return _render_of(member, row, numbers, took_over=False)
+        for row in () if member.same_revision or member.installed else member.elsewhere:
+            if row.given == member.given and not row.failure_reason:
+                return replace(_render_of(member, row, row.releases, took_over=True), takeover=Takeover(moved=True))
+        return None
 
-    def _restored(self, member: Member, row: RenderRow) -> Render:
-        """As in Helm, a rollback brings back the manifests that the member had, and renders nothing."""
-        numbers = row.releases if row is member.held else row.releases | self._release_numbers(member, [])
-        return Render(member, row.capabilities, numbers, row.took_over, row.inputs, _outcome_of(row))
-
-    def _render(self, member: Member, facts: MemberFacts, live: Sequence[LiveRelease]) -> Render:
-        revision, cluster, charts = self._revision, facts.cluster, self._revision.described
-        known = self._release_numbers(member, live)
-        numbers = {name: known.get(name, 1) for name in map(str, map(release_name, charts.sources))}
-        took_over = bool(live or (member.same_revision and member.same_revision.took_over))
-        if (facts_key := (cluster.kubernetes_version, facts.apis_digest)) not in self._capabilities:
-            self._capabilities[facts_key] = charts.capabilities(cluster.kubernetes_version, cluster.apis)
-        capabilities = self._capabilities[facts_key]
-
-        def failed(reason: Reason, cause: str) -> Render:
-            outcome = Outcome(self._keep(encode_queries([])), "", False, None, cause)
-            return Render(member, capabilities, numbers, took_over, "", outcome, reason)
-
-        if cluster.apis is None and charts.trial.reads.lookup:
-            return failed(Reason.AGENT_TOO_OLD, _TOO_OLD)
+    def _render(self, member: Member, facts: MemberFacts, found: ReleaseSearchResult) -> Render:
+        revision, known = self._revision, _next_revisions(member)
+        marked = self._placed_by_another_hub(member, found)
+        live = dict.fromkeys(marked, 1) | {str(each): each.revision for each in found.releases}
+        numbers = {name: known.get(name, live.get(name, 0) + 1) for name in map(str, revision.release_names)}
+        took_over = bool(member.same_revision.took_over if member.same_revision else live or member.elsewhere)
+        basis = Basis(member.labels, facts.cluster.kubernetes_version, facts.apis_digest)
         try:
-            releases = revision.releases(member.name, member.labels, numbers)
-            before = [manifest for each in live for manifest in released_manifests(each)]
+            inputs = HelmInputs(revision.releases(member.name, member.labels, numbers), facts.cluster)
+            earlier = self._earlier(member, inputs, facts, found.releases, marked)
         except InputError as error:
-            return failed(Reason.RENDER_FAILED, str(error))
-        if (earlier := member.same_revision or member.gone_back_to) and earlier.output:
-            before = orjson.loads(self.blob(earlier.output))
-        inputs = self._database.digest_of(inputs_of(revision, releases, facts))
-        outcome = self._outcome(member, inputs, releases, facts, before)
+            outcome = Outcome(self._keep(encode_queries([])), "", False, None, None, str(error))
+            return Render(member, basis, numbers, took_over, "", outcome, Reason.RENDER_FAILED)
+        digest = self._database.digest_of(inputs_of(revision, inputs.releases, facts.capabilities))
+        outcome = self._outcome(member, digest, inputs, facts, earlier)
         if outcome.output is None:
-            return Render(member, capabilities, numbers, took_over, inputs, outcome, Reason.RENDER_FAILED)
-        listed = revision.contents.listed
-        told = describe_takeover(live, orjson.loads(self.blob(outcome.output)), listed, outcome) if live else None
-        return Render(member, capabilities, numbers, took_over, inputs, outcome, takeover=told)
+            reason = Reason.AGENT_TOO_OLD if outcome.needs_newer_agent else Reason.RENDER_FAILED
+            return Render(member, basis, numbers, took_over, digest, outcome, reason)
+        render = Render(member, basis, numbers, took_over, digest, outcome)
+        if found.releases:
+            told = describe_takeover(found.releases, self._manifests(outcome.output), revision.contents.listed, outcome)
+            return replace(render, takeover=Takeover(helm_objects=helm_objects(found.releases)), message=told)
+        if took_over and member.same_revision and member.same_revision.object_keys:
+            # The member may not have been sent the earlier render.
+            return replace(render, takeover=self._database.read(load_keys, member.same_revision.object_keys).takeover)
+        return render
+
+    def _placed_by_another_hub(self, member: Member, found: ReleaseSearchResult) -> dict[str, list[Manifest]]:
+        """By release, its objects that bear a marker although this hub knows nothing of them, as after its loss."""
+        known = self._database.read(placed_keys, member.name) if found.marked else set()
+        unknown = {
+            release: [each for each in manifests if object_key(each) not in known]
+            for release, manifests in (found.marked or {}).items()
+        }
+        return {release: manifests for release, manifests in unknown.items() if manifests}
+
+    def _earlier(
+        self,
+        member: Member,
+        inputs: HelmInputs,
+        facts: MemberFacts,
+        live: Sequence[LiveRelease],
+        marked: Mapping[str, Sequence[Manifest]],
+    ) -> EarlierRender | None:
+        """What the member has had whose generated values have to stay. Raises InputError."""
+        if (row := member.same_revision or member.gone_back_to) and row.output:
+            if row.labels is None or row.kubernetes_version is None:
+                return EarlierRender(self._manifests(row.output))
+            numbers = {f"{each.namespace}/{each.name}": each.revision for each in inputs.releases}
+            cluster = Cluster(row.kubernetes_version, self._database.read(load_apis, row.apis))
+            then = HelmInputs(self._revision.releases(member.name, row.labels, numbers), cluster)
+            return EarlierRender(self._manifests(row.output), then)
+        # Where two hold an object, the later is the newer.
+        before = [manifest for each in live for manifest in released_manifests(each)]
+        before += (manifest for manifests in marked.values() for manifest in manifests)
+        before += (manifest for row in member.elsewhere if row.output for manifest in self._manifests(row.output))
+        if before:
+            return EarlierRender(before, from_helm=bool(live))
+        if (row := member.held) and row.output and member.installed and not row.failure_reason:
+            # A revision that changes nothing for Helm, such as a new override, is no reason for new passwords.
+            releases = self._revision.releases(member.name, member.labels, row.releases)
+            checked = capabilities_of(row.kubernetes_version, row.apis)
+            if self._database.digest_of(inputs_of(self._revision, releases, checked)) == row.inputs:
+                cluster = Cluster(row.kubernetes_version, self._database.read(load_apis, row.apis))
+                return EarlierRender(self._manifests(row.output), HelmInputs(releases, cluster), may_be_replaced=True)
+        return None
 
     def _outcome(
-        self, member: Member, inputs: str, releases: Sequence[Release], facts: MemberFacts, before: Sequence[Manifest]
+        self, member: Member, digest: str, inputs: HelmInputs, facts: MemberFacts, earlier: EarlierRender | None
     ) -> Outcome:
-        def held() -> list[Manifest]:
-            return orjson.loads(self.blob(member.held.output)) if member.held and member.held.output else []
+        """`digest` is that of the inputs."""
 
-        lookups = Lookups(self._database, member.name, self._revision.namespace_limits, held)
+        def held() -> list[Manifest]:
+            return self._manifests(member.held.output) if member.held and member.held.output else []
+
+        limits = self._revision.namespace_limits
+        lookups = Lookups(self._database, member.name, limits, held, allowed=member.may_look_up)
         for row in (member.same_revision, member.held):
-            same = row and row.inputs == inputs and not row.failure_reason
+            same = row and row.inputs == digest and not row.failure_reason
             if row and same and lookups.digest(decode_queries(self.blob(row.lookups))) == row.answers:
                 return _outcome_of(row)
         with self._loading:
-            if inputs not in self._same_inputs:
-                self._same_inputs[inputs] = self._database.read(SameInputs.load, self._revision.placement_id, inputs)
-        others = self._same_inputs[inputs]
+            if digest not in self._same_inputs:
+                self._same_inputs[digest] = self._database.read(SameInputs.load, self._revision.placement_id, digest)
+        others = self._same_inputs[digest]
         with others.turn():
-            known = others.shared(lookups) or (None if before else self._from_trial(member, inputs, facts, lookups))
-            outcome, queries = known or self._run_helm(releases, facts.cluster, lookups, before)
-            others.add(outcome, queries)
+            known = others.shared(lookups) or (None if earlier else self._from_trial(member, digest, facts, lookups))
+            outcome, queries = known or self._run_helm(inputs, lookups, earlier)
+            # A failure to keep what one member has says nothing about the others.
+            if not (earlier and outcome.error):
+                others.add(outcome, queries)
         return outcome
 
     def _from_trial(
@@ -199,30 +254,45 @@ class Renderer:
         # The sample of a diff is not stored.
         if output != tried.output:
             return None
-        queries = tried.lookups
-        return Outcome(self._keep(encode_queries(queries)), lookups.digest(queries), False, output, None), queries
+        queries, sources = tried.lookups, self._keep(encode_with_sets(tried.sources))
+        return Outcome(
+            self._keep(encode_queries(queries)), lookups.digest(queries), False, output, sources, None
+        ), queries
 
     def _run_helm(
-        self, releases: Sequence[Release], cluster: Cluster, lookups: Lookups, before: Sequence[Manifest]
+        self, inputs: HelmInputs, lookups: Lookups, earlier: EarlierRender | None
     ) -> tuple[Outcome, list[ObjectQuery]]:
-        """`before` is what the member has had of this very content, whose generated values have to stay."""
-        output, error, kept = None, None, False
+        output, sources, error, kept, too_old = None, None, None, False, False
         try:
-            manifests = self._revision.run(releases, cluster, lookups, self._database.helm_caps).manifests
-            if before and manifests != before:
-                again = self._revision.run(releases, cluster, lookups, self._database.helm_caps).manifests
-                if kept := again != manifests:
-                    manifests = keep_generated(manifests, again, before)
-            output = self._keep(canonical(manifests))
+            rendered, kept = render_keeping(self._revision, inputs, lookups, self._database.helm_caps, earlier)
+            output, sources = self._keep(canonical(rendered.manifests)), self._keep(encode_with_sets(rendered.sources))
         except InputError as failure:
-            error = str(failure)
+            error, too_old = str(failure), isinstance(failure, LookupUnsupportedError)
         queries = list(lookups.used)
-        return Outcome(self._keep(encode_queries(queries)), lookups.digest(queries), kept, output, error), queries
+        answers = lookups.digest(queries)
+        return Outcome(self._keep(encode_queries(queries)), answers, kept, output, sources, error, too_old), queries
+
+    def _manifests(self, output: str) -> list[Manifest]:
+        manifests: list[Manifest] = orjson.loads(self.blob(output))
+        return manifests
 
     def _keep(self, content: bytes) -> str:
         self._blobs[digest := self._database.digest_of(content)] = content
         return digest
 
 
+def _next_revisions(member: Member) -> Mapping[str, int]:
+    """The revision that this render is of each release that the hub knows the member to have."""
+    if member.same_revision:
+        return member.same_revision.releases
+    elsewhere = {name: number for row in member.elsewhere for name, number in row.releases.items()}
+    return {name: number + 1 for name, number in {**elsewhere, **member.installed}.items()}
+
+
+def _render_of(member: Member, row: RenderRow, releases: Mapping[str, int], took_over: bool) -> Render:
+    basis = Basis(row.labels, row.kubernetes_version, row.apis)
+    return Render(member, basis, releases, took_over, row.inputs, _outcome_of(row))
+
+
 def _outcome_of(row: RenderRow) -> Outcome:
-    return Outcome(row.lookups, row.answers, row.kept_generated, row.output, None)
+    return Outcome(row.lookups, row.answers, row.kept_generated, row.output, row.sources, None)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from threading import Lock
 from typing import NamedTuple
 
@@ -17,10 +17,11 @@ from fleet_api.spec.sources import HelmSource
 from fleet_api.steps import object_key
 from hub.charts.lookups import Lookups, require_within
 from hub.helm.chart import Chart
+from hub.helm.generators import fixed_text, fixed_value
 from hub.helm.hiding import hide
 from hub.helm.process import HelmCaps
 from hub.helm.template import Cluster, Release, missing_namespace, template
-from hub.rendering.charts import Charts
+from hub.rendering.charts import Charts, ObjectSources
 from hub.rendering.contents import Contents
 from hub.rendering.helm_values import values_for
 from hub.rendering.patches import PatchError
@@ -35,8 +36,16 @@ def release_name(source: HelmSource) -> ReleaseName:
     return ReleaseName(namespace=source.namespace or "", name=source.release_name or "")
 
 
+class HelmInputs(NamedTuple):
+    """What Helm is given for one member, besides the charts and what their lookups find."""
+
+    releases: Sequence[Release]
+    cluster: Cluster
+
+
 class ChartOutput(NamedTuple):
     manifests: list[Manifest]
+    sources: ObjectSources
     notes: list[str]
 
 
@@ -53,6 +62,10 @@ class ChartRevision:
         assert self.contents.charts
         return self.contents.charts
 
+    @property
+    def release_names(self) -> list[ReleaseName]:
+        return [release_name(source) for source in self.described.sources]
+
     def releases(self, member: str, labels: Mapping[str, str], numbers: Mapping[str, int]) -> list[Release]:
         """`numbers` has each release's revision, unless it is 1. Raises InputError."""
         releases = []
@@ -64,31 +77,50 @@ class ChartRevision:
                 cause = str(error).replace("give the rule a clusterSelector", "move the value to memberValues")
                 raise InputError(f"the values of {name.name}: {cause}.") from None
             number = numbers.get(str(name), 1)
-            releases.append(Release(name.name, name.namespace, number, values, settings, source.create_namespace))
+            options = source.create_namespace, source.skip_crds
+            releases.append(Release(name.name, name.namespace, number, values, settings, *options))
         return releases
 
-    def run(self, releases: Sequence[Release], cluster: Cluster, lookups: Lookups, caps: HelmCaps) -> ChartOutput:
-        """Raises InputError, with the values hidden, or NoAnswerError."""
-        listed = self.contents.listed
+    def run(self, inputs: HelmInputs, lookups: Lookups, caps: HelmCaps, *, fixed: bool = False) -> ChartOutput:
+        """Raises InputError, with the values hidden, or NoAnswerError.
+
+        With `fixed`, constants stand in for all that the charts generate. Such an output is only for comparing.
+        """
+        listed, (releases, cluster) = self.contents.listed, inputs
         rendered: dict[str, Manifest] = {}
-        notes: list[str] = []
+        release_of, crds, notes = dict[str, str](), set[str](), list[str]()
         for chart, release in zip(self.charts, releases, strict=True):
             try:
-                bundle = template(chart, release, cluster, lookups, caps)
+                if fixed:
+                    output = template(chart.fixed, _with_fixed_values(release), cluster, lookups, caps)
+                else:
+                    output = template(chart, release, cluster, lookups, caps)
             except InputError as error:
                 raise type(error)(hide(str(error), release, lookups.used.values())) from None
-            notes += bundle.notes
-            for manifest in bundle.manifests:
-                if (key := object_key(manifest)) in listed or rendered.setdefault(key, manifest) != manifest:
+            notes += output.notes
+            for manifest in output.manifests:
+                key = object_key(manifest)
+                # Each release's install applies its crds/ over those of the releases before it.
+                agrees = rendered.get(key, manifest) == manifest or (key in crds and key in output.crds)
+                if key in listed or not agrees:
                     raise InputError(
                         f"{Identity.of(manifest)} is in the chart of {release.name} and elsewhere. Keep one."
                     )
+                rendered[key] = manifest
+                release_of.setdefault(key, f"{release.namespace}/{release.name}")
+            crds |= output.crds
         for release in releases:
             present = [Identity.parse(key) for key in (*listed, *rendered)]
             rendered |= {object_key(each): each for each in missing_namespace(release, present)}
         for identity in map(Identity.parse, rendered):
             require_within(self.namespace_limits, identity.namespace, f"the chart renders {identity}")
-        return ChartOutput([manifest for _, manifest in sorted(rendered.items())], notes)
+        sources = ObjectSources(releases=release_of, crds=frozenset(crds))
+        return ChartOutput([manifest for _, manifest in sorted(rendered.items())], sources, notes)
+
+
+def _with_fixed_values(release: Release) -> Release:
+    values = {key: fixed_value(value) for key, value in release.values.items()}
+    return replace(release, values=values, settings=[fixed_text(each) for each in release.settings])
 
 
 def load_chart_revision(txn: Txn, revision: RevisionRow) -> ChartRevision:

@@ -27,7 +27,9 @@ class Outcome(NamedTuple):
     answers: str
     kept_generated: bool
     output: str | None
+    sources: str | None
     error: str | None
+    needs_newer_agent: bool = False
 
 
 def encode_queries(queries: list[ObjectQuery]) -> bytes:
@@ -48,7 +50,7 @@ class SameInputs:
     @classmethod
     def load(cls, txn: Txn, placement_id: int | None, inputs: str) -> SameInputs:
         """Failures are left out, so that a retry runs Helm again."""
-        columns = RenderRow.lookups, RenderRow.answers, RenderRow.kept_generated, RenderRow.output
+        columns = RenderRow.lookups, RenderRow.answers, RenderRow.kept_generated, RenderRow.output, RenderRow.sources
         same = RenderRow.placement_id == placement_id, RenderRow.inputs == inputs, RenderRow.failure_reason.is_(None)
         counted = select(func.count(RenderRow.binding_id.distinct()), *columns).where(*same).group_by(*columns)
         outcomes = Counter({Outcome(*row[1:], None): row[0] for row in txn.tuples(counted)})

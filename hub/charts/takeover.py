@@ -7,12 +7,17 @@ from collections.abc import Iterable, Sequence
 from fleet_api.base import Manifest
 from fleet_api.errors import InputError
 from fleet_api.helm_releases import how_to_retire
-from fleet_api.identity import Identity
+from fleet_api.identity import Identity, version_of
 from fleet_api.manifests.documents import read_stream
 from fleet_api.manifests.prepare import prepare_manifests
-from fleet_api.models.charts import LiveRelease
+from fleet_api.models.charts import LiveRelease, ReleaseName, ReleaseSearch
+from fleet_api.pruning import why_kept
+from fleet_api.steps import annotations_of, object_key
 from fleet_api.wording import some
+from hub.charts.revision import ChartRevision
 from hub.charts.sharing import Outcome
+from hub.rendering.charts import HelmObject
+from hub.rendering.operation import shows_install
 
 
 def released_manifests(release: LiveRelease) -> list[Manifest]:
@@ -25,6 +30,22 @@ def released_manifests(release: LiveRelease) -> list[Manifest]:
     ).manifests
 
 
+def search_for(revision: ChartRevision, releases: Sequence[ReleaseName]) -> ReleaseSearch:
+    """The question to a member on which these releases are new to the placement."""
+    objects = revision.contents.objects
+    samples = {str(each): sorted(filter(shows_install, revision.described.sample_of(str(each)))) for each in releases}
+    versions = {release: {key: objects[key].version for key in keys} for release, keys in samples.items()}
+    return ReleaseSearch(releases=list(releases), objects=versions)
+
+
+def helm_objects(releases: Sequence[LiveRelease]) -> dict[str, HelmObject]:
+    return {
+        object_key(manifest): HelmObject(release=str(release), version=version_of(manifest))
+        for release in releases
+        for manifest in released_manifests(release)
+    }
+
+
 def describe_takeover(
     releases: Sequence[LiveRelease], rendered: Iterable[Manifest], listed: Iterable[str], outcome: Outcome
 ) -> str:
@@ -32,8 +53,15 @@ def describe_takeover(
     sentences = []
     for release in releases:
         sentences.append(f"Takes over the Helm release {release} at its revision {release.revision}.")
-        if left := sorted(map(str, set(map(Identity.of, released_manifests(release))) - placed)):
-            sentences.append(f"The new render lacks these, which stay until you delete them: {some(left, 20)}.")
+        dropped = {
+            str(Identity.of(each)): why_kept(Identity.of(each), annotations_of(each), adopted=False)
+            for each in released_manifests(release)
+            if Identity.of(each) not in placed
+        }
+        if pruned := sorted(name for name, why in dropped.items() if not why):
+            sentences.append(f"The new render lacks these, which are pruned: {some(pruned, 20)}.")
+        if kept := sorted(name for name, why in dropped.items() if why):
+            sentences.append(f"The new render lacks these, which stay until you delete them: {some(kept, 20)}.")
         sentences.append(how_to_retire(release.name, release.namespace))
     if outcome.kept_generated:
         sentences.append(

@@ -9,15 +9,20 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from fleet_api.errors import InputError
-from fleet_api.manifests.documents import Document, read_stream
+from fleet_api.manifests.documents import Document, flatten, read_stream
 from fleet_api.models.charts import ServedApis, ServedResource
 from fleet_api.sources.chart_files import ChartFiles, pack
+from hub.helm.generators import fixed_files
 from hub.helm.schemas import with_local_schemas
+from hub.helm.stub import END_OF_RENDERING
 
 _CRD_FILE = re.compile(r"(charts/[^/]+/)*crds/.+\.(yaml|yml|json)", re.I)
-_README = re.compile(r"(charts/[^/]+/)*(README|CHANGELOG|UPGRAD\w+|CONTRIBUTING)\.md", re.I)
-# `helm template` always says that it is revision 1. Helm renders the deepest template first, and all share .Release.
-_SET_REVISION = "templates/" + "_/" * 40 + "revision.yaml"
+# Helm renders the deepest template first, and last the shallowest one whose name sorts first.
+_FIRST_TEMPLATE = "templates/" + "_/" * 40 + "revision.yaml"
+_LAST_TEMPLATE = "templates/ "
+# `helm template` always says that it is revision 1. All templates share .Release.
+_SET_REVISION = b'{{- $_ := set .Release "Revision" %d -}}'
+_SIGNAL_END = b'{{- $_ := lookup "%b" "End" "" "end" -}}' % END_OF_RENDERING.encode()
 
 
 @dataclass
@@ -25,37 +30,55 @@ class Chart:
     files: ChartFiles
     unserved: ServedApis = field(default_factory=dict)
     """Kinds that it has rendered for a member that did not serve them. Knowing them saves a run."""
+    enabled_crds: ServedApis | None = None
+    """What crds/ brought in the last run, without the subcharts that were turned off. It too saves a run."""
+    _last_archive: tuple[int, bytes] = (0, b"")
 
     def archive(self, revision: int) -> bytes:
-        if revision == 1 or b".Revision" not in self.text:
-            return self._archive
-        return pack(
-            with_local_schemas(self.files)[0] | {_SET_REVISION: b'{{- $_ := set .Release "Revision" %d -}}' % revision}
-        )
+        """What Helm is given for one revision of a release. Raises InputError."""
+        if (last := self._last_archive)[0] != revision:
+            files = self._with_local_schemas[0]
+            ours = {
+                _FIRST_TEMPLATE: _SET_REVISION % revision,
+                _LAST_TEMPLATE: files.get(_LAST_TEMPLATE, b"") + _SIGNAL_END,
+            }
+            self._last_archive = last = revision, pack(files | ours)
+        return last[1]
+
+    @property
+    def notes(self) -> list[str]:
+        return self._with_local_schemas[1]
 
     @cached_property
-    def _archive(self) -> bytes:
-        return pack(with_local_schemas(self.files)[0])
+    def _with_local_schemas(self) -> tuple[ChartFiles, list[str]]:
+        return with_local_schemas(self.files)
+
+    @cached_property
+    def fixed(self) -> Chart:
+        """The same chart with constants in place of what it generates."""
+        return Chart(fixed_files(self.files))
 
     @cached_property
     def text(self) -> bytes:
-        """All that may be a template. `tpl` can make one of any file."""
-        return b"\n".join(
-            data for name, data in self.files.items() if not (_CRD_FILE.fullmatch(name) or _README.fullmatch(name))
-        )
+        """Its files but for crds/. A template can build any word, so what a search finds here is only a hint."""
+        return b"\n".join(data for name, data in self.files.items() if not _CRD_FILE.fullmatch(name))
 
     @cached_property
     def capitalised_words(self) -> frozenset[bytes]:
         return capitalised_words(self.text)
 
     @cached_property
-    def crd_apis(self) -> ServedApis:
-        """What crds/ brings, also in subcharts that are turned off."""
+    def crds(self) -> list[Document]:
+        """What crds/ holds, also in subcharts that are turned off."""
         documents: list[Document] = []
         for name in filter(_CRD_FILE.fullmatch, self.files):
             with contextlib.suppress(InputError):  # Reading Helm's output reports it.
-                documents += read_stream(self.files[name], name)
-        return apis_defined_by(documents)
+                documents += flatten(read_stream(self.files[name], name))
+        return documents
+
+    def is_from_crds(self, document: Document) -> bool:
+        """Judged by content, since a file may hold comments like those with which Helm names a template."""
+        return any(document.content == each.content for each in self.crds)
 
 
 def capitalised_words(text: bytes) -> frozenset[bytes]:

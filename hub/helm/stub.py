@@ -1,7 +1,8 @@
 """A stand-in for a member's API server, on loopback, for one run of Helm.
 
-Helm first reads the version and discovery, for `.Capabilities`. Then it renders, and each `lookup` is a GET. Then it
-reads discovery again, and GETs each object that it rendered. Those last requests are no concern of the member's.
+Helm first reads the version and discovery, for `.Capabilities`. Then it renders, and each `lookup` is a GET. The last
+template is ours, and tells of the end with a `lookup` of its own. Then Helm reads discovery again, and GETs each object
+that it rendered. Those last requests are no concern of the member's.
 """
 
 from __future__ import annotations
@@ -21,6 +22,7 @@ import orjson
 from pydantic import ValidationError
 
 from fleet_api.base import Manifest
+from fleet_api.errors import InputError
 from fleet_api.models.charts import LookupReply, ObjectQuery, ServedApis
 
 _OBJECTS = re.compile(
@@ -28,7 +30,12 @@ _OBJECTS = re.compile(
     r"/(?P<resource>[^/]+)(?:/(?P<name>[^/]+))?"
 )
 _AGGREGATED = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"
+END_OF_RENDERING = "end-of-rendering.fleethub/v1"
 NOT_FOUND = LookupReply.refusal(404, "the server could not find the requested resource")
+
+
+class LookupUnsupportedError(InputError):
+    """The chart calls `lookup`, and the member's agent cannot answer one."""
 
 
 @dataclass
@@ -37,10 +44,11 @@ class StubApiServer:
     apis: ServedApis
     apis_after_rendering: ServedApis
     """Helm refuses a kind that is not served. The agent reports that for the one object instead."""
-    look_up: Callable[[ObjectQuery], LookupReply]
-    error: Exception | None = None
+    look_up: Callable[[ObjectQuery], LookupReply] | None
+    """None if the member cannot be asked."""
+    error: BaseException | None = None
     """What `look_up` raised."""
-    _discoveries: int = 0
+    _rendered: bool = False
 
     @contextlib.contextmanager
     def serving(self) -> Iterator[Manifest]:
@@ -90,19 +98,27 @@ class StubApiServer:
                 thread.join()
 
     def _reply(self, path: str) -> LookupReply:
-        self._discoveries += path == "/api"
-        rendered = self._discoveries > 1
-        apis = self.apis_after_rendering if rendered else self.apis
+        if path == f"/apis/{END_OF_RENDERING}":
+            self._rendered = True
+            resources = [{"name": "ends", "kind": "End", "namespaced": False}]
+            return LookupReply(status=200, body={"groupVersion": END_OF_RENDERING, "resources": resources})
+        apis = self.apis_after_rendering if self._rendered else self.apis
         if path == "/version":
             major, minor = [*re.findall(r"\d+", self.kubernetes_version), "", ""][:2]
             return LookupReply(status=200, body={"major": major, "minor": minor, "gitVersion": self.kubernetes_version})
         if path in ("/api", "/apis"):
             return LookupReply(status=200, body=_groups(apis, core=path == "/api"))
+        if self.look_up is None and not self._rendered:
+            self.error = LookupUnsupportedError("its agent is too old to answer a chart's lookup. Upgrade the agent.")
         if (api_version := path.removeprefix("/api/").removeprefix("/apis/")) in apis:
             resources = [each.to_json() for each in apis[api_version]]
             return LookupReply(status=200, body={"groupVersion": api_version, "resources": resources})
         match = _OBJECTS.fullmatch(path)
-        if rendered or not match or "/".join(filter(None, match.group("group", "version"))) not in apis:
+        if (
+            self._rendered
+            or not (match and self.look_up)
+            or "/".join(filter(None, match.group("group", "version"))) not in apis
+        ):
             return NOT_FOUND
         try:
             query = ObjectQuery(**{key: text and unquote(text) for key, text in match.groupdict().items()})
@@ -110,7 +126,7 @@ class StubApiServer:
             return NOT_FOUND
         try:
             return self.look_up(query)
-        except Exception as error:
+        except BaseException as error:
             self.error = error
             return LookupReply.refusal(400, "no answer")
 

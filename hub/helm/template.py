@@ -7,15 +7,17 @@ import contextlib
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
 
 import orjson
 
 from fleet_api.base import Manifest
-from fleet_api.errors import InputError
+from fleet_api.errors import FleethubError, InputError
 from fleet_api.identity import Identity
 from fleet_api.manifests import sops
 from fleet_api.manifests.documents import Document, flatten, read_stream
-from fleet_api.manifests.prepare import Bundle, prepare_manifests
+from fleet_api.manifests.prepare import identified, prepare_manifests
 from fleet_api.models.charts import LookupReply, ObjectQuery, ServedApis, ServedResource
 from fleet_api.pruning import HELM_POLICY_ANNOTATION, PRUNE_ANNOTATION
 from fleet_api.sources.gather import SOPS_REMEDY
@@ -23,13 +25,11 @@ from fleet_api.sources.programs import ProgramResult, in_memory
 from fleet_api.spec.sources import HelmValues
 from hub.helm.chart import Chart, apis_defined_by, capitalised_words, with_apis
 from hub.helm.process import HelmCaps, run_helm
-from hub.helm.stub import StubApiServer
+from hub.helm.stub import NOT_FOUND, StubApiServer
 
 _SOURCE_COMMENT = re.compile(rb"# Source: (.+)")
-_FROM_CRDS = re.compile(r"[^/]+/(charts/[^/]+/)*crds/")
 _UNSERVED = re.compile(r'no matches for kind "([^"]+)" in version "([^"]+)"')
 _AFTER_RENDERING = re.compile(r"^Error: unable to (build kubernetes objects|continue with install)", re.M)
-_ASKS_THE_CLUSTER = (b"lookup", b"Capabilities", b"kubeVersion")
 _LOG_LINE = re.compile(r"level=[A-Z]+ msg=|WARNING: ")
 
 
@@ -42,24 +42,28 @@ class Release:
     values: HelmValues
     settings: Sequence[str]
     create_namespace: bool = False
+    skip_crds: bool = False
 
 
 @dataclass(frozen=True)
 class Cluster:
-    """Without `apis`, Helm uses its own defaults, and `lookup` finds nothing."""
+    """Without `apis`, Helm's own list stands in, and a `lookup` is refused. Without a version, that finds nothing."""
 
     kubernetes_version: str | None = None
     apis: ServedApis | None = None
 
 
+class RenderedChart(NamedTuple):
+    manifests: list[Manifest]
+    crds: set[str]
+    """The keys of those that come from crds/."""
+    notes: list[str]
+
+
 def template(
     chart: Chart, release: Release, cluster: Cluster, look_up: Callable[[ObjectQuery], LookupReply], caps: HelmCaps
-) -> Bundle:
+) -> RenderedChart:
     """Raises InputError, whose text may quote a value, and whatever `look_up` raises."""
-    texts = (chart.text, orjson.dumps([release.values, release.settings]))
-    if not any(word in text for word in _ASKS_THE_CLUSTER for text in texts):
-        # With an API server, Helm makes three requests for each object, which takes longer than rendering it.
-        cluster = Cluster(cluster.kubernetes_version)
 
     def run(crds: ServedApis) -> list[Document]:
         result = _run(chart, release, cluster, crds, look_up, caps)
@@ -69,23 +73,41 @@ def template(
             )
             chart.unserved = with_apis(chart.unserved, *found)
             result = _run(chart, release, cluster, crds, look_up, caps)
-        if not result.succeeded and cluster.apis is not None and _AFTER_RENDERING.search("\n".join(result.messages)):
+        if not result.succeeded and _AFTER_RENDERING.search("\n".join(result.messages)):
             # Helm has refused an object without naming its template. Reading the output here does.
-            template(chart, release, Cluster(cluster.kubernetes_version), look_up, caps)
+            offline = _run(chart, release, cluster, crds, look_up, caps, offline=True)
+            if offline.succeeded:
+                _prepared(chart, release, _by_template(read_stream(offline.output, "Helm's output"), offline.output))
         if not result.succeeded:
             said = [line for line in result.messages if not (_LOG_LINE.match(line) or "--debug flag" in line)]
             raise InputError("\n".join(said).removeprefix("Error: ") or "Helm gave no reason.")
         return _by_template(read_stream(result.output, "Helm's output"), result.output)
 
     # Helm installs crds/ before it reads the member's APIs. Only its output tells which subcharts are turned on.
-    documents = run(chart.crd_apis)
-    if cluster.apis is not None and b"APIVersions" in chart.text:
-        installed = apis_defined_by(each for each in documents if _FROM_CRDS.match(each.source))
-        if _kinds(cluster.apis, installed) != _kinds(cluster.apis, chart.crd_apis):
+    expected = {} if release.skip_crds else chart.enabled_crds
+    if expected is None:
+        expected = apis_defined_by(chart.crds)
+    documents = run(expected)
+    installed = apis_defined_by(filter(chart.is_from_crds, documents))
+    if not release.skip_crds:
+        chart.enabled_crds = installed
+        if cluster.kubernetes_version and _kinds(cluster.apis or {}, installed) != _kinds(cluster.apis or {}, expected):
             documents = run(installed)
+    return _prepared(chart, release, documents)
+
+
+def _prepared(chart: Chart, release: Release, documents: Sequence[Document]) -> RenderedChart:
     _refuse_ciphertext(release, documents)
+    # Helm applies the files of crds/ in turn, so the last copy of a CRD counts.
+    crds, templated = dict[str, Document](), []
+    for document in documents:
+        if chart.is_from_crds(document) and not release.skip_crds:
+            [(identity, _)] = identified([document], release.namespace)
+            crds[identity.key] = document
+        else:
+            templated.append(document)
     bundle = prepare_manifests(
-        documents, default_namespace=release.namespace, include_generated=True, may_be_empty=True
+        [*crds.values(), *templated], default_namespace=release.namespace, include_generated=True, may_be_empty=True
     )
     for manifest in bundle.manifests:
         annotations = manifest["metadata"].get("annotations", {})
@@ -93,7 +115,7 @@ def template(
         # object at the next apply.
         if annotations.get(HELM_POLICY_ANNOTATION) == "keep":
             annotations.setdefault(PRUNE_ANNOTATION, "false")
-    return bundle
+    return RenderedChart(bundle.manifests, set(crds), [*chart.notes, *bundle.notes])
 
 
 def missing_namespace(release: Release, present: Sequence[Identity]) -> list[Manifest]:
@@ -111,23 +133,37 @@ def _run(
     crds: ServedApis,
     look_up: Callable[[ObjectQuery], LookupReply],
     caps: HelmCaps,
+    *,
+    offline: bool = False,
 ) -> ProgramResult:
-    arguments = ["template", "--include-crds", f"--namespace={release.namespace}", "--values=-"]
+    arguments = ["template", f"--namespace={release.namespace}", "--values=-"]
+    arguments += [] if release.skip_crds else ["--include-crds"]
     arguments += [f"--set={setting}" for setting in release.settings]
     arguments += ["--is-upgrade"] if release.revision > 1 else []
     arguments += [f"--kube-version={cluster.kubernetes_version}"] if cluster.kubernetes_version else []
     with contextlib.ExitStack() as stack:
         archive, stub = stack.enter_context(in_memory(chart.archive(release.revision))), None
-        if cluster.apis is not None:
-            apis = with_apis(cluster.apis, crds)
+        if cluster.kubernetes_version and not offline:
+            apis = with_apis(_default_apis(caps) if cluster.apis is None else cluster.apis, crds)
             later = with_apis(_likely_kinds(chart, release, apis), chart.unserved)
-            stub = StubApiServer(cluster.kubernetes_version or "", apis, later, look_up)
+            stub = StubApiServer(cluster.kubernetes_version, apis, later, None if cluster.apis is None else look_up)
             kubeconfig = stack.enter_context(in_memory(orjson.dumps(stack.enter_context(stub.serving()))))
             arguments += [f"--kubeconfig={kubeconfig}", "--dry-run=server", "--disable-openapi-validation"]
         result = run_helm([*arguments, "--", release.name, archive], _as_yaml(release.values), caps)
     if stub and stub.error:
         raise stub.error
     return result
+
+
+@cache
+def _default_apis(caps: HelmCaps) -> ServedApis:
+    """What Helm takes a cluster to serve when it has none to ask. It names no kinds."""
+    metadata = b"{apiVersion: v2, name: apis, version: 1.0.0}"
+    chart = Chart({"Chart.yaml": metadata, "templates/apis.yaml": b"apis: {{ toJson .Capabilities.APIVersions }}"})
+    result = _run(chart, Release("apis", "default", 1, {}, []), Cluster(), {}, lambda _: NOT_FOUND, caps)
+    if not result.succeeded:
+        raise FleethubError("Helm does not tell its default APIs.")
+    return {api_version: [] for api_version in read_stream(result.output, "Helm's output")[0].content["apis"]}
 
 
 def _likely_kinds(chart: Chart, release: Release, apis: ServedApis) -> ServedApis:

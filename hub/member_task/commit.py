@@ -11,8 +11,9 @@ from fleet_api.protocol import STEPS_FEATURE
 from fleet_api.reasons import Reason
 from fleet_api.steps import DELETE_EVENTS, events_in, scoped_key
 from hub.member_task.evidence import ask_before_rollback
+from hub.member_task.releases import Releases
 from hub.member_task.render import RenderedBinding
-from hub.member_task.resources import Placed, PlacedResources
+from hub.member_task.resources import ChartObjects, Placed, PlacedResources
 from hub.rendering.contents import ManifestRef
 from hub.rendering.render import OverrideError
 from hub.store import blobs
@@ -41,6 +42,7 @@ def commit(txn: Txn, jobs: Sequence[Job], rendered: Sequence[RenderedBinding]) -
     blobs.put(txn, list({digest: content for new in results for digest, content in new.items()}.values()))
     bindings = txn.rows(_UNRENDERED, ids=list(members)) if rendered else ()
     transitions, resources = Transitions(txn), PlacedResources(txn, bindings)
+    releases = Releases(txn, members)
     member_of_published: dict[int, int] = {}
     for binding in bindings:
         # One that has changed since it was loaded has asked for another run.
@@ -48,7 +50,7 @@ def commit(txn: Txn, jobs: Sequence[Job], rendered: Sequence[RenderedBinding]) -
             continue
         member = members[binding.member_id]
         try:
-            work, desired = _desired(resources.of(binding), member, binding, result)
+            work, desired = _desired(resources.of(binding), member, binding, result, releases)
         except OverrideError as error:
             transitions.fail(binding, error.reason, str(error), f"{result.source.placement}: {error.cause}")
             continue
@@ -61,7 +63,10 @@ def commit(txn: Txn, jobs: Sequence[Job], rendered: Sequence[RenderedBinding]) -
             transitions.fail(binding, Reason.AGENT_TOO_OLD, message, _TOO_OLD)
             continue
         ask_before_rollback(txn, binding, work)
-        resources.match(member, binding, work, desired)
+        charts = ChartObjects()
+        if not work.withdrawn:
+            work, charts = releases.settle(member, binding, result.source, work, resources.of(binding), desired)
+        resources.match(member, binding, work, desired, charts)
         transitions.rendered(binding, work)
         member_of_published[binding.id] = member.id
         if binding.error or binding.failed_count:
@@ -78,13 +83,15 @@ def commit(txn: Txn, jobs: Sequence[Job], rendered: Sequence[RenderedBinding]) -
 
 
 def _desired(
-    placed: Sequence[Placed], member: MemberRow, binding: BindingRow, rendered: RenderedBinding
+    placed: Sequence[Placed], member: MemberRow, binding: BindingRow, rendered: RenderedBinding, releases: Releases
 ) -> tuple[StoredWork | None, Mapping[str, ManifestRef]]:
     """The work and its objects. There is no work for a withdrawal of what no cluster has. Raises OverrideError."""
     if isinstance(rendered.result, OverrideError):
         raise rendered.result
     if rendered.result is None:
-        return _withdrawal(placed, member, binding, binding.work) if binding.work and member.cluster_uid else (None, {})
+        if not (binding.work and member.cluster_uid):
+            return None, {}
+        return _withdrawal(placed, member, binding, binding.work, releases)
     work, objects = rendered.result
     desired = _scoped(member, objects.objects) if member.cluster_kinds else objects.objects
     ordered = any(map(events_in, desired)) or len({ref.step or 0 for ref in desired.values()}) > 1
@@ -101,16 +108,14 @@ def _scoped(member: MemberRow, objects: Mapping[str, ManifestRef]) -> Mapping[st
 
 
 def _withdrawal(
-    placed: Sequence[Placed], member: MemberRow, binding: BindingRow, held: StoredWork
+    placed: Sequence[Placed], member: MemberRow, binding: BindingRow, held: StoredWork, releases: Releases
 ) -> tuple[StoredWork, Mapping[str, ManifestRef]]:
     """All that stays desired is the delete hooks of the work that the member has."""
     ordered = held.ordered and _follows_steps(member)
     runs_hooks = ordered and not (binding.abandon or binding.skip_delete_hooks)
-    hooks = {
-        row.key: ManifestRef(row.version, row.desired, row.step)
-        for row in (placed if runs_hooks else ())
-        if row.desired and DELETE_EVENTS.intersection(events_in(row.key))
-    }
+    delete_hooks = [row for row in placed if row.desired and DELETE_EVENTS.intersection(events_in(row.key))]
+    due = releases.due_at_withdrawal(binding, placed, delete_hooks) if runs_hooks and delete_hooks else []
+    hooks = {row.key: ManifestRef(row.version, row.desired, row.step) for row in due if row.desired}
     # A member can be selected again before its withdrawal has ended, and the next one must run the hooks anew.
     withdrawal = held.withdrawal if held.withdrawn else binding.desired_version
     changes = {"retry": binding.retry, "withdrawn": True, "abandon": binding.abandon, "ordered": ordered}

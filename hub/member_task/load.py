@@ -37,6 +37,9 @@ class ChangedBinding(Projection):
     per_member = outer(RevisionRow.per_member)
     output = outer(RenderRow.output)
     took_over = outer(RenderRow.took_over)
+    releases = outer(RenderRow.releases)
+    sources = outer(RenderRow.sources)
+    object_keys = outer(RenderRow.object_keys)
     render_error = outer(RenderRow.error)
     render_reason = outer(RenderRow.failure_reason)
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cache, lru_cache
 
 from sqlalchemy import select
@@ -11,6 +12,7 @@ from sqlalchemy import select
 from fleet_api.identity import Identity
 from fleet_api.steps import events_in, scoped_key
 from hub.member_task.hooks import becoming_hooks
+from hub.rendering.charts import HelmObject
 from hub.rendering.contents import ManifestRef
 from hub.store.resources import UNREPORTED, settle_claims
 from hub.store.rows import Projection, Values
@@ -28,8 +30,31 @@ class Placed(Projection):
     last_applied = ResourceRow.last_applied
     unconfirmed = ResourceRow.unconfirmed
     step = ResourceRow.step
+    release = ResourceRow.release
+    from_helm = ResourceRow.from_helm
+    from_crds = ResourceRow.from_crds
+    origin = ResourceRow.origin
     reason = ResourceRow.reason
     pending = ResourceRow.pending
+
+
+@dataclass(frozen=True)
+class ChartObjects:
+    """What a binding's render says of its objects, by key."""
+
+    releases: Mapping[str, str] = field(default_factory=dict)
+    crds: Container[str] = ()
+    from_helm: Mapping[str, HelmObject] = field(default_factory=dict)
+    """Those that this work takes over from Helm. Each that is not desired gets a tombstone."""
+
+    def columns(self, key: str, *, from_helm: bool = False) -> Values:
+        taken = self.from_helm.get(key)
+        release = self.releases.get(key) or (taken and taken.release)
+        return {
+            ResourceRow.release: release,
+            ResourceRow.from_helm: bool(release and (taken or from_helm)),
+            ResourceRow.from_crds: key in self.crds,
+        }
 
 
 _PLACED = Placed.query().where(among(ResourceRow.binding_id, "ids")).order_by(ResourceRow.id)
@@ -54,7 +79,12 @@ class PlacedResources:
         self._changed_claims[binding.member_id].update(row.key for row in self.of(binding))
 
     def match(
-        self, member: MemberRow, binding: BindingRow, work: StoredWork, desired: Mapping[str, ManifestRef]
+        self,
+        member: MemberRow,
+        binding: BindingRow,
+        work: StoredWork,
+        desired: Mapping[str, ManifestRef],
+        charts: ChartObjects,
     ) -> None:
         """Make the binding's placed resources match `desired`, with a tombstone for each that is no longer wanted."""
         keys = self._changed_claims[member.id]
@@ -91,13 +121,24 @@ class PlacedResources:
             elif not row.pending and (row.reason or digest is None):
                 # It counts as failing until the agent says otherwise, but it gets another chance.
                 self._changes[row.id] = {ResourceRow.pending: True}
+            if row.key in charts.releases and row.key in desired:
+                columns = charts.columns(row.key, from_helm=row.from_helm)
+                if any(getattr(row, column.key) != value for column, value in columns.items()):
+                    self._changes[row.id] = {**self._changes.get(row.id, {}), **columns}
+                    keys.add(row.key)
         owner = {
             ResourceRow.binding_id: binding.id,
             ResourceRow.placement_id: binding.placement_id,
             ResourceRow.member_id: member.id,
         }
-        self._new += ({**owner, **_new_resource(key, ref, claims)} for key, ref in missing.items())
-        keys.update(missing)
+        self._new += (
+            {**owner, **_new_resource(key, ref, claims), **charts.columns(key)} for key, ref in missing.items()
+        )
+        dropped = charts.from_helm.keys() - desired.keys() - {row.key for row in self.of(binding)}
+        for key in sorted(dropped):
+            new = _new_resource(key, ManifestRef(charts.from_helm[key].version, ""), claims)
+            self._new.append({**owner, **new, **charts.columns(key), ResourceRow.desired: None})
+        keys.update(missing, dropped)
 
     def save(self) -> dict[int, int]:
         """Returns the member of each binding whose work has changed because a claim on an object has."""

@@ -2,29 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import cache
 
-from hub.rendering.charts import Charts, MemberKeys
+from hub.rendering.charts import MemberKeys
 from hub.rollout.removals import Keys
 from hub.store import blobs
 from hub.store.bindings import Transitions
-from hub.store.charts import encode_with_sets, load_apis, load_keys
+from hub.store.charts import encode_with_sets, load_keys
 from hub.store.inventories import GivenRow, inventories_of, render_is_ready, upcoming_keys
 from hub.store.schema import PlacementRow
 from hub.store.transaction import Txn
 
 
-def changed_capabilities(txn: Txn, charts: Charts) -> Callable[[GivenRow], str]:
-    """Gives a member's capabilities if they are no longer those of its render, and otherwise nothing."""
-    present = cache(lambda version, apis: charts.capabilities(version, load_apis(txn, apis)))
-
-    def changed(row: GivenRow) -> str:
-        if row.render_wanted or row.capabilities is None:
-            return ""
-        return now if (now := present(row.kubernetes_version, row.apis)) != row.capabilities else ""
-
-    return changed
+def changed_capabilities(row: GivenRow) -> str:
+    """A member's capabilities if its charts give something else with them, and otherwise nothing."""
+    return (row.capabilities or "") if row.outdated and not row.render_wanted else ""
 
 
 def await_renders(txn: Txn, placement: PlacementRow, transitions: Transitions, rows: Iterable[GivenRow]) -> None:

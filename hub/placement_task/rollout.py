@@ -20,7 +20,7 @@ from hub.scheduling.replicas import replica_shares
 from hub.status.bindings import BindingFacts, BindingStatus
 from hub.store.bindings import Transitions, binding_statuses_where
 from hub.store.checks import lock_checks, save_checks
-from hub.store.inventories import GivenRow
+from hub.store.inventories import GivenRow, has_new_capabilities
 from hub.store.placements import list_approvals, load_spec
 from hub.store.revisions import contents_of, revision_before
 from hub.store.schema import ApprovalRow, BindingRow, PlacementRow, RevisionRow
@@ -54,7 +54,8 @@ def next_step(
     resized = {row.id for row, _ in _new_shares(txn, placement, spec, bindings, given, ())} if resizing else set()
 
     charts = contents_of(txn, revision).charts if revision.charts else None
-    new_capabilities = changed_capabilities(txn, charts) if charts else lambda _: ""
+    if any(row.revision == revision.number and has_new_capabilities(row) for row in given.values()):
+        txn.enqueue("chart", [placement.id], urgent=False)
 
     @cache
     def relabelled_to(id: int) -> str | None:
@@ -65,7 +66,7 @@ def next_step(
         if row.given_labels not in (None, row.member_labels):
             inputs = contents_of(txn, revision).label_inputs
             labels = now if (now := inputs(row.member_labels)) != inputs(row.given_labels or {}) else ""
-        return labels + (new_capabilities(row) if row.revision == revision.number else "") or None
+        return labels + (changed_capabilities(row) if row.revision == revision.number else "") or None
 
     def for_rollout(status: BindingStatus) -> RolloutBinding:
         row = status.row

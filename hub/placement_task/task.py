@@ -13,6 +13,7 @@ from fleet_api.spec.strategy import Strategy
 from hub.placement_task.removals import judge_removals
 from hub.placement_task.rollout import next_step
 from hub.placement_task.selection import may_move, select_members
+from hub.placement_task.successors import RECHECK_SECONDS, awaited_successors
 from hub.rollout.holds import ALWAYS_OPEN, Schedule, causes, describe_holds, schedules_of
 from hub.rollout.inputs import Plan
 from hub.status.bindings import BindingStatus
@@ -107,7 +108,7 @@ def _roll_back(txn: Txn, placement: PlacementRow, spec: PlacementSpec, failed: R
 def _withdraw(
     txn: Txn, placement: PlacementRow, spec: PlacementSpec, bindings: Sequence[BindingStatus]
 ) -> float | None:
-    """Returns when a freeze that holds it ends."""
+    """Returns when to look again, if a freeze or another placement holds it."""
     removals = judge_removals(txn, placement, spec, bindings, lambda: load_given(txn, placement))
     if not bindings and not removals.state.holds_history:
         txn.execute(delete(PlacementRow).where(PlacementRow.id == placement.id))
@@ -116,8 +117,13 @@ def _withdraw(
     transitions = Transitions(txn)
     frozen = _frozen(txn, placement)
     free = [each.row for each in bindings if each.row.member not in removals.held and each.row.member not in frozen]
+    awaited = (
+        {} if placement.abandon else awaited_successors(txn, spec, {row.member for row in free if not row.withdrawn})
+    )
+    free = [row for row in free if row.member not in awaited]
     for row in (each.row for each in bindings):
-        if (held_by := ", and ".join(causes(frozen.get(row.member, ALWAYS_OPEN))) or None) != row.held_by:
+        held_by = ", and ".join(causes(frozen.get(row.member, ALWAYS_OPEN))) or awaited.get(row.member)
+        if held_by != row.held_by:
             transitions.hold(row, held_by)
     # One that left its repository lacks the flag, so that it is held: its history would go with it.
     abandon = placement.abandon or spec.strategy.delete_strategy.propagation_policy == "Abandon"
@@ -129,6 +135,8 @@ def _withdraw(
         save_checks(txn, placement, lock_checks(txn, placement), [], stop=True)
     status = placement.rollout.model_copy(update={"holds": describe_holds(placement.name, frozen), "checks": []})
     _save(txn, placement, bindings, transitions, {PlacementRow.removal: removal, PlacementRow.rollout: status})
+    if awaited:
+        return txn.now + RECHECK_SECONDS
     return min((freeze.until for each in frozen.values() for freeze in each.freezes if freeze.until), default=None)
 
 

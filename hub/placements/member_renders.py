@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 
 import orjson
@@ -13,6 +13,7 @@ from fleet_api.masking import mask_manifest
 from fleet_api.models.placements import ReleaseValues, Rendered
 from fleet_api.reasons import Reason
 from hub.access.control import require_control
+from hub.charts.lookups import NotPlacedError
 from hub.charts.members import Member, load_members
 from hub.charts.renderer import Renderer
 from hub.charts.revision import ChartRevision, load_chart_revision
@@ -69,7 +70,7 @@ def _outputs(database: Database, revision: ChartRevision, members: Sequence[Memb
             name, output = render.member.name, render.outcome.output
             failure = OverrideError(name, str(render.outcome.error), render.failure_reason or Reason.RENDER_FAILED)
             outputs.by_member[name] = renderer.blob(output) if output else failure
-            outputs.notes += [f"{name}: {render.takeover}"] if render.takeover else []
+            outputs.notes += [f"{name}: {render.message}"] if render.message else []
         if renderer.errors:
             raise next(iter(renderer.errors.values()))
     except HelmMissingError as error:
@@ -92,9 +93,9 @@ def render_placement(
         revision = load_chart_revision(txn, row)
         if not row.charts or values:
             return row.number, member.labels, share, revision, []
-        if revision.described.trial.reads.lookup and all(each.row.member != member.name for each in bindings):
-            raise ConflictError(f"{name} is not on {member.name}, so its chart may not look anything up there.")
         members = load_members(txn, revision, {member.name: member.labels}, row.number, row.rollback)
+        if all(each.row.member != member.name for each in bindings):
+            members = [replace(each, may_look_up=False) for each in members]
         return row.number, member.labels, share, revision, members
 
     number, labels, share, revision, members = database.read(load)
@@ -114,6 +115,8 @@ def render_placement(
                 raise output or ConflictError(f"{member_name}: {NOT_RENDERED}")
             contents = contents.with_render(output, database.digest_of)
         work = contents.render(member_name, labels, share, database.digest_of)
+    except NotPlacedError:
+        raise ConflictError(f"{name} is not on {member_name}, so its chart may not look anything up there.") from None
     except OverrideError as error:
         raise InputError(str(error)) from None
     digests = [ref.digest for ref in work.objects.values()]

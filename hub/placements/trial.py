@@ -20,17 +20,18 @@ from fleet_api.steps import object_key
 from hub.access.managers import previewer
 from hub.charts.lookups import Lookups, NoAnswerError
 from hub.charts.members import MemberFacts, inputs_of, load_facts
-from hub.charts.revision import ChartOutput, ChartRevision, release_name
+from hub.charts.revision import ChartOutput, ChartRevision, HelmInputs, release_name
 from hub.errors import UnsupportedError
 from hub.helm.chart import Chart
 from hub.helm.process import HelmMissingError
+from hub.helm.stub import LookupUnsupportedError
 from hub.helm.template import Cluster
 from hub.members.selection import choose_members
 from hub.placements.kept_values import with_kept_values
 from hub.placements.submission import Submission, TriedCharts, with_objects
 from hub.placements.submit import Proposal, propose
 from hub.principal import Principal
-from hub.rendering.charts import ChartReads, ChartTrial, TrialRender
+from hub.rendering.charts import ChartTrial, TrialRender
 from hub.rendering.contents import canonical
 from hub.store import blobs
 from hub.store.bindings import binding_statuses
@@ -69,13 +70,15 @@ def try_charts(database: Database, principal: Principal, name: str, submission: 
     except HelmMissingError as error:
         raise UnsupportedError(f"The hub cannot run Helm: {error}") from None
     contents, forecasts, sample = revision.contents, {}, dict[str, Manifest]()
-    for candidate, (manifests, _) in samples:
+    releases: dict[str, str] = {}
+    for candidate, (manifests, sources, _) in samples:
+        releases = sources.releases | releases
         rendered = contents.with_render(canonical(manifests), database.digest_of)
         forecasts[contents.variant(candidate.labels)] = contents.keys_of_render(rendered, candidate.labels).wanted
         sample = {object_key(each): each for each in manifests} | sample
     # Where two variants have an object of one name, the sample holds the first one's.
     render = trial.installs.get(samples[0][0].name) if samples else None
-    found = ChartTrial(reads=revision.described.trial.reads, forecasts=forecasts, render=render)
+    found = ChartTrial(releases=releases, forecasts=forecasts, render=render)
     tried = _with_sample(untried, found, [*sample.values()])
     if samples and not tried.objects:
         raise InputError(
@@ -106,7 +109,7 @@ def _prepare(
 ) -> tuple[Submission, ChartRevision | None, list[_Candidate]]:
     """There is nothing to try if the latest revision has the same content. Its sample is used."""
     archives = [files or _stored_chart(txn, name, submission, n) for n, files in enumerate(submission.archives)]
-    tried = TriedCharts(encode_charts(archives), ChartTrial(reads=ChartReads()), frozenset())
+    tried = TriedCharts(encode_charts(archives), ChartTrial(), frozenset())
     submission = replace(submission, archives=archives, charts=tried)
     proposal = propose_for_rendering(txn, principal, name, submission)
     old, spec = proposal.old, proposal.spec
@@ -114,8 +117,7 @@ def _prepare(
         manifests = blobs.load_manifests(txn, (stored.objects[key].digest for key in stored.charts.sample))
         return _with_sample(submission, stored.charts.trial, list(manifests.values())), None, []
 
-    texts = [*(Chart(files).text for files in archives), canonical([each.to_json() for each in spec.helm_sources])]
-    submission = _with_sample(submission, ChartTrial(reads=ChartReads.of(b"\n".join(texts).decode("latin-1"))), [])
+    submission = _with_sample(submission, ChartTrial(), [])
     bindings = binding_statuses(txn, old.id) if old else []
     _, chosen = choose_members(txn, name, old, spec, principal.scope.members, bindings)
     labels, bound = {each.name: each.labels for each in chosen.values()}, {each.row.member for each in bindings}
@@ -154,10 +156,14 @@ def _with_sample(submission: Submission, trial: ChartTrial, sample: Sequence[Man
 class _Trial:
     def __init__(self, database: Database, revision: ChartRevision) -> None:
         self._database, self._revision = database, revision
-        self._reads = revision.described.trial.reads
         self._deadline = time.monotonic() + database.helm_caps.cpu_seconds
         values = canonical([each.to_json() for each in revision.described.sources])
         self._reads_member = b"${MEMBER-CLUSTER-" in values
+        # A hint, which only decides whether an error is refused now or shown for each member later.
+        texts = (values, *(chart.text for chart in revision.charts))
+        self._names_capabilities = any(word in text for text in texts for word in (b"Capabilities", b"kubeVersion"))
+        self._looks_up = False
+        """Whether any run so far has called `lookup`."""
         self.installs: dict[str | None, TrialRender] = {}
         """By member."""
 
@@ -192,12 +198,11 @@ class _Trial:
         """
         kinds = defaultdict(list)
         for each in candidates:
-            cluster = each.facts.cluster
-            capabilities = (cluster.kubernetes_version, each.facts.apis_digest) if self._reads.capabilities else None
+            capabilities = each.facts.capabilities if self._names_capabilities else None
             kinds[self._revision.contents.variant(each.labels), capabilities, self._missing_labels(each)].append(each)
         yield from ((alike[0], True) for alike in kinds.values())
-        if self._reads.lookup or self._reads_member:
-            yield from ((each, self._reads.lookup) for alike in kinds.values() for each in alike[1:])
+        if self._looks_up or self._reads_member:
+            yield from ((each, self._looks_up) for alike in kinds.values() for each in alike[1:])
 
     def _missing_labels(self, candidate: _Candidate) -> str:
         """Which of the labels that the values read it lacks."""
@@ -208,7 +213,7 @@ class _Trial:
         """Whether the real render could succeed all the same."""
         if _is_syntax_error(error):
             return False
-        unknown = candidate.facts.cluster.apis is None and self._reads.capabilities
+        unknown = candidate.facts.cluster.apis is None and self._names_capabilities
         sources = self._revision.described.sources
         nobody = candidate.name is None and (self._reads_member or any(each.member_values for each in sources))
         return (unknown and not isinstance(error, LimitError)) or nobody
@@ -221,25 +226,31 @@ class _Trial:
             numbers = {str(release_name(source)): number for source in revision.described.sources}
             releases = revision.releases(candidate.name or "member", candidate.labels, numbers)
             lookups = Lookups(self._database, member, revision.namespace_limits)
-            output = revision.run(releases, facts.cluster, lookups, caps)
+            try:
+                output = revision.run(HelmInputs(releases, facts.cluster), lookups, caps)
+            finally:
+                self._looks_up |= bool(lookups.used)
             if candidate.name and facts.cluster_uid and member is None:
                 self.installs[candidate.name] = TrialRender(
                     member=candidate.name,
                     cluster_uid=facts.cluster_uid,
                     made_at=facts.read_at,
-                    inputs=self._database.digest_of(inputs_of(revision, releases, facts)),
+                    inputs=self._database.digest_of(inputs_of(revision, releases, facts.capabilities)),
                     lookups=list(lookups.used),
                     keys=[object_key(each) for each in output.manifests],
                     output=self._database.digest_of(canonical(output.manifests)),
+                    sources=output.sources,
                 )
             return output
 
         try:
             return run(1, None)
+        except LookupUnsupportedError:
+            raise NoAnswerError from None
         except InputError as error:
-            if isinstance(error, LimitError) or not (self._reads.lookup or candidate.bound):
+            if isinstance(error, LimitError) or not (self._looks_up or candidate.bound):
                 raise
-            if self._reads.lookup and not (facts.ready and facts.cluster.apis):
+            if self._looks_up and not (facts.ready and facts.cluster.apis):
                 if _is_syntax_error(error):
                     raise
                 raise NoAnswerError from None
@@ -253,4 +264,4 @@ def _is_syntax_error(error: InputError) -> bool:
 def _refusal(error: InputError, members: Sequence[_Candidate]) -> InputError:
     first = next((each.name for each in members if each.name), None)
     where = f"for any member, such as {first}" if first else "for any member"
-    return InputError(f"The chart cannot be rendered {where}:\n{error}")
+    return type(error)(f"The chart cannot be rendered {where}:\n{error}")

@@ -2,43 +2,43 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from fleet_api.base import Model
-from fleet_api.models.charts import ObjectQuery, ServedApis
+from fleet_api.models.charts import ObjectQuery
 from fleet_api.spec.sources import HelmSource
 from hub.rendering.variables import label_keys
 
-_LOOKUP = re.compile(r"""\blookup\s+(\\?["`]|[$.(])""")
-_API_VERSION = re.compile(r"(?<![-\w.])([a-z][-a-z0-9.]{0,252}+)/v\d")
+
+class ObjectSources(Model):
+    """Where each object of a render comes from, by its key."""
+
+    releases: dict[str, str] = {}
+    """As namespace/name."""
+    crds: frozenset[str] = frozenset()
+    """Those from crds/, which several releases may bring."""
 
 
-class ChartReads(Model):
-    """What the text of the templates and values asks about."""
+class HelmObject(Model):
+    release: str
+    version: str
 
-    lookup: bool = False
-    kubernetes_version: bool = False
-    release_revision: bool = False
-    api_groups: list[str] | None = None
-    """Those that it names. None if it does not read `.Capabilities.APIVersions`."""
 
-    @classmethod
-    def of(cls, text: str) -> ChartReads:
-        return cls(
-            lookup=bool(_LOOKUP.search(text)),
-            kubernetes_version="KubeVersion" in text or "kubeVersion" in text,
-            release_revision=".Revision" in text,
-            api_groups=sorted({"", *_API_VERSION.findall(text)}) if "APIVersions" in text else None,
-        )
+class Takeover(Model):
+    """What one member had of a render's releases before the placement came."""
 
-    @property
-    def capabilities(self) -> bool:
-        return self.kubernetes_version or self.api_groups is not None
+    helm_objects: dict[str, HelmObject] = {}
+    """By key, what Helm's own records hold. Those that the render lacks are pruned, as `helm upgrade` would."""
+    moved: bool = False
+    """Another placement has this very render there, so no hook is due."""
+
+
+def capabilities_of(kubernetes_version: str | None, apis_digest: str | None) -> str:
+    """Names what a chart can read in `.Capabilities`."""
+    return f"{kubernetes_version or ''} {apis_digest or ''}"
 
 
 class TrialRender(Model):
@@ -54,12 +54,14 @@ class TrialRender(Model):
     """Its objects, in order. The sample holds them."""
     output: str
     """Their digest."""
+    sources: ObjectSources = ObjectSources()
 
 
 class ChartTrial(Model):
     """What rendering the charts showed when the revision was submitted."""
 
-    reads: ChartReads
+    releases: dict[str, str] = {}
+    """The release of each object of the sample."""
     forecasts: dict[str, frozenset[str]] = {}
     """By variant, the keys that a member is likely to get."""
     render: TrialRender | None = None
@@ -75,6 +77,7 @@ class MemberKeys(Model):
     """With the hooks."""
     unforeseen: frozenset[str] = frozenset()
     """Those that the trial did not show, such as one that is named after the member."""
+    takeover: Takeover | None = None
 
 
 @dataclass(frozen=True)
@@ -95,28 +98,13 @@ class Charts:
         applies = [*(True for _ in self.sources), *self.variant(labels)]
         return [[labels.get(key) for key in read] if on else None for on, read in zip(applies, self._read, strict=True)]
 
-    def capabilities(self, kubernetes_version: str | None, apis: ServedApis | None) -> str:
-        """A digest of what the charts may read of these. When it changes, the rollout has them rendered again.
-
-        Other groups are left out, and those of the charts' own CRDs, or every new CRD would start a rollout.
-        """
-        reads = self.trial.reads
-        groups = set(reads.api_groups or ()) - self._own_groups
-        served = {
-            api_version: sorted(each.kind for each in resources)
-            for api_version, resources in (apis or {}).items()
-            if api_version.rpartition("/")[0] in groups
-        }
-        read = [reads.kubernetes_version and kubernetes_version, served, reads.lookup and apis is None]
-        return hashlib.sha256(json.dumps(read, sort_keys=True).encode()).hexdigest()[:16]
+    def sample_of(self, release: str) -> frozenset[str]:
+        if len(self.sources) == 1:
+            return self.sample
+        return frozenset(key for key, each in self.trial.releases.items() if each == release)
 
     @cached_property
     def _read(self) -> list[list[str]]:
         own = ([source.values, source.settings] for source in self.sources)
         for_members = (each.values for source in self.sources for each in source.member_values)
         return [label_keys(json.dumps(values)) for values in (*own, *for_members)]
-
-    @cached_property
-    def _own_groups(self) -> set[str]:
-        crds = (key for key in self.sample if key.startswith("apiextensions.k8s.io/CustomResourceDefinition/"))
-        return {key.rpartition("/")[2].partition("%")[0].partition(".")[2] for key in crds}

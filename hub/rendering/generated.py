@@ -2,40 +2,101 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import base64
+import contextlib
+import copy
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
 from pydantic import JsonValue
 
 from fleet_api.base import Manifest
+from fleet_api.identity import Identity
 from fleet_api.steps import object_key
 
+Path = tuple[str | int, ...]
+"""An object's key, and then the way to a field. A list's entry is known by its name, or else by its position."""
 
-def keep_generated(first: Sequence[Manifest], second: Sequence[Manifest], held: Sequence[Manifest]) -> list[Manifest]:
-    """`first`, with the value from `held` wherever two renders of the same inputs differ."""
-    again, before = ({object_key(each): each for each in side} for side in (second, held))
-    kept = []
-    for manifest in first:
-        key = object_key(manifest)
-        merged = _kept(manifest, again[key], before[key]) if key in again and key in before else manifest
-        kept.append(merged if isinstance(merged, dict) else manifest)
+_WORD = re.compile(r"\d{3,}|\d*[A-Za-z][A-Za-z0-9]*")
+
+
+@dataclass(frozen=True)
+class GeneratedField:
+    """A field that differs between two renders of the same inputs, and of which the member has a value."""
+
+    path: Path
+    first: JsonValue
+    second: JsonValue
+    held: JsonValue
+
+    def __str__(self) -> str:
+        return f"/{'/'.join(map(str, self.path[1:]))} of {Identity.parse(str(self.path[0]))}"
+
+    @property
+    def restarts_pods(self) -> bool:
+        return self.path[1:-1] == ("spec", "template", "metadata", "annotations")
+
+    def lacks_fixed_part(self, fixed: JsonValue) -> bool:
+        """Whether the held value lacks a word that every new render has. `fixed` is from one with no generators."""
+        first, second, third, held = (self._words(each) for each in (self.first, self.second, fixed, self.held))
+        return bool((first & second & third) - held)
+
+    def _words(self, value: JsonValue) -> set[str]:
+        if isinstance(value, str) and Identity.parse(str(self.path[0])).is_secret and self.path[1] == "data":
+            with contextlib.suppress(ValueError):
+                value = base64.b64decode(value).decode("latin-1")
+        return set(_WORD.findall(str(value)))
+
+
+def by_key(manifests: Iterable[Manifest]) -> dict[str, JsonValue]:
+    return {object_key(each): each for each in manifests}
+
+
+def generated_fields(
+    first: Sequence[Manifest], second: Sequence[Manifest], held: Sequence[Manifest]
+) -> list[GeneratedField]:
+    return list(_generated((), by_key(first), by_key(second), by_key(held)))
+
+
+def with_held_values(manifests: Sequence[Manifest], fields: Iterable[GeneratedField]) -> list[Manifest]:
+    kept = copy.deepcopy(list(manifests))
+    objects = by_key(kept)
+    for field in fields:
+        parent, last = value_at(objects, field.path[:-1]), field.path[-1]
+        if isinstance(parent, dict):
+            parent[str(last)] = field.held
+        elif isinstance(parent, list):
+            parent[_positions(parent)[last]] = field.held
     return kept
 
 
-def _kept(first: JsonValue, second: JsonValue, held: JsonValue) -> JsonValue:
-    if first == second:
-        return first
-    if isinstance(first, dict) and isinstance(second, dict) and isinstance(held, dict):
-        return {k: _kept(v, second[k], held[k]) if k in second and k in held else v for k, v in first.items()}
-    if isinstance(first, list) and isinstance(second, list) and isinstance(held, list):
-        # An entry is known by its name, as a container or a variable is, or else by its position.
-        entries = {_entry_key(index, item): item for index, item in enumerate(held)}
-        return [
-            _kept(item, second[index], entries.get(_entry_key(index, item), item)) if index < len(second) else item
-            for index, item in enumerate(first)
-        ]
-    return held if type(held) is type(first) else first
+def value_at(value: JsonValue, path: Path) -> JsonValue:
+    """None if it is not there."""
+    for step in path:
+        value = _children(value).get(step)
+    return value
 
 
-def _entry_key(index: int, item: JsonValue) -> str | int:
-    name = item.get("name") if isinstance(item, dict) else None
-    return name if isinstance(name, str) else index
+def _generated(path: Path, first: JsonValue, second: JsonValue, held: JsonValue) -> Iterator[GeneratedField]:
+    if first == second or type(held) is not type(first):
+        return
+    if not isinstance(first, dict | list):
+        yield GeneratedField(path, first, second, held)
+    again, before = _children(second), _children(held)
+    for step, item in _children(first).items():
+        if step in again and step in before:
+            yield from _generated((*path, step), item, again[step], before[step])
+
+
+def _children(value: JsonValue) -> dict[str | int, JsonValue]:
+    if isinstance(value, list):
+        return {step: value[index] for step, index in _positions(value).items()}
+    return {str(key): item for key, item in value.items()} if isinstance(value, dict) else {}
+
+
+def _positions(items: list[JsonValue]) -> dict[str | int, int]:
+    names = [item.get("name") if isinstance(item, dict) else None for item in items]
+    return {
+        name if isinstance(name, str) and names.count(name) == 1 else index: index for index, name in enumerate(names)
+    }

@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
+from fleet_api.identity import Identity
 from fleet_api.models.placements import Rollback
 from fleet_api.protocol import WorkSpec
-from fleet_api.steps import Operation
+from fleet_api.steps import DELETE_EVENTS, Operation, events_in
+
+# These are created ahead of the pre-install hooks, and outlive their placement.
+_BEFORE_HOOKS = ("Namespace", "CustomResourceDefinition")
+_NOT_NOW = "a later revision"
 
 
 class Revision(Protocol):
@@ -43,3 +49,24 @@ def operation_for(revision: Revision, held: WorkSpec | None, *, installed: bool)
     # A restored hub gives revision numbers out again, so the number alone would pass for a run that is over.
     run = f"{revision.number}-{int(revision.created_at * 1000):x}"
     return MemberOperation("Install" if not installed else "Rollback" if revision.rollback else "Upgrade", run)
+
+
+def shows_install(key: str) -> bool:
+    """Whether having this object shows that a member has got past the pre-install hooks."""
+    return not events_in(key) and Identity.parse(key).kind not in _BEFORE_HOOKS
+
+
+def events_for_agent(events: Sequence[str], operation: Operation, *, installing: bool, moved: bool) -> list[str]:
+    """A hook's events as the agent is told them. It runs those of one operation for the whole work.
+
+    `installing` is for a release that the work's upgrade or rollback adds, and `moved` for one that has no hook due.
+    The list is never empty, which would mean a plain object.
+    """
+    if moved:
+        told = [each for each in events if each in DELETE_EVENTS]
+    elif installing:
+        own = operation.lower()
+        told = [each.replace("install", own) for each in events if not each.endswith(own)]
+    else:
+        return list(events)
+    return told if len(told) == len(events) else [*told, _NOT_NOW]

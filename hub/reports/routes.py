@@ -67,7 +67,8 @@ async def report_survey(body: protocol.Survey, request: Request) -> None:
 async def answer_request(id: Id, body: dict[str, JsonValue], request: Request) -> None:
     queues: ReportBatches = request.app.state.reports
     token_hash = count_agent(request)
-    if not (body.get("releases") == [] and await queues.no_releases.run((token_hash, id))):
+    found_none = body.get("releases") == [] and not body.get("marked")
+    if not (found_none and await queues.no_releases.run((token_hash, id))):
         await run_alone(request, lambda txn, token, answer: requests.record_answer(txn, token, id, answer), body)
 
 

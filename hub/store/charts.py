@@ -14,7 +14,7 @@ from fleet_api.base import Model
 from fleet_api.models.charts import ServedApis
 from fleet_api.sources.chart_files import ChartFiles
 from hub.errors import UnavailableError
-from hub.rendering.charts import MemberKeys
+from hub.rendering.charts import MemberKeys, ObjectSources
 from hub.rendering.contents import canonical
 from hub.store import blobs
 from hub.store.schema import BindingRow, RevisionRow
@@ -48,6 +48,11 @@ def encode_with_sets(model: Model) -> bytes:
 @cached(LRUCache(1024), key=lambda txn, digest: digest, lock=Lock())
 def load_keys(txn: Txn, digest: str) -> MemberKeys:
     return MemberKeys.model_validate_json(read_blob(txn, digest))
+
+
+@cached(LRUCache(256), key=lambda txn, digest: digest, lock=Lock())
+def load_sources(txn: Txn, digest: str) -> ObjectSources:
+    return ObjectSources.model_validate_json(read_blob(txn, digest))
 
 
 def encode_apis(apis: ServedApis) -> bytes:

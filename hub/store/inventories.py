@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Collection, Container, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 
 from sqlalchemy import exists
 
-from hub.rendering.charts import MemberKeys
+from hub.rendering.charts import MemberKeys, capabilities_of
 from hub.rendering.contents import Contents
 from hub.rollout.removals import NO_KEYS, Keys, MemberObjects
 from hub.store.charts import load_keys
@@ -43,6 +43,7 @@ class GivenRow(Projection):
     rendered_keys = outer(RenderRow.object_keys)
     render_error = outer(RenderRow.error)
     capabilities = outer(RenderRow.capabilities)
+    outdated = outer(RenderRow.outdated)
 
 
 ITS_RENDER = (RenderRow.binding_id == BindingRow.id) & (RenderRow.revision == BindingRow.revision)
@@ -61,6 +62,12 @@ def render_is_ready(row: GivenRow) -> bool:
     return row.render_wanted is not None and row.rendered_at == row.render_wanted
 
 
+def has_new_capabilities(row: GivenRow) -> bool:
+    """Whether its member's Kubernetes version or APIs have changed since its charts were last tried with them."""
+    settled = row.capabilities is not None and not (row.render_wanted or row.withdrawn)
+    return settled and row.capabilities != capabilities_of(row.kubernetes_version, row.apis)
+
+
 def upcoming_keys(row: GivenRow) -> str | None:
     """Those of a render that is ready, but that the placement task has yet to accept."""
     return row.rendered_keys if render_is_ready(row) and row.render_error is None else None
@@ -77,6 +84,12 @@ class Inventory:
     in_revision: Keys
     newest_render: MemberKeys | None = None
 
+    def _about_to_take_over(self) -> Collection[str]:
+        """The objects of Helm's releases. Those that the render lacks are a removal like any other."""
+        is_first = upcoming_keys(self.row) and self.row.rendered_revision != self.row.revision
+        takeover = self.newest_render.takeover if is_first and self.newest_render else None
+        return takeover.helm_objects if takeover else ()
+
     def towards(self, contents: Contents | None, labels: Mapping[str, str] | None = None) -> MemberObjects:
         """None stands for a withdrawal."""
         labels = render_labels(labels, self.row.member_labels)
@@ -86,8 +99,10 @@ class Inventory:
         else:
             wanted = contents.with_hooks(contents.keys_for(labels)) if contents else NO_KEYS
         placed = self.in_revision.union(self.row.retained) if self.row.retained else self.in_revision
+        if from_helm := self._about_to_take_over():
+            placed = placed.union(from_helm)
         # Objects that could not be rendered must not make the loss of those that are running look small.
-        placed_count = min(len(placed), self.row.resource_count)
+        placed_count = min(len(placed), self.row.resource_count + len(from_helm))
         evacuated = contents is None and _is_evacuated(self.row)
         return MemberObjects(self.row.member, placed, wanted, placed_count, evacuated)
 

@@ -100,10 +100,14 @@ def settle_claims(txn: Txn, keys: Mapping[int, Set[str]]) -> dict[int, int]:
 def _settle(rivals: Sequence[ResourceRow], placements: Mapping[int, str], changes: dict[int, Values]) -> list[int]:
     """The earliest claim owns the object. Identical content shares it, and any other waits.
 
+    Among copies from crds/, the latest claim owns it instead, since each `helm install` applies its own.
+
     Adds to `changes`, and returns the tombstones that must not delete it.
     """
     live = [row for row in rivals if row.desired and row.claims]
     owner = next((row for row in live if not row.blocked_by), live[0] if live else None)
+    if owner and owner.from_crds:
+        owner = [row for row in live if row.from_crds][-1]
     dropped = []
     for row in rivals:
         if row.desired:

@@ -12,11 +12,12 @@ from typing import NamedTuple
 import orjson
 from sqlalchemy import Text, cast, select, update
 
-from fleet_api.base import LENIENT
+from fleet_api.base import LENIENT, Manifest
 from fleet_api.identity import Identity
 from fleet_api.protocol import STEPS_FEATURE, PendingRequest, Position, SyncReply, SyncRequest, Work, WorkResource
 from fleet_api.steps import events_in
 from hub.access.agents import AgentRow
+from hub.rendering.operation import events_for_agent
 from hub.store.resources import ITS_RESOURCES
 from hub.store.rows import Projection, computed, outer
 from hub.store.schema import BindingRow, BlobRow, HubRow, LeaseRow, MemberRow, RequestRow, ResourceRow
@@ -47,6 +48,9 @@ class _WorkRow(Projection):
     origin = ResourceRow.origin
     fingerprint = computed(ResourceRow.state["fingerprint"].as_string())
     blocked_by = ResourceRow.blocked_by
+    release = ResourceRow.release
+    from_helm = ResourceRow.from_helm
+    from_crds = ResourceRow.from_crds
     pending = ResourceRow.pending
     inline_manifest = outer(BlobRow.sealed)
 
@@ -170,12 +174,17 @@ def _response(
 
 def _work(rows: Sequence[_WorkRow]) -> Work:
     first = rows[0]
-    resources = [_resource(row, row.id) for row in rows if row.id is not None]
+    spec = orjson.loads(first.spec)
+    resources = [_resource(row, row.id, spec) for row in rows if row.id is not None]
     numbers = {"id": first.work_id, "generation": first.generation, "sequence": first.sequence}
-    return Work.model_validate({**orjson.loads(first.spec), **numbers, "resources": resources}, context=LENIENT)
+    return Work.model_validate({**spec, **numbers, "resources": resources}, context=LENIENT)
 
 
-def _resource(row: _WorkRow, id: int) -> WorkResource:
+def _resource(row: _WorkRow, id: int, spec: Manifest) -> WorkResource:
+    """`spec` is its work, as it is stored."""
+    if events := events_in(row.key):
+        installing, moved = row.release in spec.get("installing", ()), spec.get("moved", False)
+        events = events_for_agent(events, spec.get("operation", "Upgrade"), installing=installing, moved=moved)
     group, kind, namespace, name = Identity.parse(row.key)
     return WorkResource(
         id=id,
@@ -186,7 +195,7 @@ def _resource(row: _WorkRow, id: int) -> WorkResource:
         name=name,
         digest=row.desired,
         step=row.step,
-        hook=events_in(row.key) or None,
+        hook=events or None,
         keep=row.keep,
         last_applied=row.last_applied,
         unconfirmed=row.unconfirmed,
@@ -194,6 +203,9 @@ def _resource(row: _WorkRow, id: int) -> WorkResource:
         origin=row.origin,
         fingerprint=row.fingerprint,
         blocked_by=row.blocked_by,
+        from_crds=row.from_crds,
+        from_helm=(from_helm := row.from_helm and not (row.desired or spec.get("withdrawn"))),
+        release=row.release if from_helm else None,
         pending=row.pending,
     )
 

@@ -181,7 +181,9 @@ class _Applier:
             message = f"{exists} and differs, and whenToTakeOver is IfNoDiff: {drift.describe(found)}."
             return self._failure(failed(Reason.NOT_TAKEN_OVER, message, rule), found)
         owners = managers.at_takeover(live["metadata"], everything=rule == "Always")
-        result = self._update(live, "Adopted", owners)
+        # What a lost hub created is pruned by the hub that follows it.
+        inherited = marker and marker.hub_id != self._context.hub_id
+        result = self._update(live, marker.origin if marker and inherited else "Adopted", owners)
         if result.wrote and not result.notice:
             result.notice = Notice(type="TakenOver", message=f"{exists}, and was taken over.")
         return result

@@ -37,6 +37,8 @@ class Attempt(Model):
 
 
 class Run(Model):
+    upgrades: bool = False
+    """The hub takes it for an install, but an earlier hub had installed the placement."""
     finished: list[Stage] = []
     attempts: dict[str, Attempt] = {}
     """Of the stage that is under way, by the hook's key."""

@@ -59,6 +59,9 @@ class Pruner:
     """The applies that this prune has to wait for have not all succeeded."""
     waited_seconds: float
     """For how long the object has been seen to be terminating."""
+    from_helm: bool = False
+    release: str | None = None
+    """These two are as in `WorkResource`."""
     _secrets: list[Manifest] = field(default_factory=list)
 
     def run(self) -> ObjectResult:
@@ -105,11 +108,12 @@ class Pruner:
         if identity.is_secret:
             self._secrets.append(live)
         found, origin = Marker.read(metadata), self.known.origin_if_ours(metadata, self.context.hub_id)
-        if not (found and origin):
+        if found and origin:
+            self.context.fence(found.fence)
+        elif found or not (self.from_helm and self.release == _helm_release(metadata)):
             return gone("Released", "the object of that name is not the one that was placed")
-        self.context.fence(found.fence)
         if not metadata.get("deletionTimestamp"):
-            why = why_kept(identity, metadata["annotations"], adopted=origin == "Adopted")
+            why = why_kept(identity, metadata["annotations"], adopted=origin == "Adopted" and not self.from_helm)
             if self.abandon:
                 why = "the placement abandons its objects"
             elif self.keep:
@@ -117,7 +121,8 @@ class Pruner:
             elif not why and self.wanted().lives_in(identity, live):
                 why = "it holds objects that are still placed"
             if why:
-                handle.merge(live, marker.REMOVAL)
+                if found:
+                    handle.merge(live, marker.REMOVAL)
                 return gone("Released", why)
             left = handle.delete(live)
             if left is None:
@@ -127,6 +132,12 @@ class Pruner:
         blocked = self.waited_seconds > grace + metadata.get("deletionGracePeriodSeconds", 0)
         condition = failures.deletion_blocked(identity, live) if blocked else DELETING
         return ObjectResult(condition, self.known, version=live["metadata"]["resourceVersion"])
+
+
+def _helm_release(metadata: Manifest) -> str:
+    """The release that Helm's marker names, as namespace/name."""
+    annotations = metadata.get("annotations") or {}
+    return f"{annotations.get('meta.helm.sh/release-namespace')}/{annotations.get('meta.helm.sh/release-name')}"
 
 
 def gone(how: Literal["Deleted", "Released"], message: str) -> ObjectResult:

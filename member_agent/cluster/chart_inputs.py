@@ -60,15 +60,22 @@ def look_up(api: KubeApi, query: ObjectQuery) -> LookupReply:
 
 
 def find_release(api: KubeApi, name: ReleaseName) -> LiveRelease | None:
-    """An agent that may not list the namespace's Secrets finds none. Raises KubeError."""
+    """Helm keeps its record in Secrets, or else in ConfigMaps. One that may not be listed is not found.
+
+    Raises KubeError.
+    """
+
+    def listed(resource: str) -> list[Manifest]:
+        try:
+            found = api.get(f"/api/v1/namespaces/{name.namespace}/{resource}", labelSelector=record_selector(name.name))
+        except KubeError as error:
+            if error.status == 403:
+                return []
+            raise
+        return found.get("items") or []
+
     try:
-        secrets = api.get(f"/api/v1/namespaces/{name.namespace}/secrets", labelSelector=record_selector(name.name))
-    except KubeError as error:
-        if error.status == 403:
-            return None
-        raise
-    try:
-        record = live_record(secrets.get("items") or ())
+        record = live_record(listed("secrets") or listed("configmaps"))
     except InputError as error:
         return LiveRelease(**dict(name), error=str(error))
     return LiveRelease(**dict(name), revision=record.revision, manifest=record.manifest) if record else None

@@ -11,6 +11,8 @@ from functools import partial
 
 from fleet_api.protocol import RAN_AS_PLAIN_OBJECT, ConditionReport, Work, WorkResource
 from fleet_api.reasons import Reason
+from member_agent.apply import failures
+from member_agent.apply.earlier_hub import upgrades_earlier_hub
 from member_agent.apply.hook_record import RecordStore, Stage
 from member_agent.apply.hook_stage import HookStage, Stopped, event_of, hooks_at, run_of
 from member_agent.apply.result import ApplyContext, KnownObject, ObjectResult
@@ -46,15 +48,23 @@ class WorkHooks:
         self.due = NEVER
         namespaces = sorted({each.namespace for each in hooks} - {""})
         self._store = RecordStore(context, work.placement, [session.own_namespace, *namespaces[:1]])
-        runs = work.strategy.type != "ReportDiff"
-        self._hooks = {stage: hooks_at(work, stage) if runs else [] for stage in _STAGES}
-        self._finished = {stage for stage in _STAGES if all(self._has_run(each, stage) for each in self._hooks[stage])}
+        self._choose_hooks(work)
+        may_run = bool(self.states) and work.strategy.type != "ReportDiff" and not work.withdrawn
+        marked = (each.identity in session.cluster.marked for each in work.resources if not each.hook)
+        self._may_be_installed = may_run and work.operation == "Install" and any(marked)
         self._running: dict[Stage, HookStage] = {}
         self._stopped: tuple[Stage, Stopped] | None = None
         self._at = 0, ""
         """The hook and reason that it has been stopped at, and since when."""
         self._since, self._backoff = 0.0, Backoff()
         self._is_on_record = self._ended = False
+
+    def _choose_hooks(self, work: Work) -> None:
+        self._operation = work
+        """The work, with the operation that it is on this member."""
+        runs = work.strategy.type != "ReportDiff"
+        self._hooks = {stage: hooks_at(work, stage) if runs else [] for stage in _STAGES}
+        self._finished = {stage for stage in _STAGES if all(self._has_run(each, stage) for each in self._hooks[stage])}
 
     def pending(self, stage: Stage) -> list[WorkResource]:
         return [] if stage in self._finished else self._hooks[stage]
@@ -64,10 +74,26 @@ class WorkHooks:
 
     async def run(self, stage: Stage) -> bool:
         """Returns whether the stage is finished."""
+        if self._may_be_installed and not await self._settle_operation():
+            return False
         if stage == "pre" and self._work.withdrawn and not self._hooks["pre"] and not self._is_on_record:
             # Post-delete hooks run only if the member has a record or an object, so it is made before all are pruned.
             return await self._advance("post", only_record=True)
         return await self._advance(stage)
+
+    async def _settle_operation(self) -> bool:
+        """Returns whether it is known by now if the install is really an upgrade."""
+        ask = partial(upgrades_earlier_hub, self._context, self._work, self._store)
+        try:
+            upgrades = await self._session.in_thread(self._work, self._store.identity, ask)
+        except KubeError as error:
+            hook = next(iter(self.states.values())).resource
+            self._stop("pre", Stopped(hook, failures.classify(error, self._store.identity, "v1")))
+            return False
+        if upgrades:
+            self._choose_hooks(self._work.model_copy(update={"operation": "Upgrade"}))
+        self._may_be_installed, self._stopped, self.due = False, None, NEVER
+        return True
 
     async def _advance(self, stage: Stage, *, only_record: bool = False) -> bool:
         if stage in self._finished:
@@ -77,7 +103,7 @@ class WorkHooks:
         if stage not in self._running:
             hooks = [each for each in self._hooks[stage] if not self._has_run(each, stage)]
             manifests = await asyncio.to_thread(self._session.hub.blobs, {each.digest or "" for each in hooks})
-            arguments = self._context, self._work, stage, hooks, manifests, self._store
+            arguments = self._context, self._operation, stage, hooks, manifests, self._store
             self._running[stage] = HookStage(*arguments, lambda: self._session.wanted())
         self.due = 0  # If this raises, the next pass tries again.
         advance = partial(self._running[stage].advance, only_record=only_record)
@@ -86,7 +112,9 @@ class WorkHooks:
             self._stop(stage, stopped)
             return False
         if not only_record:
-            log.info("The %s hooks are done.", event_of(self._work, stage), extra={"placement": self._work.placement})
+            log.info(
+                "The %s hooks are done.", event_of(self._operation, stage), extra={"placement": self._work.placement}
+            )
             self._finished.add(stage)
         self._stopped, self.due, self._is_on_record = None, NEVER, True
         del self._running[stage]
@@ -111,6 +139,8 @@ class WorkHooks:
             self._reporter.unsent.add(state)
 
     def _condition(self, hook: WorkResource, stages: list[Stage], done: list[Stage]) -> ConditionReport:
+        if self._may_be_installed:
+            return self._stopped[1].condition if self._stopped and self._stopped[1].hook is hook else AWAITING
         if not stages:
             why = "The placement only reports differences."
             if self._work.strategy.type != "ReportDiff":

@@ -28,6 +28,8 @@ from member_agent.apply.recreate import check_pods
 from member_agent.apply.result import ApplyContext, Interrupted, ObjectResult
 from member_agent.cluster.api import KubeError
 from member_agent.cluster.watch import Change
+from member_agent.health.conditions import AVAILABLE
+from member_agent.health.readiness import Health
 from member_agent.sync import steps
 from member_agent.sync.hooks import WorkHooks
 from member_agent.sync.hub import ends_lease
@@ -254,6 +256,11 @@ class WorkReconciler:
     async def _apply_one(self, state: ResourceState) -> None:
         resource, known, marked = state.resource, state.known, self._session.cluster.marked
         assert resource.digest
+        if resource.blocked_by and resource.from_crds:
+            message = f"The copy of placement {resource.blocked_by} counts."
+            shared = ConditionReport(status="True", reason="SharedCRD", message=message)
+            self._set_result(state, ObjectResult(shared, replace(known, fingerprint=None), Health(AVAILABLE)))
+            return
         if owner := resource.blocked_by:
             message = f"{state.identity} belongs to placement {owner}, which gives it other content."
             blocked = failed(Reason.OWNED_BY_OTHER_PLACEMENT, message, owner)
@@ -308,6 +315,8 @@ class WorkReconciler:
             lambda: session.wanted(),  # Looked up late: another work may claim the object in the meantime.
             abandon=self.work.abandon,
             keep=state.resource.keep,
+            from_helm=state.resource.from_helm,
+            release=state.resource.release,
             deferred=deferred,
             waited_seconds=time.monotonic() - state.since if state.since else 0,
         )

@@ -17,6 +17,7 @@ from fleet_api.models.resources import Takeover
 from fleet_api.protocol import Inspection, InspectionResult, PendingRequest, Preview, PreviewFailure, PreviewResult
 from fleet_api.reasons import Reason
 from member_agent.apply.applier import apply_object
+from member_agent.apply.earlier_hub import marked_objects
 from member_agent.apply.inspection import inspect
 from member_agent.apply.result import ApplyContext, Interrupted, KnownObject, ObjectResult
 from member_agent.cluster.api import KubeError
@@ -77,8 +78,14 @@ def _lookup(hub: HubClient, cluster: Cluster, hub_id: str, id: int) -> LookupRes
 
 
 def _release_search(hub: HubClient, cluster: Cluster, hub_id: str, id: int) -> ReleaseSearchResult:
-    found = (find_release(cluster.api, name) for name in hub.request(id, ReleaseSearch).releases)
-    return ReleaseSearchResult(releases=[each for each in found if each])
+    search = hub.request(id, ReleaseSearch)
+    found = (find_release(cluster.api, name) for name in search.releases)
+    marked = {
+        release: objects
+        for release, versions in search.objects.items()
+        if (objects := marked_objects(cluster, {Identity.parse(key): version for key, version in versions.items()}))
+    }
+    return ReleaseSearchResult(releases=[each for each in found if each], marked=marked or None)
 
 
 def _inspect(kind: str, hub: HubClient, cluster: Cluster, hub_id: str, id: int) -> InspectionResult:

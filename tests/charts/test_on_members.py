@@ -131,16 +131,16 @@ def test_a_live_release_is_taken_over_with_its_pods_and_passwords(fleet, cli, me
     }
     source |= {"chart": str(store_archive), "values": {"replicas": 2, "report": False}}
     arguments = "-f", "-", "--member", "east"
-    left_behind = f"stay until you delete them: ConfigMap {name}/{name}-report."
+    dropped = f"which are pruned: ConfigMap {name}/{name}-report."
 
-    assert left_behind in " ".join(cli("diff", *arguments, input=[placement], status=1).stderr.split())
+    assert dropped in " ".join(cli("diff", *arguments, input=[placement], status=1).stderr.split())
     cli("apply", *arguments, "--wait", "available", input=[placement])
 
     assert untouched() == before
     assert east.get("ConfigMap", name, name)["data"]["release"] == "Helm 2 true"
     [event] = fleet.client.events(placement=name, type="HelmReleaseTakenOver")
-    assert left_behind in event.message and f"-l owner=helm,name={name}" in event.message
-    assert east.get("ConfigMap", f"{name}-report", name)
+    assert dropped in event.message and f"-l owner=helm,name={name}" in event.message
+    assert not east.get("ConfigMap", f"{name}-report", name)
 
 
 def test_a_release_record_that_cannot_be_read_is_named(cli, members, write_chart):

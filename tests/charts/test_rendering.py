@@ -296,9 +296,9 @@ def test_a_new_api_or_label_goes_through_the_rollout_and_keeps_generated_values(
         write_chart({"key": RANDOM, "map": config_map("map", seen)}),
         values={"site": "${MEMBER-CLUSTER-LABEL-KEY-site}"},
     )
-    key, _ = hub.values("key"), hub.helm_runs()
+    key, generation = hub.values("key"), hub.agents["a"].work("app").generation
     hub.facts("a", CORE | {"other.example.com/v1": ALARMS["alarms.example.com/v1"]})
-    assert (hub.helm_runs(), hub.status("app").phase) == (0, "Available")
+    assert (hub.agents["a"].work("app").generation, hub.status("app").phase) == (generation, "Available")
 
     hub.client.pause("app")
     hub.facts("a", CORE | ALARMS), hub.converge()

@@ -61,7 +61,7 @@ def test_nothing_is_deleted_when_a_member_is_removed_or_the_hub_is_down_or_empty
     # Another hub's marker makes it somebody else's object: no orphan, and never ours to delete.
     assert fleet.client.delivery().members == []
     other.apply(config_map(ns))
-    assert other.resource(config_map(ns)).origin == "Adopted"
+    assert other.resource(config_map(ns)).origin == "Created", "once a placement has it, it is pruned as before"
 
 
 @pytest.mark.parametrize("restarted", [False, True], ids=["from-memory", "from-markers"])

@@ -4,6 +4,7 @@ from sqlalchemy import ForeignKey, Index, Text, UniqueConstraint, false, text
 from sqlalchemy.orm import Mapped, mapped_column
 
 from fleet_api.protocol import Origin, WorkSpec
+from hub.rendering.charts import HelmObject
 from hub.status.bindings import Deselection
 from hub.status.resources import ReportedState
 from hub.store.rows import ID, Json, Row
@@ -15,6 +16,12 @@ UNRENDERED = text("sign(intent - rendered_intent) = 1")
 
 class StoredWork(WorkSpec):
     placement_generation: int
+    installing: list[str] = []
+    """The releases that this run installs, although it is an upgrade or a rollback of the placement."""
+    moved: bool = False
+    """The member has this very content from another placement, so this run has no hook."""
+    unpruned: dict[str, HelmObject] = {}
+    """By key, what a takeover dropped from a Helm release, for as long as its removal is held."""
 
 
 class BindingRow(Row):
@@ -93,16 +100,21 @@ class RenderRow(Row):
     revision: Mapped[int]
     wanted_at: Mapped[float]  # the binding's `render_wanted` that it answers
     given: Mapped[str]  # a digest of the revision's content and limits, and of the labels that they read
-    capabilities: Mapped[str]  # see Charts.capabilities
+    capabilities: Mapped[str]  # the member's when it was rendered, or when hub.charts.recheck last compared them
+    outdated: Mapped[bool] = mapped_column(default=False, server_default=false())  # with those, it would differ
     releases: Mapped[dict[str, int]] = mapped_column(Json())  # .Release.Revision, by namespace/name
-    took_over: Mapped[bool]  # from a release that Helm installed
+    took_over: Mapped[bool]  # from Helm, another placement or another hub
     inputs: Mapped[str]  # a digest of all that Helm was given, but for lookups
     lookups: Mapped[Digest]
     answers: Mapped[str]  # a digest of what the lookups found
     kept_generated: Mapped[bool]
-    # After a failure, these two are still those of the last success.
+    # After a failure, these are still those of the last success.
     output: Mapped[Digest | None]
     object_keys: Mapped[Digest | None]
+    sources: Mapped[Digest | None]  # ObjectSources
+    labels: Mapped[Labels | None] = mapped_column(Json())  # with the next two, what the output was made for
+    kubernetes_version: Mapped[str | None]
+    apis: Mapped[Digest | None]
     failure_reason: Mapped[str | None]
     error: Mapped[str | None]
 
@@ -132,6 +144,9 @@ class ResourceRow(Row):
     claims: Mapped[bool]
     step: Mapped[Big] = mapped_column(default=0, server_default="0")  # for a hook, its weight
     keep: Mapped[bool] = mapped_column(default=False)  # a tombstone that releases
+    release: Mapped[str | None]  # as namespace/name, if it comes from a chart
+    from_helm: Mapped[bool] = mapped_column(default=False, server_default=false())  # Helm had it in that release
+    from_crds: Mapped[bool] = mapped_column(default=False, server_default=false())  # the chart has it in crds/
     blocked_by: Mapped[str | None]
     pending: Mapped[bool] = mapped_column(default=True)
     applied: Mapped[bool] = mapped_column(default=False)

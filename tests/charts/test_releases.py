@@ -1,0 +1,229 @@
+"""The life of a release on a real member: added, taken over from Helm, moved to another placement or another hub."""
+
+import pytest
+import yaml
+
+from fleet_api.manifests.prepare import placement_document
+from tests.charts.comparison import helm
+from tests.charts.writing import config_map, secret
+from tests.support.command_line import CommandLine
+from tests.support.fleet import Fleet
+from tests.support.names import unique
+from tests.support.waiting import eventually
+
+EVENTS = ("pre-install", "post-install", "pre-upgrade", "pre-delete")
+RANDOM = secret("key", "{{ randAlphaNum 20 }}")
+
+
+@pytest.fixture
+def cli(fleet):
+    return CommandLine(fleet)
+
+
+def annotated(template, annotation):
+    return template.replace("  name:", f"  annotations: {{{annotation}}}\n  name:")
+
+
+def hooks(prefix="{{ .Release.Name }}"):
+    return "".join(annotated(config_map(f"{prefix}-{event}"), f"helm.sh/hook: {event}") for event in EVENTS)
+
+
+def ran(cluster, namespace):
+    """The hooks that have run since the last call."""
+    found = [each for each in cluster.list("ConfigMap", namespace) if each["metadata"]["name"].endswith(EVENTS)]
+    for each in found:
+        cluster.delete("ConfigMap", each["metadata"]["name"], namespace)
+    return sorted(each["metadata"]["name"] for each in found)
+
+
+def names(cluster, namespace):
+    return {each["metadata"]["name"] for each in cluster.list("ConfigMap", namespace)} - {"kube-root-ca.crt"}
+
+
+def place(cli, name, namespace, releases, *, wait="available", status=0, spec=None, **source):
+    sources = [{"helm": {"chart": str(chart), "releaseName": each, **source}} for each, chart in releases.items()]
+    document = placement_document(name, {"defaultNamespace": namespace, "sources": sources, **(spec or {})})
+    flags = ("--wait", wait, "--timeout", "30s") if wait else ()
+    return cli("apply", "-f", "-", "--member", "east", *flags, input=[document], status=status)
+
+
+def delete(fleet, cli, name):
+    cli("delete", name)
+    eventually(lambda: name not in [each.metadata.name for each in fleet.client.placements()])
+
+
+def crd(group, generator):
+    version = {"name": "v1", "served": True, "storage": True, "schema": {"openAPIV3Schema": {"type": "object"}}}
+    spec = {"group": group, "scope": "Namespaced", "names": {"kind": "Cog", "plural": "cogs"}, "versions": [version]}
+    metadata = {"name": f"cogs.{group}", "annotations": {"generator": generator}}
+    kind = {"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition"}
+    return "# Source: generated/templates/crd.yaml\n" + yaml.safe_dump({**kind, "metadata": metadata, "spec": spec})
+
+
+def test_an_added_chart_installs_while_the_others_upgrade_until_its_install_hook_has_passed(cli, cluster, write_chart):
+    name = cluster.namespace()
+    templates = {"hooks": hooks(), "map": config_map("{{ .Release.Name }}", "{{ .Release.IsInstall }}")}
+    chart = write_chart(templates)
+    pod = {"restartPolicy": "Never", "containers": [{"name": "a", "image": "fleethub.invalid/crash"}]}
+    metadata = {"name": "seed", "annotations": {"helm.sh/hook": "pre-install", "helm.sh/hook-weight": "-1"}}
+    job = {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata}
+    job["spec"] = {"backoffLimit": 0, "template": {"spec": pod}}
+    place(cli, name, name, {"one": chart})
+    ran(cluster, name)
+
+    place(cli, name, name, {"one": chart, "two": write_chart(templates | {"job": yaml.safe_dump(job)})}, status=1)
+    place(cli, name, name, {"one": chart, "two": chart})
+
+    assert ran(cluster, name) == ["one-pre-upgrade", "two-post-install", "two-pre-install"]
+    assert [cluster.get("ConfigMap", each, name)["data"]["value"] for each in ("one", "two")] == ["false", "true"]
+    place(cli, name, name, {"one": chart, "two": chart}, values={"n": 2})
+    assert ran(cluster, name) == ["one-pre-upgrade", "two-pre-upgrade"]
+
+
+@pytest.mark.parametrize("order", ["one after the other", "at once"])
+def test_a_release_that_moves_to_another_placement_runs_no_hook(fleet, cli, cluster, write_chart, order):
+    name = cluster.namespace()
+    release = {"db": write_chart({"hooks": hooks(), "key": RANDOM})}
+    place(cli, name, name, release)
+    key, _ = cluster.get("Secret", "key", name), ran(cluster, name)
+
+    place(cli, f"{name}-new", name, release, wait=order != "at once" and "available")
+    delete(fleet, cli, name)
+    eventually(lambda: fleet.client.placement(f"{name}-new").status.phase == "Available")
+
+    assert (ran(cluster, name), cluster.get("Secret", "key", name)) == ([], key)
+    delete(fleet, cli, f"{name}-new")
+    assert (ran(cluster, name), cluster.get("Secret", "key", name)) == (["db-pre-delete"], None)
+
+
+def test_plain_manifests_that_move_to_another_placement_run_no_install_or_delete_hook(fleet, cli, cluster):
+    name = cluster.namespace()
+    for placement in (name, f"{name}-new"):
+        ran(cluster, name)
+        flags = "-n", name, "--member", "east", "--wait", "available"
+        cli("apply", placement, "-f", "-", *flags, input=hooks("db") + config_map("map"))
+    delete(fleet, cli, name)
+    assert (ran(cluster, name), names(cluster, name)) == ([], {"map"})
+
+
+def test_a_new_hub_upgrades_what_a_lost_hub_installed_and_prunes_it(fresh_cluster, write_chart, tmp_path):
+    cluster, kept = fresh_cluster(controllers=False), {"hooks": hooks(), "key": RANDOM}
+    plain = "apply", "plain", "-f", "-", "--wait", "available"
+    keys, hooks_run = [], []
+    for hub in ("lost", "new"):
+        (tmp_path / hub).mkdir()
+        with Fleet(tmp_path / hub) as fleet:
+            fleet.add_member(cluster, "east")
+            place(cli := CommandLine(fleet), "db", "default", {"db": write_chart(kept | {"x": config_map("extra")})})
+            cli(*plain, input=hooks("plain") + config_map("map"))
+            keys.append(cluster.get("Secret", "key", "default")["data"])
+            hooks_run.append(ran(cluster, "default"))
+            if hub == "new":
+                place(cli, "db", "default", {"db": write_chart(kept)})
+
+    assert keys[0] == keys[1]
+    assert hooks_run[1] == ["db-pre-upgrade", "plain-pre-upgrade"]
+    assert names(cluster, "default") == {"map", "db-pre-upgrade"}
+
+
+def test_what_a_release_drops_at_its_takeover_or_later_is_pruned(fleet, cli, cluster, write_chart):
+    name = cluster.namespace()
+    stays = {each: config_map(each) for each in ("a", "b", "c", "d", "e", "f", "g")} | {"hooks": hooks()}
+    dropped = {"now": config_map("now"), "theirs": config_map("theirs")}
+    dropped["kept"] = annotated(config_map("kept"), "helm.sh/resource-policy: keep")
+    later = {"later": config_map("later")}
+    helm("install", "db", write_chart(stays | dropped | later), "-n", name, cluster=cluster)
+    cluster.kubectl("annotate", "configmap", "theirs", "-n", name, "--overwrite", "meta.helm.sh/release-name=other")
+    left = {*"abcdefg", "kept", "theirs"}
+
+    place(cli, name, name, {"db": write_chart(stays | later)})
+    assert (ran(cluster, name) and names(cluster, name)) == left | {"later"}
+    place(cli, name, name, {"db": write_chart(stays)})
+    assert (ran(cluster, name) and names(cluster, name)) == left
+
+    delete(fleet, cli, name)
+    assert names(cluster, name) == left, "the release lives on, so its delete hook must not run"
+
+
+def test_a_takeover_that_drops_most_of_a_release_waits_for_confirmation(fleet, cli, cluster, write_chart):
+    name, spec = cluster.namespace(), {"strategy": {"deleteStrategy": {"confirm": "Large"}}}
+    helm("install", "db", write_chart({each: config_map(each) for each in "abcd"}), "-n", name, cluster=cluster)
+
+    place(cli, name, name, {"db": write_chart({"a": config_map("a", "2")})}, spec=spec, wait=None)
+
+    eventually(lambda: cluster.get("ConfigMap", "a", name)["data"]["value"] == "2")
+    assert fleet.client.placement(name).status.held_removal.object_count == 3
+    assert names(cluster, name) == set("abcd")
+    fleet.client.confirm(name)
+    eventually(lambda: names(cluster, name) == {"a"})
+
+
+def test_a_takeover_that_only_reported_differences_at_first_keeps_its_passwords(cli, cluster, write_chart):
+    name, release = cluster.namespace(), {"db": write_chart({"key": RANDOM})}
+    helm("install", "db", release["db"], "-n", name, cluster=cluster)
+    key = cluster.get("Secret", "key", name)["data"]
+
+    place(cli, name, name, release, spec={"strategy": {"applyStrategy": {"type": "ReportDiff"}}})
+    place(cli, name, name, release)
+
+    assert cluster.get("Secret", "key", name)["data"] == key
+
+
+def test_a_takeover_keeps_the_type_that_helm_gave_each_number(cli, cluster, write_chart):
+    name = cluster.namespace()
+    printed = '{{ .Values.max }} {{ .Values.file }} {{ printf "%d" .Values.n }} {{ index .Values.a "b.c" 0 }}'
+    chart = write_chart({"map": config_map("map", printed)})
+    settings = r"--set=max=10485760,n=3,a.b\.c[0]=2000000"
+    helm("install", "db", chart, "-n", name, settings, cluster=cluster, values={"file": 5000000})
+    converted = cli("convert", "--helm-release", "db", "-n", name, "--kubeconfig", cluster.kubeconfig)
+    source = yaml.safe_load(converted.stdout)["spec"]["sources"][0]["helm"]
+
+    by_hand = {"max": 10485760, "n": 3, "a": {"b.c": [2000000]}, "file": 5000000}
+    refused = place(cli, name, name, {"db": chart}, values=by_hand | {"file": "5e+06"}, status=1)
+    assert "with --set" in " ".join(refused.output.split())
+    place(cli, name, name, {"db": chart}, values=source["values"], set=[*source["set"], "n=3"])
+
+    assert cluster.get("ConfigMap", "map", name)["data"]["value"] == "10485760 5e+06 3 2000000"
+
+
+def test_a_takeover_does_not_keep_a_generated_field_whose_other_part_has_changed(cli, cluster, write_chart):
+    name, chart = cluster.namespace(), write_chart({"key": secret("key", "db://{{ randAlpha 20 }}@{{ .Values.at }}")})
+    helm("install", "db", chart, "-n", name, cluster=cluster, values={"at": "old"})
+    refused = place(cli, name, name, {"db": chart}, values={"at": "new"}, status=1)
+    assert "mixes a generated value" in " ".join(refused.output.split())
+
+
+def test_copies_of_a_crd_in_subcharts_and_in_releases_end_as_helm_leaves_them(fleet, cli, cluster, write_chart):
+    name, ours, helms = cluster.namespace(), f"{unique('g')}.example.com", f"{unique('g')}.example.com"
+
+    def chart(group, *generators):
+        files = {f"charts/{each}/crds/cog.yaml": crd(group, each) for each in generators}
+        files |= {
+            f"charts/{each}/Chart.yaml": f"{{apiVersion: v2, name: {each}, version: 1.0.0}}" for each in generators
+        }
+        return write_chart({"map": config_map("{{ .Release.Name }}")}, **files)
+
+    def generator(group):
+        return cluster.get("CustomResourceDefinition", f"cogs.{group}")["metadata"]["annotations"]["generator"]
+
+    for release, generators in (("a", ("one", "two")), ("b", ("three",))):
+        helm("install", f"helm-{release}", chart(helms, *generators), "-n", name, cluster=cluster)
+        place(cli, f"{name}-{release}", name, {release: chart(ours, *generators)})
+        assert generator(ours) == generator(helms)
+    place(cli, f"{name}-a", name, {"a": chart(ours, "one", "two")}, values={"n": 2})
+    place(cli, f"{name}-c", name, {"c": chart(ours, "four")}, skipCrds=True)
+    assert generator(ours) == "three"
+
+
+def test_a_release_that_helm_recorded_in_config_maps_is_taken_over(cli, cluster, write_chart, monkeypatch):
+    monkeypatch.setenv("HELM_DRIVER", "configmap")
+    name, chart = cluster.namespace(), write_chart({"hooks": hooks(), "key": RANDOM})
+    helm("install", "db", chart, "-n", name, cluster=cluster)
+    key, _ = cluster.get("Secret", "key", name)["data"], ran(cluster, name)
+
+    place(cli, name, name, {"db": chart})
+
+    assert (ran(cluster, name), cluster.get("Secret", "key", name)["data"]) == (["db-pre-upgrade"], key)
+    assert (
+        "chart: demo" in cli("convert", "--helm-release", "db", "-n", name, "--kubeconfig", cluster.kubeconfig).stdout
+    )
