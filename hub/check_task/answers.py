@@ -36,6 +36,8 @@ class _PrometheusReply(BaseModel):
     data: _Vector | _Scalar | _NotNumbers | None = None
     error: str = ""
     warnings: list[str] = []
+    is_partial: bool = Field(default=False, alias="isPartial")
+    """VictoriaMetrics sets it while a storage node is down."""
 
 
 class _WebhookReply(BaseModel):
@@ -57,6 +59,8 @@ def read_prometheus(task: StageTask, status: int, body: bytes) -> Reading:
     # Thanos and remote reads report a store that is down in this way. Remarks on the query itself start with PromQL.
     if partial := [each for each in reply.warnings if not each.startswith("PromQL ")]:
         return Reading("NoData", "it warns that its answer may be partial", quoted=partial[0])
+    if reply.is_partial:
+        return Reading("NoData", "it says that its answer is partial")
     return judge_values(task, [value for _, value in samples])
 
 

@@ -6,6 +6,7 @@ import base64
 import threading
 import time
 from collections.abc import Callable
+from datetime import UTC, datetime
 from functools import lru_cache, partial
 from urllib.parse import unquote
 
@@ -15,13 +16,16 @@ import orjson
 from fleet_api.http_client import CallError, HttpClient, TooLargeError, TooSlowError, Trust
 from fleet_api.models.gates import EndpointRequest
 from fleet_api.spec.query import MissingLabelError, expand_query
-from hub.check_task import rounds
+from fleet_api.spec.strategy import StageTask
+from fleet_api.wording import moment
+from hub.check_task import freshness, rounds
 from hub.check_task.answers import read_prometheus, read_webhook
 from hub.check_task.rounds import Round
 from hub.rollout.checks import Reading
 
 _CHECK_SECONDS = 0.1
 _LARGEST_ANSWER = 4 << 20
+_LONGEST_RANGE_SECONDS = 366 * 86400
 _LONGEST_QUOTE = 300
 # Shorter parts of an address are words such as "v1", and masking those would garble every message.
 _SHORTEST_SECRET = 8
@@ -71,6 +75,34 @@ def _trust(ca: str | None) -> Trust:
     return Trust(ca=ca)
 
 
+def _ask_prometheus(send: Callable[[str], httpx.Response], round: Round, member: str, query: str) -> Reading:
+    """A reading that rests on no sample from before the member had the revision."""
+
+    def read(text: str, task: StageTask = round.task) -> Reading:
+        response = send(text)
+        return read_prometheus(task, response.status_code, response.content)
+
+    if (since := round.available_since.get(member)) is None:
+        return read(query)
+    reach, age = freshness.reach_of(query), round.started_at - since
+    if reach.seconds > _LONGEST_RANGE_SECONDS:
+        return Reading("NoData", "each range of the query must be a plain duration such as 5m, and at most a year")
+    if reach.seconds and age < reach.seconds:
+        until = moment(datetime.fromtimestamp(since + reach.seconds, UTC))
+        return Reading("NoData", f"the query's range reaches back before the revision until {until}")
+    if not reach.selectors or age > reach.seconds + freshness.LOOKBACK_SECONDS:
+        return read(query)
+    # This is asked first, because a sample that arrived between the two calls would vouch for an older one.
+    unlimited = round.task.model_copy(update={"min": None, "max": None})
+    is_new = read(freshness.has_only_new_samples(reach.selectors, since), unlimited)
+    reading = read(query)
+    if is_new.result == "Passed" or reading.result == "NoData":
+        return reading
+    return Reading(
+        "NoData", "a series of the query may still show a sample from before the revision", quoted=is_new.quoted
+    )
+
+
 def _ask(http: HttpClient, round: Round, endpoint: EndpointRequest, member: str) -> Reading:
     task, labels, url = round.task, round.labels[member], httpx.URL(endpoint.url)
     try:
@@ -82,8 +114,10 @@ def _ask(http: HttpClient, round: Round, endpoint: EndpointRequest, member: str)
     try:
         if endpoint.type == "Prometheus":
             path = url.path.rstrip("/").removesuffix("/api/v1/query")
-            response = call("GET", url.copy_with(path=f"{path}/api/v1/query").copy_add_param("query", query))
-            return read_prometheus(task, response.status_code, response.content)
+            url = url.copy_with(path=f"{path}/api/v1/query")
+            return _ask_prometheus(
+                lambda text: call("GET", url.copy_add_param("query", text)), round, member, str(query)
+            )
         subject = {"placement": round.placement, "revision": round.revision, "stage": round.stage}
         about = {**subject, "when": round.when, "member": member, "labels": labels, "query": query}
         headers.setdefault("Content-Type", "application/json")

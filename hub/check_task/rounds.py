@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from sqlalchemy import Select, delete, select
+from sqlalchemy import Select, delete, func, select
 
 from fleet_api.models.gates import EndpointRequest
 from fleet_api.spec.strategy import StageTask
@@ -37,6 +37,8 @@ class Round:
     labels: Mapping[str, Mapping[str, str]]
     """By member. Those with the fewest measurements come first, so that a slow endpoint leaves none out for good."""
     tallies: Mapping[str, Tally]
+    available_since: Mapping[str, float]
+    """By member, when the revision had replaced the one before. Empty for a check before a stage."""
     started_at: float
     seconds: float
     due_at: float | None
@@ -58,7 +60,8 @@ def load(txn: Txn, id: int) -> Round | None:
     digest = txn.scalar(select(EndpointRow.request).where(EndpointRow.name == row.task.endpoint))
     stored = blobs.read(txn, [digest]).get(digest) if digest else None
     bound = select(MemberRow.name, MemberRow.labels).join(BindingRow).where(BindingRow.placement_id == row.placement_id)
-    labels = dict(txn.tuples(bound))
+    found = txn.tuples(bound.add_columns(func.coalesce(BindingRow.available_since, BindingRow.given_at)))
+    labels = {member: its_labels for member, its_labels, _ in found}
     members = sorted(row.tallies.keys() & labels.keys(), key=lambda member: (row.tallies[member].measured, member))
     return Round(
         check_id=id,
@@ -70,6 +73,7 @@ def load(txn: Txn, id: int) -> Round | None:
         endpoint=EndpointRequest.model_validate_json(stored) if stored else None,
         labels={member: labels[member] for member in members},
         tallies=row.tallies,
+        available_since={member: since for member, _, since in found if row.gate == "After"},
         started_at=txn.now,
         seconds=min(CALL_SECONDS * math.ceil(len(members) / CALLS_AT_ONCE) + 1, _LONGEST_ROUND_SECONDS),
         due_at=row.due_at,

@@ -34,6 +34,12 @@ def test_an_answer_that_may_be_partial_does_not_pass(warning, result):
     assert read_prometheus(task(max=5), 200, json.dumps(reply).encode()).result == result
 
 
+@pytest.mark.parametrize(("partial", "result"), [(True, "NoData"), (False, "Passed")])
+def test_an_answer_that_victoria_metrics_marks_as_partial_does_not_pass(partial, result):
+    reply = {"status": "success", "isPartial": partial, "data": {"resultType": "scalar", "result": [1.5, "1"]}}
+    assert read_prometheus(task(max=5), 200, json.dumps(reply).encode()).result == result
+
+
 @pytest.mark.parametrize("body", [b"", b"<html>", b"[]", b'{"status": "success"}', b"\xff"])
 def test_what_is_not_an_answer_is_no_data(body):
     assert {read(task(), 200, body).result for read in (read_prometheus, read_webhook)} == {"NoData"}
