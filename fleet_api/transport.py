@@ -12,6 +12,7 @@ import orjson
 
 from fleet_api.errors import ApiError, FleethubError, HubUnreachableError, InputError
 from fleet_api.http_client import CallError, HttpClient, Trust, retry_after
+from fleet_api.job_tokens import renewed
 from fleet_api.limits import MAX_REQUEST_BYTES
 from fleet_api.proxies import proxy_for
 
@@ -44,7 +45,11 @@ class Transport:
     def set_token(self, token: str) -> None:
         if not (token and token.isascii() and token.isprintable()) or " " in token:
             raise FleethubError("The token is empty or has characters that no token has. Copy it again.")
-        self._authorization = f"Bearer {token}"
+        self._token = token
+
+    @property
+    def _authorization(self) -> str:
+        return f"Bearer {self._token}"
 
     def request(
         self,
@@ -83,6 +88,8 @@ class Transport:
         headers: Mapping[str, str] | None,
         timeout: float,
     ) -> httpx.Response:
+        if (token := renewed(given := self._token)) != given:
+            self.set_token(token)
         params = {key: value for key, value in (query or {}).items() if value is not None}
         try:
             return self._http.call(

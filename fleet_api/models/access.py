@@ -61,6 +61,8 @@ class Grant(Model):
     audience: str | None = None
     author: str
     created_at: datetime
+    problem: str | None = None
+    """Why it gives nothing, if so."""
 
 
 class Session(Model):

@@ -24,8 +24,24 @@ def matches(wanted: Iterable[str], claims: Claims) -> bool:
 
 
 def _trusted(claims: Claims) -> Claims:
-    """At many providers, anyone can type any address into their profile."""
-    return {**claims, "email": None} if claims.get("email_verified") in (False, "false") else claims
+    """The claims without an unverified email. At many providers, anyone can type any address into their profile.
+
+    A provider that says nothing is taken to manage its addresses, except Entra ID, which is known by its tenant id. It
+    lets guests and other tenants choose theirs, and vouches for one only in the optional claim `xms_edov`.
+    """
+    is_entra = "tid" in claims
+    verified = claims.get("email_verified", claims.get("xms_edov", not is_entra))
+    return claims if verified in (True, "true", "1") else {**claims, "email": None}
+
+
+def with_userinfo(id_token: Claims, userinfo: Claims | None) -> Claims:
+    """The ID token's claims, and those that only userinfo has. None stands for a userinfo that could not be read."""
+    if userinfo is None:
+        # It might have said that the address is not verified.
+        return id_token if "xms_edov" in id_token else {"email_verified": False, **id_token}
+    if "email" in id_token and id_token["email"] != userinfo.get("email", id_token["email"]):
+        userinfo = {**userinfo, "email_verified": False}
+    return {**userinfo, **id_token}
 
 
 def _texts(claims: Claims, key: str) -> list[str]:

@@ -8,9 +8,11 @@ from typing import Literal
 from sqlalchemy import delete, select
 
 from fleet_api.base import Page
+from fleet_api.errors import InputError
 from fleet_api.models.access import Grant, GrantRequest
 from fleet_api.spec.strategy import Strategy
 from hub.access.claims import Claims, aliases_of, matches, name_of, subject_of
+from hub.access.public_issuers import why_open_to_strangers
 from hub.errors import ConflictError, ForbiddenError, NotFoundError
 from hub.principal import Principal, Rights, strongest_first
 from hub.store.audit import storable
@@ -21,24 +23,29 @@ from hub.store.transaction import Txn
 
 
 class NoGrantError(ForbiddenError):
-    def __init__(self, caller: Principal, contact: str) -> None:
-        super().__init__(f"The hub knows you as {caller.name}, but no grant gives you access. Ask {contact} for one.")
+    def __init__(self, caller: Principal, contact: str, *, ignored: bool = False) -> None:
+        why = " A grant that names no repository or owner is ignored." if ignored else ""
+        known = f"The hub knows you as {caller.name}, but no grant gives you access."
+        super().__init__(f"{known}{why} Ask {contact} for one.")
         self.caller = caller
 
 
 def add_grant(txn: Txn, principal: Principal, request: GrantRequest) -> Grant:
     if txn.scalar(select(GrantRow.name).where(GrantRow.name == request.name)):
         raise ConflictError(f"The grant {request.name} exists. To change it, remove it first.")
+    if problem := why_open_to_strangers(request.issuer, request.claims):
+        raise InputError(problem)
     given: Values = {getattr(GrantRow, name): value for name, value in request}
     row = txn.add(GrantRow, {**given, GrantRow.author: principal.name, GrantRow.created_at: txn.now})
     message = f"Grant {request.name} gives the role {request.role} to {' and '.join(request.claims)}."
     txn.log("GrantAdded", message, actor=principal.name)
-    return view_of(Grant, row)
+    return view_of(Grant, row, problem=None)
 
 
 def list_grants(txn: Txn, window: Window) -> Page[Grant]:
     rows, cursor = page_by(txn, GrantRow.query(), GrantRow.name, window)
-    return Page[Grant](items=[view_of(Grant, row) for row in rows], next=cursor)
+    items = [view_of(Grant, row, problem=why_open_to_strangers(row.issuer, row.claims)) for row in rows]
+    return Page[Grant](items=items, next=cursor)
 
 
 def remove_grant(txn: Txn, principal: Principal, name: str) -> None:
@@ -56,8 +63,11 @@ def principal_from(
     claims: Claims, kind: Literal["person", "job"], grants: Sequence[GrantRow], contact: str
 ) -> Principal:
     name = name_of(claims) if kind == "person" else storable(f"job/{claims['sub']}", 253)
-    if not (held := [each for each in grants if matches(each.claims, claims)]):
-        raise NoGrantError(Principal(name, "viewer", kind=kind, subject=subject_of(claims)), contact)
+    matching = [each for each in grants if matches(each.claims, claims)]
+    # An earlier release stored grants that would now be refused.
+    if not (held := [each for each in matching if not why_open_to_strangers(each.issuer, each.claims)]):
+        caller = Principal(name, "viewer", kind=kind, subject=subject_of(claims))
+        raise NoGrantError(caller, contact, ignored=bool(matching))
     rights = strongest_first(Rights(each.role, each.scope) for each in held)
     return Principal(
         name,

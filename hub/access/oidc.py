@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Annotated
+from urllib.parse import quote
 
 import orjson
 from authlib.common.errors import AuthlibBaseError
@@ -18,12 +19,12 @@ from authlib.oauth2.rfc7636 import create_s256_code_challenge
 from authlib.oidc.core import CodeIDToken
 from joserfc import jws, jwt
 from joserfc.errors import BadSignatureError, ClaimError, ExpiredTokenError, InvalidKeyIdError, JoseError
-from joserfc.jwk import KeySet
+from joserfc.jwk import JWKRegistry, KeySet
 from pydantic import AfterValidator, BaseModel
 
 from fleet_api.http_client import CallError, HttpClient, Trust
 from fleet_api.models.access import checked_provider_url
-from hub.access.claims import Claims
+from hub.access.claims import Claims, with_userinfo
 from hub.access.rate_limits import RateLimit
 from hub.errors import RateLimitedError, UnauthenticatedError, UnavailableError
 from hub.settings import Settings
@@ -50,6 +51,7 @@ class _Metadata(BaseModel):
     # A CI system's issuer has only keys.
     authorization_endpoint: _Url | None = None
     token_endpoint: _Url | None = None
+    userinfo_endpoint: str | None = None
     token_endpoint_auth_methods_supported: list[str] = ["client_secret_basic"]
 
 
@@ -99,7 +101,7 @@ class Provider:
         return str(prepare_grant_uri(endpoint, client, "code", redirect_uri, scope, state, nonce=nonce, **proof))
 
     def redeem(self, code: str, redirect_uri: str, nonce: str, verifier: str) -> Claims:
-        """The claims of the ID token that the code stands for."""
+        """The claims of the person whom the code stands for, from the ID token and from userinfo."""
         metadata, client, secret = (
             self._current().metadata,
             self._settings.oidc_client_id,
@@ -107,7 +109,11 @@ class Provider:
         )
         assert client and secret
         basic = "client_secret_basic" in metadata.token_endpoint_auth_methods_supported
-        auth = ClientAuth(client, secret.get_secret_value(), "client_secret_basic" if basic else "client_secret_post")
+        if basic:
+            # RFC 6749, section 2.3.1, has both form-encoded first, which Authlib leaves to its caller.
+            auth = ClientAuth(quote(client, safe=""), quote(secret.get_secret_value(), safe=""), "client_secret_basic")
+        else:
+            auth = ClientAuth(client, secret.get_secret_value(), "client_secret_post")
         form = prepare_token_request("authorization_code", "", redirect_uri, code=code, code_verifier=verifier)
         headers = {"Content-Type": "application/x-www-form-urlencoded"}
         url, headers, form = auth.prepare("POST", str(metadata.token_endpoint), headers, form)
@@ -121,7 +127,20 @@ class Provider:
         with _refusing():
             ours = {"client_id": client, "nonce": nonce}
             CodeIDToken(dict(claims), {}, {"aud": {"value": client}}, ours).validate(leeway=_CLOCK_SKEW_SECONDS)
-        return claims
+        if not metadata.userinfo_endpoint:
+            return claims
+        return with_userinfo(claims, self._userinfo(metadata.userinfo_endpoint, reply.get("access_token"), claims))
+
+    def _userinfo(self, url: str, access_token: object, id_token: Claims) -> Claims | None:
+        """None if it cannot be read. The sign-in goes on, since some providers serve it from a host that is blocked."""
+        with contextlib.suppress(UnavailableError), self._turn(), self._reaching("userinfo of the provider"):
+            body = self._call(checked_provider_url(url), {"Authorization": f"Bearer {access_token}"})
+            signed = claimed_issuer(text := body.decode().strip())
+            claims: Claims = self._decode(text).claims if signed else dict(orjson.loads(body))
+            if claims["sub"] != id_token["sub"]:
+                raise CallError("it is about somebody else")
+            return claims
+        return None
 
     def _decode(self, token: str) -> jwt.Token:
         known = self._current()
@@ -151,7 +170,7 @@ class Provider:
                 )
                 if metadata.issuer.rstrip("/") != self._issuer.rstrip("/"):
                     raise UnavailableError(f"{self._issuer} calls itself {metadata.issuer}. Use that as the issuer.")
-                keys = KeySet.import_key_set(orjson.loads(self._call(metadata.jwks_uri)))
+                keys = _signing_keys(self._call(metadata.jwks_uri))
             self._published = _Published(metadata, keys, time.monotonic())
             return self._published
 
@@ -182,7 +201,7 @@ class Provider:
             self._waiting.release()
 
     @contextlib.contextmanager
-    def _reaching(self) -> Iterator[None]:
+    def _reaching(self, what: str = "provider") -> Iterator[None]:
         try:
             yield
         except CallError as error:
@@ -191,8 +210,20 @@ class Provider:
             cause = "it does not answer as an OpenID provider does"
         else:
             return
-        _log.warning("Cannot use the provider %s: %s", self._issuer, cause)
+        _log.warning("Cannot use the %s %s: %s", what, self._issuer, cause)
         raise UnavailableError(f"The hub cannot use the provider {self._issuer}: {cause}. Hub tokens still work.")
+
+
+def _signing_keys(published: bytes) -> KeySet:
+    """The keys of a set that can verify a signature. RFC 7517 asks that any other be ignored, such as a new type."""
+    keys = []
+    for each in orjson.loads(published)["keys"]:
+        with contextlib.suppress(*_MALFORMED):
+            if each.get("use", "sig") == "sig" and "verify" in each.get("key_ops", ["verify"]):
+                keys.append(JWKRegistry.import_key(each))
+    if not keys:
+        raise CallError("it publishes no key that the hub can verify a signature with")
+    return KeySet(keys)
 
 
 @contextlib.contextmanager

@@ -76,6 +76,7 @@ def list_grants(output: Output = "table") -> None:
     )
     lines = table(("NAME", "ROLE", "FOR", "CLAIMS", "LIMITED TO"), rows)
     report(grants, output, *lines, if_none="There are no grants.")
+    note(*(f"The grant {each.name} gives nothing. {each.problem} Replace it." for each in grants if each.problem))
 
 
 @grant_app.command()

@@ -154,6 +154,7 @@ def test_a_rollback_to_what_only_an_earlier_stage_ran_still_needs_the_second_per
     hub.bob.api.approve("shop", "prod")
     hub.converge()
     apply("unreviewed", only_dev)
+    hub.ada.api.confirm("shop"), hub.converge()
     apply("decoy", everywhere)
     if decoy:
         hub.bob.api.approve("shop", "prod")
