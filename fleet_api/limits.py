@@ -7,6 +7,10 @@ from fleet_api.errors import LimitError
 MAX_REQUEST_BYTES = 128 * 1024 * 1024
 """A request body after decompression, and all the input of one placement."""
 MAX_OBJECTS = 20_000
+MAX_OBJECT_BYTES = 16 * 1024 * 1024
+"""One manifest, as JSON. An API server takes 3 MiB by default."""
+MAX_SPEC_VALUES = 100_000
+"""Scalars, lists and mappings in a placement's spec, with its Helm values. Each could be an error to report."""
 MAX_DEPTH = 200
 """Nesting within one manifest."""
 MAX_ALIAS_NODES = 1_000_000
@@ -21,6 +25,7 @@ MAX_FOLDER_DEPTH = 100
 _SPLIT = "Split it into several placements."
 TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep, which is the limit."
 TOO_LARGE = f"the input is over the limit of {MAX_REQUEST_BYTES // 2**20} MiB. {_SPLIT}"
+OBJECT_TOO_LARGE = f"an object is over the limit of {MAX_OBJECT_BYTES // 2**20} MiB."
 TOO_MANY_OBJECTS = f"the input is over the limit of {MAX_OBJECTS:,} objects. {_SPLIT}"
 TOO_MANY_VALUES = f"the input is over the limit of {MAX_VALUES:,} values. {_SPLIT}"
 TOO_MANY_ALIASED = f"YAML aliases expand past the limit of {MAX_ALIAS_NODES:,} values."
@@ -45,3 +50,28 @@ class InputBudget:
         ):
             if left < 0:
                 raise LimitError(f"{where}: {cause}")
+
+
+class JsonValueCounter:
+    """Counts the values of JSON piece by piece, before it is parsed: 128 MiB of `[],` would become gigabytes.
+
+    Embedded dashboards are full of commas, so it leaves out what is within strings.
+    """
+
+    def __init__(self) -> None:
+        self._within_string = self._after_backslash = False
+
+    def count(self, piece: bytes) -> int:
+        if self._after_backslash:
+            piece = b"\\" + piece
+        piece = piece.replace(b"\\\\", b"").replace(b'\\"', b"")
+        self._after_backslash = piece.endswith(b"\\")
+        parts = piece.split(b'"')
+        outside = b"".join(parts[self._within_string :: 2])
+        self._within_string ^= len(parts) % 2 == 0
+        return separators_in(outside)
+
+
+def separators_in(data: bytes) -> int:
+    """At least as many as the values of the JSON, but for one."""
+    return data.count(b",") + data.count(b"[") + data.count(b"{")

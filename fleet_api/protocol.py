@@ -18,9 +18,9 @@ A hub keeps working with older agents, so fields are only ever added here, each 
 
 from __future__ import annotations
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import AwareDatetime, BeforeValidator, Field
+from pydantic import AwareDatetime, BeforeValidator, FailFast, Field
 
 from fleet_api.base import Manifest, Model, Text
 from fleet_api.models.charts import LookupResult, ReleaseSearchResult, ServedApis
@@ -45,6 +45,9 @@ RAN_AS_PLAIN_OBJECT = "ran-as-plain-object"
 """With a run after a colon, the fingerprint that the hub gives a hook which is not to run in it."""
 
 Counter = Annotated[int, Field(ge=0, lt=2**63)]
+_Item = TypeVar("_Item")
+# Each error takes far more memory than the value that causes it, so a long list is refused at its first.
+_Many = Annotated[list[_Item], FailFast()]
 Origin = Literal["Created", "Adopted"]
 RequestKind = Literal["Preview", "Lookup", "ReleaseSearch", "Describe", "Logs", "Evidence"]
 
@@ -241,8 +244,8 @@ class Report(AgentMessage):
     """False while a long pass is still under way."""
     step: Text | None = None
     """What an ordered work is at, such as "step 2" or "the pre-upgrade hooks". None once it is through."""
-    resources: list[ResourceReport] = []
-    notices: list[Notice] = []
+    resources: _Many[ResourceReport] = []
+    notices: _Many[Notice] = []
 
 
 class ReportReply(Model):
@@ -280,8 +283,8 @@ class Facts(AgentMessage):
 class Survey(AgentMessage):
     """Sent at start, when the findings change, and for every held reply."""
 
-    changes: list[PendingChange] = []
-    orphans: list[ResourceRef] = []
+    changes: _Many[PendingChange] = []
+    orphans: _Many[ResourceRef] = []
 
 
 class Preview(Model):
@@ -299,8 +302,8 @@ class PreviewFailure(ResourceRef):
 
 
 class PreviewResult(Model):
-    failures: list[PreviewFailure] = []
-    takeovers: list[Takeover] = []
+    failures: _Many[PreviewFailure] = []
+    takeovers: _Many[Takeover] = []
     unchecked: Counter = 0
 
 

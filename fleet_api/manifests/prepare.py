@@ -13,7 +13,7 @@ from pydantic import BeforeValidator, Field, ValidationError
 from fleet_api.base import Manifest, Name, StrictModel, describe_invalid
 from fleet_api.errors import InputError, LimitError
 from fleet_api.identity import BUILT_IN_CLUSTER_KINDS, Identity, cluster_kinds_defined_by, version_of
-from fleet_api.limits import MAX_OBJECTS, TOO_MANY_OBJECTS, InputBudget
+from fleet_api.limits import MAX_OBJECT_BYTES, MAX_OBJECTS, OBJECT_TOO_LARGE, TOO_MANY_OBJECTS, InputBudget
 from fleet_api.manifests.cleaning import USER_ANNOTATIONS, clean
 from fleet_api.manifests.documents import Document, flatten
 from fleet_api.manifests.skipping import why_generated, without_unplaced_hooks
@@ -25,7 +25,7 @@ from fleet_api.manifests.validation import (
     check_step,
     validated,
 )
-from fleet_api.manifests.values import storable
+from fleet_api.manifests.values import storable, storable_spec
 from fleet_api.models.placements import Skipped
 from fleet_api.spec.placement import PlacementSpec
 from fleet_api.spec.selectors import Labels
@@ -108,7 +108,10 @@ def identified(documents: Sequence[Document], default_namespace: str | None) -> 
 
 
 def _checked(document: Document, budget: InputBudget) -> Document:
+    size_left = budget.size
     document = Document(storable(document, budget), document.source, document.line)
+    if size_left - budget.size > MAX_OBJECT_BYTES:
+        raise LimitError(f"{document.where}: {OBJECT_TOO_LARGE}")
     check_secret(document)
     document = Document(validated(document), document.source, document.line)
     check_step(document)
@@ -168,7 +171,7 @@ def is_placement(document: Document) -> bool:
 
 
 def read_placement(document: Document) -> tuple[str | None, PlacementSpec]:
-    placement = parse_as(PlacementDocument, storable(document, InputBudget()), document, "the Placement")
+    placement = parse_as(PlacementDocument, storable_spec(document), document, "the Placement")
     labels = {**(placement.spec.labels or {}), **placement.metadata.labels}
     return placement.metadata.name, placement.spec.model_copy(update={"labels": labels or None})
 

@@ -8,7 +8,7 @@ from typing import Any
 import orjson
 
 from fleet_api.errors import LimitError
-from fleet_api.limits import MAX_DEPTH, TOO_DEEP, InputBudget
+from fleet_api.limits import MAX_DEPTH, MAX_SPEC_VALUES, MAX_VALUES, TOO_DEEP, InputBudget
 from fleet_api.manifests.documents import Document
 
 Scalar = str | int | float | bool | None
@@ -44,6 +44,15 @@ def storable(document: Document, budget: InputBudget) -> Any:
         cause = "a key is not text, or some text holds half of a surrogate pair (\\ud800 to \\udfff)."
         raise document.refusal(cause) from None
     budget.check(document.where)
+    return content
+
+
+def storable_spec(document: Document) -> Any:
+    """As `storable`, for what holds a placement's spec."""
+    budget = InputBudget()
+    content = storable(document, budget)
+    if MAX_VALUES - budget.values > MAX_SPEC_VALUES:
+        raise LimitError(f"{document.where}: the spec is over the limit of {MAX_SPEC_VALUES:,} values.")
     return content
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import time
 import warnings
 from importlib.metadata import version
@@ -21,6 +20,7 @@ from hub.api import gates, members, operations, placements, repositories, sign_i
 from hub.http import problems
 from hub.http.agents import LargeCalls
 from hub.http.audited import AuditedRoute
+from hub.http.body_reading import BodyTurns
 from hub.http.dependencies import Store, Viewer
 from hub.monitoring.gauges import FleetGauges
 from hub.reports import routes as reports
@@ -63,7 +63,7 @@ def create_api(database: Database, settings: Settings | None = None, **options: 
         generate_unique_id_function=lambda route: route.name,
         **options,
     )
-    app.state.database, app.state.waiters, app.state.large_bodies = database, Waiters(), asyncio.Semaphore(2)
+    app.state.database, app.state.waiters, app.state.body_turns = database, Waiters(), BodyTurns()
     app.state.long_polls, app.state.reports = LongPolls(database, app.state.waiters), reports.ReportBatches(database)
     app.state.large_calls = LargeCalls()
     app.state.authenticator = Authenticator(database, settings or Settings.model_construct())

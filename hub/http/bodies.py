@@ -1,10 +1,11 @@
-"""Reading requests within limits."""
+"""The routes that read requests within limits."""
 
 from __future__ import annotations
 
 import re
-import zlib
+import traceback
 from collections.abc import Callable, Coroutine
+from functools import partial
 from typing import Any
 
 import orjson
@@ -12,48 +13,27 @@ from fastapi import Request, Response
 from fastapi.concurrency import run_in_threadpool
 
 from fleet_api.base import NAME_PATTERN
-from fleet_api.errors import InputError, LimitError
+from fleet_api.errors import FleethubError, InputError, LimitError
 from fleet_api.limits import MAX_REQUEST_BYTES
 from hub.access.tokens import find_token
-from hub.errors import RefusedError, UnauthenticatedError
+from hub.errors import UnauthenticatedError
 from hub.http.audited import AuditedRoute
+from hub.http.body_reading import MIB, BodyLimits, BodyReader
 from hub.http.dependencies import bearer_token, database_of, identify
 
-# What anyone may send. A larger body is read only once its token is known to be good.
-_UNVERIFIED_BYTES = 256 * 1024
-
-
-async def read_body(request: Request) -> bytes:
-    """The limit counts the bytes after decompression, and nothing beyond it is read."""
-    too_large = LimitError(
-        f"The request is larger than {MAX_REQUEST_BYTES >> 20} MiB. Split it into several placements."
-    )
-    if int(request.headers.get("content-length", 0)) > MAX_REQUEST_BYTES:
-        raise too_large
-    encoding = request.headers.get("content-encoding", "identity").lower()
-    if encoding not in ("identity", "gzip"):
-        raise RefusedError("The only Content-Encoding that the hub reads is gzip.")
-    inflater = zlib.decompressobj(zlib.MAX_WBITS | 16) if encoding == "gzip" else None
-    body, limit = bytearray(), _UNVERIFIED_BYTES
-    async for chunk in request.stream():
-        while chunk:
-            try:
-                body += inflater.decompress(chunk, 1024 * 1024) if inflater else chunk
-            except zlib.error:
-                raise InputError("The body is not valid gzip.") from None
-            chunk = inflater.unconsumed_tail if inflater else b""
-            if inflater and inflater.unused_data:
-                raise InputError("The body has data after the end of its gzip stream. Compress it as one file.")
-            if len(body) > MAX_REQUEST_BYTES:
-                raise too_large
-            if len(body) > limit:
-                await run_in_threadpool(_require_known, request)
-                limit = MAX_REQUEST_BYTES
-    if inflater:
-        body += inflater.flush()
-        if not inflater.eof:
-            raise InputError("The gzip body is cut short.")
-    return bytes(body)
+_ORDINARY = BodyLimits(MIB, 20_000)
+_SUBMISSION = BodyLimits(MAX_REQUEST_BYTES, None, "Split it into several placements.")
+# One lookup's answer may be 16 MiB. An agent halves a report that is refused as too large.
+_ANSWER, _REPORT = BodyLimits(32 * MIB, 1_500_000), BodyLimits(32 * MIB, 500_000)
+_LIMITS_BY_ROUTE = {
+    "apply_placement": _SUBMISSION,
+    "diff_placement": _SUBMISSION,
+    "answer_request": _ANSWER,
+    "answer_preview": _ANSWER,
+    "report_work": _REPORT,
+    "report_survey": _REPORT,
+    "report_facts": BodyLimits(8 * MIB, 100_000),
+}
 
 
 def _require_known(request: Request) -> None:
@@ -68,11 +48,19 @@ def refuse_nul(request: Request) -> None:
         raise InputError("The address holds a NUL character.")
 
 
+def reader_of(request: Request) -> BodyReader:
+    reader: BodyReader = request.state.body_reader
+    return reader
+
+
 class _LimitedRequest(Request):
     async def body(self) -> bytes:
         if not hasattr(self, "_body"):
-            self._body = await read_body(self)
+            self._body = await reader_of(self).read(self)
         return self._body
+
+    def drop_body(self) -> None:
+        self._body = b""
 
     async def json(self) -> Any:
         # Unlike the standard parser, it refuses NaN, lone surrogates and unbounded nesting.
@@ -88,6 +76,14 @@ def name_audited_object(request: Request, name: object) -> None:
         request.state.audit.object += f"/{name}"
 
 
+def _drop_causes(refusal: FleethubError) -> None:
+    """Its frames and its causes hold the parsed body, which must be gone before the next one is unpacked."""
+    error: BaseException | None = refusal
+    while error:
+        traceback.clear_frames(error.__traceback__)
+        error.__context__, error = None, error.__context__
+
+
 class OpenRoute(AuditedRoute):
     """Needs no token."""
 
@@ -100,7 +96,19 @@ class OpenRoute(AuditedRoute):
             if self.needs_token:
                 bearer_token(request)
             refuse_nul(request)
-            return await handle(_LimitedRequest(request.scope, request.receive))
+            limits = _LIMITS_BY_ROUTE.get(self.name, _ORDINARY)
+            request.state.body_reader = reader = BodyReader(limits, partial(run_in_threadpool, _require_known, request))
+            limited = _LimitedRequest(request.scope, request.receive)
+            async with reader.huge_turn, reader.large_turn:
+                try:
+                    return await handle(limited)
+                except FleethubError as error:
+                    _drop_causes(error)
+                    raise
+                except MemoryError:
+                    raise LimitError("The request needs more memory than the hub has. Send less at once.") from None
+                finally:
+                    limited.drop_body()
 
         return guarded
 

@@ -25,6 +25,7 @@ from hub.store.transaction import Txn, chunks
 
 # Many answers take a while to come, and are taken in a few large batches.
 _PAUSE_PER_MEMBER, _LONGEST_PAUSE = 0.001, 0.2
+_MOST_ERRORS_LISTED = 1000
 _ADD = insert(RequestRow.__table__).returning(RequestRow.id, RequestRow.member_id)
 _SEARCHES = select(RequestRow.id, RequestRow.member_id).where(
     among(RequestRow.id, "ids"), RequestRow.kind == "ReleaseSearch"
@@ -105,7 +106,9 @@ def record_answer(txn: Txn, token: str, id: int, body: Mapping[str, JsonValue]) 
         try:
             answer = ANSWERS[request.kind].model_validate(body)
         except ValidationError as error:
-            raise InputError(describe_invalid(error.errors())) from None
+            # Listing an error takes far more memory than the value that caused it.
+            many = error.error_count() > _MOST_ERRORS_LISTED
+            raise InputError("The answer is not valid." if many else describe_invalid(error.errors())) from None
         if request.kind == "Evidence" and isinstance(answer, InspectionResult):
             keep_evidence(txn, id, answer)
         else:
