@@ -75,7 +75,7 @@ class Masker:
         texts = {text, text.replace("\n", "")}
         return {value for each in texts for value, _ in self._values_with_spans(each)}
 
-    def mask(self, text: str, *, readable: Iterable[str] = ()) -> str:
+    def mask(self, text: str, *, readable: Iterable[str] = (), placeholder: str = MASK) -> str:
         """`readable` are public texts, such as names. A value that is merely a part of one is not hidden there."""
         spans = [*(span for _, span in self._values_with_spans(text)), *self._matches(text), *self._cut_off(text)]
         if not spans:
@@ -86,7 +86,7 @@ class Masker:
             if start == end or any(first <= start and end <= last for first, last in public):
                 continue
             if start > position or not pieces:
-                pieces += [text[position:start], MASK]
+                pieces += [text[position:start], placeholder]
             position = max(position, end)
         return "".join([*pieces, text[position:]])
 

@@ -15,6 +15,7 @@ import fleet_api
 from fleet_api.base import Manifest
 from fleet_api.client.connection import Connection, path_of
 from fleet_api.errors import ApiError
+from fleet_api.manifests.decrypted import decrypted_of
 from fleet_api.models.placements import (
     ApplyResult,
     HeldManifests,
@@ -33,6 +34,8 @@ def placement_body(
     manifests: Sequence[Manifest], spec: PlacementSpec | None, charts: Mapping[str, bytes] | None
 ) -> dict[str, Any]:
     body = {"spec": _spec_json(spec) if spec else {}, "manifests": list(manifests)}
+    if decrypted := decrypted_of(manifests):
+        body["decrypted"] = decrypted
     return body | {"charts": {name: b64encode(data).decode() for name, data in charts.items()}} if charts else body
 
 
@@ -83,13 +86,19 @@ class SubmissionCalls(Connection):
         server: bool = False,
         timeout_seconds: float = 30,
         render_charts: bool = True,
+        show_decrypted: bool = False,
     ) -> fleet_api.Diff:
         """What `apply` would change. With `server`, each member's agent also dry-runs it.
 
         Without `render_charts`, it only forecasts what a change to a chart removes, and no member is asked.
+        `show_decrypted` shows what SOPS decrypted, in objects other than Secrets.
         """
-        query = {"includeGenerated": include_generated, "server": server, "timeoutSeconds": timeout_seconds}
-        query["renderCharts"] = render_charts
+        query: dict[str, object] = {
+            "includeGenerated": include_generated,
+            "server": server,
+            "timeoutSeconds": timeout_seconds,
+        }
+        query |= {"renderCharts": render_charts, "show": "decrypted" if show_decrypted else None}
         path, body = path_of("placements", name, "diff"), placement_body(manifests, spec, charts)
         send = partial(self._call, fleet_api.Diff, "POST", path, query=query, timeout=timeout_seconds + 120)
         return self._send_changes(name, body, send)

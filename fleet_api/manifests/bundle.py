@@ -1,10 +1,13 @@
 """One input as a whole: its Placement, if it has one, and its manifests."""
 
 import os
+from collections import defaultdict
 from collections.abc import Sequence
 from os import PathLike, fspath
 
+from fleet_api.base import Manifest
 from fleet_api.kubefleet import is_kubefleet
+from fleet_api.manifests.decrypted import CHARTS, OVERRIDES, Manifests, place_of, still_present
 from fleet_api.manifests.documents import Document, flatten
 from fleet_api.manifests.paths import read_paths
 from fleet_api.manifests.prepare import Bundle, is_placement, prepare_manifests, read_placement
@@ -82,7 +85,27 @@ def assemble(
     if spec:
         spec = spec.model_copy(update={"default_namespace": namespace})
     skipped, notes = skipped + prepared.skipped, notes + prepared.notes
-    return Bundle(own_name, spec, prepared.manifests, skipped, notes, gathered.charts)
+    candidates = _decrypted_by_place([*documents, *([placement] if placement else [])], prepared.manifests, gathered)
+    manifests = Manifests(prepared.manifests, still_present(candidates, prepared.manifests, spec) if candidates else {})
+    return Bundle(own_name, spec, manifests, skipped, notes, gathered.charts)
+
+
+def _decrypted_by_place(
+    documents: Sequence[Document], manifests: Sequence[Manifest], gathered: Gathered
+) -> dict[str, frozenset[str]]:
+    found = defaultdict[str, frozenset[str]](frozenset)
+    if gathered.decrypted:
+        found[CHARTS] = frozenset(gathered.decrypted)
+    for document in (each for each in documents if each.decrypted):
+        for item in flatten([document]):
+            if is_kubefleet(item.content):
+                # An envelope wraps other objects.
+                places = [OVERRIDES, *map(place_of, manifests)]
+            else:
+                places = [CHARTS, OVERRIDES] if is_placement(item) else [place_of(item.content)]
+            for place in places:
+                found[place] = found[place] | document.decrypted if found[place] else document.decrypted
+    return found
 
 
 def _the_placement(documents: Sequence[Document]) -> Document | None:

@@ -3,17 +3,24 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from fleet_api.errors import InputError, LimitError
-from fleet_api.limits import TOO_DEEP, InputBudget
+from fleet_api.limits import MAX_OBJECT_BYTES, OBJECT_TOO_LARGE, TOO_DEEP, InputBudget, JsonValueCounter, separators_in
 from fleet_api.manifests import sops
 
 _LOOKS_LIKE_JSON = re.compile(rb"\s*+[{\[]")
 _NEXT = re.compile(r"(?P<separator>^---(?=\s|\Z))|[^ \t\r\n]", re.MULTILINE)
 _CHUNK = 1 << 20
 _MAX_NESTED_LISTS = 20
+
+
+class Plaintext(bytes):
+    """A file as SOPS decrypted it."""
+
+    decrypted: frozenset[str]
+    """The values in it that were encrypted."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +31,8 @@ class Document:
     """Counted from 1. It is 0 where there are no lines."""
     item_lines: tuple[int, ...] = ()
     """Where each of a List's items starts, if that is known."""
+    decrypted: frozenset[str] = field(default=frozenset(), repr=False)
+    """The values that SOPS decrypted, and that may be in it."""
 
     @property
     def where(self) -> str:
@@ -38,9 +47,12 @@ def read_stream(data: bytes, source: str, budget: InputBudget | None = None) -> 
     budget = budget or InputBudget()
     budget.size -= len(data)
     budget.check(source)
+    decrypted = data.decrypted if isinstance(data, Plaintext) else None
+    _refuse_long_text(data, source)
     data = _as_utf8(data, source)
     try:
-        return _documents(data, source, budget)
+        documents = _documents(data, source, budget)
+        return [replace(each, decrypted=decrypted) for each in documents] if decrypted else documents
     except LimitError:
         raise
     except InputError:
@@ -50,6 +62,21 @@ def read_stream(data: bytes, source: str, budget: InputBudget | None = None) -> 
         raise
 
 
+def _refuse_long_text(data: bytes, source: str) -> None:
+    """Before it is parsed, since one emoji makes Python hold a whole text in four times its size.
+
+    A chart's archive in base64 may be longer than any object.
+    """
+    run = 0
+    for start in range(0, len(data), _CHUNK):
+        chunk = data[start : start + _CHUNK]
+        run = 0 if b'"' in chunk or b"\n" in chunk else run + len(chunk)
+        if run > MAX_OBJECT_BYTES:
+            if b'"charts"' in data and chunk.isascii():
+                return
+            raise LimitError(f"{source}: {OBJECT_TOO_LARGE}")
+
+
 def _documents(data: bytes, source: str, budget: InputBudget) -> list[Document]:
     if not _LOOKS_LIKE_JSON.match(data):
         return _yaml_documents(data, source, budget)
@@ -57,7 +84,7 @@ def _documents(data: bytes, source: str, budget: InputBudget) -> list[Document]:
     try:
         return [Document(content, source, line) for content, line in _read_json(data, source, budget)]
     except json.JSONDecodeError as error:
-        not_json = InputError(f"{source}:{error.lineno}: not valid JSON: {error.msg} (column {error.colno}).")
+        not_json = f"{source}:{error.lineno}: not valid JSON: {error.msg} (column {error.colno})."
     # YAML's flow style starts with a brace too.
     budget.values, budget.documents = unspent.values, unspent.documents
     try:
@@ -66,7 +93,7 @@ def _documents(data: bytes, source: str, budget: InputBudget) -> list[Document]:
         raise
     except InputError:
         if re.match(rb'[\s\[]*+\{\s*+["/]', data):
-            raise not_json from None
+            raise InputError(not_json) from None
         raise
 
 
@@ -78,6 +105,9 @@ def _yaml_documents(data: bytes, source: str, budget: InputBudget) -> list[Docum
 
 
 def _as_utf8(data: bytes, source: str) -> bytes:
+    if data.isascii() and json.detect_encoding(data) == "utf-8":
+        # This copies only a Plaintext, which libyaml would not take for bytes.
+        return bytes(data)
     try:
         return data.decode(json.detect_encoding(data)).encode()
     except UnicodeDecodeError as error:
@@ -110,22 +140,13 @@ def _read_json(data: bytes, source: str, budget: InputBudget) -> Iterator[tuple[
 
 
 def _count_json_values(data: bytes, source: str, budget: InputBudget) -> None:
-    """Count the values before they are parsed: 128 MiB of `[],` would become gigabytes."""
-    if (rough := _separators(data)) < budget.values // 100:
+    if (rough := separators_in(data)) < budget.values // 100:
         budget.values -= rough
         return
-    # Embedded dashboards are full of commas, so a count that matters has to leave out what is within strings.
-    data = data.replace(b"\\\\", b"").replace(b'\\"', b"")
-    within_string = 0
+    counter = JsonValueCounter()
     for start in range(0, len(data), _CHUNK):
-        pieces = data[start : start + _CHUNK].split(b'"')
-        budget.values -= _separators(b"".join(pieces[within_string::2]))
+        budget.values -= counter.count(data[start : start + _CHUNK])
         budget.check(source)
-        within_string ^= (len(pieces) - 1) % 2
-
-
-def _separators(data: bytes) -> int:
-    return data.count(b",") + data.count(b"[") + data.count(b"{")
 
 
 def flatten(documents: Iterable[Document]) -> list[Document]:

@@ -44,3 +44,5 @@ class ExportedPlacement(Model):
     manifests: list[Manifest]
     charts: dict[str, str] = {}
     """An archive in base64 for each helm source, by its `chart`."""
+    with_decrypted_values: list[str] = []
+    """The KIND/NAME of each manifest in which SOPS had decrypted a value, other than a Secret's own."""

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import base64
 import json
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 from fleet_api.errors import InputError
 from fleet_api.manifests import sops
-from fleet_api.manifests.documents import read_stream
+from fleet_api.manifests.documents import Plaintext, read_stream
+from fleet_api.masking import scalars_in
 from fleet_api.sources.programs import Caps, ProgramResult, run
 
 _Format = Literal["yaml", "json", "binary", "dotenv", "ini"]
@@ -31,7 +34,7 @@ class AgeKey:
 
 
 def decrypted(data: bytes, path: str, key: AgeKey | None = None) -> bytes:
-    """Any other file comes back as it is. Without `key`, sops finds the user's keys in its usual ways."""
+    """A Plaintext, or any other file as it is. Without `key`, sops finds the user's keys in its usual ways."""
     if b"ENC[AES256_GCM," not in data or not sops.is_encrypted_file(data):
         return data
     # sops reads neither a byte order mark nor, in a dotenv file, Windows line ends.
@@ -41,10 +44,12 @@ def decrypted(data: bytes, path: str, key: AgeKey | None = None) -> bytes:
     if key and not key.text:
         raise InputError(f"{path}: this is encrypted with SOPS, and the repository has no --sops-age-key-file.")
     environment = {"SOPS_AGE_KEY": key.text or "", "HOME": os.devnull} if key else None
-    given = _with_age_only(text, format) if key else text
+    given = _with_age_only(text, format, path) if key else text
     result = _sops(["decrypt", f"--input-type={format}", f"--output-type={format}"], given.encode(), environment)
     if result.succeeded:
-        return result.output
+        plaintext = Plaintext(result.output)
+        plaintext.decrypted = _encrypted_values(text, result.output, format, path)
+        return plaintext
     # sops's own message can hold a hash of the values.
     cause = "sops cannot read it"
     if result.status in _NO_KEY:
@@ -52,6 +57,26 @@ def decrypted(data: bytes, path: str, key: AgeKey | None = None) -> bytes:
     elif result.status in _CHANGED:
         cause = "it was edited without sops afterwards, so its MAC does not match"
     raise InputError(f"{path}: this is encrypted with SOPS, and {cause}. Check it with: sops -d FILE")
+
+
+def _encrypted_values(text: str, plaintext: bytes, format: _Format, path: str) -> frozenset[str]:
+    """The values and lines that the plaintext has and the encrypted text lacks. A boolean is not worth hiding."""
+    plain = plaintext.decode(errors="replace")
+    values = set(map(str.strip, plain.splitlines())) - set(map(str.strip, text.splitlines()))
+    if format == "binary":
+        # A ConfigMap holds a file that is not text in base64.
+        values = {plain, base64.b64encode(plaintext).decode()}
+    elif format in ("dotenv", "ini"):
+        values |= {line.partition("=")[2].strip().strip("\"'") for line in values}
+    else:
+        stored = [_without_metadata(each.content) for each in read_stream(text.encode(), path)]
+        opened = [each.content for each in read_stream(plaintext, path)]
+        values.update(Counter(map(str, scalars_in(opened))) - Counter(map(str, scalars_in(stored))))
+    return frozenset(value for value in values if value.strip() not in ("", "true", "false", "---"))
+
+
+def _without_metadata(content: object) -> object:
+    return {**content, "sops": None} if isinstance(content, dict) else content
 
 
 def _format(text: str, path: str) -> _Format | None:
@@ -70,7 +95,7 @@ def _format(text: str, path: str) -> _Format | None:
     return None
 
 
-def _with_age_only(text: str, format: _Format) -> str:
+def _with_age_only(text: str, format: _Format, path: str) -> str:
     """A file also names the Vault or KMS servers that hold its key, and sops would call them from the hub.
 
     The MAC does not cover that list.
@@ -78,7 +103,7 @@ def _with_age_only(text: str, format: _Format) -> str:
     if format in ("dotenv", "ini"):
         return "\n".join(line for line in text.split("\n") if not _OTHER_KEY_LINE.search(line))
     if format == "yaml":
-        return _yaml_with_age_only(text)
+        return _yaml_with_age_only(text, path)
     try:
         content = json.loads(text)
     except ValueError:
@@ -88,19 +113,42 @@ def _with_age_only(text: str, format: _Format) -> str:
     return json.dumps({**values, "sops": _age_metadata(content["sops"])})
 
 
-def _yaml_with_age_only(text: str) -> str:
-    """It works on nodes, since the MAC covers each value as sops's own parser reads it."""
+def _yaml_with_age_only(text: str, path: str) -> str:
+    """Only the value of each document's `sops` is replaced, so that sops reads the comments and values as written."""
+    metadata = _age_metadata(read_stream(text.encode(), path)[0].content["sops"])
+    pieces, position = [], 0
+    for start, end in _metadata_spans(text, path):
+        pieces += [text[position:start], f": {json.dumps(metadata)}"]
+        position = end
+    changed = "".join([*pieces, text[position:]])
+    contents = (each.content for each in read_stream(changed.encode(), path))
+    if any(isinstance(each, dict) and each.get("sops", metadata) != metadata for each in contents):
+        raise InputError(f"{path}: the `sops` section of this file is not as sops writes it. Encrypt the file again.")
+    return changed
+
+
+def _metadata_spans(text: str, path: str) -> Iterator[tuple[int, int]]:
+    """From the end of each top-level key `sops` to the end of its value."""
     import yaml  # here, so that commands that read no YAML start sooner
 
-    documents = list(yaml.compose_all(text, yaml.CSafeLoader))
-    metadata = yaml.compose(json.dumps(_age_metadata(read_stream(text.encode(), "")[0].content["sops"])))
-    for document in documents:
-        if isinstance(document, yaml.MappingNode):
-            # A tagged key, or a merge, could spell `sops` in a way that only sops sees.
-            pairs = [pair for pair in document.value if pair[0].value not in ("sops", "<<")]
-            pairs = [pair for pair in pairs if pair[0].tag.endswith((":str", ":int", ":bool", ":float"))]
-            document.value = [*pairs, (yaml.compose("sops"), metadata)]
-    return yaml.serialize_all(documents, Dumper=yaml.CSafeDumper, allow_unicode=True, width=2**30)
+    depth, is_key, start, end = 0, True, None, 0
+    for event in yaml.parse(text, yaml.CSafeLoader):
+        assert event.start_mark and event.end_mark
+        if depth == 1 and is_key and isinstance(event, yaml.NodeEvent):
+            # A tag, an alias or a merge could spell `sops` in a way that only sops sees.
+            if not isinstance(event, yaml.ScalarEvent) or event.tag or event.value == "<<":
+                raise InputError(f"{path}: a top-level key of an encrypted file must be plain text, and no merge.")
+            start = event.end_mark.index if event.value == "sops" else None
+        # The end of a block has no text of its own, and comes after the comments that follow the block.
+        if event.end_mark.index > event.start_mark.index:
+            end = event.end_mark.index
+        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        if depth == 0:
+            is_key = True
+        elif depth == 1 and not isinstance(event, yaml.CollectionStartEvent):
+            if not is_key and start is not None:
+                yield start, end
+            is_key = not is_key
 
 
 def _age_metadata(metadata: object) -> dict[str, object]:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from fleet_api.base import Manifest
 from fleet_api.identity import Identity
+from fleet_api.manifests.decrypted import place_of
 from fleet_api.manifests.prepare import placement_document
 from fleet_api.manifests.skipping import why_generated
 from fleet_api.manifests.yaml_format import dump_yaml
@@ -31,7 +32,10 @@ def exported_files(placement: ExportedPlacement, recipient: str | None) -> tuple
     for manifest in placement.manifests:
         identity = Identity.of(manifest)
         data = _yaml({**dict.fromkeys(_FIRST_FIELDS), **manifest})
-        if recipient and identity.is_secret:
+        if recipient and place_of(manifest) in placement.with_decrypted_values:
+            fields = map(re.escape, sorted({"annotations", "labels", *manifest} - {*_FIRST_FIELDS}))
+            data = encrypted(data, recipient, list(fields))
+        elif recipient and identity.is_secret:
             fields = map(re.escape, sorted({"annotations", *manifest} - _READABLE_IN_A_SECRET))
             data = encrypted(data, recipient, list(fields))
         files[_unused(f"{within}{_plain(f'{identity.kind}-{identity.name}')}", ".yaml", files)] = data

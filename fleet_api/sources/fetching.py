@@ -14,13 +14,13 @@ import orjson
 
 from fleet_api.errors import InputError, LimitError
 from fleet_api.limits import MAX_CHART_BYTES
+from fleet_api.masking import without_credentials
 from fleet_api.sources.chart_files import ChartFiles, name_and_version, read_folder, unpack
 from fleet_api.sources.dependencies import missing_dependencies, satisfies
 from fleet_api.sources.files import Files
 from fleet_api.sources.programs import CapExceededError, ProgramResult, run
 
 _ADDRESSES = ("oci://", "http://", "https://")
-_CREDENTIALS = re.compile(r"(?<=://)[^/\s@]+@")
 _NOT_TLS = re.compile("HTTP response to HTTPS|does not look like a TLS handshake")
 _DEEPEST_DEPENDENCY = 10
 
@@ -39,7 +39,7 @@ def _read_local(files: Files, path: str, depth: int) -> ChartFiles:
     if not os.path.exists(path):
         raise InputError(f"There is no chart at {path}. For one in a chart repository, give its address as repo.")
     if not os.path.isdir(path):
-        return unpack(files.read(path), path)
+        return unpack(files.read_as_stored(path), path)
     if depth > _DEEPEST_DEPENDENCY:
         raise InputError(f"The dependencies of the chart {path} lead in a circle.")
 
@@ -67,7 +67,7 @@ def _read_local(files: Files, path: str, depth: int) -> ChartFiles:
 
 
 def _pull(files: Files, chart: str, repo: str | None, version: str | None) -> ChartFiles:
-    title = _CREDENTIALS.sub("", f"{chart} from {repo}" if repo else chart)
+    title = without_credentials(f"{chart} from {repo}" if repo else chart)
     options = [f"--version={version}"] if version else []
     if repo and repo.startswith("oci://"):
         chart = f"{repo.rstrip('/')}/{chart}"
@@ -122,4 +122,4 @@ def _is_on_loopback(address: str) -> bool:
 
 
 def _without_credentials(error: InputError) -> InputError:
-    return InputError(_CREDENTIALS.sub("", str(error)))
+    return InputError(without_credentials(str(error)))

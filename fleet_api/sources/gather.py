@@ -10,7 +10,7 @@ from functools import reduce
 from fleet_api.errors import InputError
 from fleet_api.limits import InputBudget
 from fleet_api.manifests import sops
-from fleet_api.manifests.documents import Document, read_stream
+from fleet_api.manifests.documents import Document, Plaintext, read_stream
 from fleet_api.manifests.values import storable
 from fleet_api.sources.chart_files import ChartFiles, name_and_version, pack
 from fleet_api.sources.fetching import fetch_chart
@@ -29,6 +29,8 @@ class Gathered:
     documents: list[Document] = field(default_factory=list)
     values_files: set[str] = field(default_factory=set)
     """Their real paths. In a folder of manifests, they are not manifests."""
+    decrypted: set[str] = field(default_factory=set, repr=False)
+    """The values that SOPS decrypted in values files."""
 
     def add(self, sources: Sequence[Source], folder: str, files: Files) -> None:
         """`folder` is where relative paths start."""
@@ -55,7 +57,9 @@ class Gathered:
             resolved = [files.resolve(folder, path) for path in paths]
             self.values_files.update(map(os.path.realpath, resolved))
             _refuse_ciphertext(values, "values", chart)
-            layers = [*(_read_values(files.read(path), path, chart) for path in resolved), values]
+            contents = [(files.read(path), path) for path in resolved]
+            self.decrypted.update(*(data.decrypted for data, _ in contents if isinstance(data, Plaintext)))
+            layers = [*(_read_values(data, path, chart) for data, path in contents), values]
             return {"values_files": [], "values": reduce(merge_values, layers)}
 
         member_values = [

@@ -8,17 +8,20 @@ import re
 import tempfile
 import threading
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 from fleet_api.errors import InputError, LimitError
 from fleet_api.manifests import sops
+from fleet_api.manifests.decrypted import place_of
 from fleet_api.manifests.documents import Document, read_stream
-from fleet_api.masking import MASK
 from fleet_api.sources.kustomize_inputs import Inputs, Reader
 from fleet_api.sources.programs import CapExceededError, ProgramResult, run
 
 _REMEDY = "sops -d -i FILE, in a copy that you do not commit"
 _WORD = re.compile(r"""[^\s"'=:,]{4,}""")
+_PLAIN_VALUE = re.compile(r"[-\w.]+")
 
 
 def from_kustomize(directory: str, files: Reader) -> list[Document]:
@@ -30,12 +33,7 @@ def from_kustomize(directory: str, files: Reader) -> list[Document]:
     except CapExceededError as error:
         raise LimitError(f"Cannot build {directory}: {error} Split it into several placements.") from None
     if not built.succeeded:
-        message = str(built.failure(f"kustomize cannot build {directory}"))
-        for path, plaintext in inputs.plaintexts.items():
-            public = inputs.contents[path].decode(errors="replace")
-            for word in sorted(set(_WORD.findall(plaintext.decode(errors="replace"))), key=len, reverse=True):
-                message = message if word in public else message.replace(word, MASK)
-        raise InputError(message)
+        raise built.failure(f"kustomize cannot build {directory}", _secret_words(inputs))
     source = f"kustomize build {directory}"
     documents = read_stream(built.output, source)
     # With other files beside it, an empty build would pass unnoticed and prune what it used to hold.
@@ -46,7 +44,36 @@ def from_kustomize(directory: str, files: Reader) -> list[Document]:
             # The output does not say where a value came from.
             holder = next((path for path, data in inputs.contents.items() if ciphertext.encode() in data), None)
             raise sops.refusal(holder or document.where, field, _REMEDY)
-    return documents
+    return _with_decrypted(documents, inputs) if inputs.plaintexts else documents
+
+
+def _secret_words(inputs: Inputs) -> Iterator[str]:
+    """kustomize may quote any piece of a file that it cannot read."""
+    for path, plaintext in inputs.plaintexts.items():
+        public = inputs.contents[path].decode(errors="replace")
+        yield from (word for word in _WORD.findall(plaintext.decode(errors="replace")) if word not in public)
+        yield from plaintext.decrypted
+
+
+def _with_decrypted(documents: list[Document], inputs: Inputs) -> list[Document]:
+    """The output does not say where a value went, and a replacement can copy it into any object.
+
+    A value that the plain files also have, such as 1 or the application's name, counts only for the kinds that its own
+    file can become. Otherwise a Secret's DEBUG=1 would hide a Deployment's `replicas: 1`.
+    """
+    plain_files = (data for path, data in inputs.contents.items() if path not in inputs.plaintexts)
+    public = {word for data in plain_files for word in _PLAIN_VALUE.findall(data.decode(errors="replace"))}
+
+    @cache
+    def decrypted_for(kind: str) -> frozenset[str]:
+        return frozenset[str]().union(
+            *(
+                each.decrypted if kind == "ConfigMap" or each.count(kind.encode()) else each.decrypted - public
+                for each in inputs.plaintexts.values()
+            )
+        )
+
+    return [replace(each, decrypted=decrypted_for(place_of(each.content).partition("/")[0])) for each in documents]
 
 
 def _build_copy(directory: str, inputs: Inputs, files: Reader) -> ProgramResult:

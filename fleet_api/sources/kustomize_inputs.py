@@ -10,8 +10,9 @@ from typing import NamedTuple, Protocol
 
 from fleet_api.errors import InputError, LimitError
 from fleet_api.limits import MAX_OBJECTS, MAX_REQUEST_BYTES, TOO_LARGE, TOO_MANY_OBJECTS
-from fleet_api.manifests.documents import Document, read_stream
+from fleet_api.manifests.documents import Document, Plaintext, read_stream
 from fleet_api.manifests.sops import ALLOW_ANNOTATION
+from fleet_api.masking import without_credentials
 
 FILE_NAMES = ("kustomization.yaml", "kustomization.yml", "Kustomization")
 # In lower case, since kustomize reads keys in any.
@@ -48,7 +49,7 @@ class Inputs:
 
     files: Reader
     contents: dict[str, bytes] = field(default_factory=dict)
-    plaintexts: dict[str, bytes] = field(default_factory=dict)
+    plaintexts: dict[str, Plaintext] = field(default_factory=dict)
     links: dict[str, str] = field(default_factory=dict)
     _total: _Load = field(default_factory=_Load)
     _scanned: dict[tuple[str, str], _Load] = field(default_factory=dict)
@@ -127,7 +128,7 @@ class Inputs:
     def _add_file(self, path: str, stays_encrypted: bool) -> None:
         if (real := self._real(path)) not in self.contents:
             self.contents[real] = data = self.files.read_as_stored(path)
-            if not stays_encrypted and (plaintext := self.files.decrypt(data, path)) is not data:
+            if not stays_encrypted and isinstance(plaintext := self.files.decrypt(data, path), Plaintext):
                 self.plaintexts[real] = plaintext
 
     def _real(self, path: str) -> str:
@@ -137,7 +138,7 @@ class Inputs:
 
 
 def _remote(document: Document, text: str) -> InputError:
-    shown = re.sub(r"(?<=://)[^/]*@", "", text)[:200]
+    shown = without_credentials(text)[:200]
     return document.refusal(f"{shown} is not in the repository. A remote base or file is not fetched: copy it in.")
 
 

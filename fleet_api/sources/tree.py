@@ -16,6 +16,7 @@ from fleet_api.kubefleet import is_kubefleet
 from fleet_api.manifests.bundle import assemble
 from fleet_api.manifests.documents import Document, flatten
 from fleet_api.manifests.prepare import Bundle, is_placement, read_placement
+from fleet_api.masking import Masker
 from fleet_api.sources.tree_files import PLACEMENT_FILE, Root, TreeFiles
 
 _NEAR_MISS = re.compile(r"placement\.(ya?ml|json)", re.IGNORECASE)
@@ -99,14 +100,13 @@ class Definition:
         """The paths that have been read for it. While none of them changes, neither does the placement."""
         return self._files.inputs
 
-    @property
-    def may_expose_plaintext(self) -> bool:
-        """Whether what SOPS decrypted for it can end up in an object that is no Secret."""
-        return bool(self._files.decrypted)
+    def masked(self, message: str) -> str:
+        """A message about the placement, without the values that SOPS has decrypted for it."""
+        return Masker(self._files.decrypted).mask(message, readable=[self.file, *self.inputs])
 
     def name(self) -> str:
         """It needs only this one file to be well-formed."""
-        with _relative_errors(self._root, self.file):
+        with self._presentable_errors():
             self._files.follow(self._path)
             if os.path.isdir(self._path):
                 raise InputError(f"{self._path} is a folder that cannot be read.")
@@ -129,7 +129,7 @@ class Definition:
 
     def read(self) -> Bundle:
         """Call `name` first."""
-        with _relative_errors(self._root, self.file):
+        with self._presentable_errors():
             documents, placement = self._documents, next(filter(is_placement, self._documents), None)
             spec = read_placement(placement)[1] if placement else None
             self.fetches = any(each.repo or "://" in each.chart for each in spec.helm_sources) if spec else False
@@ -138,6 +138,15 @@ class Definition:
                 documents = documents + self._files.manifests_beside(folder)
             bundle = assemble(documents, files=self._files)
         return replace(bundle, notes=list(map(self._root.relative, bundle.notes)))
+
+    @contextlib.contextmanager
+    def _presentable_errors(self) -> Iterator[None]:
+        """They go into events and pull requests."""
+        try:
+            with _relative_errors(self._root, self.file):
+                yield
+        except FleethubError as error:
+            raise type(error)(self.masked(str(error))) from None
 
 
 @contextlib.contextmanager

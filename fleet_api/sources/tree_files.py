@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from fleet_api.errors import InputError, LimitError
 from fleet_api.limits import MAX_FOLDER_DEPTH, InputBudget
-from fleet_api.manifests.documents import Document, read_stream
+from fleet_api.manifests.documents import Document, Plaintext, read_stream
 from fleet_api.sources.decryption import AgeKey, decrypted
 from fleet_api.sources.files import Files
 from fleet_api.sources.kustomize_inputs import FILE_NAMES
@@ -46,7 +46,7 @@ class TreeFiles(Files):
         self.inputs: set[str] = set()
         """Each file, folder and link that the outcome depends on, from the root. Some may not exist."""
         self.decrypted: set[str] = set()
-        """The files that SOPS decrypted, apart from manifests that hold only Secrets."""
+        """The values that SOPS has decrypted so far."""
 
     def resolve(self, folder: str, path: str) -> str:
         if os.path.isabs(path):
@@ -101,8 +101,8 @@ class TreeFiles(Files):
         return data
 
     def decrypt(self, data: bytes, path: str) -> bytes:
-        if (plaintext := decrypted(data, path, self._root.key)) is not data:
-            self.decrypted.add(path)
+        if isinstance(plaintext := decrypted(data, path, self._root.key), Plaintext):
+            self.decrypted |= plaintext.decrypted
         return plaintext
 
     def manifests(self, path: str) -> list[Document]:
@@ -118,8 +118,6 @@ class TreeFiles(Files):
 
     def documents_in(self, path: str) -> list[Document]:
         documents = read_stream(self.read(path), path, self._budget)
-        if all(_is_secret(each.content) for each in documents):
-            self.decrypted.discard(path)
         return documents or [Document(None, path, 0)]
 
     def _walk(self, top: str) -> Iterator[str]:
@@ -149,10 +147,6 @@ class TreeFiles(Files):
             for path in (os.path.join(folder, name) for name in names):
                 if not os.path.islink(path) and len(_LFS_POINTER) < os.path.getsize(path) < 200:
                     self.read_as_stored(path)
-
-
-def _is_secret(content: object) -> bool:
-    return isinstance(content, dict) and (content.get("apiVersion"), content.get("kind")) == ("v1", "Secret")
 
 
 def submodule_refusal(path: str) -> InputError:

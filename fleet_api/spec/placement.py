@@ -42,6 +42,9 @@ class OverrideRule(StrictModel):
     )
     json_patch_overrides: list[JsonPatchOverride] = Field(default=[], description="JSON Patch steps, in order.")
     merge_patch: dict[str, Any] | None = Field(default=None, description="Makes the type MergePatch.")
+    hidden_from: Text | None = Field(
+        default=None, description="The hub sets it where it hides a rule's values, to name the rule that has them."
+    )
 
     def applies_to(self, labels: Mapping[str, str]) -> bool:
         return self.cluster_selector is None or self.cluster_selector.matches_labels(labels)
@@ -109,8 +112,15 @@ _OBJECT_OR_REFERENCE = {"anyOf": [{"type": "object"}, {"type": "string", "patter
 class PlacementRequest(StrictModel):
     spec: PlacementSpec = Field(default_factory=PlacementSpec)
     manifests: list[Annotated[dict[str, Any], WithJsonSchema(_OBJECT_OR_REFERENCE)]] = Field(
-        default=[], description="Each is an object, or one of the references that the placement's `held` lists."
+        default=[],
+        fail_fast=True,
+        description="Each is an object, or one of the references that the placement's `held` lists.",
     )
     charts: dict[str, str] = Field(
         default={}, description="For each helm source's `chart`, what `helm package` makes, in base64."
+    )
+    decrypted: dict[str, list[str]] = Field(
+        default={},
+        description="The values that SOPS decrypted, which the hub then hides. Each list stands under the KIND/NAME of "
+        "the object that holds them, or under `charts` or `overrides` if they are in those values of the spec.",
     )

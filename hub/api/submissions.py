@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
-from typing import Annotated
+from typing import Annotated, Literal
 
 from fastapi import APIRouter, Depends, Header, Path, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
@@ -12,7 +12,7 @@ from fastapi.concurrency import run_in_threadpool
 from fleet_api.base import NAME_PATTERN, NAMESPACE_PATTERN
 from fleet_api.models.operations import Diff
 from fleet_api.models.placements import ApplyResult, HeldManifests
-from hub.http.bodies import GuardedRoute
+from hub.http.bodies import GuardedRoute, reader_of
 from hub.http.dependencies import Deployer, Store
 from hub.members import requests
 from hub.placements import preview
@@ -55,10 +55,12 @@ async def _submission(
     def held(references: Collection[str]) -> dict[str, bytes]:
         return store.read(load_held, principal, name, references)
 
-    # Parsed, a body takes several times its size, so large ones take turns. A reference can stand for a large one.
+    # A reference can stand for a large manifest.
     referred = await run_in_threadpool(store.read, held_bytes, name) if b"sha256:" in body else 0
-    large = len(body) + referred > 1024 * 1024
-    async with request.app.state.large_bodies if large else asyncio.Lock():
+    reader = reader_of(request)
+    await reader.take_turn(request, len(body) + referred)
+    # A huge body keeps its turn to the end. Any other must not, since Helm or a member may take long.
+    async with reader.large_turn:
         submission = await run_in_threadpool(
             read_submission, name, body, include_generated=include_generated, namespace=namespace, held=held
         )
@@ -133,6 +135,9 @@ async def diff_placement(
         bool,
         Query(alias="renderCharts", description="With false, a chart's changes are not listed, only what it removes."),
     ] = True,
+    show: Annotated[
+        Literal["decrypted"] | None, Query(description="Show what SOPS decrypted, in objects other than Secrets.")
+    ] = None,
 ) -> Diff:
     """What applying this would change. Nothing is written to any member."""
     outputs = None
@@ -140,7 +145,9 @@ async def diff_placement(
         outputs = await asyncio.wrap_future(
             _HELM_THREADS.submit(outputs_for_diff, store, principal, name, submission, timeout)
         )
-    found = await run_in_threadpool(store.read, preview.preview, principal, name, submission, outputs)
+    found = await run_in_threadpool(
+        store.read, preview.preview, principal, name, submission, outputs, show_decrypted=bool(show)
+    )
     if server:
         asked = await run_in_threadpool(store.write, preview.ask_for_dry_runs, found, timeout)
         deadline = time.monotonic() + timeout

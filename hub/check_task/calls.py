@@ -14,6 +14,7 @@ import httpx
 import orjson
 
 from fleet_api.http_client import CallError, HttpClient, TooLargeError, TooSlowError, Trust
+from fleet_api.masking import Masker
 from fleet_api.models.gates import EndpointRequest
 from fleet_api.spec.query import MissingLabelError, expand_query
 from fleet_api.spec.strategy import StageTask
@@ -51,7 +52,7 @@ def measure(round: Round, check_stopped: Callable[[], None]) -> dict[str, Readin
             if time.monotonic() >= deadline:
                 return
             reading = _ask(http, round, endpoint, member)
-            quoted = f" ({_masked(reading.quoted, endpoint)})" if reading.quoted else ""
+            quoted = f" ({_without_credentials(reading.quoted, endpoint)})" if reading.quoted else ""
             readings[member] = Reading(reading.result, reading.detail + quoted, reading.value)
 
     # These are daemon threads, because a pool's would keep a stopping worker alive until their calls ended.
@@ -131,7 +132,7 @@ def _ask(http: HttpClient, round: Round, endpoint: EndpointRequest, member: str)
         return Reading("NoData", "it cannot be reached", quoted=str(error))
 
 
-def _masked(text: str, endpoint: EndpointRequest) -> str:
+def _without_credentials(text: str, endpoint: EndpointRequest) -> str:
     """An endpoint's own words can repeat the credentials that it was sent."""
     url = httpx.URL(endpoint.url)
     parts = [*url.raw_path.decode().replace("?", "/").split("/"), *(value for _, value in url.params.multi_items())]
@@ -139,6 +140,5 @@ def _masked(text: str, endpoint: EndpointRequest) -> str:
     secrets += [value.rpartition(" ")[2] for value in endpoint.headers.values()]
     if url.userinfo:
         secrets += [url.password or url.username, base64.b64encode(f"{url.username}:{url.password}".encode()).decode()]
-    for secret in sorted(filter(None, secrets), key=len, reverse=True):
-        text = text.replace(secret, "***")
+    text = Masker(short_values=secrets).mask(text, placeholder="***")
     return "".join(each if each.isprintable() else " " for each in text[:_LONGEST_QUOTE])

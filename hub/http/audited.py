@@ -38,11 +38,11 @@ class AuditedRoute(APIRoute):
 
         async def audited(request: Request) -> Response:
             query = () if routine else request.query_params.multi_items()
-            flags = (value for key, value in query if key in ("showSecrets", "values"))
+            flags = (value for key, value in query if key in ("showSecrets", "values", "show"))
             reveals = any(value.lower() not in _FALSE for value in flags)
             path = request.scope["path"].removeprefix("/api/v1").strip("/")
             draft = AuditDraft(
-                "read_secrets" if reveals and request.method == "GET" else self.name,
+                "read_secrets" if reveals and (request.method == "GET" or self.name == "diff_placement") else self.name,
                 "/".join(path.split("/")[:2]),
                 request.client and request.client.host,
             )

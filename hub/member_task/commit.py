@@ -16,12 +16,14 @@ from hub.member_task.render import RenderedBinding
 from hub.member_task.resources import ChartObjects, Placed, PlacedResources
 from hub.rendering.contents import ManifestRef
 from hub.rendering.render import OverrideError
+from hub.rendering.search_terms import may_have_terms
 from hub.store import blobs
 from hub.store.bindings import Transitions, unbind
 from hub.store.members import advance_cursors, forget_member, lock_members, replan_for
 from hub.store.queue import Job
 from hub.store.resources import count_resources
 from hub.store.schema import UNRENDERED, BindingRow, MemberRow, StoredWork
+from hub.store.secret_values import secret_values_by_placement
 from hub.store.sets import among
 from hub.store.transaction import Txn
 
@@ -37,10 +39,8 @@ def commit(txn: Txn, jobs: Sequence[Job], rendered: Sequence[RenderedBinding]) -
     if replanned := [job.key.id for job in jobs if job.replan and job.key.id in members]:
         replan_for(txn, replanned)
     by_version = {(each.source.id, each.source.desired_version): each for each in rendered}
-    # Many members share what a chart or an override gave.
-    results = (each.result[1].new_blobs for each in rendered if isinstance(each.result, tuple))
-    blobs.put(txn, list({digest: content for new in results for digest, content in new.items()}.values()))
     bindings = txn.rows(_UNRENDERED, ids=list(members)) if rendered else ()
+    _store_manifests(txn, bindings, rendered)
     transitions, resources = Transitions(txn), PlacedResources(txn, bindings)
     releases = Releases(txn, members)
     member_of_published: dict[int, int] = {}
@@ -80,6 +80,21 @@ def commit(txn: Txn, jobs: Sequence[Job], rendered: Sequence[RenderedBinding]) -
         if member.removing and not txn.scalar(select(BindingRow.id).where(BindingRow.member_id == member.id).limit(1)):
             forget_member(txn, member.id)
             txn.log("MemberRemoved", "Removed, after its workloads were withdrawn.", member=member.name)
+
+
+def _store_manifests(txn: Txn, bindings: Sequence[BindingRow], rendered: Sequence[RenderedBinding]) -> None:
+    placement_ids = {row.id: row.placement_id for row in bindings}
+    # Many members share what a chart or an override gave.
+    placement_of = {
+        content: placement_ids[each.source.id]
+        for each in rendered
+        if isinstance(each.result, tuple) and each.source.id in placement_ids
+        for content in each.result[1].new_blobs.values()
+    }
+    searchable = {content: id for content, id in placement_of.items() if may_have_terms(content)}
+    secrets = secret_values_by_placement(txn, set(searchable.values()))
+    masks = {content: secrets[id].mask_manifest for content, id in searchable.items() if secrets[id]}
+    blobs.put(txn, list(placement_of), masks)
 
 
 def _desired(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from base64 import b64encode
 
+from fleet_api.manifests.decrypted import place_of
 from fleet_api.models.trees import ExportedPlacement
 from fleet_api.sources.chart_files import pack
 from hub.access.control import require_control
@@ -14,6 +15,7 @@ from hub.store import blobs
 from hub.store.charts import charts_of
 from hub.store.placements import find_placement, load_spec
 from hub.store.revisions import contents_of, find_revision
+from hub.store.secret_values import secret_values_of
 from hub.store.transaction import Txn
 
 
@@ -24,7 +26,8 @@ def export_placement(txn: Txn, principal: Principal, name: str, *, reveal: bool)
     if reveal or revision.charts:
         require_control(txn, principal, placement)
     digests = [ref.digest for ref in contents_of(txn, revision).listed.values()]
-    stored, masked = blobs.load_manifests(txn, digests), mask_spec(spec)
+    stored, secrets = blobs.load_manifests(txn, digests), secret_values_of(txn, placement.id)
+    masked = mask_spec(spec, secrets)
     # Two sources may be different charts of one name.
     keys = [f"{source.chart} ({number})" for number, source in enumerate(spec.helm_sources, 1)]
     charts = {key: b64encode(pack(files)).decode() for key, files in zip(keys, charts_of(txn, revision), strict=True)}
@@ -35,6 +38,7 @@ def export_placement(txn: Txn, principal: Principal, name: str, *, reveal: bool)
         name=name,
         spec=shown,
         spec_has_secrets=masked != spec,
-        manifests=[stored[digest] if reveal else without_values(stored[digest]) for digest in digests],
+        manifests=[stored[digest] if reveal else without_values(stored[digest], secrets) for digest in digests],
         charts=charts,
+        with_decrypted_values=[place_of(each) for each in stored.values() if secrets.of_object(each).hides_a_field],
     )

@@ -18,12 +18,14 @@ from fleet_api.spec.placement import PlacementSpec
 from hub.rendering.compare import compare
 from hub.rendering.contents import ManifestRef
 from hub.rendering.masking import mask_spec
+from hub.rendering.secret_values import SecretValues
 from hub.store import blobs
 from hub.store.paging import Window, page_by
 from hub.store.placements import find_placement, load_spec
 from hub.store.revisions import contents_of, find_revision, revision_before
 from hub.store.rows import view_of
 from hub.store.schema import PlacementRow, PolicyRow, RevisionRow
+from hub.store.secret_values import secret_values_of
 from hub.store.transaction import Txn
 
 
@@ -38,17 +40,20 @@ def revision_diff(txn: Txn, name: str, number: int, against: int | None = None) 
     placement = find_placement(txn, name)
     new, against = find_revision(txn, placement, number), against or revision_before(txn, placement, number)
     old = find_revision(txn, placement, against) if against else None
-    changes = object_changes(txn, contents_of(txn, old).objects if old else {}, contents_of(txn, new).objects)
+    secrets = secret_values_of(txn, placement.id)
+    changes = object_changes(txn, secrets, contents_of(txn, old).objects if old else {}, contents_of(txn, new).objects)
+    old_options = load_spec(txn, old.options) if old else PlacementSpec()
     return Diff(
         changed=old is None or old.content != new.content,
-        spec_changes=spec_changes(load_spec(txn, old.options) if old else PlacementSpec(), load_spec(txn, new.options)),
+        spec_changes=spec_changes(old_options, load_spec(txn, new.options), secrets),
         groups=[DiffGroup(members=[], changes=changes)] if changes else [],
     )
 
 
-def spec_changes(before: PlacementSpec, after: PlacementSpec) -> list[FieldDiff]:
-    old, new = mask_spec(before), mask_spec(after)
-    changes = [presentable(*change, secret=False) for change in differences(old.to_json(), new.to_json())]
+def spec_changes(before: PlacementSpec, after: PlacementSpec, secrets: SecretValues) -> list[FieldDiff]:
+    old, new = mask_spec(before, secrets), mask_spec(after, secrets)
+    found = differences(old.to_json(), new.to_json())
+    changes = [presentable(*change, secret=False) for change in found if not change[0].endswith("/hiddenFrom")]
     if before.overrides != after.overrides and old.overrides == new.overrides:
         changes.append(FieldDiff(path="/overrides", before=MASK, after=MASK))
     for index, (was, now) in enumerate(zip(before.helm_sources, after.helm_sources, strict=False)):
@@ -60,6 +65,7 @@ def spec_changes(before: PlacementSpec, after: PlacementSpec) -> list[FieldDiff]
 
 def object_changes(
     txn: Txn,
+    secrets: SecretValues,
     before: Mapping[str, ManifestRef],
     after: Mapping[str, ManifestRef],
     unstored: Mapping[str, bytes] | None = None,
@@ -70,9 +76,8 @@ def object_changes(
     new = {key: ref.digest for key, ref in after.items() if _differs(ref, before.get(key))}
     contents = {**(unstored or {})}
     contents |= blobs.read(txn, {*old.values(), *new.values()} - contents.keys())
-    return compare(
-        *({key: orjson.loads(contents[digest]) for key, digest in side.items()} for side in (old, new)), adopted=adopted
-    )
+    sides = ({key: orjson.loads(contents[digest]) for key, digest in side.items()} for side in (old, new))
+    return compare(*sides, adopted=adopted, secrets=secrets)
 
 
 def _differs(ref: ManifestRef, other: ManifestRef | None) -> bool:

@@ -9,7 +9,7 @@ from itertools import chain
 import orjson
 
 from fleet_api.errors import InputError
-from fleet_api.masking import mask_manifest
+from fleet_api.models.charts import ObjectQuery
 from fleet_api.models.placements import ReleaseValues, Rendered
 from fleet_api.reasons import Reason
 from hub.access.control import require_control
@@ -17,6 +17,7 @@ from hub.charts.lookups import NotPlacedError
 from hub.charts.members import Member, load_members
 from hub.charts.renderer import Renderer
 from hub.charts.revision import ChartRevision, load_chart_revision
+from hub.charts.sharing import decode_queries
 from hub.errors import ConflictError, UnsupportedError
 from hub.helm.process import HelmMissingError
 from hub.members.selection import choose_members, stored_weights
@@ -31,6 +32,7 @@ from hub.store.database import Database
 from hub.store.members import find_member
 from hub.store.placements import find_placement
 from hub.store.revisions import find_revision
+from hub.store.secret_values import secret_values_of
 from hub.store.transaction import Txn
 
 _RENDER_SECONDS = 30
@@ -42,6 +44,8 @@ class ChartOutputs:
     by_member: dict[str, bytes | OverrideError] = field(default_factory=dict)
     """A member is missing if it did not answer in time."""
     notes: list[str] = field(default_factory=list)
+    lookups: set[ObjectQuery] = field(default_factory=set)
+    """Those of the renders that are not stored."""
 
 
 def outputs_for_diff(
@@ -70,6 +74,7 @@ def _outputs(database: Database, revision: ChartRevision, members: Sequence[Memb
             name, output = render.member.name, render.outcome.output
             failure = OverrideError(name, str(render.outcome.error), render.failure_reason or Reason.RENDER_FAILED)
             outputs.by_member[name] = renderer.blob(output) if output else failure
+            outputs.lookups.update(decode_queries(renderer.blob(render.outcome.lookups)))
             outputs.notes += [f"{name}: {render.message}"] if render.message else []
         if renderer.errors:
             raise next(iter(renderer.errors.values()))
@@ -99,7 +104,7 @@ def render_placement(
         return row.number, member.labels, share, revision, members
 
     number, labels, share, revision, members = database.read(load)
-    contents = revision.contents
+    contents, outputs = revision.contents, ChartOutputs()
     if values:
         if not contents.charts:
             raise ConflictError(f"{name} has no chart, so it has no values.")
@@ -110,7 +115,8 @@ def render_placement(
         return Rendered(revision=number, cluster_name=member_name, manifests=[], values=merged)
     try:
         if members:
-            output = _outputs(database, revision, members, _RENDER_SECONDS).by_member.get(member_name)
+            outputs = _outputs(database, revision, members, _RENDER_SECONDS)
+            output = outputs.by_member.get(member_name)
             if not isinstance(output, bytes):
                 raise output or ConflictError(f"{member_name}: {NOT_RENDERED}")
             contents = contents.with_render(output, database.digest_of)
@@ -122,5 +128,7 @@ def render_placement(
     digests = [ref.digest for ref in work.objects.values()]
     stored = {**database.read(blobs.read, set(digests) - work.new_blobs.keys()), **work.new_blobs}
     manifests = [orjson.loads(stored[digest]) for digest in digests]
-    shown = manifests if reveal_to else [mask_manifest(manifest) for manifest in manifests]
-    return Rendered(revision=number, cluster_name=member_name, manifests=shown)
+    if not reveal_to:
+        secrets = database.read(secret_values_of, revision.placement_id, lookups=outputs.lookups)
+        manifests = [secrets.mask_manifest(manifest) for manifest in manifests]
+    return Rendered(revision=number, cluster_name=member_name, manifests=manifests)

@@ -12,6 +12,7 @@ from sqlalchemy import select
 
 from fleet_api.identity import Identity
 from fleet_api.models.operations import Diff, DiffGroup, DryRun, DryRunFailure
+from fleet_api.models.resources import Drift, FieldDiff, ResourceRef
 from fleet_api.protocol import Preview, PreviewResult
 from fleet_api.reasons import Reason, known_reason
 from fleet_api.steps import events_in
@@ -20,6 +21,7 @@ from hub.gates.endpoints import endpoint_notes
 from hub.members import requests
 from hub.members.selection import choose_members, selected_members, stored_weights, weigh
 from hub.placements.arrivals import arrivals
+from hub.placements.decrypted import secret_values_with
 from hub.placements.history import object_changes, spec_changes
 from hub.placements.impact import predict
 from hub.placements.kept_values import with_kept_values
@@ -29,14 +31,17 @@ from hub.placements.submit import propose, refuse_cycle
 from hub.principal import Principal
 from hub.rendering.contents import Contents, RenderedObjects
 from hub.rendering.render import OverrideError
+from hub.rendering.secret_values import NO_SECRET_VALUES, SecretValues
 from hub.scheduling.replicas import replica_shares
 from hub.store import blobs
 from hub.store.bindings import binding_statuses
 from hub.store.charts import read_blob
 from hub.store.inventories import load_given, render_labels
+from hub.store.member_messages import MessageMasker
 from hub.store.placements import load_spec
 from hub.store.revisions import contents_of, find_revision
 from hub.store.schema import BindingRow, MemberRow, PlacementRow, RenderRow, ResourceRow
+from hub.store.secret_values import masker_for_secrets
 from hub.store.transaction import Txn
 
 _NOTHING = RenderedObjects({}, {})
@@ -49,12 +54,19 @@ class Previewed:
     """For a dry run, but for its manifests."""
     manifests: dict[str, bytes]
     """Those that the works name, by digest."""
+    secrets: SecretValues
     works: list[tuple[list[str], RenderedObjects]] = field(default_factory=list)
     """What would be sent, with the members that would get it."""
 
 
 def preview(
-    txn: Txn, principal: Principal, name: str, submission: Submission, outputs: ChartOutputs | None = None
+    txn: Txn,
+    principal: Principal,
+    name: str,
+    submission: Submission,
+    outputs: ChartOutputs | None = None,
+    *,
+    show_decrypted: bool = False,
 ) -> Previewed:
     """Without `outputs`, no changes are listed for a submission with charts."""
     principal = previewer(txn, principal, name)
@@ -62,6 +74,9 @@ def preview(
     proposal, scope = propose(txn, principal, name, submission, lock=False), principal.scope
     old, spec, contents = proposal.old, proposal.spec, proposal.contents
     refuse_cycle(txn, name, spec.depends_on)
+    # Whoever may propose a change may also ask for the placement's Secret values.
+    lookups = outputs.lookups if outputs else ()
+    secrets = NO_SECRET_VALUES if show_decrypted else secret_values_with(txn, old, submission, spec, lookups)
     old_spec, bindings = (load_spec(txn, old.spec), binding_statuses(txn, old.id)) if old else (None, [])
     choice, candidates = choose_members(txn, name, old, spec, scope.members, bindings)
     current, notes = selected_members(bindings), [*submission.notes, *([] if choice.fulfilled else [choice.message])]
@@ -76,7 +91,7 @@ def preview(
         **(dict(predict(txn, old, spec, contents, scope.members)) if old else {}),
         changed=proposal.changes_anything or (planned and choice.selected != current),
         generation=old.generation if old else None,
-        spec_changes=spec_changes(old_spec, spec) if old_spec else [],
+        spec_changes=spec_changes(old_spec, spec, secrets) if old_spec else [],
         members_gained=sorted(choice.selected - current),
         members_lost=sorted(current - choice.selected),
         skipped=submission.skipped,
@@ -84,7 +99,8 @@ def preview(
     )
     limited = scope.namespaces is not None
     request = Preview(placement=name, strategy=spec.strategy.apply_strategy, namespaced_only=limited, manifests=[])
-    result = Previewed(diff, request, {contents.objects[k].digest: v.content for k, v in submission.objects.items()})
+    submitted = {contents.objects[key].digest: each.content for key, each in submission.objects.items()}
+    result = Previewed(diff, request, submitted, secrets)
 
     labels = {each.name: each.labels for each in candidates.values()}
     shares = replica_shares(submission.replicas, weigh(spec, candidates.values(), stored_weights(bindings), old_spec))
@@ -111,13 +127,14 @@ def preview(
         alike.setdefault(signature, ([], before, after))[0].append(member)
     for names, before, after in alike.values():
         result.manifests |= {**before.new_blobs, **after.new_blobs}
-        if changes := object_changes(txn, before.objects, after.objects, result.manifests, adopted.get(names[0], ())):
+        adopted_there = adopted.get(names[0], ())
+        if changes := object_changes(txn, secrets, before.objects, after.objects, result.manifests, adopted_there):
             _join_group(diff, DiffGroup(members=names, changes=changes))
         if after.objects:
             result.works.append((names, after))
     if not labels and not current:
         stored = contents_of(txn, find_revision(txn, old)).objects if old else {}
-        if changes := object_changes(txn, stored, contents.objects, result.manifests):
+        if changes := object_changes(txn, secrets, stored, contents.objects, result.manifests):
             diff.groups.append(DiffGroup(members=[], changes=changes))
     diff.arrivals = arrivals(txn, proposal, diff, labels)
     diff.notes += endpoint_notes(txn, spec.strategy)
@@ -135,7 +152,11 @@ def ask_for_dry_runs(txn: Txn, previewed: Previewed, timeout: float) -> dict[int
 
 
 def dry_runs(previewed: Previewed, answers: Mapping[str, bytes]) -> list[DryRun]:
-    results = {member: PreviewResult.model_validate_json(answer) for member, answer in answers.items()}
+    works = {name: work for names, work in previewed.works for name in names}
+    results = {
+        member: _masked(PreviewResult.model_validate_json(answer), previewed, works[member])
+        for member, answer in answers.items()
+    }
     return [
         DryRun(
             cluster_name=member,
@@ -146,6 +167,35 @@ def dry_runs(previewed: Previewed, answers: Mapping[str, bytes]) -> list[DryRun]
         )
         for member in sorted(name for names, _ in previewed.works for name in names)
     ]
+
+
+def _masked(result: PreviewResult, previewed: Previewed, work: RenderedObjects) -> PreviewResult:
+    """An agent hides only the values of the Secret that it is trying."""
+    if not (result.failures or result.takeovers):
+        return result
+    # An agent drops the namespace of an object whose kind has none.
+    named = {(each.kind, each.name) for each in (*result.failures, *result.takeovers)}
+    manifests = defaultdict(list)
+    for key, ref in work.objects.items():
+        if (identity := Identity.parse(key)).is_secret or (identity.kind, identity.name) in named:
+            manifests[identity.kind, identity.name].append(orjson.loads(previewed.manifests[ref.digest]))
+    secrets = masker_for_secrets(each for (kind, _), alike in manifests.items() if kind == "Secret" for each in alike)
+
+    def masker(ref: ResourceRef) -> MessageMasker:
+        own = manifests.get((ref.kind, ref.name))
+        return MessageMasker(
+            ref.identity, previewed.secrets, secrets, previewed.secrets.of_object(*own) if own else None
+        )
+
+    for failure in result.failures:
+        failure.message = masker(failure).text(failure.message)
+    for takeover in result.takeovers:
+        mask = masker(takeover).drift
+        shown = (
+            mask(Drift(path=each.path, hub_value=each.after, member_value=each.before)) for each in takeover.fields
+        )
+        takeover.fields = [FieldDiff(path=each.path, before=each.member_value, after=each.hub_value) for each in shown]
+    return result
 
 
 def _join_group(diff: Diff, new: DiffGroup) -> None:

@@ -8,9 +8,8 @@ from dataclasses import dataclass
 from sqlalchemy import select
 
 from fleet_api.base import Page
-from fleet_api.field_diff import differences, presentable
+from fleet_api.field_diff import differences
 from fleet_api.identity import Identity
-from fleet_api.masking import mask_manifest
 from fleet_api.models.resources import Condition, PlacedResource, ResourceDetail
 from fleet_api.reasons import Reason, known_reason
 from hub.access.control import require_control
@@ -25,6 +24,7 @@ from hub.store.paging import Window, page_by
 from hub.store.placements import find_placement
 from hub.store.rows import view_of
 from hub.store.schema import BindingRow, BlobRow, MemberRow, PlacementRow, ResourceRow
+from hub.store.secret_values import secret_values_of
 from hub.store.transaction import Txn
 
 _SHOWN_CHANGES = 200
@@ -68,11 +68,12 @@ def get_resource(txn: Txn, name: str, id: int, reveal_to: Principal | None = Non
     changed = list(differences(last_applied, desired))[:_SHOWN_CHANGES] if desired and last_applied else []
     # A last-applied manifest can have been inherited from another placement, so it is never revealed unless ours.
     reveal_last = reveal_to and row.last_applied == row.desired
+    own = secret_values_of(txn, placement.id).of_object(*manifests.values()) if manifests else None
     return ResourceDetail(
         **dict(_views(txn, placement, [row])[0]),
-        desired=desired and (desired if reveal_to else mask_manifest(desired)),
-        last_applied=last_applied and (last_applied if reveal_last else mask_manifest(last_applied)),
-        changes=[presentable(*change, secret=Identity.parse(row.key).is_secret) for change in changed],
+        desired=own.mask_manifest(desired) if own and desired and not reveal_to else desired,
+        last_applied=own.mask_manifest(last_applied) if own and last_applied and not reveal_last else last_applied,
+        changes=[own.between_manifests(*change) for change in changed] if own else [],
         history=row.state.get("history", []),
     )
 

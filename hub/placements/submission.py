@@ -14,10 +14,11 @@ from fleet_api.errors import InputError
 from fleet_api.identity import Identity
 from fleet_api.limits import InputBudget
 from fleet_api.manifests.bundle import assemble
+from fleet_api.manifests.decrypted import Decrypted, Manifests, decrypted_of, merged
 from fleet_api.manifests.documents import Document, read_stream
 from fleet_api.manifests.prepare import Bundle, prepare_manifests
 from fleet_api.manifests.sops import refuse_ciphertext, without_sources
-from fleet_api.manifests.values import storable
+from fleet_api.manifests.values import storable_spec
 from fleet_api.models.commits import Commit
 from fleet_api.models.placements import Skipped
 from fleet_api.pruning import forbids_pruning
@@ -65,6 +66,10 @@ class Submission:
     """For each helm source. None stands for the chart that the placement already has."""
     charts: TriedCharts | None = None
     commit: Commit | None = field(default=None, kw_only=True)
+
+    @property
+    def decrypted(self) -> Decrypted:
+        return decrypted_of(self.bundle.manifests)
 
     def refs(self, digest_of: Callable[[bytes], str]) -> dict[str, ManifestRef]:
         return {key: each.ref._replace(digest=digest_of(each.content)) for key, each in sorted(self.objects.items())}
@@ -153,9 +158,14 @@ def _is_reference(item: object) -> bool:
 
 
 def _from_request(content: dict[str, Any], include_generated: bool, namespace: str | None) -> Bundle:
-    refuse_ciphertext({"spec": without_sources(content.get("spec")), "manifests": content.get("manifests")}, "request")
     # An override's value may be any JSON, so it needs the checks that manifests get.
-    content = {**content, "spec": storable(Document(content.get("spec"), "spec", 0), InputBudget())}
+    content = {
+        **storable_spec(Document({**content, "manifests": []}, "spec", 0)),
+        "manifests": content.get("manifests"),
+    }
+    if isinstance(content["manifests"], list):
+        InputBudget(documents=InputBudget().documents - len(content["manifests"])).check("manifests")
+    refuse_ciphertext({"spec": without_sources(content.get("spec")), "manifests": content["manifests"]}, "request")
     try:
         request = PlacementRequest.model_validate(content)
     except ValidationError as error:
@@ -168,4 +178,5 @@ def _from_request(content: dict[str, Any], include_generated: bool, namespace: s
         include_generated=include_generated,
         may_be_empty=bool(spec.sources),
     )
-    return replace(found, spec=spec, charts=decode_archives(request.charts))
+    manifests = Manifests(found.manifests, merged(request.decrypted))
+    return replace(found, spec=spec, manifests=manifests, charts=decode_archives(request.charts))

@@ -22,6 +22,7 @@ from hub.access.managers import allow_direct_change
 from hub.errors import ForbiddenError, RolledBackError, StaleError
 from hub.gates.endpoints import endpoint_notes
 from hub.placements.consent import record_consent
+from hub.placements.decrypted import decrypted_columns, learn_decrypted, secret_values_with, with_carried_over
 from hub.placements.history import record_policy
 from hub.placements.impact import predict
 from hub.placements.kept_values import with_kept_values
@@ -30,6 +31,7 @@ from hub.placements.views import placement_view
 from hub.principal import Principal, within
 from hub.rendering.charts import Charts
 from hub.rendering.contents import Contents, canonical
+from hub.rendering.secret_values import NO_SECRET_VALUES
 from hub.rendering.unmasking import unmask_spec
 from hub.store import blobs
 from hub.store.charts import encode_with_sets
@@ -37,6 +39,7 @@ from hub.store.placements import is_readable, load_spec, next_generation, placem
 from hub.store.revisions import add_revision, authors_of, find_revision
 from hub.store.rows import Values
 from hub.store.schema import DependencyRow, PlacementRow, RevisionObjectRow, RevisionRow
+from hub.store.secret_values import secret_values_of
 from hub.store.transaction import Lock, Txn
 
 
@@ -62,7 +65,8 @@ def propose(txn: Txn, principal: Principal, name: str, submission: Submission, *
     if old := placement_or_none(txn, name, lock=lock):
         require_control(txn, principal, old)
     old_spec = load_spec(txn, old.spec) if old else None
-    spec = unmask_spec(submission.spec, old_spec)
+    secrets = secret_values_of(txn, old.id) if old and submission.spec.overrides else NO_SECRET_VALUES
+    spec = unmask_spec(submission.spec, old_spec, secrets)
     contents, tried = Contents(submission.refs(txn.digest_of), submission.per_member, spec.overrides), submission.charts
     assert bool(tried) == bool(spec.sources), "try_charts comes first"
     options = _options(spec).essence()
@@ -141,6 +145,8 @@ def submit(
     result = "Created" if old is None else "Changed" if proposal.changes_anything else "Unchanged"
     if proposal.makes_revision:
         _store_revision(txn, principal, placement, submission, proposal)
+    if old:
+        learn_decrypted(txn, placement, submission.bundle.manifests, spec)
     if proposal.changes_anything:
         _record_dependencies(txn, placement, spec.depends_on)
         record_policy(txn, old, placement, spec, principal.name)
@@ -185,7 +191,11 @@ def _options(spec: PlacementSpec) -> PlacementSpec:
 def _store_revision(
     txn: Txn, principal: Principal, placement: PlacementRow, submission: Submission, proposal: Proposal
 ) -> None:
-    blobs.put(txn, [each.content for each in submission.objects.values()])
+    decrypted = with_carried_over(txn, proposal.old, submission, proposal.spec)
+    contents, masks = [each.content for each in submission.objects.values()], None
+    if decrypted:
+        masks = dict.fromkeys(contents, secret_values_with(txn, proposal.old, submission, proposal.spec).mask_manifest)
+    blobs.put(txn, contents, masks)
     committers = (submission.commit.author, submission.commit.author_email) if submission.commit else ()
     authors = principal.names | {each.casefold() for each in committers if each}
     if proposal.old:
@@ -207,6 +217,7 @@ def _store_revision(
         RevisionRow.size: sum(len(each.content) for each in submission.objects.values()),
         RevisionRow.author: principal.name,
         RevisionRow.commit: submission.commit,
+        **decrypted_columns(txn, decrypted),
     }
     if tried := submission.charts:
         charts, trial = blobs.put(txn, [tried.files, encode_with_sets(tried.trial)])

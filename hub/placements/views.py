@@ -24,6 +24,7 @@ from hub.access.control import require_control
 from hub.failures.instances import first_failures
 from hub.principal import Principal
 from hub.rendering.masking import mask_spec
+from hub.rendering.secret_values import NO_SECRET_VALUES
 from hub.status.bindings import BINDING_STATES_BY_URGENCY, BindingStatus
 from hub.status.placements import overriding_phase, summarize
 from hub.store.bindings import binding_statuses, binding_statuses_where
@@ -35,6 +36,7 @@ from hub.store.repositories import managed_by
 from hub.store.revisions import find_revision
 from hub.store.rows import Projection, computed, view_of
 from hub.store.schema import BindingRow, PlacementRow
+from hub.store.secret_values import secret_values_of
 from hub.store.transaction import Txn
 
 _SHOWN = 100
@@ -87,7 +89,9 @@ def placement_view(txn: Txn, placement: PlacementRow, *, show_secrets: bool = Fa
         commit=find_revision(txn, placement).commit if placement.repository else None,
         confirm=confirm_of(txn, placement, spec),
     )
-    return Placement(metadata=_metadata(placement), spec=spec if show_secrets else mask_spec(spec), status=status)
+    if not show_secrets:
+        spec = mask_spec(spec, secret_values_of(txn, placement.id) if spec.overrides else NO_SECRET_VALUES)
+    return Placement(metadata=_metadata(placement), spec=spec, status=status)
 
 
 def list_placements(txn: Txn, window: Window, selector: str | None = None) -> Page[PlacementSummary]:

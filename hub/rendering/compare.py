@@ -7,17 +7,22 @@ from itertools import islice
 from typing import Literal
 
 from fleet_api.base import Manifest
-from fleet_api.field_diff import differences, presentable
+from fleet_api.field_diff import differences
 from fleet_api.identity import Identity, version_of
 from fleet_api.models.operations import ObjectChange
 from fleet_api.pruning import why_kept
 from fleet_api.steps import events_in
+from hub.rendering.secret_values import NO_SECRET_VALUES, SecretValues
 
 _FIELDS_SHOWN = 100
 
 
 def compare(
-    before: Mapping[str, Manifest], after: Mapping[str, Manifest], *, adopted: Container[Identity] = ()
+    before: Mapping[str, Manifest],
+    after: Mapping[str, Manifest],
+    *,
+    adopted: Container[Identity] = (),
+    secrets: SecretValues = NO_SECRET_VALUES,
 ) -> list[ObjectChange]:
     """Takes manifests by key. Secret values are masked. `adopted` objects existed before the placement."""
     changes = []
@@ -32,8 +37,8 @@ def compare(
             kept = why_kept(identity, old["metadata"].get("annotations") or {}, adopted=identity in adopted)
             changes.append(_change(identity, old, "Release" if kept or events_in(key) else "Prune"))
         elif old is not new:
-            found = differences(old, new)
-            if fields := [presentable(*each, secret=identity.is_secret) for each in islice(found, _FIELDS_SHOWN)]:
+            found, shown = differences(old, new), secrets.of_object(old, new).between_manifests
+            if fields := [shown(*each) for each in islice(found, _FIELDS_SHOWN)]:
                 change = _change(identity, new, "Change")
                 change.fields, change.omitted_field_count = fields, sum(1 for _ in found)
                 changes.append(change)

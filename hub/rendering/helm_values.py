@@ -42,8 +42,11 @@ def unmask_source(source: HelmSource, stored: HelmSource | None) -> HelmSource:
             for side in (source, stored)
         )
         # Entries with one selector keep their order, as long as they are all still there.
-        before = next((old.values for new, old in zip(same, held, strict=False) if new is entry), {})
-        values = _unmasked(entry.values, before if len(same) == len(held) else {}, f"{where}: memberValues")
+        before = next((old for new, old in zip(same, held, strict=False) if new is entry), MemberValues())
+        values = _unmasked(entry.values, before.values if len(same) == len(held) else {}, f"{where}: memberValues")
+        for other in stored.member_values:
+            if _may_have_been(entry, other, before, source) and _gives_other_values(entry.values, other.values, values):
+                raise _in_doubt(f"{where}: a value of memberValues")
         return entry.model_copy(update={"values": values})
 
     return source.model_copy(
@@ -55,11 +58,30 @@ def unmask_source(source: HelmSource, stored: HelmSource | None) -> HelmSource:
     )
 
 
+def _may_have_been(entry: MemberValues, other: MemberValues, before: MemberValues, source: HelmSource) -> bool:
+    """Whether the entry may be the stored `other`, edited to have the selector of `before`."""
+    if other.cluster_selector == entry.cluster_selector:
+        return False
+    if entry.name and (entry.name == other.name) != (entry.name == before.name):
+        return entry.name == other.name
+    return all(each.cluster_selector != other.cluster_selector for each in source.member_values)
+
+
+def _gives_other_values(masked: HelmValues, stored: HelmValues, values: JsonValue) -> bool:
+    try:
+        return _unmasked(masked, stored, "") != values
+    except InputError:
+        return False
+
+
 def _unmasked_settings(given: list[str], stored: list[str]) -> list[str]:
     left = list(stored)
     settings = []
     for setting in given:
         if match := next((each for each in left if _masked_setting(each) == setting), None):
+            alike = [each for each in stored if _masked_setting(each) == setting]
+            if len(set(alike)) > 1 and given.count(setting) != len(alike):
+                raise _in_doubt(f"set {setting.partition('=')[0]}")
             left.remove(match)
         elif setting.endswith(MASK):
             raise _no_stored_value(f"set {setting.partition('=')[0]}")
@@ -77,7 +99,15 @@ def _unmasked(value: JsonValue, stored: JsonValue, where: str) -> JsonValue:
 
 
 def _no_stored_value(where: str) -> InputError:
+    return _refusal(where, "none is stored for it")
+
+
+def _in_doubt(where: str) -> InputError:
+    return _refusal(where, "several that differ could be meant")
+
+
+def _refusal(where: str, cause: str) -> InputError:
     return InputError(
-        f"{where[:300]} is {MASK}, which stands for a stored value, but none is stored for it. Give the real value; "
+        f"{where[:300]} is {MASK}, which stands for a stored value, but {cause}. Give the real value; "
         "fleethub status NAME -o json --show-secrets (showSecrets=true) shows the stored ones."
     )

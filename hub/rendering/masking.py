@@ -1,4 +1,4 @@
-"""Hiding the values that a spec's overrides and charts may write into a Secret."""
+"""Hiding the values that a spec's overrides and charts may write into a Secret, or that SOPS decrypted."""
 
 from __future__ import annotations
 
@@ -8,12 +8,15 @@ from fleet_api.masking import is_secret_path, mask_values
 from fleet_api.spec.placement import Override, PlacementSpec
 from fleet_api.spec.sources import Source
 from hub.rendering.helm_values import mask_source
+from hub.rendering.rule_targets import RuleTarget
+from hub.rendering.secret_values import NO_SECRET_VALUES, SecretValues
 
 
-def mask_spec(spec: PlacementSpec) -> PlacementSpec:
-    """The spec as people may see it. It judges by the selectors alone, so a Secret added later is covered too."""
+def mask_spec(spec: PlacementSpec, secrets: SecretValues = NO_SECRET_VALUES) -> PlacementSpec:
+    """The spec as people may see it. It judges by the selectors, so a Secret that is added later is covered too."""
     sources = [Source(helm=mask_source(each)) for each in spec.helm_sources] or None
-    return spec.model_copy(update={"overrides": [_masked(each) for each in spec.overrides], "sources": sources})
+    overrides = [_masked(each, secrets) for each in spec.overrides]
+    return spec.model_copy(update={"overrides": overrides, "sources": sources})
 
 
 def hides(override: Override, pointer: str) -> bool:
@@ -28,19 +31,23 @@ def hides(override: Override, pointer: str) -> bool:
     return is_secret_path(pointer) and pointer.split("/")[1] != "spec"
 
 
-def _masked(override: Override) -> Override:
-    if not hides(override, "/data"):
+def _masked(override: Override, secrets: SecretValues) -> Override:
+    if not (hides(override, "/data") or secrets):
         return override
 
     def hide(path: str, value: Any) -> Any:
-        if path == "/metadata" and isinstance(value, dict):
+        if hides(override, path) and path != "/metadata":
+            return mask_values(value)
+        if isinstance(value, dict):
             return {key: hide(f"{path}/{key}", item) for key, item in value.items()}
-        return mask_values(value) if hides(override, path) else value
+        return mask_values(value) if hides(override, path) or secrets.in_override(value) else value
 
     masked = override.model_copy(deep=True)
-    for rule in masked.override_rules:
+    for stored, rule in zip(override.override_rules, masked.override_rules, strict=True):
         for patch in rule.json_patch_overrides:
             patch.value = hide(patch.path, patch.value)
         if rule.merge_patch:
             rule.merge_patch = {key: hide(f"/{key}", value) for key, value in rule.merge_patch.items()}
+        if rule != stored:
+            rule.hidden_from = RuleTarget.of(override, rule).id
     return masked

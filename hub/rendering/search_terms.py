@@ -10,6 +10,7 @@ from typing import NamedTuple
 import orjson
 
 from fleet_api.identity import Identity
+from fleet_api.masking import MASK
 
 _CHART_LABEL = "helm.sh/chart"
 _NAME_AND_VERSION = re.compile(r"(.+?)-(v?\d+\.\d.*)")
@@ -27,9 +28,13 @@ class SearchTerms(NamedTuple):
         return cls(*orjson.loads(text)) if text else cls([], [])
 
 
+def may_have_terms(content: bytes) -> bool:
+    return content.startswith(b"{") and (b'"image":"' in content or _CHART_LABEL.encode() in content)
+
+
 def search_terms(content: bytes) -> str:
     """Of any blob, as they are stored. Empty if it has none."""
-    if not content.startswith(b"{") or not (b'"image":"' in content or _CHART_LABEL.encode() in content):
+    if not may_have_terms(content):
         return ""
     match manifest := orjson.loads(content):
         case {"apiVersion": str(), "kind": str(), "metadata": dict(metadata)}:
@@ -49,7 +54,7 @@ def _images(manifest: object) -> Iterator[str]:
     while pending:
         value = pending.pop()
         if isinstance(value, dict):
-            if isinstance(image := value.get("image"), str) and _IMAGE.fullmatch(image):
+            if isinstance(image := value.get("image"), str) and _IMAGE.fullmatch(image) and image != MASK:
                 yield image
             pending += (item for key, item in value.items() if key not in ("labels", "annotations", "matchLabels"))
         elif isinstance(value, list):

@@ -6,8 +6,6 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from fleet_api.identity import Identity
-from fleet_api.masking import is_secret_path, mask_values
-from fleet_api.models.resources import Drift
 from fleet_api.protocol import AWAITING_STEP, ConditionReport, ResourceReport
 from fleet_api.reasons import Reason
 from fleet_api.steps import events_in
@@ -34,7 +32,7 @@ def reported_columns(row: ResourceRow, report: ResourceReport, work: StoredWork,
     same_failure = group == row.failure_group
     state: ReportedState = {
         **next_conditions(row.state, {"Applied": report.applied, "Available": health}, work.placement_generation, now),
-        "drift": [_masked(each) if identity.is_secret else each for each in report.drift],
+        "drift": report.drift,
         "warnings": report.warnings,
         "fingerprint": report.fingerprint,
         "liveBytes": report.live_bytes or row.state.get("liveBytes"),
@@ -70,13 +68,6 @@ def newly_failed(row: ResourceRow, report: ResourceReport, columns: Values) -> F
         report.available.message if report.available and report.applied.status == "True" else report.applied.message
     )
     return FailedResource(row, report.uid or row.uid, str(group), str(reason), message)
-
-
-def _masked(drift: Drift) -> Drift:
-    """The agent masks these too. The hub does not depend on that."""
-    if not is_secret_path(drift.path):
-        return drift
-    return Drift(path=drift.path, hub_value=mask_values(drift.hub_value), member_value=mask_values(drift.member_value))
 
 
 def removal_events(gone: Iterable[tuple[ResourceRow, ResourceReport]]) -> list[tuple[str, str]]:

@@ -14,7 +14,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from fleet_api.errors import FleethubError
-from fleet_api.masking import MASK
+from fleet_api.masking import Masker
 from fleet_api.models.repositories import Credentials
 from fleet_api.sources.programs import CapExceededError, Caps, ProgramTimeoutError, in_memory, run
 
@@ -66,7 +66,7 @@ class Git:
     def _cause(self, text: str) -> str:
         if "could not read Username" in text:
             return "the server asks for a password. Add the repository again with --replace and --password-file."
-        text = text.replace(self.password, MASK) if self.password else text
+        text = Masker(short_values=[self.password or ""]).mask(text)
         text = text.replace("\0", " ")  # SQL text cannot hold it.
         # What follows is git's general advice.
         words = text.partition("fatal: Could not read from remote")[0].replace("fatal: ", "").replace("@@", "").split()

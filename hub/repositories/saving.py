@@ -15,6 +15,7 @@ from fleet_api.sources.tree import Definition
 from hub.access.approvals import has_restricted_approval
 from hub.access.managers import principal_of
 from hub.errors import ConflictError, ForbiddenError, RolledBackError, UnsupportedError
+from hub.placements.decrypted import learn_decrypted
 from hub.placements.submission import Submission, read_submission
 from hub.placements.submit import submit
 from hub.placements.trial import try_charts
@@ -25,10 +26,12 @@ from hub.status.removals import RemovalState
 from hub.store.audit import AuditDraft
 from hub.store.database import Database
 from hub.store.placements import find_placement, load_spec, next_generation, placement_or_none
-from hub.store.repositories import entries_of, refusal_message
+from hub.store.repositories import entries_of, load_credentials, refusal_message
 from hub.store.rows import Values
-from hub.store.schema import AuditRow, PlacementRow, RepositoryRow, TreeEntryRow
+from hub.store.schema import AuditRow, PlacementRow, RepositoryRow, RevisionRow, TreeEntryRow
 from hub.store.transaction import Txn, chunks
+
+_UNTOLD = select(RevisionRow.placement_id).where(~RevisionRow.decrypted_known)
 
 
 class RefusedByStateError(FleethubError):
@@ -41,6 +44,8 @@ class Stored:
     """By file."""
     synced: Mapping[str | None, str | None]
     """By name, of the placements that the repository manages."""
+    untold: Collection[str]
+    """The files of the placements for which an earlier release did not record what SOPS decrypted."""
 
     def needs_reading(self, *, asked: bool, checked_out: bool) -> set[str]:
         """The files to read although they have not changed. `asked` says that a person asked for this sync."""
@@ -68,7 +73,23 @@ class Reading:
 
 def load_stored(txn: Txn, repository: RepositoryRow) -> Stored:
     managed = select(PlacementRow.name, PlacementRow.synced).where(PlacementRow.repository == repository.name)
-    return Stored({each.file: each for each in entries_of(txn, repository)}, dict(txn.tuples(managed)))
+    entries, untold = entries_of(txn, repository), set[str]()
+    if load_credentials(txn, repository).sops_age_key:
+        untold.update(name for name, _ in txn.tuples(managed.where(PlacementRow.id.in_(_UNTOLD))))
+    untold_files = {each.file for each in entries if each.name in untold and not each.error}
+    return Stored({each.file: each for each in entries}, dict(txn.tuples(managed)), untold_files)
+
+
+def learn_from(database: Database, run: Run, definition: Definition) -> None:
+    """Record what SOPS decrypts in files that have not changed. Nothing is submitted, so no member gets anything."""
+    name, bundle = definition.name(), definition.read()
+
+    def learn(txn: Txn) -> None:
+        repository, placement = run.lock(txn), placement_or_none(txn, name, lock=True)
+        if placement and placement.repository == repository.name:
+            learn_decrypted(txn, placement, bundle.manifests, bundle.spec)
+
+    database.write(learn)
 
 
 def start_commit(txn: Txn, run: Run) -> None:
@@ -79,7 +100,7 @@ def start_commit(txn: Txn, run: Run) -> None:
 def submit_from(database: Database, run: Run, reading: Reading) -> None:
     name, file, bundle = str(reading.name), reading.definition.file, reading.definition.read()
     digest = database.digest_of(_essence(bundle, run.repository))
-    if database.write(_keep_if_same, run, reading, digest):
+    if database.write(_keep_if_same, run, reading, bundle, digest):
         return
     try:
         submission = read_submission(name, canonical(placement_body(bundle.manifests, bundle.spec, bundle.charts)))
@@ -108,11 +129,14 @@ def _essence(bundle: Bundle, repository: RepositoryRow) -> bytes:
     return canonical([body, spec, repository.scope.to_json()])
 
 
-def _keep_if_same(txn: Txn, run: Run, reading: Reading, digest: str) -> bool:
-    repository, placement = run.lock(txn), placement_or_none(txn, str(reading.name))
-    if same := placement is not None and (placement.repository, placement.synced) == (repository.name, digest):
-        _save_entry(txn, run, reading, {TreeEntryRow.submitted: digest})
-    return same
+def _keep_if_same(txn: Txn, run: Run, reading: Reading, bundle: Bundle, digest: str) -> bool:
+    repository, placement = run.lock(txn), placement_or_none(txn, str(reading.name), lock=True)
+    if placement is None or (placement.repository, placement.synced) != (repository.name, digest):
+        return False
+    # The same values may be encrypted now.
+    learn_decrypted(txn, placement, bundle.manifests, bundle.spec)
+    _save_entry(txn, run, reading, {TreeEntryRow.submitted: digest})
+    return True
 
 
 def _submit(txn: Txn, run: Run, reading: Reading, submission: Submission, digest: str) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import os
 import traceback
@@ -13,6 +14,7 @@ from sqlalchemy import select
 from fleet_api.errors import FleethubError, InputError, LimitError
 from fleet_api.models.commits import Commit
 from fleet_api.sources.decryption import AgeKey
+from fleet_api.sources.programs import ProgramStoppedError
 from fleet_api.sources.tree import Definition, find_definitions, name_clashes
 from fleet_api.sources.tree_files import Root
 from hub import metrics
@@ -71,7 +73,8 @@ class _Sync:
         last = repository.commit if repository.complete else None
         with open_git(folder, repository.url, credentials, git_seconds) as git:
             head = find_head(git, repository.url, repository.ref)
-            if last and last.id == head.commit_id and not stored.needs_reading(asked=asked, checked_out=False):
+            unread = stored.untold or stored.needs_reading(asked=asked, checked_out=False)
+            if last and last.id == head.commit_id and not unread:
                 return last
             checkout = check_out(git, repository.url, head)
         # Helm gets none of the hub's own credentials for chart repositories.
@@ -88,6 +91,11 @@ class _Sync:
         readings = self._submit_all(self._named(checkout, definitions, changed), final=False)
         # Again, since one placement's change can be what another needs, as when a dependsOn is turned round.
         self._submit_all(readings, final=True)
+        for definition in (each for each in definitions if each.file in stored.untold and each.file not in changed):
+            self._check_stopped()
+            # Until it can be read, all of its values stay hidden.
+            with contextlib.suppress(InputError, ProgramStoppedError):
+                saving.learn_from(self._database, self._run, definition)
         gone = stored.entries.keys() - {each.file for each in definitions}
         self._database.write(saving.drop_entries, self._run, gone)
         return checkout.commit
@@ -130,7 +138,14 @@ class _Sync:
     def _refuse(self, reading: Reading, error: Exception) -> None:
         over_limit = isinstance(error, LimitError)
         retry = not over_limit and (reading.definition.fetches or not isinstance(error, InputError))
-        self._database.write(saving.refuse, self._run, reading, _cause(error), retry=retry, over_limit=over_limit)
+        self._database.write(
+            saving.refuse,
+            self._run,
+            reading,
+            reading.definition.masked(_cause(error)),
+            retry=retry,
+            over_limit=over_limit,
+        )
 
 
 def _cause(error: Exception) -> str:

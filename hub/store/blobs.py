@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import orjson
 from sqlalchemy import bindparam, delete, exists, func, select, update
@@ -29,10 +29,15 @@ _UNUSED = [
     for key in table.foreign_keys
     if key.references(BlobRow.__table__)
 ]
+_SET_TERMS = update(BlobRow.__table__).where(BlobRow.digest == bindparam("of")).values(search_terms=bindparam("terms"))
+MaskManifest = Callable[[Manifest], Manifest]
 
 
-def put(txn: Txn, contents: Sequence[bytes]) -> list[str]:
-    """Store canonical JSON. Blobs that are there already stay locked against collection until the commit."""
+def put(txn: Txn, contents: Sequence[bytes], masks: Mapping[bytes, MaskManifest] | None = None) -> list[str]:
+    """Store canonical JSON. Blobs that are there already stay locked against collection until the commit.
+
+    Search terms are not encrypted, so those of a manifest are taken from what its entry in `masks` gives.
+    """
     digests = [txn.digest_of(content) for content in contents]
     missing = dict(zip(digests, contents, strict=True))
     for digest in txn.scalars(_PIN, digests=list(missing)) if missing else ():
@@ -44,12 +49,23 @@ def put(txn: Txn, contents: Sequence[bytes]) -> list[str]:
                 "size": len(data),
                 "key_id": txn.keyring.ids[0],
                 "sealed": txn.keyring.seal(data, digest),
-                "search_terms": search_terms(data),
+                "search_terms": _terms(data, (masks or {}).get(data)),
             }
             for digest, data in batch
         ]
         txn.connection.execute(upsert(txn.dialect, BlobRow.__table__).on_conflict_do_nothing(), rows)
     return digests
+
+
+def _terms(content: bytes, mask: MaskManifest | None) -> str:
+    terms = search_terms(content)
+    return search_terms(canonical(mask(orjson.loads(content)))) if terms and mask else terms
+
+
+def mask_search_terms(txn: Txn, digests: Iterable[str], mask: MaskManifest) -> None:
+    """For manifests that were stored before it was known what is secret in them."""
+    if rows := [{"of": digest, "terms": _terms(data, mask)} for digest, data in sorted(read(txn, digests).items())]:
+        txn.connection.execute(_SET_TERMS, rows)
 
 
 def require_same_hub(txn: Txn) -> None:
@@ -83,8 +99,7 @@ def add_search_terms(database: Database) -> None:
             {"of": digest, "terms": search_terms(content)} for digest, content in sorted(read(txn, digests).items())
         ]
         if rows:
-            change = update(BlobRow.__table__).where(BlobRow.digest == bindparam("of"))
-            txn.connection.execute(change.values(search_terms=bindparam("terms")), rows)
+            txn.connection.execute(_SET_TERMS, rows)
 
     for digests in chunks(database.read(lambda txn: txn.scalars(unread)), 100):
         database.write(add, digests)

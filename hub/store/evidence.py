@@ -15,6 +15,7 @@ from fleet_api.steps import events_in
 from hub.rendering.contents import canonical
 from hub.store import blobs
 from hub.store.engine import upsert
+from hub.store.member_messages import masker_for_object
 from hub.store.rows import Values
 from hub.store.schema import EvidenceRow, MemberRow, PlacementRow, RequestRow, ResourceRow
 from hub.store.transaction import Lock, Txn
@@ -83,8 +84,13 @@ def _is_placed(failed: FailedResource) -> bool:
 
 
 def keep_evidence(txn: Txn, request_id: int, answer: InspectionResult) -> None:
+    """With secret values hidden, since it may outlive the revisions that say which those are."""
     if len(canonical(answer.to_json())) > MOST_EVIDENCE_BYTES:
         answer = InspectionResult(refusal=f"Its agent sent over {MOST_EVIDENCE_BYTES // 1024} KiB, which is not kept.")
+    if row := txn.row(EvidenceRow.query().where(EvidenceRow.request_id == request_id)):
+        masker = masker_for_object(txn, row.placement_id, row.member, row.key)
+        refusal = answer.refusal and masker.text(answer.refusal)
+        answer = InspectionResult(findings=masker.findings(answer.findings), refusal=refusal)
     kept = {EvidenceRow.findings: blobs.put_value(txn, answer.to_json()), EvidenceRow.request_id: None}
     txn.execute(update(EvidenceRow).where(EvidenceRow.request_id == request_id).values(kept))
     txn.execute(delete(RequestRow).where(RequestRow.id == request_id))

@@ -12,6 +12,7 @@ from hub.errors import ForbiddenError, NotFoundError
 from hub.principal import Principal
 from hub.store import blobs
 from hub.store.evidence import ANSWER_SECONDS
+from hub.store.member_messages import masker_for_object
 from hub.store.paging import Window, page_by
 from hub.store.placements import find_placement
 from hub.store.rows import view_of
@@ -61,4 +62,6 @@ def _findings(txn: Txn, row: EvidenceRow) -> Findings:
         waiting = txn.now < row.collected_at + ANSWER_SECONDS
         return Findings(notes=["The member has yet to answer." if waiting else "The member did not answer."])
     answer = InspectionResult.model_validate_json(blobs.read(txn, [row.findings])[row.findings])
-    return Findings(notes=[answer.refusal]) if answer.refusal else answer.findings
+    found = Findings(notes=[answer.refusal]) if answer.refusal else answer.findings
+    # An earlier release kept it as it came.
+    return masker_for_object(txn, row.placement_id, row.member, row.key).findings(found)

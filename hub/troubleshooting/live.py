@@ -18,6 +18,7 @@ from hub.members.requests import ask_and_wait
 from hub.principal import Principal
 from hub.store.database import Database
 from hub.store.evidence import inspection_of
+from hub.store.member_messages import MessageMasker, message_maskers
 from hub.store.members import MemberLease, presence_now
 from hub.store.placements import find_placement
 from hub.store.schema import EventRow, MemberRow, PlacementRow, ResourceRow
@@ -36,8 +37,8 @@ class _Member(MemberLease):
 
 async def describe(database: Database, principal: Principal, name: str, id: int) -> Description:
     def ask() -> Description:
-        member, asked = database.read(_target, principal, name, id, "Describe")
-        found = _ask(database, "Describe", member, asked)
+        member, asked, masker = database.read(_target, principal, name, id, "Describe")
+        found = masker.findings(_ask(database, "Describe", member, asked))
         return Description(**{**dict(asked), **dict(found)}, placement=name, cluster_name=member)
 
     return await asyncio.wrap_future(_WAITING.submit(ask))
@@ -45,7 +46,7 @@ async def describe(database: Database, principal: Principal, name: str, id: int)
 
 async def read_logs(database: Database, principal: Principal, name: str, id: int, options: LogOptions) -> Logs:
     def ask() -> Logs:
-        member, asked = database.read(_target, principal, name, id, "Logs")
+        member, asked, _ = database.read(_target, principal, name, id, "Logs")
         found = _ask(database, "Logs", member, asked.model_copy(update=dict(options)))
         what = f"Read the logs of {asked.identity}."
         database.write(record_read, principal, name, member, what, following=bool(options.after))
@@ -71,7 +72,7 @@ def record_read(txn: Txn, principal: Principal, name: str, member: str, what: st
         txn.log("LogsRead", what, actor=principal.name, placement=name, member=member)
 
 
-def _target(txn: Txn, principal: Principal, name: str, id: int, kind: str) -> tuple[str, Inspection]:
+def _target(txn: Txn, principal: Principal, name: str, id: int, kind: str) -> tuple[str, Inspection, MessageMasker]:
     placement = find_placement(txn, name)
     row = txn.row(ResourceRow.query().where(ResourceRow.placement_id == placement.id, ResourceRow.id == id))
     if row is None:
@@ -86,7 +87,7 @@ def _target(txn: Txn, principal: Principal, name: str, id: int, kind: str) -> tu
         raise ConflictError(f"{member.name}: its agent{version} is too old for {kind.lower()}. Upgrade the agent.")
     if not events_in(row.key) and not (row.uid and row.claims and not row.blocked_by):
         raise ConflictError(f"{member.name}: {name} has not placed {Identity.parse(row.key)} there.")
-    return member.name, inspection_of(txn, row)
+    return member.name, inspection_of(txn, row), message_maskers(txn, [row])[row.id]
 
 
 def _ask(database: Database, kind: Literal["Describe", "Logs"], member: str, asked: Inspection) -> Findings:

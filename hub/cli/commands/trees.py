@@ -10,8 +10,8 @@ import typer
 
 from fleet_api.client import Client
 from fleet_api.errors import ApiError, FleethubError
+from fleet_api.manifests.decrypted import decrypted_of
 from fleet_api.manifests.prepare import Bundle
-from fleet_api.masking import mask_values
 from fleet_api.models.operations import Diff
 from fleet_api.models.placements import ApplyResult
 from fleet_api.models.repositories import Repository, TreeEntry
@@ -43,7 +43,6 @@ class _Read(NamedTuple):
     name: str | None
     outcome: Bundle | str
     """Or why it cannot be read."""
-    may_expose_plaintext: bool
 
 
 def _read_tree(folder: str) -> Iterator[_Read]:
@@ -60,7 +59,7 @@ def _read_tree(folder: str) -> Iterator[_Read]:
             outcome = errors.get(each.file) or each.read()
         except FleethubError as error:
             outcome = str(error)
-        yield _Read(each.file, names.get(each.file), outcome, each.may_expose_plaintext)
+        yield _Read(each.file, names.get(each.file), outcome)
 
 
 def plan(
@@ -78,7 +77,7 @@ def plan(
         ),
     ] = None,
     show_decrypted: Annotated[
-        bool, typer.Option("--show-decrypted", help="Show values outside Secrets even if SOPS may have held them.")
+        bool, typer.Option("--show-decrypted", help="Show the values outside Secrets that come from SOPS.")
     ] = False,
     timeout: Annotated[float, duration_option("--timeout", help="How long --server waits for the members.")] = 30,
     output: Annotated[
@@ -94,11 +93,9 @@ def plan(
     Example: fleethub plan . --server -o markdown > comment.md
     """
     with connect() as client:
-        planned = []
-        for read in _read_tree(folder):
-            planned.append(_planned(client, read, server, timeout))
-            if read.may_expose_plaintext and not show_decrypted and (diff := planned[-1].diff):
-                _hide_values(str(read.name), diff)
+        planned = [
+            _planned(client, each, server, timeout, show_decrypted=show_decrypted) for each in _read_tree(folder)
+        ]
         root, top = working_copy(folder)
         # Any other folder, such as an export of one placement, need not be the whole of a repository's tree.
         if repository or os.path.exists(f"{root.folder}/.git"):
@@ -116,13 +113,17 @@ def plan(
     raise typer.Exit(1 if result.changed else 0)
 
 
-def _planned(client: Client, read: _Read, server: bool, timeout: float | None) -> PlannedPlacement:
+def _planned(
+    client: Client, read: _Read, server: bool, timeout: float | None, *, show_decrypted: bool = False
+) -> PlannedPlacement:
     """Without `timeout`, no member is asked. What fails already is no problem of a tree that leaves it unchanged."""
-    file, name, bundle, _ = read
+    file, name, bundle = read
     if isinstance(bundle, str) or name is None:
         return PlannedPlacement(name=name, file=file, action="Refuse", problems=[str(bundle)])
     try:
-        ask = partial(client.diff, name, bundle.manifests, bundle.spec, charts=bundle.charts)
+        ask = partial(
+            client.diff, name, bundle.manifests, bundle.spec, charts=bundle.charts, show_decrypted=show_decrypted
+        )
         diff = ask(render_charts=False)
         # Most of a tree stays as it is. Members are asked, and charts rendered for them, only for the rest.
         if diff.changed and timeout is not None and (server or bundle.charts):
@@ -130,19 +131,11 @@ def _planned(client: Client, read: _Read, server: bool, timeout: float | None) -
     except ApiError as error:
         return PlannedPlacement(name=name, file=file, action="Refuse", problems=[_refusal(file, error)])
     _note_left_out(name, diff, bundle, shown=diff.changed and timeout is not None)
+    if decrypted_of(bundle.manifests) and diff.groups and timeout is not None and not show_decrypted:
+        note(f"{name}: the values that come from SOPS are hidden. To see those outside Secrets: --show-decrypted")
     action = "Create" if diff.generation is None else "Change" if diff.changed else "Keep"
     problems = [f"{file}: {each}" for each in problems_of(diff) if diff.changed]
     return PlannedPlacement(name=name, file=file, action=action, diff=diff, problems=problems)
-
-
-def _hide_values(name: str, diff: Diff) -> None:
-    """A plan goes into pull requests. A template can turn a value into anything, so no search for it would do."""
-    fields = [field for group in diff.groups for change in group.changes for field in change.fields]
-    fields += [field for run in diff.dry_runs or [] for takeover in run.takeovers for field in takeover.fields]
-    for field in fields:
-        field.before, field.after = mask_values(field.before), mask_values(field.after)
-    if fields:
-        note(f"{name}: values are hidden, since some come from SOPS. To see those outside Secrets: --show-decrypted")
 
 
 def _note_left_out(name: str, reply: Diff | ApplyResult, bundle: Bundle, *, shown: bool) -> None:
@@ -249,7 +242,7 @@ def sync(
 
 
 def _apply(client: Client, read: _Read, generation: int | None, confirm: str | bool, output: str) -> SyncedPlacement:
-    file, name, bundle, _ = read
+    file, name, bundle = read
     if isinstance(bundle, str) or name is None:
         return SyncedPlacement(name=name, file=file, error=str(bundle))
     try:

@@ -82,6 +82,8 @@ class RevisionRow(Row):
     charts: Mapped[Digest | None]  # the files of each helm source's chart
     trial: Mapped[Digest | None]  # ChartTrial
     namespace_limits: Mapped[list[list[str]] | None] = mapped_column(Json())  # its charts must keep within each
+    decrypted: Mapped[Digest | None]  # Decrypted, unless that is empty
+    decrypted_known: Mapped[bool] = mapped_column(default=True, server_default=false())  # older hubs kept no record
     forced_rollback: Mapped[bool] = mapped_column(default=False, server_default=false())
     # While it does, being available on every member does not make it known to be good.
     awaits_checks: Mapped[bool] = mapped_column(default=False, server_default=false())

@@ -9,6 +9,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from unittest import mock
 
 import pytest
+import yaml
 
 from fleet_api import read_bundle
 from fleet_api.errors import InputError
@@ -147,3 +148,37 @@ def test_what_kustomize_says_of_a_decrypted_file_holds_no_value(sources, age):
     with pytest.raises(InputError, match="kustomize cannot build k") as raised:
         from_the_hub(sources, age.key)
     assert not re.search("hunter2|fleethub-", str(raised.value))
+
+
+COMMENTED = (
+    "#cloud-config\nnamé: ü\n# sops:enc\npassword: a  # beside\nlist:\n  # within\n  - 1\n# last\n---\n# next\nb: 2\n"
+)
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        {},
+        {"encrypted_regex": "^password$"},
+        {"encrypted_comment_regex": "sops:enc"},
+        {"unencrypted_comment_regex": "^ next$"},
+    ],
+)
+def test_the_hub_gives_what_sops_prints_with_the_comments(rule, age, vault, monkeypatch, tmp_path):
+    write_files(tmp_path, {"rules.yaml": {"creation_rules": [{"age": age.recipient, **rule}]}})
+    monkeypatch.setenv("SOPS_CONFIG", str(tmp_path / "rules.yaml"))
+    (address, calls), text = vault, age.encrypt(COMMENTED)
+    assert all(f"    {key}: " in text for key in rule)
+    from_hub = decrypted(naming_a_vault(text, "yaml", address).encode(), "a.yaml", AgeKey(age.key))
+    monkeypatch.setenv("SOPS_AGE_KEY", age.key)
+    assert from_hub == decrypted(text.encode(), "a.yaml") and from_hub.startswith(b"#cloud-config\n")
+    assert not calls
+
+
+@pytest.mark.parametrize("spelling", ["!!binary c29wcw==: {}", "<<: {{sops: {}}}"])
+def test_key_servers_under_another_spelling_of_sops_are_not_called(spelling, age, vault):
+    (address, calls), text = vault, age.encrypt("a: b\n")
+    metadata = yaml.safe_load(naming_a_vault(text, "yaml", address))["sops"] | {"age": []}
+    with pytest.raises(InputError):
+        decrypted(f"{text}{spelling.format(json.dumps(metadata))}\n".encode(), "a.yaml", AgeKey(age.key))
+    assert not calls

@@ -99,3 +99,33 @@ def test_a_mask_whose_value_is_in_doubt_is_refused(stored, edited, cause):
 def test_the_same_text_is_an_ordinary_value_where_nothing_is_hidden():
     plain = spec(override(rule(MASK), kind="ConfigMap"))
     assert unmask_spec(plain, None) == plain
+
+
+def retargeted(stored, *envs, typed_by_hand=False):
+    """The spec as it was shown, with each rule given another selector, or removed for None."""
+    shown = mask_spec(spec(*stored))
+    rules = []
+    for each, env in zip(shown.overrides[0].override_rules, envs, strict=True):
+        if env:
+            fresh = spec(override(rule(MASK, env))).overrides[0].override_rules[0]
+            rules.append(
+                fresh if typed_by_hand else each.model_copy(update={"cluster_selector": fresh.cluster_selector})
+            )
+    shown.overrides[0].override_rules = rules
+    return unmask_spec(shown, spec(*stored))
+
+
+@pytest.mark.parametrize("envs", [(None, "prod"), ("dev", "test"), ("dev", "prod")])
+def test_a_rule_that_takes_anothers_selector_keeps_its_own_value(envs):
+    assert retargeted(TWO, *envs) == spec(override(*(rule(v, env) for v, env in zip("pd", envs, strict=True) if env)))
+
+
+@pytest.mark.parametrize("envs", [(None, "prod"), ("dev", "test")])
+def test_a_mask_that_could_be_from_either_of_two_rules_is_refused(envs):
+    with pytest.raises(InputError, match="2 stored rules"):
+        retargeted(TWO, *envs, typed_by_hand=True)
+
+
+def test_a_value_is_not_copied_to_several_new_rules():
+    with pytest.raises(InputError, match="copied"):
+        unmask_spec(spec(override(rule(MASK, "a"), rule(MASK, "b"))), spec(override(rule("p", "prod"))))

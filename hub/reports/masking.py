@@ -1,0 +1,61 @@
+"""Hiding secret values in a report, before any of it is stored."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from sqlalchemy import select
+
+from fleet_api.identity import Identity
+from fleet_api.protocol import ConditionReport, Report, ResourceReport
+from hub.store.member_messages import MessageMasker, message_maskers
+from hub.store.schema import BindingRow, ResourceRow
+from hub.store.transaction import Txn
+
+
+def masked_reports(
+    txn: Txn, reports: Sequence[tuple[BindingRow, Report]], rows: Mapping[int, ResourceRow]
+) -> list[Report]:
+    """`rows` are the resources that they name. Reports with no text in them cost no statement."""
+    with_text = [
+        row
+        for binding, report in reports
+        for each in report.resources
+        if _has_text(each) and (row := rows.get(each.id)) and row.binding_id == binding.id
+    ]
+    subjects = {binding.id: _subjects(txn, binding, report) for binding, report in reports if report.notices}
+    maskers = message_maskers(txn, [*with_text, *(row for each in subjects.values() for row in each)])
+    masked = []
+    for binding, report in reports:
+        resources = [_masked(each, maskers[each.id]) if each.id in maskers else each for each in report.resources]
+        notices = [
+            notice.model_copy(update={"message": maskers[row.id].text(notice.message)})
+            for notice, row in zip(report.notices, subjects.get(binding.id, ()), strict=False)
+        ]
+        masked.append(report.model_copy(update={"resources": resources, "notices": notices}))
+    return masked
+
+
+def _has_text(report: ResourceReport) -> bool:
+    conditions = filter(None, (report.applied, report.available))
+    return bool(report.drift or report.warnings) or any(each.message or each.cause for each in conditions)
+
+
+def _subjects(txn: Txn, binding: BindingRow, report: Report) -> list[ResourceRow]:
+    """The resource that each notice starts by naming. Any other of the binding will do if it names none."""
+    keys = txn.tuples(select(ResourceRow.key, ResourceRow.id).where(ResourceRow.binding_id == binding.id))
+    if not (by_title := {str(Identity.parse(key)): id for key, id in keys}):
+        return []
+    titles = (" ".join(each.message.split(" ", 2)[:2]).removesuffix(":") for each in report.notices)
+    ids = [by_title.get(title, keys[0][1]) for title in titles]
+    rows = {row.id: row for row in txn.rows(ResourceRow.query().where(ResourceRow.id.in_(set(ids))))}
+    return [rows[id] for id in ids]
+
+
+def _masked(report: ResourceReport, masker: MessageMasker) -> ResourceReport:
+    def condition(given: ConditionReport) -> ConditionReport:
+        return given.model_copy(update={"message": masker.text(given.message), "cause": masker.text(given.cause)})
+
+    conditions = {"applied": condition(report.applied), "available": report.available and condition(report.available)}
+    lists = {"drift": list(map(masker.drift, report.drift)), "warnings": list(map(masker.text, report.warnings))}
+    return report.model_copy(update={**conditions, **lists})

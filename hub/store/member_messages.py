@@ -1,0 +1,108 @@
+"""Hiding secret values in what an agent says of a placed resource. An agent knows only the Secret that it applies."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from pydantic import JsonValue
+
+from fleet_api.identity import Identity
+from fleet_api.masking import Masker, is_secret_path, mask_values
+from fleet_api.models.resources import Drift
+from fleet_api.models.troubleshooting import Findings
+from hub.rendering.secret_values import ObjectSecrets, SecretValues
+from hub.store import blobs
+from hub.store.schema import BindingRow, MemberRow, ResourceRow
+from hub.store.secret_values import secret_values_by_placement, secrets_by_binding
+from hub.store.transaction import Txn
+
+# An agent's summary of drift quotes the start of each value, or a piece from the middle of a long one.
+_QUOTED_DRIFT = Masker(patterns=[re.compile(r"/\S* is (.*?) on the member and (.*?) on the hub(?=; |\.$|$)")])
+
+
+@dataclass
+class MessageMasker:
+    """For one object on one member."""
+
+    identity: Identity
+    placement: SecretValues
+    secrets: Masker
+    """For the values of the Secrets that the placement has on that member."""
+    own: ObjectSecrets | None
+    """None if the placement hides nothing outside Secrets, or the object's manifest is unknown."""
+
+    @cached_property
+    def _names(self) -> list[str]:
+        return [str(self.identity), *self.identity]
+
+    def text(self, text: str) -> str:
+        if not text:
+            return text
+        own = [_QUOTED_DRIFT, self.own.in_messages] if self.own and self.own.hides_a_field else []
+        for masker in (*own, self.placement.in_messages, self.secrets):
+            text = masker.mask(text, readable=self._names)
+        return text
+
+    def value(self, value: JsonValue) -> JsonValue:
+        if isinstance(value, dict):
+            return {self.secrets.mask(key): self.value(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self.value(item) for item in value]
+        if value is None or isinstance(value, bool):
+            return value
+        masked = self.text(str(value))
+        return value if masked == str(value) else masked
+
+    def drift(self, drift: Drift) -> Drift:
+        path, sides = drift.path, [drift.hub_value, drift.member_value]
+        # The agent hides these too. The hub does not depend on that.
+        if self.identity.is_secret and is_secret_path(path):
+            sides = list(map(mask_values, sides))
+        if self.own:
+            path, *sides = self.own.from_member(path, *sides)
+        return Drift(path=path, hub_value=self.value(sides[0]), member_value=self.value(sides[1]))
+
+    def findings(self, found: Findings) -> Findings:
+        """The logs stay as they are, since only someone who may see Secret values can ask for them."""
+        masked = found.model_copy(deep=True)
+        masked.status, masked.notes = self.value(found.status), list(map(self.text, found.notes))
+        for event in masked.events:
+            event.reason, event.message = self.text(event.reason), self.text(event.message)
+        for container in (container for each in masked.objects for container in each.containers):
+            container.name, container.image = self.text(container.name), self.text(container.image)
+        return masked
+
+
+def message_maskers(txn: Txn, rows: Sequence[ResourceRow]) -> dict[int, MessageMasker]:
+    """By the resource's id, in the same few statements however many there are."""
+    placements = secret_values_by_placement(txn, {row.placement_id for row in rows})
+    secrets = secrets_by_binding(txn, {row.binding_id for row in rows})
+    digests = {
+        row.id: list(dict.fromkeys(filter(None, (row.desired, row.last_applied, row.unconfirmed))))
+        for row in rows
+        if placements[row.placement_id]
+    }
+    manifests = blobs.load_manifests(txn, (digest for each in digests.values() for digest in each))
+    # Many members hold the same object.
+    shared: dict[tuple[int, *tuple[str, ...]], ObjectSecrets] = {}
+    maskers = {}
+    for row in rows:
+        placement, held = placements[row.placement_id], [each for each in digests.get(row.id, ()) if each in manifests]
+        if held and (row.placement_id, *held) not in shared:
+            shared[row.placement_id, *held] = placement.of_object(*(manifests[each] for each in held))
+        own = shared.get((row.placement_id, *held))
+        maskers[row.id] = MessageMasker(Identity.parse(row.key), placement, secrets[row.binding_id], own)
+    return maskers
+
+
+def masker_for_object(txn: Txn, placement_id: int, member: str, key: str) -> MessageMasker:
+    """For an object that may have left the member since."""
+    where = BindingRow.placement_id == placement_id, MemberRow.name == member, ResourceRow.key == key
+    placed = ResourceRow.query().join_from(ResourceRow, BindingRow).join_from(BindingRow, MemberRow).where(*where)
+    if row := txn.row(placed):
+        return message_maskers(txn, [row])[row.id]
+    placement = secret_values_by_placement(txn, [placement_id])[placement_id]
+    return MessageMasker(Identity.parse(key), placement, Masker(), None)

@@ -1,0 +1,209 @@
+"""Loading what is secret in a placement. A value stays so for as long as any revision that had it is kept."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from threading import Lock
+
+import orjson
+from cachetools import LRUCache, cached
+from sqlalchemy import or_, select
+
+from fleet_api.base import Manifest
+from fleet_api.identity import Identity
+from fleet_api.manifests.decrypted import CHARTS, OVERRIDES, Decrypted, merged, values_by_place
+from fleet_api.masking import Masker, scalars_in, values_of_secret
+from fleet_api.models.charts import ObjectQuery
+from fleet_api.spec.placement import PlacementSpec
+from hub.rendering.contents import canonical
+from hub.rendering.secret_values import NO_SECRET_VALUES, SecretValues, masker_for, words_in
+from hub.store import blobs
+from hub.store.charts import charts_of, read_blob
+from hub.store.placements import load_spec
+from hub.store.private_reads import unfiltered
+from hub.store.repositories import load_credentials
+from hub.store.revisions import contents_of
+from hub.store.schema import BindingRow, MemberRow, PlacementRow, RenderRow, RepositoryRow, ResourceRow, RevisionRow
+from hub.store.sets import among
+from hub.store.transaction import Txn
+
+UNTOLD_COMMIT = ~RevisionRow.decrypted_known & RevisionRow.commit.is_not(None)
+"""A revision that an earlier release made of a commit. It did not record what SOPS decrypted."""
+_RELEVANT = (
+    RevisionRow.query()
+    .where(among(RevisionRow.placement_id, "ids"))
+    .where(or_(RevisionRow.decrypted.is_not(None), RevisionRow.charts.is_not(None), UNTOLD_COMMIT))
+    .order_by(RevisionRow.id)
+)
+_LOOKUPS = select(RenderRow.placement_id, RenderRow.lookups).where(among(RenderRow.placement_id, "ids")).distinct()
+_SECRETS = select(ResourceRow.binding_id, ResourceRow.desired, ResourceRow.last_applied).where(
+    among(ResourceRow.binding_id, "ids"), ResourceRow.kind == "Secret"
+)
+# Helm itself gives these.
+_ALWAYS_PUBLIC = "helm true false null nil"
+_VARIABLE = b"${MEMBER-CLUSTER-"
+
+
+@dataclass(frozen=True)
+class RevisionInputs:
+    """What a revision, or a submission that is not stored, adds to its placement's SecretValues."""
+
+    decrypted: Decrypted
+    spec: PlacementSpec
+    """Only its overrides and charts are read."""
+    chart_words: Callable[[], frozenset[str]]
+    listed: Collection[str]
+    sample: Collection[str]
+    """The keys of the objects that its charts gave in the trial, as `listed` has those of the others."""
+
+
+def words_of_charts(charts: Iterable[Mapping[str, bytes] | None]) -> frozenset[str]:
+    files = (each for chart in charts for each in (chart or {}).items())
+    return frozenset[str]().union(*(words_in(f"{name} {data.decode(errors='replace')}") for name, data in files))
+
+
+def secret_values_of(
+    txn: Txn, placement_id: int | None, submitted: RevisionInputs | None = None, lookups: Iterable[ObjectQuery] = ()
+) -> SecretValues:
+    """`submitted` and `lookups` are those of a submission or a render that is not stored."""
+    ids = [] if placement_id is None else [placement_id]
+    rows = txn.rows(_RELEVANT, ids=ids) if ids else ()
+    looked_up = [*lookups, *_stored_lookups(txn, rows).get(placement_id or 0, ())]
+    return _secret_values(txn, rows, submitted, looked_up)
+
+
+def secret_values_by_placement(txn: Txn, ids: Collection[int]) -> dict[int, SecretValues]:
+    rows = txn.rows(_RELEVANT, ids=list(ids)) if ids else ()
+    lookups, own = _stored_lookups(txn, rows), defaultdict(list)
+    for row in rows:
+        own[row.placement_id].append(row)
+    return {id: _secret_values(txn, own[id], None, lookups.get(id, ())) for id in ids}
+
+
+def secrets_by_binding(txn: Txn, ids: Collection[int]) -> dict[int, Masker]:
+    """For the values of the Secrets that each binding has, which a message about any of its objects may quote."""
+    digests = defaultdict[int, set[str]](set)
+    for id, desired, last_applied in txn.tuples(_SECRETS, ids=list(ids)) if ids else ():
+        digests[id].update(filter(None, (desired, last_applied)))
+    secrets = blobs.load_manifests(txn, (digest for each in digests.values() for digest in each))
+    return {id: masker_for_secrets(secrets[each] for each in digests[id] if each in secrets) for id in ids}
+
+
+def masker_for_secrets(secrets: Iterable[Manifest]) -> Masker:
+    """For their data. Their annotations are mostly words such as pre-install."""
+    return masker_for(
+        frozenset(str(value) for each in secrets for value in values_of_secret({"data": each.get("data")}))
+    )
+
+
+def load_decrypted(txn: Txn, revision: RevisionRow) -> Decrypted:
+    return _load_decrypted(txn, revision.decrypted) if revision.decrypted else {}
+
+
+@cached(LRUCache(256), key=lambda txn, digest: digest, lock=Lock())
+def _load_decrypted(txn: Txn, digest: str) -> Decrypted:
+    return dict(orjson.loads(read_blob(txn, digest)))
+
+
+@cached(LRUCache(32), key=lambda txn, revision: (revision.id, revision.content), lock=Lock())
+def every_value(txn: Txn, revision: RevisionRow) -> Decrypted:
+    """All that SOPS could have decrypted for the revision."""
+    manifests = blobs.load_manifests(txn, (ref.digest for ref in contents_of(txn, revision).listed.values()))
+    found = defaultdict(set)
+    for place, text in values_by_place(manifests.values(), load_spec(txn, revision.options)):
+        found[place].add(text)
+    return merged(found)
+
+
+def may_decrypt(txn: Txn, placement_id: int) -> bool:
+    """Whether a repository with an age key manages the placement."""
+    name = select(PlacementRow.repository).where(PlacementRow.id == placement_id).scalar_subquery()
+    repository = txn.row(RepositoryRow.query().where(RepositoryRow.name == name))
+    return bool(repository and load_credentials(txn, repository).sops_age_key)
+
+
+def _secret_values(
+    txn: Txn, rows: Sequence[RevisionRow], submitted: RevisionInputs | None, lookups: Sequence[ObjectQuery]
+) -> SecretValues:
+    parts = [load_decrypted(txn, row) for row in rows] + ([submitted.decrypted] if submitted else [])
+    untold = [row for row in rows if row.commit and not row.decrypted_known]
+    if untold and may_decrypt(txn, untold[0].placement_id):
+        parts += [every_value(txn, row) for row in untold]
+    decrypted = {place: frozenset(values) for place, values in merged(*parts).items()}
+    if CHARTS not in decrypted and not _finds_secrets(txn, lookups):
+        return SecretValues(decrypted) if decrypted else NO_SECRET_VALUES
+    inputs = [_inputs_of(txn, row) for row in rows if row.charts] + ([submitted] if submitted else [])
+    listed, sample = (_places(keys) for keys in ([i.listed for i in inputs], [i.sample for i in inputs]))
+    return SecretValues(decrypted, _public_words(txn, inputs, decrypted), listed - sample)
+
+
+def _places(groups: Iterable[Iterable[str]]) -> set[str]:
+    return {f"{each.kind}/{each.name}" for keys in groups for each in map(Identity.parse, keys)}
+
+
+def _inputs_of(txn: Txn, revision: RevisionRow) -> RevisionInputs:
+    return replace(_stored_inputs(txn, revision), chart_words=lambda: _chart_words(txn, revision))
+
+
+@cached(LRUCache(1024), key=lambda txn, revision: (revision.id, revision.content), lock=Lock())
+def _stored_inputs(txn: Txn, revision: RevisionRow) -> RevisionInputs:
+    contents = contents_of(txn, revision)
+    listed, sample = list(contents.listed), list(contents.objects.keys() - contents.listed.keys())
+    return RevisionInputs({}, load_spec(txn, revision.options), frozenset, listed, sample)
+
+
+@cached(LRUCache(128), key=lambda txn, revision: revision.charts, lock=Lock())
+def _chart_words(txn: Txn, revision: RevisionRow) -> frozenset[str]:
+    return words_of_charts(charts_of(txn, revision))
+
+
+def _public_words(txn: Txn, inputs: Sequence[RevisionInputs], decrypted: Mapping[str, frozenset[str]]) -> set[str]:
+    secret = masker_for(frozenset[str]().union(*(decrypted.get(each, ()) for each in (CHARTS, OVERRIDES))))
+    specs = {canonical([each.spec.to_json().get(field) for field in ("sources", "overrides")]) for each in inputs}
+    texts = {text for spec in specs for text in _keys_and_scalars(orjson.loads(spec))}
+    public = [_ALWAYS_PUBLIC, *(text for text in texts if not secret.finds(text))]
+    if any(_VARIABLE in spec for spec in specs):
+        public += map(str, scalars_in(list(map(list, txn.tuples(select(MemberRow.name, MemberRow.labels))))))
+    return words_in(" ".join(public)).union(*{each.chart_words() for each in inputs})
+
+
+def _keys_and_scalars(value: object) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        yield from value if isinstance(value, dict) else ()
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _keys_and_scalars(item)
+    else:
+        yield str(value)
+
+
+def _stored_lookups(txn: Txn, revisions: Sequence[RevisionRow]) -> dict[int, list[ObjectQuery]]:
+    ids = list({row.placement_id for row in revisions if row.charts})
+    found = defaultdict[int, list[ObjectQuery]](list)
+    for placement_id, digest in txn.tuples(_LOOKUPS, ids=ids) if ids else ():
+        found[placement_id] += _load_queries(txn, digest)
+    return found
+
+
+@cached(LRUCache(1024), key=lambda txn, digest: digest, lock=Lock())
+def _load_queries(txn: Txn, digest: str) -> list[ObjectQuery]:
+    return [ObjectQuery.model_validate(each) for each in orjson.loads(read_blob(txn, digest))]
+
+
+def _finds_secrets(txn: Txn, lookups: Sequence[ObjectQuery]) -> bool:
+    """Whether one of them asks for a Secret, or for an object of any placement for which SOPS decrypted something."""
+    if not lookups or any(each.resource == "secrets" for each in lookups):
+        return bool(lookups)
+    with_decrypted = select(RevisionRow.placement_id).where(RevisionRow.decrypted.is_not(None))
+    placed = select(ResourceRow.kind, ResourceRow.namespace, ResourceRow.name).join_from(ResourceRow, BindingRow)
+    with unfiltered(txn.connection):
+        objects = txn.tuples(placed.where(BindingRow.placement_id.in_(with_decrypted)).distinct())
+    # A plural starts as its kind does, but for the last letter, as in networkpolicies.
+    return any(
+        each.resource.startswith(kind.lower()[:-1])
+        and each.namespace in (None, namespace)
+        and each.name in (None, name)
+        for each in set(lookups)
+        for kind, namespace, name in objects
+    )
