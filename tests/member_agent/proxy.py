@@ -20,7 +20,7 @@ class Proxy:
 
         class Handler(BaseHTTPRequestHandler):
             def do_POST(self):
-                route, body = self.path.rpartition("/")[2], self.rfile.read(int(self.headers["Content-Length"]))
+                route, body = self.path.rpartition("/")[2], self.rfile.read(int(self.headers.get("Content-Length", 0)))
                 proxy.calls.append(route)
                 headers = {name: self.headers[name] for name in ("Authorization", "Content-Type")}
                 with contextlib.suppress(httpx.TransportError, OSError):
@@ -29,12 +29,14 @@ class Proxy:
                         self.end_headers()
                         self.wfile.write(answer[1])
                     elif route not in proxy.dropped:
-                        reply = http.post(proxy.target + self.path, content=body, headers=headers)
+                        reply = http.request(self.command, proxy.target + self.path, content=body, headers=headers)
                         if route not in proxy.dropped:
                             self.send_response(reply.status_code)
                             self.send_header("Content-Type", reply.headers.get("Content-Type", ""))
                             self.end_headers()
                             self.wfile.write(reply.content)
+
+            do_GET = do_POST
 
             def log_message(self, *_):
                 pass
