@@ -3,13 +3,16 @@ BIN := .venv/bin
 # Otherwise each of the many processes that tests and benchmarks start would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all test-fast test-oldest-kubernetes lint docs docs-serve reference bench compose-test
+.PHONY: demo test test-long test-all test-fast test-oldest-kubernetes lint docs docs-serve reference bench compose-test
 
 demo: .venv/.installed
 	PATH="$(CURDIR)/$(BIN):$$PATH" examples/demo/run.sh
 
 test: .venv/.installed-dev
 	$(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
+
+test-long: .venv/.installed-dev
+	$(BIN)/python -m pytest --only-long -n 2 --dist loadfile $(ARGS)
 
 test-all: .venv/.installed-dev
 	$(BIN)/python -m pytest --long -n 2 --dist loadfile $(ARGS)
