@@ -77,5 +77,5 @@ def _version(path: str) -> str:
 def _version_of_file(path: str, changed_at: int) -> str:
     """`changed_at` makes a Helm that was replaced count as another."""
     printed = programs.run(path, ["version", "--short"], environment=_ENVIRONMENT, folder="/").output
-    found = re.search(r"v\d+\.\d+\.\d+", printed.decode(errors="replace"))
+    found = re.search(r"v\d+(\.\d+)+", printed.decode(errors="replace"))
     return found[0] if found else ""
