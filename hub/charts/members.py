@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 
 from sqlalchemy import Text, cast, or_, select
 
 from fleet_api.models.placements import Rollback
+from fleet_api.spec.placement import PlacementSpec
+from fleet_api.spec.sources import Source
 from hub.charts.revision import ChartRevision
 from hub.helm.template import Cluster, Release
 from hub.rendering.charts import capabilities_of
@@ -16,8 +19,9 @@ from hub.rendering.contents import canonical
 from hub.rendering.operation import shows_install
 from hub.store.charts import load_apis
 from hub.store.members import MemberLease, presence_now
+from hub.store.revisions import contents_of
 from hub.store.rows import Projection
-from hub.store.schema import BindingRow, MemberRow, RenderRow, ResourceRow
+from hub.store.schema import BindingRow, MemberRow, RenderRow, ResourceRow, RevisionRow
 from hub.store.sets import among
 from hub.store.transaction import Txn, chunks
 
@@ -94,6 +98,8 @@ class Member:
     """For a rollback: its render of the restored revision, which may be for other labels or limits."""
     elsewhere: Sequence[RenderRow] = ()
     """Other placements' renders of releases that are new to this one, as when a placement is renamed."""
+    same_charts: bool = False
+    """The held render is of a revision with the same charts and values."""
     may_look_up: bool = True
 
 
@@ -119,6 +125,7 @@ def load_members(
     elsewhere = _renders_elsewhere(
         txn, revision, [name for name in labels if releases - installed.get(name, {}).keys()]
     )
+    same_charts = cache(partial(_has_same_charts, txn, revision))
     members = []
     for name, its_labels in labels.items():
         inputs = [revision.described.content, revision.namespace_limits, revision.contents.label_inputs(its_labels)]
@@ -129,10 +136,21 @@ def load_members(
         earlier = (held, target, *had.values())
         alike = (each for each in earlier if each and each.given == given and not each.failure_reason)
         restored = next(alike, None) if rollback and not same else None
-        members.append(
-            Member(name, its_labels, given, installed.get(name, {}), held, same, restored, target, elsewhere[name])
-        )
+        renders_had = held, same, restored, target, elsewhere[name]
+        unchanged = bool(held and same_charts(held.revision_id))
+        members.append(Member(name, its_labels, given, installed.get(name, {}), *renders_had, unchanged))
     return members
+
+
+def _has_same_charts(txn: Txn, revision: ChartRevision, other_id: int) -> bool:
+    other = txn.one(RevisionRow.query().where(RevisionRow.id == other_id))
+    charts = contents_of(txn, other).charts if other.charts == revision.charts_digest else None
+    if charts is None:
+        return False
+    ours, theirs = (
+        PlacementSpec(sources=[Source(helm=s) for s in each.sources]) for each in (revision.described, charts)
+    )
+    return ours.essence() == theirs.essence()
 
 
 def _installed_releases(binding: _Bound, renders: Mapping[int, RenderRow]) -> dict[str, int]:

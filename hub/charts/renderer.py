@@ -28,7 +28,7 @@ from hub.charts.takeover import describe_takeover, helm_objects, released_manife
 from hub.helm.stub import LookupUnsupportedError
 from hub.helm.template import Cluster
 from hub.members.requests import ask_and_wait
-from hub.rendering.charts import Takeover, capabilities_of
+from hub.rendering.charts import Takeover
 from hub.rendering.contents import canonical
 from hub.store import blobs
 from hub.store.charts import encode_with_sets, load_apis, load_keys, read_blob
@@ -155,7 +155,7 @@ class Renderer:
         basis = Basis(member.labels, facts.cluster.kubernetes_version, facts.apis_digest)
         try:
             inputs = HelmInputs(revision.releases(member.name, member.labels, numbers), facts.cluster)
-            earlier = self._earlier(member, inputs, facts, found.releases, marked)
+            earlier = self._earlier(member, inputs, found.releases, marked)
         except InputError as error:
             outcome = Outcome(self._keep(encode_queries([])), "", False, None, None, str(error))
             return Render(member, basis, numbers, took_over, "", outcome, Reason.RENDER_FAILED)
@@ -186,32 +186,31 @@ class Renderer:
         self,
         member: Member,
         inputs: HelmInputs,
-        facts: MemberFacts,
         live: Sequence[LiveRelease],
         marked: Mapping[str, Sequence[Manifest]],
     ) -> EarlierRender | None:
         """What the member has had whose generated values have to stay. Raises InputError."""
         if (row := member.same_revision or member.gone_back_to) and row.output:
-            if row.labels is None or row.kubernetes_version is None:
-                return EarlierRender(self._manifests(row.output))
             numbers = {f"{each.namespace}/{each.name}": each.revision for each in inputs.releases}
-            cluster = Cluster(row.kubernetes_version, self._database.read(load_apis, row.apis))
-            then = HelmInputs(self._revision.releases(member.name, row.labels, numbers), cluster)
-            return EarlierRender(self._manifests(row.output), then)
+            return EarlierRender(self._manifests(row.output), self._inputs_of(member, row, numbers))
         # Where two hold an object, the later is the newer.
         before = [manifest for each in live for manifest in released_manifests(each)]
         before += (manifest for manifests in marked.values() for manifest in manifests)
         before += (manifest for row in member.elsewhere if row.output for manifest in self._manifests(row.output))
         if before:
             return EarlierRender(before, from_helm=bool(live))
-        if (row := member.held) and row.output and member.installed and not row.failure_reason:
+        if (row := member.held) and row.output and member.installed and member.same_charts:
             # A revision that changes nothing for Helm, such as a new override, is no reason for new passwords.
-            releases = self._revision.releases(member.name, member.labels, row.releases)
-            checked = capabilities_of(row.kubernetes_version, row.apis)
-            if self._database.digest_of(inputs_of(self._revision, releases, checked)) == row.inputs:
-                cluster = Cluster(row.kubernetes_version, self._database.read(load_apis, row.apis))
-                return EarlierRender(self._manifests(row.output), HelmInputs(releases, cluster), may_be_replaced=True)
+            then = self._inputs_of(member, row, row.releases)
+            return EarlierRender(self._manifests(row.output), then, may_be_replaced=True)
         return None
+
+    def _inputs_of(self, member: Member, row: RenderRow, numbers: Mapping[str, int]) -> HelmInputs | None:
+        """What Helm was given for an earlier render of these charts, if that is on record."""
+        if row.labels is None or row.kubernetes_version is None:
+            return None
+        cluster = Cluster(row.kubernetes_version, self._database.read(load_apis, row.apis))
+        return HelmInputs(self._revision.releases(member.name, row.labels, numbers), cluster)
 
     def _outcome(
         self, member: Member, digest: str, inputs: HelmInputs, facts: MemberFacts, earlier: EarlierRender | None

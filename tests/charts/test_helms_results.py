@@ -12,6 +12,7 @@ from tests.charts.test_fetching import behind_a_password
 from tests.charts.test_rendering import ALARMS, CORE, RANDOM, Hub
 from tests.charts.writing import config_map, secret
 from tests.support.command_line import run_cli
+from tests.support.hub import config_map as plain_config_map
 
 # Neither is found by searching the text for "lookup" or "Capabilities".
 HIDDEN_LOOKUP = '{{ tpl (print "{{ dig `data` `x` `none` (look" "up `v1` `Secret` `n` `db`) }}") . }}'
@@ -118,7 +119,7 @@ def test_generated_values_that_do_not_read_the_label_stay(hub, write_chart):
     assert (hub.values("map"), hub.values("key")) == ({"a": "moved"}, key)
 
 
-def test_a_revision_that_changes_only_an_override_keeps_generated_values(hub, write_chart):
+def test_a_revision_that_changes_nothing_for_helm_keeps_generated_values(hub, write_chart):
     hub.join("a")
     chart = write_chart({"key": RANDOM, "map": config_map("map", "{{ .Release.Revision }}")})
     hub.place(chart)
@@ -128,6 +129,8 @@ def test_a_revision_that_changes_only_an_override_keeps_generated_values(hub, wr
     hub.place(chart, {"overrides": [{"resourceSelectors": [{"kind": "ConfigMap"}], "overrideRules": [rule]}]})
 
     assert (hub.values("map"), hub.values("key")) == ({"a": "2"}, key)
+    hub.client.apply(**hub.submitted(chart) | {"manifests": [plain_config_map("beside")]}), hub.converge()
+    assert (hub.values("map"), hub.values("key")) == ({"a": "3"}, key)
 
 
 @pytest.mark.parametrize("rule", [lambda ref: ref, lambda ref: {"oneOf": [ref, {"type": "integer"}]}])

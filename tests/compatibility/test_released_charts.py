@@ -2,10 +2,16 @@
 
 from datetime import UTC, datetime
 
-from tests.charts.writing import config_map
+import pytest
+
+from fleet_api.models.members import MemberPatch
+from tests.charts.comparison import helm
+from tests.charts.writing import config_map, secret
 from tests.compatibility.released_hub import MEMBER, ReleasedHub, start_released_agent
+from tests.compatibility.releases import RELEASES, extract
 from tests.support import hub as in_process
 from tests.support.command_line import CommandLine
+from tests.support.waiting import eventually
 
 TEMPLATES = {
     "plain": config_map("plain", "{{ .Values.limit }} {{ .Release.Name }} {{ .Release.IsUpgrade }}"),
@@ -54,3 +60,45 @@ def test_only_what_the_member_renders_differently_is_written(first_release, clus
         assert [each.name for each in cluster.writes(since=mark) if each.namespace == namespace] == ["version"]
         assert cluster.get("ConfigMap", "version", namespace)["data"]["value"] == "true"
         assert cluster.get("ConfigMap", "hook", namespace)
+
+
+@pytest.mark.long
+def test_the_renders_of_a_release_stay_through_an_upgrade_and_go_on_from_there(
+    cluster, programs, database_url, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("PATH", str(programs("helm").parent), prepend=":")
+    release, name = extract(RELEASES[-1], tmp_path), cluster.namespace()
+    (tmp_path / "chart/templates").mkdir(parents=True)
+    (tmp_path / "chart/Chart.yaml").write_text("{apiVersion: v2, name: demo, version: 1.0.0}")
+    site = config_map("site", "{{ .Values.site }} {{ .Capabilities.KubeVersion.Major }}")
+    extra = f"{{{{ if not .Values.less }}}}{config_map('extra')}{{{{ end }}}}"
+    (tmp_path / "chart/templates/all.yaml").write_text(site + secret("key", "{{ randAlphaNum 20 }}") + extra)
+    helm("install", "app", tmp_path / "chart", "-n", name, cluster=cluster)
+    key = cluster.get("Secret", "key", name)["data"]
+    site_value = "site=${MEMBER-CLUSTER-LABEL-KEY-env}"
+    apply = "apply", "app", "--helm", tmp_path / "chart", "--set", site_value, "-n", name, "--wait", "available"
+    (tmp_path / "fleet").mkdir()
+    with ReleasedHub(release, tmp_path / "fleet", None if "sqlite" in database_url else database_url) as fleet:
+        start_released_agent(release, fleet, cluster)
+        fleet.cli(*apply)
+        agent, mark = fleet.agents[MEMBER], cluster.audit_mark()
+        for process in fleet.processes:
+            if process is not agent:
+                process.stop()
+        stopped = datetime.now(UTC)
+        fleet.upgrade_hub()
+        for worker in fleet.workers:
+            worker.start()
+        fleet.wait_joined(since=stopped)
+
+        assert "unchanged" in fleet.cli(*apply).stdout
+        assert [each.name for each in cluster.writes(since=mark) if each.namespace == name] == []
+
+        fleet.client.update_member(MEMBER, MemberPatch(labels={"env": "moved"}))
+        eventually(lambda: cluster.get("ConfigMap", "site", name)["data"]["value"] == "moved 1")
+        assert cluster.get("Secret", "key", name)["data"] == key
+        agent.stop()
+        agent.env = {}
+        agent.start()
+        fleet.cli(*apply, "--set", "less=true")
+        assert cluster.get("ConfigMap", "extra", name) is None

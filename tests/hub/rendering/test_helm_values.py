@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from fleet_api.errors import InputError
 from fleet_api.masking import MASK, scalars_in
 from fleet_api.spec.sources import HelmSource, MemberValues
-from hub.rendering.generated import keep_generated
+from hub.rendering.generated import generated_fields, with_held_values
 from hub.rendering.helm_values import mask_source, unmask_source
 
 KEYS = st.sampled_from("abc")
@@ -15,6 +15,10 @@ LEAVES = st.none() | st.booleans() | st.integers(0, 9) | st.text("xy", max_size=
 VALUES = st.dictionaries(
     KEYS, st.recursive(LEAVES, lambda each: st.lists(each, max_size=2) | st.dictionaries(KEYS, each), max_leaves=5)
 )
+
+
+def keep_generated(first, second, held):
+    return with_held_values(first, generated_fields(first, second, held))
 
 
 @settings(max_examples=50)
