@@ -1,4 +1,4 @@
-"""What a manifest's annotations say about when it is applied: its step, or the Helm hook that it is."""
+"""What a manifest's annotations say about when it is applied: its step, or the hook that it is."""
 
 from __future__ import annotations
 
@@ -13,6 +13,13 @@ HOOK_ANNOTATION = "helm.sh/hook"
 HOOK_EVENTS = frozenset(
     f"{when}-{what}" for when in ("pre", "post") for what in ("install", "upgrade", "rollback", "delete")
 )
+ARGO_HOOK_ANNOTATION = "argocd.argoproj.io/hook"
+_ARGO_STAGES = {"presync": "pre", "postsync": "post"}
+_ARGO_POLICIES = {
+    "beforehookcreation": "before-hook-creation",
+    "hooksucceeded": "hook-succeeded",
+    "hookfailed": "hook-failed",
+}
 DELETE_EVENTS = frozenset({"pre-delete", "post-delete"})
 Operation = Literal["Install", "Upgrade", "Rollback"]
 _WHOLE_NUMBER = re.compile(r"[-+]?[0-9]{1,18}")
@@ -34,11 +41,22 @@ def listed(content: Any, annotation: str) -> list[str]:
 
 def hook_events(content: Any) -> list[str]:
     """When it runs. Empty for a plain object."""
-    return sorted(HOOK_EVENTS.intersection(listed(content, HOOK_ANNOTATION)))
+    if helm := listed(content, HOOK_ANNOTATION):
+        return sorted(HOOK_EVENTS.intersection(helm))
+    stages = {_ARGO_STAGES[each] for each in _argo_hooks(content) if each in _ARGO_STAGES}
+    return sorted(f"{stage}-{operation}" for stage in stages for operation in ("install", "upgrade", "rollback"))
+
+
+def _argo_hooks(content: Any) -> list[str]:
+    """Helm's annotation wins. A Sync hook runs among the plain objects of its wave, and so is one of them here."""
+    hooks = listed(content, ARGO_HOOK_ANNOTATION)
+    return [] if "sync" in hooks or listed(content, HOOK_ANNOTATION) else hooks
 
 
 def delete_policies(content: Any) -> list[str]:
-    return listed(content, "helm.sh/hook-delete-policy") or ["before-hook-creation"]
+    argo = listed(content, f"{ARGO_HOOK_ANNOTATION}-delete-policy") if _argo_hooks(content) else []
+    policies = [_ARGO_POLICIES[each] for each in argo if each in _ARGO_POLICIES]
+    return policies or listed(content, "helm.sh/hook-delete-policy") or ["before-hook-creation"]
 
 
 def whole_number(text: Any) -> int | None:
@@ -46,9 +64,9 @@ def whole_number(text: Any) -> int | None:
 
 
 def step_of(manifest: Mapping[str, Any]) -> int:
-    """For a hook, its weight, which Helm takes for 0 if it is not a number."""
+    """For a hook, its weight: a Helm hook's own, which is 0 if it is not a number, or an Argo CD hook's wave."""
     annotations = annotations_of(manifest)
-    if hook_events(manifest):
+    if hook_events(manifest) and not _argo_hooks(manifest):
         return whole_number(annotations.get("helm.sh/hook-weight")) or 0
     given = (str(annotations[key]).strip() for key in STEP_ANNOTATIONS if key in annotations)
     return whole_number(next(given, "0")) or 0

@@ -9,7 +9,7 @@ from fleet_api.base import Manifest
 from fleet_api.identity import BUILT_IN_CLUSTER_KINDS, Identity
 from fleet_api.manifests.cleaning import is_export, mappings_in
 from fleet_api.manifests.documents import Document
-from fleet_api.steps import HOOK_ANNOTATION, HOOK_EVENTS, listed
+from fleet_api.steps import ARGO_HOOK_ANNOTATION, HOOK_ANNOTATION, HOOK_EVENTS, listed
 
 _CLUSTER_STATE_KINDS = {
     "/Event",
@@ -74,15 +74,22 @@ def without_unplaced_hooks(documents: Iterable[Document], namespace: str | None)
     """The other documents, and a note for each hook. It runs before validation, since a hook may have no name."""
     kept, notes = [], []
     for document in documents:
-        helm, argo = listed(document.content, HOOK_ANNOTATION), listed(document.content, "argocd.argoproj.io/hook")
+        helm, argo = listed(document.content, HOOK_ANNOTATION), listed(document.content, ARGO_HOOK_ANNOTATION)
         # Helm 2's crd-install marks a plain object that goes first, as every CRD does here.
         events = set(helm) - _TEST_HOOKS
         if helm and not (events and events <= HOOK_EVENTS | {"crd-install"}):
             hook = f"a Helm {', '.join(filter(str.isprintable, helm))[:200]}"
             why = f"the known events are {', '.join(sorted(HOOK_EVENTS))}" if events else "tests are not run"
+        elif argo == ["skip"] and not helm:
+            hook, why = "an Argo CD Skip", "Argo CD does not apply it either"
         elif argo and not helm and _UNPLACED_ARGO_HOOKS.issuperset(argo):
-            hook, why = f"an Argo CD {', '.join(argo)[:200]}", f"only {HOOK_ANNOTATION} makes a hook run"
+            hook, why = f"an Argo CD {', '.join(argo)[:200]}", "of its hooks, only PreSync and PostSync run"
         else:
+            if "sync" in argo and not helm:
+                title = _title(document, namespace)
+                notes.append(
+                    f"{title}, an Argo CD Sync hook, is a plain object: it does not run again unless it changes."
+                )
             kept.append(document)
             continue
         notes.append(f"{_title(document, namespace)}, {hook} hook, is left out: {why}.")

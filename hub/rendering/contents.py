@@ -78,7 +78,7 @@ class Contents:
                 ref = ManifestRef.of(result, digest)
                 if objects[key].step is None:
                     ref = ref._replace(step=None)
-                elif object_key(result) != key:
+                elif object_key(result) != object_key(manifest):
                     raise OverrideError(member, f"an override cannot change helm.sh/hook on {Identity.parse(key)}.")
                 objects[key], new_blobs[digest] = ref, content
         return RenderedObjects(objects, new_blobs)
