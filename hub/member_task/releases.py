@@ -73,8 +73,10 @@ class Releases:
         return work.model_copy(update={**changes, "unpruned": unpruned}), ChartObjects(releases, crds, taken)
 
     def due_at_withdrawal(self, binding: BindingRow, placed: Sequence[Placed], hooks: Sequence[Placed]) -> list[Placed]:
-        """The delete hooks but for those whose release lives on: in another placement, or as Helm had installed it."""
-        living = {row.release for row in placed if row.from_helm and row.origin == "Adopted"}
+        """The delete hooks but for those whose release lives on, in another placement or as adopted objects."""
+        adopted = [row for row in placed if row.origin == "Adopted" and shows_install(row.key)]
+        created = {row.release for row in placed if row.origin == "Created" and shows_install(row.key)}
+        living = {row.release for row in adopted if row.from_helm or row.release not in created}
         if releases := frozenset(row.release for row in hooks if row.release):
             others = self._with_releases(releases)[binding.member_id]
             living.update(release for id, release in others if id != binding.id)

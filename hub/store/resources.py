@@ -108,6 +108,10 @@ def _settle(rivals: Sequence[ResourceRow], placements: Mapping[int, str], change
     owner = next((row for row in live if not row.blocked_by), live[0] if live else None)
     if owner and owner.from_crds:
         owner = [row for row in live if row.from_crds][-1]
+    from_helm = {row.release for row in rivals if row.from_helm}
+    for row in (each for each in rivals if each.release and each.release in from_helm and not each.from_helm):
+        # Its release has moved here from another placement.
+        changes[row.id] = {**changes.get(row.id, {}), ResourceRow.from_helm: True}
     dropped = []
     for row in rivals:
         if row.desired:

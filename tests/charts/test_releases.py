@@ -227,3 +227,18 @@ def test_a_release_that_helm_recorded_in_config_maps_is_taken_over(cli, cluster,
     assert (
         "chart: demo" in cli("convert", "--helm-release", "db", "-n", name, "--kubeconfig", cluster.kubeconfig).stdout
     )
+
+
+def test_a_release_that_was_taken_over_is_still_known_as_such_after_a_rename(fleet, cli, cluster, write_chart):
+    name, stays = cluster.namespace(), {each: config_map(each) for each in "abcd"} | {"hooks": hooks()}
+    chart = write_chart(stays | {"later": config_map("later")})
+    helm("install", "db", chart, "-n", name, cluster=cluster)
+    place(cli, name, name, {"db": chart})
+    place(cli, f"{name}-new", name, {"db": chart})
+    delete(fleet, cli, name)
+
+    place(cli, f"{name}-new", name, {"db": write_chart(stays)})
+    ran(cluster, name)
+    delete(fleet, cli, f"{name}-new")
+
+    assert names(cluster, name) == set("abcd")
