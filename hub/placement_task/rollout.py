@@ -148,7 +148,8 @@ def next_step(
         await_renders(txn, placement, transitions, (row for row in given.values() if row.member in step.update))
     shares = list(_new_shares(txn, placement, spec, bindings, given, step.update)) if divided else []
     new_totals = _given_new_totals(txn, revision, bindings, step) if shares and step.schedules else step.update
-    kept = _resize(transitions, step, bindings, given, shares, new_totals)
+    taking_over = _taking_over(txn, revision, spec, bindings, given, step) if shares else set()
+    kept = _resize(transitions, step, bindings, given, shares, new_totals, taking_over)
     for row in (each.row for each in bindings):
         held_by = ", and ".join(causes(step.held[row.member])) if row.member in step.held else kept.get(row.member)
         if held_by != row.held_by:
@@ -163,6 +164,33 @@ def _given_new_totals(txn: Txn, revision: RevisionRow, bindings: Sequence[Bindin
     return step.update - {each.row.member for each in bindings if each.row.revision in same and not each.row.withdrawn}
 
 
+def _taking_over(
+    txn: Txn,
+    revision: RevisionRow,
+    spec: PlacementSpec,
+    bindings: Sequence[BindingStatus],
+    given: Mapping[int, GivenRow],
+    step: Plan,
+) -> set[str]:
+    """While a revision with new weights rolls out, the members that do not run all of their new share yet."""
+    if revision.outcome == "Available":
+        return set()
+    since_good = RevisionRow.number >= (step.status.last_available_revision or 0)
+    options = txn.scalars(
+        select(RevisionRow.options).where(RevisionRow.placement_id == revision.placement_id, since_good)
+    )
+    if all(load_spec(txn, each).replica_scheduling in (None, spec.replica_scheduling) for each in options):
+        return set()
+    shares, members = replica_shares(revision.replicas, stored_weights(bindings)), set()
+    for each in (each for each in bindings if each.selected):
+        share, has = shares.get(each.row.member, {}), given[each.row.id].replicas
+        gains = any(number > has.get(key, 0) for key, number in share.items())
+        is_starting = each.row.revision == revision.number and not each.available and any(share.values())
+        if gains or is_starting:
+            members.add(each.row.member)
+    return members
+
+
 def _resize(
     transitions: Transitions,
     step: Plan,
@@ -170,10 +198,12 @@ def _resize(
     given: Mapping[int, GivenRow],
     shares: Sequence[tuple[BindingFacts, dict[str, int]]],
     new_totals: frozenset[str],
+    taking_over: set[str],
 ) -> dict[str, str]:
     """Give the open members their new shares. Returns those that keep more than theirs, with what they wait for.
 
-    While a closed member cannot take replicas over, no other gives any up, or the fleet would run too few.
+    While a closed member cannot take replicas over, no other gives any up, or the fleet would run too few. The
+    same holds while new weights have yet to reach the members in `taking_over`.
     """
     closed = {member for member, schedule in step.schedules.items() if schedule.closed} - new_totals
     short = {each.row.member for each in bindings if each.selected and (each.row.withdrawn or not each.row.revision)}
@@ -184,10 +214,12 @@ def _resize(
     kept = {}
     for row, replicas in (share for share in shares if share[0].member not in closed):
         has, allowed = given[row.id].replicas, replicas
-        if short and row.member not in new_totals:
+        blocked_by_closed = short and row.member not in new_totals
+        if blocked_by_closed or taking_over:
             allowed = {key: max(number, has.get(key, 0)) for key, number in replicas.items()}
         if allowed != replicas:
-            kept[row.member] = f"{some(short, 3)} to be open, and take replicas over"
+            awaited = f"{some(short, 3)} to be open, and" if blocked_by_closed else f"{some(taking_over, 3)} to"
+            kept[row.member] = f"{awaited} take replicas over"
         if allowed != has:
             transitions.resize(row, allowed)
     return kept

@@ -4,6 +4,7 @@ import pytest
 
 from fleet_api.models.members import MemberPatch
 from fleet_api.spec.placement import PlacementSpec
+from hub.store.schema import BindingRow
 from tests.support.hub import config_map
 
 pytestmark = pytest.mark.long("postgresql")
@@ -48,6 +49,28 @@ def test_new_weights_reach_a_member_only_with_their_revision(hub, prod):
 
     release(hub, [web], weighted(0))
     assert prod.resources("shop")["web"].digest != before
+
+
+def test_under_new_weights_no_member_gives_up_replicas_until_the_others_run_them(hub, prod):
+    def all_on(member):
+        return GATED | {"replicaScheduling": {"weights": [{"clusterNames": [member], "weight": 1}]}}
+
+    def shares():
+        return [sum(row.replicas.values()) for row in sorted(hub.rows(BindingRow), key=lambda row: row.member_id)]
+
+    web = {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "web"}, "spec": {"replicas": 10}}
+    release(hub, [web], all_on("canary"))
+    hub.apply("shop", [web], all_on("prod"))
+    hub.converge()
+    assert shares() == [10, 0]
+    assert "waits for prod to take replicas over" in next(hub.client.bindings("shop")).message
+
+    hub.client.approve("shop", "canary")
+    for _ in range(2):
+        hub.pass_time(1)
+        assert shares() == [10, 10]
+    hub.converge()
+    assert (shares(), hub.status("shop").phase) == ([0, 10], "Available")
 
 
 @pytest.mark.parametrize("settles_between", [True, False])
