@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, AwareDatetime, Field, StringConstraints
 
-from fleet_api.base import Model, Name, StrictModel
+from fleet_api.base import Model, Name, StrictModel, Text
 from fleet_api.models.holds import CheckState, CheckSummary
 from fleet_api.spec.selectors import LabelSelector
 from fleet_api.spec.strategy import StageTask
@@ -43,6 +43,9 @@ class EndpointRequest(StrictModel):
         default={}, max_length=20, repr=False, description="Sent with each call, such as Authorization."
     )
     ca: str | None = Field(default=None, max_length=1 << 20, repr=False, description="A private CA, in PEM.")
+    private_placements: list[Text] | None = Field(
+        default=None, max_length=100, description="Globs of the placements in which a private caller may write queries."
+    )
 
 
 class Endpoint(Model):
@@ -50,6 +53,7 @@ class Endpoint(Model):
     type: EndpointType
     origin: str
     """The scheme, host and port. The rest of an address can be a credential."""
+    private_placements: list[str] = []
     author: str
     created_at: datetime
 

@@ -11,8 +11,8 @@ from fleet_api.base import Page
 from fleet_api.errors import InputError
 from fleet_api.models.gates import Endpoint, EndpointRequest
 from fleet_api.spec.strategy import Strategy
-from hub.errors import ConflictError, NotFoundError
-from hub.principal import Principal
+from hub.errors import ConflictError, ForbiddenError, NotFoundError
+from hub.principal import Principal, within
 from hub.store import blobs
 from hub.store.paging import Window, page_by
 from hub.store.rows import Values, view_of
@@ -39,18 +39,40 @@ def add_endpoint(txn: Txn, principal: Principal, request: EndpointRequest) -> En
     columns = {**columns, EndpointRow.request: blobs.put_value(txn, request.to_json())}
     row = txn.add(EndpointRow, {**columns, EndpointRow.author: principal.name, EndpointRow.created_at: txn.now})
     txn.log("EndpointAdded", f"Checks may ask {request.name} ({request.type}).", actor=principal.name)
-    return view_of(Endpoint, row)
+    return _view(txn, row)
 
 
 def list_endpoints(txn: Txn, window: Window) -> Page[Endpoint]:
     rows, cursor = page_by(txn, EndpointRow.query(), EndpointRow.name, window)
-    return Page[Endpoint](items=[view_of(Endpoint, row) for row in rows], next=cursor)
+    return Page[Endpoint](items=[_view(txn, row) for row in rows], next=cursor)
 
 
 def remove_endpoint(txn: Txn, principal: Principal, name: str) -> None:
     if not txn.execute(delete(EndpointRow).where(EndpointRow.name == name)):
         raise NotFoundError(f"There is no endpoint named {name}. See fleethub endpoint list.")
     txn.log("EndpointRemoved", f"Checks may no longer ask {name}.", actor=principal.name)
+
+
+def require_queries_allowed(txn: Txn, principal: Principal, placement: str, new: Strategy, old: Strategy) -> None:
+    """Refuses a private caller's new query, which could read anything, unless its Prometheus is opened to that."""
+    for name, _ in sorted(_queries(new) - _queries(old)):
+        row = txn.row(EndpointRow.query().where(EndpointRow.name == name))
+        if row is None or (row.type == "Prometheus" and not within(_view(txn, row).private_placements, placement)):
+            raise ForbiddenError(
+                f"A query to {name} could read other teams' metrics, so the {principal} may not write one. An admin "
+                f"can apply this check once, or add the endpoint with --private-placement {placement}."
+            )
+
+
+def _queries(strategy: Strategy) -> set[tuple[str, str]]:
+    return {
+        (task.endpoint, task.query) for stage in strategy.stages for task in stage.tasks if task.endpoint and task.query
+    }
+
+
+def _view(txn: Txn, row: EndpointRow) -> Endpoint:
+    request = EndpointRequest.model_validate_json(blobs.read(txn, [row.request])[row.request])
+    return view_of(Endpoint, row, private_placements=request.private_placements or [])
 
 
 def endpoint_notes(txn: Txn, strategy: Strategy) -> list[str]:

@@ -20,7 +20,7 @@ from hub.access.control import require_control
 from hub.access.grants import grant_notes
 from hub.access.managers import allow_direct_change
 from hub.errors import ForbiddenError, RolledBackError, StaleError
-from hub.gates.endpoints import endpoint_notes
+from hub.gates.endpoints import endpoint_notes, require_queries_allowed
 from hub.placements.consent import record_consent
 from hub.placements.decrypted import decrypted_columns, learn_decrypted, secret_values_with, with_carried_over
 from hub.placements.history import record_policy
@@ -89,6 +89,7 @@ def propose(txn: Txn, principal: Principal, name: str, submission: Submission, *
         require_approvals_kept(txn, principal, old, spec.strategy, new_content=not latest or latest.content != digest)
     if principal.private:
         _require_readable(txn, principal, set(spec.depends_on) - set(old_spec.depends_on if old_spec else ()))
+        require_queries_allowed(txn, principal, name, spec.strategy, old_spec.strategy if old_spec else Strategy())
     return Proposal(old, spec, contents, digest, revised, changed, limits)
 
 

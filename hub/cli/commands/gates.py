@@ -88,6 +88,10 @@ def add_endpoint(
         list[str] | None, typer.Option(metavar="NAME=VALUE", help="Another header to send, such as X-Scope-OrgID=shop.")
     ] = None,
     ca_file: Annotated[Path | None, _file_option("The endpoint's private CA.")] = None,
+    private_placements: Annotated[
+        list[str] | None,
+        typer.Option("--private-placement", metavar="PATTERN", help="Where a private caller may write queries for it."),
+    ] = None,
     output: Output = "table",
 ) -> None:
     """Register an endpoint. Its address and credentials are stored encrypted, and never shown again.
@@ -108,7 +112,8 @@ def add_endpoint(
             raise InputError(f"{token_file} must hold the token alone, on one line.")
         headers["Authorization"] = f"Bearer {token}"
     values = {"name": name, "type": "Prometheus" if webhook is None else "Webhook", "url": prometheus or webhook or ""}
-    request = checked(EndpointRequest, {**values, "headers": headers, "ca": _read(ca_file) if ca_file else None})
+    options = {"headers": headers, "ca": _read(ca_file) if ca_file else None, "privatePlacements": private_placements}
+    request = checked(EndpointRequest, {**values, **options})
     with connect() as client:
         endpoint = client.add_endpoint(request)
     report(endpoint, output, f"Checks may now ask {endpoint.name}, at {endpoint.origin}.")
@@ -122,9 +127,19 @@ def list_endpoints(output: Output = "table") -> None:
     """
     with connect() as client:
         found = list(client.endpoints())
-    rows = ((each.name, each.type, each.origin, each.author, wording.age(each.created_at)) for each in found)
+    rows = (
+        (
+            each.name,
+            each.type,
+            each.origin,
+            ",".join(each.private_placements),
+            each.author,
+            wording.age(each.created_at),
+        )
+        for each in found
+    )
     advice = ("There are no endpoints. Add one: ", wording.command("endpoint add NAME --prometheus URL"))
-    report(found, output, *table(("NAME", "TYPE", "AT", "AUTHOR", "AGE"), rows), if_none=advice)
+    report(found, output, *table(("NAME", "TYPE", "AT", "PRIVATE PLACEMENTS", "AUTHOR", "AGE"), rows), if_none=advice)
 
 
 @endpoint_app.command("remove")
