@@ -7,7 +7,15 @@ from fleet_api.identity import Identity
 
 PRUNE_ANNOTATION = "fleethub/prune"
 HELM_POLICY_ANNOTATION = "helm.sh/resource-policy"
-FORBIDDEN_BY_ANNOTATION = f"its {PRUNE_ANNOTATION} or {HELM_POLICY_ANNOTATION} annotation forbids pruning"
+FORBIDDEN_BY_ANNOTATION = "an annotation or a label forbids pruning it"
+_ARGO_OPTIONS_ANNOTATION = "argocd.argoproj.io/sync-options"
+_ARGO_KEEPING_OPTIONS = {"prune=false", "prune=confirm", "delete=false", "delete=confirm"}
+# Flux prunes nothing that has one of these, as a label or as an annotation.
+_FLUX_KEEPING_MARKS = {
+    "kustomize.toolkit.fluxcd.io/prune": "disabled",
+    "kustomize.toolkit.fluxcd.io/reconcile": "disabled",
+    "kustomize.toolkit.fluxcd.io/ssa": "ignore",
+}
 _HOLDS_DATA = {
     "/Namespace",
     "/PersistentVolume",
@@ -16,18 +24,32 @@ _HOLDS_DATA = {
 }
 
 
-def forbids_pruning(annotations: Mapping[str, Any]) -> bool:
-    """Any value of ours but "true" forbids it, so that a typo deletes nothing. Without ours, Helm's counts."""
+def forbids_pruning(metadata: Mapping[str, Any]) -> bool:
+    """Any value of ours but "true" forbids it, so that a typo deletes nothing. Without ours, other tools' marks do."""
+    annotations, labels = metadata.get("annotations") or {}, metadata.get("labels") or {}
     if (own := annotations.get(PRUNE_ANNOTATION)) is not None:
         return bool(own != "true")
-    return str(annotations.get(HELM_POLICY_ANNOTATION)).strip().lower() == "keep"
+    argo_options = _plain(annotations.get(_ARGO_OPTIONS_ANNOTATION)).split(",")
+    return (
+        _plain(annotations.get(HELM_POLICY_ANNOTATION)) == "keep"
+        or not _ARGO_KEEPING_OPTIONS.isdisjoint(argo_options)
+        or any(
+            value in (_plain(annotations.get(key)), _plain(labels.get(key)))
+            for key, value in _FLUX_KEEPING_MARKS.items()
+        )
+    )
 
 
-def why_kept(identity: Identity, annotations: Mapping[str, Any], *, adopted: bool) -> str | None:
+def _plain(value: object) -> str:
+    """A mark's value in lower case and without white space, so that a small slip in it deletes nothing."""
+    return "".join(str(value).lower().split()) if value else ""
+
+
+def why_kept(identity: Identity, metadata: Mapping[str, Any], *, adopted: bool) -> str | None:
     """Why a withdrawn object is released instead of deleted; None if it is deleted."""
-    if forbids_pruning(annotations):
+    if forbids_pruning(metadata):
         return FORBIDDEN_BY_ANNOTATION
-    if annotations.get(PRUNE_ANNOTATION) == "true":
+    if (metadata.get("annotations") or {}).get(PRUNE_ANNOTATION) == "true":
         return None
     if identity.group_kind in _HOLDS_DATA:
         return f"deleting a {identity.kind} would destroy what it holds"

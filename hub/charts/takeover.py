@@ -12,7 +12,7 @@ from fleet_api.manifests.documents import read_stream
 from fleet_api.manifests.prepare import prepare_manifests
 from fleet_api.models.charts import LiveRelease, ReleaseName, ReleaseSearch
 from fleet_api.pruning import why_kept
-from fleet_api.steps import annotations_of, object_key
+from fleet_api.steps import object_key
 from fleet_api.wording import some
 from hub.charts.revision import ChartRevision
 from hub.charts.sharing import Outcome
@@ -54,7 +54,7 @@ def describe_takeover(
     for release in releases:
         sentences.append(f"Takes over the Helm release {release} at its revision {release.revision}.")
         dropped = {
-            str(Identity.of(each)): why_kept(Identity.of(each), annotations_of(each), adopted=False)
+            str(Identity.of(each)): why_kept(Identity.of(each), each["metadata"], adopted=False)
             for each in released_manifests(release)
             if Identity.of(each) not in placed
         }

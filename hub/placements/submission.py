@@ -105,7 +105,7 @@ def with_objects(bundle: Bundle, sample: Sequence[Manifest]) -> Submission:
     for manifest in manifests:
         identity = Identity.of(manifest)
         key = object_key(manifest)
-        kept = forbids_pruning(manifest["metadata"].get("annotations") or {})
+        kept = forbids_pruning(manifest["metadata"])
         objects[key] = SubmittedObject(ManifestRef.of(manifest, ""), canonical(manifest), kept)
         namespaces.add(identity.namespace)
         if (total := divisible_replicas(manifest, spec.replica_scheduling)) is not None:

@@ -34,7 +34,7 @@ def compare(
         if old is None:
             changes.append(_change(identity, after[key], "Create"))
         elif new is None:
-            kept = why_kept(identity, old["metadata"].get("annotations") or {}, adopted=identity in adopted)
+            kept = why_kept(identity, old["metadata"], adopted=identity in adopted)
             changes.append(_change(identity, old, "Release" if kept or events_in(key) else "Prune"))
         elif old is not new:
             found, shown = differences(old, new), secrets.of_object(old, new).between_manifests

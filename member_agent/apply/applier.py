@@ -122,7 +122,12 @@ class _Applier:
                 return self._failure(failed(Reason.DRIFTED, f"{deleted}.", "missing"), drift.MISSING)
             notice = Notice(type="Repaired", message=f"{deleted}, and was created again.")
         body = self._builder.body(self._new_marker("Created"))
-        return self._written(self._writer.create(body, dry_run=self._dry_run), "Created", notice)
+        return self._create(body, "Created", notice)
+
+    def _create(self, body: Manifest, origin: Origin, notice: Notice | None) -> ObjectResult:
+        if self._identity.group_kind == "batch/Job" and jobs.has_time_to_live(body) and not self._dry_run:
+            return _unrecorded(self._written(self._writer.create(jobs.until_recorded(body)), origin, notice))
+        return self._written(self._writer.create(body, dry_run=self._dry_run), origin, notice)
 
     def _present(self, live: Manifest) -> ObjectResult:
         metadata, hub_id = live["metadata"], self._context.hub_id
@@ -147,6 +152,11 @@ class _Applier:
             everything = self._strategy.when_to_take_over == "Always"
             owners = managers.at_update(metadata, adopted=origin == "Adopted", everything=everything)
             return self._update(live, origin, owners, marker)
+        if self._identity.group_kind == "batch/Job" and jobs.awaits_record(live) and not self._dry_run:
+            if self._known.reported_uid != metadata["uid"]:
+                return _unrecorded(self._applied(live, origin, None))
+            owners = managers.at_update(metadata, adopted=False, everything=False)
+            return replace(self._update(live, origin, owners, marker), overruled=None)
         if recorded and managers.is_unchanged(metadata, self._known.fingerprint):
             return self._applied(live, origin, self._known.fingerprint)
         return self._check_drift(live, origin, marker)
@@ -220,7 +230,7 @@ class _Applier:
         if self._live:
             return self._failure(failures.deletion_blocked(self._identity, self._live))
         notice = Notice(type="Recreated", message=f"{self._identity} was deleted and created again: {why}.")
-        return self._written(self._writer.create(body), origin, notice)
+        return self._create(body, origin, notice)
 
     def _is_expiring_job(self) -> bool:
         if self._identity.group_kind != "batch/Job":
@@ -296,3 +306,7 @@ class _Applier:
 
     def _is_marked(self, live: Manifest) -> bool:
         return bool((live["metadata"].get("labels") or {}).get(HUB_LABEL) == self._context.hub_id)
+
+
+def _unrecorded(result: ObjectResult) -> ObjectResult:
+    return replace(result, applied=jobs.UNRECORDED, known=replace(result.known, fingerprint=None), health=None)

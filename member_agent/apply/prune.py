@@ -55,8 +55,8 @@ class Pruner:
     wanted: Callable[[], WantedObjects]
     abandon: bool
     keep: bool
-    deferred: bool
-    """The applies that this prune has to wait for have not all succeeded."""
+    deferred: ConditionReport | None
+    """What this prune still has to wait for."""
     waited_seconds: float
     """For how long the object has been seen to be terminating."""
     from_helm: bool = False
@@ -92,7 +92,7 @@ class Pruner:
         if self.context.namespaced_only and not kind.namespaced and not self.known.uid:
             return gone("Released", "the placement was never allowed to write it")
         if self.deferred:
-            return ObjectResult(DEFERRED, self.known)
+            return ObjectResult(self.deferred, self.known)
         handle = Handle(cluster.api, kind, identity, self.context.permit)
         try:
             live = handle.get()
@@ -113,7 +113,7 @@ class Pruner:
         elif found or not (self.from_helm and self.release == _helm_release(metadata)):
             return gone("Released", "the object of that name is not the one that was placed")
         if not metadata.get("deletionTimestamp"):
-            why = why_kept(identity, metadata["annotations"], adopted=origin == "Adopted" and not self.from_helm)
+            why = why_kept(identity, metadata, adopted=origin == "Adopted" and not self.from_helm)
             if self.abandon:
                 why = "the placement abandons its objects"
             elif self.keep:
@@ -138,6 +138,10 @@ def _helm_release(metadata: Manifest) -> str:
     """The release that Helm's marker names, as namespace/name."""
     annotations = metadata.get("annotations") or {}
     return f"{annotations.get('meta.helm.sh/release-namespace')}/{annotations.get('meta.helm.sh/release-name')}"
+
+
+def deferred_until(awaited: str) -> ConditionReport:
+    return DEFERRED.model_copy(update={"message": f"It is kept until {awaited}."})
 
 
 def gone(how: Literal["Deleted", "Released"], message: str) -> ObjectResult:

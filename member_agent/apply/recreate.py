@@ -30,8 +30,7 @@ def is_allowed(identity: Identity, body: Manifest) -> bool:
 
 def may_rerun(identity: Identity, live: Manifest, *, adopted: bool) -> bool:
     """A retry deletes only a Job that pruning would delete too, or one that asks to be recreated."""
-    annotations = live["metadata"].get("annotations", {})
-    return why_kept(identity, annotations, adopted=adopted) is None or is_allowed(identity, live)
+    return why_kept(identity, live["metadata"], adopted=adopted) is None or is_allowed(identity, live)
 
 
 def check_replacement(handle: Handle, body: Manifest, live: Manifest) -> None:

@@ -36,6 +36,7 @@ from member_agent.sync.hub import ends_lease
 from member_agent.sync.reporter import Reporter
 from member_agent.sync.resource_state import NEVER, ResourceState, reason_of
 from member_agent.sync.retries import Retries
+from member_agent.sync.rolling import RollingWorkloads
 from member_agent.sync.session import Session, wait_for
 
 log = logging.getLogger(__name__)
@@ -72,6 +73,7 @@ class WorkReconciler:
         self._by_identity: dict[Identity, list[ResourceState]] = {}
         self._due = self._reported_at = 0.0
         self._taken_in: Work | None = None
+        self._rolling = RollingWorkloads()
         self._crd_written_at: dict[tuple[str, str, str], float] = {}
         self._wrote_namespace_or_crd = False
 
@@ -147,11 +149,13 @@ class WorkReconciler:
 
     def _update(self, work: Work) -> None:
         earlier, resources = self.work, {}
+        was_pruning = any(not state.resource.digest for state in self.resources.values())
         options = [(each.strategy, each.namespaced_only, each.abandon) for each in (earlier, work)]
         for resource in (each for each in work.resources if not (each.hook and each.digest)):
             if state := self.resources.get(resource.id):
                 state.update(resource, options_changed=options[0] != options[1], retried=work.retry != earlier.retry)
             resources[resource.id] = state or ResourceState.of(resource)
+        self._rolling.take_in(resources.values(), is_first=self._taken_in is None, was_pruning=was_pruning)
         self.work, self._taken_in, self.resources = work, work, resources
         self._by_identity = defaultdict(list)
         for state in (each for each in resources.values() if each.resource.digest):
@@ -193,6 +197,8 @@ class WorkReconciler:
         work, hooks = self.work, self.hooks
         wanted = [state for state in self.resources.values() if state.resource.digest]
         tombstones = [state for state in self.resources.values() if not state.resource.digest]
+        for state in self._rolling.unread():
+            state.due = 0
         first = steps.needed_by_hooks(wanted, hooks.pending("pre"))
         postponed = await self._apply(first)
         ready = all(state.is_applied for state in first) and await self._run_hooks("pre")
@@ -216,12 +222,16 @@ class WorkReconciler:
             if has_steps and not at and not (postponed.isdisjoint(group) and all(map(steps.is_available, group))):
                 at = f"step {number}"
         applied = not at and not postponed and all(state.is_applied for state in wanted)
-        await self._prune(tombstones, deferred=not applied)
+        rolling = self._rolling.awaited() if applied else None
+        await self._prune(tombstones, prune.deferred_until(rolling) if rolling else None if applied else prune.DEFERRED)
         left = [state for state in tombstones if not (state.result and state.result.gone)]
-        # Helm does not wait for finalizers either, and a hook may be what removes them.
-        pruned = all(state.failure is Reason.DELETION_BLOCKED for state in left)
+        # Helm does not wait for finalizers either, and a hook may be what removes them. Nor does it wait for
+        # workloads, which may need a hook to become available.
+        pruned = rolling or all(state.failure is Reason.DELETION_BLOCKED for state in left)
         if ready and ((applied and pruned) or hooks.has_begun("post")) and not await self._run_hooks("post"):
             at = f"the {event_of(work, 'post')} hooks"
+        elif rolling and left:
+            at = f"pruning, which waits until {rolling}"
         elif applied and left and work.ordered:
             at = "pruning"
         if work.withdrawn and not (at or left):
@@ -290,18 +300,21 @@ class WorkReconciler:
                 waiting = (each for each in self.resources.values() if each.failure and not each.failure.permanent)
                 self.wake(*(each for each in waiting if phase_of(each.identity) > 0))
 
-    async def _prune(self, tombstones: list[ResourceState], *, deferred: bool) -> None:
+    async def _prune(self, tombstones: list[ResourceState], deferred: ConditionReport | None) -> None:
+        """`deferred` says what the deletions have to wait for, if anything."""
         for step in reversed(steps.by_step(tombstones).values()):
             step.sort(key=lambda state: -phase_of(state.identity))
             for _, members in groupby(step, lambda state: phase_of(state.identity)):
                 group, now = list(members), time.monotonic()
-                due = [state for state in group if state.due <= now or (state.shows(prune.DEFERRED) and not deferred)]
+                due = [state for state in group if state.due <= now or state.deferral not in (None, deferred)]
                 await self._for_each(due, partial(self._prune_one, deferred))
                 # Finalizers get a moment to run before the workloads that may be running them go too.
-                deferred |= any(state.shows(prune.DELETING) for state in group)
-            deferred |= not all(state.result and state.result.gone for state in step)
+                if any(state.shows(prune.DELETING) for state in group):
+                    deferred = deferred or prune.DEFERRED
+            if not all(state.result and state.result.gone for state in step):
+                deferred = deferred or prune.DEFERRED
 
-    async def _prune_one(self, deferred: bool, state: ResourceState) -> None:
+    async def _prune_one(self, deferred: ConditionReport | None, state: ResourceState) -> None:
         session = self._session
         if state.resource.hook and not state.known.uid:
             # As in Helm, only its delete policy removes a hook's object. With a UID, it was placed as a plain object.

@@ -116,6 +116,11 @@ class ResourceState:
     def failure(self) -> Reason | None:
         return reason_of(self.result.applied if self.result else None) or reason_of(self._last_health)
 
+    @property
+    def deferral(self) -> ConditionReport | None:
+        """What a tombstone was last found to wait for."""
+        return self.result.applied if self.result and self.result.applied.reason == prune.DEFERRED.reason else None
+
     def is_progressing(self, now: float) -> bool:
         """Whether its health is expected to change soon."""
         condition = self.available
@@ -202,7 +207,7 @@ class ResourceState:
                 result.health, self.due = earlier.health, NEVER
             elif self.due != NEVER:
                 return
-        if result.wrote or (not self.since and result.applied is not prune.DEFERRED):
+        if result.wrote or (not self.since and result.applied.reason != prune.DEFERRED.reason):
             self.since = now
         if earlier and not result.wrote and earlier.known.fingerprint == result.known.fingerprint and not reason:
             # Only a write or a dry run brings the server's warnings, and they hold until the next one.
@@ -266,7 +271,7 @@ class ResourceState:
 
     def _next_due(self, result: ObjectResult, now: float) -> float:
         reason = reason_of(result.applied)
-        if result.applied is prune.DELETING:
+        if result.applied is prune.DELETING or result.applied is jobs.UNRECORDED:
             return now + min(1, 0.1 + (now - (self.since or now)) / 2)
         if _job_end_unknown(result):
             return now + 1 if self.attempts < _JOB_EVENT_ATTEMPTS else NEVER

@@ -124,7 +124,7 @@ def _apply_action(resource: WorkResource, live: MarkedObject | None) -> Literal[
 
 
 def _is_kept(identity: Identity, metadata: Manifest, marker: Marker) -> bool:
-    return why_kept(identity, metadata["annotations"], adopted=marker.origin == "Adopted") is not None
+    return why_kept(identity, metadata, adopted=marker.origin == "Adopted") is not None
 
 
 def _has_controller(metadata: Manifest) -> bool:

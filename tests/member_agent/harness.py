@@ -24,7 +24,7 @@ class Placement:
 
     def submit(self, *manifests, spec=None, include_generated=False, **apply_strategy):
         spec = spec or self.spec(**apply_strategy)
-        result = self.client.apply(self.name, manifests, spec, include_generated=include_generated)
+        result = self.client.apply(self.name, manifests, spec, include_generated=include_generated, confirm=True)
         self.revision = result.status.revision
         return result
 

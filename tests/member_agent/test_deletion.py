@@ -93,6 +93,23 @@ def test_what_holds_data_or_was_there_before_is_released_and_listed(placement, c
     assert all(_is_released(cluster, each) and each["metadata"]["name"] in listed for each in kept)
 
 
+def test_the_marks_of_argo_cd_and_flux_keep_an_object(placement, cluster, ns):
+    options, flux = "argocd.argoproj.io/sync-options", {"kustomize.toolkit.fluxcd.io/prune": "disabled"}
+    marks = [{options: "Prune=false"}, {options: "Validate=false, Delete=false"}, {options: "Prune=confirm"}, flux]
+    kept = [config_map(ns, f"kept-{number}", each) for number, each in enumerate(marks)]
+    labelled, by_hand = config_map(ns, "labelled"), config_map(ns, "by-hand")
+    labelled["metadata"]["labels"] = flux
+    pruned = config_map(ns, "pruned", {options: "Replace=true,PruneLast=false"})
+    placement.apply(config_map(ns), *kept, labelled, by_hand, pruned)
+    cluster.patch(by_hand, {"metadata": {"labels": flux}})
+    [changes] = [group.changes for group in placement.client.diff(placement.name, [config_map(ns)]).groups]
+    assert {each.name for each in changes if each.action == "Prune"} == {"by-hand", "pruned"}
+
+    placement.apply(config_map(ns))
+
+    assert all(_is_released(cluster, each) for each in (*kept, labelled, by_hand)) and cluster.get(pruned) is None
+
+
 def test_the_annotation_prunes_what_would_be_kept(placement, cluster, ns):
     prune = {"fleethub/prune": "true"}
     cluster.create(config_map(ns))

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.member_agent.harness import uid_of
+from tests.member_agent.harness import Placement, uid_of
 from tests.member_agent.objects import (
     claim,
     config_map,
@@ -15,6 +15,7 @@ from tests.member_agent.objects import (
     widget,
     workload,
 )
+from tests.member_agent.proxy import Proxy
 from tests.support.waiting import eventually
 
 _FAIL, _CRASH = "fleethub.invalid/fail", "fleethub.invalid/crash"
@@ -135,6 +136,25 @@ def test_a_job_that_cleans_up_after_itself_runs_once_for_each_content(placement,
         assert len(_creations(cluster, mark, ns)) == runs
         assert placement.expect(wanted, "Available", "Available").status == "True"
     assert placement.events("Repaired") == []
+
+
+@pytest.mark.kubernetes(22)
+def test_a_job_that_cleans_up_after_itself_runs_once_even_if_the_agent_dies_before_it_reports(make_fleet, cluster, ns):
+    fleet, wanted, mark = make_fleet(), job(ns, ttlSecondsAfterFinished=0), cluster.audit_mark()
+    with Proxy(fleet.url) as proxy:
+        fleet.add_member(cluster, "member", hub_url=proxy.url)
+        proxy.dropped.add("report")
+        (placement := Placement(fleet, cluster)).submit(wanted)
+        eventually(lambda: _creations(cluster, mark, ns))
+        fleet.agents["member"].kill()
+        eventually(lambda: (live := cluster.get(wanted)) is None or live["status"].get("completionTime"))
+        eventually(lambda: (live := cluster.get(wanted)) is None or "ttlSecondsAfterFinished" not in live["spec"])
+
+        proxy.dropped.clear()
+        fleet.agents["member"].start()
+        placement.wait("available")
+        eventually(lambda: cluster.get(wanted) is None)
+        assert (len(_creations(cluster, mark, ns)), placement.events("Repaired")) == (1, [])
 
 
 @pytest.mark.parametrize(("image", "reason"), [("job:1", "Available"), (_CRASH, "JobFailed")])

@@ -1,0 +1,52 @@
+"""The workloads that pruning waits for. Until one has rolled, its old pods may need what the revision drops."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from fleet_api.wording import some
+from member_agent.sync import steps
+from member_agent.sync.resource_state import ResourceState
+
+_WORKLOADS = {
+    "/ReplicationController",
+    "apps/DaemonSet",
+    "apps/Deployment",
+    "apps/ReplicaSet",
+    "apps/StatefulSet",
+    "argoproj.io/Rollout",
+}
+
+
+class RollingWorkloads:
+    """Those of one work that were changed, and have not been available since."""
+
+    def __init__(self) -> None:
+        self._updated: set[ResourceState] = set()
+        self._created: set[ResourceState] = set()
+
+    def take_in(self, states: Collection[ResourceState], *, is_first: bool, was_pruning: bool) -> None:
+        """Notes what a new version of the work changes. `is_first` is for the first one that this agent sees."""
+        workloads = {each for each in states if each.resource.digest and each.identity.group_kind in _WORKLOADS}
+        changed = set(filter(steps.is_changed, workloads))
+        if not was_pruning:
+            # These replaced nothing and have no old pods, so a later revision need not wait for them.
+            self._created = set()
+        if is_first and any(not each.resource.digest for each in states):
+            # The agent before this one may have written any of them.
+            changed = workloads
+        created = {each for each in changed if is_first or not each.known.last_applied}
+        self._created = (self._created & workloads) | created
+        self._updated = (self._updated & workloads) | (changed - created)
+
+    def unread(self) -> list[ResourceState]:
+        """Those whose health is not known until they are read."""
+        return [each for each in self._created | self._updated if each.result is None]
+
+    def awaited(self) -> str | None:
+        """What pruning waits for, if anything. Call it once the objects that are due have been applied."""
+        rolled = {each for each in self._created | self._updated if steps.is_available(each)}
+        self._created -= rolled
+        self._updated -= rolled
+        names = [str(each.identity) for each in self._created | self._updated]
+        return f"{some(names, 2)} {'has' if len(names) == 1 else 'have'} rolled out" if names else None
