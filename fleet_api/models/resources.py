@@ -51,6 +51,8 @@ class Drift(Model):
 class FailedPlacement(ResourceRef):
     cluster_name: str
     condition: Condition
+    owner: str | None = None
+    """The placement that holds the object with other content, if the caller may read that one."""
 
 
 class PlacedResource(ResourceRef):
@@ -60,6 +62,8 @@ class PlacedResource(ResourceRef):
     conditions: list[Condition]
     """Applied and Available."""
     remedy: str | None = None
+    owner: str | None = None
+    """As in FailedPlacement."""
     warnings: list[str] = []
     drift: list[Drift] = []
     withdrawing: bool = False

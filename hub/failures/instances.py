@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from sqlalchemy import ColumnElement, false, func, literal, select, union_all
-from sqlalchemy.orm import InstrumentedAttribute
+from sqlalchemy.orm import InstrumentedAttribute, aliased
 
 from fleet_api.base import Page
 from fleet_api.identity import Identity
@@ -30,6 +30,9 @@ _OF_BINDINGS = select(
     *(-BindingRow.id, BindingRow.id, BindingRow.placement_id, BindingRow.member_id, _BINDING_REASON),
     *(literal("Placement"), BindingRow.failure_group, BindingRow.failing_since, BindingRow.revision),
 ).where(BindingRow.failure_group.is_not(None))
+_Owner = aliased(PlacementRow)
+# For a private caller, the table holds only the placements that it may read.
+_READABLE_OWNER = select(_Owner.name).where(_Owner.name == ResourceRow.blocked_by).scalar_subquery()
 _EVERY = union_all(_OF_RESOURCES, _OF_BINDINGS).subquery()
 
 
@@ -55,6 +58,7 @@ class FailureDetail(FailureRow):
     key = outer(ResourceRow.key)
     version = ResourceRow.version
     state = ResourceRow.state
+    owner = outer(computed(_READABLE_OWNER))
 
 
 DETAILS = (
@@ -125,14 +129,17 @@ def failure_view(row: FailureDetail) -> Failure:
         return Failure(**where, group="fleethub", version="v1", kind="Placement", name=row.placement, condition=cause)
     cause = Condition.model_validate(next(each for each in row.state["conditions"] if each["reason"] == row.reason))
     identity = Identity.parse(row.key)._asdict()
-    return Failure(**where, **identity, version=row.version, resource_id=row.id, condition=cause)
+    return Failure(**where, **identity, version=row.version, resource_id=row.id, condition=cause, owner=row.owner)
 
 
 def first_failures(txn: Txn, placement_id: int, limit: int) -> list[FailedPlacement]:
     query = DETAILS.where(FailureRow.placement_id == placement_id).order_by(
         MemberRow.name, ResourceRow.key.nulls_first()
     )
-    return [FailedPlacement.model_validate(dict(failure_view(row))) for row in txn.rows(query.limit(limit))]
+    # The reply to a write has these too.
+    with txn.privately():
+        rows = txn.rows(query.limit(limit))
+    return [FailedPlacement.model_validate(dict(failure_view(row))) for row in rows]
 
 
 def list_failures(txn: Txn, wanted: FailureFilter, window: Window) -> Page[Failure]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import re
 from collections.abc import Callable, Coroutine
 from typing import Any
 
@@ -17,17 +16,12 @@ from fleet_api.models.access import AuditOutcome
 from hub.errors import MissingTokenError, RateLimitedError, UnauthenticatedError, UnavailableError
 from hub.http.dependencies import authenticator_of, database_of
 from hub.http.problems import status_of
-from hub.principal import Principal, within
 from hub.store.audit import AuditDraft
 from hub.store.schema import AuditRow
 
 # Reads that are recorded although they change nothing.
 _SENSITIVE = {"export_placement", "export_audit", "sign_in"}
 _FALSE = ("false", "f", "0", "no", "n", "off")
-# Agents write this into conditions, from where it reaches summaries and events.
-_OWNER = re.compile(rb"(?<=belongs to )placement ([a-z0-9][-a-z0-9.]*)")
-# These hold no conditions, and their manifests are applied again, so they must stay as they were written.
-_VERBATIM = {"export_placement", "render_placement"}
 
 
 class AuditedRoute(APIRoute):
@@ -80,9 +74,6 @@ class AuditedRoute(APIRoute):
                 await _record(
                     request, draft, "Succeeded", path if request.method == "GET" and path != draft.object else ""
                 )
-            principal: Principal | None = getattr(request.state, "principal", None)
-            if principal and principal.private and self.name not in _VERBATIM:
-                return _without_other_owners(response, principal)
             return response
 
         return audited
@@ -103,15 +94,3 @@ async def _record(request: Request, draft: AuditDraft, outcome: AuditOutcome, de
 async def _record_if_possible(request: Request, draft: AuditDraft, outcome: AuditOutcome, detail: str) -> None:
     with contextlib.suppress(UnavailableError):
         await _record(request, draft, outcome, detail)
-
-
-def _without_other_owners(response: Response, principal: Principal) -> Response:
-    by_name = [each.placements for each in principal.readable or () if not (each.members or each.namespaces)]
-
-    def shown(found: re.Match[bytes]) -> bytes:
-        return found[0] if any(within(globs, found[1].decode()) for globs in by_name) else b"another placement"
-
-    if body := getattr(response, "body", None):
-        response.body = _OWNER.sub(shown, body)
-        response.headers["content-length"] = str(len(response.body))
-    return response

@@ -83,6 +83,8 @@ def _views(txn: Txn, placement: PlacementRow, rows: Sequence[ResourceRow]) -> li
     bindings = {each.row.id: each for each in binding_statuses_where(txn, theirs, heard_since=silence_cutoff(txn))}
     sized = select(BlobRow.digest, BlobRow.size).where(BlobRow.digest.in_({row.desired for row in rows}))
     sizes = dict(txn.tuples(sized))
+    owners = {row.blocked_by for row in rows if row.blocked_by}
+    readable = txn.scalars(select(PlacementRow.name).where(PlacementRow.name.in_(owners))) if owners else ()
     return [
         view_of(
             PlacedResource,
@@ -92,6 +94,7 @@ def _views(txn: Txn, placement: PlacementRow, rows: Sequence[ResourceRow]) -> li
             cluster_name=bindings[row.binding_id].row.member,
             conditions=_conditions(placement, bindings[row.binding_id], row),
             remedy=row.reason and known_reason(row.reason).remedy,
+            owner=row.blocked_by if row.blocked_by in readable else None,
             warnings=row.state.get("warnings", []),
             drift=row.state.get("drift", []),
             withdrawing=row.desired is None,

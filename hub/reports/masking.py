@@ -1,4 +1,4 @@
-"""Hiding secret values in a report, before any of it is stored."""
+"""Hiding secret values and other placements' names in a report, before any of it is stored."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ from sqlalchemy import select
 
 from fleet_api.identity import Identity
 from fleet_api.protocol import ConditionReport, Report, ResourceReport
+from fleet_api.reasons import Reason
+from fleet_api.steps import events_in
 from hub.store.member_messages import MessageMasker, message_maskers
 from hub.store.schema import BindingRow, ResourceRow
 from hub.store.transaction import Txn
@@ -27,7 +29,10 @@ def masked_reports(
     maskers = message_maskers(txn, [*with_text, *(row for each in subjects.values() for row in each)])
     masked = []
     for binding, report in reports:
-        resources = [_masked(each, maskers[each.id]) if each.id in maskers else each for each in report.resources]
+        resources = [
+            _masked(each, rows[each.id], maskers[each.id]) if each.id in maskers and each.id in rows else each
+            for each in report.resources
+        ]
         notices = [
             notice.model_copy(update={"message": maskers[row.id].text(notice.message)})
             for notice, row in zip(report.notices, subjects.get(binding.id, ()), strict=False)
@@ -52,8 +57,12 @@ def _subjects(txn: Txn, binding: BindingRow, report: Report) -> list[ResourceRow
     return [rows[id] for id in ids]
 
 
-def _masked(report: ResourceReport, masker: MessageMasker) -> ResourceReport:
+def _masked(report: ResourceReport, row: ResourceRow, masker: MessageMasker) -> ResourceReport:
     def condition(given: ConditionReport) -> ConditionReport:
+        if given.reason == Reason.OWNED_BY_OTHER_PLACEMENT and not events_in(row.key):
+            # An agent names the owner. Replies give that in a field, and only to a caller who may read the owner.
+            message = f"{masker.identity} belongs to another placement, which gives it other content."
+            return given.model_copy(update={"message": message})
         return given.model_copy(update={"message": masker.text(given.message), "cause": masker.text(given.cause)})
 
     conditions = {"applied": condition(report.applied), "available": report.available and condition(report.available)}

@@ -159,7 +159,8 @@ def test_other_content_waits_for_the_owner_and_then_takes_over_in_place(new_plac
     uid = uid_of(cluster, config_map(ns))
 
     second.submit(config_map(ns, a="second"))
-    assert first.name in second.expect(config_map(ns), "OwnedByOtherPlacement").message
+    second.expect(config_map(ns), "OwnedByOtherPlacement")
+    assert second.resource(config_map(ns)).owner == first.name
     assert cluster.get(config_map(ns))["data"]["a"] == "first"
 
     first.withdraw()

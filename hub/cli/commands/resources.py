@@ -110,6 +110,7 @@ def _details(resource: ResourceDetail) -> list[Line]:
     sizes = (("desired", resource.desired_bytes), ("on the member", resource.live_bytes))
     facts = [
         ("Cause" if resource.remedy else "Message", message),
+        ("Owner", resource.owner),
         ("Remedy", resource.remedy),
         *(("Warning", text) for text in resource.warnings),
         ("Size", ", ".join(f"{wording.size(size)} {which}" for which, size in sizes if size is not None)),

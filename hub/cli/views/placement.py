@@ -195,6 +195,7 @@ def failure_group(group: FailureGroup, *, whole: bool = False) -> list[Line]:
             [
                 ("Example" if several else "Object", str(sample.identity)),
                 ("Cause", message),
+                ("Owner", sample.owner),
                 ("Members", members),
                 ("Since", since),
                 ("Remedy", group.remedy),
