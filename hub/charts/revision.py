@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from threading import Lock
 from typing import NamedTuple
@@ -12,6 +12,7 @@ from cachetools import LRUCache, cached
 from fleet_api.base import Manifest
 from fleet_api.errors import InputError
 from fleet_api.identity import Identity
+from fleet_api.manifests.decrypted import values_by_place
 from fleet_api.models.charts import ReleaseName
 from fleet_api.spec.sources import HelmSource
 from fleet_api.steps import object_key
@@ -28,6 +29,7 @@ from hub.rendering.patches import PatchError
 from hub.store.charts import charts_of
 from hub.store.revisions import contents_of
 from hub.store.schema import RevisionRow
+from hub.store.secret_values import masker_for_secrets
 from hub.store.transaction import Txn
 
 
@@ -114,8 +116,17 @@ class ChartRevision:
             rendered |= {object_key(each): each for each in missing_namespace(release, present)}
         for identity in map(Identity.parse, rendered):
             require_within(self.namespace_limits, identity.namespace, f"the chart renders {identity}")
-        sources = ObjectSources(releases=release_of, crds=frozenset(crds))
+        looked_up = _copied_from_secrets(lookups, (each for key, each in rendered.items() if key not in crds))
+        sources = ObjectSources(releases=release_of, crds=frozenset(crds), looked_up=looked_up)
         return ChartOutput([manifest for _, manifest in sorted(rendered.items())], sources, notes)
+
+
+def _copied_from_secrets(lookups: Lookups, manifests: Iterable[Manifest]) -> frozenset[str]:
+    found = [reply.body for query, reply in lookups.used.items() if query.resource == "secrets" and reply.status == 200]
+    if not found:
+        return frozenset()
+    masker = masker_for_secrets(secret for body in found for secret in body.get("items") or [body])
+    return frozenset(value for _, text in values_by_place(manifests, None) for value in masker.values_in(text))
 
 
 def _with_fixed_values(release: Release) -> Release:

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from sqlalchemy import select
 
 from fleet_api.base import Manifest
 from fleet_api.identity import Identity
 from fleet_api.manifests.decrypted import Decrypted, decrypted_of, merged, still_present, values_by_place
-from fleet_api.models.charts import ObjectQuery
 from fleet_api.models.resources import Drift
 from fleet_api.spec.placement import PlacementSpec
 from hub.placements.submission import Submission
@@ -21,6 +20,7 @@ from hub.store.revisions import find_revision
 from hub.store.rows import Values
 from hub.store.schema import BindingRow, EventRow, EvidenceRow, PlacementRow, ResourceRow, RevisionRow
 from hub.store.secret_values import (
+    LookedUp,
     RevisionInputs,
     every_value,
     load_decrypted,
@@ -32,13 +32,13 @@ from hub.store.transaction import Txn
 
 
 def secret_values_with(
-    txn: Txn, old: PlacementRow | None, submission: Submission, spec: PlacementSpec, lookups: Iterable[ObjectQuery] = ()
+    txn: Txn, old: PlacementRow | None, submission: Submission, spec: PlacementSpec, looked_up: LookedUp | None = None
 ) -> SecretValues:
     """Those of the placement and of a submission for it. `spec` is the submission's, with its masks filled in."""
     sample = submission.charts.sample if submission.charts else frozenset()
     listed = submission.objects.keys() - sample
     inputs = RevisionInputs(submission.decrypted, spec, lambda: words_of_charts(submission.archives), listed, sample)
-    return secret_values_of(txn, old.id if old else None, inputs, lookups)
+    return secret_values_of(txn, old.id if old else None, inputs, looked_up)
 
 
 def with_carried_over(txn: Txn, old: PlacementRow | None, submission: Submission, spec: PlacementSpec) -> Decrypted:

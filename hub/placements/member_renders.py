@@ -9,7 +9,6 @@ from itertools import chain
 import orjson
 
 from fleet_api.errors import InputError
-from fleet_api.models.charts import ObjectQuery
 from fleet_api.models.placements import ReleaseValues, Rendered
 from fleet_api.reasons import Reason
 from hub.access.control import require_control
@@ -24,6 +23,7 @@ from hub.members.selection import choose_members, stored_weights
 from hub.placements.submission import Submission
 from hub.placements.trial import chart_revision, propose_for_rendering
 from hub.principal import Principal
+from hub.rendering.charts import ObjectSources
 from hub.rendering.render import OverrideError
 from hub.scheduling.replicas import replica_shares
 from hub.store import blobs
@@ -32,7 +32,7 @@ from hub.store.database import Database
 from hub.store.members import find_member
 from hub.store.placements import find_placement
 from hub.store.revisions import find_revision
-from hub.store.secret_values import secret_values_of
+from hub.store.secret_values import LookedUp, secret_values_of
 from hub.store.transaction import Txn
 
 _RENDER_SECONDS = 30
@@ -44,8 +44,8 @@ class ChartOutputs:
     by_member: dict[str, bytes | OverrideError] = field(default_factory=dict)
     """A member is missing if it did not answer in time."""
     notes: list[str] = field(default_factory=list)
-    lookups: set[ObjectQuery] = field(default_factory=set)
-    """Those of the renders that are not stored."""
+    looked_up: LookedUp = field(default_factory=LookedUp)
+    """For the renders that are not stored."""
 
 
 def outputs_for_diff(
@@ -74,7 +74,9 @@ def _outputs(database: Database, revision: ChartRevision, members: Sequence[Memb
             name, output = render.member.name, render.outcome.output
             failure = OverrideError(name, str(render.outcome.error), render.failure_reason or Reason.RENDER_FAILED)
             outputs.by_member[name] = renderer.blob(output) if output else failure
-            outputs.lookups.update(decode_queries(renderer.blob(render.outcome.lookups)))
+            outputs.looked_up.queries.update(decode_queries(renderer.blob(render.outcome.lookups)))
+            if sources := render.outcome.sources:
+                outputs.looked_up.values |= ObjectSources.model_validate_json(renderer.blob(sources)).looked_up
             outputs.notes += [f"{name}: {render.message}"] if render.message else []
         if renderer.errors:
             raise next(iter(renderer.errors.values()))
@@ -129,6 +131,6 @@ def render_placement(
     stored = {**database.read(blobs.read, set(digests) - work.new_blobs.keys()), **work.new_blobs}
     manifests = [orjson.loads(stored[digest]) for digest in digests]
     if not reveal_to:
-        secrets = database.read(secret_values_of, revision.placement_id, lookups=outputs.lookups)
+        secrets = database.read(secret_values_of, revision.placement_id, looked_up=outputs.looked_up)
         manifests = [secrets.mask_manifest(manifest) for manifest in manifests]
     return Rendered(revision=number, cluster_name=member_name, manifests=manifests)

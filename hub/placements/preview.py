@@ -75,8 +75,8 @@ def preview(
     old, spec, contents = proposal.old, proposal.spec, proposal.contents
     refuse_cycle(txn, name, spec.depends_on)
     # Whoever may propose a change may also ask for the placement's Secret values.
-    lookups = outputs.lookups if outputs else ()
-    secrets = NO_SECRET_VALUES if show_decrypted else secret_values_with(txn, old, submission, spec, lookups)
+    looked_up = outputs.looked_up if outputs else None
+    secrets = NO_SECRET_VALUES if show_decrypted else secret_values_with(txn, old, submission, spec, looked_up)
     old_spec, bindings = (load_spec(txn, old.spec), binding_statuses(txn, old.id)) if old else (None, [])
     choice, candidates = choose_members(txn, name, old, spec, scope.members, bindings)
     current, notes = selected_members(bindings), [*submission.notes, *([] if choice.fulfilled else [choice.message])]

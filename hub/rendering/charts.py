@@ -7,6 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from pydantic import Field
+
 from fleet_api.base import Model
 from fleet_api.models.charts import ObjectQuery
 from fleet_api.spec.sources import HelmSource
@@ -20,6 +22,8 @@ class ObjectSources(Model):
     """As namespace/name."""
     crds: frozenset[str] = frozenset()
     """Those from crds/, which several releases may bring."""
+    looked_up: frozenset[str] = Field(default=frozenset(), repr=False)
+    """The values that `lookup` read from Secrets, and that went into objects of other kinds."""
 
 
 class HelmObject(Model):

@@ -39,10 +39,12 @@ class MessageMasker:
         return [str(self.identity), *self.identity]
 
     def text(self, text: str) -> str:
-        if not text:
-            return text
-        own = [_QUOTED_DRIFT, self.own.in_messages] if self.own and self.own.hides_a_field else []
-        for masker in (*own, self.placement.in_messages, self.secrets):
+        if text and self.own and self.own.hides_a_field:
+            text = self.own.in_messages.mask(_QUOTED_DRIFT.mask(text), readable=self._names)
+        return self._in_any_object(text)
+
+    def _in_any_object(self, text: str) -> str:
+        for masker in (self.placement.in_messages, self.secrets):
             text = masker.mask(text, readable=self._names)
         return text
 
@@ -66,13 +68,19 @@ class MessageMasker:
         return Drift(path=path, hub_value=self.value(sides[0]), member_value=self.value(sides[1]))
 
     def findings(self, found: Findings) -> Findings:
-        """The logs stay as they are, since only someone who may see Secret values can ask for them."""
         masked = found.model_copy(deep=True)
         masked.status, masked.notes = self.value(found.status), list(map(self.text, found.notes))
         for event in masked.events:
             event.reason, event.message = self.text(event.reason), self.text(event.message)
         for container in (container for each in masked.objects for container in each.containers):
             container.name, container.image = self.text(container.name), self.text(container.image)
+        for log in masked.logs:
+            # As one text, so that a value of several lines is found, and no line is taken to be cut short.
+            text = self._in_any_object("\n".join([*log.lines, ""]))
+            log.lines, log.error = (
+                text.removesuffix("\n").split("\n") if log.lines else [],
+                log.error and self.text(log.error),
+            )
         return masked
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from threading import Lock
 
 import orjson
@@ -20,7 +20,7 @@ from fleet_api.spec.placement import PlacementSpec
 from hub.rendering.contents import canonical
 from hub.rendering.secret_values import NO_SECRET_VALUES, SecretValues, masker_for, words_in
 from hub.store import blobs
-from hub.store.charts import charts_of, read_blob
+from hub.store.charts import charts_of, load_sources, read_blob
 from hub.store.placements import load_spec
 from hub.store.private_reads import unfiltered
 from hub.store.repositories import load_credentials
@@ -37,7 +37,11 @@ _RELEVANT = (
     .where(or_(RevisionRow.decrypted.is_not(None), RevisionRow.charts.is_not(None), UNTOLD_COMMIT))
     .order_by(RevisionRow.id)
 )
-_LOOKUPS = select(RenderRow.placement_id, RenderRow.lookups).where(among(RenderRow.placement_id, "ids")).distinct()
+_LOOKUPS = (
+    select(RenderRow.placement_id, RenderRow.lookups, RenderRow.sources)
+    .where(among(RenderRow.placement_id, "ids"))
+    .distinct()
+)
 _SECRETS = select(ResourceRow.binding_id, ResourceRow.desired, ResourceRow.last_applied).where(
     among(ResourceRow.binding_id, "ids"), ResourceRow.kind == "Secret"
 )
@@ -59,19 +63,28 @@ class RevisionInputs:
     """The keys of the objects that its charts gave in the trial, as `listed` has those of the others."""
 
 
+@dataclass
+class LookedUp:
+    """What the renders of a placement asked their members."""
+
+    queries: set[ObjectQuery] = field(default_factory=set)
+    values: set[str] = field(default_factory=set, repr=False)
+    """As in ObjectSources."""
+
+
 def words_of_charts(charts: Iterable[Mapping[str, bytes] | None]) -> frozenset[str]:
     files = (each for chart in charts for each in (chart or {}).items())
     return frozenset[str]().union(*(words_in(f"{name} {data.decode(errors='replace')}") for name, data in files))
 
 
 def secret_values_of(
-    txn: Txn, placement_id: int | None, submitted: RevisionInputs | None = None, lookups: Iterable[ObjectQuery] = ()
+    txn: Txn, placement_id: int | None, submitted: RevisionInputs | None = None, looked_up: LookedUp | None = None
 ) -> SecretValues:
-    """`submitted` and `lookups` are those of a submission or a render that is not stored."""
+    """`submitted` and `looked_up` are those of a submission or a render that is not stored."""
     ids = [] if placement_id is None else [placement_id]
     rows = txn.rows(_RELEVANT, ids=ids) if ids else ()
-    looked_up = [*lookups, *_stored_lookups(txn, rows).get(placement_id or 0, ())]
-    return _secret_values(txn, rows, submitted, looked_up)
+    stored, more = _stored_lookups(txn, rows)[placement_id or 0], looked_up or LookedUp()
+    return _secret_values(txn, rows, submitted, LookedUp(stored.queries | more.queries, stored.values | more.values))
 
 
 def secret_values_by_placement(txn: Txn, ids: Collection[int]) -> dict[int, SecretValues]:
@@ -79,7 +92,7 @@ def secret_values_by_placement(txn: Txn, ids: Collection[int]) -> dict[int, Secr
     lookups, own = _stored_lookups(txn, rows), defaultdict(list)
     for row in rows:
         own[row.placement_id].append(row)
-    return {id: _secret_values(txn, own[id], None, lookups.get(id, ())) for id in ids}
+    return {id: _secret_values(txn, own[id], None, lookups[id]) for id in ids}
 
 
 def secrets_by_binding(txn: Txn, ids: Collection[int]) -> dict[int, Masker]:
@@ -125,14 +138,15 @@ def may_decrypt(txn: Txn, placement_id: int) -> bool:
 
 
 def _secret_values(
-    txn: Txn, rows: Sequence[RevisionRow], submitted: RevisionInputs | None, lookups: Sequence[ObjectQuery]
+    txn: Txn, rows: Sequence[RevisionRow], submitted: RevisionInputs | None, looked_up: LookedUp
 ) -> SecretValues:
     parts = [load_decrypted(txn, row) for row in rows] + ([submitted.decrypted] if submitted else [])
     untold = [row for row in rows if row.commit and not row.decrypted_known]
     if untold and may_decrypt(txn, untold[0].placement_id):
         parts += [every_value(txn, row) for row in untold]
+    parts.append({CHARTS: [*looked_up.values, *_decrypted_elsewhere(txn, looked_up.queries)]})
     decrypted = {place: frozenset(values) for place, values in merged(*parts).items()}
-    if CHARTS not in decrypted and not _finds_secrets(txn, lookups):
+    if CHARTS not in decrypted and all(each.resource != "secrets" for each in looked_up.queries):
         return SecretValues(decrypted) if decrypted else NO_SECRET_VALUES
     inputs = [_inputs_of(txn, row) for row in rows if row.charts] + ([submitted] if submitted else [])
     listed, sample = (_places(keys) for keys in ([i.listed for i in inputs], [i.sample for i in inputs]))
@@ -161,7 +175,7 @@ def _chart_words(txn: Txn, revision: RevisionRow) -> frozenset[str]:
 
 def _public_words(txn: Txn, inputs: Sequence[RevisionInputs], decrypted: Mapping[str, frozenset[str]]) -> set[str]:
     secret = masker_for(frozenset[str]().union(*(decrypted.get(each, ()) for each in (CHARTS, OVERRIDES))))
-    specs = {canonical([each.spec.to_json().get(field) for field in ("sources", "overrides")]) for each in inputs}
+    specs = {canonical([each.spec.to_json().get(part) for part in ("sources", "overrides")]) for each in inputs}
     texts = {text for spec in specs for text in _keys_and_scalars(orjson.loads(spec))}
     public = [_ALWAYS_PUBLIC, *(text for text in texts if not secret.finds(text))]
     if any(_VARIABLE in spec for spec in specs):
@@ -178,11 +192,13 @@ def _keys_and_scalars(value: object) -> Iterator[str]:
         yield str(value)
 
 
-def _stored_lookups(txn: Txn, revisions: Sequence[RevisionRow]) -> dict[int, list[ObjectQuery]]:
+def _stored_lookups(txn: Txn, revisions: Sequence[RevisionRow]) -> defaultdict[int, LookedUp]:
     ids = list({row.placement_id for row in revisions if row.charts})
-    found = defaultdict[int, list[ObjectQuery]](list)
-    for placement_id, digest in txn.tuples(_LOOKUPS, ids=ids) if ids else ():
-        found[placement_id] += _load_queries(txn, digest)
+    found = defaultdict[int, LookedUp](LookedUp)
+    for placement_id, lookups, sources in txn.tuples(_LOOKUPS, ids=ids) if ids else ():
+        if queries := _load_queries(txn, lookups):
+            found[placement_id].queries.update(queries)
+            found[placement_id].values.update(load_sources(txn, sources).looked_up if sources else ())
     return found
 
 
@@ -191,19 +207,22 @@ def _load_queries(txn: Txn, digest: str) -> list[ObjectQuery]:
     return [ObjectQuery.model_validate(each) for each in orjson.loads(read_blob(txn, digest))]
 
 
-def _finds_secrets(txn: Txn, lookups: Sequence[ObjectQuery]) -> bool:
-    """Whether one of them asks for a Secret, or for an object of any placement for which SOPS decrypted something."""
-    if not lookups or any(each.resource == "secrets" for each in lookups):
-        return bool(lookups)
-    with_decrypted = select(RevisionRow.placement_id).where(RevisionRow.decrypted.is_not(None))
-    placed = select(ResourceRow.kind, ResourceRow.namespace, ResourceRow.name).join_from(ResourceRow, BindingRow)
+def _decrypted_elsewhere(txn: Txn, queries: Collection[ObjectQuery]) -> set[str]:
+    """What SOPS decrypted, for any placement, into the objects other than Secrets that these lookups can find."""
+    if not (queries := [each for each in queries if each.resource != "secrets"]):
+        return set()
+    placed = select(RevisionRow.decrypted, ResourceRow.kind, ResourceRow.namespace, ResourceRow.name).distinct()
+    placed = placed.join_from(RevisionRow, BindingRow, BindingRow.placement_id == RevisionRow.placement_id)
+    placed = placed.join(ResourceRow, ResourceRow.binding_id == BindingRow.id).where(RevisionRow.decrypted.is_not(None))
+    if all(names := [each.name for each in queries]):
+        placed = placed.where(ResourceRow.name.in_(names))
     with unfiltered(txn.connection):
-        objects = txn.tuples(placed.where(BindingRow.placement_id.in_(with_decrypted)).distinct())
-    # A plural starts as its kind does, but for the last letter, as in networkpolicies.
-    return any(
-        each.resource.startswith(kind.lower()[:-1])
-        and each.namespace in (None, namespace)
-        and each.name in (None, name)
-        for each in set(lookups)
-        for kind, namespace, name in objects
-    )
+        objects = txn.tuples(placed)
+    values = set[str]()
+    for digest, kind, namespace, name in objects:
+        # A plural starts as its kind does, but for the last letter, as in networkpolicies.
+        of_kind = (each for each in queries if each.resource.startswith(kind.lower()[:-1]))
+        if digest and any(each.namespace in (None, namespace) and each.name in (None, name) for each in of_kind):
+            decrypted = _load_decrypted(txn, digest)
+            values.update(*(decrypted.get(place, ()) for place in (f"{kind}/{name}", CHARTS, OVERRIDES)))
+    return values

@@ -46,8 +46,8 @@ async def describe(database: Database, principal: Principal, name: str, id: int)
 
 async def read_logs(database: Database, principal: Principal, name: str, id: int, options: LogOptions) -> Logs:
     def ask() -> Logs:
-        member, asked, _ = database.read(_target, principal, name, id, "Logs")
-        found = _ask(database, "Logs", member, asked.model_copy(update=dict(options)))
+        member, asked, masker = database.read(_target, principal, name, id, "Logs")
+        found = masker.findings(_ask(database, "Logs", member, asked.model_copy(update=dict(options))))
         what = f"Read the logs of {asked.identity}."
         database.write(record_read, principal, name, member, what, following=bool(options.after))
         return Logs(**dict(asked), placement=name, cluster_name=member, logs=found.logs, notes=found.notes)

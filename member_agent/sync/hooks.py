@@ -176,7 +176,8 @@ class WorkHooks:
                     "object": str(stopped.hook.identity),
                     "reason": reason.value,
                 }
-                log.warning("%s", stopped.condition.message, extra=extra)
+                # Its message may quote a value that only the hub knows to be secret.
+                log.warning("%s: %s. See fleethub failures.", stopped.hook.identity, reason.value, extra=extra)
         self._stopped = stage, stopped
 
     def _has_run(self, hook: WorkResource, stage: Stage) -> bool:
