@@ -175,7 +175,9 @@ def commit_deep_folder(remote, depth):
     remote.push()
 
 
-def test_oversized_inputs_are_refused_within_1_gb_while_other_placements_go_on(fleet, local_git, tmp_path):
+def test_oversized_inputs_are_refused_within_1_gb_while_other_placements_go_on(fleet, local_git, tmp_path, request):
+    # If the test fails, pytest could not delete such a folder.
+    request.addfinalizer(lambda: subprocess.run(["rm", "-rf", tmp_path / "checkouts"], check=True))
     left_behind = tmp_path / "checkouts" / "worker-killed"
     subprocess.run(["mkdir", "-p", f"{left_behind}/1/tree/{'d/' * 1050}"], check=True)
     worker, peak, done = start_worker(fleet, "--data-dir", tmp_path), [0], threading.Event()

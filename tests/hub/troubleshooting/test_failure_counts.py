@@ -12,7 +12,7 @@ from fleet_api.spec.placement import PlacementSpec
 from hub.failures.counts import count_failures, failure_counts
 from hub.monitoring.gauges import FleetGauges
 from hub.monitoring.overview import failure_totals, health_grid
-from hub.notifications.messages import claim
+from hub.notifications.messages import next_message
 from hub.placements.views import listed_phases, read_phases
 from hub.recovery import backups
 from hub.store.keyring import Keyring
@@ -165,7 +165,7 @@ def test_an_idle_hub_counts_nothing_again(hub):
         assert hub.database.read(failure_totals) == (2, 1)
         assert hub.database.read(health_grid, Span(1, 9), Span(1, 9)).members.shown.items[0].failure_count == 2
         assert b'fleethub_failures{reason="Forbidden"} 2.0' in generate_latest(FleetGauges(hub.database))
-        assert hub.database.write(claim, hub.rows(ChannelRow)[0].id) is None
+        assert hub.database.write(next_message, hub.rows(ChannelRow)[0].id) is None
     assert [each for each in seen if "failure_group" in each and ("GROUP BY" in each or "DISTINCT" in each)] == []
 
 
