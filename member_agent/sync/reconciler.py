@@ -412,7 +412,8 @@ class WorkReconciler:
         if result.notice:
             self._add_notice(result.notice, extra)
         elif reason_of(result.applied) and result.applied != earlier:
-            log.warning("%s", result.applied.message, extra=extra)
+            # Its message, like a notice's, may quote a value that only the hub knows to be secret.
+            log.warning("%s: %s. See fleethub failures.", state.identity, result.applied.reason, extra=extra)
         elif result.wrote or result.gone:
             level = logging.INFO if result.gone else logging.DEBUG
             log.log(level, "%s %s", result.gone or "Applied", state.identity, extra=extra)
@@ -420,7 +421,7 @@ class WorkReconciler:
     def _add_notice(self, notice: Notice, extra: dict[str, str]) -> None:
         self.reporter.notices.append(notice)
         metrics.NOTICES.labels(notice.type).inc()
-        log.info("%s", notice.message, extra=extra)
+        log.info("%s: %s. See fleethub events.", extra.get("object", self.work.placement), notice.type, extra=extra)
 
     def _wake_dependents(self) -> None:
         """Other works may have failed for lack of the Namespace or CRD that this pass wrote."""

@@ -6,8 +6,10 @@ Each must succeed, or it would show nothing. If a new one needs more than the de
 import html
 import importlib
 import itertools
+import os
 import pkgutil
 import re
+import shutil
 from pathlib import Path
 
 import httpx
@@ -219,3 +221,34 @@ def command_outputs(fleet, source, *, deleting):
             # `logs` finds no pod.
             assert command in ("diff", "confirm", "logs") or any(status == 0 for status, _ in results), (command, text)
             yield f"fleethub {command}", text
+
+
+class Disks:
+    """The data folder and the temporary folder of the hub and its worker.
+
+    Each program that they run is wrapped, so that both folders are copied just before it starts and just after it ends.
+    """
+
+    PROGRAMS = ("helm", "kustomize", "sops")
+
+    def __init__(self, folder, programs):
+        self._folder, self._record = folder, folder / "record"
+        for name in ("data", "tmp", "bin"):
+            (folder / name).mkdir(parents=True)
+        # The second half has the program's own input and output, which could be files that have no name.
+        files = f"{folder}/data {folder}/tmp /proc/$$/fd/0 /proc/$$/fd/1 /proc/$$/fd/2"
+        find, gzip = shutil.which("find"), shutil.which("gzip")
+        copy = f"( {find} -H {files} -type f -exec {gzip} -cdf {{}} + >> {self._record} 2>/dev/null </dev/null )"
+        for name in self.PROGRAMS:
+            run = f'echo "ran {name}" >> {self._record}\n{copy}\n{programs(name)} "$@"\nstatus=$?\n{copy}\nexit $status'
+            (folder / "bin" / name).write_text(f"#!/bin/sh\n{run}\n")
+            (folder / "bin" / name).chmod(0o755)
+        self.env = {"FLEETHUB_DATA_DIR": str(folder / "data"), "TMPDIR": str(folder / "tmp")}
+        self.env["PATH"] = f"{folder}/bin:{os.environ['PATH']}"
+
+    def contents(self):
+        record = self._record.read_text(errors="replace")
+        assert all(f"ran {name}" in record for name in self.PROGRAMS) and "ENC[AES256_GCM" in record
+        yield "the disks while programs ran", record
+        for path in (each for name in ("data", "tmp") for each in (self._folder / name).rglob("*") if each.is_file()):
+            yield str(path), path.read_text(errors="replace")

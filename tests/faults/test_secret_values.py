@@ -1,4 +1,4 @@
-"""A marker goes into each place where a Secret value can enter, and is then looked for everywhere."""
+"""A marker goes into each place where a Secret's or a decrypted value can enter, and is then looked for everywhere."""
 
 import json
 import socket
@@ -14,14 +14,18 @@ from fleet_api.models.notifications import ChannelRequest
 from fleet_api.models.repositories import RepositoryRequest
 from fleet_api.spec.placement import PlacementSpec
 from tests.faults import surfaces
+from tests.faults.sops_sources import sops_sources
 from tests.faults.surfaces import MEMBER, PLACEMENT, SPARE
 from tests.member_agent.harness import install_policy
 from tests.member_agent.objects import b64, policy, secret
 from tests.support.fleet import Fleet
+from tests.support.git import placement, write_files
+from tests.support.hub import config_map
 from tests.support.waiting import eventually
 
 # Short, since some messages quote only the first few characters of a value.
 STEM = "zqxjkvw"
+FOLLOWED = "followed"
 
 
 def marker(place):
@@ -70,7 +74,23 @@ def patch(op, path, value):
     return {"jsonPatchOverrides": [{"op": op, "path": path, "value": value}]}
 
 
-def write_sources(ns, version):
+def encrypted_placement(age, name, spec):
+    return age.encrypt(placement(name, **spec), "yaml", "--encrypted-regex=^overridden$")
+
+
+def followed_tree(age, ns, version):
+    files, sources, overrides = sops_sources(
+        age, ns, lambda place: marker(f"git-{place}-{version}"), refused=version > 1
+    )
+    spec = {
+        "sources": sources,
+        "overrides": overrides,
+        "policy": {"placementType": "PickFixed", "clusterNames": [MEMBER]},
+    }
+    return files | {"placement.yaml": encrypted_placement(age, FOLLOWED, spec)}
+
+
+def write_sources(age, ns, version):
     """Returns the request that holds the plain manifests, the options that read all sources, and the placed markers."""
     placed = []
 
@@ -116,10 +136,10 @@ def write_sources(ns, version):
             secret(ns, "denied", stringData={"weak": value("denied")}),
         ]
     write("files/all.json", {"apiVersion": "v1", "kind": "List", "items": manifests})
-    write(
-        "files/placement.json",
-        {"apiVersion": "fleethub/v1", "kind": "Placement", "metadata": {"name": PLACEMENT}, "spec": spec},
-    )
+    files, sources, overrides = sops_sources(age, ns, lambda place: value(f"sops-{place}"), refused=version > 1)
+    with_sops = spec | {"sources": sources, "overrides": spec["overrides"] + overrides}
+    for path, content in (files | {"placement.yaml": encrypted_placement(age, PLACEMENT, with_sops)}).items():
+        write(f"sops/{path}", content)
     write("chart/Chart.yaml", "{apiVersion: v2, name: app, version: 1.0.0}")
     templated = {"file": "{{ .Values.file }}", "set": "{{ .Values.set }}"}
     write("chart/templates/secret.yaml", secret(ns, "chart", stringData=templated))
@@ -130,6 +150,8 @@ def write_sources(ns, version):
     source = [
         "-f",
         "files",
+        "-f",
+        "sops/placement.yaml",
         "-k",
         "k",
         "--helm",
@@ -142,13 +164,28 @@ def write_sources(ns, version):
     return {"spec": spec, "manifests": manifests}, source, placed
 
 
+def quote_in_event(cluster, live, text):
+    metadata = live["metadata"]
+    about = {"kind": live["kind"], **{key: metadata[key] for key in ("name", "namespace", "uid")}}
+    event = {"apiVersion": "v1", "kind": "Event", "metadata": {"name": "probe", "namespace": metadata["namespace"]}}
+    cluster.create(
+        event | {"involvedObject": about, "type": "Warning", "reason": "Probe", "message": f"probe said {text}"}
+    )
+
+
 def test_a_secret_value_is_shown_only_where_it_is_asked_for(
-    make_fleet, postgres, postgres_url, redis_server, cluster, programs
+    make_fleet, postgres, postgres_url, redis_server, cluster, programs, age, local_git, tmp_path, monkeypatch
 ):
     monitor = socket.create_connection(("127.0.0.1", redis_server.port))
     monitor.sendall(b"MONITOR\r\n")
-    fleet = make_fleet(database_url=postgres_url, redis_url=redis_server.url, env={"FLEETHUB_LOG_LEVEL": "debug"})
-    client, ns = fleet.client, cluster.namespace()
+    disks = surfaces.Disks(tmp_path / "disks", programs)
+    fleet = make_fleet(
+        database_url=postgres_url, redis_url=redis_server.url, env={"FLEETHUB_LOG_LEVEL": "debug", **disks.env}
+    )
+    monkeypatch.setenv("SOPS_AGE_KEY_FILE", str(age.key_file))
+    client, ns, followed_ns = fleet.client, cluster.namespace(), cluster.namespace()
+    for each in (ns, followed_ns):
+        cluster.create(secret(each, "looked-up", stringData={"key": marker("looked-up")}))
     fleet.add_member(cluster, MEMBER, flags=["--resync", "1"])
     other_member = client.add_member(MemberRequest(name=SPARE)).token
     viewer = client.create_token(TokenRequest(name=SPARE, role="viewer")).token
@@ -168,9 +205,29 @@ def test_a_secret_value_is_shown_only_where_it_is_asked_for(
     def run(*words):
         seen.append((f"fleethub {words[0]}", surfaces.command_output(fleet, *words)[1]))
 
-    _, first_source, _ = write_sources(ns, 1)
+    _, first_source, _ = write_sources(age, ns, 1)
     run("apply", *first_source, "--wait", "applied")
-    request, source, placed = write_sources(ns, 2)
+    remote = local_git.new_remote()
+    remote.commit(followed_tree(age, followed_ns, 1))
+    run("repo", "add", FOLLOWED, remote.url, "--sops-age-key-file", age.key_file)
+    run("repo", "sync", FOLLOWED, "--wait", "applied")
+    assert cluster.get("ConfigMap", "templated", followed_ns)["data"]["looked-up"] == marker("looked-up")
+    long_text = cluster.get("ConfigMap", "settings", followed_ns)["data"]["value"]
+    # The agent quotes only a piece of a long value, and that piece starts or ends within the marker.
+    edited = {"value": long_text.replace("-1-end and more and more and more", "-1-end and more and more edited")}
+    cluster.patch(config_map("settings", namespace=followed_ns), {"data": edited}, manager="kubectl-edit")
+    eventually(lambda: any(each.type == "Repaired" for each in client.events(placement=FOLLOWED)))
+    # A pull request that removes an encrypted file, and one that changes them all.
+    plain = {"values.yaml": json.dumps({"token": "a", "key": "b"}), "k/app.env": "TOKEN=a\n"}
+    plain["manifests/settings.yaml"] = config_map("settings", namespace=followed_ns)
+    for files in (plain, followed_tree(age, followed_ns, 2)):
+        write_files(remote.work, files)
+        run("plan", remote.work, "--server")
+        assert "/data/embedded" in seen[-1][1] and "/data/short" in seen[-1][1]
+    remote.commit({})
+    run("repo", "sync", FOLLOWED)
+
+    request, source, placed = write_sources(age, ns, 2)
     run("diff", *source, "--server")
     run("apply", *source)
     eventually(lambda: cluster.get(secret(ns))["data"]["key"] == b64(marker("data-2")))
@@ -179,6 +236,22 @@ def test_a_secret_value_is_shown_only_where_it_is_asked_for(
     cluster.patch(secret(ns, "chart"), {"data": {"set": b64(marker("conflict"))}}, manager="rotator")
     reasons = {"InvalidManifest", "ImmutableField", "AdmissionDenied", "Drifted"}
     eventually(lambda: {group.reason for group in client.failures()} >= reasons)
+
+    for name, namespace in ((PLACEMENT, ns), (FOLLOWED, followed_ns)):
+        eventually(lambda name=name: any(each.name == "refused" and each.remedy for each in client.resources(name)))
+        quote_in_event(
+            cluster, cluster.get("Deployment", "web", namespace), marker("git-env-2" if name == FOLLOWED else "data-2")
+        )
+        run("describe", name, "Deployment/web")
+        assert "probe said (hidden)" in seen[-1][1]
+        run("render", name, "--member", MEMBER)
+        assert "a-public-setting" in seen[-1][1] and "a-public-value" in seen[-1][1]
+    for words in (["status"], ["resources"], ["history", "--revision", "2"], ["resource", "ConfigMap/settings"]):
+        run(words[0], FOLLOWED, *words[1:])
+    assert not list(client.find(image=f"{STEM}*"))
+
+    # So that the whole fleet can be exported and synced again.
+    client.pause_repository(FOLLOWED)
 
     asked = dict(surfaces.asked_replies(fleet, fleet.token))
     for replies in asked.values():
@@ -230,7 +303,7 @@ def test_a_secret_value_is_shown_only_where_it_is_asked_for(
     assert "fleethub.member" in redis
     logs = [(process.name, process.output()) for process in fleet.processes]
     assert len(logs) == 3 and all(text for _, text in logs)
-    assert_no_marker([*seen, *logs, ("database", database), ("redis", redis)])
+    assert_no_marker([*seen, *logs, ("database", database), ("redis", redis), *disks.contents()])
 
 
 BAD = marker("refused")

@@ -64,7 +64,7 @@ def test_a_secret_value_that_the_member_quotes_is_hidden(placement, cluster, ns)
 
     assert placement.expect(wanted, "AdmissionDenied").message.endswith("weak: (hidden)")
     logs = placement.fleet.logs()
-    assert "weak: (hidden)" in logs and "correct horse" not in logs and b64("correct horse") not in logs
+    assert "AdmissionDenied" in logs and "correct horse" not in logs and b64("correct horse") not in logs
 
 
 @pytest.mark.kubernetes(22)
