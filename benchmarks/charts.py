@@ -14,8 +14,8 @@ from benchmarks.results import Results, figure
 from benchmarks.running_hub import timed
 from benchmarks.simulated_fleet import simulated_fleet
 from benchmarks.workloads import application
-from fleet_api.manifests.prepare import placement_document
-from localfleet.programs import find_program
+from fleet_runtime.pinned_programs import find_program
+from fleet_sources.manifests.prepare import placement_document
 
 _APPLICATIONS = 30
 

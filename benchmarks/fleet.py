@@ -13,8 +13,8 @@ from benchmarks.results import Results, percentile
 from benchmarks.running_hub import cpu_seconds, peak_memory
 from benchmarks.simulated_fleet import SimulatedFleet, simulated_fleet
 from benchmarks.workloads import application
-from fleet_api.manifests.bundle import assemble
-from fleet_api.manifests.paths import read_paths
+from fleet_sources.bundle import assemble
+from fleet_sources.paths import read_paths
 from hub.store.schema import BlobRow
 
 # Twice the longest wait of a sync, so that every member's heartbeat counts equally.

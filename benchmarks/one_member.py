@@ -22,14 +22,14 @@ from benchmarks.results import BenchmarkError, Results, figure
 from benchmarks.running_hub import RunningHub, peak_memory, running_hub, timed
 from benchmarks.workloads import config_maps
 from fleet_api.context import write_private
-from fleet_api.manifests.paths import read_paths
-from fleet_api.manifests.yaml_format import dump_yaml
 from fleet_api.models.members import MemberRequest
+from fleet_runtime.pinned_programs import find_program
+from fleet_sources.manifests.yaml_format import dump_yaml
+from fleet_sources.paths import read_paths
 from localfleet.control_plane import ControlPlane
 from localfleet.credentials import AGENT_USER
 from localfleet.process import Process
 from localfleet.product import agent_has_called, agent_process
-from localfleet.programs import find_program
 
 _WRITE_VERBS = {"create", "update", "patch", "delete", "deletecollection"}
 # For the controllers to finish with one step before the next is timed.

@@ -13,9 +13,9 @@ import httpx
 from benchmarks.results import Results
 from benchmarks.simulated_fleet import SimulatedFleet, simulated_fleet
 from benchmarks.workloads import application
-from fleet_api.manifests.prepare import placement_document
-from fleet_api.manifests.yaml_format import dump_yaml
 from fleet_api.models.repositories import Credentials, RepositoryRequest
+from fleet_sources.manifests.prepare import placement_document
+from fleet_sources.manifests.yaml_format import dump_yaml
 
 _NAME, _SECRET = "fleet", "the-hook-secret"
 _MEMBERS, _SAMPLES = 10, 10

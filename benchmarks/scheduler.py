@@ -13,8 +13,8 @@ from benchmarks.results import BenchmarkError, Results
 from fleet_api.protocol import AVAILABLE_CPU, AVAILABLE_MEMORY, NODE_COUNT
 from fleet_api.quantity import parse_quantity
 from fleet_api.spec.policy import Policy, Taint
-from hub.scheduling.candidate import Candidate
-from hub.scheduling.schedule import schedule
+from hub.decisions.scheduling.candidate import Candidate
+from hub.decisions.scheduling.schedule import schedule
 
 _MEMBERS = 5000
 _PICKED = 100

@@ -19,8 +19,8 @@ from benchmarks.workloads import application, pick
 from fleet_api.base import Manifest
 from fleet_api.models.members import MemberRequest, MemberWithToken, Scope
 from fleet_api.spec.placement import PlacementSpec
-from hub.cli.waiting import next_pause
-from hub.members.registry import add_member
+from fleet_cli.waiting import next_pause
+from hub.features.members.registry import add_member
 from hub.principal import Principal
 from hub.store import queue, schema
 from hub.store.database import Database

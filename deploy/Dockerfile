@@ -35,13 +35,13 @@ WORKDIR /src
 COPY constraints.txt ./
 RUN python3 -m venv /opt/fetch && /opt/fetch/bin/pip install --no-cache-dir -c constraints.txt py-rattler
 COPY fleet_api/errors.py fleet_api/
-COPY localfleet/__init__.py localfleet/programs.py localfleet/
+COPY fleet_runtime/pinned_programs.py fleet_runtime/
 
 
 # What the hub reads a placement's sources with.
 FROM fetcher AS tools
 RUN mkdir /tools && XDG_CACHE_HOME=/src/cache /opt/fetch/bin/python -c \
-    "import shutil, sys; from localfleet.programs import find_program; \
+    "import shutil, sys; from fleet_runtime.pinned_programs import find_program; \
 [shutil.copy(find_program(name), '/tools') for name in sys.argv[1:]]" helm kustomize sops \
     && rm -r /src/cache
 
@@ -58,7 +58,7 @@ ENV PATH=/opt/fleethub/bin:$PATH HOME=/data FLEETHUB_DATA_DIR=/data/hub PYTHONUN
 
 FROM fetcher AS programs
 RUN XDG_CACHE_HOME=/src/cache /opt/fetch/bin/python -c \
-    "from localfleet.programs import find_program; find_program('etcd')" \
+    "from fleet_runtime.pinned_programs import find_program; find_program('etcd')" \
     && mkdir /programs && cd cache/fleethub/kubernetes-*/bin \
     && cp etcd kube-apiserver kube-controller-manager kube-scheduler kubectl /programs \
     && rm -r /src/cache

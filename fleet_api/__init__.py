@@ -78,8 +78,6 @@ __all__ = [
 # first used. The client names its models this way too.
 _MODULES = {
     "client": "Client",
-    "manifests.bundle": "read_bundle",
-    "manifests.prepare": "Bundle",
     "models.access": "AuditEntry Grant GrantRequest Session",
     "models.gates": "Allowance Check Endpoint EndpointRequest Freeze FreezeRequest",
     "models.members": "IssuedToken Member MemberPatch MemberRequest MemberWithToken Token TokenRequest",
@@ -94,12 +92,12 @@ _MODULES = {
     "models.troubleshooting": "Description Evidence EvidenceSummary Found Logs",
     "spec.placement": "PlacementSpec",
 }
+_HOMES = {name: f"{__name__}.{module}" for module, names in _MODULES.items() for name in names.split()}
+_HOMES |= {"read_bundle": "fleet_sources.bundle", "Bundle": "fleet_sources.manifests.prepare"}
 
 if TYPE_CHECKING:
     # ruff: noqa: F403, F405
     from fleet_api.client import *
-    from fleet_api.manifests.bundle import *
-    from fleet_api.manifests.prepare import Bundle
     from fleet_api.models.access import *
     from fleet_api.models.gates import *
     from fleet_api.models.members import *
@@ -112,11 +110,12 @@ if TYPE_CHECKING:
     from fleet_api.models.trees import *
     from fleet_api.models.troubleshooting import *
     from fleet_api.spec.placement import *
+    from fleet_sources.bundle import *
+    from fleet_sources.manifests.prepare import Bundle
 else:
 
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        module = next(module for module, names in _MODULES.items() if name in names.split())
-        globals()[name] = found = getattr(import_module(f"{__name__}.{module}"), name)
+        globals()[name] = found = getattr(import_module(_HOMES[name]), name)
         return found

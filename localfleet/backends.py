@@ -16,9 +16,9 @@ from psycopg import sql
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
+from fleet_runtime.pinned_programs import find_program
 from localfleet.ports import reserve_port
 from localfleet.process import Process
-from localfleet.programs import find_program
 
 
 class _Server(abc.ABC):

@@ -10,11 +10,11 @@ from typing import Self
 import httpx
 
 from fleet_api.context import write_private
+from fleet_runtime.pinned_programs import KUBERNETES, find_kubernetes_server, find_program
 from localfleet.credentials import ADMIN_USER, AGENT_USER, COMPONENT_USER, Credentials
 from localfleet.node import NODE_NAME, SimulatedNode
 from localfleet.ports import reserve_port
 from localfleet.process import Process
-from localfleet.programs import KUBERNETES, find_kubernetes_server, find_program
 
 # etcd reads this as the name of a Unix socket in its working folder, which keeps it from the machine's other users.
 _ETCD_URL = "unix://etcd.sock:0"

@@ -10,9 +10,9 @@ from collections.abc import Callable
 
 import psutil
 
+from fleet_runtime.pinned_programs import find_program
 from localfleet import LocalFleetError
 from localfleet.home import Home, Layout, Run
-from localfleet.programs import find_program
 
 _DEFAULT_MEMBERS = 2
 # Every process of a run inherits this variable. By its pid alone, we might end another program that has it now.

@@ -14,8 +14,8 @@ from prometheus_client import CollectorRegistry, start_http_server
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from fleet_runtime.pinned_programs import find_program
 from localfleet.process import Process
-from localfleet.programs import find_program
 
 _ERRING_IMAGE = "fleethub.invalid/errors"
 _GOOD_RATIO, _BAD_RATIO = 0.002, 0.25

@@ -12,7 +12,7 @@ from fleet_api.errors import ApiError
 from localfleet.process import Process
 
 # -P keeps a folder named "hub" in the working directory from hiding the package.
-FLEETHUB = (sys.executable, "-P", "-m", "hub.cli.main")
+FLEETHUB = (sys.executable, "-P", "-m", "fleet_cli.main")
 _AGENT = (sys.executable, "-P", "-m", "member_agent.main")
 
 

@@ -5,7 +5,7 @@ import sys
 import time
 from pathlib import Path
 
-from localfleet import LocalFleetError
+from fleet_api.errors import FleethubError
 from localfleet.control_plane import ControlPlane
 from localfleet.process import exit_on_signals
 
@@ -37,5 +37,5 @@ def _main() -> None:
 if __name__ == "__main__":
     try:
         _main()
-    except LocalFleetError as error:
+    except FleethubError as error:
         sys.exit(str(error))

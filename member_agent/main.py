@@ -14,10 +14,10 @@ import typer
 import uvloop
 
 from fleet_api.errors import FleethubError
-from fleet_api.listening import serve_metrics
-from fleet_api.logs import configure_logging
 from fleet_api.protocol import BlobRequest, Report, ReportReply, ResourceReport
 from fleet_api.transport import Transport
+from fleet_runtime.listening import serve_metrics
+from fleet_runtime.logs import configure_logging
 from member_agent.agent import Agent
 from member_agent.cluster.api import KubeApi
 from member_agent.cluster.member import Disclosure

@@ -50,7 +50,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from localfleet.programs import find_program
+from fleet_runtime.pinned_programs import find_program
 from tests.support.cluster import Cluster, start_together
 from tests.support.fleet import Fleet
 from tests.support.names import unique

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from fleet_api.manifests.prepare import PlacementDocument
+from fleet_sources.manifests.prepare import PlacementDocument
 
 Schema = dict[str, Any]
 DOCS = Path(__file__).resolve().parents[1] / "docs"

@@ -8,7 +8,7 @@ export COMPOSE_PROJECT_NAME=fleethub-test FLEETHUB_HUB_PORT=18080
 export FLEETHUB_MEMBER_1_PORT=18441 FLEETHUB_MEMBER_2_PORT=18442 FLEETHUB_MEMBER_3_PORT=18443
 members="member-1 member-2 member-3"
 scratch=$(mktemp -d)
-kubectl=$(python -c 'from localfleet.programs import find_program; print(find_program("kubectl"))')
+kubectl=$(python -c 'from fleet_runtime.pinned_programs import find_program; print(find_program("kubectl"))')
 
 compose() { ${COMPOSE:-docker compose} --progress quiet "$@"; }
 cli() { compose run --rm -T cli "$@"; }

@@ -14,8 +14,8 @@ import orjson
 import fleet_api
 from fleet_api.base import Manifest
 from fleet_api.client.connection import Connection, path_of
+from fleet_api.decrypted import decrypted_of
 from fleet_api.errors import ApiError
-from fleet_api.manifests.decrypted import decrypted_of
 from fleet_api.models.placements import (
     ApplyResult,
     HeldManifests,

@@ -15,23 +15,23 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from fleet_api.spec.placement import PlacementRequest
 from hub import metrics
-from hub.access.callers import Authenticator
+from hub.agents.calls import LargeCalls
+from hub.agents.reports import routes as reports
+from hub.agents.sync import routes as sync
+from hub.agents.sync.long_polls import LongPolls
+from hub.agents.sync.waiters import Waiters
 from hub.api import gates, members, operations, placements, repositories, sign_in, submissions, tokens, troubleshooting
+from hub.features.access.callers import Authenticator
+from hub.features.monitoring.gauges import FleetGauges
 from hub.http import problems
-from hub.http.agents import LargeCalls
 from hub.http.audited import AuditedRoute
 from hub.http.body_reading import BodyTurns
 from hub.http.dependencies import Store, Viewer
-from hub.monitoring.gauges import FleetGauges
-from hub.reports import routes as reports
 from hub.settings import Settings
 from hub.store.database import Database
 from hub.store.schema import (
     HubRow,
 )
-from hub.sync import routes as sync
-from hub.sync.long_polls import LongPolls
-from hub.sync.waiters import Waiters
 
 _PREFIX = "/api/v1"
 

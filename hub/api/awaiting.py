@@ -10,9 +10,9 @@ from fastapi.concurrency import run_in_threadpool
 from sqlalchemy import bindparam, select
 
 from fleet_api.models.placements import Placement
-from hub.placements.views import get_placement
+from fleet_api.waiting import Goal, check_wait
+from hub.features.placements.views import get_placement
 from hub.principal import Principal
-from hub.status.waiting import Goal, check_wait
 from hub.store.database import Database
 from hub.store.schema import BindingRow, PlacementRow
 from hub.store.transaction import Txn

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Query
 
 from fleet_api.base import Page
 from fleet_api.models.gates import Allowance, AllowanceRequest, Check, Endpoint, EndpointRequest, Freeze, FreezeRequest
-from hub.gates import checks, endpoints, freezes
+from hub.features.gates import checks, endpoints, freezes
 from hub.http.bodies import GuardedRoute
 from hub.http.dependencies import Admin, Paging, Store, Viewer
 

@@ -9,11 +9,11 @@ from fleet_api.models.members import Member, MemberPatch, MemberRequest, MemberT
 from fleet_api.models.placements import Binding
 from fleet_api.models.removals import MemberPreview, MemberPreviewRequest
 from fleet_api.spec.selectors import LabelSelector
+from hub.features.members import registry
+from hub.features.placements.views import bindings_of_member, page_of
+from hub.features.removals import consent, impact
 from hub.http.bodies import GuardedRoute
 from hub.http.dependencies import Admin, Paging, Store, Viewer
-from hub.members import registry
-from hub.placements import consent, impact
-from hub.placements.views import bindings_of_member, page_of
 
 router = APIRouter(prefix="/members", route_class=GuardedRoute, tags=["members"])
 

@@ -6,11 +6,11 @@ from fastapi import APIRouter, Depends, Query
 
 from fleet_api.base import Page
 from fleet_api.models.operations import Delivery, Event, Failure, FailureGroup, RetryRequest, RetryResult
-from hub.failures import groups, instances
+from hub.features.failures import groups, instances
+from hub.features.monitoring import overview
+from hub.features.recovery import delivery
 from hub.http.bodies import GuardedRoute
 from hub.http.dependencies import Admin, Deployer, Paging, Store, Viewer
-from hub.monitoring import overview
-from hub.recovery import delivery
 from hub.store.paging import Window
 
 router = APIRouter(route_class=GuardedRoute, tags=["operations"])

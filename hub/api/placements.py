@@ -24,12 +24,12 @@ from fleet_api.models.placements import (
 from fleet_api.models.removals import ConfirmRequest, Removal
 from fleet_api.models.resources import PlacedResource, ResourceDetail
 from fleet_api.models.trees import ExportedPlacement
+from fleet_api.waiting import Goal
 from hub.api import awaiting
+from hub.features.members import selection
+from hub.features.placements import actions, export, history, member_renders, resources, rollback, views
 from hub.http.bodies import GuardedRoute
 from hub.http.dependencies import Deployer, Id, Paging, Store, Viewer
-from hub.members import selection
-from hub.placements import actions, export, history, member_renders, resources, rollback, views
-from hub.status.waiting import Goal
 
 router = APIRouter(prefix="/placements", route_class=GuardedRoute, tags=["placements"])
 _Number = Annotated[int | None, Query(ge=1, lt=2**31)]

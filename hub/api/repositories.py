@@ -11,10 +11,10 @@ from fleet_api.base import Page
 from fleet_api.errors import LimitError
 from fleet_api.models.repositories import Repository, RepositoryRequest, RepositorySummary
 from hub.errors import UnauthenticatedError
+from hub.features.repositories import registry, views
 from hub.http.audited import AuditedRoute
 from hub.http.bodies import GuardedRoute, refuse_nul
 from hub.http.dependencies import Admin, Deployer, Paging, Store, Viewer
-from hub.repositories import registry, views
 from hub.store.repositories import load_credentials, repository_or_none
 from hub.store.transaction import Txn
 

@@ -8,7 +8,7 @@ from fastapi.responses import StreamingResponse
 from fleet_api.base import Page
 from fleet_api.models.access import AuditEntry, Grant, GrantRequest, Session, SignInOptions, SignInRequest
 from fleet_api.models.members import IssuedToken
-from hub.access import audit, grants, sessions
+from hub.features.access import audit, grants, sessions
 from hub.http.bodies import GuardedRoute, OpenRoute
 from hub.http.dependencies import Admin, Id, Paging, Store, Viewer, admit, authenticator_of, bearer_token, public_url
 

@@ -12,15 +12,15 @@ from fastapi.concurrency import run_in_threadpool
 from fleet_api.base import NAME_PATTERN, NAMESPACE_PATTERN
 from fleet_api.models.operations import Diff
 from fleet_api.models.placements import ApplyResult, HeldManifests
+from hub.features.members import requests
+from hub.features.placements import preview
+from hub.features.placements.member_renders import outputs_for_diff
+from hub.features.placements.references import held_bytes, list_held, load_held
+from hub.features.placements.submission import Submission, read_submission
+from hub.features.placements.submit import submit
+from hub.features.placements.trial import try_charts
 from hub.http.bodies import GuardedRoute, reader_of
 from hub.http.dependencies import Deployer, Store
-from hub.members import requests
-from hub.placements import preview
-from hub.placements.held import held_bytes, list_held, load_held
-from hub.placements.member_renders import outputs_for_diff
-from hub.placements.submission import Submission, read_submission
-from hub.placements.submit import submit
-from hub.placements.trial import try_charts
 from hub.principal import Principal
 
 router = APIRouter(route_class=GuardedRoute, tags=["placements"])

@@ -4,8 +4,8 @@ from fastapi import APIRouter, Request
 
 from fleet_api.base import Page
 from fleet_api.models.members import IssuedToken, RotateRequest, Token, TokenRequest
-from hub.access import tokens
-from hub.access.callers import Caller
+from hub.features.access import tokens
+from hub.features.access.callers import Caller
 from hub.http.bodies import GuardedRoute
 from hub.http.dependencies import Admin, Paging, Store, Viewer
 

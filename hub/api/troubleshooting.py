@@ -10,10 +10,10 @@ from fleet_api.errors import InputError
 from fleet_api.models.notifications import Channel, ChannelRequest
 from fleet_api.models.troubleshooting import MOST_LOG_LINES, Description, Evidence, EvidenceSummary, Found, Logs
 from fleet_api.protocol import LogOptions
+from hub.features.notifications import channels
+from hub.features.troubleshooting import evidence, find, live
 from hub.http.bodies import GuardedRoute
 from hub.http.dependencies import Admin, Deployer, Id, Paging, Store, Viewer
-from hub.notifications import channels
-from hub.troubleshooting import evidence, find, live
 
 router = APIRouter(route_class=GuardedRoute, tags=["troubleshooting"])
 

@@ -10,9 +10,9 @@ from pydantic import ValidationError
 from fleet_api.base import Model, describe_invalid
 from fleet_api.errors import InputError
 from fleet_api.models.access import AuditOutcome, GrantRequest
-from hub.access import audit, grants, sessions
 from hub.console.actions import Posted
 from hub.console.request import ConsoleRoute, SignedIn
+from hub.features.access import audit, grants, sessions
 from hub.http.dependencies import Id
 from hub.store.paging import Window
 

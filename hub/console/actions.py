@@ -16,11 +16,11 @@ from fleet_api.wording import count
 from hub.console.request import ConsoleRoute, Form, PageRequest, SignedIn, go_to
 from hub.console.session import NOTICE, require_own_form, set_cookie
 from hub.errors import ConflictError
-from hub.failures import groups
-from hub.gates import freezes
-from hub.placements import actions, rollback
-from hub.recovery import delivery
-from hub.repositories import registry
+from hub.features.failures import groups
+from hub.features.gates import freezes
+from hub.features.placements import actions, rollback
+from hub.features.recovery import delivery
+from hub.features.repositories import registry
 from hub.store.transaction import Txn
 
 _Fields = TypeVar("_Fields", bound=Model)

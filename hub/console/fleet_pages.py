@@ -4,20 +4,20 @@ from fastapi import APIRouter, Response
 
 from fleet_api.reasons import Reason
 from hub.console.request import ConsoleRoute, PageNumber, SignedIn
-from hub.failures.groups import list_groups
-from hub.failures.instances import FailureFilter, list_failures
-from hub.gates.endpoints import list_endpoints
-from hub.gates.freezes import list_freezes
-from hub.members.registry import get_member, member_views
-from hub.monitoring import overview
-from hub.monitoring.overview import list_events
-from hub.notifications.channels import list_channels
-from hub.placements.views import bindings_of_member
-from hub.recovery.delivery import get_delivery
+from hub.features.failures.groups import list_groups
+from hub.features.failures.instances import FailureFilter, list_failures
+from hub.features.gates.endpoints import list_endpoints
+from hub.features.gates.freezes import list_freezes
+from hub.features.members.registry import get_member, member_views
+from hub.features.monitoring import overview
+from hub.features.monitoring.overview import list_events
+from hub.features.notifications.channels import list_channels
+from hub.features.placements.views import bindings_of_member
+from hub.features.recovery.delivery import get_delivery
+from hub.features.troubleshooting.evidence import evidence_of_cause
 from hub.store.paging import Span, Window
 from hub.store.schema import MemberRow
 from hub.store.transaction import Txn
-from hub.troubleshooting.evidence import evidence_of_cause
 
 router = APIRouter(route_class=ConsoleRoute)
 _ROWS = 50

@@ -6,7 +6,7 @@ from html import escape
 
 from markupsafe import Markup
 
-from hub.monitoring.overview import Grid, PlacementLine
+from hub.features.monitoring.overview import Grid, PlacementLine
 
 
 def binding_address(state: str, placement: str, member: str) -> str:

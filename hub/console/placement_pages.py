@@ -9,23 +9,23 @@ from fleet_api.models.gates import Check
 from fleet_api.models.operations import Diff
 from fleet_api.models.placements import RollbackRequest
 from fleet_api.models.troubleshooting import EvidenceSummary
-from hub.access.approvals import why_not_approver
-from hub.access.control import has_control
 from hub.console.request import ConsoleRoute, PageNumber, PageRequest, SignedIn
-from hub.failures.groups import list_groups
-from hub.failures.instances import FailureFilter
-from hub.gates.checks import list_checks
+from hub.features.access.approvals import why_not_approver
+from hub.features.access.control import has_control
+from hub.features.failures.groups import list_groups
+from hub.features.failures.instances import FailureFilter
+from hub.features.gates.checks import list_checks
+from hub.features.members.selection import explain_placement
+from hub.features.monitoring.overview import list_events, rank_bindings
+from hub.features.placements.history import list_policies, list_revisions, revision_diff
+from hub.features.placements.resources import ResourceFilter, get_resource, list_resources
+from hub.features.placements.rollback import preview_rollback
+from hub.features.placements.views import bindings_of_placement, placement_view
+from hub.features.troubleshooting.evidence import list_evidence
 from hub.http.dependencies import Id
-from hub.members.selection import explain_placement
-from hub.monitoring.overview import list_events, rank_bindings
-from hub.placements.history import list_policies, list_revisions, revision_diff
-from hub.placements.resources import ResourceFilter, get_resource, list_resources
-from hub.placements.rollback import preview_rollback
-from hub.placements.views import bindings_of_placement, placement_view
 from hub.store.paging import Span, Window
 from hub.store.placements import find_placement
 from hub.store.transaction import Txn
-from hub.troubleshooting.evidence import list_evidence
 
 router = APIRouter(prefix="/placements/{name}", route_class=ConsoleRoute)
 _ROWS = 50

@@ -3,7 +3,7 @@
 from fastapi import APIRouter, Response
 
 from hub.console.request import ConsoleRoute, PageNumber, SignedIn
-from hub.repositories.views import get_repository, list_repositories
+from hub.features.repositories.views import get_repository, list_repositories
 from hub.store.paging import Span, Window
 
 router = APIRouter(route_class=ConsoleRoute)

@@ -18,15 +18,15 @@ from starlette.requests import ClientDisconnect
 
 from fleet_api.base import describe_invalid
 from fleet_api.errors import FleethubError, LimitError
-from hub.access.grants import NoGrantError
 from hub.console.session import NOTICE, SESSION, SIGN_IN, csrf_token_of, read_cookie, set_cookie
 from hub.console.templating import address_of, error_page, link, render
 from hub.errors import UnauthenticatedError
+from hub.features.access.grants import NoGrantError
+from hub.features.monitoring.overview import DeliveryHold, current_hold
 from hub.http.audited import AuditedRoute
 from hub.http.bodies import name_audited_object, refuse_nul
 from hub.http.dependencies import admit, authenticator_of, bearer_token, database_of
 from hub.http.problems import headers_of, status_of
-from hub.monitoring.overview import DeliveryHold, current_hold
 from hub.principal import Principal
 from hub.store.database import Database
 

@@ -2,9 +2,9 @@
 
 from fastapi import APIRouter, Request, Response
 
-from hub.access import sessions
 from hub.console.request import ConsoleRoute, Form, SignedIn, go_to, sign_in_page
 from hub.console.session import SESSION, SIGN_IN, read_cookie, require_own_form, set_cookie
+from hub.features.access import sessions
 from hub.http.dependencies import admit
 
 router = APIRouter(route_class=ConsoleRoute)

@@ -9,13 +9,13 @@ from fastapi.responses import RedirectResponse
 from pydantic import BaseModel, Field
 
 from fleet_api.errors import FleethubError, InputError
-from hub.access import sessions
-from hub.access.grants import grants_of, principal_from
-from hub.access.oidc import Provider
 from hub.console.request import ConsoleRoute, go_to
 from hub.console.session import ATTEMPT, SESSION, read_cookie, set_cookie
 from hub.console.templating import link
 from hub.errors import UnauthenticatedError
+from hub.features.access import sessions
+from hub.features.access.grants import grants_of, principal_from
+from hub.features.access.oidc import Provider
 from hub.http.dependencies import authenticator_of, database_of, noting_caller, public_url, record_caller
 
 router = APIRouter(route_class=ConsoleRoute)

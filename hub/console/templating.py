@@ -16,11 +16,11 @@ from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined, pass_context
 from markupsafe import Markup, escape
 
-from fleet_api.manifests.yaml_format import dump_yaml
 from fleet_api.wording import count, moment, printable, some
+from fleet_sources.manifests.yaml_format import dump_yaml
 from hub.console.grid import binding_address, grid_cells
 from hub.console.plots import plot
-from hub.status.resources import resource_state
+from hub.decisions.status.resources import resource_state
 
 STATIC = Path(__file__).with_name("static")
 _HEADERS = {

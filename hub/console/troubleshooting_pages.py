@@ -9,12 +9,12 @@ from fleet_api.models.troubleshooting import MOST_LOG_LINES
 from fleet_api.protocol import LogOptions
 from hub.console.request import ConsoleRoute, PageNumber, SignedIn
 from hub.errors import ConflictError
+from hub.features.placements.resources import get_resource
+from hub.features.troubleshooting import live
+from hub.features.troubleshooting.evidence import read_evidence
+from hub.features.troubleshooting.find import Search, find, versions_by_member
 from hub.http.dependencies import Id
-from hub.placements.resources import get_resource
 from hub.store.paging import Span, Window
-from hub.troubleshooting import live
-from hub.troubleshooting.evidence import read_evidence
-from hub.troubleshooting.find import Search, find, versions_by_member
 
 router = APIRouter(route_class=ConsoleRoute)
 _ROWS = 50

@@ -15,8 +15,8 @@ from fastapi.concurrency import run_in_threadpool
 from fleet_api.base import NAME_PATTERN
 from fleet_api.errors import FleethubError, InputError, LimitError
 from fleet_api.limits import MAX_REQUEST_BYTES
-from hub.access.tokens import find_token
 from hub.errors import UnauthenticatedError
+from hub.features.access.tokens import find_token
 from hub.http.audited import AuditedRoute
 from hub.http.body_reading import MIB, BodyLimits, BodyReader
 from hub.http.dependencies import bearer_token, database_of, identify

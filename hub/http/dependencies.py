@@ -8,10 +8,10 @@ from typing import Annotated
 from fastapi import Depends, Path, Query, Request
 
 from fleet_api.models.members import Role
-from hub.access.callers import Authenticator, Caller
-from hub.access.control import narrow_to_placement
-from hub.access.grants import NoGrantError
 from hub.errors import MissingTokenError, SessionEndedError, UnauthenticatedError
+from hub.features.access.callers import Authenticator, Caller
+from hub.features.access.control import narrow_to_placement
+from hub.features.access.grants import NoGrantError
 from hub.principal import Principal
 from hub.store.database import Database
 from hub.store.paging import Window

@@ -13,7 +13,7 @@ from starlette.requests import ClientDisconnect
 
 from fleet_api.base import Problem, describe_invalid
 from fleet_api.errors import FleethubError, InputError, LimitError
-from fleet_api.sources.programs import ProgramStoppedError
+from fleet_runtime.programs import ProgramStoppedError
 from hub.errors import RateLimitedError, RefusedError
 
 _MEDIA_TYPE = "application/problem+json"

@@ -14,7 +14,7 @@ from sqlalchemy import exc
 
 from fleet_api.errors import FleethubError
 from fleet_api.wording import count
-from hub.recovery import backups
+from hub.features.recovery import backups
 from hub.server.opening import database_file, engine_of, given_keyring, key_file, open_database
 from hub.settings import Settings
 from hub.store import backup_file, blobs

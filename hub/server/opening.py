@@ -10,7 +10,8 @@ from sqlalchemy import Engine, select
 
 from fleet_api.context import write_private
 from fleet_api.errors import FleethubError
-from hub.helm.process import HelmCaps
+from hub.features.charts.helm import process as helm
+from hub.jobs.broker import Broker
 from hub.settings import Settings
 from hub.store import migrate
 from hub.store.database import Database
@@ -19,7 +20,6 @@ from hub.store.keyring import Keyring, new_key
 from hub.store.schema import (
     HubRow,
 )
-from hub.workers.broker import Broker
 
 
 def database_file(settings: Settings) -> Path:
@@ -71,8 +71,8 @@ def open_database(settings: Settings) -> Database:
     else:
         migrate.upgrade(engine)
     keyring = given_keyring(settings, engine) or _first_keyring(settings, engine)
-    caps = HelmCaps(settings.helm_cpu_seconds, settings.helm_memory_mib)
-    return Database(engine, keyring, settings.lease_seconds, settings.confirm_removals, caps)
+    helm.caps = helm.HelmCaps(settings.helm_cpu_seconds, settings.helm_memory_mib)
+    return Database(engine, keyring, settings.lease_seconds, settings.confirm_removals)
 
 
 def tune_interpreter() -> None:

@@ -16,20 +16,20 @@ from fastapi import FastAPI
 from fleet_api.base import build_models
 from fleet_api.context import HubContext, new_token, switch_context, write_private
 from fleet_api.errors import FleethubError
-from fleet_api.listening import EVERY_ADDRESS, listen
 from fleet_api.models import placements
-from fleet_api.sources import programs
 from fleet_api.spec import placement, policy, selectors, sources, strategy
-from hub.access.tokens import find_token, has_first_admin, set_first_admin
+from fleet_runtime import programs
+from fleet_runtime.listening import EVERY_ADDRESS, listen
+from hub.agents.sync.waiters import Waiters
 from hub.api.app import create_api
 from hub.console.app import mount_console
 from hub.errors import UnauthenticatedError
+from hub.features.access.tokens import find_token, has_first_admin, set_first_admin
+from hub.jobs.worker import Worker
 from hub.server.opening import attach_broker, open_database, tune_interpreter
 from hub.server.watchdog import stopping_if_replaced
 from hub.settings import Settings
 from hub.store.database import Database
-from hub.sync.waiters import Waiters
-from hub.workers.worker import Worker
 
 _log = logging.getLogger(__name__)
 

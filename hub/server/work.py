@@ -6,12 +6,12 @@ from collections.abc import Collection
 
 from prometheus_client import REGISTRY
 
-from fleet_api.listening import serve_metrics
-from hub.monitoring.gauges import FleetGauges
+from fleet_runtime.listening import serve_metrics
+from hub.features.monitoring.gauges import FleetGauges
+from hub.jobs.worker import Worker
 from hub.server.opening import attach_broker, open_database, tune_interpreter
 from hub.server.watchdog import stopping_if_replaced
 from hub.settings import Settings
-from hub.workers.worker import Worker
 
 
 def work(

@@ -13,7 +13,7 @@ from sqlalchemy.orm import InstrumentedAttribute
 from fleet_api.protocol import Report
 from fleet_api.reasons import RENDER_FAILURES, Reason
 from hub import metrics
-from hub.status.bindings import BindingFacts, BindingStatus, Deselection
+from hub.decisions.status.bindings import BindingFacts, BindingStatus, Deselection
 from hub.store.members import WithLease
 from hub.store.resources import ResourceCounts
 from hub.store.rows import Values, values_of

@@ -8,9 +8,9 @@ import orjson
 from sqlalchemy import bindparam, delete, exists, func, select, update
 
 from fleet_api.base import Manifest
+from hub.decisions.revisions.contents import canonical
+from hub.decisions.revisions.search_terms import search_terms
 from hub.errors import ReplacedError
-from hub.rendering.contents import canonical
-from hub.rendering.search_terms import search_terms
 from hub.store.database import Database
 from hub.store.engine import upsert
 from hub.store.keyring import DIGEST_KEY

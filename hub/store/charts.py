@@ -12,10 +12,10 @@ from sqlalchemy import select
 
 from fleet_api.base import Model
 from fleet_api.models.charts import ServedApis
-from fleet_api.sources.chart_files import ChartFiles
+from fleet_sources.charts.chart_files import ChartFiles
+from hub.decisions.revisions.charts import MemberKeys, ObjectSources
+from hub.decisions.revisions.contents import canonical
 from hub.errors import UnavailableError
-from hub.rendering.charts import MemberKeys, ObjectSources
-from hub.rendering.contents import canonical
 from hub.store import blobs
 from hub.store.schema import BindingRow, RevisionRow
 from hub.store.transaction import Txn

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from sqlalchemy import or_
 
-from hub.rollout.checks import CheckRun
+from hub.decisions.rollout.checks import CheckRun
 from hub.store.rows import Values
 from hub.store.schema import CheckRow, PlacementRow
 from hub.store.transaction import Txn

@@ -15,7 +15,6 @@ from sqlalchemy import Engine, exc, select
 from fleet_api.models.members import Scope
 from fleet_api.spec.strategy import Confirm
 from hub.errors import LockTimeoutError, UnavailableError
-from hub.helm.process import DEFAULT_CAPS, HelmCaps
 from hub.store.audit import AuditDraft
 from hub.store.engine import for_reading, upsert
 from hub.store.keyring import DIGEST_KEY, Keyring, MissingKeyError, keyed_digest
@@ -43,14 +42,12 @@ class Database:
         keyring: Keyring,
         lease_seconds: float = 60,
         confirm_removals: Confirm | None = None,
-        helm_caps: HelmCaps = DEFAULT_CAPS,
     ) -> None:
         """Raises MissingKeyError unless the keyring opens all that is stored."""
         self.engine = engine
         self.keyring = keyring
         self.lease_seconds = lease_seconds
         self.confirm_removals = confirm_removals
-        self.helm_caps = helm_caps
         self.on_commit: Callable[[Hints], None] = lambda hints: None
         # These two are set only on the copy that one request has.
         self.readable: Sequence[Scope] | None = None

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from sqlalchemy import bindparam, func, or_, select
 
-from hub.rollout.holds import ActiveFreeze
+from hub.decisions.rollout.holds import ActiveFreeze
 from hub.store.rows import Projection, computed
 from hub.store.schema import AllowanceRow, FreezeRow, PlacementRow
 from hub.store.transaction import Txn

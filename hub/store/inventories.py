@@ -8,9 +8,9 @@ from functools import cache
 
 from sqlalchemy import exists
 
-from hub.rendering.charts import MemberKeys, capabilities_of
-from hub.rendering.contents import Contents
-from hub.rollout.removals import NO_KEYS, Keys, MemberObjects
+from hub.decisions.revisions.charts import MemberKeys, capabilities_of
+from hub.decisions.revisions.contents import Contents
+from hub.decisions.rollout.removals import NO_KEYS, Keys, MemberObjects
 from hub.store.charts import load_keys
 from hub.store.revisions import contents_of, find_revision
 from hub.store.rows import Projection, outer

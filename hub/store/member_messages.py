@@ -13,7 +13,7 @@ from fleet_api.identity import Identity
 from fleet_api.masking import Masker, is_secret_path, mask_values
 from fleet_api.models.resources import Drift
 from fleet_api.models.troubleshooting import Findings
-from hub.rendering.secret_values import ObjectSecrets, SecretValues
+from hub.decisions.revisions.secret_values import ObjectSecrets, SecretValues
 from hub.store import blobs
 from hub.store.schema import BindingRow, MemberRow, ResourceRow
 from hub.store.secret_values import secret_values_by_placement, secrets_by_binding

@@ -7,8 +7,8 @@ from typing import Self
 
 from sqlalchemy import Select, delete, func, select
 
+from hub.decisions.status.members import Presence, presence
 from hub.errors import NotFoundError
-from hub.status.members import Presence, presence
 from hub.store.rows import Projection, Values, computed
 from hub.store.schema import BindingRow, HubRow, LeaseRow, MemberRow, PlacementRow
 from hub.store.sets import among

@@ -13,8 +13,8 @@ from fleet_api.models.placements import Approval
 from fleet_api.spec.placement import PlacementSpec
 from fleet_api.spec.selectors import LabelSelector
 from fleet_api.spec.strategy import Confirm
+from hub.decisions.rollout.removals import confirm_setting
 from hub.errors import NotFoundError
-from hub.rollout.removals import confirm_setting
 from hub.store import blobs
 from hub.store.rows import Values, view_of
 from hub.store.schema import ApprovalRow, PlacementRow

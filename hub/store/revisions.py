@@ -10,10 +10,10 @@ from sqlalchemy import bindparam, delete, func, insert, literal, or_, select, tu
 
 from fleet_api.models.placements import Rollback
 from fleet_api.spec.placement import PlacementSpec
+from hub.decisions.revisions.charts import Charts, ChartTrial
+from hub.decisions.revisions.contents import Contents, ManifestRef
 from hub.errors import NotFoundError, UnavailableError
 from hub.principal import Principal
-from hub.rendering.charts import Charts, ChartTrial
-from hub.rendering.contents import Contents, ManifestRef
 from hub.store import blobs
 from hub.store.bindings import binding_statuses
 from hub.store.charts import read_blob

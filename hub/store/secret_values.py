@@ -12,13 +12,13 @@ from cachetools import LRUCache, cached
 from sqlalchemy import or_, select
 
 from fleet_api.base import Manifest
+from fleet_api.decrypted import CHARTS, OVERRIDES, Decrypted, merged, values_by_place
 from fleet_api.identity import Identity
-from fleet_api.manifests.decrypted import CHARTS, OVERRIDES, Decrypted, merged, values_by_place
 from fleet_api.masking import Masker, scalars_in, values_of_secret
 from fleet_api.models.charts import ObjectQuery
 from fleet_api.spec.placement import PlacementSpec
-from hub.rendering.contents import canonical
-from hub.rendering.secret_values import NO_SECRET_VALUES, SecretValues, masker_for, words_in
+from hub.decisions.revisions.contents import canonical
+from hub.decisions.revisions.secret_values import NO_SECRET_VALUES, SecretValues, masker_for, words_in
 from hub.store import blobs
 from hub.store.charts import charts_of, load_sources, read_blob
 from hub.store.placements import load_spec

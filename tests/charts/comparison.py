@@ -8,8 +8,8 @@ import yaml
 
 from fleet_api.field_diff import differences
 from fleet_api.identity import Identity
-from fleet_api.manifests.documents import read_stream
-from fleet_api.manifests.prepare import placement_document, prepare_manifests
+from fleet_sources.manifests.documents import read_stream
+from fleet_sources.manifests.prepare import placement_document, prepare_manifests
 from tests.support.waiting import eventually
 
 # Otherwise each member would wait a minute for the last one's objects that tell nothing of their health.

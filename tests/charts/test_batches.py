@@ -6,17 +6,16 @@ import pytest
 
 from fleet_api.errors import ApiError
 from fleet_api.models.charts import ReleaseSearch
-from hub.access.tokens import hash_token
-from hub.chart_task import task
-from hub.charts import renderer
-from hub.member_task import load
-from hub.members import requests
-from hub.placement_task.task import reconcile_placement
+from hub.features.access.tokens import hash_token
+from hub.features.charts import renderer, task
+from hub.features.members import requests
+from hub.features.placements.member_task import load
+from hub.features.placements.placement_task.task import reconcile_placement
+from hub.jobs.attempts import attempt
 from hub.store import blobs, schema
-from hub.workers.attempts import attempt
 from tests.charts.test_rendering import Hub
 from tests.charts.writing import config_map
-from tests.hub.workers.test_costs import statements
+from tests.hub.jobs.test_costs import statements
 
 
 def give(hub, chart, placement_id=1, name="app"):
@@ -74,7 +73,9 @@ def test_the_member_task_counts_each_distinct_render_once(tmp_path, write_chart,
         hub.join("a", "b", "c", "d", site="same")
         give(hub, write_chart({"map": config_map("map", value)}))
         attempt(hub.database, "chart", [1]), hub.database.write(reconcile_placement, 1)
-        monkeypatch.setattr("hub.member_task.load._MOST_BYTES", 2.5 * hub.rows(schema.RevisionRow)[0].size)
+        monkeypatch.setattr(
+            "hub.features.placements.member_task.load._MOST_BYTES", 2.5 * hub.rows(schema.RevisionRow)[0].size
+        )
 
         assert len(attempt(hub.database, "member", [1, 2, 3, 4])) == left_over
 

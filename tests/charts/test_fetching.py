@@ -12,9 +12,9 @@ import httpx
 import pytest
 
 from fleet_api.errors import InputError
-from fleet_api.sources.chart_files import name_and_version
-from fleet_api.sources.fetching import fetch_chart
-from fleet_api.sources.files import Files
+from fleet_sources.charts.chart_files import name_and_version
+from fleet_sources.charts.fetching import fetch_chart
+from fleet_sources.files import Files
 from localfleet.ports import reserve_port
 from tests.charts.comparison import helm
 from tests.charts.writing import config_map

@@ -7,7 +7,7 @@ from threading import current_thread, main_thread
 import pytest
 
 from fleet_api.models.members import MemberPatch
-from hub.helm import process
+from hub.features.charts.helm import process
 from tests.charts.test_fetching import behind_a_password
 from tests.charts.test_rendering import ALARMS, CORE, RANDOM, Hub
 from tests.charts.writing import config_map, secret
@@ -155,7 +155,7 @@ def test_the_command_line_renders_nothing_for_a_hub_without_helm(hub, write_char
     def no_helm():
         raise process.HelmMissingError("helm is not on the PATH. Install fleethub[local].")
 
-    monkeypatch.setattr("hub.cli.commands.apply.connect", lambda: contextlib.nullcontext(hub.client))
+    monkeypatch.setattr("fleet_cli.commands.apply.connect", lambda: contextlib.nullcontext(hub.client))
     # Only the hub's thread lacks it.
     find = process._find_helm
     monkeypatch.setattr(process, "_find_helm", lambda: find() if current_thread() is main_thread() else no_helm())

@@ -9,11 +9,11 @@ import pytest
 import yaml
 
 import fleet_api
-from fleet_api.manifests.prepare import placement_document
 from fleet_api.models.members import TokenRequest
-from fleet_api.sources.chart_files import pack
-from fleet_api.sources.fetching import fetch_chart
-from fleet_api.sources.files import Files
+from fleet_sources.charts.chart_files import pack
+from fleet_sources.charts.fetching import fetch_chart
+from fleet_sources.files import Files
+from fleet_sources.manifests.prepare import placement_document
 from tests.charts.comparison import ALL_AT_ONCE, compare_with_helm, helm
 from tests.charts.writing import config_map
 from tests.support.command_line import CommandLine

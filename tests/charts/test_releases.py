@@ -3,7 +3,7 @@
 import pytest
 import yaml
 
-from fleet_api.manifests.prepare import placement_document
+from fleet_sources.manifests.prepare import placement_document
 from tests.charts.comparison import helm
 from tests.charts.writing import config_map, secret
 from tests.support.command_line import CommandLine

@@ -8,15 +8,15 @@ import pytest
 from prometheus_client import REGISTRY
 
 from fleet_api.errors import ApiError
-from fleet_api.manifests.bundle import assemble
-from fleet_api.manifests.documents import Document
-from fleet_api.manifests.prepare import placement_document
 from fleet_api.models.charts import Lookup, LookupReply
 from fleet_api.models.members import MemberPatch
-from fleet_api.sources.files import Files
-from hub.charts import lookups, renderer
-from hub.helm.process import HelmCaps
-from hub.members import requests
+from fleet_sources.bundle import assemble
+from fleet_sources.files import Files
+from fleet_sources.manifests.documents import Document
+from fleet_sources.manifests.prepare import placement_document
+from hub.features.charts import lookups, renderer
+from hub.features.charts.helm.process import HelmCaps
+from hub.features.members import requests
 from hub.store import blobs, schema
 from tests.charts.comparison import member_values
 from tests.charts.writing import config_map, secret
@@ -231,9 +231,9 @@ def test_an_error_that_every_member_would_hit_is_refused_by_apply(hub, write_cha
         ('{{ range until 9999 }}{{ repeat 9999999 "x" }}{{ end }}', "cap of 300 MiB"),
     ],
 )
-def test_a_chart_that_loops_or_prints_gigabytes_is_refused_at_its_cap(hub, write_chart, template, cap):
+def test_a_chart_that_loops_or_prints_gigabytes_is_refused_at_its_cap(hub, write_chart, template, cap, monkeypatch):
     hub.join("a")
-    hub.database.helm_caps = HelmCaps(cpu_seconds=2, memory_mib=300)
+    monkeypatch.setattr("hub.features.charts.helm.process.caps", HelmCaps(cpu_seconds=2, memory_mib=300))
     with pytest.raises(ApiError, match=cap):
         hub.place(write_chart({"bad": template}))
 

@@ -18,7 +18,8 @@ RELEASES = [
 ]
 
 _REPOSITORY = Path(__file__).resolve().parents[2]
-_PACKAGES = ["fleet_api", "hub", "member_agent", "migrations"]
+_OLD_COMMAND_LINE = 'from hub.cli.main import app, main\nif __name__ == "__main__":\n    main()\n'
+_PACKAGES = ["fleet_api", "fleet_cli", "hub", "member_agent", "migrations"]
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,11 @@ def extract(commit, tree):
         report = pytest.fail if os.environ.get("FLEETHUB_REQUIRE_RELEASES") else pytest.skip
         report(f"this checkout lacks the release {commit}; run git fetch --unshallow: {archive.stderr.decode()}")
     subprocess.run(["tar", "-x", "-C", tree], input=archive.stdout, check=True, timeout=60)
+    if not (tree / "fleet_cli").exists():
+        # The tests start the command line by the name that it has now.
+        (tree / "fleet_cli").mkdir()
+        (tree / "fleet_cli" / "__init__.py").touch()
+        (tree / "fleet_cli" / "main.py").write_text(_OLD_COMMAND_LINE)
     release = Release(tree)
     # If the installed packages came first, every test here would compare this version with itself.
     files = release.python(f"for name in {_PACKAGES}: print(__import__(name).__file__)").splitlines()

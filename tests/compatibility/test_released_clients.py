@@ -13,7 +13,7 @@ from tests.support.waiting import eventually
 # Every command and flag, as one line each.
 LIST_FLAGS = """
 import typer.main
-from hub.cli.main import app
+from fleet_cli.main import app
 from member_agent.main import app as agent
 def show(name, command):
     print(name)

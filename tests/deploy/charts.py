@@ -5,7 +5,7 @@ from pathlib import Path
 
 import yaml
 
-from localfleet.programs import find_program
+from fleet_runtime.pinned_programs import find_program
 from tests.support.fleet import run_command
 
 ROOT = Path(__file__).resolve().parents[2]

@@ -4,7 +4,7 @@ import tomllib
 import pytest
 import yaml
 
-from fleet_api.agent_install import DEFAULT_IMAGE, agent_install
+from fleet_cli.agent_install import DEFAULT_IMAGE, agent_install
 from tests.deploy.charts import AGENT_CHART, HUB_CHART, ROOT, helm, render
 
 AGENT = {"hubUrl": "https://hub.example", "joinToken": "once"}

@@ -8,7 +8,7 @@ import pytest
 import yaml
 from pydantic import ValidationError
 
-from fleet_api.manifests.prepare import PlacementDocument, placement_document
+from fleet_sources.manifests.prepare import PlacementDocument, placement_document
 from tools.placement_reference import DOCS, generated_files
 
 

@@ -17,7 +17,7 @@ from typer.testing import CliRunner
 
 import hub.console
 from fleet_api.models.gates import FreezeRequest
-from hub.cli import main
+from fleet_cli import main
 from tests.support.command_line import CommandLine
 
 PLACEMENT, MEMBER, SPARE = "vault", "member-1", "spare"

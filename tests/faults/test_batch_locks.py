@@ -10,15 +10,15 @@ from sqlalchemy import event, text
 
 from fleet_api.protocol import Report, SyncRequest
 from fleet_api.spec.placement import PlacementSpec
-from hub.access.tokens import hash_token
+from hub.agents.reports import accept
+from hub.agents.sync import leases
 from hub.errors import ConflictError
-from hub.placement_task import task
-from hub.reports import accept
+from hub.features.access.tokens import hash_token
+from hub.features.placements.placement_task import task
+from hub.jobs.attempts import attempt
 from hub.store import queue, schema
 from hub.store.bindings import lock_bindings
-from hub.sync import leases
-from hub.workers.attempts import attempt
-from tests.hub.workers.test_batches import on_loop, report_on, sync_of
+from tests.hub.jobs.test_batches import on_loop, report_on, sync_of
 from tests.support.hub import Hub, config_map
 from tests.support.waiting import eventually
 

@@ -7,8 +7,8 @@ import httpx
 import pytest
 
 from fleet_api.errors import ApiError, FleethubError
+from hub.jobs.redis_address import read_address
 from hub.store.engine import open_engine
-from hub.workers.redis_address import read_address
 from localfleet.backends import Redis
 from localfleet.ports import reserve_port
 from localfleet.product import hub_is_ready
@@ -76,7 +76,7 @@ def test_redis_in_cluster_mode_is_refused_by_name(programs, tmp_path, command, n
     server.process.command += ["--cluster-enabled", "yes", "--cluster-port", str(reserve_port())]
     with server:
         env = {"FLEETHUB_REDIS_URL": f"{server.url[:-1]}{number}", "FLEETHUB_DATA_DIR": str(tmp_path)}
-        program = [sys.executable, "-m", "hub.cli.main", command, *(["--port", "0"] if command == "serve" else [])]
+        program = [sys.executable, "-m", "fleet_cli.main", command, *(["--port", "0"] if command == "serve" else [])]
         assert "cluster mode" in run_command(program, env, status=1, timeout=60).stderr
 
 

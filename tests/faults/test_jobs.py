@@ -15,7 +15,7 @@ from localfleet.backends import Redis
 from localfleet.process import Process
 from localfleet.product import FLEETHUB
 from tests.charts import writing
-from tests.fleet_api.sources.test_programs import doubling
+from tests.fleet_runtime.test_programs import doubling
 from tests.support.failover import query
 from tests.support.fleet import Fleet
 from tests.support.git import app, placement, write_files

@@ -7,8 +7,8 @@ import time
 
 from fleet_api.client import Client
 from fleet_api.errors import ApiError, HubUnreachableError
-from fleet_api.sources.chart_files import pack
 from fleet_api.spec.placement import PlacementSpec
+from fleet_sources.charts.chart_files import pack
 from tests.support.git import placement
 from tests.support.hub import config_map
 

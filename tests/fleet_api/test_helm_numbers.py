@@ -4,7 +4,7 @@ import json
 import random
 import subprocess
 
-from fleet_api.helm_numbers import as_float, whole_numbers
+from fleet_sources.charts.helm_numbers import as_float, whole_numbers
 
 
 def test_helm_prints_floats_and_reads_keys_as_we_spell_them(programs, tmp_path):

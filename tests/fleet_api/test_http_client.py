@@ -13,7 +13,7 @@ import pytest
 
 from fleet_api.errors import InputError, LimitError
 from fleet_api.http_client import CallError, HttpClient, TooLargeError, TooSlowError, retry_after
-from fleet_api.sources.files import Files
+from fleet_sources.files import Files
 from tests.support.forward_proxy import forward_proxy
 
 OK = b"HTTP/1.1 200 OK\r\nConnection: close\r\n"
@@ -67,7 +67,7 @@ def test_each_hop_of_a_values_file_follows_the_proxy_rules_and_a_password_stays_
 
 
 def test_a_values_file_is_read_no_further_than_the_limit(monkeypatch):
-    monkeypatch.setattr("fleet_api.sources.files.MAX_REQUEST_BYTES", 1000)
+    monkeypatch.setattr("fleet_sources.files.MAX_REQUEST_BYTES", 1000)
     with answering(OK, b"\r\n", *itertools.repeat(b"#" * 2**20, 200)) as server, pytest.raises(LimitError) as refusal:
         Files().read(f"{server.url}/values.yaml?token=secret")
     assert server.sent < 50 * 2**20 and "secret" not in str(refusal.value)

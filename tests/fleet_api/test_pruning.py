@@ -3,9 +3,9 @@
 import pytest
 
 from fleet_api.identity import Identity
-from fleet_api.manifests.bundle import assemble
-from fleet_api.manifests.documents import Document
 from fleet_api.pruning import forbids_pruning, why_kept
+from fleet_sources.bundle import assemble
+from fleet_sources.manifests.documents import Document
 
 POLICY = "helm.sh/resource-policy"
 

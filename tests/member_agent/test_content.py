@@ -5,9 +5,9 @@ import json
 import pytest
 
 from fleet_api.errors import ApiError, InputError
-from fleet_api.manifests.bundle import assemble
-from fleet_api.manifests.documents import read_stream
 from fleet_api.spec.placement import PlacementSpec
+from fleet_sources.bundle import assemble
+from fleet_sources.manifests.documents import read_stream
 from tests.member_agent.harness import MEMBER, install_policy, uid_of
 from tests.member_agent.objects import (
     b64,

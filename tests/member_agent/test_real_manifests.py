@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from fleet_api.manifests.bundle import assemble
-from fleet_api.manifests.paths import read_paths
+from fleet_sources.bundle import assemble
+from fleet_sources.paths import read_paths
 from tests.member_agent.harness import MEMBER, Placement
 from tests.member_agent.objects import config_map
 from tests.support.cluster import Cluster

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import pytest
 
+from fleet_runtime.pinned_programs import find_program
 from localfleet.control_plane import ControlPlane
 from localfleet.credentials import AGENT_USER
-from localfleet.programs import find_program
 from tests.support.names import unique
 from tests.support.waiting import eventually
 

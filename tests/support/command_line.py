@@ -4,7 +4,7 @@ import json
 
 from typer.testing import CliRunner
 
-from hub.cli.main import app
+from fleet_cli.main import app
 
 
 def run_cli(*args, env=None, input=None, status=0):

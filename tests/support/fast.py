@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from localfleet import programs
+from fleet_runtime import pinned_programs as programs
 
 _SERVER_FIXTURES = {"clusters", "fresh_cluster", "postgres", "redis_server", "make_fleet", "programs"}
 

@@ -21,7 +21,7 @@ from pathlib import Path
 import asyncssh
 
 from fleet_api.models.repositories import RepositoryRequest
-from localfleet.programs import find_program
+from fleet_runtime.pinned_programs import find_program
 from tests.support.hub import config_map
 from tests.support.names import unique
 

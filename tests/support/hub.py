@@ -22,16 +22,16 @@ from fleet_api.client import Client
 from fleet_api.models.members import MemberRequest, TokenRequest
 from fleet_api.protocol import STEPS_FEATURE, Position, ReportReply, SyncReply
 from fleet_api.spec.placement import PlacementSpec
-from hub.access.tokens import set_first_admin
 from hub.api.app import create_api
+from hub.features.access.tokens import set_first_admin
+from hub.jobs.attempts import attempt
+from hub.jobs.slow_tasks import slow_tasks_of
+from hub.jobs.sweep import enqueue_due, sweep
 from hub.settings import Settings
 from hub.store import claims, migrate, queue, schema
 from hub.store.database import Database
 from hub.store.engine import open_engine
 from hub.store.keyring import Keyring, new_key
-from hub.workers.attempts import attempt
-from hub.workers.slow_tasks import slow_tasks_of
-from hub.workers.sweep import enqueue_due, sweep
 from tests.support.reuse import share_routes, speed_up
 
 ADMIN_TOKEN = "the-first-admin-token"

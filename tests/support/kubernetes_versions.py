@@ -5,7 +5,7 @@ A test that is marked `kubernetes(22)` is skipped before 1.22.
 
 import pytest
 
-from localfleet.programs import KUBERNETES, OLDEST_KUBERNETES
+from fleet_runtime.pinned_programs import KUBERNETES, OLDEST_KUBERNETES
 
 
 def pytest_addoption(parser):

@@ -4,9 +4,9 @@ from sqlalchemy import ForeignKey, Index, Text, UniqueConstraint, false, text
 from sqlalchemy.orm import Mapped, mapped_column
 
 from fleet_api.protocol import Origin, WorkSpec
-from hub.rendering.charts import HelmObject
-from hub.status.bindings import Deselection
-from hub.status.resources import ReportedState
+from hub.decisions.revisions.charts import HelmObject
+from hub.decisions.status.bindings import Deselection
+from hub.decisions.status.resources import ReportedState
 from hub.store.rows import ID, Json, Row
 from hub.store.schema.columns import FAILING, NEVER_REUSE_IDS, Big, Digest, Id, Labels, MemberId, PlacementId
 
@@ -100,7 +100,9 @@ class RenderRow(Row):
     revision: Mapped[int]
     wanted_at: Mapped[float]  # the binding's `render_wanted` that it answers
     given: Mapped[str]  # a digest of the revision's content and limits, and of the labels that they read
-    capabilities: Mapped[str]  # the member's when it was rendered, or when hub.charts.recheck last compared them
+    capabilities: Mapped[
+        str
+    ]  # the member's when it was rendered, or when hub.features.charts.recheck last compared them
     outdated: Mapped[bool] = mapped_column(default=False, server_default=false())  # with those, it would differ
     releases: Mapped[dict[str, int]] = mapped_column(Json())  # .Release.Revision, by namespace/name
     took_over: Mapped[bool]  # from Helm, another placement or another hub

@@ -8,7 +8,7 @@ from sqlalchemy.orm import Mapped, mapped_column
 from fleet_api.models.gates import EndpointType, MeasurementResult
 from fleet_api.spec.selectors import LabelSelector
 from fleet_api.spec.strategy import StageTask
-from hub.rollout.checks import Tally
+from hub.decisions.rollout.checks import Tally
 from hub.store.rows import ID, Json, Row
 from hub.store.schema.columns import NEVER_REUSE_IDS, Digest, Id, PlacementId
 

@@ -6,9 +6,9 @@ from sqlalchemy.orm import Mapped, mapped_column
 from fleet_api.models.commits import Commit
 from fleet_api.models.placements import RevisionOutcome, Rollback, RolloutStatus
 from fleet_api.spec.strategy import ApplyStrategy, Confirm
-from hub.rollout.state import RolloutState
-from hub.status.placements import StoredSummary
-from hub.status.removals import RemovalState
+from hub.decisions.rollout.state import RolloutState
+from hub.decisions.status.placements import StoredSummary
+from hub.decisions.status.removals import RemovalState
 from hub.store.rows import ID, Json, Row
 from hub.store.schema.columns import NEVER_REUSE_IDS, Big, Digest, Id, Labels, PlacementId
 

@@ -69,7 +69,7 @@ def test_a_stored_grant_that_is_open_to_strangers_gives_nothing_and_says_why(hub
     claims = {"iss": GITHUB, "sub": "repo:x", "aud": "fleethub-ci", "exp": time.time() + 300, "ref": "main"}
     job = hub.client_for(provider.job_token(iss=GITHUB))
 
-    with mock.patch("hub.access.oidc.Provider.verify", return_value=claims):
+    with mock.patch("hub.features.access.oidc.Provider.verify", return_value=claims):
         with pytest.raises(ApiError, match="names no repository or owner"):
             job.whoami()
         claims["repository"] = "acme/shop"

@@ -14,9 +14,9 @@ import hub.console as console
 from fleet_api.models.gates import FreezeRequest
 from fleet_api.models.members import TokenRequest
 from fleet_api.models.repositories import RepositoryRequest
+from hub.features.placements.views import list_placements
 from hub.http.bodies import GuardedRoute
 from hub.http.dependencies import Viewer
-from hub.placements.views import list_placements
 from hub.store.paging import Window
 from tests.hub.access.test_sign_in import refusal
 from tests.hub.console.conftest import Visitor

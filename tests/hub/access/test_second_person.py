@@ -7,8 +7,8 @@ import pytest
 
 from fleet_api.models.members import TokenRequest
 from fleet_api.models.repositories import RepositoryRequest
-from hub.cli.views.placement import next_steps
-from hub.status.waiting import check_wait
+from fleet_api.waiting import check_wait
+from fleet_cli.views.placement import next_steps
 from hub.store.schema import BindingRow
 from tests.hub.access.test_sign_in import refusal
 from tests.support.hub import config_map

@@ -14,8 +14,8 @@ from joserfc.jwk import OctKey
 
 from fleet_api.errors import ApiError
 from fleet_api.models.members import TokenRequest
-from hub.access.claims import matches
-from hub.workers.collection import collect
+from hub.features.access.claims import matches
+from hub.jobs.collection import collect
 from tests.hub.console.conftest import Visitor
 from tests.support.hub import ADMIN_TOKEN, config_map, secret
 
@@ -184,7 +184,7 @@ def test_the_trail_has_changes_refusals_and_secret_reads_and_pages_exports_and_e
 
 def test_failed_sign_ins_and_each_caller_are_limited_and_the_client_waits_as_told(open_hub):
     now = [0.0]
-    with mock.patch("hub.access.rate_limits.time", monotonic=lambda: now[0]):
+    with mock.patch("hub.features.access.rate_limits.time", monotonic=lambda: now[0]):
         hub = open_hub(requests_per_minute=20, failed_sign_ins_per_minute=3)
         busy = hub.client.create_token(TokenRequest(name="busy")).token
         east = hub.add_member("east")

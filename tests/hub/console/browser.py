@@ -9,7 +9,7 @@ from selenium import webdriver
 from selenium.common.exceptions import JavascriptException, StaleElementReferenceException
 from selenium.webdriver.common.by import By
 
-from localfleet.programs import find_program
+from fleet_runtime.pinned_programs import find_program
 from tests.support.waiting import eventually
 
 # Runs before each page's own scripts. It notes errors where they outlast the page, and cuts the pause between updates.

@@ -1,5 +1,5 @@
 from fleet_api.models.repositories import RepositoryRequest
-from hub.recovery.delivery import start_epoch
+from hub.features.recovery.delivery import start_epoch
 from tests.support.hub import config_map
 
 _APPROVAL = [{"type": "Approval"}]

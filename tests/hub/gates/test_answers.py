@@ -3,7 +3,7 @@ import json
 import pytest
 
 from fleet_api.spec.strategy import StageTask
-from hub.check_task.answers import read_prometheus, read_webhook
+from hub.features.gates.check_task.answers import read_prometheus, read_webhook
 
 
 def task(**limits):

@@ -17,8 +17,8 @@ import pytest
 
 from fleet_api.models.gates import FreezeRequest
 from fleet_api.models.members import MemberPatch
+from hub.jobs.sweep import sweep
 from hub.store import blobs, schema
-from hub.workers.sweep import sweep
 from tests.support.hub import Hub, config_map
 
 pytestmark = pytest.mark.slow

@@ -10,14 +10,14 @@ import pytest
 from fleet_api.errors import ApiError
 from fleet_api.models.gates import EndpointRequest
 from fleet_api.models.members import MemberPatch
-from hub.check_task import rounds
-from hub.rollout.checks import Reading
+from fleet_api.waiting import check_wait
+from hub.decisions.rollout.checks import Reading
+from hub.features.gates.check_task import rounds
+from hub.jobs.broker import Broker
+from hub.jobs.slow_tasks import SLOW_TASKS
+from hub.jobs.worker import Worker
 from hub.settings import Settings
-from hub.status.waiting import check_wait
 from hub.store import schema
-from hub.workers.broker import Broker
-from hub.workers.slow_tasks import SLOW_TASKS
-from hub.workers.worker import Worker
 from localfleet.credentials import Credentials
 from tests.support.endpoint import Endpoint
 from tests.support.hub import Hub, config_map

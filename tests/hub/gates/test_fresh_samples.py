@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from sqlalchemy import update
 
 from fleet_api.models.gates import EndpointRequest
-from hub.check_task.freshness import Reach, reach_of
+from hub.features.gates.check_task.freshness import Reach, reach_of
 from hub.store.schema import CheckRow
 from localfleet.ports import reserve_port
 from localfleet.process import Process

@@ -12,10 +12,10 @@ from fleet_api.models.gates import FreezeRequest
 from fleet_api.models.members import MemberPatch
 from fleet_api.spec.placement import PlacementSpec
 from fleet_api.spec.selectors import LabelSelector
-from hub.placement_task.task import reconcile_placement
-from hub.status.waiting import check_wait
+from fleet_api.waiting import check_wait
+from hub.features.placements.placement_task.task import reconcile_placement
+from hub.jobs.sweep import sweep
 from hub.store import schema
-from hub.workers.sweep import sweep
 from tests.support.hub import Hub, config_map
 
 pytestmark = pytest.mark.slow

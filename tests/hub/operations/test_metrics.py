@@ -7,7 +7,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import member_agent.metrics  # noqa: F401  (registers the agent's metrics in this process)
 from fleet_api.models.members import MemberRequest, TokenRequest
-from hub.recovery import backups
+from hub.features.recovery import backups
 from tests.support.hub import ADMIN_TOKEN, Hub, config_map
 
 ROOT = Path(__file__).resolve().parents[3]

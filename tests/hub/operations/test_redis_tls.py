@@ -6,8 +6,8 @@ import pytest
 import redis
 from kombu.exceptions import OperationalError
 
-from hub.sync.waiters import Waiters
-from hub.workers.broker import Broker
+from hub.agents.sync.waiters import Waiters
+from hub.jobs.broker import Broker
 from localfleet.backends import Redis
 from localfleet.credentials import Credentials
 from localfleet.ports import reserve_port

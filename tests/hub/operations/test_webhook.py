@@ -10,11 +10,11 @@ import pytest
 
 from fleet_api.models.members import MemberRequest
 from fleet_api.spec.placement import PlacementSpec
+from hub.features.notifications import outbox
+from hub.jobs.slow_tasks import slow_tasks_of
 from hub.settings import Settings
 from hub.store import schema
 from hub.store.claims import ClaimedDatabase, JobStoppedError
-from hub.workers import outbox
-from hub.workers.slow_tasks import slow_tasks_of
 from localfleet.process import Process
 from tests.support.endpoint import Endpoint
 from tests.support.forward_proxy import forward_proxy
@@ -24,8 +24,8 @@ from tests.support.waiting import eventually
 SECRET = "a shared secret"
 # It does not give up on a call while the test holds that.
 PATIENT_WORKER = """
-from hub.cli.main import main
-from hub.workers import outbox
+from fleet_cli.main import main
+from hub.features.notifications import outbox
 outbox.CALL_SECONDS = 600
 main()
 """

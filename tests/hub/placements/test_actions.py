@@ -4,8 +4,8 @@ import pytest
 
 from fleet_api.errors import ApiError
 from fleet_api.spec.placement import PlacementSpec
+from hub.jobs.collection import collect
 from hub.store import schema
-from hub.workers.collection import collect
 from tests.support.hub import config_map, secret
 
 pytestmark = pytest.mark.long("postgresql")

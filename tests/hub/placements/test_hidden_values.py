@@ -85,8 +85,8 @@ def test_a_revision_that_was_stored_before_these_checks_still_renders_and_rolls_
     old["stringData"]["other"] = MASK
     labelled = {"resourceSelectors": [{}], "overrideRules": [{"mergePatch": {"metadata": {"labels": {"a": "b"}}}}]}
     with (
-        mock.patch("hub.placements.submission.refuse_ciphertext"),
-        mock.patch("fleet_api.manifests.prepare.check_secret"),
+        mock.patch("hub.features.placements.submission.refuse_ciphertext"),
+        mock.patch("fleet_sources.manifests.prepare.check_secret"),
     ):
         hub.apply("shop", [old], {"overrides": [labelled]})
     hub.apply("shop", MANIFESTS)

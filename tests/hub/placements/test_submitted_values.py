@@ -4,7 +4,7 @@ import orjson
 import pytest
 
 from fleet_api.errors import InputError
-from hub.placements.submission import read_submission
+from hub.features.placements.submission import read_submission
 
 REQUEST = """{
   "spec": {"overrides": [{"resourceSelectors": [{}], "overrideRules": [{"mergePatch": {"a": %s}}]}]},

@@ -7,10 +7,10 @@ import pytest
 from sqlalchemy import exc
 
 from fleet_api.errors import ApiError
+from hub.agents.sync import waiters
+from hub.jobs.attempts import attempt
+from hub.jobs.sweep import sweep
 from hub.store import schema
-from hub.sync import waiters
-from hub.workers.attempts import attempt
-from hub.workers.sweep import sweep
 from tests.support.hub import ADMIN_TOKEN, SimulatedAgent, config_map
 
 REFUSED = "Connection refused."
@@ -136,7 +136,10 @@ def test_a_rejected_report_is_a_failure_until_one_is_accepted(hub):
 
 @pytest.mark.parametrize(
     ("kind", "broken"),
-    [("placement", "hub.placement_task.task.next_step"), ("member", "hub.member_task.resources.PlacedResources.match")],
+    [
+        ("placement", "hub.features.placements.placement_task.task.next_step"),
+        ("member", "hub.features.placements.member_task.resources.PlacedResources.match"),
+    ],
 )
 def test_a_task_that_always_fails_backs_off_and_shows_its_cause(kind, broken, hub):
     hub.add_member("east")

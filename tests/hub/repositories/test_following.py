@@ -12,9 +12,9 @@ from unittest import mock
 import pytest
 
 from fleet_api.errors import ApiError
-from fleet_api.sources.tree_files import TreeFiles
-from hub.monitoring.gauges import FleetGauges
-from hub.repositories import checkout, runs, saving
+from fleet_sources.trees.tree_files import TreeFiles
+from hub.features.monitoring.gauges import FleetGauges
+from hub.features.repositories import checkout, runs, saving
 from hub.store.claims import ClaimedDatabase, JobStoppedError
 from tests.support.git import PASSWORD, HttpServer, app, placement, ssh_key
 from tests.support.hub import config_map
@@ -55,7 +55,7 @@ def test_a_commit_makes_a_revision_only_of_what_it_changes_and_is_recorded(follo
 def test_a_poll_that_finds_nothing_new_reads_no_file_and_fetches_nothing(local, reads):
     local.push({"bad/placement.yaml": "{"})
     before, synced_at = len(reads()), local.client.repository("fleet").synced_at
-    with mock.patch("hub.repositories.task.check_out") as fetch:
+    with mock.patch("hub.features.repositories.task.check_out") as fetch:
         assert local.poll().synced_at > synced_at
     assert (reads()[before:], fetch.called) == ([], False)
 

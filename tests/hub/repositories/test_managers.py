@@ -6,7 +6,7 @@ import io
 import pytest
 
 from fleet_api.errors import ApiError
-from hub.recovery import backups
+from hub.features.recovery import backups
 from hub.store import blobs
 from hub.store.database import Database
 from hub.store.keyring import Keyring, new_key

@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from fleet_api.spec.strategy import DisruptionBudget, Strategy
-from hub.rollout.inputs import Rollout, RolloutBinding
-from hub.rollout.plan import plan
-from hub.rollout.rollback import PastRevision, RollbackScope, rollback_scope
-from hub.rollout.state import RolloutState
+from hub.decisions.rollout.inputs import Rollout, RolloutBinding
+from hub.decisions.rollout.plan import plan
+from hub.decisions.rollout.rollback import PastRevision, RollbackScope, rollback_scope
+from hub.decisions.rollout.state import RolloutState
 
 APPROVAL = {"type": "Approval"}
 

@@ -11,7 +11,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 
-from hub.rollout.plan import plan
+from hub.decisions.rollout.plan import plan
 from tests.hub.rollout.simulation import APPROVAL, Simulation, stage, timed
 
 pytestmark = pytest.mark.slow

@@ -1,8 +1,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hub.rollout.removals import MemberObjects, by_member, decide, retained
-from hub.status.removals import RemovalState
+from hub.decisions.rollout.removals import MemberObjects, by_member, decide, retained
+from hub.decisions.status.removals import RemovalState
 
 KEYS = st.frozensets(st.sampled_from([*(f"/ConfigMap/shop/{name}" for name in "abcdefg"), "apps/StatefulSet/shop/db"]))
 MEMBERS = ("east", "west", "north")

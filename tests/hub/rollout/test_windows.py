@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fleet_api.spec.windows import DAYS, Window
-from hub.rollout.windows import any_open, next_change, zoned
+from hub.decisions.rollout.windows import any_open, next_change, zoned
 
 
 def at(text):

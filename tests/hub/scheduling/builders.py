@@ -1,7 +1,7 @@
 """Short ways to write members and policies."""
 
 from fleet_api.spec.policy import Policy
-from hub.scheduling.candidate import Candidate
+from hub.decisions.scheduling.candidate import Candidate
 
 
 def member(name, labels="", **fields):

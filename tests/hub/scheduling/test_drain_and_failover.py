@@ -1,7 +1,7 @@
 import pytest
 
 from fleet_api.spec.policy import Failover
-from hub.scheduling.schedule import schedule
+from hub.decisions.scheduling.schedule import schedule
 from tests.hub.scheduling.builders import by, member, pick, pick_all, pick_fixed, regions, silent
 
 FAILOVER = Failover(after_seconds=300)

@@ -1,6 +1,6 @@
 from fleet_api.protocol import NODE_COUNT
 from fleet_api.spec.policy import Failover, Taint
-from hub.scheduling.explain import explain
+from hub.decisions.scheduling.explain import explain
 from tests.hub.scheduling.builders import (
     by,
     having,

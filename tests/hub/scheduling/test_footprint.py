@@ -1,6 +1,6 @@
 import pytest
 
-from hub.scheduling.footprint import footprint
+from hub.decisions.scheduling.footprint import footprint
 
 
 def container(cpu, field="requests", **more):

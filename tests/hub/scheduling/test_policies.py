@@ -5,7 +5,7 @@ import pytest
 
 from fleet_api.protocol import AVAILABLE_CPU, AVAILABLE_MEMORY, NODE_COUNT
 from fleet_api.spec.policy import Taint
-from hub.scheduling.schedule import schedule
+from hub.decisions.scheduling.schedule import schedule
 from tests.hub.scheduling.builders import (
     by,
     having,

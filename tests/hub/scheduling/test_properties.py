@@ -7,9 +7,9 @@ import pytest
 
 from fleet_api.protocol import NODE_COUNT
 from fleet_api.spec.policy import Failover, Taint
-from hub.scheduling.candidate import Candidate
-from hub.scheduling.explain import explain
-from hub.scheduling.schedule import schedule
+from hub.decisions.scheduling.candidate import Candidate
+from hub.decisions.scheduling.explain import explain
+from hub.decisions.scheduling.schedule import schedule
 from tests.hub.scheduling.builders import by, having, labelled, pick, pick_all, pick_fixed, sorted_by
 
 LABELS = {"env": ["prod", "prod", "dev"], "region": "abc", "cloud": "xy"}

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from fleet_api.protocol import AVAILABLE_CPU
 from fleet_api.spec.policy import ReplicaScheduling
-from hub.scheduling.replicas import member_weights, split_replicas
+from hub.decisions.scheduling.replicas import member_weights, split_replicas
 from tests.hub.scheduling.builders import labelled, member
 
 BY_CAPACITY = ReplicaScheduling(type="AvailableCapacity")

@@ -1,7 +1,7 @@
 import pytest
 
 from fleet_api.models.placements import Placement
-from hub.status.waiting import check_wait
+from fleet_api.waiting import check_wait
 
 THEN = "2030-01-01T00:00:00Z"
 

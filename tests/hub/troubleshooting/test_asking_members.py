@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from fleet_api.errors import ApiError
+from hub.features.troubleshooting import live
+from hub.jobs.collection import collect
 from hub.store.schema import BlobRow, RequestRow
-from hub.troubleshooting import live
-from hub.workers.collection import collect
 from tests.member_agent.objects import workload
 from tests.support.hub import Hub
 from tests.support.waiting import eventually

@@ -9,16 +9,16 @@ from sqlalchemy import select
 from fleet_api.models.members import MemberPatch, TokenRequest
 from fleet_api.models.notifications import ChannelRequest
 from fleet_api.spec.placement import PlacementSpec
-from hub.failures.counts import count_failures, failure_counts
-from hub.monitoring.gauges import FleetGauges
-from hub.monitoring.overview import failure_totals, health_grid
-from hub.notifications.messages import next_message
-from hub.placements.views import listed_phases, read_phases
-from hub.recovery import backups
+from hub.features.failures.counts import count_failures, failure_counts
+from hub.features.monitoring.gauges import FleetGauges
+from hub.features.monitoring.overview import failure_totals, health_grid
+from hub.features.notifications.messages import next_message
+from hub.features.placements.views import listed_phases, read_phases
+from hub.features.recovery import backups
 from hub.store.keyring import Keyring
 from hub.store.paging import Span
 from hub.store.schema import ChannelRow, PlacementRow
-from tests.hub.workers.test_costs import statements
+from tests.hub.jobs.test_costs import statements
 from tests.support.hub import config_map, secret
 
 PLACEMENTS, MEMBERS = ("blog", "shop"), ("east", "west", "north")

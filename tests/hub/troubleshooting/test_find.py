@@ -1,7 +1,7 @@
 import pytest
 from sqlalchemy import update
 
-from hub.rendering.search_terms import matching_images
+from hub.decisions.revisions.search_terms import matching_images
 from hub.store.schema import BlobRow
 from tests.member_agent.objects import workload
 from tests.support.hub import Hub, config_map

@@ -7,9 +7,9 @@ import pytest
 import yaml
 
 import fleet_api
-from hub.cli.terminal import rendered
-from hub.cli.views.placement import failure_group
-from hub.failures.traits import set_apart
+from fleet_cli.terminal import rendered
+from fleet_cli.views.placement import failure_group
+from hub.features.failures.traits import set_apart
 from tests.charts.test_rendering import Hub
 from tests.support.hub import config_map
 

@@ -1,1 +1,0 @@
-"""Gathering what a Placement's `sources` name: files, kustomizations and charts. Nothing here prints."""

@@ -1,0 +1,158 @@
+"""`fleethub history`, `rollback`, `approve`, `pause` and `resume`."""
+
+from typing import Annotated
+
+import typer
+
+from fleet_api.models.placements import PolicyVersion, Revision
+from fleet_api.wording import count, some
+from fleet_cli.arguments.options import DEFAULT_TIMEOUT, Output, PlacementName, Timeout, WaitFor, Yes, connect
+from fleet_cli.terminal import Line, note, paragraphs, print_reply, remark, report, say, table
+from fleet_cli.views import wording
+from fleet_cli.views.changes import ask_if_large, change_lines, diff_lines, may_ask
+from fleet_cli.waiting import follow
+
+
+def history(
+    name: PlacementName,
+    revision: Annotated[int | None, typer.Option(min=1, metavar="N", help="Show what this revision changed.")] = None,
+    against: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Compare --revision with this one, not the one before it.")
+    ] = None,
+    policies: Annotated[
+        bool, typer.Option("--policies", help="List only the changes to the choice of members.")
+    ] = False,
+    output: Output = "table",
+) -> None:
+    """List a placement's revisions and policies, newest first, or show what one revision changed.
+
+    Example: fleethub history shop
+    Example: fleethub history shop --revision 3
+    """
+    if against and not revision:
+        raise typer.BadParameter("--against needs --revision")
+    with connect() as client:
+        if revision:
+            diff = client.revision_diff(name, revision, against=against)
+            report(diff, output, *(diff_lines(diff) or ["There are no differences."]))
+        elif policies:
+            versions = list(client.policies(name))
+            report(versions, output, *_policy_table(versions))
+        else:
+            revisions, versions = list(client.revisions(name)), list(client.policies(name))
+            header = ("REVISION", "OUTCOME", "AUTHOR", "AGE", "OBJECTS", "SIZE", "NOTE")
+            policy_lines = _policy_table(versions) if len(versions) > 1 else []
+            report(revisions, output, *paragraphs(table(header, map(_row, revisions)), policy_lines))
+
+
+def rollback(
+    name: PlacementName,
+    to: Annotated[int | None, typer.Option(min=1, metavar="N", help="The revision; by default, the previous.")] = None,
+    with_policy: Annotated[bool, typer.Option("--with-policy", help="Bring the choice of members back too.")] = False,
+    policy: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Bring this policy back; see history --policies.")
+    ] = None,
+    revision: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Refuse unless this is the current revision.")
+    ] = None,
+    yes: Yes = False,
+    wait: WaitFor = None,
+    timeout: Timeout = DEFAULT_TIMEOUT,
+    output: Output = "table",
+) -> None:
+    """Go back to an earlier revision, by making a new one with its content.
+
+    If the latest change was to the choice of members alone, --with-policy undoes just that.
+
+    Example: fleethub rollback shop --wait available
+    Example: fleethub rollback shop --to 2
+    Example: fleethub rollback shop --with-policy
+    """
+    with connect() as client:
+        preview = client.preview_rollback(name, to=to, with_policy=with_policy, policy=policy)
+        confirmed = ask_if_large([preview.removal]) if may_ask(yes) else {}
+        # A hub from before this field refuses it, and marks no removal as confirmable.
+        confirms_any = yes and preview.removal is not None and preview.removal.confirmable
+        placement = client.rollback(
+            name,
+            to=preview.to,
+            policy=preview.policy.number if preview.policy else None,
+            revision=revision or preview.revision,
+            if_generation=preview.generation,
+            confirm=confirmed.get(name, confirms_any),
+        )
+        if output == "table":
+            restored = [f"revision {placement.status.revision} restores revision {preview.to}"] if preview.to else []
+            restored += [f"the policy is {preview.policy.policy} again"] if preview.policy else []
+            say(f"{name} is rolling back: {', and '.join(restored)}.")
+        remark(output, *change_lines(name, placement, yes=yes))
+        if placement.metadata.paused:
+            note((f"{name} is paused, so nothing moves until you run: ", wording.command(f"resume {name}")))
+        if wait:
+            follow(client, placement, wait, timeout, output=output)
+        elif output != "table":
+            print_reply(placement, output)
+        else:
+            note(("Follow it: ", wording.command(f"status {name} --watch")))
+
+
+def approve(
+    name: PlacementName,
+    stage: Annotated[str, typer.Argument(metavar="STAGE", help="The stage that awaits approval.")],
+    revision: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Refuse unless this is the revision being rolled out.")
+    ] = None,
+    output: Output = "table",
+) -> None:
+    """Let the current revision pass a stage's approval. Your token's name is recorded.
+
+    Example: fleethub approve shop canary
+    """
+    with connect() as client:
+        approval = client.approve(name, stage, revision=revision)
+    where = "into" if approval.when == "Before" else "past"
+    report(approval, output, f"Revision {approval.revision} of {name} may go {where} stage {approval.stage}.")
+
+
+def pause(name: PlacementName, output: Output = "table") -> None:
+    """Hold a rollout where it is. No further member gets a revision until it is resumed.
+
+    Example: fleethub pause shop
+    """
+    with connect() as client:
+        report(client.pause(name), output, (f"{name} is paused. To go on: ", wording.command(f"resume {name}")))
+
+
+def resume(name: PlacementName, output: Output = "table") -> None:
+    """Continue a paused rollout.
+
+    Example: fleethub resume shop
+    """
+    with connect() as client:
+        report(client.resume(name), output, f"{name} is resumed.")
+
+
+def _policy_table(versions: list[PolicyVersion]) -> list[Line]:
+    rows = []
+    for each in versions:
+        selected = "-" if each.selected is None else f"{count(len(each.selected), 'member')}: {some(each.selected)}"
+        age = wording.age(each.created_at)
+        rows.append((str(each.number), each.author, age, str(each.revision), str(each.policy), selected.rstrip(": ")))
+    return table(("POLICY", "AUTHOR", "AGE", "AT REVISION", "RULE", "SELECTED"), rows)
+
+
+def _row(revision: Revision) -> tuple[str, ...]:
+    origin, text = revision.rollback, revision.message
+    if revision.commit:
+        text = f"{text} Commit {revision.commit}".strip()
+    if origin:
+        text = f"{'Automatic rollback' if origin.automatic else 'Rollback'} to revision {origin.to_revision}. {text}"
+    return (
+        str(revision.number),
+        wording.state(revision.outcome),
+        revision.author,
+        wording.age(revision.created_at),
+        str(revision.object_count),
+        wording.size(revision.size_bytes),
+        text,
+    )

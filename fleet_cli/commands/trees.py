@@ -1,0 +1,257 @@
+"""`fleethub plan` and `fleethub sync`: `diff` and `apply` for a whole tree."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from functools import partial
+from typing import Annotated, Literal, NamedTuple
+
+import typer
+
+from fleet_api.client import Client
+from fleet_api.decrypted import decrypted_of
+from fleet_api.errors import ApiError, FleethubError
+from fleet_api.models.operations import Diff
+from fleet_api.models.placements import ApplyResult
+from fleet_api.models.repositories import Repository, TreeEntry
+from fleet_api.models.trees import Plan, PlannedPlacement, SyncedPlacement
+from fleet_api.wording import some
+from fleet_cli.arguments.options import (
+    DEFAULT_TIMEOUT,
+    Output,
+    Timeout,
+    WaitFor,
+    Yes,
+    connect,
+    duration_option,
+    repository_names,
+)
+from fleet_cli.commands.apply import problems_of
+from fleet_cli.terminal import note, print_reply, remark, say
+from fleet_cli.views.changes import ask_if_large, change_lines, may_ask
+from fleet_cli.views.plan import plan_lines, plan_markdown
+from fleet_cli.waiting import deadline_after, follow_all
+from fleet_sources.manifests.prepare import Bundle
+from fleet_sources.trees.tree import find_definitions, name_clashes, working_copy
+from fleet_sources.trees.tree_files import Root
+
+_Folder = Annotated[str, typer.Argument(metavar="DIR", help="A folder in which each placement.yaml is a placement.")]
+
+
+class _Read(NamedTuple):
+    file: str
+    name: str | None
+    outcome: Bundle | str
+    """Or why it cannot be read."""
+
+
+def _read_tree(folder: str) -> Iterator[_Read]:
+    definitions = find_definitions(*working_copy(folder))
+    names, errors = dict[str, str | None](), dict[str, str]()
+    for each in definitions:
+        try:
+            names[each.file] = each.name()
+        except FleethubError as error:
+            errors[each.file] = str(error)
+    errors |= name_clashes(names)
+    for each in definitions:
+        try:
+            outcome = errors.get(each.file) or each.read()
+        except FleethubError as error:
+            outcome = str(error)
+        yield _Read(each.file, names.get(each.file), outcome)
+
+
+def plan(
+    folder: _Folder,
+    server: Annotated[
+        bool, typer.Option("--server", help="Also have each member dry-run the changes on its API server.")
+    ] = False,
+    repository: Annotated[
+        str | None,
+        typer.Option(
+            "--repo",
+            metavar="NAME",
+            autocompletion=repository_names,
+            help="The repository that follows this tree; by default, the one that shares most with it.",
+        ),
+    ] = None,
+    show_decrypted: Annotated[
+        bool, typer.Option("--show-decrypted", help="Show the values outside Secrets that come from SOPS.")
+    ] = False,
+    timeout: Annotated[float, duration_option("--timeout", help="How long --server waits for the members.")] = 30,
+    output: Annotated[
+        Literal["table", "json", "yaml", "markdown"],
+        typer.Option("--output", "-o", help="markdown suits a pull request."),
+    ] = "table",
+) -> None:
+    """Preview every placement that a tree would create, change or remove. Nothing is written.
+
+    The exit status is 0 for no differences, 1 for differences, and 2 for an error in any placement.
+
+    Example: fleethub plan fleet/
+    Example: fleethub plan . --server -o markdown > comment.md
+    """
+    with connect() as client:
+        planned = [
+            _planned(client, each, server, timeout, show_decrypted=show_decrypted) for each in _read_tree(folder)
+        ]
+        root, top = working_copy(folder)
+        # Any other folder, such as an export of one placement, need not be the whole of a repository's tree.
+        if repository or os.path.exists(f"{root.folder}/.git"):
+            removed = _removed(client, root, top, planned, repository)
+            # One that was moved out of the repository's path is still under DIR.
+            gone = {each.name for each in removed}
+            planned = [each for each in planned if each.name not in gone or each.problems] + removed
+    result = Plan(changed=any(each.action in ("Create", "Change", "Remove") for each in planned), placements=planned)
+    if output in ("json", "yaml"):
+        print_reply(result, output)
+    else:
+        say(*(plan_markdown(result) if output == "markdown" else plan_lines(result)))
+    if problems := [problem for each in planned for problem in each.problems]:
+        raise FleethubError("\n".join(problems))
+    raise typer.Exit(1 if result.changed else 0)
+
+
+def _planned(
+    client: Client, read: _Read, server: bool, timeout: float | None, *, show_decrypted: bool = False
+) -> PlannedPlacement:
+    """Without `timeout`, no member is asked. What fails already is no problem of a tree that leaves it unchanged."""
+    file, name, bundle = read
+    if isinstance(bundle, str) or name is None:
+        return PlannedPlacement(name=name, file=file, action="Refuse", problems=[str(bundle)])
+    try:
+        ask = partial(
+            client.diff, name, bundle.manifests, bundle.spec, charts=bundle.charts, show_decrypted=show_decrypted
+        )
+        diff = ask(render_charts=False)
+        # Most of a tree stays as it is. Members are asked, and charts rendered for them, only for the rest.
+        if diff.changed and timeout is not None and (server or bundle.charts):
+            diff = ask(server=server, timeout_seconds=timeout)
+    except ApiError as error:
+        return PlannedPlacement(name=name, file=file, action="Refuse", problems=[_refusal(file, error)])
+    _note_left_out(name, diff, bundle, shown=diff.changed and timeout is not None)
+    if decrypted_of(bundle.manifests) and diff.groups and timeout is not None and not show_decrypted:
+        note(f"{name}: the values that come from SOPS are hidden. To see those outside Secrets: --show-decrypted")
+    action = "Create" if diff.generation is None else "Change" if diff.changed else "Keep"
+    problems = [f"{file}: {each}" for each in problems_of(diff) if diff.changed]
+    return PlannedPlacement(name=name, file=file, action=action, diff=diff, problems=problems)
+
+
+def _note_left_out(name: str, reply: Diff | ApplyResult, bundle: Bundle, *, shown: bool) -> None:
+    reply.skipped, reply.notes = bundle.skipped + reply.skipped, list(dict.fromkeys(bundle.notes + reply.notes))
+    skipped = [f"Skipped {some(str(each.identity) for each in reply.skipped)}."] if reply.skipped else []
+    note(*(f"{name}: {text}" for text in skipped + reply.notes if shown))
+
+
+def _refusal(file: str, error: ApiError) -> str:
+    """Raises what is wrong with the hub or the token, and not with this placement."""
+    if error.status in (401, 502, 503, 504):
+        raise error
+    return f"{file}: {error}"
+
+
+def _removed(
+    client: Client, root: Root, top: str, planned: list[PlannedPlacement], chosen: str | None
+) -> list[PlannedPlacement]:
+    """As the hub decides it. Only a repository knows which placements were in its tree before."""
+    removed = []
+    for repository in [client.repository(chosen)] if chosen else _followers(client, top, planned):
+        # A placement may have moved out of DIR but not out of the repository's tree, or the reverse.
+        same = repository.path == top or not os.path.isdir(f"{root.folder}/{repository.path}")
+        names = {each.file: each.name for each in planned} if same else _names(root, repository.path)
+        before = {each.file: each.name for each in repository.placements}
+        present = {name or before.get(file) for file, name in names.items()}
+        if None in present:
+            note("Removals are not shown while a file whose placement is unknown cannot be read.")
+            continue
+        for entry in (each for each in _within(repository, top) if each.name not in present):
+            name = str(entry.name)
+            try:
+                placement = client.placement(name)
+            except ApiError as error:
+                if error.status != 404:
+                    raise
+                continue
+            if placement.status.repository and placement.status.repository.name == repository.name:
+                members = [each.cluster_name for each in client.bindings(name)]
+                held = "Never" not in (placement.status.confirm, placement.spec.strategy.delete_strategy.confirm)
+                removed.append(
+                    PlannedPlacement(
+                        name=name, file=entry.file, action="Remove", members=members, needs_confirmation=held
+                    )
+                )
+    return removed
+
+
+def _followers(client: Client, top: str, planned: list[PlannedPlacement]) -> list[Repository]:
+    """Sharing a placement is not enough: one that is moving between two git repositories is in both."""
+    names, files = {each.name for each in planned}, {each.file for each in planned}
+
+    def shared(repository: Repository) -> int:
+        return sum((each.name in names) + (each.file in files) for each in _within(repository, top))
+
+    sharing = list(filter(shared, (client.repository(each.name) for each in client.repositories())))
+    return [each for each in sharing if each.url == max(sharing, key=shared).url]
+
+
+def _within(repository: Repository, top: str) -> list[TreeEntry]:
+    known = (each for each in repository.placements if each.name and each.file)
+    return [each for each in known if top == "." or str(each.file).startswith(f"{top}/")]
+
+
+def _names(root: Root, path: str) -> dict[str, str | None]:
+    """By file. None if it cannot be read, or the tree is empty."""
+    names = dict[str, str | None]()
+    with contextlib.suppress(FleethubError):
+        for each in find_definitions(root, path):
+            names[each.file] = None
+            with contextlib.suppress(FleethubError):
+                names[each.file] = each.name()
+    return names or {path: None}
+
+
+def sync(
+    folder: _Folder,
+    yes: Yes = False,
+    wait: WaitFor = None,
+    timeout: Timeout = DEFAULT_TIMEOUT,
+    output: Output = "table",
+) -> None:
+    """Apply every placement of a tree, from a working copy. One that is refused does not hold the others.
+
+    It deletes no placement. To have one that leaves the tree noticed, let the hub follow it: fleethub repo add.
+
+    Example: fleethub sync fleet/ --wait available
+    """
+    tree, deadline = list(_read_tree(folder)), deadline_after(timeout)
+    with connect() as client:
+        previews = [_planned(client, each, False, None).diff for each in tree] if may_ask(yes) else [None] * len(tree)
+        confirmed = ask_if_large(each.removal for each in previews if each)
+        synced = [
+            _apply(client, each, diff.generation if diff else None, confirmed.get(each.name or "", yes), output)
+            for each, diff in zip(tree, previews, strict=True)
+        ]
+    problems = [each.error for each in synced if each.error]
+    if wait:
+        problems += follow_all((each.result for each in synced if each.result), wait, deadline, output)
+    if output != "table":
+        print_reply(synced, output)
+    if problems:
+        raise FleethubError("\n".join(problems))
+
+
+def _apply(client: Client, read: _Read, generation: int | None, confirm: str | bool, output: str) -> SyncedPlacement:
+    file, name, bundle = read
+    if isinstance(bundle, str) or name is None:
+        return SyncedPlacement(name=name, file=file, error=str(bundle))
+    try:
+        result = client.apply(
+            name, bundle.manifests, bundle.spec, charts=bundle.charts, if_generation=generation, confirm=confirm
+        )
+    except ApiError as error:
+        return SyncedPlacement(name=name, file=file, error=_refusal(file, error))
+    _note_left_out(name, result, bundle, shown=True)
+    effects = change_lines(name, result, yes=confirm is True)
+    remark(output, f"{name} {result.result.lower()}: revision {result.status.revision}.", *effects)
+    return SyncedPlacement(name=name, file=file, result=result)

@@ -1,0 +1,1 @@
+"""What fleethub's processes need of their machine: other programs, logs and listening sockets."""

@@ -1,0 +1,1 @@
+"""Reading a placement out of a running cluster, with kubectl."""

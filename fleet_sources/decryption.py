@@ -1,0 +1,176 @@
+"""Decrypting and encrypting with the real sops. The plaintext passes through pipes, and is never in a file."""
+
+from __future__ import annotations
+
+import base64
+import json
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from fleet_api.errors import InputError
+from fleet_api.masking import scalars_in
+from fleet_runtime.programs import Caps, ProgramResult, run
+from fleet_sources.manifests import sops
+from fleet_sources.manifests.documents import Plaintext, read_stream
+
+_Format = Literal["yaml", "json", "binary", "dotenv", "ini"]
+_CAPS = Caps(seconds=60, cpu_seconds=60)
+_NO_KEY, _CHANGED = (111, 128), (24, 25, 51, 52)
+_AGE_METADATA = re.compile(
+    r"age|key_groups|shamir_threshold|lastmodified|version|mac(_only_encrypted)?|(un)?encrypted_\w+"
+)
+_OTHER_KEY_LINE = re.compile(r"(kms|kv|vault|pgp)__(list|map)_", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class AgeKey:
+    """A repository's key. sops gets nothing else, and so cannot use the hub's own keys or cloud credentials."""
+
+    text: str | None = field(repr=False)
+
+
+def decrypted(data: bytes, path: str, key: AgeKey | None = None) -> bytes:
+    """A Plaintext, or any other file as it is. Without `key`, sops finds the user's keys in its usual ways."""
+    if b"ENC[AES256_GCM," not in data or not sops.is_encrypted_file(data):
+        return data
+    # sops reads neither a byte order mark nor, in a dotenv file, Windows line ends.
+    text = data.decode("utf-8-sig", "replace").replace("\r\n", "\n")
+    if (format := _format(text, path)) is None:
+        return data
+    if key and not key.text:
+        raise InputError(f"{path}: this is encrypted with SOPS, and the repository has no --sops-age-key-file.")
+    environment = {"SOPS_AGE_KEY": key.text or "", "HOME": os.devnull} if key else None
+    given = _with_age_only(text, format, path) if key else text
+    result = _sops(["decrypt", f"--input-type={format}", f"--output-type={format}"], given.encode(), environment)
+    if result.succeeded:
+        plaintext = Plaintext(result.output)
+        plaintext.decrypted = _encrypted_values(text, result.output, format, path)
+        return plaintext
+    # sops's own message can hold a hash of the values.
+    cause = "sops cannot read it"
+    if result.status in _NO_KEY:
+        cause = "the repository's age key does not open it" if key else "you have no key for it (SOPS_AGE_KEY_FILE)"
+    elif result.status in _CHANGED:
+        cause = "it was edited without sops afterwards, so its MAC does not match"
+    raise InputError(f"{path}: this is encrypted with SOPS, and {cause}. Check it with: sops -d FILE")
+
+
+def _encrypted_values(text: str, plaintext: bytes, format: _Format, path: str) -> frozenset[str]:
+    """The values and lines that the plaintext has and the encrypted text lacks. A boolean is not worth hiding."""
+    plain = plaintext.decode(errors="replace")
+    values = set(map(str.strip, plain.splitlines())) - set(map(str.strip, text.splitlines()))
+    if format == "binary":
+        # A ConfigMap holds a file that is not text in base64.
+        values = {plain, base64.b64encode(plaintext).decode()}
+    elif format in ("dotenv", "ini"):
+        values |= {line.partition("=")[2].strip().strip("\"'") for line in values}
+    else:
+        stored = [_without_metadata(each.content) for each in read_stream(text.encode(), path)]
+        opened = [each.content for each in read_stream(plaintext, path)]
+        values.update(Counter(map(str, scalars_in(opened))) - Counter(map(str, scalars_in(stored))))
+    return frozenset(value for value in values if value.strip() not in ("", "true", "false", "---"))
+
+
+def _without_metadata(content: object) -> object:
+    return {**content, "sops": None} if isinstance(content, dict) else content
+
+
+def _format(text: str, path: str) -> _Format | None:
+    """By its content, since names such as db.env.enc are common. None if fleethub is not to decrypt it."""
+    if re.search(r"^sops_mac=", text, re.MULTILINE):
+        return "dotenv"
+    if re.search(r"^\[sops\]$", text, re.MULTILINE):
+        return "ini"
+    contents = [document.content for document in read_stream(text.encode(), path)]
+    match contents:
+        case [{"sops": {"mac": _}} as first, *_] if not all(map(sops.is_made_for_ciphertext, contents)):
+            if len(contents) > 1 or not re.match(r'\s*\{\s*"', text):
+                return "yaml"
+            whole = first.keys() == {"data", "sops"} and isinstance(first["data"], str)
+            return "binary" if whole and not path.endswith(".json") else "json"
+    return None
+
+
+def _with_age_only(text: str, format: _Format, path: str) -> str:
+    """A file also names the Vault or KMS servers that hold its key, and sops would call them from the hub.
+
+    The MAC does not cover that list.
+    """
+    if format in ("dotenv", "ini"):
+        return "\n".join(line for line in text.split("\n") if not _OTHER_KEY_LINE.search(line))
+    if format == "yaml":
+        return _yaml_with_age_only(text, path)
+    try:
+        content = json.loads(text)
+    except ValueError:
+        return ""
+    # Go reads JSON keys in any case.
+    values = {key: value for key, value in content.items() if key.casefold() != "sops"}
+    return json.dumps({**values, "sops": _age_metadata(content["sops"])})
+
+
+def _yaml_with_age_only(text: str, path: str) -> str:
+    """Only the value of each document's `sops` is replaced, so that sops reads the comments and values as written."""
+    metadata = _age_metadata(read_stream(text.encode(), path)[0].content["sops"])
+    pieces, position = [], 0
+    for start, end in _metadata_spans(text, path):
+        pieces += [text[position:start], f": {json.dumps(metadata)}"]
+        position = end
+    changed = "".join([*pieces, text[position:]])
+    contents = (each.content for each in read_stream(changed.encode(), path))
+    if any(isinstance(each, dict) and each.get("sops", metadata) != metadata for each in contents):
+        raise InputError(f"{path}: the `sops` section of this file is not as sops writes it. Encrypt the file again.")
+    return changed
+
+
+def _metadata_spans(text: str, path: str) -> Iterator[tuple[int, int]]:
+    """From the end of each top-level key `sops` to the end of its value."""
+    import yaml  # here, so that commands that read no YAML start sooner
+
+    depth, is_key, start, end = 0, True, None, 0
+    for event in yaml.parse(text, yaml.CSafeLoader):
+        assert event.start_mark and event.end_mark
+        if depth == 1 and is_key and isinstance(event, yaml.NodeEvent):
+            # A tag, an alias or a merge could spell `sops` in a way that only sops sees.
+            if not isinstance(event, yaml.ScalarEvent) or event.tag or event.value == "<<":
+                raise InputError(f"{path}: a top-level key of an encrypted file must be plain text, and no merge.")
+            start = event.end_mark.index if event.value == "sops" else None
+        # The end of a block has no text of its own, and comes after the comments that follow the block.
+        if event.end_mark.index > event.start_mark.index:
+            end = event.end_mark.index
+        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        if depth == 0:
+            is_key = True
+        elif depth == 1 and not isinstance(event, yaml.CollectionStartEvent):
+            if not is_key and start is not None:
+                yield start, end
+            is_key = not is_key
+
+
+def _age_metadata(metadata: object) -> dict[str, object]:
+    given = metadata if isinstance(metadata, dict) else {}
+    kept = {key: value for key, value in given.items() if _AGE_METADATA.fullmatch(str(key))}
+    if groups := kept.pop("key_groups", None):
+        kept["key_groups"] = [_age_metadata(group) for group in groups] if isinstance(groups, list) else []
+    return kept
+
+
+def encrypted(data: bytes, recipient: str, fields: Sequence[str]) -> bytes:
+    """A YAML file with the values under these keys encrypted."""
+    options = [f"--age={recipient}", f"--encrypted-regex=^({'|'.join(fields)})$", "--input-type=yaml"]
+    # Otherwise a .sops.yaml in a folder above would have its say.
+    result = _sops([f"--config={os.devnull}", "encrypt", *options, "--output-type=yaml"], data, {"HOME": os.devnull})
+    if not result.succeeded:
+        raise InputError(
+            "sops cannot encrypt to that recipient. Give a public key, as age-keygen -y prints it: age1..."
+        )
+    return result.output
+
+
+def _sops(arguments: Sequence[str], data: bytes, environment: Mapping[str, str] | None) -> ProgramResult:
+    folder = "/" if environment else None
+    return run("sops", [*arguments, "/dev/stdin"], data, environment=environment, folder=folder, caps=_CAPS)

@@ -1,0 +1,78 @@
+"""The one way to everything that a Placement names, so that a caller can confine it or decrypt what it reads."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Mapping
+
+from fleet_api.errors import InputError, LimitError
+from fleet_api.limits import MAX_REQUEST_BYTES, TOO_LARGE
+from fleet_api.masking import without_credentials
+from fleet_sources.decryption import decrypted
+from fleet_sources.manifests.documents import Document
+from fleet_sources.paths import read_paths
+
+_ADDRESSES = ("http://", "https://")
+_DOWNLOAD_SECONDS = 120
+
+
+class Files:
+    """The user's own files, with the user's own Helm settings and SOPS keys."""
+
+    confined = False
+    helm_environment: Mapping[str, str] | None = None
+    """What Helm fetches charts with. None is this process's."""
+
+    def resolve(self, folder: str, path: str) -> str:
+        """`folder` holds the file that names `path`."""
+        return path if path.startswith(_ADDRESSES) else os.path.normpath(os.path.join(folder, path))
+
+    def read(self, path: str) -> bytes:
+        """A values file or an archive. `-` is standard input. As in Helm, it may be an address."""
+        return self.decrypt(self.read_as_stored(path), "standard input" if path == "-" else path)
+
+    def decrypt(self, data: bytes, path: str) -> bytes:
+        return decrypted(data, path)
+
+    def read_as_stored(self, path: str) -> bytes:
+        try:
+            if path == "-":
+                data = sys.stdin.buffer.read(MAX_REQUEST_BYTES + 1)
+            elif path.startswith(_ADDRESSES):
+                data = _download(path)
+            else:
+                with open(path, "rb") as file:
+                    data = file.read(MAX_REQUEST_BYTES + 1)
+        except OSError as error:
+            raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+        if len(data) > MAX_REQUEST_BYTES:
+            raise LimitError(f"{path}: {TOO_LARGE}")
+        return data
+
+    def manifests(self, path: str) -> list[Document]:
+        return read_paths([path], recursive=True)
+
+    def kustomization(self, folder: str) -> list[Document]:
+        from fleet_sources.kustomize.build import from_kustomize  # here, so that apply starts sooner
+
+        return from_kustomize(folder, self)
+
+
+def _download(url: str) -> bytes:
+    # Imported here, because reading files needs no HTTP client.
+    from fleet_api.http_client import CallError, HttpClient, TooLargeError
+
+    shown = without_credentials(url).partition("?")[0]
+    try:
+        with HttpClient() as http:
+            response = http.call(
+                "GET", url, seconds=_DOWNLOAD_SECONDS, max_bytes=MAX_REQUEST_BYTES, follow_redirects=True
+            )
+    except TooLargeError:
+        raise LimitError(f"{shown}: {TOO_LARGE}") from None
+    except CallError as error:
+        raise InputError(f"Cannot download {shown}: {error}.") from None
+    if not response.is_success:
+        raise InputError(f"Cannot download {shown}: HTTP {response.status_code}.")
+    return response.content

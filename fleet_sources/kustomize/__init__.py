@@ -1,0 +1,1 @@
+"""Building a kustomization with kustomize."""

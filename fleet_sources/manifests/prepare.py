@@ -1,0 +1,192 @@
+"""From documents to the Placement and the manifests that a revision holds.
+
+The command line runs this and the hub runs it again, so it is idempotent. It never changes its input.
+"""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import BeforeValidator, Field, ValidationError
+
+from fleet_api.base import Manifest, Name, StrictModel, describe_invalid
+from fleet_api.errors import InputError, LimitError
+from fleet_api.identity import BUILT_IN_CLUSTER_KINDS, Identity, cluster_kinds_defined_by, version_of
+from fleet_api.limits import MAX_OBJECT_BYTES, MAX_OBJECTS, OBJECT_TOO_LARGE, TOO_MANY_OBJECTS, InputBudget
+from fleet_api.models.placements import Skipped
+from fleet_api.spec.placement import PlacementSpec
+from fleet_api.spec.selectors import Labels
+from fleet_api.steps import STEP_ANNOTATIONS, hook_events, object_key
+from fleet_sources.manifests.cleaning import USER_ANNOTATIONS, clean
+from fleet_sources.manifests.documents import Document, flatten
+from fleet_sources.manifests.skipping import why_generated, without_unplaced_hooks
+from fleet_sources.manifests.validation import (
+    NAMESPACE,
+    NAMESPACE_RULE,
+    check_namespace,
+    check_secret,
+    check_step,
+    validated,
+)
+from fleet_sources.manifests.values import storable, storable_spec
+
+_NEVER_PRUNES = "An empty input never prunes a placement; to withdraw one, use fleethub delete."
+_Parsed = TypeVar("_Parsed", bound=StrictModel)
+
+
+@dataclass(frozen=True)
+class Bundle:
+    name: str | None
+    """The Placement's own name."""
+    spec: PlacementSpec | None
+    """None when the input has no Placement."""
+    manifests: list[Manifest]
+    skipped: list[Skipped]
+    notes: list[str]
+    charts: dict[str, bytes] = field(default_factory=dict)
+    """An archive for each helm source of `spec`, by its `chart`."""
+
+
+def prepare_manifests(
+    documents: Sequence[Document],
+    *,
+    default_namespace: str | None,
+    include_generated: bool = False,
+    may_be_empty: bool = False,
+) -> Bundle:
+    documents, notes = without_unplaced_hooks(flatten(documents), default_namespace)
+    objects = identified(documents, default_namespace)
+    selecting_services = {identity for identity, document in objects if _has_selector(document.content)}
+    kept: dict[str, Document] = {}
+    skipped: list[Skipped] = []
+    for identity, document in objects:
+        manifest = document.content
+        if not include_generated and (why := why_generated(manifest, identity, selecting_services)):
+            skipped.append(Skipped(**identity._asdict(), version=version_of(manifest), why=why))
+            continue
+        clean(manifest, identity)
+        first = kept.setdefault(object_key(manifest), document)
+        if first is document:
+            notes += _marker_notes(identity, document)
+        elif first.content != manifest:
+            raise document.refusal(f"{identity} is also at {first.where}, with different content. Keep one of them.")
+    if len(kept) > MAX_OBJECTS:
+        raise LimitError(f"{len(kept):,} objects: {TOO_MANY_OBJECTS}")
+    if may_be_empty and not kept:
+        return Bundle(None, None, [], skipped, notes)
+    if skipped and not kept:
+        raise InputError(
+            f"There are no objects to place: all {len(skipped)} are generated, such as {objects[0][0]} "
+            f"({skipped[0].why}). Use --include-generated to place them."
+        )
+    if notes and not kept:
+        raise InputError(f"There are no objects to place. {notes[0]} {_NEVER_PRUNES}")
+    if not kept:
+        raise InputError(f"There are no objects in the input. {_NEVER_PRUNES}")
+    return Bundle(None, None, [document.content for document in kept.values()], skipped, notes)
+
+
+def identified(documents: Sequence[Document], default_namespace: str | None) -> list[tuple[Identity, Document]]:
+    """Each object, checked and with its namespace settled, in a copy that `clean` may change."""
+    check_namespace(default_namespace or "default")
+    budget = InputBudget()
+    checked = [_checked(each, budget) for each in flatten(documents)]
+    cluster_kinds = BUILT_IN_CLUSTER_KINDS | cluster_kinds_defined_by(document.content for document in checked)
+    objects = []
+    for document in checked:
+        metadata, identity = document.content["metadata"], Identity.of(document.content)
+        if identity.group_kind in cluster_kinds:
+            metadata.pop("namespace", None)
+        elif not identity.namespace:
+            metadata["namespace"] = default_namespace or "default"
+        elif not NAMESPACE.fullmatch(identity.namespace):
+            namespace = identity.namespace[:100]
+            raise document.refusal(f"{identity.kind} {identity.name} is in {namespace!r}, but {NAMESPACE_RULE}.")
+        objects.append((Identity.of(document.content), document))
+    return objects
+
+
+def _checked(document: Document, budget: InputBudget) -> Document:
+    size_left = budget.size
+    document = Document(storable(document, budget), document.source, document.line)
+    if size_left - budget.size > MAX_OBJECT_BYTES:
+        raise LimitError(f"{document.where}: {OBJECT_TOO_LARGE}")
+    check_secret(document)
+    document = Document(validated(document), document.source, document.line)
+    check_step(document)
+    return document
+
+
+def _has_selector(manifest: Manifest) -> bool:
+    spec = manifest.get("spec")
+    return manifest["kind"] == "Service" and isinstance(spec, dict) and bool(spec.get("selector"))
+
+
+def _marker_notes(identity: Identity, document: Document) -> Iterator[str]:
+    """A misspelt or misplaced `fleethub/prune` protects nothing, which would otherwise show only after a deletion."""
+    metadata = document.content["metadata"]
+    for key in metadata.get("annotations", ()):
+        if key.startswith(("fleethub/", "fleethub.io/")) and key not in USER_ANNOTATIONS:
+            yield f"{identity}: the annotation {key[:100]!r} has no effect. Known: {', '.join(USER_ANNOTATIONS)}."
+    if hook_events(document.content) and STEP_ANNOTATIONS[0] in metadata["annotations"]:
+        yield f"{identity}: {STEP_ANNOTATIONS[0]} has no effect on a hook. Use helm.sh/hook-weight."
+    for key in USER_ANNOTATIONS:
+        if key in metadata.get("labels", ()):
+            yield f"{identity}: {key} has no effect as a label. Make it an annotation."
+
+
+def _as_text(labels: object) -> object:
+    """`tier: 1` and `pci: true` mean the text, as in a selector."""
+    if not isinstance(labels, dict):
+        return labels
+    scalars = {key: json.dumps(value) for key, value in labels.items() if isinstance(value, int | float)}
+    return {key: "" if value is None else value for key, value in labels.items()} | scalars
+
+
+class _Metadata(StrictModel):
+    name: Name | None = None
+    labels: Annotated[Labels, BeforeValidator(_as_text)] = {}
+    # kustomize and Helm add these to every document that passes through them. They mean nothing here.
+    namespace: Any = None
+    annotations: Any = None
+
+
+class PlacementDocument(StrictModel):
+    api_version: Literal["fleethub/v1"]
+    kind: Literal["Placement"]
+    metadata: _Metadata = Field(default_factory=_Metadata)
+    spec: PlacementSpec = Field(default_factory=PlacementSpec)
+
+
+def is_placement(document: Document) -> bool:
+    """Near misses count, to be refused: placed as a manifest, one would send the others to every member."""
+    match document.content:
+        case {"apiVersion": str(version)} if version.lower().partition("/")[0] in ("fleethub", "fleethub.io"):
+            return True
+        case {"kind": "Placement"}:
+            # Other projects have a kind of this name, in groups that are domain names.
+            return "." not in str(document.content.get("apiVersion"))
+    return False
+
+
+def read_placement(document: Document) -> tuple[str | None, PlacementSpec]:
+    placement = parse_as(PlacementDocument, storable_spec(document), document, "the Placement")
+    labels = {**(placement.spec.labels or {}), **placement.metadata.labels}
+    return placement.metadata.name, placement.spec.model_copy(update={"labels": labels or None})
+
+
+def placement_document(name: str, spec: Manifest) -> Manifest:
+    metadata: Manifest = {"name": name}
+    if spec and spec.get("labels"):
+        spec = dict(spec)
+        metadata["labels"] = spec.pop("labels")
+    return {"apiVersion": "fleethub/v1", "kind": "Placement", "metadata": metadata, "spec": spec}
+
+
+def parse_as(model: type[_Parsed], content: Any, document: Document, title: str) -> _Parsed:
+    try:
+        return model.model_validate(content)
+    except ValidationError as error:
+        causes = describe_invalid(error.errors()).replace("\n", "\n  ")
+        raise document.refusal(f"{title} is not valid:\n  {causes}") from None

@@ -1,0 +1,1 @@
+"""Trees: folders in which each placement.yaml defines one placement."""

@@ -1,0 +1,161 @@
+"""A tree: a folder in which each placement.yaml defines one placement. `plan`, `sync` and the hub all read it here."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from fleet_api.base import NAME_PATTERN
+from fleet_api.errors import FleethubError, InputError
+from fleet_api.masking import Masker
+from fleet_sources.bundle import assemble
+from fleet_sources.kubefleet import is_kubefleet
+from fleet_sources.manifests.documents import Document, flatten
+from fleet_sources.manifests.prepare import Bundle, is_placement, read_placement
+from fleet_sources.trees.tree_files import PLACEMENT_FILE, Root, TreeFiles
+
+_NEAR_MISS = re.compile(r"placement\.(ya?ml|json)", re.IGNORECASE)
+
+
+def working_copy(folder: str) -> tuple[Root, str]:
+    """The git repository that holds the folder, or else the folder alone; and the folder's path within that."""
+    top = Path(folder).resolve()
+    if not top.is_dir():
+        raise InputError(f"{folder} is not a folder. Give the one that holds your placements' folders.")
+    root = next((each for each in (top, *top.parents) if (each / ".git").exists()), top)
+    modules = (root / ".gitmodules").read_text(errors="replace") if (root / ".gitmodules").is_file() else ""
+    submodules = [
+        path for path in re.findall(r"^\s*path\s*=\s*(.*\S)", modules, re.MULTILINE) if (root / path).is_dir()
+    ]
+    return Root(str(root), submodules), str(top.relative_to(root))
+
+
+def find_definitions(root: Root, path: str) -> list[Definition]:
+    """No file is read yet. What may hide a placement, such as a submodule, is listed too, to be refused.
+
+    Raises InputError if there is no placement, so that a wrong path never looks like an emptied tree.
+    """
+    top, found, seen = os.path.normpath(os.path.join(root.folder, path)), [], set[str]()
+    with _relative_errors(root, path):
+        TreeFiles(root).follow(top)
+        if not os.path.isdir(top):
+            raise InputError(f"{path} is not a folder of the repository.")
+    waiting = [(top, False)]
+    while waiting:
+        folder, owned = waiting.pop()
+        try:
+            if (real := TreeFiles(root).follow(folder)) in seen or not os.path.isdir(folder):
+                continue
+            entries = {each.name: each for each in os.scandir(folder) if not each.name.startswith(".")}
+        except (InputError, OSError):
+            # Within a placement's folder, it is refused with that placement. A link such as README.md is no folder.
+            found += [] if owned or re.search(r"\.[a-z]+$", folder) else [Definition(root, folder)]
+            continue
+        seen.add(real)
+        if PLACEMENT_FILE in entries:
+            found.append(Definition(root, entries[PLACEMENT_FILE].path))
+        elif not owned:
+            found += [Definition(root, each.path) for name, each in entries.items() if _NEAR_MISS.fullmatch(name)]
+        if "Chart.yaml" not in entries:
+            within = [each for name, each in entries.items() if name != PLACEMENT_FILE]
+            owned |= PLACEMENT_FILE in entries
+            waiting += [(each.path, owned) for each in within if each.is_dir(follow_symlinks=False)]
+            # Links come last, so that a folder is known by its own path if that is in the tree too.
+            waiting[:0] = sorted((each.path, owned) for each in within if each.is_symlink())
+    if not found:
+        raise InputError(f"There is no {PLACEMENT_FILE} in {'the tree' if path == '.' else path}, or in its folders.")
+    return sorted(found, key=lambda each: each.file)
+
+
+def name_clashes(names: Mapping[str, str | None]) -> dict[str, str]:
+    """From each file's name to a refusal for each file that shares its name with another."""
+    files = defaultdict(list)
+    for file, name in names.items():
+        files[name].append(file)
+    return {
+        file: f"{file}: the placement {name} is also defined in {alike[file == alike[0]]}. Rename or remove one."
+        for name, alike in files.items()
+        if name and len(alike) > 1
+        for file in alike
+    }
+
+
+class Definition:
+    """One placement.yaml. Its methods raise FleethubError, with paths from the root."""
+
+    def __init__(self, root: Root, path: str) -> None:
+        self.file = root.relative(path)
+        self._root, self._path, self._files = root, path, TreeFiles(root)
+        self._documents: list[Document] = []
+        self.fetches = False
+        """It names a chart on a server, which may be down."""
+
+    @property
+    def inputs(self) -> set[str]:
+        """The paths that have been read for it. While none of them changes, neither does the placement."""
+        return self._files.inputs
+
+    def masked(self, message: str) -> str:
+        """A message about the placement, without the values that SOPS has decrypted for it."""
+        return Masker(self._files.decrypted).mask(message, readable=[self.file, *self.inputs])
+
+    def name(self) -> str:
+        """It needs only this one file to be well-formed."""
+        with self._presentable_errors():
+            self._files.follow(self._path)
+            if os.path.isdir(self._path):
+                raise InputError(f"{self._path} is a folder that cannot be read.")
+            if os.path.basename(self._path) != PLACEMENT_FILE:
+                raise InputError(f"{self._path}: a tree's placements are in files named {PLACEMENT_FILE}. Rename it.")
+            self._documents = flatten(self._files.documents_in(self._path))
+            placement = next(filter(is_placement, self._documents), None)
+            if placement is None and any(is_kubefleet(each.content) for each in self._documents):
+                name = self.read().name
+            elif placement is None:
+                raise InputError(f"{self._path}: there is no Placement (apiVersion: fleethub/v1) in this file.")
+            else:
+                metadata = placement.content.get("metadata")
+                name = metadata.get("name") if isinstance(metadata, dict) else None
+                if not (isinstance(name, str) and len(name) <= 253 and re.fullmatch(NAME_PATTERN, name)):
+                    name = read_placement(placement)[0]
+            if not name:
+                raise self._documents[0].refusal("in a tree, a Placement needs metadata.name.")
+            return name
+
+    def read(self) -> Bundle:
+        """Call `name` first."""
+        with self._presentable_errors():
+            documents, placement = self._documents, next(filter(is_placement, self._documents), None)
+            spec = read_placement(placement)[1] if placement else None
+            self.fetches = any(each.repo or "://" in each.chart for each in spec.helm_sources) if spec else False
+            if not (spec and spec.sources):
+                folder = self._files.resolve(os.path.dirname(self._path), ".")
+                documents = documents + self._files.manifests_beside(folder)
+            bundle = assemble(documents, files=self._files)
+        return replace(bundle, notes=list(map(self._root.relative, bundle.notes)))
+
+    @contextlib.contextmanager
+    def _presentable_errors(self) -> Iterator[None]:
+        """They go into events and pull requests."""
+        try:
+            with _relative_errors(self._root, self.file):
+                yield
+        except FleethubError as error:
+            raise type(error)(self.masked(str(error))) from None
+
+
+@contextlib.contextmanager
+def _relative_errors(root: Root, file: str) -> Iterator[None]:
+    try:
+        yield
+    except FleethubError as error:
+        message = root.relative(str(error))
+        located = str(error).startswith(root.folder) or message.startswith(file)
+        raise type(error)(message if located else f"{file}: {message}") from None
+    except OSError as error:
+        raise FleethubError(root.relative(f"{file}: cannot read {error.filename}: {error.strerror}.")) from None

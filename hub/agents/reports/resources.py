@@ -1,0 +1,80 @@
+"""What a report means for one placed resource."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from fleet_api.identity import Identity
+from fleet_api.protocol import AWAITING_STEP, ConditionReport, ResourceReport
+from fleet_api.reasons import Reason
+from fleet_api.steps import events_in
+from fleet_api.wording import some
+from hub.decisions.status.resources import NOTE_CHARACTERS, ReportedState, next_conditions
+from hub.store.bindings import failure_group
+from hub.store.evidence import REASONS_WITH_EVIDENCE, FailedResource
+from hub.store.rows import Values
+from hub.store.schema import ResourceRow, StoredWork
+from hub.store.transaction import chunks
+
+_FAILURES = frozenset(Reason)
+_NOT_APPLIED = ConditionReport(status="Unknown", reason="NotApplied")
+
+
+def reported_columns(row: ResourceRow, report: ResourceReport, work: StoredWork, now: float) -> Values:
+    identity = Identity.parse(row.key)
+    # A tombstone is done only once it is gone.
+    applied = report.applied.status == "True" and row.desired is not None
+    health = report.available if applied and report.available else _NOT_APPLIED
+    deciding = health if applied else report.applied
+    failed, available = deciding.status == "False" and deciding.reason in _FAILURES, health.status == "True"
+    group = failure_group(deciding.reason, deciding.cause or str(identity)) if failed else None
+    same_failure = group == row.failure_group
+    state: ReportedState = {
+        **next_conditions(row.state, {"Applied": report.applied, "Available": health}, work.placement_generation, now),
+        "drift": report.drift,
+        "warnings": report.warnings,
+        "fingerprint": report.fingerprint,
+        "liveBytes": report.live_bytes or row.state.get("liveBytes"),
+    }
+    # Any other digest would let the agent read a blob that is not of its work.
+    confirmed = report.last_applied and report.last_applied in (row.desired, row.last_applied, row.unconfirmed)
+    # The note that counts is that of the step or hook which it waits for.
+    waits = work.ordered and deciding.reason in (AWAITING_STEP, "PruneDeferred")
+    note = f"{identity}: {deciding.reason}: {deciding.message.removeprefix(f'{identity}: ')}".removesuffix(": ")
+    return {
+        ResourceRow.pending: False,
+        ResourceRow.applied: applied,
+        ResourceRow.available: available,
+        ResourceRow.untrackable: available and health.reason == "NotTrackable",
+        ResourceRow.note: None if available or waits else note[:NOTE_CHARACTERS],
+        ResourceRow.reason: deciding.reason if failed else None,
+        ResourceRow.failure_group: group,
+        ResourceRow.failing_since: row.failing_since if same_failure else now if failed else None,
+        ResourceRow.failing_revision: row.failing_revision if same_failure else work.revision if failed else None,
+        ResourceRow.last_applied: report.last_applied if confirmed else row.last_applied,
+        ResourceRow.unconfirmed: None if confirmed else row.unconfirmed,
+        ResourceRow.uid: report.uid or row.uid,
+        ResourceRow.origin: report.origin or row.origin,
+        ResourceRow.state: {name: value for name, value in state.items() if value},
+    }
+
+
+def newly_failed(row: ResourceRow, report: ResourceReport, columns: Values) -> FailedResource | None:
+    reason, group = columns[ResourceRow.reason], columns[ResourceRow.failure_group]
+    if reason not in REASONS_WITH_EVIDENCE or (group == row.failure_group and not row.pending):
+        return None
+    message = (
+        report.available.message if report.available and report.applied.status == "True" else report.applied.message
+    )
+    return FailedResource(row, report.uid or row.uid, str(group), str(reason), message)
+
+
+def removal_events(gone: Iterable[tuple[ResourceRow, ResourceReport]]) -> list[tuple[str, str]]:
+    names = defaultdict(list)
+    for row, report in gone:
+        if events_in(row.key) and report.gone == "Released":
+            continue
+        why = f": {report.applied.message}" if report.gone == "Released" and report.applied.message else ""
+        names[str(report.gone), why].append(str(Identity.parse(row.key)))
+    return [(type, some(part, 20) + why) for (type, why), all in names.items() for part in chunks(sorted(all), 20)]

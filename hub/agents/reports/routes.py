@@ -1,0 +1,100 @@
+"""The routes on which an agent tells things, and the handlers of the simple ones."""
+
+from fastapi import Request, Response
+from pydantic import JsonValue
+from sqlalchemy import delete, select
+
+from fleet_api import protocol
+from hub.agents.batches import Batches
+from hub.agents.calls import FrequentRoute, agent_router, call_as_agent, count_agent, run_alone
+from hub.agents.reports.accept import accept_alone, accept_together, accept_unless_locked, record_report_error
+from hub.errors import LockTimeoutError
+from hub.features.access.agents import find_lease_holder
+from hub.features.members import requests
+from hub.http.dependencies import Id
+from hub.store import blobs
+from hub.store.bindings import render_for_other_agent
+from hub.store.charts import encode_apis, placements_with_charts
+from hub.store.database import Database
+from hub.store.rows import Values
+from hub.store.schema import MemberRow, PlacementRow, SurveyRow
+from hub.store.transaction import Txn
+
+router, frequent = agent_router(), agent_router(FrequentRoute)
+_OBJECTS_OF_SMALL_REPORT = 20
+
+
+class ReportBatches:
+    """Separate queues, so that a small placement's report does not wait behind a large one's."""
+
+    def __init__(self, database: Database) -> None:
+        self.small = Batches("small reports", database, accept_together)
+        self.large = Batches("large reports", database, accept_together, large=True)
+        self.no_releases = Batches("release searches", database, requests.record_no_releases)
+
+
+@frequent.post("/report", response_model=protocol.ReportReply)
+async def report_work(body: protocol.Report, request: Request) -> Response:
+    queues: ReportBatches = request.app.state.reports
+    objects = len(body.resources)
+    batches = queues.small if objects <= _OBJECTS_OF_SMALL_REPORT else queues.large
+    try:
+        reply = await batches.run((count_agent(request), body), objects)
+    except LockTimeoutError:
+        # Those whose rows are free get through now, and the others' agents are told to try again.
+        reply = await run_alone(request, accept_unless_locked, body, objects=objects)
+    reply = reply or await run_alone(request, accept_alone, body, objects=objects)
+    return Response(reply.model_dump_json(), media_type="application/json")
+
+
+@router.post("/report-error", status_code=204)
+async def report_error(body: protocol.ReportError, request: Request) -> None:
+    await call_as_agent(request, record_report_error, body)
+
+
+@router.post("/facts", status_code=204)
+async def report_facts(body: protocol.Facts, request: Request) -> None:
+    await call_as_agent(request, _record_facts, body)
+
+
+@router.post("/survey", status_code=204)
+async def report_survey(body: protocol.Survey, request: Request) -> None:
+    await call_as_agent(request, _record_survey, body)
+
+
+@router.post("/previews/{id}", status_code=204, name="answer_preview")
+@router.post("/requests/{id}", status_code=204)
+async def answer_request(id: Id, body: dict[str, JsonValue], request: Request) -> None:
+    queues: ReportBatches = request.app.state.reports
+    token_hash = count_agent(request)
+    found_none = body.get("releases") == [] and not body.get("marked")
+    if not (found_none and await queues.no_releases.run((token_hash, id))):
+        await run_alone(request, lambda txn, token, answer: requests.record_answer(txn, token, id, answer), body)
+
+
+def _record_facts(txn: Txn, token: str, facts: protocol.Facts) -> None:
+    id = find_lease_holder(txn, token, facts.instance).id
+    changes: Values = {
+        MemberRow.agent_version: facts.agent_version,
+        MemberRow.kubernetes_version: facts.kubernetes_version,
+        MemberRow.request_kinds: facts.request_kinds,
+    }
+    member = txn.one(MemberRow.query().where(MemberRow.id == id))
+    apis = None if facts.apis is None else blobs.put(txn, [encode_apis(facts.apis)])[0]
+    if (facts.kubernetes_version, apis) != (member.kubernetes_version, member.apis):
+        changes = {**changes, MemberRow.apis: apis}
+        txn.enqueue("placement", placements_with_charts(txn, id), urgent=False)
+    if facts.request_kinds != member.request_kinds:
+        render_for_other_agent(txn, id)
+    if facts.properties != member.properties:
+        changes = {**changes, MemberRow.properties: facts.properties, MemberRow.facts_at: txn.now}
+        concerned = select(PlacementRow.id).where(PlacementRow.wants_members, PlacementRow.reads_properties)
+        txn.enqueue("placement", txn.scalars(concerned), replan=True, urgent=False)
+    txn.update(MemberRow, {id: changes})
+
+
+def _record_survey(txn: Txn, token: str, survey: protocol.Survey) -> None:
+    id = find_lease_holder(txn, token, survey.instance).id
+    txn.execute(delete(SurveyRow).where(SurveyRow.member_id == id))
+    found: Values = {SurveyRow.changes: survey.changes, SurveyRow.orphans: survey.orphans}
+    txn.insert(SurveyRow, [{**found, SurveyRow.member_id: id, SurveyRow.surveyed_at: txn.now}])

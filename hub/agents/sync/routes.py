@@ -1,0 +1,56 @@
+"""The routes on which an agent gets things."""
+
+from functools import partial
+
+from fastapi import Request, Response
+
+from fleet_api import protocol
+from fleet_api.base import Manifest
+from hub.agents.calls import FrequentRoute, agent_router, call_as_agent, count_agent, run_alone
+from hub.agents.sync import leases
+from hub.agents.sync.long_polls import LongPolls
+from hub.agents.sync.manifests import own_blobs
+from hub.features.access import agents
+from hub.features.members import requests
+from hub.http.dependencies import Id
+
+router, frequent = agent_router(), agent_router(FrequentRoute)
+
+
+def _json(content: bytes) -> Response:
+    return Response(content, media_type="application/json")
+
+
+@frequent.post("/sync", response_model=protocol.SyncReply)
+async def sync_work(body: protocol.SyncRequest, request: Request) -> Response:
+    """Renew the lease, then wait for new work. The wait holds no thread and no database connection."""
+    long_polls: LongPolls = request.app.state.long_polls
+    return _json(await long_polls.answer(count_agent(request), body, partial(run_alone, request, leases.sync_alone)))
+
+
+@router.post("/outage", status_code=204)
+async def report_outage(body: protocol.ApiServerOutage, request: Request) -> None:
+    await call_as_agent(request, leases.record_outage, body)
+
+
+@router.post("/release", status_code=204)
+async def release_lease(body: protocol.AgentMessage, request: Request) -> None:
+    await call_as_agent(request, leases.release, body.instance)
+
+
+@router.post("/join", status_code=204)
+async def join_fleet(body: protocol.JoinRequest, request: Request) -> None:
+    await call_as_agent(request, agents.join, body)
+
+
+@router.post("/blobs", response_model=dict[str, Manifest])
+async def fetch_blobs(body: protocol.BlobRequest, request: Request) -> Response:
+    count_agent(request)
+    return _json(await run_alone(request, own_blobs, body.digests, writes=False, objects=len(body.digests)))
+
+
+@router.get("/previews/{id}", response_model=protocol.Preview, name="fetch_preview")
+@router.get("/requests/{id}", response_model=protocol.Preview)
+async def fetch_request(id: Id, request: Request) -> Response:
+    count_agent(request)
+    return _json(await run_alone(request, requests.read_request, id, writes=False))

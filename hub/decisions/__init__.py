@@ -1,0 +1,1 @@
+"""Pure functions from values to decisions, with the clock passed in. Nothing here reads or writes anything."""

@@ -1,0 +1,1 @@
+"""What a revision contains, what one member gets of it after overrides, and how two of them differ."""

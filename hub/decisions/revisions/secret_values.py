@@ -1,0 +1,161 @@
+"""What is secret in one placement, and its manifests, differences and messages with that hidden.
+
+A Secret's values are always hidden. In any other object, a field is hidden if it holds a value that SOPS decrypted.
+A template can turn a value into anything, so no search would do for the output of a chart that was given a decrypted
+value, or that looked up a Secret. There, a field is shown only if each of its words is known to be public.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+
+from jsonpointer import resolve_pointer
+from pydantic import JsonValue
+
+from fleet_api.base import Manifest
+from fleet_api.decrypted import CHARTS, NAMING_FIELDS, OVERRIDES, place_of
+from fleet_api.field_diff import presentable
+from fleet_api.identity import Identity
+from fleet_api.masking import MASK, Masker, mask_manifest, mask_values, scalars_in
+from fleet_api.models.resources import FieldDiff
+
+_WORD = re.compile(r"[^\W_]+")
+# Counts, such as a member's part of the replicas or a release's revision, come from neither a chart nor its values.
+_SMALL_NUMBER = re.compile(r"\d{1,3}")
+# A template can make a key of a value. Shorter values are too often the names of ordinary fields.
+_SHORTEST_IN_A_KEY = 8
+
+
+def words_in(text: str) -> set[str]:
+    return set(_WORD.findall(text.lower()))
+
+
+@lru_cache(64)
+def masker_for(values: frozenset[str], *, short_too: bool = False) -> Masker:
+    return Masker(short_values=values) if short_too else Masker(values)
+
+
+@dataclass(frozen=True)
+class SecretValues:
+    decrypted: Mapping[str, Set[str]] = field(default_factory=dict, repr=False)
+    """By place, as in `Decrypted`."""
+    public_words: Set[str] | None = None
+    """What the charts, their plain values and the members can give. None if the charts were given nothing secret."""
+    not_from_charts: Set[str] = frozenset()
+    """The places of the objects that no chart gives."""
+
+    def __bool__(self) -> bool:
+        return bool(self.decrypted) or self.public_words is not None
+
+    @cached_property
+    def in_messages(self) -> Masker:
+        return masker_for(frozenset[str]().union(*self.decrypted.values()))
+
+    def in_override(self, value: JsonValue) -> bool:
+        masker = masker_for(frozenset(self.decrypted.get(OVERRIDES, ())), short_too=True)
+        return any(masker.finds(str(each)) for each in scalars_in(value))
+
+    def of_object(self, *manifests: Manifest) -> ObjectSecrets:
+        """The manifests are versions of one object."""
+        place = place_of(manifests[0])
+        from_chart = place not in self.not_from_charts
+        places = (place, OVERRIDES, CHARTS) if from_chart else (place, OVERRIDES)
+        values = frozenset[str]().union(*(self.decrypted.get(each, ()) for each in places))
+        return ObjectSecrets(manifests, values, self.public_words if from_chart else None)
+
+    def mask_manifest(self, manifest: Manifest) -> Manifest:
+        return self.of_object(manifest).mask_manifest(manifest)
+
+
+NO_SECRET_VALUES = SecretValues()
+
+
+class ObjectSecrets:
+    """What is secret in one object."""
+
+    def __init__(self, manifests: Iterable[Manifest], values: frozenset[str], public_words: Set[str] | None) -> None:
+        self._manifests, self._values, self._public_words = list(manifests), values, public_words
+        self._identity = Identity.of(self._manifests[0])
+        self._masker = masker_for(values, short_too=True)
+        self._own_words = words_in(self._identity.key)
+
+    def mask_manifest(self, manifest: Manifest, placeholder: str = MASK) -> Manifest:
+        return self.mask_decrypted(mask_manifest(manifest), placeholder)
+
+    def mask_decrypted(self, manifest: Manifest, placeholder: str = MASK) -> Manifest:
+        """It leaves alone what is hidden merely for being in a Secret."""
+        if not self._values and self._public_words is None:
+            return manifest
+
+        def masked(fields: Manifest, readable: Iterable[str]) -> Manifest:
+            return {key: item if key in readable else self._masked(item, placeholder) for key, item in fields.items()}
+
+        metadata = masked(manifest["metadata"], NAMING_FIELDS)
+        return masked(manifest, ("apiVersion", "kind", "metadata")) | {"metadata": metadata}
+
+    def between_manifests(self, path: str, before: JsonValue, after: JsonValue) -> FieldDiff:
+        """A difference between two of its manifests. If one side is secret, the other may be an earlier secret."""
+        shown = [self._masked(each, MASK) for each in (before, after)] if path != "/apiVersion" else [before, after]
+        if shown != [before, after] and before is not None and after is not None:
+            shown = [mask_values(each) for each in shown]
+        return presentable(self._masked_path(path), *shown, secret=self._identity.is_secret)
+
+    def from_member(self, path: str, *sides: JsonValue) -> tuple[str, JsonValue, JsonValue]:
+        """A field's path and two values as an agent gave them: shortened, and with a list's entries in any order."""
+        first, second = sides
+        if not self.hides_a_field:
+            return path, first, second
+        fields = [resolve_pointer(each, path, None) for each in self._manifests] if path.startswith("/") else []
+        texts = [str(each) for each in scalars_in([first, second])]
+        doubtful = any("…" in text or self.in_messages.finds(text) for text in texts)
+        if doubtful or self._masked(fields, MASK) != fields:
+            first, second = (self._masked(mask_values(each), MASK) for each in sides)
+        return self._masked_path(path), first, second
+
+    @cached_property
+    def hides_a_field(self) -> bool:
+        """Apart from those that every Secret hides."""
+        return any(self.mask_decrypted(each) != each for each in map(mask_manifest, self._manifests))
+
+    @cached_property
+    def in_messages(self) -> Masker:
+        """For what an API server says of the object, which may quote its hidden fields, or a part of one."""
+        texts = [text for each in map(mask_manifest, self._manifests) for text in self._texts(each)]
+        hidden = [text for text in texts if self._is_secret(text)] if self.hides_a_field else []
+        unknown = [word for text in hidden for word in self._unknown_words(text)]
+        held = [value for text in hidden for value in self._masker.values_in(text)]
+        # A field of many lines is mostly public, such as a file of settings with one password in it.
+        return Masker([text for text in hidden if "\n" not in text], short_values=[*held, *unknown])
+
+    @staticmethod
+    def _texts(manifest: Manifest) -> Iterator[str]:
+        return map(str, scalars_in({**manifest, "apiVersion": None, "kind": None}))
+
+    def _masked(self, value: JsonValue, placeholder: str) -> JsonValue:
+        if isinstance(value, dict):
+            return {self._masked_key(key): self._masked(item, placeholder) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self._masked(item, placeholder) for item in value]
+        if value is None or isinstance(value, bool) or value == MASK:
+            return value
+        return placeholder if self._is_secret(str(value)) else value
+
+    def _is_secret(self, text: str) -> bool:
+        return bool(self._unknown_words(text)) or self._masker.finds(text)
+
+    def _unknown_words(self, text: str) -> list[str]:
+        if (public := self._public_words) is None or text == MASK:
+            return []
+        words = (word for word in _WORD.findall(text) if not _SMALL_NUMBER.fullmatch(word))
+        return [word for word in words if word.lower() not in public and word.lower() not in self._own_words]
+
+    @cached_property
+    def _masked_key(self) -> Callable[[str], str]:
+        masker = masker_for(frozenset(each for each in self._values if len(each) >= _SHORTEST_IN_A_KEY))
+        return lru_cache(None)(masker.mask) if self._public_words is not None else str
+
+    def _masked_path(self, path: str) -> str:
+        return "/".join(map(self._masked_key, path.split("/")))

@@ -1,0 +1,174 @@
+"""What a rollout is told, and what it decides. Times are seconds since the epoch."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from fleet_api.models.placements import RolloutStatus
+from fleet_api.spec.strategy import DisruptionBudget, Strategy
+from hub.decisions.rollout.checks import CheckRun, Tallies
+from hub.decisions.rollout.holds import ALWAYS_OPEN, ActiveFreeze, Schedule
+from hub.decisions.rollout.rollback import RollbackScope
+from hub.decisions.rollout.state import RolloutState
+from hub.decisions.status.bindings import Deselection, RolloutHealth
+
+
+@dataclass(frozen=True, slots=True)
+class RolloutBinding:
+    """The placement on one member."""
+
+    member: str
+    labels: Mapping[str, str]
+    selected: bool = True
+    deselected_by: Deselection | None = None
+    """Why it is no longer selected."""
+    revision: int | None = None
+    """What it was given; None if nothing yet."""
+    withdrawn: bool = False
+    """Its tombstones are out. The binding goes when the agent confirms them."""
+    given_at: float = 0
+    health: RolloutHealth = "InFlight"
+    """For the revision given, from a fresh report only. Silent includes held and never joined."""
+    available_since: float | None = None
+    untrackable: bool = False
+    """Some object's health cannot be read."""
+    failure: str = ""
+    """A line on what failed, or what it is waiting for."""
+    hook_failed: bool = False
+    """Waiting cannot help, so the progress deadline is not waited for."""
+    waits_for: str | None = None
+    """A dependsOn placement whose newest revision is not available on the member."""
+    relabelled_to: str | None = None
+    """Set if it has the revision, but its labels have since changed what overrides make of it: what they now read."""
+    removal_held: bool = False
+    """Taking objects from it needs a confirmation that has not come."""
+    adjusting: bool = False
+    """Apart from any revision, it is due another share of the replicas, or the pruning of objects that it kept."""
+    schedule: Schedule = ALWAYS_OPEN
+    """`plan` works this out."""
+
+    @property
+    def placed(self) -> bool:
+        return self.revision is not None and not self.withdrawn
+
+    @property
+    def available(self) -> bool:
+        return self.placed and self.health == "Available"
+
+    @property
+    def silent(self) -> bool:
+        return self.health == "Silent"
+
+    @property
+    def down(self) -> bool:
+        """Known to be unavailable, unlike a silent binding, which may well be serving.
+
+        A binding that is stuck cannot be told from one that is slow, so in flight counts.
+        """
+        return self.placed and self.health in ("InFlight", "Failed")
+
+
+@dataclass(frozen=True, slots=True)
+class Rollout:
+    strategy: Strategy
+    revision: int
+    bindings: Sequence[RolloutBinding]
+    wanted: int
+    """How many members the policy asks for. Percentages are of this."""
+    now: float
+    fulfilled: bool = True
+    """The policy got the members that it asks for."""
+    paused: bool = False
+    proven: bool = False
+    """The revision is on record as having been available on every selected member."""
+    disruption_budget: DisruptionBudget | None = None
+    approvals: Mapping[tuple[str, str], float] = field(default_factory=dict)
+    """When each of this revision's was given, by stage and "Before" or "After"."""
+    last_good: int | None = None
+    """The newest earlier revision that was fully available."""
+    restores: int | None = None
+    """If `revision` is a rollback, the revision that it went back to."""
+    rollback_scope: RollbackScope = field(default_factory=RollbackScope)
+    state: RolloutState = field(default_factory=RolloutState)
+    """The last plan's."""
+    name: str = "NAME"
+    """The placement's, for the commands that messages suggest."""
+    divided: bool = False
+    """The members share the replicas, so all that are selected take over from one that leaves."""
+    freezes: Sequence[ActiveFreeze] = ()
+    removing: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """The labels of members that are being removed with their workloads. Only a freeze holds that."""
+    tallies: Mapping[str, Tallies] = field(default_factory=dict)
+    """What this revision's checks have measured, by their keys."""
+
+    @property
+    def selected(self) -> list[RolloutBinding]:
+        return [binding for binding in self.bindings if binding.selected]
+
+    @property
+    def restores_proven_content(self) -> bool:
+        """This is a rollback to content that the whole fleet has run."""
+        return self.rollback_scope.restores_proven_content
+
+    def updated(self, binding: RolloutBinding) -> bool:
+        return binding.revision == self.revision and not binding.withdrawn and not binding.relabelled_to
+
+    def skips_gates(self, binding: RolloutBinding) -> bool:
+        """Whether this is a rollback for that member, and so needs no approval."""
+        if binding.relabelled_to:
+            return False
+        return self.restores_proven_content or (
+            binding.placed and binding.revision in self.rollback_scope.undone_revisions
+        )
+
+    def restores_known_good(self, binding: RolloutBinding) -> bool:
+        """Whether the member only goes back to content that the whole fleet has run, which nothing closes it to."""
+        return self.restores_proven_content and binding.placed and binding.selected and not binding.relabelled_to
+
+    def awaits_change(self, binding: RolloutBinding) -> bool:
+        """Whether something is still to be done to the member that needs it to be open."""
+        if not binding.selected:
+            return binding.placed
+        return binding.adjusting if self.updated(binding) else not self.restores_known_good(binding)
+
+    def ready_at(self, binding: RolloutBinding) -> float:
+        """When an available binding may be relied on. Only the revision on trial has anything to prove."""
+        if (
+            not binding.untrackable
+            or binding.available_since is None
+            or self.restores_proven_content
+            or not self.updated(binding)
+        ):
+            return 0
+        return binding.available_since + self.strategy.rolling_update.unavailable_period_seconds
+
+    def ready(self, binding: RolloutBinding) -> bool:
+        """Available, and for long enough that the rollout may move on."""
+        return binding.available and self.ready_at(binding) <= self.now
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    update: frozenset[str]
+    """The members that get the revision now. This also revives a withdrawn binding that is selected again."""
+    withdraw: frozenset[str]
+    status: RolloutStatus
+    """Without `approvals` and `rollback`, which the caller knows."""
+    state: RolloutState
+    """To be saved with the decisions and passed to the next plan."""
+    due_at: float | None
+    """When to plan again even if nothing changes."""
+    fully_available: bool
+    """On every selected member, with no check left to pass."""
+    checks: Sequence[CheckRun]
+    """Those at which the rollout stands."""
+    schedules: Mapping[str, Schedule]
+    """By member. Empty if there is no window or freeze."""
+    held: Mapping[str, Schedule]
+    """The closed members for which a change waits."""
+    failed: str | None
+    """Why the revision has failed, if it has."""
+    roll_back: bool
+    events: list[tuple[str, str]]
+    """Types and messages, each given once."""

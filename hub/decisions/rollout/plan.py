@@ -1,0 +1,189 @@
+"""One step of a rollout: from where every binding stands to what happens next."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from collections.abc import Set as AbstractSet
+from dataclasses import replace
+
+from fleet_api.spec.strategy import Strategy
+from hub.decisions.rollout import conditions
+from hub.decisions.rollout.holds import Schedule, describe_holds, schedules_of
+from hub.decisions.rollout.inputs import Plan, Rollout, RolloutBinding
+from hub.decisions.rollout.stages import StageProgress, open_stages, unpassed_checks
+from hub.decisions.rollout.state import RolloutState
+from hub.decisions.rollout.updates import Updates, choose_updates
+from hub.decisions.rollout.withdrawals import Withdrawals, choose_withdrawals, track_replacements
+
+
+def plan(rollout: Rollout) -> Plan:
+    """Call this when a binding, an approval or the spec changes, and at the last plan's `due_at`."""
+    state = rollout.state.for_revision(rollout.revision)
+    rollout, schedules = _with_schedules(rollout)
+    selected = rollout.selected
+    stages = open_stages(rollout, state)
+    unpassed = unpassed_checks(rollout, state, stages) if rollout.strategy.has_checks else []
+    fully_available = bool(selected) and all(rollout.updated(binding) and binding.available for binding in selected)
+    fully_available &= not unpassed
+    state.proven |= fully_available or rollout.proven
+    state.finished |= fully_available and all(stage.cleared for stage in stages if stage.bindings)
+
+    overdue = find_overdue(rollout, state)
+    failed = conditions.describe_failure(rollout, stages, overdue) if overdue else None
+    breached = [run for run in unpassed if run.state == "Failed"]
+    failed = conditions.describe_breach(rollout, breached[0]) if breached else failed
+    replacements = track_replacements(rollout, state)
+    updates = Updates() if rollout.paused else choose_updates(rollout, stages, failed=bool(failed))
+
+    # From here on, the bindings are as they will be once the plan is carried out.
+    rollout = _after_updates(rollout, stages, updates.members)
+    start_clocks(state, (binding for binding in rollout.bindings if binding.member in updates.members))
+    withdrawals = (
+        Withdrawals() if rollout.paused else choose_withdrawals(rollout, replacements, updates.blocked_by_surge)
+    )
+    waiting = {binding.member: binding.schedule for binding in rollout.bindings if rollout.awaits_change(binding)}
+    waiting |= {member: schedules[member] for member in rollout.removing if member in schedules}
+    held = {member: schedule for member, schedule in waiting.items() if schedule.closed}
+    status = conditions.describe(
+        rollout,
+        stages,
+        withdrawals,
+        describe_holds(rollout.name, held),
+        finished=state.finished,
+        failed=failed,
+        overdue=overdue,
+        breached=breached,
+    )
+    status.awaits_checks = bool(unpassed)
+
+    events = _announce(rollout, state, stages, failed)
+    if updates.members:
+        why = ", rendered for new labels" if updates.members <= state.relabelled.keys() else ""
+        events.append(("RolloutStep", f"Revision {rollout.revision} goes to {conditions.names(updates.members)}{why}."))
+    if withdrawals.members:
+        events.append(("RolloutStep", f"Withdrawing from {conditions.names(withdrawals.members)}."))
+
+    timers = [*expiries(rollout, state), *(stage.gate.opens_at or 0 for stage in stages if stage.gate)]
+    # A window that closes changes what status should say, as one that opens changes what may be done.
+    timers += [schedule.window_changes_at or 0 for schedule in waiting.values()]
+    timers += [freeze.until or 0 for freeze in rollout.freezes]
+    if status.state != "Complete":
+        timers += [rollout.ready_at(binding) for binding in rollout.bindings if binding.available]
+    return Plan(
+        update=frozenset(updates.members),
+        withdraw=frozenset(withdrawals.members),
+        status=status,
+        state=state,
+        due_at=min((time for time in timers if time > rollout.now), default=None),
+        fully_available=fully_available,
+        checks=[run for stage in stages for run in stage.checks],
+        schedules=schedules,
+        held=held,
+        failed=failed,
+        roll_back=bool(failed) and not state.proven and _may_roll_back(rollout),
+        events=events,
+    )
+
+
+def _with_schedules(rollout: Rollout) -> tuple[Rollout, dict[str, Schedule]]:
+    strategy = rollout.strategy
+    if not (rollout.freezes or strategy.windows or any(stage.windows for stage in strategy.stages)):
+        return rollout, {}
+    labels = {binding.member: binding.labels for binding in rollout.bindings}
+    schedules = schedules_of(strategy, rollout.freezes, labels, rollout.now)
+    schedules |= schedules_of(Strategy(), rollout.freezes, rollout.removing, rollout.now)
+    bindings = [replace(binding, schedule=schedules[binding.member]) for binding in rollout.bindings]
+    return replace(rollout, bindings=bindings), schedules
+
+
+def _may_roll_back(rollout: Rollout) -> bool:
+    # A rollback that fails halts, or two revisions could take turns for ever.
+    wanted = rollout.strategy.on_failure == "Rollback" and not rollout.paused
+    return wanted and rollout.last_good is not None and rollout.restores is None
+
+
+def _after_updates(rollout: Rollout, stages: Sequence[StageProgress], members: AbstractSet[str]) -> Rollout:
+    given = {
+        binding.member: RolloutBinding(
+            binding.member,
+            binding.labels,
+            revision=rollout.revision,
+            given_at=rollout.now,
+            health="Silent" if binding.silent else "InFlight",
+            schedule=binding.schedule,
+        )
+        for binding in rollout.bindings
+        if binding.member in members
+    }
+    for stage in stages:
+        stage.bindings = [given.get(binding.member, binding) for binding in stage.bindings]
+    return replace(rollout, bindings=[given.get(binding.member, binding) for binding in rollout.bindings])
+
+
+def _announce(
+    rollout: Rollout, state: RolloutState, stages: Sequence[StageProgress], failed: str | None
+) -> list[tuple[str, str]]:
+    """The events for milestones that have not had one. A rollout that recovers can halt again."""
+    milestones = {}
+    for stage in stages:
+        if stage.gate and stage.gate.needs_approval:
+            milestones[f"{stage.name}/{stage.gate.when}"] = (
+                "AwaitingApproval",
+                conditions.describe_gate(rollout, stage, stage.gate),
+            )
+        for run in stage.checks:
+            if run.state in ("Passed", "NoData") and not failed:
+                milestones[f"{run.key}/{run.state}"] = (f"Check{run.state}", run.summary().message)
+    if state.finished:
+        milestones["complete"] = (
+            "RolloutComplete",
+            f"Revision {rollout.revision} is available on every selected member.",
+        )
+    if failed:
+        milestones["halted"] = ("RolloutHalted", failed)
+    events = [event for key, event in milestones.items() if key not in state.announced]
+    state.announced = sorted({*state.announced} - {"halted"} | {*milestones})
+    return events
+
+
+def find_overdue(rollout: Rollout, state: RolloutState) -> list[RolloutBinding]:
+    """Bring the clocks up to date, and return the bindings whose time is up.
+
+    A clock stops while the revision cannot be blamed, and then starts from zero. So does that of a binding which was
+    available and no longer is: a pod that restarts after an hour at a gate is not an hour late.
+    """
+    earlier, was_overdue = state.clocks, set(state.overdue)
+    state.clocks, overdue = {}, []
+    for binding in rollout.selected:
+        if state.proven or not rollout.updated(binding) or binding.available:
+            continue
+        restarted = 0 if earlier is None else earlier.get(binding.member, rollout.now)
+        late = binding.hook_failed or _expiry(rollout, binding, restarted) <= rollout.now
+        # A rollback is not to blame for a broken object that it may not remove yet.
+        held_back = binding.waits_for or (binding.removal_held and rollout.restores)
+        held_back = held_back or (binding.adjusting and binding.schedule.closed)
+        running = not (rollout.paused or binding.silent or held_back)
+        # Only recovery clears a failure. Falling silent does not.
+        if running or (late and binding.member in was_overdue):
+            state.clocks[binding.member] = restarted
+            if late:
+                overdue.append(binding)
+    overdue.sort(key=lambda binding: binding.member)
+    state.overdue = [binding.member for binding in overdue]
+    return overdue
+
+
+def start_clocks(state: RolloutState, given: Iterable[RolloutBinding]) -> None:
+    if not state.proven:
+        state.clocks = (state.clocks or {}) | {binding.member: 0 for binding in given if not binding.silent}
+
+
+def expiries(rollout: Rollout, state: RolloutState) -> list[float]:
+    clocks = state.clocks or {}
+    return [
+        _expiry(rollout, binding, clocks[binding.member]) for binding in rollout.bindings if binding.member in clocks
+    ]
+
+
+def _expiry(rollout: Rollout, binding: RolloutBinding, restarted: float) -> float:
+    return max(binding.given_at, restarted) + rollout.strategy.progress_deadline_seconds

@@ -1,0 +1,134 @@
+"""Deciding which removals wait for a person."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+from fleet_api.spec.strategy import Confirm
+from hub.decisions.rollout.large_removals import Loss, is_large_by_default, replaced
+from hub.decisions.status.removals import KeyGroup, RemovalState, is_large, object_count
+
+Keys = frozenset[str]
+KeysByMember = Mapping[str, Keys]
+NO_KEYS = Keys()
+_LEAST_STRICT_FIRST: tuple[Confirm | None, ...] = ("Never", None, "Large", "Always")
+
+
+@dataclass(frozen=True, slots=True)
+class MemberObjects:
+    member: str
+    placed: Keys
+    """What it has been given, and has not been told to remove."""
+    wanted: Keys
+    """What it will have once the rollout has finished."""
+    placed_count: int
+    """How many of `placed` have been rendered for it."""
+    evacuated: bool = False
+    """Its copy goes because of a drain, a failover or the member's removal, and so not as a side effect."""
+
+    @property
+    def dropped(self) -> Keys:
+        return _difference(self.placed, self.wanted)
+
+    @property
+    def gained(self) -> Keys:
+        return _difference(self.wanted, self.placed)
+
+
+@lru_cache(32)
+def _difference(keys: Keys, others: Keys) -> Keys:
+    """Thousands of members share a few sets of thousands of keys, so each pair is compared once."""
+    return keys - others if others else keys
+
+
+def grouped(objects: KeysByMember) -> list[KeyGroup]:
+    members = defaultdict(list)
+    for member, keys in sorted(objects.items()):
+        if keys:
+            members[keys].append(member)
+    return [KeyGroup(members=names, keys=sorted(keys)) for keys, names in members.items()]
+
+
+def by_member(groups: Sequence[KeyGroup]) -> KeysByMember:
+    objects: dict[str, Keys] = {}
+    for group in groups:
+        keys = Keys(group.keys)
+        objects |= {member: objects[member] | keys if member in objects else keys for member in group.members}
+    return objects
+
+
+def without(groups: Sequence[KeyGroup], others: Sequence[KeyGroup]) -> list[KeyGroup]:
+    taken = by_member(others)
+    return grouped(
+        {member: _difference(keys, taken.get(member, NO_KEYS)) for member, keys in by_member(groups).items()}
+    )
+
+
+def confirm_setting(given: Confirm | None, given_before: Confirm | None, hub_setting: Confirm | None) -> Confirm | None:
+    """The setting in force, where None is the default, which holds large side effects.
+
+    The slip that drops half a file can drop the setting with it, so leaving it out does not lift it at once.
+    """
+    return given or max(hub_setting, given_before or "Never", key=_LEAST_STRICT_FIRST.index)
+
+
+def decide(confirm: Confirm | None, fleet: Sequence[MemberObjects], before: RemovalState) -> RemovalState:
+    """Judge all that the rollout has yet to remove as one removal, however many members it does at a time.
+
+    What is held stays held until it is confirmed or wanted again. Otherwise the members that a mistyped selector
+    gains would soon make the loss of the right ones look small.
+    """
+    if confirm is None:
+        fleet = [each for each in fleet if not each.evacuated]
+    was_held, was_confirmed = by_member(before.held), by_member(before.confirmed)
+    dropped = {each.member: keys for each in fleet if (keys := each.dropped)}
+    pending = {member: _difference(keys, was_confirmed.get(member, NO_KEYS)) for member, keys in dropped.items()}
+    confirmed = grouped({member: _difference(keys, pending[member]) for member, keys in dropped.items()})
+    unconfirmed = grouped(pending)
+    if confirm == "Never" or not unconfirmed:
+        return RemovalState(confirmed=confirmed)
+
+    placed_count = max(sum(each.placed_count for each in fleet) - object_count(confirmed), object_count(unconfirmed))
+    if confirm is None:
+        losses = losses_of(fleet, pending, before)
+        counted = {member: loss.keys for member, loss in losses.items()}
+        large = is_large_by_default(losses.values(), placed_count)
+    else:
+        counted, large = pending, is_large(unconfirmed, placed_count)
+    state = RemovalState(
+        confirmed=confirmed,
+        replaced=grouped({member: _difference(pending[member], keys) for member, keys in counted.items()}),
+    )
+    still_held = any(not keys.isdisjoint(counted.get(member, NO_KEYS)) for member, keys in was_held.items())
+    if confirm == "Always" or still_held or large:
+        state.held, state.large = unconfirmed, confirm is None
+        state.placed_count = before.placed_count if unconfirmed == before.held else placed_count
+    return state
+
+
+def losses_of(fleet: Sequence[MemberObjects], lost: KeysByMember, before: RemovalState) -> dict[str, Loss]:
+    """By member, the part of `lost` that counts towards a large removal.
+
+    A new ConfigMap is no successor to one that is held already, or adding some would release a slip.
+    """
+    was_held, was_replaced = by_member(before.held), by_member(before.replaced)
+    losses = {}
+    for each in (each for each in fleet if lost.get(each.member)):
+        keys = lost[each.member]
+        fresh = _difference(keys, was_held.get(each.member, NO_KEYS))
+        counted = _difference(_difference(keys, replaced(fresh, each.gained)), was_replaced.get(each.member, NO_KEYS))
+        staying = len(each.placed) - len(each.dropped)
+        losses[each.member] = Loss(counted, staying + len(keys), each.gained)
+    return losses
+
+
+def retained(objects: MemberObjects, in_revision: Keys, held: Keys, *, paused: bool) -> Keys:
+    """The objects that the member's revision lacks, but that must not be pruned yet.
+
+    One that is wanted again stays too: the revision that brings it back may not have reached the member.
+    """
+    left_over = _difference(objects.placed, in_revision)
+    return left_over if paused else left_over & (held | objects.wanted)

@@ -1,0 +1,47 @@
+"""What keeps a member from being picked, whatever the other members are."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Literal
+
+from fleet_api.spec.policy import Policy, Taint
+from hub.decisions.scheduling.affinity import matching
+from hub.decisions.scheduling.candidate import Candidate
+
+Rejection = Literal[
+    "NotRegistered", "NotNamed", "Affinity", "Taint", "Draining", "Cordoned", "Silent", "NotJoined", "TopologySpread"
+]
+
+
+def filter_members(policy: Policy, members: Sequence[Candidate]) -> dict[str, Rejection]:
+    """The members that the policy rules out. After a change of policy, these also lose their copy."""
+    if policy.placement_type == "PickFixed":
+        named = set(policy.cluster_names)
+        return {member.name: "NotNamed" for member in members if member.name not in named}
+    matched = matching(policy.required_terms, members)
+    return {
+        member.name: "Taint" if member.name in matched else "Affinity"
+        for member in members
+        if member.name not in matched or (member.taints and untolerated(policy, member))
+    }
+
+
+def unschedulable_reason(policy: Policy, member: Candidate) -> Rejection | None:
+    """Why the member takes no new copy for now."""
+    if member.draining:
+        return "Draining"
+    if member.cordoned:
+        return "Cordoned"
+    return "Silent" if member.state == "Silent" and policy.placement_type == "PickN" else None
+
+
+def untolerated(policy: Policy, member: Candidate) -> list[Taint]:
+    return [
+        taint
+        for taint in member.taints
+        if not any(
+            toleration.key in ("", taint.key) and (toleration.operator == "Exists" or toleration.value == taint.value)
+            for toleration in policy.tolerations
+        )
+    ]

@@ -1,0 +1,114 @@
+"""Deciding which members a placement goes to, and saying so in a line."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from collections.abc import Set as AbstractSet
+from dataclasses import dataclass
+
+from fleet_api.spec.policy import Failover, Policy
+from fleet_api.wording import count, some
+from hub.decisions.scheduling.affinity import describe_terms
+from hub.decisions.scheduling.candidate import Candidate, FleetSilence
+from hub.decisions.scheduling.filters import Rejection
+from hub.decisions.scheduling.selection import Departure, Selection, select
+
+_NAMES_SHOWN = 3
+_REJECTIONS: dict[Rejection, str] = {
+    "NotRegistered": "Not registered",
+    "Affinity": "Not matching {affinity}",
+    "Taint": "With a taint that is not tolerated",
+    "Draining": "Draining",
+    "Cordoned": "Cordoned",
+    "Silent": "Silent",
+    "NotJoined": "Not joined yet",
+    "TopologySpread": "Would exceed maxSkew",
+}
+_NO_REPLACEMENT = {
+    "PickFixed": "the policy names its members, so none can be replaced. Change clusterNames",
+    "PickAll": "no other member could run the workload, and a drain never takes the last copy. Add or uncordon one",
+    "PickN": "no ready member can take over. Add or uncordon one, or lower numberOfClusters",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Schedule:
+    selected: frozenset[str]
+    dropped: Mapping[str, Departure]
+    """The members of `current` that are no longer selected, and why."""
+    wanted: int
+    fulfilled: bool
+    message: str
+    recheck_seconds: float | None
+    """When time alone could change the answer."""
+
+
+def schedule(
+    policy: Policy,
+    candidates: Sequence[Candidate],
+    current: AbstractSet[str],
+    *,
+    policy_changed: bool = False,
+    failover: Failover | None = None,
+    seed: str = "",
+) -> Schedule:
+    """Select members, given the whole fleet and those selected so far.
+
+    A member of `current` stays until the policy changes, it is drained or failed over, or it is no longer a candidate.
+    `seed` is the placement's name, so that equal members do not all lose their ties to the same one.
+    """
+    silence = FleetSilence.of(failover, candidates)
+    selection = select(policy, candidates, current, silence, policy_changed=policy_changed, seed=seed)
+    selected = frozenset(member.name for member in selection.members)
+    return Schedule(
+        selected=selected,
+        dropped={name: selection.moved.get(name, "Policy") for name in sorted(current - selected)},
+        wanted=selection.wanted,
+        fulfilled=is_fulfilled(policy, selection),
+        message=describe_selection(policy, selection, silence),
+        recheck_seconds=min(filter(None, map(silence.seconds_left, selection.members)), default=None),
+    )
+
+
+def is_fulfilled(policy: Policy, selection: Selection) -> bool:
+    return len(selection.members) == selection.wanted and (selection.wanted > 0 or policy.number_of_clusters == 0)
+
+
+def describe_selection(policy: Policy, selection: Selection, silence: FleetSilence) -> str:
+    """It holds no time and no property value, so it changes only when the decision does."""
+    kind, picked = policy.placement_type, len(selection.members)
+    if picked < selection.wanted:
+        sentences = [f"Selected {picked:,} of {count(selection.wanted, 'member')}."]
+    else:
+        sentences = [f"Selected {count(picked, 'member')}." if picked else "Selected no member."]
+
+    stuck = [member.name for member in selection.members if member.draining]
+    if stuck:
+        sentences.append(f"The copy on {some(stuck, _NAMES_SHOWN)} stays despite the drain: {_NO_REPLACEMENT[kind]}.")
+    if silent := [member.name for member in selection.members if silence.overdue(member) and not member.draining]:
+        if kind != "PickN":
+            why = "only a PickN placement has members to spare"
+        elif silence.widespread:
+            why = f"it is held back while more than half of the fleet is silent ({silence.silent} of {silence.joined})"
+        else:
+            why, stuck = _NO_REPLACEMENT[kind], silent
+        sentences.append(f"No failover from {some(silent, _NAMES_SHOWN)}: {why}.")
+
+    if not is_fulfilled(policy, selection) and not selection.rejected:
+        sentences.append(f"The fleet has no {'other ' if picked else ''}member; add one with `fleethub member add`.")
+    elif stuck or not is_fulfilled(policy, selection):
+        sentences += _rejections(policy, selection.rejected)
+    return " ".join(sentences)
+
+
+def _rejections(policy: Policy, rejected: Mapping[str, Rejection]) -> list[str]:
+    by_reason = defaultdict(list)
+    for name, reason in rejected.items():
+        by_reason[reason].append(name)
+    affinity = describe_terms(policy.required_terms)
+    return [
+        f"{text.format(affinity=affinity)}: {some(by_reason[reason], _NAMES_SHOWN)}."
+        for reason, text in _REJECTIONS.items()
+        if reason in by_reason
+    ]

@@ -1,0 +1,207 @@
+"""The status of a placement on one member."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from fleet_api.models.placements import Binding, BindingState
+from fleet_api.reasons import RENDER_FAILURES, Reason
+from hub.decisions.status.members import Presence, condition, presence
+
+Deselection = Literal["Policy", "Drain", "Failover"]
+RolloutHealth = Literal["InFlight", "Failed", "Available", "Silent"]
+BINDING_STATES_BY_URGENCY = ("Failed", "Unknown", "Withdrawing", "Applying", "Applied", "Waiting", "Available")
+
+
+class BindingFacts(NamedTuple):
+    """Columns of a binding, its member and its lease, under the names that they have there."""
+
+    id: int
+    placement_id: int
+    member_id: int
+    created_at: float
+    deselected_by: Deselection | None
+    weight: int | None
+    revision: int | None
+    given_at: float
+    relabelled: bool
+    withdrawn: bool
+    abandon: bool
+    waits_for: str | None
+    held_by: str | None
+    render_wanted: float | None
+    desired_version: int
+    rendered_version: int
+    generation: int
+    observed_generation: int
+    error: str | None
+    failure_reason: str | None
+    failing_since: float | None
+    resource_count: int
+    applied_count: int
+    available_count: int
+    failed_count: int
+    apply_failed_count: int
+    stuck: bool
+    hook_failed: bool
+    untrackable: bool
+    note: str
+    step: str | None
+    applied_since: float | None
+    available_since: float | None
+    member: str
+    draining: bool
+    removing: bool
+    last_seen_at: float | None
+    silent: bool
+    outage: str | None
+    hold: str | None
+
+
+@dataclass(slots=True)
+class BindingStatus:
+    row: BindingFacts
+    presence: Presence
+    state: BindingState
+    render_failed: bool
+    stalled: Reason | None
+    """TaskFailed or ReportRejected: the fault is fleethub's own, and the state on the member is not known."""
+    reported: bool
+    """An agent that is still there has reported on the current work. Nothing counts as applied without that."""
+    applied: bool
+    available: bool
+
+    @classmethod
+    def of(cls, row: BindingFacts, heard_since: float = 0) -> BindingStatus:
+        member = presence(row, heard_since)
+        rendered = row.revision is not None and row.desired_version == row.rendered_version
+        failure = None if row.error is None else Reason(row.failure_reason or Reason.OVERRIDE_FAILED)
+        render_failed = rendered and failure in RENDER_FAILURES
+        stalled = failure if failure not in RENDER_FAILURES and not member.reason else None
+        reported = rendered and not failure and not member.reason and row.observed_generation == row.generation
+        applied = reported and not row.withdrawn and row.applied_since is not None
+        available = applied and row.available_since is not None
+        state: BindingState
+        if row.withdrawn:
+            state = "Withdrawing"
+        elif row.revision is None:
+            state = "Waiting"
+        elif render_failed or stalled or (reported and row.failed_count):
+            state = "Failed"
+        elif member.reason:
+            state = "Unknown"
+        else:
+            state = "Available" if available else "Applied" if applied else "Applying"
+        return cls(row, member, state, render_failed, stalled, reported, applied, available)
+
+    @property
+    def selected(self) -> bool:
+        return self.row.deselected_by is None
+
+    def has(self, revision: int) -> bool:
+        """It has been given the revision, as the member's present labels render it."""
+        return self.row.revision == revision and not (self.row.withdrawn or self.row.relabelled)
+
+    @property
+    def failure_count(self) -> int:
+        return self.row.failed_count + (self.row.error is not None)
+
+    @property
+    def failing(self) -> bool:
+        return self.render_failed or bool(self.stalled) or (self.reported and self.row.failed_count > 0)
+
+    @property
+    def apply_failed(self) -> bool:
+        return self.render_failed or (self.reported and self.row.apply_failed_count > 0)
+
+    @property
+    def unknown_reason(self) -> str | None:
+        """Why the hub cannot see the state on the member."""
+        return self.presence.reason or self.stalled
+
+    @property
+    def health(self) -> RolloutHealth:
+        """For the rollout, to which anything that cannot be seen is silent."""
+        if self.unknown_reason:
+            return "Silent"
+        return "Failed" if self.state == "Failed" else "Available" if self.available else "InFlight"
+
+    @property
+    def render_reason(self) -> Reason:
+        """Why the render failed, if it did."""
+        return Reason(self.row.failure_reason or Reason.OVERRIDE_FAILED)
+
+    @property
+    def hook_failed(self) -> bool:
+        """Falling silent does not clear it, but a new revision or a retry does."""
+        return self.row.hook_failed and self.row.desired_version == self.row.rendered_version and not self.render_failed
+
+    @property
+    def step(self) -> str | None:
+        return self.row.step if self.reported else None
+
+    @property
+    def message(self) -> str:
+        if self.render_failed or self.stalled:
+            return str(self.row.error)
+        if self.presence.reason:
+            return self.presence.message
+        if self.step:
+            return f"At {self.step}. {self.row.note}".strip()
+        if self.reported and self.row.note:
+            return self.row.note
+        if self.row.render_wanted:
+            return "Waiting for the hub to render its charts, which may need an answer from its agent."
+        if self.row.held_by:
+            return f"A change waits for {self.row.held_by}."
+        if self.row.waits_for:
+            return f"Waiting until {self.row.waits_for} is available here."
+        if self.row.relabelled:
+            return "Its new labels or capabilities wait for their turn in the rollout."
+        if self.state == "Waiting":
+            return "Waiting for its turn in the rollout."
+        if self.row.desired_version != self.row.rendered_version:
+            return "Waiting for a worker to prepare it. Its agent has not been sent it yet."
+        return ""
+
+    @property
+    def cause(self) -> str:
+        """What to add to the member's name in a message about the rollout."""
+        if self.unknown_reason:
+            return self.message if self.row.outage or self.stalled else ""
+        return self.message.removeprefix(f"{self.row.member}: ") if self.render_failed else self.row.note
+
+    def view(self, placement: str, generation: int) -> Binding:
+        """`generation` is the placement's, as last planned."""
+        row, message, conditions = self.row, self.message, []
+        since = row.given_at or row.created_at
+        if self.render_failed:
+            reason = self.render_reason
+            conditions.append(condition("Overridden", "False", reason, message, generation, row.failing_since or since))
+        for type, holds, failed, true_since in (
+            ("Applied", self.applied, self.apply_failed, row.applied_since),
+            ("Available", self.available, self.state == "Failed" and not self.stalled, row.available_since),
+        ):
+            if holds:
+                conditions.append(condition(type, "True", type, "", generation, true_since or since))
+            elif failed:
+                conditions.append(condition(type, "False", f"Not{type}", message, generation, since))
+            else:
+                conditions.append(
+                    condition(type, "Unknown", self.unknown_reason or "Pending", message, generation, since)
+                )
+        return Binding(
+            placement=placement,
+            cluster_name=row.member,
+            state=self.state,
+            message=message,
+            revision=row.revision,
+            selected=self.selected,
+            resource_count=row.resource_count,
+            applied_count=row.applied_count,
+            available_count=row.available_count,
+            failed_count=self.failure_count,
+            step=self.step,
+            conditions=conditions,
+        )

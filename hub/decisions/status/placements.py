@@ -1,0 +1,190 @@
+"""A placement's phase and conditions, from its status on each member."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Protocol
+
+from fleet_api.models.placements import MemberCounts, Phase, RolloutStatus, StatusSummary
+from fleet_api.models.resources import Status
+from fleet_api.reasons import Reason
+from fleet_api.waiting import hold_lines
+from fleet_api.wording import count, some
+from hub.decisions.status.bindings import BindingStatus
+from hub.decisions.status.members import condition
+from hub.decisions.status.removals import RemovalState, waiting_message
+
+PHASES_BY_URGENCY = (
+    *("Failed", "Halted", "Unscheduled", "Unknown", "AwaitingApproval", "Paused"),
+    *("Deleting", "Progressing", "Pending", "Applied", "Available"),
+)
+_CONDITION_TYPES = ("Scheduled", "RolloutStarted", "Overridden", "WorkSynchronized", "Applied", "Available")
+_StatusReasonMessage = tuple[Status, str, str]
+
+
+class StoredSummary(StatusSummary):
+    """What `summarize` last gave the placement task. Lists show it, so as not to read every binding."""
+
+    revision: int = 0
+    alarmed: bool = False
+    """A Failed event has been logged, and no Recovered since."""
+
+
+class Progress(Protocol):
+    """How far the placement task has got with a placement."""
+
+    generation: int
+    observed_generation: int
+    deleted_at: float | None
+    task_error: str | None
+
+
+class PlacementFacts(Progress, Protocol):
+    name: str
+    revision: int
+    paused: bool
+    fulfilled: bool
+    schedule_message: str
+    repository: str | None
+    removal: RemovalState | None
+    rollout: RolloutStatus
+    summary: StoredSummary
+
+
+def overriding_phase(placement: Progress) -> Phase | None:
+    """The phase whatever the members say. While there is one, a stored summary may be out of date."""
+    if placement.task_error:
+        return "Failed"
+    if placement.deleted_at is not None:
+        return "Deleting"
+    return "Pending" if placement.observed_generation != placement.generation else None
+
+
+def summarize(placement: PlacementFacts, bindings: Sequence[BindingStatus], now: float) -> StatusSummary:
+    selected = [each for each in bindings if each.selected]
+    updated = [each for each in selected if each.has(placement.revision)]
+    counts = MemberCounts(
+        selected=len(selected),
+        updated=len(updated),
+        applied=sum(each.applied for each in updated),
+        available=sum(each.available for each in updated),
+        failed=sum(each.failing for each in bindings),
+        silent=sum(each.presence.state != "Ready" for each in selected),
+        leaving=len(bindings) - len(selected),
+    )
+    planned = placement.observed_generation == placement.generation
+    rollout = placement.rollout if planned else RolloutStatus()
+    phase, message = _phase(placement, bindings, counts, rollout)
+    message += "".join(f" {line}" for line in hold_lines(rollout.holds) if line not in message)
+    held = placement.removal.describe_held(placement.name) if planned and placement.removal else None
+    message += f" {waiting_message(held)}" if held else ""
+    unknown: _StatusReasonMessage = "Unknown", Reason.TASK_FAILED if placement.task_error else phase, message
+    found = [unknown] * 6 if overriding_phase(placement) else _conditions(placement, selected, updated, rollout)
+    since = {(each.type, each.status): each.last_transition_time.timestamp() for each in placement.summary.conditions}
+    return StatusSummary(
+        revision=placement.revision,
+        observed_generation=placement.observed_generation,
+        phase=phase,
+        message=message,
+        conditions=[
+            condition(type, status, reason, text, placement.observed_generation, since.get((type, status), now))
+            for type, (status, reason, text) in zip(_CONDITION_TYPES, found, strict=True)
+        ],
+        member_counts=counts,
+        failed_placement_count=sum(each.failure_count for each in bindings),
+        rollout=rollout,
+        held_removal=held,
+        stuck=planned and _stuck(updated),
+    )
+
+
+def _stuck(updated: Sequence[BindingStatus]) -> bool:
+    """Some member has failed for good, and no other is still working on the revision."""
+    others = [each for each in updated if not (each.render_failed or (each.reported and each.row.stuck))]
+    return len(others) < len(updated) and all(each.applied or each.state == "Unknown" for each in others)
+
+
+def _members(bindings: Sequence[BindingStatus]) -> str:
+    return some((each.row.member for each in bindings), 3)
+
+
+def _first_cause(bindings: Sequence[BindingStatus]) -> str:
+    first = min(bindings, key=lambda each: each.row.member)
+    return first.message if first.render_failed else f"{_members(bindings)}: {first.message}"
+
+
+def _phase(
+    placement: PlacementFacts, bindings: Sequence[BindingStatus], counts: MemberCounts, rollout: RolloutStatus
+) -> tuple[Phase, str]:
+    absent = [each for each in bindings if each.presence.reason]
+    if overriding := overriding_phase(placement):
+        held = placement.removal and placement.removal.waits
+        keep = "put it back in the repository" if placement.repository else "apply it again"
+        deleting = f"To keep it, {keep}." if held else f"Withdrawing from {count(len(bindings), 'member')}."
+        if absent:
+            deleting += f" No word from {_members(absent)}; for one that is gone for good, run fleethub member remove."
+        message = deleting if overriding == "Deleting" else "Waiting for a worker to plan it."
+        return overriding, placement.task_error or message
+    if not counts.selected:
+        return "Unscheduled", f"{placement.schedule_message} {rollout.kept}".rstrip()
+    if placement.paused:
+        return "Paused", rollout.message if rollout.state == "Paused" else "Paused."
+    if rollout.state == "Halted":
+        return "Halted", rollout.message
+    if failing := [each for each in bindings if each.failing]:
+        return "Failed", _first_cause(failing)
+    if rollout.state == "AwaitingApproval":
+        return "AwaitingApproval", rollout.message
+    missing = "" if placement.fulfilled else f" {placement.schedule_message}"
+    if counts.applied == counts.selected and not rollout.awaits_checks:
+        phase: Phase = "Available" if counts.available == counts.selected else "Applied"
+        reached = f"Revision {placement.revision} is {phase.lower()} on {count(counts.selected, 'member')}."
+        return phase, f"{reached}{missing} {rollout.kept}".rstrip()
+    if counts.silent and counts.applied + counts.silent >= counts.selected:
+        return "Unknown", _first_cause([each for each in absent if each.selected])
+    return "Progressing", rollout.message + missing
+
+
+def _conditions(
+    placement: PlacementFacts,
+    selected: Sequence[BindingStatus],
+    updated: Sequence[BindingStatus],
+    rollout: RolloutStatus,
+) -> Iterator[_StatusReasonMessage]:
+    """In the order of `_CONDITION_TYPES`."""
+    if placement.fulfilled:
+        yield "True", "SchedulingPolicyFulfilled", placement.schedule_message
+    else:
+        yield "False", "SchedulingPolicyUnfulfilled", placement.schedule_message
+    if not selected:
+        for _ in _CONDITION_TYPES[1:]:
+            yield "Unknown", "NoMemberSelected", placement.schedule_message
+        return
+    if len(updated) == len(selected):
+        yield "True", "RolloutStarted", f"Every selected member has been given revision {placement.revision}."
+    elif rollout.state == "Halted":
+        yield "False", "RolloutHalted", rollout.message
+    else:
+        # Waiting for a turn, a timer or a person is no failure.
+        yield "Unknown", rollout.state, rollout.message
+    unseen = [each for each in selected if each.unknown_reason]
+
+    def across_members(done: int, failed: Sequence[BindingStatus], good: str, bad: str) -> _StatusReasonMessage:
+        share = f"{done:,} of {count(len(selected), 'member')}."
+        if failed:
+            return "False", bad, _first_cause(failed)
+        if done == len(selected):
+            return "True", good, share
+        if unseen:
+            return "Unknown", str(unseen[0].unknown_reason), f"{share} {_first_cause(unseen)}"
+        return "Unknown", "Pending", share
+
+    unrendered = [each for each in updated if each.render_failed]
+    why = unrendered[0].render_reason if unrendered else Reason.OVERRIDE_FAILED
+    rendered = sum(each.row.desired_version == each.row.rendered_version for each in updated)
+    unapplied = [each for each in updated if each.apply_failed]
+    unavailable = [each for each in updated if each.state == "Failed" and not each.stalled]
+    yield across_members(rendered, unrendered, "Overridden", why)
+    yield across_members(sum(each.reported for each in updated), unrendered, "WorkSynchronized", why)
+    yield across_members(sum(each.applied for each in updated), unapplied, "Applied", "NotApplied")
+    yield across_members(sum(each.available for each in updated), unavailable, "Available", "NotAvailable")

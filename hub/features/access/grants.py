@@ -1,0 +1,88 @@
+"""Grants: a role and limits for whoever has certain claims."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Literal
+
+from sqlalchemy import delete, select
+
+from fleet_api.base import Page
+from fleet_api.errors import InputError
+from fleet_api.models.access import Grant, GrantRequest
+from fleet_api.spec.strategy import Strategy
+from hub.errors import ConflictError, ForbiddenError, NotFoundError
+from hub.features.access.claims import Claims, aliases_of, matches, name_of, subject_of
+from hub.features.access.public_issuers import why_open_to_strangers
+from hub.principal import Principal, Rights, strongest_first
+from hub.store.audit import storable
+from hub.store.paging import Window, page_by
+from hub.store.rows import Values, view_of
+from hub.store.schema import GrantRow
+from hub.store.transaction import Txn
+
+
+class NoGrantError(ForbiddenError):
+    def __init__(self, caller: Principal, contact: str, *, ignored: bool = False) -> None:
+        why = " A grant that names no repository or owner is ignored." if ignored else ""
+        known = f"The hub knows you as {caller.name}, but no grant gives you access."
+        super().__init__(f"{known}{why} Ask {contact} for one.")
+        self.caller = caller
+
+
+def add_grant(txn: Txn, principal: Principal, request: GrantRequest) -> Grant:
+    if txn.scalar(select(GrantRow.name).where(GrantRow.name == request.name)):
+        raise ConflictError(f"The grant {request.name} exists. To change it, remove it first.")
+    if problem := why_open_to_strangers(request.issuer, request.claims):
+        raise InputError(problem)
+    given: Values = {getattr(GrantRow, name): value for name, value in request}
+    row = txn.add(GrantRow, {**given, GrantRow.author: principal.name, GrantRow.created_at: txn.now})
+    message = f"Grant {request.name} gives the role {request.role} to {' and '.join(request.claims)}."
+    txn.log("GrantAdded", message, actor=principal.name)
+    return view_of(Grant, row, problem=None)
+
+
+def list_grants(txn: Txn, window: Window) -> Page[Grant]:
+    rows, cursor = page_by(txn, GrantRow.query(), GrantRow.name, window)
+    items = [view_of(Grant, row, problem=why_open_to_strangers(row.issuer, row.claims)) for row in rows]
+    return Page[Grant](items=items, next=cursor)
+
+
+def remove_grant(txn: Txn, principal: Principal, name: str) -> None:
+    if not txn.execute(delete(GrantRow).where(GrantRow.name == name)):
+        raise NotFoundError(f"There is no grant named {name}. See fleethub grant list.")
+    txn.log("GrantRemoved", f"Grant {name} was removed.", actor=principal.name)
+
+
+def grants_of(txn: Txn, issuer: str | None) -> Sequence[GrantRow]:
+    """With None, those for people."""
+    return txn.rows(GrantRow.query().where(GrantRow.issuer == issuer).order_by(GrantRow.name))
+
+
+def principal_from(
+    claims: Claims, kind: Literal["person", "job"], grants: Sequence[GrantRow], contact: str
+) -> Principal:
+    name = name_of(claims) if kind == "person" else storable(f"job/{claims['sub']}", 253)
+    matching = [each for each in grants if matches(each.claims, claims)]
+    # An earlier release stored grants that would now be refused.
+    if not (held := [each for each in matching if not why_open_to_strangers(each.issuer, each.claims)]):
+        caller = Principal(name, "viewer", kind=kind, subject=subject_of(claims))
+        raise NoGrantError(caller, contact, ignored=bool(matching))
+    rights = strongest_first(Rights(each.role, each.scope) for each in held)
+    return Principal(
+        name,
+        *rights[0],
+        kind=kind,
+        subject=subject_of(claims),
+        aliases=aliases_of(claims),
+        grants=tuple(each.name for each in held),
+        other_rights=rights[1:],
+        readable=tuple(each.scope for each in held) if all(each.private for each in held) else None,
+    )
+
+
+def grant_notes(txn: Txn, strategy: Strategy) -> list[str]:
+    """Warnings of approvers that do not exist. They are no error, since a grant can be added afterwards."""
+    named = {name for stage in strategy.stages for task in stage.tasks for name in task.approvers or ()}
+    known = txn.scalars(select(GrantRow.name).where(GrantRow.name.in_(named))) if named else ()
+    return [f"approvers names {name}, but there is no such grant yet." for name in sorted(named - set(known))]

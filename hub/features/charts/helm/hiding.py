@@ -1,0 +1,40 @@
+"""What is secret in Helm's messages. A template's error can quote any value, and any may be a password."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+
+from fleet_api.masking import Masker, scalars_in, values_of_secret
+from fleet_api.models.charts import LookupReply
+from hub.features.charts.helm.template import Release
+
+_SHOWN_CHARACTERS = 4000
+# YAML reads an unquoted value that starts with * as an alias, and quotes only a part of it.
+_ALIAS = re.compile(r"(?<=unknown anchor ')[^'\n]*")
+# A template's path stays readable, though a value is often the chart's name. So do Helm's own first words.
+_READABLE = re.compile(
+    r"(?<![-\w.])[-\w.]+/(?:charts/[-\w.]+/)*templates/[-\w./]+\.(?:yaml|yml|tpl|txt|json)(?::\d+)*"
+    r"|^(?:parse|execution) error at \("
+)
+
+
+def hide(message: str, release: Release, looked_up: Iterable[LookupReply]) -> str:
+    values = [*scalars_in(release.values), *_settings(release), *_looked_up_values(looked_up)]
+    message = message[: 4 * _SHOWN_CHARACTERS]
+    masked = Masker(values, patterns=[_ALIAS]).mask(message, readable=_READABLE.findall(message))
+    return masked[:_SHOWN_CHARACTERS].replace("\0", "\N{REPLACEMENT CHARACTER}")
+
+
+def _settings(release: Release) -> Iterator[str]:
+    for setting in release.settings:
+        # Helm splits at each comma, and quotes the pieces that it cannot read.
+        value = setting.partition("=")[2].replace("\\,", ",")
+        yield from (value, *re.split(r"[,={}]", value))
+
+
+def _looked_up_values(looked_up: Iterable[LookupReply]) -> Iterator[str | float]:
+    """Of objects of every kind, since any may hold what SOPS decrypted for another placement."""
+    for reply in (each for each in looked_up if each.status == 200):
+        for found in reply.body.get("items") or [reply.body]:
+            yield from values_of_secret(found)

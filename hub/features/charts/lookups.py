@@ -1,0 +1,103 @@
+"""Helm's `lookup`, answered by a member's agent, within the limits of whoever submitted the revision."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cache
+
+from fleet_api.base import Manifest
+from fleet_api.errors import FleethubError, InputError
+from fleet_api.identity import Identity
+from fleet_api.models.charts import Lookup, LookupReply, LookupResult, ObjectQuery
+from fleet_api.steps import object_key
+from hub.decisions.revisions.contents import canonical
+from hub.features.charts.helm.stub import NOT_FOUND
+from hub.features.members.requests import ask_and_wait
+from hub.principal import within
+from hub.store.database import Database
+
+ANSWER_SECONDS = 10
+_MOST_LOOKUPS = 200
+_HOLD_PASSWORDS = {"secrets": "Secret", "configmaps": "ConfigMap"}
+
+
+class NoAnswerError(FleethubError):
+    """The member cannot be asked now. That is never the same as finding nothing."""
+
+
+class BeyondLimitsError(InputError):
+    pass
+
+
+class NotPlacedError(FleethubError):
+    """The chart calls `lookup` for a member that its placement is not on."""
+
+
+def require_within(limits: Sequence[Sequence[str]], namespace: str, what: str) -> None:
+    """The empty namespace stands for all of them, and for what is cluster-scoped."""
+    for globs in limits:
+        if not (namespace and within(globs, namespace)):
+            raise BeyondLimitsError(
+                f"{what}, but whoever submitted it is limited to the namespaces {', '.join(globs)}. "
+                "Turn that off in the values, or ask an admin to apply it."
+            )
+
+
+class Lookups:
+    """Those of one render. Each is asked once. With no member, all find nothing."""
+
+    def __init__(
+        self,
+        database: Database,
+        member: str | None,
+        limits: Sequence[Sequence[str]],
+        held: Callable[[], Sequence[Manifest]] = list,
+        *,
+        allowed: bool = True,
+    ) -> None:
+        """`held` gives the render that the member was last sent."""
+        self._database, self._member, self._limits, self._held = database, member, limits, cache(held)
+        self._allowed = allowed
+        self._known: dict[ObjectQuery, LookupReply] = {}
+        self.used: dict[ObjectQuery, LookupReply] = {}
+
+    def __call__(self, query: ObjectQuery) -> LookupReply:
+        self.fetch([query])
+        return self.used.setdefault(query, self._known[query])
+
+    def fetch(self, queries: Sequence[ObjectQuery]) -> None:
+        """In one request. Raises NoAnswerError."""
+        new = [each for each in queries if each not in self._known]
+        if new and not self._allowed:
+            raise NotPlacedError
+        for query in new:
+            require_within(self._limits, query.namespace or "", f"the chart looks up {query}")
+        if len(self._known) + len(new) > _MOST_LOOKUPS:
+            raise InputError(f"the chart makes more than {_MOST_LOOKUPS} different lookups, which is the limit.")
+        replies = [NOT_FOUND] * len(new)
+        if new and self._member:
+            asked = ask_and_wait(self._database, "Lookup", {self._member: Lookup(queries=new)}, ANSWER_SECONDS)
+            answers = list(filter(None, asked))
+            replies = LookupResult.model_validate_json(answers[0][self._member]).replies if answers else []
+        if len(replies) != len(new):
+            raise NoAnswerError(f"{self._member} does not answer the chart's lookup.")
+        for query, reply in zip(new, replies, strict=True):
+            self._known[query] = (reply.status == 404 and self._on_its_way(query)) or reply
+
+    def _on_its_way(self, query: ObjectQuery) -> LookupReply | None:
+        """The agent may be about to write this. Taken for absent, a second password would replace the first."""
+        if query.group or query.resource not in _HOLD_PASSWORDS:
+            return None
+        wanted = Identity("", _HOLD_PASSWORDS[query.resource], query.namespace or "", query.name or "").key
+        return next((LookupReply(status=200, body=each) for each in self._held() if object_key(each) == wanted), None)
+
+    def find_nothing(self, queries: Sequence[ObjectQuery]) -> bool:
+        self.fetch(queries)
+        return all(self._known[each].status == 404 for each in queries)
+
+    def digest(self, queries: Sequence[ObjectQuery]) -> str:
+        """Of what these find."""
+        self.fetch(queries)
+        # A list's own resourceVersion rises with every write to the cluster.
+        found = [[each.path, self._known[each].body.get("items", self._known[each].body)] for each in queries]
+        return self._database.digest_of(canonical(found))

@@ -1,0 +1,199 @@
+"""What a render needs to know of a member: its facts, and the renders that it has had."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+
+from sqlalchemy import Text, cast, or_, select
+
+from fleet_api.models.placements import Rollback
+from fleet_api.spec.placement import PlacementSpec
+from fleet_api.spec.sources import Source
+from hub.decisions.revisions.charts import capabilities_of
+from hub.decisions.revisions.contents import canonical
+from hub.decisions.revisions.operation import shows_install
+from hub.features.charts.helm.template import Cluster, Release
+from hub.features.charts.revision import ChartRevision
+from hub.store.charts import load_apis
+from hub.store.members import MemberLease, presence_now
+from hub.store.revisions import contents_of
+from hub.store.rows import Projection
+from hub.store.schema import BindingRow, MemberRow, RenderRow, ResourceRow, RevisionRow
+from hub.store.sets import among
+from hub.store.transaction import Txn, chunks
+
+
+class _Facts(MemberLease):
+    kubernetes_version = MemberRow.kubernetes_version
+    apis = MemberRow.apis
+    cluster_uid = MemberRow.cluster_uid
+
+
+class _Bound(Projection):
+    id = BindingRow.id
+    member = MemberRow.name
+    rendered_revision = BindingRow.rendered_revision
+    applied_revision = BindingRow.applied_revision
+    installed = BindingRow.installed
+    work = BindingRow.work
+
+
+class _Elsewhere(Projection):
+    id = RenderRow.id
+    member = MemberRow.name
+
+
+@dataclass(frozen=True)
+class MemberFacts:
+    cluster: Cluster
+    apis_digest: str | None
+    ready: bool
+    """Its agent is there, and has sent its facts."""
+    cluster_uid: str | None = None
+    read_at: float = 0
+
+    @property
+    def capabilities(self) -> str:
+        return capabilities_of(self.cluster.kubernetes_version, self.apis_digest)
+
+
+def inputs_of(revision: ChartRevision, releases: Sequence[Release], capabilities: str) -> bytes:
+    """All that Helm is given, but for lookups."""
+    fixed = [revision.charts_digest, revision.namespace_limits, sorted(revision.contents.listed), capabilities]
+    return canonical([fixed, [vars(each) for each in releases]])
+
+
+def load_facts(txn: Txn, names: Collection[str]) -> dict[str, MemberFacts]:
+    return {
+        row.name: MemberFacts(
+            Cluster(row.kubernetes_version, load_apis(txn, row.apis)),
+            row.apis,
+            presence_now(txn, row).state == "Ready" and row.kubernetes_version is not None,
+            row.cluster_uid,
+            txn.now,
+        )
+        for some in chunks(names)
+        for row in txn.rows(_Facts.query().where(MemberRow.name.in_(some)))
+    }
+
+
+@dataclass(frozen=True)
+class Member:
+    name: str
+    labels: Mapping[str, str]
+    given: str
+    """As the column of a render."""
+    installed: Mapping[str, int]
+    """The revision of each release that the placement has installed there."""
+    held: RenderRow | None = None
+    """The render of the revision that it has."""
+    same_revision: RenderRow | None = None
+    """An earlier render of the revision that is being rendered."""
+    restored: RenderRow | None = None
+    """For a rollback: what the member had of the same content."""
+    gone_back_to: RenderRow | None = None
+    """For a rollback: its render of the restored revision, which may be for other labels or limits."""
+    elsewhere: Sequence[RenderRow] = ()
+    """Other placements' renders of releases that are new to this one, as when a placement is renamed."""
+    same_charts: bool = False
+    """The held render is of a revision with the same charts and values."""
+    may_look_up: bool = True
+
+
+def load_members(
+    txn: Txn,
+    revision: ChartRevision,
+    labels: Mapping[str, Mapping[str, str]],
+    number: int | None,
+    rollback: Rollback | None,
+) -> list[Member]:
+    """`labels` names the members. `number` is None for a revision that has not been stored."""
+    bound, renders = dict[str, _Bound](), defaultdict[int, dict[int, RenderRow]](dict)
+    for names in chunks(labels) if revision.placement_id else ():
+        own = BindingRow.placement_id == revision.placement_id, MemberRow.name.in_(names)
+        bound |= {row.member: row for row in txn.rows(_Bound.query().join_from(BindingRow, MemberRow).where(*own))}
+        theirs = RenderRow.query().join_from(RenderRow, BindingRow).join_from(BindingRow, MemberRow).where(*own)
+        for render in txn.rows(theirs.where(RenderRow.output.is_not(None)).order_by(RenderRow.revision.desc())):
+            renders[render.binding_id][render.revision] = render
+    installed = {name: _installed_releases(binding, renders[binding.id]) for name, binding in bound.items()}
+    for name, release in _held_up_installs(txn, bound.values()):
+        installed[name].pop(release, None)
+    releases = {str(each) for each in revision.release_names}
+    elsewhere = _renders_elsewhere(
+        txn, revision, [name for name in labels if releases - installed.get(name, {}).keys()]
+    )
+    same_charts = cache(partial(_has_same_charts, txn, revision))
+    members = []
+    for name, its_labels in labels.items():
+        inputs = [revision.described.content, revision.namespace_limits, revision.contents.label_inputs(its_labels)]
+        given = txn.digest_of(canonical(inputs))
+        had = renders[bound[name].id] if name in bound else {}
+        held = had.get(bound[name].rendered_revision or 0) if had else None
+        same, target = had.get(number or 0), had.get(rollback.to_revision) if rollback else None
+        earlier = (held, target, *had.values())
+        alike = (each for each in earlier if each and each.given == given and not each.failure_reason)
+        restored = next(alike, None) if rollback and not same else None
+        renders_had = held, same, restored, target, elsewhere[name]
+        unchanged = bool(held and same_charts(held.revision_id))
+        members.append(Member(name, its_labels, given, installed.get(name, {}), *renders_had, unchanged))
+    return members
+
+
+def _has_same_charts(txn: Txn, revision: ChartRevision, other_id: int) -> bool:
+    other = txn.one(RevisionRow.query().where(RevisionRow.id == other_id))
+    charts = contents_of(txn, other).charts if other.charts == revision.charts_digest else None
+    if charts is None:
+        return False
+    ours, theirs = (
+        PlacementSpec(sources=[Source(helm=s) for s in each.sources]) for each in (revision.described, charts)
+    )
+    return ours.essence() == theirs.essence()
+
+
+def _installed_releases(binding: _Bound, renders: Mapping[int, RenderRow]) -> dict[str, int]:
+    held = renders.get(binding.rendered_revision or 0)
+    if not (held and binding.installed and binding.work):
+        return {}
+    # A takeover that only reported differences has yet to happen.
+    return {} if held.took_over and binding.work.strategy.type == "ReportDiff" else dict(held.releases)
+
+
+def _held_up_installs(txn: Txn, bindings: Iterable[_Bound]) -> list[tuple[str, str]]:
+    """Each member and release that was added to its placement, and has not got past its pre-install hooks."""
+    unfinished = [each for each in bindings if each.applied_revision != each.rendered_revision]
+    waiting = {(each.id, release): each.member for each in unfinished if each.work for release in each.work.installing}
+    rows = select(ResourceRow.binding_id, ResourceRow.release, ResourceRow.key).where(
+        among(ResourceRow.binding_id, "ids"), ResourceRow.last_applied.is_not(None)
+    )
+    applied = txn.tuples(rows, ids=list({id for id, _ in waiting})) if waiting else []
+    passed = {(id, release) for id, release, key in applied if shows_install(key)}
+    return [(member, release) for (id, release), member in waiting.items() if (id, release) not in passed]
+
+
+def _renders_elsewhere(txn: Txn, revision: ChartRevision, members: Collection[str]) -> dict[str, list[RenderRow]]:
+    """By member, what other placements have installed there under the names of the revision's releases."""
+    found = defaultdict(list)
+    names = (cast(RenderRow.releases, Text).contains(f'"{each}"') for each in revision.release_names)
+    query = _Elsewhere.query().join_from(RenderRow, BindingRow).join_from(BindingRow, MemberRow)
+    query = query.where(
+        or_(*names),
+        RenderRow.revision == BindingRow.rendered_revision,
+        RenderRow.output.is_not(None),
+        BindingRow.placement_id != (revision.placement_id or 0),
+        BindingRow.installed,
+        ~BindingRow.withdrawn,
+        BindingRow.work["strategy"]["type"].as_string().is_distinct_from("ReportDiff"),
+    )
+    owners = {row.id: row.member for some in chunks(members) for row in txn.rows(query.where(MemberRow.name.in_(some)))}
+    for row in txn.rows(RenderRow.query().where(among(RenderRow.id, "ids")), ids=list(owners)) if owners else ():
+        found[owners[row.id]].append(row)
+    return found
+
+
+def placed_keys(txn: Txn, member: str) -> set[str]:
+    """The objects that any placement of this hub has on the member."""
+    rows = select(ResourceRow.key).join(MemberRow, MemberRow.id == ResourceRow.member_id)
+    return set(txn.scalars(rows.where(MemberRow.name == member, ResourceRow.uid.is_not(None), ResourceRow.claims)))

@@ -1,0 +1,216 @@
+"""One turn of the chart task: rendering for some of a placement's members that wait, and storing the renders."""
+
+from __future__ import annotations
+
+import logging
+import random
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+from sqlalchemy import delete, func, select
+
+from fleet_api.errors import FleethubError
+from fleet_api.identity import Identity
+from hub.decisions.revisions.charts import Takeover, capabilities_of
+from hub.errors import UnavailableError
+from hub.features.charts.lookups import ANSWER_SECONDS
+from hub.features.charts.members import Member, load_members
+from hub.features.charts.recheck import recheck_capabilities
+from hub.features.charts.renderer import Basis, Render, Renderer
+from hub.features.charts.revision import ChartRevision, load_chart_revision
+from hub.store import blobs
+from hub.store.charts import encode_with_sets
+from hub.store.claims import Claim
+from hub.store.database import Database
+from hub.store.inventories import GivenRow, load_given, render_is_ready, render_labels
+from hub.store.members import MemberLease, presence_now
+from hub.store.placements import lock_placement
+from hub.store.revisions import find_revision
+from hub.store.rows import Values
+from hub.store.schema import BindingRow, MemberRow, PlacementRow, RenderRow, RevisionRow
+from hub.store.transaction import Txn
+
+_log = logging.getLogger(__name__)
+_MEMBERS_A_TURN, _MEMBERS_A_TURN_IF_SHARED = 100, 1000
+# No render starts later in a turn, so that other placements' charts get in between. A turn has to outlast the wait
+# for an answer, or a slow member would never be rendered.
+_TURN_SECONDS = ANSWER_SECONDS + 1
+_ASK_AGAIN_SECONDS = 2
+
+
+class MembersFailedError(FleethubError):
+    """The task failed for these members. Any others that wait have no part in it."""
+
+    def __init__(self, errors: Mapping[str, Exception]) -> None:
+        super().__init__(f"Rendering failed for {len(errors)} of the members, among them {min(errors)}.")
+        self.errors = errors
+
+
+@dataclass(frozen=True)
+class _Turn:
+    row: RevisionRow
+    revision: ChartRevision
+    members: Sequence[Member]
+    bindings: Mapping[str, GivenRow]
+    waiting: int
+    """In all, with those of later turns."""
+
+
+def render_charts(database: Database, claim: Claim) -> float | None:
+    """Returns in how many seconds the next turn is due, if any members are left."""
+    turn = database.read(_load, claim.id)
+    done, waiting = (_render(database, turn), turn.waiting) if turn else (0, 0)
+    if not done:
+        # Otherwise the placement task is about to run, and asks for this again.
+        done, unchecked = recheck_capabilities(database, claim.id)
+        waiting += unchecked
+    if done >= waiting:
+        return None
+    return 0 if done else _ASK_AGAIN_SECONDS
+
+
+def _render(database: Database, turn: _Turn) -> int:
+    """Returns for how many members. An error for some is raised only by a turn in which no other gets anywhere."""
+    renderer, contents, done = Renderer(database, turn.revision), turn.revision.contents, 0
+    with_render = lru_cache(8)(lambda output: contents.with_render(renderer.blob(output), database.digest_of))
+    known: dict[tuple[str, str, str], _Keys] = {}
+
+    def keys_of(output: str, labels: Mapping[str, str], takeover: Takeover | None) -> _Keys:
+        if (alike := (output, contents.variant(labels), takeover.model_dump_json() if takeover else "")) not in known:
+            keys = contents.keys_of_render(with_render(output), labels).model_copy(update={"takeover": takeover})
+            content, namespaces = encode_with_sets(keys), {Identity.parse(key).namespace for key in keys.wanted}
+            known[alike] = _Keys(content, database.digest_of(content), namespaces)
+        return known[alike]
+
+    def finished(render: Render) -> _Finished:
+        outcome = render.outcome
+        keys = keys_of(outcome.output, render.member.labels, render.takeover) if outcome.output else None
+        digests = outcome.lookups, outcome.output, outcome.sources
+        return _Finished(render, keys, [renderer.blob(digest) for digest in digests if digest])
+
+    def save(batch: Sequence[Render]) -> int:
+        try:
+            database.write(_save, turn, [finished(each) for each in batch])
+        except UnavailableError:
+            raise
+        except Exception as error:
+            if len(batch) > 1:
+                return sum(save([each]) for each in batch)
+            renderer.errors[batch[0].member.name] = error
+            return 0
+        return len(batch)
+
+    for batch in filter(None, renderer.render(turn.members, _TURN_SECONDS)):
+        done += save(batch)
+    if renderer.errors and not done:
+        member, error = min(renderer.errors.items())
+        if len(renderer.errors) == len(turn.members) < turn.waiting:
+            # It has failed for a whole turn, so it would for those of later turns too.
+            raise error
+        expected = isinstance(error, FleethubError)
+        _log.warning("%s: %s", member, error if expected else "Rendering failed", exc_info=None if expected else error)
+        raise MembersFailedError(renderer.errors)
+    return done
+
+
+def _load(txn: Txn, placement_id: int) -> _Turn | None:
+    placement = txn.row(PlacementRow.query().where(PlacementRow.id == placement_id))
+    if placement is None:
+        return None
+    # For the others, the placement task asks again once they are back.
+    wanted = BindingRow.placement_id == placement_id, BindingRow.render_wanted.is_not(None)
+    leases = (
+        MemberLease.query().join_from(MemberRow, BindingRow).where(*wanted, MemberRow.kubernetes_version.is_not(None))
+    )
+    ready = {row.name for row in txn.rows(leases) if presence_now(txn, row).state == "Ready"}
+    waiting = (
+        [row for row in load_given(txn, placement) if row.member in ready and not render_is_ready(row)] if ready else []
+    )
+    if not waiting:
+        return None
+    # In a fixed order, members that do not answer could take every turn.
+    random.shuffle(waiting)
+    row = find_revision(txn, placement, waiting[0].revision)
+    size = _turn_size(txn, row) if len(waiting) > _MEMBERS_A_TURN else _MEMBERS_A_TURN
+    chosen = [each for each in waiting if each.revision == row.number][:size]
+    revision = load_chart_revision(txn, row)
+    labels = {each.member: render_labels(each.given_labels, each.member_labels) for each in chosen}
+    members = load_members(txn, revision, labels, row.number, row.rollback)
+    return _Turn(row, revision, members, {each.member: each for each in chosen}, len(waiting))
+
+
+def _turn_size(txn: Txn, revision: RevisionRow) -> int:
+    """If each member needs a run of Helm, more would be asked than a turn has time for."""
+    counts = select(func.count(), func.count(RenderRow.output.distinct())).where(RenderRow.revision_id == revision.id)
+    renders, outputs = txn.tuples(counts)[0]
+    return _MEMBERS_A_TURN_IF_SHARED if renders > 10 * outputs > 0 else _MEMBERS_A_TURN
+
+
+class _Keys(NamedTuple):
+    """A MemberKeys, as it is stored."""
+
+    content: bytes
+    digest: str
+    namespaces: set[str]
+
+
+@dataclass(frozen=True)
+class _Finished:
+    render: Render
+    keys: _Keys | None
+    blobs: Sequence[bytes]
+
+
+def _save(txn: Txn, turn: _Turn, finished: Sequence[_Finished]) -> None:
+    revision = turn.row
+    if (placement := lock_placement(txn, revision.placement_id)) is None:
+        return
+    ids = [turn.bindings[each.render.member.name].id for each in finished]
+    # Only the placement task accepts a render, so one that is still wanted is in no member's work.
+    still = select(BindingRow.id, BindingRow.render_wanted).where(BindingRow.id.in_(ids)).order_by(BindingRow.id)
+    wanted = dict(txn.tuples(still.with_for_update(key_share=True)))
+    rows: dict[int, Values] = {}
+    contents, namespaces = set[bytes](), set[str]()
+    for each in finished:
+        render, binding = each.render, turn.bindings[each.render.member.name]
+        if wanted.get(binding.id) != binding.render_wanted:
+            continue
+        contents.update(each.blobs, [each.keys.content] if each.keys else [])
+        namespaces.update(each.keys.namespaces if each.keys else ())
+        before, basis = render.member.same_revision, render.basis
+        if before and render.failure_reason:
+            basis = Basis(before.labels, before.kubernetes_version, before.apis)
+        rows[binding.id] = {
+            RenderRow.binding_id: binding.id,
+            RenderRow.revision_id: revision.id,
+            RenderRow.placement_id: revision.placement_id,
+            RenderRow.revision: revision.number,
+            RenderRow.wanted_at: binding.render_wanted,
+            RenderRow.given: render.member.given,
+            RenderRow.capabilities: capabilities_of(render.basis.kubernetes_version, render.basis.apis),
+            RenderRow.releases: render.releases,
+            RenderRow.took_over: render.took_over,
+            RenderRow.inputs: render.inputs,
+            RenderRow.lookups: render.outcome.lookups,
+            RenderRow.answers: render.outcome.answers,
+            RenderRow.kept_generated: render.outcome.kept_generated,
+            RenderRow.output: render.outcome.output or (before and before.output),
+            RenderRow.object_keys: each.keys.digest if each.keys else before and before.object_keys,
+            RenderRow.sources: render.outcome.sources if each.keys else before and before.sources,
+            RenderRow.labels: basis.labels,
+            RenderRow.kubernetes_version: basis.kubernetes_version,
+            RenderRow.apis: basis.apis,
+            RenderRow.failure_reason: render.failure_reason and render.failure_reason.value,
+            RenderRow.error: render.outcome.error,
+        }
+        if render.message:
+            txn.log("HelmReleaseTakenOver", render.message, placement=placement.name, member=render.member.name)
+    blobs.put(txn, list(contents))
+    txn.execute(delete(RenderRow).where(RenderRow.binding_id.in_(rows), RenderRow.revision == revision.number))
+    txn.insert(RenderRow, list(rows.values()))
+    # Whoever changes the placement must be allowed every namespace that it reaches on any member.
+    if rows and not namespaces <= set(known := find_revision(txn, placement, revision.number).namespaces):
+        txn.update(RevisionRow, {revision.id: {RevisionRow.namespaces: sorted(namespaces.union(known))}})
+    txn.enqueue("placement", [placement.id])

@@ -1,0 +1,61 @@
+"""How many failures each placement has of each cause."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from sqlalchemy import ColumnElement, SQLColumnExpression, Text, cast, func, select
+
+from hub.features.failures.instances import FailureRow
+from hub.store.placement_cache import PlacementCache
+from hub.store.transaction import Txn
+
+
+class FailureCount(NamedTuple):
+    """A placement's failures of one cause and one kind of object."""
+
+    placement_id: int
+    group: str
+    reason: str
+    kind: str
+    since: float
+    first_id: int
+    member_ids: Sequence[int]
+    """One for each failure."""
+
+
+def joined_ids(ids: SQLColumnExpression[int]) -> ColumnElement[str]:
+    """A group's ids as one value, which is much quicker to fetch than a row for each."""
+    return func.aggregate_strings(cast(ids, Text), ",")
+
+
+def split_ids(joined: str) -> list[int]:
+    return list(map(int, joined.split(",")))
+
+
+_KEY = FailureRow.placement_id, FailureRow.group, FailureRow.reason, FailureRow.kind
+_COUNT = select(*_KEY, func.min(FailureRow.since), func.min(FailureRow.id), joined_ids(FailureRow.member_id))
+
+
+def count_failures(txn: Txn, *where: ColumnElement[bool]) -> list[FailureCount]:
+    """From the failures themselves."""
+    rows = txn.tuples(_COUNT.where(*where).group_by(*_KEY))
+    return [FailureCount(*row[:-1], split_ids(row[-1])) for row in rows]
+
+
+def _by_placement(txn: Txn, ids: Sequence[int]) -> dict[int, list[FailureCount]]:
+    found = defaultdict(list)
+    for each in count_failures(txn, FailureRow.placement_id.in_(ids)):
+        found[each.placement_id].append(each)
+    return found
+
+
+# Whatever adds or removes a failure, or changes its cause, has to queue the placement's task.
+_kept = PlacementCache(_by_placement)
+
+
+def failure_counts(txn: Txn) -> list[FailureCount]:
+    """As `count_failures` with no condition, but it counts again only the placements that have changed."""
+    return [each for counts in _kept.values(txn) for each in counts]

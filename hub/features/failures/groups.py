@@ -1,0 +1,234 @@
+"""Failures grouped by cause across the fleet, and trying them again."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import cache
+from typing import NamedTuple
+
+from sqlalchemy import ColumnElement, bindparam, select, tuple_
+
+from fleet_api.base import Page
+from fleet_api.models.operations import Change, EvidenceRef, FailureGroup, RetryRequest, RetryResult
+from fleet_api.reasons import Reason, known_reason
+from fleet_api.wording import count
+from hub.errors import NotFoundError
+from hub.features.access.control import has_control, require_control
+from hub.features.failures.counts import FailureCount, count_failures, failure_counts, joined_ids, split_ids
+from hub.features.failures.instances import DETAILS, FailureDetail, FailureFilter, FailureRow, failure_view
+from hub.features.failures.repositories import repository_groups
+from hub.features.failures.traits import member_traits, set_apart, spec_traits
+from hub.principal import Principal
+from hub.store.bindings import Transitions
+from hub.store.checks import restart_failed_checks
+from hub.store.evidence import MEMBERS_A_CAUSE
+from hub.store.paging import Window
+from hub.store.placements import find_placement, load_spec, lock_placement
+from hub.store.rows import Projection
+from hub.store.schema import BindingRow, EvidenceRow, MemberRow, PlacementRow, RevisionRow
+from hub.store.transaction import Txn, chunks
+
+_NAMED = 10
+_REPORTED = select(joined_ids(BindingRow.member_id)).where(
+    *(BindingRow.placement_id == PlacementRow.id, BindingRow.revision == PlacementRow.revision),
+    *(BindingRow.generation > 0, BindingRow.observed_generation == BindingRow.generation),
+)
+# As a join, PostgreSQL would look the placement up again for each of its bindings.
+_TRIED = select(PlacementRow.id, _REPORTED.scalar_subquery()).where(
+    PlacementRow.id.in_(bindparam("ids", expanding=True))
+)
+
+
+class _MemberTraits(Projection):
+    id = MemberRow.id
+    labels = MemberRow.labels
+    kubernetes_version = MemberRow.kubernetes_version
+
+
+class _FailingBinding(Projection):
+    id = FailureRow.binding_id
+    member_id = FailureRow.member_id
+    placement_id = FailureRow.placement_id
+    reason = FailureRow.reason
+
+
+class _Cause(NamedTuple):
+    id: str
+    total: int
+    first_id: int
+    counts: Sequence[FailureCount]
+
+
+def list_groups(txn: Txn, wanted: FailureFilter, window: Window, *, brief: bool = False) -> Page[FailureGroup]:
+    """Those of repositories, and then the largest first. The cursor is an offset.
+
+    `brief` leaves out the change, the evidence, and what sets the failing members apart.
+    """
+    offset, first = max(window.number, 0), repository_groups(wanted.of_repositories(txn))
+    items = first[offset : offset + window.limit]
+    rest, more = _of_members(txn, wanted, max(offset - len(first), 0), window.limit - len(items), brief=brief)
+    more |= len(first) > offset + window.limit
+    return Page[FailureGroup](items=items + rest, next=str(offset + window.limit) if more else None)
+
+
+def _of_members(
+    txn: Txn, wanted: FailureFilter, offset: int, limit: int, *, brief: bool
+) -> tuple[list[FailureGroup], bool]:
+    """The groups, and whether more follow."""
+    where = wanted.conditions(txn)
+    causes = _by_cause(count_failures(txn, *where) if where else failure_counts(txn))
+    more = len(causes) > offset + limit
+    if not (heads := causes[offset : offset + limit]):
+        return [], more
+
+    samples = {row.id: row for row in txn.rows(DETAILS.where(FailureRow.id.in_([head.first_id for head in heads])))}
+    changes = {} if brief else _changes(txn, samples.values())
+    fleet = cache(lambda: {row.id: row for row in txn.rows(_MemberTraits.query())})
+    traits = cache(lambda specs: _traits_by_member(txn, fleet, specs))
+    members = dict(txn.tuples(select(MemberRow.id, MemberRow.name)))
+    names = _placement_names(txn, {each.placement_id for head in heads for each in head.counts})
+    # With one member singled out, the others are not known to be well.
+    compared = {
+        head.id: [] if brief or wanted.member else sorted({each.placement_id for each in head.counts})[:_NAMED]
+        for head in heads
+    }
+    tried = _tried_on(txn, {placement for some in compared.values() for placement in some})
+    per_member = (RevisionRow.number == PlacementRow.revision) & (
+        RevisionRow.per_member | RevisionRow.charts.is_not(None)
+    )
+    varying = select(PlacementRow.id, PlacementRow.spec).join_from(PlacementRow, RevisionRow).where(per_member)
+    specs = dict(txn.tuples(varying.where(PlacementRow.id.in_(tried)))) if tried else {}
+    evidence = {} if brief else _evidence(txn, where, [head.id for head in heads])
+
+    items = []
+    for id, total, sample_id, counts in heads:
+        member_ids = {member for each in counts for member in each.member_ids}
+        placement_ids = {each.placement_id for each in counts}
+        row = samples[sample_id]
+        sample, reason = failure_view(row), known_reason(row.reason)
+        spared = {member for each in compared[id] for member in tried.get(each, ())} - member_ids
+        items.append(
+            FailureGroup(
+                id=id,
+                reason=row.reason,
+                message=sample.condition.message,
+                remedy=reason.remedy,
+                permanent=reason.permanent,
+                count=total,
+                member_count=len(member_ids),
+                members=sorted(members[each] for each in member_ids)[:_NAMED],
+                placement_count=len(placement_ids),
+                placements=sorted(names[each] for each in placement_ids)[:_NAMED],
+                kinds=sorted({each.kind for each in counts})[:_NAMED],
+                since=min(each.since for each in counts),
+                sample=sample,
+                change=changes.get((row.placement_id, row.revision)),
+                distinguished_by=set_apart(
+                    member_ids, spared, traits(tuple(specs[each] for each in compared[id] if each in specs))
+                ),
+                evidence=evidence.get(id, [])[:MEMBERS_A_CAUSE],
+            )
+        )
+    return items, more
+
+
+def _by_cause(counts: Iterable[FailureCount]) -> list[_Cause]:
+    """The largest first."""
+    alike = defaultdict(list)
+    for each in counts:
+        alike[each.group].append(each)
+    causes = (
+        _Cause(id, sum(len(each.member_ids) for each in own), min(each.first_id for each in own), own)
+        for id, own in alike.items()
+    )
+    return sorted(causes, key=lambda cause: (-cause.total, cause.id))
+
+
+def _placement_names(txn: Txn, ids: Collection[int]) -> dict[int, str]:
+    named = select(PlacementRow.id, PlacementRow.name)
+    return dict(row for some in chunks(ids) for row in txn.tuples(named.where(PlacementRow.id.in_(some))))
+
+
+def _tried_on(txn: Txn, placement_ids: Collection[int]) -> dict[int, list[int]]:
+    """For each placement, the members that have reported on its latest revision."""
+    rows = (row for some in chunks(placement_ids) for row in txn.tuples(_TRIED, ids=some))
+    return {id: split_ids(member_ids) for id, member_ids in rows if member_ids}
+
+
+def _changes(txn: Txn, samples: Collection[FailureDetail]) -> dict[tuple[int, int], Change]:
+    names = {row.placement_id: row.placement for row in samples}
+    key = RevisionRow.placement_id, RevisionRow.number
+    wanted = tuple_(*key).in_({(row.placement_id, row.revision) for row in samples})
+    return {
+        (id, number): Change(placement=names[id], revision=number, author=author, created_at=at)
+        for id, number, author, at in txn.tuples(select(*key, RevisionRow.author, RevisionRow.created_at).where(wanted))
+    }
+
+
+def _traits_by_member(
+    txn: Txn, fleet: Callable[[], Mapping[int, _MemberTraits]], specs: Sequence[str]
+) -> Callable[[int], set[str]]:
+    """`specs` are the digests of the specs that can treat members differently."""
+
+    @cache
+    def traits(id: int) -> set[str]:
+        member = fleet()[id]
+        given = (trait for digest in specs for trait in spec_traits(load_spec(txn, digest), member.labels))
+        return {*member_traits(member.labels, member.kubernetes_version), *given}
+
+    return traits
+
+
+def _evidence(txn: Txn, where: Sequence[ColumnElement[bool]], causes: Sequence[str]) -> dict[str, list[EvidenceRef]]:
+    """By cause, the newest that was kept for a revision which still has it."""
+    same = FailureRow.group == EvidenceRow.cause, FailureRow.placement_id == EvidenceRow.placement_id
+    current = select(FailureRow.id).where(*same, FailureRow.revision == EvidenceRow.revision, *where).exists()
+    query = select(EvidenceRow.cause, EvidenceRow.id, PlacementRow.name, EvidenceRow.member).join_from(
+        EvidenceRow, PlacementRow
+    )
+    found = defaultdict(list)
+    for cause, id, placement, member in txn.tuples(
+        query.where(EvidenceRow.cause.in_(causes), current).order_by(EvidenceRow.id.desc())
+    ):
+        found[cause].append(EvidenceRef(id=id, placement=placement, cluster_name=member))
+    return found
+
+
+def retry(txn: Txn, principal: Principal, request: RetryRequest) -> RetryResult:
+    """Without a placement's name, those beyond the principal's scope are left alone."""
+    principal.require("deployer")
+    with txn.privately():
+        where = FailureFilter(placement=request.placement, member=request.member, group=request.group).conditions(txn)
+    if request.placement:
+        require_control(txn, principal, find_placement(txn, request.placement))
+    whole_placement = None if request.member or request.group else request.placement
+    restarted = _retry_checks(txn, principal, whole_placement) if whole_placement else 0
+    by_placement = defaultdict(list)
+    with txn.privately():
+        for row in txn.rows(_FailingBinding.query().where(*where).distinct()):
+            by_placement[row.placement_id].append(row)
+    if request.group and not by_placement:
+        raise NotFoundError(f"Nothing is failing in the group {request.group}. See fleethub failures.")
+    transitions, retried = Transitions(txn), 0
+    for id, bindings in sorted(by_placement.items()):
+        if (placement := lock_placement(txn, id)) and has_control(txn, principal, placement):
+            for binding in bindings:
+                transitions.retry(binding, skip_delete_hooks=request.skip_delete_hooks)
+                if binding.reason == Reason.RENDER_FAILED:
+                    transitions.await_render(binding)
+            txn.enqueue("placement", [id], urgent=False)
+            without = ", without delete hooks" if request.skip_delete_hooks else ""
+            message = f"Trying again on {count(len(bindings), 'member')}{without}."
+            txn.log("Retried", message, actor=principal.name, placement=placement.name)
+            retried += len(bindings)
+    transitions.save()
+    return RetryResult(binding_count=retried, check_count=restarted)
+
+
+def _retry_checks(txn: Txn, principal: Principal, name: str) -> int:
+    placement = find_placement(txn, name, lock=True)
+    if restarted := restart_failed_checks(txn, placement):
+        txn.enqueue("placement", [placement.id])
+        txn.log("Retried", f"Starting {count(restarted, 'failed check')} again.", actor=principal.name, placement=name)
+    return restarted

@@ -1,0 +1,130 @@
+"""Asking members: a request waits in SQL until its agent answers, so any hub process can take either side."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Collection, Generator, Mapping, Sequence
+
+from pydantic import JsonValue, ValidationError
+from sqlalchemy import delete, insert, select
+
+from fleet_api.base import Model, describe_invalid
+from fleet_api.errors import InputError
+from fleet_api.models.charts import ReleaseSearchResult
+from fleet_api.protocol import ANSWERS, InspectionResult, RequestKind
+from hub.decisions.revisions.contents import canonical
+from hub.errors import NotFoundError
+from hub.features.access.agents import find_agent, find_agents
+from hub.store import blobs
+from hub.store.database import Database
+from hub.store.evidence import keep_evidence
+from hub.store.members import MemberLease, advance_cursors, presence_now
+from hub.store.schema import MemberRow, RequestRow
+from hub.store.sets import among
+from hub.store.transaction import Txn, chunks
+
+# Many answers take a while to come, and are taken in a few large batches.
+_PAUSE_PER_MEMBER, _LONGEST_PAUSE = 0.001, 0.2
+_MOST_ERRORS_LISTED = 1000
+_ADD = insert(RequestRow.__table__).returning(RequestRow.id, RequestRow.member_id)
+_SEARCHES = select(RequestRow.id, RequestRow.member_id).where(
+    among(RequestRow.id, "ids"), RequestRow.kind == "ReleaseSearch"
+)
+_SEARCHES = _SEARCHES.order_by(RequestRow.id).with_for_update(key_share=True, skip_locked=True)
+
+
+class _Asked(MemberLease):
+    cursor = MemberRow.cursor
+    request_kinds = MemberRow.request_kinds
+
+
+def ask(txn: Txn, kind: RequestKind, bodies: Mapping[str, str], timeout: float) -> dict[int, str]:
+    """`bodies` has a blob's digest for each member. Returns the members by request id.
+
+    A member is left out if its agent is not there, or does not serve this kind.
+    """
+    query = _Asked.query().order_by(MemberRow.id).with_for_update(key_share=True, of=MemberRow)
+    rows = [row for names in chunks(bodies) for row in txn.rows(query.where(MemberRow.name.in_(names)))]
+    able = [row for row in rows if presence_now(txn, row).state == "Ready" and kind in row.request_kinds]
+    cursors = advance_cursors(txn, {row.id: row.cursor for row in able})
+    names, common = {row.id: row.name for row in able}, {"kind": kind, "expires_at": txn.now + timeout}
+    added = [{**common, "member_id": id, "body": bodies[name], "cursor": cursors[id]} for id, name in names.items()]
+    return {id: names[member_id] for id, member_id in txn.connection.execute(_ADD, added)} if added else {}
+
+
+def ask_and_wait(
+    database: Database, kind: RequestKind, bodies: Mapping[str, Model], timeout: float
+) -> Generator[dict[str, bytes], None, None]:
+    """For a thread that may block. After each look, it gives the new answers by member, until the time is up."""
+
+    def ask_all(txn: Txn) -> dict[int, str]:
+        digests = blobs.put(txn, [canonical(body.to_json()) for body in bodies.values()])
+        return ask(txn, kind, dict(zip(bodies, digests, strict=True)), timeout)
+
+    waiting, started = database.write(ask_all) if bodies else {}, time.monotonic()
+    try:
+        while waiting:
+            late = (waited := time.monotonic() - started) > timeout
+            time.sleep(min(0.005 + waited / 10 + len(waiting) * _PAUSE_PER_MEMBER, _LONGEST_PAUSE))
+            answered = {id: waiting.pop(id) for id in database.read(_answered, waiting)}
+            yield database.write(take_answers, answered) if answered else {}
+            if late:
+                return
+    finally:
+        if waiting:
+            database.write(take_answers, waiting)
+
+
+def _answered(txn: Txn, ids: Collection[int]) -> list[int]:
+    answered = select(RequestRow.id).where(RequestRow.answer.is_not(None))
+    return [id for some in chunks(ids) for id in txn.scalars(answered.where(RequestRow.id.in_(some)))]
+
+
+def any_unanswered(txn: Txn, ids: Collection[int]) -> bool:
+    waiting = select(RequestRow.id).where(RequestRow.answer.is_(None)).limit(1)
+    return any(txn.scalar(waiting.where(RequestRow.id.in_(some))) for some in chunks(ids))
+
+
+def take_answers(txn: Txn, asked: Mapping[int, str]) -> dict[str, bytes]:
+    """End the requests. Returns the answers that have come, as JSON by member."""
+    take = delete(RequestRow).returning(RequestRow.id, RequestRow.answer)
+    taken = [row for ids in chunks(asked) for row in txn.tuples(take.where(RequestRow.id.in_(ids)))]
+    contents = blobs.read(txn, (digest for _, digest in taken if digest))
+    return {asked[id]: contents[digest] for id, digest in taken if digest}
+
+
+def read_request(txn: Txn, token: str, id: int) -> bytes:
+    request = _own_request(txn, token, id)
+    if request is None:
+        raise NotFoundError(f"This member has no request {id}. It may have timed out.")
+    return blobs.read(txn, [request.body])[request.body]
+
+
+def record_answer(txn: Txn, token: str, id: int, body: Mapping[str, JsonValue]) -> None:
+    """It is stored encrypted, like a manifest. One that comes too late is dropped."""
+    if request := _own_request(txn, token, id):
+        try:
+            answer = ANSWERS[request.kind].model_validate(body)
+        except ValidationError as error:
+            # Listing an error takes far more memory than the value that caused it.
+            many = error.error_count() > _MOST_ERRORS_LISTED
+            raise InputError("The answer is not valid." if many else describe_invalid(error.errors())) from None
+        if request.kind == "Evidence" and isinstance(answer, InspectionResult):
+            keep_evidence(txn, id, answer)
+        else:
+            txn.update(RequestRow, {id: {RequestRow.answer: blobs.put_value(txn, answer.to_json())}})
+
+
+def record_no_releases(txn: Txn, calls: Sequence[tuple[str, int]]) -> list[bool | None]:
+    """What a whole fleet answers to a new chart. Each call is a token's hash and a request's id. None is untouched."""
+    agents = find_agents(txn, (token_hash for token_hash, _ in calls))
+    asked = dict(txn.tuples(_SEARCHES, ids=[id for _, id in calls]))
+    own = [token_hash in agents and asked.get(id) == agents[token_hash].id for token_hash, id in calls]
+    if ids := [id for (_, id), is_own in zip(calls, own, strict=True) if is_own]:
+        answer = blobs.put_value(txn, ReleaseSearchResult(releases=[]).to_json())
+        txn.update_guarded(RequestRow, {id: {RequestRow.answer: answer} for id in ids})
+    return [is_own or None for is_own in own]
+
+
+def _own_request(txn: Txn, token: str, id: int) -> RequestRow | None:
+    return txn.row(RequestRow.query().where(RequestRow.id == id, RequestRow.member_id == find_agent(txn, token).id))

@@ -1,0 +1,144 @@
+"""Putting the fleet before the scheduler, for the placement task, for previews and for `explain`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from sqlalchemy import func, select
+
+from fleet_api.models.placements import Explanation, MemberDecision
+from fleet_api.spec.placement import PlacementSpec
+from fleet_api.spec.policy import Policy
+from hub.decisions.revisions.contents import canonical
+from hub.decisions.scheduling.candidate import Candidate
+from hub.decisions.scheduling.explain import explain
+from hub.decisions.scheduling.replicas import member_weights
+from hub.decisions.scheduling.schedule import Schedule, schedule
+from hub.decisions.status.bindings import BindingStatus
+from hub.decisions.status.members import presence
+from hub.principal import within
+from hub.store.bindings import binding_statuses
+from hub.store.members import MemberLease
+from hub.store.placements import find_placement, load_spec
+from hub.store.private_reads import unfiltered
+from hub.store.schema import BindingRow, HubRow, MemberRow, PlacementRow, RevisionRow
+from hub.store.transaction import Txn
+
+# A member reports its capacity only when that changes, so a reservation that is never overtaken has to lapse.
+_RESERVATION_SECONDS = 300
+
+
+class _CandidateRow(MemberLease):
+    labels = MemberRow.labels
+    taints = MemberRow.taints
+    properties = MemberRow.properties
+    cordoned = MemberRow.cordoned
+    draining = MemberRow.draining
+
+
+_CANDIDATES = _CandidateRow.query().where(~MemberRow.removing)
+
+
+def choose_members(
+    txn: Txn,
+    name: str,
+    placement: PlacementRow | None,
+    spec: PlacementSpec,
+    scope: Sequence[str] | None,
+    bindings: Sequence[BindingStatus],
+) -> tuple[Schedule, dict[int, Candidate]]:
+    """The scheduler's choice under this spec, and the chosen members by id."""
+    candidates = _load_candidates(txn, spec.policy, placement.id if placement else 0, scope)
+    changed = placement is None or placement.scheduled_policy != policy_digest(txn, spec, scope)
+    current, rows = selected_members(bindings), (each.row for each in bindings)
+    if changed:
+        # So that undoing a change of policy chooses the members that still have their copies.
+        current |= {row.member for row in rows if row.deselected_by == "Policy" and not row.withdrawn}
+    fleet = list(candidates.values())
+    choice = schedule(spec.policy, fleet, current, policy_changed=changed, failover=spec.failover, seed=name)
+    return choice, {id: each for id, each in candidates.items() if each.name in choice.selected}
+
+
+def explain_placement(txn: Txn, name: str) -> Explanation:
+    placement = find_placement(txn, name)
+    spec = load_spec(txn, placement.spec)
+    candidates = list(_load_candidates(txn, spec.policy, placement.id, placement.member_scope).values())
+    current = selected_members(binding_statuses(txn, placement.id))
+    explanation = explain(spec.policy, candidates, current, failover=spec.failover, seed=name)
+    for member, removing in txn.tuples(select(MemberRow.name, MemberRow.removing).order_by(MemberRow.name)):
+        if removing:
+            reason, message = "Removing", "It is being removed from the fleet."
+        elif not within(placement.member_scope, member):
+            reason, message = "OutOfScope", "The token that submitted the placement may not use it."
+        else:
+            continue
+        explanation.members.append(MemberDecision(cluster_name=member, selected=False, reason=reason, message=message))
+    return explanation
+
+
+def policy_digest(txn: Txn, spec: PlacementSpec, scope: Sequence[str] | None) -> str:
+    """When this changes, the members that were chosen have to qualify again."""
+    return txn.digest_of(canonical([spec.policy.model_dump(mode="json", exclude_defaults=True), scope]))
+
+
+def selected_members(bindings: Iterable[BindingStatus]) -> set[str]:
+    return {each.row.member for each in bindings if each.selected}
+
+
+def stored_weights(bindings: Iterable[BindingStatus]) -> dict[str, int]:
+    return {each.row.member: each.row.weight for each in bindings if each.selected and each.row.weight is not None}
+
+
+def weigh(
+    spec: PlacementSpec, chosen: Iterable[Candidate], previous: Mapping[str, int], earlier: PlacementSpec | None
+) -> dict[str, int]:
+    """Weights carry over unless `earlier`, the spec that they came from, divided replicas in another way."""
+    if spec.replica_scheduling is None:
+        return {}
+    same = earlier is None or earlier.replica_scheduling == spec.replica_scheduling
+    return member_weights(spec.replica_scheduling, list(chosen), previous if same else {})
+
+
+def reads_properties(policy: Policy) -> bool:
+    terms = [*policy.required_terms, *(preferred.preference for preferred in policy.preferred_terms)]
+    return any(term.property_selector or term.property_sorter for term in terms)
+
+
+def _load_candidates(txn: Txn, policy: Policy, placement_id: int, scope: Sequence[str] | None) -> dict[int, Candidate]:
+    """By member id. Load and reservations come from the placements other than this one."""
+    others = BindingRow.placement_id != placement_id, BindingRow.deselected_by.is_(None)
+    counted = select(BindingRow.member_id, func.count()).where(*others).group_by(BindingRow.member_id)
+    # Other teams' placements count for a private caller's preview too, or it would choose other members.
+    with unfiltered(txn.connection):
+        load = dict(txn.tuples(counted)) if policy.placement_type == "PickN" else {}
+    reserved = {}
+    if reads_properties(policy):
+        latest = (RevisionRow.placement_id == PlacementRow.id) & (RevisionRow.number == PlacementRow.revision)
+        recent = BindingRow.created_at > MemberRow.facts_at, BindingRow.created_at > txn.now - _RESERVATION_SECONDS
+        query = select(MemberRow.id, func.sum(RevisionRow.cpu), func.sum(RevisionRow.memory)).group_by(MemberRow.id)
+        query = query.join_from(BindingRow, MemberRow).join_from(BindingRow, PlacementRow).join(RevisionRow, latest)
+        with unfiltered(txn.connection):
+            reserved = {id: (cpu, memory) for id, cpu, memory in txn.tuples(query.where(*others, *recent))}
+    awake_since = txn.scalar(select(HubRow.awake_since)) or 0
+    candidates = {}
+    for row in txn.rows(_CANDIDATES):
+        if not within(scope, row.name):
+            continue
+        state = presence(row).state
+        # After a restore the hub's picture is old, so silence must not move anything.
+        unheard = txn.now - max(row.last_seen_at or 0, awake_since) if state == "Silent" and not row.hold else 0
+        cpu, memory = reserved.get(row.id, (0, 0))
+        candidates[row.id] = Candidate(
+            name=row.name,
+            labels=row.labels,
+            taints=row.taints,
+            properties=row.properties,
+            state="Ready" if state == "Held" else state,
+            silent_seconds=max(0, unheard - txn.lease_seconds),
+            cordoned=row.cordoned,
+            draining=row.draining,
+            load=load.get(row.id, 0),
+            reserved_cpu=cpu,
+            reserved_memory=memory,
+        )
+    return candidates

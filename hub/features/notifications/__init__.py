@@ -1,0 +1,1 @@
+"""Sending notifications: messages to chat channels, and events to the webhook."""

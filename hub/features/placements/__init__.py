@@ -1,0 +1,1 @@
+"""Placements: submitting, previewing, steering and reading them, and the two tasks that deliver them."""

@@ -1,0 +1,109 @@
+"""What changes a placement but not its content: delete, pause, resume, confirm and approve."""
+
+from __future__ import annotations
+
+from sqlalchemy import delete
+
+from fleet_api.models.placements import Approval, ChangedPlacement, Placement
+from fleet_api.models.removals import Removal
+from hub.decisions.status.removals import RemovalState
+from hub.errors import ConflictError, ForbiddenError, NotFoundError
+from hub.features.access.approvals import require_deletable, why_not_approver
+from hub.features.access.control import lock_for_change
+from hub.features.access.managers import allow_direct_change
+from hub.features.placements.submit import require_match
+from hub.features.placements.views import current_approvals, placement_view
+from hub.features.removals.consent import with_consent
+from hub.features.removals.impact import predict_deletion
+from hub.principal import Principal
+from hub.store.placements import confirm_of, load_spec, next_generation
+from hub.store.rows import Values, view_of
+from hub.store.schema import ApprovalRow, PlacementRow
+from hub.store.transaction import Txn
+
+
+def delete_placement(
+    txn: Txn, principal: Principal, name: str, *, abandon: bool = False, if_match: str | None = None
+) -> ChangedPlacement:
+    placement = lock_for_change(txn, principal, name, may_be_deleting=True)
+    require_match(name, placement, if_match)
+    if placement.deleted_at is None:
+        require_deletable(txn, principal, placement)
+        allow_direct_change(txn, principal, placement)
+    spec = load_spec(txn, placement.spec)
+    abandon = abandon or placement.abandon or spec.strategy.delete_strategy.propagation_policy == "Abandon"
+    if placement.deleted_at is None or abandon != placement.abandon:
+        deleting = {PlacementRow.deleted_at: placement.deleted_at or txn.now, PlacementRow.abandon: abandon}
+        placement = next_generation(txn, placement, spec, deleting)
+        message = "Deleting, and leaving its objects running." if abandon else "Deleting."
+        txn.log("PlacementDeleting", message, actor=principal.name, placement=name)
+    removal = None if abandon else predict_deletion(txn, placement)
+    # The command names what it removes, so by default it is its own confirmation.
+    state = (placement.removal or RemovalState()).model_copy(update={"holds_history": False})
+    if removal and confirm_of(txn, placement, spec) is None:
+        state = with_consent(state, removal, confirmed=True).model_copy(update={"held": []})
+        removal.needs_confirmation = removal.confirmable = False
+    if state != (placement.removal or RemovalState()):
+        placement = txn.change(PlacementRow, placement.id, {PlacementRow.removal: state})
+        txn.enqueue("placement", [placement.id])
+    return ChangedPlacement(**dict(placement_view(txn, placement)), removal=removal)
+
+
+def set_paused(txn: Txn, principal: Principal, name: str, *, paused: bool) -> Placement:
+    placement = lock_for_change(txn, principal, name)
+    if placement.paused != paused:
+        placement = txn.change(PlacementRow, placement.id, {PlacementRow.paused: paused})
+        txn.enqueue("placement", [placement.id])
+        verb = "Paused" if paused else "Resumed"
+        txn.log(verb, f"{verb} at revision {placement.revision}.", actor=principal.name, placement=name)
+    return placement_view(txn, placement)
+
+
+def confirm_removal(txn: Txn, principal: Principal, name: str, id: str | None = None) -> Removal:
+    """Release exactly what status lists."""
+    placement = lock_for_change(txn, principal, name, may_be_deleting=True)
+    if placement.observed_generation != placement.generation:
+        raise ConflictError(f"The hub has yet to act on the latest change to {name}. Review its status, and try again.")
+    state = placement.removal or RemovalState()
+    if (removal := state.describe_held(name)) is None:
+        raise ConflictError(f"No removal of {name} waits for confirmation.")
+    if id not in (None, removal.id):
+        raise ConflictError(f"The held removal has changed, and now takes {removal.message}. Review it first.")
+    txn.update(
+        PlacementRow, {placement.id: {PlacementRow.removal: RemovalState(confirmed=state.confirmed + state.held)}}
+    )
+    txn.enqueue("placement", [placement.id])
+    txn.log("RemovalConfirmed", f"Confirmed taking {removal.message}.", actor=principal.name, placement=name)
+    return removal.model_copy(update={"needs_confirmation": False})
+
+
+def approve(txn: Txn, principal: Principal, name: str, stage_name: str, revision: int | None = None) -> Approval:
+    """Open the stage's next gate for the current revision. Approving twice does no more than approving once."""
+    placement = lock_for_change(txn, principal, name)
+    if revision not in (None, placement.revision):
+        raise ConflictError(f"{name} is at revision {placement.revision}, not {revision}. Review that one first.")
+    stages = {stage.name: stage for stage in load_spec(txn, placement.spec).strategy.stages}
+    if stage_name not in stages:
+        raise NotFoundError(f"{name} has no stage named {stage_name}. Its stages: {', '.join(stages) or 'none'}.")
+    tasks = {"Before": stages[stage_name].before_stage_tasks, "After": stages[stage_name].after_stage_tasks}
+    gates = [gate for gate, listed in tasks.items() if any(task.type == "Approval" for task in listed)]
+    if not gates:
+        raise ConflictError(f"The stage {stage_name} of {name} asks for no approval.")
+    given = {str(each.when): each for each in current_approvals(txn, placement) if each.stage == stage_name}
+    # Of two gates, the second opens only once the rollout stands at it.
+    at_second = "Before" in given and placement.observed_generation == placement.generation
+    at_second &= any((stage.name, stage.gate) == (stage_name, "After") for stage in placement.rollout.stages)
+    gate = gates[-1] if at_second or "After" in given else gates[0]
+    if refusal := why_not_approver(txn, principal, placement, stage_name, gate):
+        raise ForbiddenError(refusal)
+    if gate in given:
+        return given[gate]
+    key: Values = {ApprovalRow.placement_id: placement.id, ApprovalRow.revision: placement.revision}
+    key = {**key, ApprovalRow.stage: stage_name, ApprovalRow.gate: gate}
+    # One that a relabel has made stale is replaced.
+    txn.execute(delete(ApprovalRow).where(*(column == value for column, value in key.items())))
+    row = txn.add(ApprovalRow, {**key, ApprovalRow.approved_by: principal.name, ApprovalRow.approved_at: txn.now})
+    txn.enqueue("placement", [placement.id])
+    message = f"Revision {placement.revision} is approved {gate.lower()} stage {stage_name}."
+    txn.log("Approved", message, actor=principal.name, placement=name)
+    return view_of(Approval, row, when=gate)

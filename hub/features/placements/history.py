@@ -1,0 +1,121 @@
+"""A placement's revisions and policies, and how two revisions differ."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Mapping, Sequence
+
+import orjson
+from sqlalchemy import delete, select
+
+from fleet_api.base import Page
+from fleet_api.field_diff import differences, presentable
+from fleet_api.identity import Identity
+from fleet_api.masking import MASK
+from fleet_api.models.operations import Diff, DiffGroup, ObjectChange
+from fleet_api.models.placements import PolicyVersion, Revision
+from fleet_api.models.resources import FieldDiff
+from fleet_api.spec.placement import PlacementSpec
+from hub.decisions.revisions.compare import compare
+from hub.decisions.revisions.contents import ManifestRef
+from hub.decisions.revisions.masking import mask_spec
+from hub.decisions.revisions.secret_values import SecretValues
+from hub.store import blobs
+from hub.store.paging import Window, page_by
+from hub.store.placements import find_placement, load_spec
+from hub.store.revisions import contents_of, find_revision, revision_before
+from hub.store.rows import view_of
+from hub.store.schema import PlacementRow, PolicyRow, RevisionRow
+from hub.store.secret_values import secret_values_of
+from hub.store.transaction import Txn
+
+
+def list_revisions(txn: Txn, name: str, window: Window) -> Page[Revision]:
+    query = RevisionRow.query().where(RevisionRow.placement_id == find_placement(txn, name).id)
+    rows, cursor = page_by(txn, query, RevisionRow.id, window, descending=True)
+    return Page[Revision](items=[view_of(Revision, row, size_bytes=row.size) for row in rows], next=cursor)
+
+
+def revision_diff(txn: Txn, name: str, number: int, against: int | None = None) -> Diff:
+    """Against the revision before it by default, or against nothing for the oldest."""
+    placement = find_placement(txn, name)
+    new, against = find_revision(txn, placement, number), against or revision_before(txn, placement, number)
+    old = find_revision(txn, placement, against) if against else None
+    secrets = secret_values_of(txn, placement.id)
+    changes = object_changes(txn, secrets, contents_of(txn, old).objects if old else {}, contents_of(txn, new).objects)
+    old_options = load_spec(txn, old.options) if old else PlacementSpec()
+    return Diff(
+        changed=old is None or old.content != new.content,
+        spec_changes=spec_changes(old_options, load_spec(txn, new.options), secrets),
+        groups=[DiffGroup(members=[], changes=changes)] if changes else [],
+    )
+
+
+def spec_changes(before: PlacementSpec, after: PlacementSpec, secrets: SecretValues) -> list[FieldDiff]:
+    old, new = mask_spec(before, secrets), mask_spec(after, secrets)
+    found = differences(old.to_json(), new.to_json())
+    changes = [presentable(*change, secret=False) for change in found if not change[0].endswith("/hiddenFrom")]
+    if before.overrides != after.overrides and old.overrides == new.overrides:
+        changes.append(FieldDiff(path="/overrides", before=MASK, after=MASK))
+    for index, (was, now) in enumerate(zip(before.helm_sources, after.helm_sources, strict=False)):
+        shown = {change.path for change in changes}
+        hidden = (path for path, *_ in differences(was.to_json(), now.to_json(), f"/sources/{index}/helm"))
+        changes += [FieldDiff(path=path, before=MASK, after=MASK) for path in hidden if path not in shown]
+    return changes
+
+
+def object_changes(
+    txn: Txn,
+    secrets: SecretValues,
+    before: Mapping[str, ManifestRef],
+    after: Mapping[str, ManifestRef],
+    unstored: Mapping[str, bytes] | None = None,
+    adopted: Container[Identity] = (),
+) -> list[ObjectChange]:
+    """Only the manifests that differ are read: from `unstored`, by digest, or else from the database."""
+    old = {key: ref.digest for key, ref in before.items() if _differs(ref, after.get(key))}
+    new = {key: ref.digest for key, ref in after.items() if _differs(ref, before.get(key))}
+    contents = {**(unstored or {})}
+    contents |= blobs.read(txn, {*old.values(), *new.values()} - contents.keys())
+    sides = ({key: orjson.loads(contents[digest]) for key, digest in side.items()} for side in (old, new))
+    return compare(*sides, adopted=adopted, secrets=secrets)
+
+
+def _differs(ref: ManifestRef, other: ManifestRef | None) -> bool:
+    return other is None or other.digest != ref.digest
+
+
+def policy_history(txn: Txn, placement: PlacementRow) -> Sequence[PolicyRow]:
+    """Newest first."""
+    return txn.rows(PolicyRow.query().where(PolicyRow.placement_id == placement.id).order_by(PolicyRow.number.desc()))
+
+
+def last_policy_of(history: Sequence[PolicyRow], revision: int) -> PolicyRow:
+    """The one that held when the revision was replaced."""
+    return next((row for row in history if row.revision <= revision), history[-1])
+
+
+def record_policy(txn: Txn, old: PlacementRow | None, new: PlacementRow, spec: PlacementSpec, author: str) -> None:
+    """If the change from `old` to `new` is one to the choice of members."""
+    if old and (load_spec(txn, old.spec).policy, old.member_scope) == (spec.policy, new.member_scope):
+        return
+    history = policy_history(txn, new) if old else []
+    # A spec with overrides is not reused, or their Secret values would outlive the revisions that had them.
+    digest = blobs.put_value(txn, PlacementSpec(policy=spec.policy).to_json()) if spec.overrides else new.spec
+    where = {PolicyRow.placement_id: new.id, PolicyRow.generation: new.generation, PolicyRow.revision: new.revision}
+    what = {PolicyRow.spec: digest, PolicyRow.member_scope: new.member_scope, PolicyRow.author: author}
+    number = history[0].number + 1 if history else 1
+    txn.insert(PolicyRow, [{**where, **what, PolicyRow.number: number, PolicyRow.created_at: txn.now}])
+    if beyond_limit := {row.id for row in history[spec.revision_history_limit :]}:
+        kept = txn.scalars(select(RevisionRow.number).where(RevisionRow.placement_id == new.id))
+        needed = {last_policy_of(history, revision).id for revision in kept}
+        txn.execute(delete(PolicyRow).where(PolicyRow.id.in_(beyond_limit - needed)))
+
+
+def policy_view(txn: Txn, row: PolicyRow) -> PolicyVersion:
+    return view_of(PolicyVersion, row, policy=load_spec(txn, row.spec).policy)
+
+
+def list_policies(txn: Txn, name: str, window: Window) -> Page[PolicyVersion]:
+    query = PolicyRow.query().where(PolicyRow.placement_id == find_placement(txn, name).id)
+    rows, cursor = page_by(txn, query, PolicyRow.id, window, descending=True)
+    return Page[PolicyVersion](items=[policy_view(txn, row) for row in rows], next=cursor)

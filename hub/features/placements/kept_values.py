@@ -1,0 +1,119 @@
+"""Manifests in an export without their secret values. A placeholder stands for the value that the hub holds."""
+
+from __future__ import annotations
+
+import base64
+from dataclasses import replace
+
+import orjson
+from pydantic import JsonValue
+
+from fleet_api.base import Manifest
+from fleet_api.decrypted import Manifests, decrypted_of
+from fleet_api.errors import InputError
+from fleet_api.identity import Identity
+from fleet_api.masking import MASK, mask_manifest
+from fleet_api.steps import object_key
+from hub.decisions.revisions.secret_values import SecretValues
+from hub.features.access.control import require_control
+from hub.features.placements.submission import Submission, with_objects
+from hub.principal import Principal
+from hub.store import blobs
+from hub.store.placements import placement_or_none
+from hub.store.revisions import contents_of, find_revision
+from hub.store.secret_values import secret_values_of
+from hub.store.transaction import Txn
+
+KEPT = "(kept in the hub)"
+_KEPT_DATA = base64.b64encode(KEPT.encode()).decode()
+# These steer fleethub itself, and are read before any placeholder is filled in.
+_READ_ON_INTAKE = ("fleethub/", "helm.sh/", "argocd.argoproj.io/")
+
+
+def without_values(manifest: Manifest, secrets: SecretValues) -> Manifest:
+    shown = secrets.of_object(manifest).mask_decrypted(manifest, KEPT)
+    annotations = manifest["metadata"].get("annotations") or {}
+    if steering := {key: value for key, value in annotations.items() if key.startswith(_READ_ON_INTAKE)}:
+        shown = {**shown, "metadata": {**shown["metadata"], "annotations": shown["metadata"]["annotations"] | steering}}
+    return _secret_without_values(shown) if Identity.of(manifest).is_secret else shown
+
+
+def _secret_without_values(manifest: Manifest) -> Manifest:
+    masked, metadata = mask_manifest(manifest), dict(manifest["metadata"])
+    if annotations := metadata.get("annotations"):
+        metadata["annotations"] = {k: v if k.startswith(_READ_ON_INTAKE) else KEPT for k, v in annotations.items()}
+    result = {field: value if masked[field] == value else KEPT for field, value in manifest.items()}
+    if manifest.get("data"):
+        del result["data"]
+        result["stringData"] = dict.fromkeys(manifest["data"], KEPT)
+    return {**result, "metadata": metadata}
+
+
+def with_kept_values(txn: Txn, principal: Principal, name: str, submission: Submission, *, lock: bool) -> Submission:
+    """Each placeholder replaced from the same object in the latest revision. Raises InputError if that is in doubt."""
+    sample = submission.charts.sample if submission.charts else frozenset()
+    given = {key: each.content for key, each in submission.objects.items() if key not in sample}
+    marked = {key for key, content in given.items() if orjson.dumps(KEPT) in content or _KEPT_DATA.encode() in content}
+    masked = [key for key, content in given.items() if orjson.dumps(MASK) in content]
+    if not (marked or masked):
+        return submission
+    digests: dict[str, str] = {}
+    if placement := placement_or_none(txn, name, lock=lock):
+        require_control(txn, principal, placement)
+        latest = contents_of(txn, find_revision(txn, placement)).listed
+        digests = {key: latest[key].digest for key in marked if key in latest}
+        changed = [key for key in masked if key not in latest or latest[key].digest != txn.digest_of(given[key])]
+        if changed and secret_values_of(txn, placement.id):
+            raise InputError(
+                f"{Identity.parse(changed[0])} has a field that is {MASK}, which fleethub shows in place of a value. "
+                "Give the real one, or read the object again with --show-secrets (showSecrets=true)."
+            )
+    stored = blobs.load_manifests(txn, digests.values())
+    manifests = [
+        _filled_manifest(each, stored.get(digests.get(key, ""), {})) if (key := object_key(each)) in marked else each
+        for each in submission.bundle.manifests
+    ]
+    bundle = replace(submission.bundle, manifests=Manifests(manifests, decrypted_of(submission.bundle.manifests)))
+    filled = with_objects(bundle, [orjson.loads(submission.objects[key].content) for key in sorted(sample)])
+    return replace(
+        filled, notes=submission.notes, archives=submission.archives, charts=submission.charts, commit=submission.commit
+    )
+
+
+def _filled_manifest(manifest: Manifest, stored: Manifest) -> Manifest:
+    def filled(value: JsonValue, kept: JsonValue, field: str) -> JsonValue:
+        if isinstance(value, dict):
+            return {k: filled(v, kept.get(k) if isinstance(kept, dict) else None, k) for k, v in value.items()}
+        if isinstance(value, list):
+            entries = kept if isinstance(kept, list) else []
+            return [filled(item, _same_entry(value, index, entries), field) for index, item in enumerate(value)]
+        if _is_placeholder(value) and kept is None:
+            raise InputError(
+                f"{Identity.of(manifest)}: {field[:253]!r} is {KEPT}, but this placement has no such value there. "
+                "Give the real one, or export again with --show-secrets or --sops-age."
+            )
+        return kept if _is_placeholder(value) else value
+
+    return {key: filled(value, stored.get(key), key) for key, value in manifest.items()}
+
+
+def _is_placeholder(value: JsonValue) -> bool:
+    return value in (KEPT, _KEPT_DATA)
+
+
+def _same_entry(given: list[JsonValue], index: int, stored: list[JsonValue]) -> JsonValue:
+    """An entry is known by its name. Without one, its position counts only in a list that is otherwise unchanged."""
+    entry = given[index]
+    if isinstance(entry, dict) and entry.get("name") not in (None, KEPT):
+        named = [each for each in stored if isinstance(each, dict) and each.get("name") == entry["name"]]
+        if len(named) == 1:
+            return named[0]
+    return stored[index] if _may_stand_for(given, stored) else None
+
+
+def _may_stand_for(given: JsonValue, stored: JsonValue) -> bool:
+    if isinstance(given, dict) and isinstance(stored, dict):
+        return given.keys() == stored.keys() and all(_may_stand_for(given[key], stored[key]) for key in given)
+    if isinstance(given, list) and isinstance(stored, list):
+        return len(given) == len(stored) and all(map(_may_stand_for, given, stored))
+    return _is_placeholder(given) or given == stored

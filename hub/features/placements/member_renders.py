@@ -1,0 +1,136 @@
+"""Rendering charts for someone who asks: for a diff, or for one member's manifests. Nothing is stored."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import chain
+
+import orjson
+
+from fleet_api.errors import InputError
+from fleet_api.models.placements import ReleaseValues, Rendered
+from fleet_api.reasons import Reason
+from hub.decisions.revisions.charts import ObjectSources
+from hub.decisions.revisions.overrides import OverrideError
+from hub.decisions.scheduling.replicas import replica_shares
+from hub.errors import ConflictError, UnsupportedError
+from hub.features.access.control import require_control
+from hub.features.charts.helm.process import HelmMissingError
+from hub.features.charts.lookups import NotPlacedError
+from hub.features.charts.members import Member, load_members
+from hub.features.charts.renderer import Renderer
+from hub.features.charts.revision import ChartRevision, load_chart_revision
+from hub.features.charts.sharing import decode_queries
+from hub.features.members.selection import choose_members, stored_weights
+from hub.features.placements.submission import Submission
+from hub.features.placements.trial import chart_revision, propose_for_rendering
+from hub.principal import Principal
+from hub.store import blobs
+from hub.store.bindings import binding_statuses
+from hub.store.database import Database
+from hub.store.members import find_member
+from hub.store.placements import find_placement
+from hub.store.revisions import find_revision
+from hub.store.secret_values import LookedUp, secret_values_of
+from hub.store.transaction import Txn
+
+_RENDER_SECONDS = 30
+NOT_RENDERED = "its charts were not rendered in time, or its agent does not answer."
+
+
+@dataclass
+class ChartOutputs:
+    by_member: dict[str, bytes | OverrideError] = field(default_factory=dict)
+    """A member is missing if it did not answer in time."""
+    notes: list[str] = field(default_factory=list)
+    looked_up: LookedUp = field(default_factory=LookedUp)
+    """For the renders that are not stored."""
+
+
+def outputs_for_diff(
+    database: Database, principal: Principal, name: str, submission: Submission, seconds: float
+) -> ChartOutputs:
+    def load(txn: Txn) -> tuple[ChartRevision, list[Member]]:
+        proposal = propose_for_rendering(txn, principal, name, submission)
+        old, revision = proposal.old, chart_revision(txn, principal, name, submission)
+        bindings = binding_statuses(txn, old.id) if old else []
+        _, chosen = choose_members(txn, name, old, proposal.spec, principal.scope.members, bindings)
+        number = old.revision if old and not proposal.makes_revision else None
+        labels = {each.name: each.labels for each in chosen.values()}
+        return revision, load_members(txn, revision, labels, number, None)
+
+    return _outputs(database, *database.read(load), seconds) if submission.charts else ChartOutputs()
+
+
+def _outputs(database: Database, revision: ChartRevision, members: Sequence[Member], seconds: float) -> ChartOutputs:
+    renderer, outputs = Renderer(database, revision), ChartOutputs()
+    for member in members:
+        if (row := member.same_revision) and row.output and row.given == member.given and not row.error:
+            outputs.by_member[member.name] = renderer.blob(row.output)
+    try:
+        unknown = [each for each in members if each.name not in outputs.by_member]
+        for render in chain.from_iterable(renderer.render(unknown, seconds)):
+            name, output = render.member.name, render.outcome.output
+            failure = OverrideError(name, str(render.outcome.error), render.failure_reason or Reason.RENDER_FAILED)
+            outputs.by_member[name] = renderer.blob(output) if output else failure
+            outputs.looked_up.queries.update(decode_queries(renderer.blob(render.outcome.lookups)))
+            if sources := render.outcome.sources:
+                outputs.looked_up.values |= ObjectSources.model_validate_json(renderer.blob(sources)).looked_up
+            outputs.notes += [f"{name}: {render.message}"] if render.message else []
+        if renderer.errors:
+            raise next(iter(renderer.errors.values()))
+    except HelmMissingError as error:
+        raise UnsupportedError(f"The hub cannot run Helm: {error}") from None
+    return outputs
+
+
+def render_placement(
+    database: Database, name: str, member_name: str, reveal_to: Principal | None = None, *, values: bool = False
+) -> Rendered:
+    """The latest revision as the member gets it, or would if it were selected. `values` needs `reveal_to`."""
+
+    def load(txn: Txn) -> tuple[int, Mapping[str, str], Mapping[str, int], ChartRevision, list[Member]]:
+        placement, member = find_placement(txn, name), find_member(txn, member_name)
+        if reveal_to:
+            require_control(txn, reveal_to, placement)
+            reveal_to.require_members([member.name])
+        row, bindings = find_revision(txn, placement), binding_statuses(txn, placement.id)
+        share = replica_shares(row.replicas, stored_weights(bindings)).get(member.name, {})
+        revision = load_chart_revision(txn, row)
+        if not row.charts or values:
+            return row.number, member.labels, share, revision, []
+        members = load_members(txn, revision, {member.name: member.labels}, row.number, row.rollback)
+        if all(each.row.member != member.name for each in bindings):
+            members = [replace(each, may_look_up=False) for each in members]
+        return row.number, member.labels, share, revision, members
+
+    number, labels, share, revision, members = database.read(load)
+    contents, outputs = revision.contents, ChartOutputs()
+    if values:
+        if not contents.charts:
+            raise ConflictError(f"{name} has no chart, so it has no values.")
+        merged = [
+            ReleaseValues(release=each.name, namespace=each.namespace, values=each.values, settings=[*each.settings])
+            for each in revision.releases(member_name, labels, {})
+        ]
+        return Rendered(revision=number, cluster_name=member_name, manifests=[], values=merged)
+    try:
+        if members:
+            outputs = _outputs(database, revision, members, _RENDER_SECONDS)
+            output = outputs.by_member.get(member_name)
+            if not isinstance(output, bytes):
+                raise output or ConflictError(f"{member_name}: {NOT_RENDERED}")
+            contents = contents.with_render(output, database.digest_of)
+        work = contents.render(member_name, labels, share, database.digest_of)
+    except NotPlacedError:
+        raise ConflictError(f"{name} is not on {member_name}, so its chart may not look anything up there.") from None
+    except OverrideError as error:
+        raise InputError(str(error)) from None
+    digests = [ref.digest for ref in work.objects.values()]
+    stored = {**database.read(blobs.read, set(digests) - work.new_blobs.keys()), **work.new_blobs}
+    manifests = [orjson.loads(stored[digest]) for digest in digests]
+    if not reveal_to:
+        secrets = database.read(secret_values_of, revision.placement_id, looked_up=outputs.looked_up)
+        manifests = [secrets.mask_manifest(manifest) for manifest in manifests]
+    return Rendered(revision=number, cluster_name=member_name, manifests=manifests)

@@ -1,0 +1,142 @@
+"""Saving what was rendered as placed resources, before any agent hears of it, and then publishing it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from sqlalchemy import select
+
+from fleet_api.identity import Identity
+from fleet_api.protocol import STEPS_FEATURE
+from fleet_api.reasons import Reason
+from fleet_api.steps import DELETE_EVENTS, events_in, scoped_key
+from hub.decisions.revisions.contents import ManifestRef
+from hub.decisions.revisions.overrides import OverrideError
+from hub.decisions.revisions.search_terms import may_have_terms
+from hub.features.placements.member_task.evidence import ask_before_rollback
+from hub.features.placements.member_task.releases import Releases
+from hub.features.placements.member_task.render import RenderedBinding
+from hub.features.placements.member_task.resources import ChartObjects, Placed, PlacedResources
+from hub.store import blobs
+from hub.store.bindings import Transitions, unbind
+from hub.store.members import advance_cursors, forget_member, lock_members, replan_for
+from hub.store.queue import Job
+from hub.store.resources import count_resources
+from hub.store.schema import UNRENDERED, BindingRow, MemberRow, StoredWork
+from hub.store.secret_values import secret_values_by_placement
+from hub.store.sets import among
+from hub.store.transaction import Txn
+
+_TOO_OLD = "its agent is too old for steps and hooks"
+_OF_MEMBERS = among(BindingRow.member_id, "ids")
+_UNRENDERED = BindingRow.query().where(_OF_MEMBERS, UNRENDERED).order_by(BindingRow.id).with_for_update(key_share=True)
+
+
+def commit(txn: Txn, jobs: Sequence[Job], rendered: Sequence[RenderedBinding]) -> None:
+    members = {row.id: row for row in lock_members(txn, [job.key.id for job in jobs])}
+    for job in jobs:
+        txn.finish(job)
+    if replanned := [job.key.id for job in jobs if job.replan and job.key.id in members]:
+        replan_for(txn, replanned)
+    by_version = {(each.source.id, each.source.desired_version): each for each in rendered}
+    bindings = txn.rows(_UNRENDERED, ids=list(members)) if rendered else ()
+    _store_manifests(txn, bindings, rendered)
+    transitions, resources = Transitions(txn), PlacedResources(txn, bindings)
+    releases = Releases(txn, members)
+    member_of_published: dict[int, int] = {}
+    for binding in bindings:
+        # One that has changed since it was loaded has asked for another run.
+        if (result := by_version.get((binding.id, binding.desired_version))) is None:
+            continue
+        member = members[binding.member_id]
+        try:
+            work, desired = _desired(resources.of(binding), member, binding, result, releases)
+        except OverrideError as error:
+            transitions.fail(binding, error.reason, str(error), f"{result.source.placement}: {error.cause}")
+            continue
+        if work is None:
+            resources.give_up_claims(binding)
+            unbind(txn, [binding])
+            continue
+        if work.ordered and not _follows_steps(member):
+            message = f"{member.name}: {_TOO_OLD}, so it gets nothing of revision {work.revision}. Upgrade the agent."
+            transitions.fail(binding, Reason.AGENT_TOO_OLD, message, _TOO_OLD)
+            continue
+        ask_before_rollback(txn, binding, work)
+        charts = ChartObjects()
+        if not work.withdrawn:
+            work, charts = releases.settle(member, binding, result.source, work, resources.of(binding), desired)
+        resources.match(member, binding, work, desired, charts)
+        transitions.rendered(binding, work)
+        member_of_published[binding.id] = member.id
+        if binding.error or binding.failed_count:
+            txn.enqueue("placement", [binding.placement_id], urgent=False)
+    member_of_published |= resources.save()
+    cursors = advance_cursors(txn, {id: members[id].cursor for id in member_of_published.values()})
+    for counts in count_resources(txn, member_of_published):
+        transitions.publish(counts, cursors[member_of_published[counts.id]])
+    transitions.save()
+    for member in members.values():
+        if member.removing and not txn.scalar(select(BindingRow.id).where(BindingRow.member_id == member.id).limit(1)):
+            forget_member(txn, member.id)
+            txn.log("MemberRemoved", "Removed, after its workloads were withdrawn.", member=member.name)
+
+
+def _store_manifests(txn: Txn, bindings: Sequence[BindingRow], rendered: Sequence[RenderedBinding]) -> None:
+    placement_ids = {row.id: row.placement_id for row in bindings}
+    # Many members share what a chart or an override gave.
+    placement_of = {
+        content: placement_ids[each.source.id]
+        for each in rendered
+        if isinstance(each.result, tuple) and each.source.id in placement_ids
+        for content in each.result[1].new_blobs.values()
+    }
+    searchable = {content: id for content, id in placement_of.items() if may_have_terms(content)}
+    secrets = secret_values_by_placement(txn, set(searchable.values()))
+    masks = {content: secrets[id].mask_manifest for content, id in searchable.items() if secrets[id]}
+    blobs.put(txn, list(placement_of), masks)
+
+
+def _desired(
+    placed: Sequence[Placed], member: MemberRow, binding: BindingRow, rendered: RenderedBinding, releases: Releases
+) -> tuple[StoredWork | None, Mapping[str, ManifestRef]]:
+    """The work and its objects. There is no work for a withdrawal of what no cluster has. Raises OverrideError."""
+    if isinstance(rendered.result, OverrideError):
+        raise rendered.result
+    if rendered.result is None:
+        if not (binding.work and member.cluster_uid):
+            return None, {}
+        return _withdrawal(placed, member, binding, binding.work, releases)
+    work, objects = rendered.result
+    desired = _scoped(member, objects.objects) if member.cluster_kinds else objects.objects
+    ordered = any(map(events_in, desired)) or len({ref.step or 0 for ref in desired.values()}) > 1
+    return work.model_copy(update={"ordered": ordered}), desired
+
+
+def _scoped(member: MemberRow, objects: Mapping[str, ManifestRef]) -> Mapping[str, ManifestRef]:
+    scoped: dict[str, ManifestRef] = {}
+    for key, ref in objects.items():
+        if scoped.setdefault(key := scoped_key(key, member.cluster_kinds), ref) is not ref:
+            cause = f"{Identity.parse(key)} is given in two namespaces, but its kind has none. Keep one."
+            raise OverrideError(member.name, cause)
+    return scoped
+
+
+def _withdrawal(
+    placed: Sequence[Placed], member: MemberRow, binding: BindingRow, held: StoredWork, releases: Releases
+) -> tuple[StoredWork, Mapping[str, ManifestRef]]:
+    """All that stays desired is the delete hooks of the work that the member has."""
+    ordered = held.ordered and _follows_steps(member)
+    runs_hooks = ordered and not (binding.abandon or binding.skip_delete_hooks)
+    delete_hooks = [row for row in placed if row.desired and DELETE_EVENTS.intersection(events_in(row.key))]
+    due = releases.due_at_withdrawal(binding, placed, delete_hooks) if runs_hooks and delete_hooks else []
+    hooks = {row.key: ManifestRef(row.version, row.desired, row.step) for row in due if row.desired}
+    # A member can be selected again before its withdrawal has ended, and the next one must run the hooks anew.
+    withdrawal = held.withdrawal if held.withdrawn else binding.desired_version
+    changes = {"retry": binding.retry, "withdrawn": True, "abandon": binding.abandon, "ordered": ordered}
+    return held.model_copy(update={**changes, "withdrawal": withdrawal}), hooks
+
+
+def _follows_steps(member: MemberRow) -> bool:
+    """An agent that has yet to call is expected to. If it cannot, its first sync has its works rendered again."""
+    return member.features is None or STEPS_FEATURE in member.features

@@ -1,0 +1,106 @@
+"""Reading, from one snapshot, all that rendering needs."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from hub.decisions.revisions.contents import Contents
+from hub.store import blobs, queue
+from hub.store.inventories import ITS_RENDER
+from hub.store.queue import Job
+from hub.store.revisions import contents_of
+from hub.store.rows import Projection, outer
+from hub.store.schema import UNRENDERED, BindingRow, MemberRow, PlacementRow, RenderRow, RevisionRow
+from hub.store.sets import among
+from hub.store.transaction import Txn
+
+
+class ChangedBinding(Projection):
+    id = BindingRow.id
+    desired_version = BindingRow.desired_version
+    withdrawn = BindingRow.withdrawn
+    given_labels = BindingRow.labels
+    replicas = BindingRow.replicas
+    retry = BindingRow.retry
+    work = BindingRow.work
+    installed = BindingRow.installed
+    resource_count = BindingRow.resource_count
+    member_id = BindingRow.member_id
+    member = MemberRow.name
+    member_labels = MemberRow.labels
+    placement = PlacementRow.name
+    revision_id = outer(RevisionRow.id)
+    object_count = outer(RevisionRow.object_count)
+    size = outer(RevisionRow.size)
+    per_member = outer(RevisionRow.per_member)
+    output = outer(RenderRow.output)
+    took_over = outer(RenderRow.took_over)
+    releases = outer(RenderRow.releases)
+    sources = outer(RenderRow.sources)
+    object_keys = outer(RenderRow.object_keys)
+    render_error = outer(RenderRow.error)
+    render_reason = outer(RenderRow.failure_reason)
+
+
+_ITS_REVISION = (RevisionRow.placement_id == BindingRow.placement_id) & (RevisionRow.number == BindingRow.revision)
+_CHANGED = (
+    ChangedBinding.query()
+    .join_from(BindingRow, MemberRow)
+    .join_from(BindingRow, PlacementRow)
+    .outerjoin_from(BindingRow, RevisionRow, _ITS_REVISION)
+    .outerjoin_from(BindingRow, RenderRow, ITS_RENDER)
+    .where(among(BindingRow.member_id, "ids"), UNRENDERED, BindingRow.render_wanted.is_(None))
+)
+_REVISIONS = RevisionRow.query().where(among(RevisionRow.id, "ids"))
+# A batch ends once it has this many objects, or this many bytes to patch or parse, so that other jobs get their turn.
+_MOST_OBJECTS, _MOST_BYTES = 1000, 4 * 1024 * 1024
+
+
+@dataclass(frozen=True)
+class MemberBatch:
+    jobs: Sequence[Job]
+    bindings: Sequence[ChangedBinding]
+    revisions: dict[int | None, tuple[RevisionRow, Contents]]
+    """By id."""
+    outputs: dict[str, bytes]
+    """What the charts gave, by digest."""
+    left_over: Sequence[int]
+    """The members that did not fit."""
+
+
+def load(txn: Txn, member_ids: Sequence[int]) -> MemberBatch:
+    jobs = queue.waiting(txn.connection, "member", member_ids)
+    bindings = txn.rows(_CHANGED, ids=[job.key.id for job in jobs]) if jobs else []
+    left_over = _beyond_batch(bindings)
+    jobs = [job for job in jobs if job.key.id not in left_over]
+    bindings = [each for each in bindings if each.member_id not in left_over]
+    wanted = list({each.revision_id for each in bindings if not each.withdrawn})
+    revisions = txn.rows(_REVISIONS, ids=wanted) if wanted else []
+    outputs = blobs.read(txn, (each.output for each in bindings if each.output and not each.withdrawn))
+    contents: dict[int | None, tuple[RevisionRow, Contents]] = {
+        row.id: (row, contents_of(txn, row)) for row in revisions
+    }
+    return MemberBatch(jobs, bindings, contents, outputs, sorted(left_over))
+
+
+def _beyond_batch(bindings: Sequence[ChangedBinding]) -> set[int]:
+    """The members with the least to do go first, and at least one does."""
+    shares: dict[int, float] = defaultdict(float)
+    outputs: dict[int, dict[str, float]] = defaultdict(dict)
+    for each in bindings:
+        shares[each.member_id] += max(each.resource_count, each.object_count or 0) / _MOST_OBJECTS
+        if each.per_member:
+            shares[each.member_id] += (each.size or 0) / _MOST_BYTES
+        elif each.output:
+            outputs[each.member_id][each.output] = (each.size or 0) / _MOST_BYTES
+    members = sorted(shares, key=lambda id: (shares[id] + sum(outputs[id].values()), sorted(outputs[id])))
+    total, loaded = 0.0, set[str]()
+    for index, id in enumerate(members):
+        # A chart's output counts once, however many members share it.
+        total += shares[id] + sum(share for output, share in outputs[id].items() if output not in loaded)
+        loaded.update(outputs[id])
+        if total > 1 and index:
+            return set(members[index:])
+    return set()

@@ -1,0 +1,122 @@
+"""Which hooks a work's releases are due, and what they take over.
+
+A release can be older than its placement, and can outlive it.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from functools import cache
+
+from sqlalchemy import select
+
+from fleet_api.protocol import SHARED_CRDS_FEATURE
+from fleet_api.steps import events_in, scoped_key
+from hub.decisions.revisions.charts import ObjectSources, Takeover
+from hub.decisions.revisions.operation import shows_install
+from hub.features.placements.member_task.load import ChangedBinding
+from hub.features.placements.member_task.resources import ChartObjects, Placed
+from hub.store.charts import load_keys, load_sources
+from hub.store.schema import BindingRow, MemberRow, ResourceRow, StoredWork
+from hub.store.sets import among
+from hub.store.transaction import Txn
+
+_WANTED = among(ResourceRow.member_id, "members"), ResourceRow.desired.is_not(None)
+_HOOKS = select(ResourceRow.member_id, ResourceRow.binding_id, ResourceRow.key).where(
+    *_WANTED, among(ResourceRow.key, "keys")
+)
+_RELEASES = select(ResourceRow.member_id, ResourceRow.binding_id, ResourceRow.release).distinct()
+_RELEASES = _RELEASES.where(*_WANTED, ResourceRow.claims, among(ResourceRow.release, "releases"))
+
+
+class Releases:
+    """For a batch of locked members."""
+
+    def __init__(self, txn: Txn, member_ids: Collection[int]) -> None:
+        self._txn, self._member_ids = txn, list(member_ids)
+        self._with_hooks, self._with_releases = cache(self._read_hooks), cache(self._read_releases)
+
+    def settle(
+        self,
+        member: MemberRow,
+        binding: BindingRow,
+        source: ChangedBinding,
+        work: StoredWork,
+        placed: Sequence[Placed],
+        desired: Collection[str],
+    ) -> tuple[StoredWork, ChartObjects]:
+        """Completes a work that is no withdrawal, and says what its render knows of its objects."""
+        held, kinds = binding.work, member.cluster_kinds
+        sources = load_sources(self._txn, source.sources) if source.sources else ObjectSources()
+        releases = (
+            {scoped_key(key, kinds): each for key, each in sources.releases.items()} if kinds else sources.releases
+        )
+        takeover = Takeover()
+        if source.took_over and source.object_keys and binding.rendered_revision != work.revision:
+            takeover = load_keys(self._txn, source.object_keys).takeover or takeover
+
+        if held and held.run == work.run:
+            changes = {"installing": held.installing, "moved": held.moved}
+        elif work.operation != "Install":
+            changes = {"installing": _installing(source.releases or {}, releases, placed), "moved": takeover.moved}
+        elif other := self._other_placement(binding, [key for key in desired if key not in releases]):
+            changes = {"operation": "Upgrade", "moved": other.content == work.content}
+        else:
+            changes = {}
+
+        from_helm = {**(held.unpruned if held else {}), **takeover.helm_objects}
+        retained = set(binding.retained or ()).difference(desired) if from_helm else set()
+        unpruned = {key: each for key, each in from_helm.items() if key in retained}
+        taken = {scoped_key(key, kinds): each for key, each in from_helm.items() if key not in retained}
+        crds = sources.crds if member.features is None or SHARED_CRDS_FEATURE in member.features else ()
+        return work.model_copy(update={**changes, "unpruned": unpruned}), ChartObjects(releases, crds, taken)
+
+    def due_at_withdrawal(self, binding: BindingRow, placed: Sequence[Placed], hooks: Sequence[Placed]) -> list[Placed]:
+        """The delete hooks but for those whose release lives on, in another placement or as adopted objects."""
+        adopted = [row for row in placed if row.origin == "Adopted" and shows_install(row.key)]
+        created = {row.release for row in placed if row.origin == "Created" and shows_install(row.key)}
+        living = {row.release for row in adopted if row.from_helm or row.release not in created}
+        if releases := frozenset(row.release for row in hooks if row.release):
+            others = self._with_releases(releases)[binding.member_id]
+            living.update(release for id, release in others if id != binding.id)
+        loose = [row.key for row in placed if not (row.release and events_in(row.key))]
+        has_moved = any(not row.release for row in hooks) and self._other_placement(binding, loose)
+        return [row for row in hooks if not (row.release in living if row.release else has_moved)]
+
+    def _other_placement(self, binding: BindingRow, keys: Sequence[str]) -> StoredWork | None:
+        """The work of a placement that has both one of these hooks and one of these plain objects on the member.
+
+        Manifests that come from no chart have no release name to be known by.
+        """
+        hooks = frozenset(filter(events_in, keys))
+        others = {id for id, _ in self._with_hooks(hooks)[binding.member_id] if id != binding.id} if hooks else set()
+        if not others:
+            return None
+        sharing = select(BindingRow.work).join(ResourceRow, ResourceRow.binding_id == BindingRow.id)
+        sharing = sharing.where(BindingRow.id.in_(others), ~BindingRow.withdrawn, among(ResourceRow.key, "keys"))
+        sharing = sharing.where(ResourceRow.claims, ResourceRow.desired.is_not(None))
+        if not binding.withdrawn:
+            sharing = sharing.where(BindingRow.installed)
+        return self._txn.scalar(sharing.limit(1), keys=list(filter(shows_install, keys)))
+
+    def _read_hooks(self, keys: frozenset[str]) -> Mapping[int, list[tuple[int, str]]]:
+        found = defaultdict(list)
+        for member_id, binding_id, key in self._txn.tuples(_HOOKS, members=self._member_ids, keys=list(keys)):
+            found[member_id].append((binding_id, key))
+        return found
+
+    def _read_releases(self, releases: frozenset[str]) -> Mapping[int, list[tuple[int, str | None]]]:
+        found = defaultdict(list)
+        for member_id, binding_id, each in self._txn.tuples(
+            _RELEASES, members=self._member_ids, releases=list(releases)
+        ):
+            found[member_id].append((binding_id, each))
+        return found
+
+
+def _installing(revisions: Mapping[str, int], releases: Mapping[str, str], placed: Sequence[Placed]) -> list[str]:
+    """The releases at their first revision, unless the placement had their objects already, as from plain files."""
+    applied = (row for row in placed if row.last_applied and row.release not in revisions and shows_install(row.key))
+    first = {release for release, number in revisions.items() if number == 1}
+    return sorted(first.difference(releases.get(row.key) for row in applied)) if first else []

@@ -1,0 +1,169 @@
+"""Bringing the placed resources of a batch of bindings in line with what was rendered, in a few statements."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache, lru_cache
+
+from sqlalchemy import select
+
+from fleet_api.identity import Identity
+from fleet_api.steps import events_in, scoped_key
+from hub.decisions.revisions.charts import HelmObject
+from hub.decisions.revisions.contents import ManifestRef
+from hub.features.placements.member_task.hooks import becoming_hooks
+from hub.store.resources import UNREPORTED, settle_claims
+from hub.store.rows import Projection, Values
+from hub.store.schema import BindingRow, MemberRow, ResourceRow, RevisionObjectRow, RevisionRow, StoredWork
+from hub.store.sets import among
+from hub.store.transaction import Txn
+
+
+class Placed(Projection):
+    id = ResourceRow.id
+    binding_id = ResourceRow.binding_id
+    key = ResourceRow.key
+    version = ResourceRow.version
+    desired = ResourceRow.desired
+    last_applied = ResourceRow.last_applied
+    unconfirmed = ResourceRow.unconfirmed
+    step = ResourceRow.step
+    release = ResourceRow.release
+    from_helm = ResourceRow.from_helm
+    from_crds = ResourceRow.from_crds
+    origin = ResourceRow.origin
+    reason = ResourceRow.reason
+    pending = ResourceRow.pending
+
+
+@dataclass(frozen=True)
+class ChartObjects:
+    """What a binding's render says of its objects, by key."""
+
+    releases: Mapping[str, str] = field(default_factory=dict)
+    crds: Container[str] = ()
+    from_helm: Mapping[str, HelmObject] = field(default_factory=dict)
+    """Those that this work takes over from Helm. Each that is not desired gets a tombstone."""
+
+    def columns(self, key: str, *, from_helm: bool = False) -> Values:
+        taken = self.from_helm.get(key)
+        release = self.releases.get(key) or (taken and taken.release)
+        return {
+            ResourceRow.release: release,
+            ResourceRow.from_helm: bool(release and (taken or from_helm)),
+            ResourceRow.from_crds: key in self.crds,
+        }
+
+
+_PLACED = Placed.query().where(among(ResourceRow.binding_id, "ids")).order_by(ResourceRow.id)
+
+
+class PlacedResources:
+    """Needs the members' locks."""
+
+    def __init__(self, txn: Txn, bindings: Sequence[BindingRow]) -> None:
+        self._txn = txn
+        self._placed = self._read([each.id for each in bindings if each.work])
+        self._changes: dict[int, Values] = {}
+        self._new: list[Values] = []
+        self._changed_claims: dict[int, set[str]] = defaultdict(set)
+        self._kept = cache(self._read_kept)
+
+    def of(self, binding: BindingRow) -> Sequence[Placed]:
+        return self._placed[binding.id]
+
+    def give_up_claims(self, binding: BindingRow) -> None:
+        """For a binding that is being removed with its resources."""
+        self._changed_claims[binding.member_id].update(row.key for row in self.of(binding))
+
+    def match(
+        self,
+        member: MemberRow,
+        binding: BindingRow,
+        work: StoredWork,
+        desired: Mapping[str, ManifestRef],
+        charts: ChartObjects,
+    ) -> None:
+        """Make the binding's placed resources match `desired`, with a tombstone for each that is no longer wanted."""
+        keys = self._changed_claims[member.id]
+        may_gain_hooks = binding.work and work.ordered and not work.withdrawn
+        held = {row.key for row in self.of(binding)} if may_gain_hooks else set()
+        if any(events_in(key) and key not in held and Identity.parse(key).key in held for key in desired if held):
+            keys |= becoming_hooks(self._txn, binding, work, desired)
+            self._placed |= self._read([binding.id])
+        claims, old = work.strategy.type != "ReportDiff", binding.work or work
+        new_rules = (old.strategy, old.namespaced_only) != (work.strategy, work.namespaced_only)
+        new_run = (old.run, old.withdrawn) != (work.run, work.withdrawn)
+        retained = {scoped_key(key, member.cluster_kinds) for key in binding.retained or ()}
+        missing = dict(desired)
+        for row in self.of(binding):
+            ref = missing.pop(row.key, None)
+            if ref is None and row.desired and row.key in retained:
+                ref = ManifestRef(row.version, row.desired, row.step)
+            version, digest, step = ref or (row.version, None, row.step)
+            is_hook = bool(events_in(row.key))
+            if digest != row.desired or new_rules or (step or 0) != row.step or (is_hook and new_run):
+                unconfirmed = row.desired if row.desired not in (None, digest, row.last_applied) else row.unconfirmed
+                wanted = {
+                    **UNREPORTED,
+                    ResourceRow.version: version,
+                    ResourceRow.desired: digest,
+                    ResourceRow.step: step or 0,
+                    ResourceRow.claims: claims and not is_hook,
+                    ResourceRow.unconfirmed: None if is_hook else unconfirmed,
+                }
+                if row.desired and not digest:
+                    wanted[ResourceRow.keep] = row.key in self._kept(binding.placement_id, *member.cluster_kinds)
+                self._changes[row.id] = wanted
+                keys.add(row.key)
+            elif not row.pending and (row.reason or digest is None):
+                # It counts as failing until the agent says otherwise, but it gets another chance.
+                self._changes[row.id] = {ResourceRow.pending: True}
+            if row.key in charts.releases and row.key in desired:
+                columns = charts.columns(row.key, from_helm=row.from_helm)
+                if any(getattr(row, column.key) != value for column, value in columns.items()):
+                    self._changes[row.id] = {**self._changes.get(row.id, {}), **columns}
+                    keys.add(row.key)
+        owner = {
+            ResourceRow.binding_id: binding.id,
+            ResourceRow.placement_id: binding.placement_id,
+            ResourceRow.member_id: member.id,
+        }
+        self._new += (
+            {**owner, **_new_resource(key, ref, claims), **charts.columns(key)} for key, ref in missing.items()
+        )
+        dropped = charts.from_helm.keys() - desired.keys() - {row.key for row in self.of(binding)}
+        for key in sorted(dropped):
+            new = _new_resource(key, ManifestRef(charts.from_helm[key].version, ""), claims)
+            self._new.append({**owner, **new, **charts.columns(key), ResourceRow.desired: None})
+        keys.update(missing, dropped)
+
+    def save(self) -> dict[int, int]:
+        """Returns the member of each binding whose work has changed because a claim on an object has."""
+        self._txn.update_guarded(ResourceRow, self._changes)
+        self._txn.insert(ResourceRow, self._new)
+        return settle_claims(self._txn, self._changed_claims)
+
+    def _read(self, binding_ids: list[int]) -> defaultdict[int, list[Placed]]:
+        placed = defaultdict(list)
+        for row in self._txn.rows(_PLACED, ids=binding_ids) if binding_ids else ():
+            placed[row.binding_id].append(row)
+        return placed
+
+    def _read_kept(self, placement_id: int, *cluster_kinds: str) -> set[str]:
+        """The objects whose newest manifest forbids pruning. The member may never have been sent that one."""
+        own = select(RevisionObjectRow.key).join(RevisionRow).where(RevisionRow.placement_id == placement_id)
+        ever_kept = own.where(RevisionObjectRow.kept).correlate(None)
+        history = own.add_columns(RevisionObjectRow.kept).where(RevisionObjectRow.key.in_(ever_kept))
+        newest: dict[str, bool] = dict(self._txn.tuples(history.order_by(RevisionRow.number)))
+        return {scoped_key(key, cluster_kinds) for key, kept in newest.items() if kept}
+
+
+@lru_cache(4096)
+def _new_resource(key: str, ref: ManifestRef, claims: bool) -> Values:
+    _, kind, namespace, name = Identity.parse(key)
+    named = {ResourceRow.key: key, ResourceRow.kind: kind, ResourceRow.namespace: namespace, ResourceRow.name: name}
+    stored = {ResourceRow.version: ref.version, ResourceRow.desired: ref.digest, ResourceRow.step: ref.step or 0}
+    return {**named, **stored, ResourceRow.claims: claims and not events_in(key)}

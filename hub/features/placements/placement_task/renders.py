@@ -1,0 +1,46 @@
+"""The rollout's side of charts. A render reaches the member task only from here, once its removals have been judged."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import cache
+
+from hub.decisions.revisions.charts import MemberKeys
+from hub.decisions.rollout.removals import Keys
+from hub.store import blobs
+from hub.store.bindings import Transitions
+from hub.store.charts import encode_with_sets, load_keys
+from hub.store.inventories import GivenRow, inventories_of, render_is_ready, upcoming_keys
+from hub.store.schema import PlacementRow
+from hub.store.transaction import Txn
+
+
+def changed_capabilities(row: GivenRow) -> str:
+    """A member's capabilities if its charts give something else with them, and otherwise nothing."""
+    return (row.capabilities or "") if row.outdated and not row.render_wanted else ""
+
+
+def await_renders(txn: Txn, placement: PlacementRow, transitions: Transitions, rows: Iterable[GivenRow]) -> None:
+    """These have just been given a revision with charts. Until it is rendered, they have the objects that they had."""
+    stored = cache(lambda keys: blobs.put(txn, [encode_with_sets(MemberKeys(placed=keys, wanted=keys))])[0])
+    for inventory in inventories_of(txn, placement, list(rows)):
+        transitions.await_render(inventory.row)
+        transitions.record_keys(inventory.row, inventory.row.chart_keys or stored(inventory.in_revision))
+        txn.enqueue("chart", [placement.id])
+
+
+def accept_renders(
+    txn: Txn, placement: PlacementRow, transitions: Transitions, rows: Iterable[GivenRow]
+) -> dict[str, Keys]:
+    """Returns the objects of each member whose render has succeeded."""
+    objects = {}
+    for row in (each for each in rows if each.render_wanted):
+        if not render_is_ready(row):
+            # Its member may have come back, or have sent its first facts.
+            txn.enqueue("chart", [placement.id], urgent=False)
+            continue
+        transitions.accept_render(row)
+        if keys := upcoming_keys(row):
+            transitions.record_keys(row, keys)
+            objects[row.member] = load_keys(txn, keys).wanted
+    return objects

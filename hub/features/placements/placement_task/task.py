@@ -1,0 +1,172 @@
+"""One run of the placement task, in one transaction that holds the placement's lock."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cache
+
+from sqlalchemy import bindparam, delete, select
+
+from fleet_api.models.placements import RevisionOutcome
+from fleet_api.spec.placement import PlacementSpec
+from fleet_api.spec.strategy import Strategy
+from hub.decisions.rollout.holds import ALWAYS_OPEN, Schedule, causes, describe_holds, schedules_of
+from hub.decisions.rollout.inputs import Plan
+from hub.decisions.status.bindings import BindingStatus
+from hub.decisions.status.placements import StoredSummary, summarize
+from hub.features.placements.placement_task.rollout import next_step
+from hub.features.placements.placement_task.selection import may_move, select_members
+from hub.features.placements.placement_task.successors import RECHECK_SECONDS, awaited_successors
+from hub.features.removals.holding import judge_removals
+from hub.store import queue
+from hub.store.bindings import Transitions, binding_statuses
+from hub.store.checks import lock_checks, save_checks
+from hub.store.freezes import freezes_for, use_allowances
+from hub.store.inventories import load_given
+from hub.store.placements import load_spec, lock_placement
+from hub.store.revisions import collect_revisions, find_revision, lock_unproven, restore_revision
+from hub.store.rows import Values
+from hub.store.schema import DependencyRow, PlacementRow, RevisionRow
+from hub.store.transaction import Txn
+
+_DEPENDENTS = select(DependencyRow.placement_id).where(DependencyRow.needs == bindparam("name"))
+_REJECTED_KEPT = 50
+
+
+def reconcile_placement(txn: Txn, id: int) -> None:
+    placement = lock_placement(txn, id)
+    for job in queue.waiting(txn.connection, "placement", [id]):
+        due_at = None
+        if placement is not None:
+            txn.enqueue("placement", txn.scalars(_DEPENDENTS, name=placement.name), urgent=False)
+            spec, bindings = load_spec(txn, placement.spec), binding_statuses(txn, id)
+            if placement.deleted_at is None:
+                due_at = _advance(txn, placement, spec, bindings, replan=job.replan)
+            else:
+                due_at = _withdraw(txn, placement, spec, bindings)
+        txn.finish(job, due_at)
+
+
+def _advance(
+    txn: Txn, placement: PlacementRow, spec: PlacementSpec, bindings: Sequence[BindingStatus], *, replan: bool
+) -> float | None:
+    """Returns when to run again even if nothing changes."""
+    new_generation = placement.observed_generation != placement.generation
+    timer_due = placement.reschedule_at is not None and placement.reschedule_at <= txn.now
+    if (replan or new_generation or timer_due) and may_move(placement, spec, bindings):
+        placement = select_members(txn, placement, spec, bindings)
+        bindings = binding_statuses(txn, placement.id)
+
+    revision, transitions = find_revision(txn, placement), Transitions(txn)
+    # Read once: a relabel between two reads could be rolled out without its removal being judged.
+    given = cache(lambda: load_given(txn, placement))
+    freezes, allowances = freezes_for(txn, placement)
+    # A rollback goes through a freeze, but what it would prune has to stay.
+    removals = judge_removals(txn, placement, spec, bindings, given, frozen=bool(freezes and revision.rollback))
+    plan, objects_given = next_step(
+        txn, placement, spec, revision, bindings, given, removals.held, transitions, freezes
+    )
+    for type, message in plan.events:
+        txn.log(type, message, placement=placement.name)
+    if _record_outcome(txn, revision, plan) == "Failed" and plan.roll_back:
+        _roll_back(txn, placement, spec, revision, plan)
+        return None
+    # A chart's objects are given once they are rendered, which may be after the window has closed.
+    closed = {
+        name for name, each in plan.schedules.items() if each.freezes or (each.closed and name not in objects_given)
+    }
+    removal = removals.retain(transitions, objects_given, plan.withdraw, paused=placement.paused, closed=closed)
+    if allowances and plan.status.state == "Complete" and not removals.held:
+        use_allowances(txn, allowances)
+    planned = {PlacementRow.rollout: plan.status, PlacementRow.rollout_state: plan.state, PlacementRow.removal: removal}
+    _save(txn, placement, bindings, transitions, planned)
+    if new_generation or plan.state.proven != placement.rollout_state.proven:
+        collect_revisions(txn, placement, spec.revision_history_limit)
+    return min(filter(None, (plan.due_at, placement.reschedule_at)), default=None)
+
+
+def _record_outcome(txn: Txn, revision: RevisionRow, plan: Plan) -> RevisionOutcome:
+    outcome: RevisionOutcome = "Available" if plan.fully_available else "Failed" if plan.failed else revision.outcome
+    awaits_checks = plan.status.awaits_checks
+    if revision.outcome == "Available" or (revision.outcome, revision.awaits_checks) == (outcome, awaits_checks):
+        return revision.outcome
+    if not lock_unproven(txn, revision.placement_id, revision.number):
+        return "Available"  # The last report came in meanwhile.
+    columns: Values = {RevisionRow.outcome: outcome, RevisionRow.awaits_checks: awaits_checks}
+    message = revision.message if outcome == revision.outcome else plan.failed or ""
+    txn.update(RevisionRow, {revision.id: {**columns, RevisionRow.message: message}})
+    return outcome
+
+
+def _roll_back(txn: Txn, placement: PlacementRow, spec: PlacementSpec, failed: RevisionRow, plan: Plan) -> None:
+    target = find_revision(txn, placement, plan.status.last_available_revision)
+    rejected = [*placement.rejected, failed.content] if failed.content != target.content else placement.rejected
+    txn.update(PlacementRow, {placement.id: {PlacementRow.rejected: rejected[-_REJECTED_KEPT:]}})
+    restore_revision(txn, placement, target, spec, str(plan.failed), by=None)
+
+
+def _withdraw(
+    txn: Txn, placement: PlacementRow, spec: PlacementSpec, bindings: Sequence[BindingStatus]
+) -> float | None:
+    """Returns when to look again, if a freeze or another placement holds it."""
+    removals = judge_removals(txn, placement, spec, bindings, lambda: load_given(txn, placement))
+    if not bindings and not removals.state.holds_history:
+        txn.execute(delete(PlacementRow).where(PlacementRow.id == placement.id))
+        txn.log("PlacementDeleted", "Withdrawn from every member.", placement=placement.name)
+        return None
+    transitions = Transitions(txn)
+    frozen = _frozen(txn, placement)
+    free = [each.row for each in bindings if each.row.member not in removals.held and each.row.member not in frozen]
+    awaited = (
+        {} if placement.abandon else awaited_successors(txn, spec, {row.member for row in free if not row.withdrawn})
+    )
+    free = [row for row in free if row.member not in awaited]
+    for row in (each.row for each in bindings):
+        held_by = ", and ".join(causes(frozen.get(row.member, ALWAYS_OPEN))) or awaited.get(row.member)
+        if held_by != row.held_by:
+            transitions.hold(row, held_by)
+    # One that left its repository lacks the flag, so that it is held: its history would go with it.
+    abandon = placement.abandon or spec.strategy.delete_strategy.propagation_policy == "Abandon"
+    for row in free:
+        if not row.withdrawn or row.abandon != abandon:
+            transitions.withdraw(row, abandon=abandon)
+    removal = removals.retain(transitions, {}, {row.member for row in free}, paused=placement.paused, closed=frozen)
+    if placement.rollout.checks:
+        save_checks(txn, placement, lock_checks(txn, placement), [], stop=True)
+    status = placement.rollout.model_copy(update={"holds": describe_holds(placement.name, frozen), "checks": []})
+    _save(txn, placement, bindings, transitions, {PlacementRow.removal: removal, PlacementRow.rollout: status})
+    if awaited:
+        return txn.now + RECHECK_SECONDS
+    return min((freeze.until for each in frozen.values() for freeze in each.freezes if freeze.until), default=None)
+
+
+def _frozen(txn: Txn, placement: PlacementRow) -> dict[str, Schedule]:
+    """The members that a deletion may not touch. As with a pause, no window holds what a person has asked for."""
+    freezes, _ = freezes_for(txn, placement)
+    if placement.abandon or not freezes:
+        return {}
+    placed = {row.member: row.member_labels for row in load_given(txn, placement) if row.revision and not row.withdrawn}
+    return {member: each for member, each in schedules_of(Strategy(), freezes, placed, txn.now).items() if each.closed}
+
+
+def _save(
+    txn: Txn, placement: PlacementRow, bindings: Sequence[BindingStatus], transitions: Transitions, planned: Values
+) -> None:
+    if transitions:
+        transitions.save()
+        bindings = binding_statuses(txn, placement.id)
+    planned = {**planned, PlacementRow.observed_generation: placement.generation, PlacementRow.task_error: None}
+    if any(getattr(placement, column.key) != value for column, value in planned.items()):
+        placement = txn.change(PlacementRow, placement.id, planned)
+    summary = StoredSummary(**dict(summarize(placement, bindings, txn.now)), alarmed=placement.summary.alarmed)
+    if summary.held_removal:
+        summary.held_removal.groups = []
+    if summary.member_counts.failed and not summary.alarmed:
+        summary.alarmed = True
+        cause = next(f"{each.row.member}: {each.message}" for each in bindings if each.failing)
+        txn.log("Failed", cause if summary.phase != "Failed" else summary.message, placement=placement.name)
+    elif summary.alarmed and summary.phase == "Available":
+        summary.alarmed = False
+        txn.log("Recovered", summary.message, placement=placement.name)
+    if summary != placement.summary:
+        txn.update(PlacementRow, {placement.id: {PlacementRow.summary: summary}})

@@ -1,0 +1,117 @@
+"""A rollback that someone asks for: finding its target, previewing it, and making it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from fleet_api.models.placements import ChangedPlacement, RollbackPreview, RollbackRequest
+from fleet_api.models.removals import Impact
+from fleet_api.spec.placement import PlacementSpec
+from hub.errors import ConflictError, NotFoundError
+from hub.features.access.control import lock_for_change, require_live
+from hub.features.placements.history import last_policy_of, policy_history, policy_view, record_policy
+from hub.features.placements.views import placement_view
+from hub.features.removals.consent import record_consent
+from hub.features.removals.impact import predict
+from hub.principal import Principal
+from hub.store.placements import find_placement, load_spec, next_generation
+from hub.store.revisions import contents_of, find_revision, restore_revision, revision_before, with_options_of
+from hub.store.schema import PlacementRow, PolicyRow, RevisionRow
+from hub.store.transaction import Txn
+
+
+@dataclass(frozen=True)
+class _Target:
+    revision: RevisionRow | None
+    policy: PolicyRow | None
+    """Each is None if the present one stays."""
+    spec: PlacementSpec
+    member_scope: Sequence[str] | None
+    impact: Impact
+
+
+def preview_rollback(txn: Txn, principal: Principal, name: str, request: RollbackRequest) -> RollbackPreview:
+    require_live(placement := find_placement(txn, name))
+    target = _find_target(txn, principal, placement, request)
+    return RollbackPreview(
+        **dict(target.impact),
+        revision=placement.revision,
+        generation=placement.generation,
+        to=target.revision.number if target.revision else None,
+        policy=policy_view(txn, target.policy) if target.policy else None,
+    )
+
+
+def rollback(txn: Txn, principal: Principal, name: str, request: RollbackRequest) -> ChangedPlacement:
+    old = lock_for_change(txn, principal, name)
+    if request.revision not in (None, old.revision):
+        raise ConflictError(f"{name} is at revision {old.revision}, not {request.revision}. Review that one first.")
+    if request.generation not in (None, old.generation):
+        raise ConflictError(f"{name} has changed since you looked. Review it first.")
+    target = _find_target(txn, principal, old, request)
+    principal.require_members(target.spec.policy.cluster_names)
+    record_consent(txn, principal, old, target.impact.removal, [request.confirm])
+    txn.update(PlacementRow, {old.id: {PlacementRow.member_scope: target.member_scope}})
+    if target.revision:
+        principal.require_namespaces(target.revision.namespaces)
+        restore_revision(txn, old, target.revision, target.spec, f"{principal.name} asked for it.", by=principal)
+    else:
+        next_generation(txn, old, target.spec, {})
+    new = find_placement(txn, name)
+    record_policy(txn, old, new, target.spec, principal.name)
+    if target.policy:
+        message = f"The policy goes back to version {target.policy.number}: {target.spec.policy}."
+        txn.log("RolledBack", message, actor=principal.name, placement=name)
+    return ChangedPlacement(**dict(placement_view(txn, new)), **dict(target.impact))
+
+
+def _find_target(txn: Txn, principal: Principal, placement: PlacementRow, request: RollbackRequest) -> _Target:
+    current = find_revision(txn, placement)
+    history = policy_history(txn, placement) if request.with_policy or request.policy else []
+    stays = request.to in (None, current.number)
+    revision = policy = None
+    if request.policy:
+        policy = next((row for row in history if row.number == request.policy), None)
+        if policy is None:
+            name = placement.name
+            raise NotFoundError(f"{name} has no policy {request.policy}. See fleethub history {name} --policies.")
+        revision = None if stays else _earlier_revision(txn, placement, request.to)
+    elif stays and len(history) > 1 and history[0].generation > current.generation:
+        # The latest change was to the policy alone, so that is all there is to undo.
+        policy = history[1]
+    else:
+        revision = _earlier_revision(txn, placement, request.to)
+        policy = last_policy_of(history, revision.number) if history else None
+    if policy and policy.id == history[0].id:
+        policy = None
+    if revision is None and policy is None:
+        raise ConflictError(f"{placement.name} has policy {request.policy} already.")
+
+    spec, scope = load_spec(txn, placement.spec), placement.member_scope
+    if policy:
+        spec, scope = spec.model_copy(update={"policy": load_spec(txn, policy.spec).policy}), policy.member_scope
+    if revision:
+        spec = with_options_of(txn, spec, revision)
+    scope = principal.scope.members or scope
+    return _Target(
+        revision, policy, spec, scope, predict(txn, placement, spec, contents_of(txn, revision or current), scope)
+    )
+
+
+def _earlier_revision(txn: Txn, placement: PlacementRow, number: int | None) -> RevisionRow:
+    """By default, the previous one."""
+    found = number or revision_before(txn, placement, placement.revision)
+    if found is None:
+        hint = " To undo a change to the choice of members, add --with-policy."
+        changed = len(policy_history(txn, placement)) > 1
+        raise ConflictError(f"{placement.name} has no earlier revision to go back to.{hint if changed else ''}")
+    if found == placement.revision:
+        raise ConflictError(f"{placement.name} is at revision {found} already.")
+    revision = find_revision(txn, placement, found)
+    if number is None and revision.content in placement.rejected:
+        raise ConflictError(
+            f"Revision {found} failed and was rolled back. Name the revision you want with --to, or pick it from the "
+            "console's history."
+        )
+    return revision

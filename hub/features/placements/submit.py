@@ -1,0 +1,263 @@
+"""Creating or replacing a placement."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from graphlib import CycleError, TopologicalSorter
+
+from sqlalchemy import delete, select
+
+from fleet_api.errors import InputError
+from fleet_api.models.placements import ApplyResult
+from fleet_api.models.removals import Impact
+from fleet_api.spec.placement import PlacementSpec
+from fleet_api.spec.strategy import Confirm, Strategy
+from fleet_api.wording import count
+from hub.decisions.revisions.charts import Charts
+from hub.decisions.revisions.contents import Contents, canonical
+from hub.decisions.revisions.secret_values import NO_SECRET_VALUES
+from hub.decisions.revisions.unmasking import unmask_spec
+from hub.errors import ForbiddenError, RolledBackError, StaleError
+from hub.features.access.approvals import drop_outdated_approvals, require_approvals_kept
+from hub.features.access.control import require_control
+from hub.features.access.grants import grant_notes
+from hub.features.access.managers import allow_direct_change
+from hub.features.gates.endpoints import endpoint_notes, require_queries_allowed
+from hub.features.placements.decrypted import decrypted_columns, learn_decrypted, secret_values_with, with_carried_over
+from hub.features.placements.history import record_policy
+from hub.features.placements.kept_values import with_kept_values
+from hub.features.placements.submission import Submission
+from hub.features.placements.views import placement_view
+from hub.features.removals.consent import record_consent
+from hub.features.removals.impact import predict
+from hub.principal import Principal, within
+from hub.store import blobs
+from hub.store.charts import encode_with_sets
+from hub.store.placements import is_readable, load_spec, next_generation, placement_or_none
+from hub.store.revisions import add_revision, authors_of, find_revision
+from hub.store.rows import Values
+from hub.store.schema import DependencyRow, PlacementRow, RevisionObjectRow, RevisionRow
+from hub.store.secret_values import secret_values_of
+from hub.store.transaction import Lock, Txn
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """A submission that its author may make, set beside what is stored."""
+
+    old: PlacementRow | None
+    spec: PlacementSpec
+    """With the stored override values in place of masks."""
+    contents: Contents
+    content_digest: str
+    makes_revision: bool
+    changes_anything: bool
+    namespace_limits: list[list[str]] | None = None
+    """For its charts, whose output and lookups are not known yet."""
+
+
+def propose(txn: Txn, principal: Principal, name: str, submission: Submission, *, lock: bool) -> Proposal:
+    principal.require_placement(name)
+    principal.require_members(submission.spec.policy.cluster_names)
+    principal.require_namespaces(submission.namespaces)
+    if old := placement_or_none(txn, name, lock=lock):
+        require_control(txn, principal, old)
+    old_spec = load_spec(txn, old.spec) if old else None
+    secrets = secret_values_of(txn, old.id) if old and submission.spec.overrides else NO_SECRET_VALUES
+    spec = unmask_spec(submission.spec, old_spec, secrets)
+    contents, tried = Contents(submission.refs(txn.digest_of), submission.per_member, spec.overrides), submission.charts
+    assert bool(tried) == bool(spec.sources), "try_charts comes first"
+    options = _options(spec).essence()
+    listed = [ref.digest for key, ref in contents.objects.items() if not (tried and key in tried.sample)]
+    digest = txn.digest_of(canonical([options, listed, *([txn.digest_of(tried.files)] if tried else [])]))
+    if tried:
+        charts = Charts(digest, spec.helm_sources, tried.trial, tried.sample, frozenset(submission.replicas))
+        contents = replace(contents, charts=charts)
+    # Applying again what is being deleted brings it back, through a rollout of its own.
+    latest = find_revision(txn, old) if old and old.deleted_at is None else None
+    limited = principal.scope.namespaces is not None
+    limits = [principal.scope.namespaces] if tried and principal.scope.namespaces is not None else None
+    revised = not latest or (latest.content, latest.namespaced_only, latest.namespace_limits) != (
+        digest,
+        limited,
+        limits,
+    )
+    changed = old is None or revised or (old.member_scope, old_spec) != (principal.scope.members, spec)
+    if old:
+        require_approvals_kept(txn, principal, old, spec.strategy, new_content=not latest or latest.content != digest)
+    if principal.private:
+        _require_readable(txn, principal, set(spec.depends_on) - set(old_spec.depends_on if old_spec else ()))
+        require_queries_allowed(txn, principal, name, spec.strategy, old_spec.strategy if old_spec else Strategy())
+    return Proposal(old, spec, contents, digest, revised, changed, limits)
+
+
+def _require_readable(txn: Txn, principal: Principal, names: set[str]) -> None:
+    """The wait for a dependency would show where it is available."""
+    by_name = [each.placements for each in principal.readable or () if not (each.members or each.namespaces)]
+    for name in sorted(names):
+        if not (any(within(globs, name) for globs in by_name) or is_readable(txn, name)):
+            raise ForbiddenError(f"dependsOn names {name}, which the {principal} cannot read. An admin can add that.")
+
+
+def submit(
+    txn: Txn,
+    principal: Principal,
+    name: str,
+    submission: Submission,
+    if_match: str | None,
+    allow_rolled_back: bool,
+    shown: str | None = None,
+) -> ApplyResult:
+    """`shown` is the id of a removal that the author confirms."""
+    submission = with_kept_values(txn, principal, name, submission, lock=True)
+    proposal = propose(txn, principal, name, submission, lock=True)
+    old, spec, digest = proposal.old, proposal.spec, proposal.content_digest
+    require_match(name, old, if_match)
+    allow_direct_change(txn, principal, old)
+    impact, notes, confirm = Impact(), list(submission.notes), spec.strategy.delete_strategy.confirm
+    columns: Values = {PlacementRow.member_scope: principal.scope.members, PlacementRow.confirm: confirm}
+    if old is None:
+        columns = {**columns, PlacementRow.name: name, PlacementRow.spec: blobs.put_value(txn, spec.to_json())}
+        columns |= {PlacementRow.created_at: txn.now, PlacementRow.generation: 1, PlacementRow.revision: 1}
+        columns[PlacementRow.labels] = spec.labels
+        placement = txn.add(PlacementRow, columns)
+        txn.enqueue("placement", [placement.id], replan=True)
+    elif proposal.changes_anything:
+        if proposal.makes_revision and digest in old.rejected and not allow_rolled_back:
+            raise RolledBackError(
+                f"This content failed before and was rolled back; see fleethub history {name}. Change it, or insist "
+                "with --allow-rolled-back (allowRolledBack=true)."
+            )
+        impact = predict(txn, old, spec, proposal.contents, principal.scope.members)
+        record_consent(txn, principal, old, impact.removal, [shown])
+        columns = {**columns, PlacementRow.confirm: confirm or _inherited_confirm(old, impact, notes)}
+        columns |= {PlacementRow.revision: old.revision + proposal.makes_revision, PlacementRow.deleted_at: None}
+        columns |= {
+            PlacementRow.rejected: [each for each in old.rejected if each != digest],
+            PlacementRow.abandon: False,
+        }
+        drop_outdated_approvals(txn, old, spec.strategy)
+        placement = next_generation(txn, old, spec, columns)
+    else:
+        placement = old
+
+    result = "Created" if old is None else "Changed" if proposal.changes_anything else "Unchanged"
+    if proposal.makes_revision:
+        _store_revision(txn, principal, placement, submission, proposal)
+    if old:
+        learn_decrypted(txn, placement, submission.bundle.manifests, spec)
+    if proposal.changes_anything:
+        _record_dependencies(txn, placement, spec.depends_on)
+        record_policy(txn, old, placement, spec, principal.name)
+        revised = f"Revision {placement.revision} has {count(len(submission.objects), 'object')}."
+        what = revised if proposal.makes_revision else "The spec changed."
+        what += f" Commit {submission.commit}" if submission.commit else ""
+        txn.log(f"Placement{result}", what, actor=principal.name, placement=name)
+    notes += endpoint_notes(txn, spec.strategy) + grant_notes(txn, spec.strategy)
+    view = placement_view(txn, placement)
+    return ApplyResult(**dict(view), **dict(impact), result=result, skipped=submission.skipped, notes=notes)
+
+
+def require_match(name: str, placement: PlacementRow | None, if_match: str | None) -> None:
+    if if_match is None:
+        return
+    tags = {tag.strip().removeprefix("W/").strip('"') for tag in if_match.split(",")}
+    if placement is None:
+        raise StaleError(f"If-Match was given, but there is no placement named {name}.")
+    if not tags & {"*", str(placement.generation)}:
+        raise StaleError(f"{name} has changed: it is at generation {placement.generation}. Read it and try again.")
+
+
+def _inherited_confirm(old: PlacementRow, impact: Impact, notes: list[str]) -> Confirm | None:
+    """The slip that drops half a file can drop `confirm` with it. So only a plainly harmless change lifts it."""
+    if old.confirm in (None, "Never"):
+        return None
+    settled = old.fulfilled and old.observed_generation == old.generation and old.removal is None
+    lifted = settled and impact == Impact()
+    outcome = "no longer applies" if lifted else "still applies; to lift it, set it to Never"
+    notes.append(f"The input leaves out deleteStrategy.confirm, which was {old.confirm}. That {outcome}.")
+    return None if lifted else old.confirm
+
+
+def _options(spec: PlacementSpec) -> PlacementSpec:
+    """The parts of a spec that decide what a member gets. They belong to the revision, so they too are rolled out."""
+    strategy = Strategy(apply_strategy=spec.strategy.apply_strategy)
+    return PlacementSpec(
+        sources=spec.sources, overrides=spec.overrides, replica_scheduling=spec.replica_scheduling, strategy=strategy
+    )
+
+
+def _store_revision(
+    txn: Txn, principal: Principal, placement: PlacementRow, submission: Submission, proposal: Proposal
+) -> None:
+    decrypted = with_carried_over(txn, proposal.old, submission, proposal.spec)
+    contents, masks = [each.content for each in submission.objects.values()], None
+    if decrypted:
+        masks = dict.fromkeys(contents, secret_values_with(txn, proposal.old, submission, proposal.spec).mask_manifest)
+    blobs.put(txn, contents, masks)
+    committers = (submission.commit.author, submission.commit.author_email) if submission.commit else ()
+    authors = principal.names | {each.casefold() for each in committers if each}
+    if proposal.old:
+        # Having someone else submit the same content again does not make it theirs alone.
+        same = RevisionRow.placement_id == placement.id, RevisionRow.content == proposal.content_digest
+        authors = authors.union(*map(authors_of, txn.rows(RevisionRow.query().where(*same))))
+    columns: Values = {
+        RevisionRow.author_aliases: sorted(authors),
+        RevisionRow.content: proposal.content_digest,
+        RevisionRow.options: blobs.put_value(txn, _options(proposal.spec).to_json()),
+        RevisionRow.apply_strategy: proposal.spec.strategy.apply_strategy,
+        RevisionRow.namespaced_only: principal.scope.namespaces is not None,
+        RevisionRow.namespaces: submission.namespaces,
+        RevisionRow.replicas: submission.replicas,
+        RevisionRow.per_member: bool(submission.per_member),
+        RevisionRow.cpu: submission.footprint[0],
+        RevisionRow.memory: submission.footprint[1],
+        RevisionRow.object_count: len(submission.objects),
+        RevisionRow.size: sum(len(each.content) for each in submission.objects.values()),
+        RevisionRow.author: principal.name,
+        RevisionRow.commit: submission.commit,
+        **decrypted_columns(txn, decrypted),
+    }
+    if tried := submission.charts:
+        charts, trial = blobs.put(txn, [tried.files, encode_with_sets(tried.trial)])
+        columns = {**columns, RevisionRow.charts: charts, RevisionRow.trial: trial}
+    id = add_revision(txn, placement, {**columns, RevisionRow.namespace_limits: proposal.namespace_limits}).id
+    rows: list[Values] = [
+        {
+            RevisionObjectRow.revision_id: id,
+            RevisionObjectRow.key: key,
+            RevisionObjectRow.version: ref.version,
+            RevisionObjectRow.digest: ref.digest,
+            RevisionObjectRow.step: ref.step,
+            RevisionObjectRow.per_member: key in submission.per_member,
+            RevisionObjectRow.kept: submission.objects[key].kept,
+            RevisionObjectRow.sample: bool(tried and key in tried.sample),
+        }
+        for key, ref in proposal.contents.objects.items()
+    ]
+    txn.insert(RevisionObjectRow, rows)
+
+
+def _record_dependencies(txn: Txn, placement: PlacementRow, needs: Sequence[str]) -> None:
+    txn.execute(delete(DependencyRow).where(DependencyRow.placement_id == placement.id))
+    if needs:
+        txn.lock(Lock.DEPEND)
+        refuse_cycle(txn, placement.name, needs)
+        txn.insert(
+            DependencyRow, [{DependencyRow.placement_id: placement.id, DependencyRow.needs: n} for n in {*needs}]
+        )
+
+
+def refuse_cycle(txn: Txn, name: str, needs: Sequence[str]) -> None:
+    graph, edges = defaultdict(list), select(PlacementRow.name, DependencyRow.needs)
+    for dependent, needed in txn.tuples(edges.join_from(DependencyRow, PlacementRow)):
+        graph[dependent].append(needed)
+    try:
+        TopologicalSorter({**graph, name: needs}).prepare()
+    except CycleError as error:
+        cycle = " -> ".join(
+            each if each in (name, *needs) or is_readable(txn, each) else "..." for each in reversed(error.args[1])
+        )
+        raise InputError(f"dependsOn would make a cycle: {cycle}. Remove one of these dependencies.") from None

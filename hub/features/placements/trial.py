@@ -1,0 +1,268 @@
+"""Trying a submission's charts before it is stored.
+
+That finds an error that every member would hit, and gives the revision a sample of its objects: for scheduling, for
+dividing replicas, and for telling what the change removes. Helm runs once for each variant, and for no unchanged apply.
+The member that the first run was for may keep it as its render.
+"""
+
+from __future__ import annotations
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from fleet_api.base import Manifest
+from fleet_api.errors import InputError, LimitError
+from fleet_api.steps import object_key
+from fleet_runtime.programs import ProgramStoppedError
+from fleet_sources.charts.chart_files import ChartFiles
+from hub.decisions.revisions.charts import ChartTrial, TrialRender
+from hub.decisions.revisions.contents import canonical
+from hub.errors import UnsupportedError
+from hub.features.access.managers import previewer
+from hub.features.charts.helm import process
+from hub.features.charts.helm.chart import Chart
+from hub.features.charts.helm.process import HelmMissingError
+from hub.features.charts.helm.stub import LookupUnsupportedError
+from hub.features.charts.helm.template import Cluster
+from hub.features.charts.lookups import Lookups, NoAnswerError
+from hub.features.charts.members import MemberFacts, inputs_of, load_facts
+from hub.features.charts.revision import ChartOutput, ChartRevision, HelmInputs, release_name
+from hub.features.members.selection import choose_members
+from hub.features.placements.kept_values import with_kept_values
+from hub.features.placements.submission import Submission, TriedCharts, with_objects
+from hub.features.placements.submit import Proposal, propose
+from hub.principal import Principal
+from hub.store import blobs
+from hub.store.bindings import binding_statuses
+from hub.store.charts import charts_of, encode_charts
+from hub.store.database import Database
+from hub.store.placements import load_spec, placement_or_none
+from hub.store.revisions import contents_of, find_revision
+from hub.store.transaction import Txn
+
+_MOST_VARIANTS = 16
+_MOST_FAILURES = 6
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    name: str | None
+    """None stands in for the members that may come, if none is selected."""
+    labels: Mapping[str, str]
+    facts: MemberFacts
+    bound: bool = False
+
+
+def try_charts(database: Database, principal: Principal, name: str, submission: Submission) -> Submission:
+    """With no transaction open. Raises InputError if no member could be rendered, and UnsupportedError without Helm."""
+    if not submission.spec.sources:
+        return submission
+    untried, revision, candidates = database.read(_prepare, principal, name, submission)
+    if revision is None:
+        return untried
+    try:
+        try:
+            samples = (trial := _Trial(database, revision)).samples(candidates)
+        except ProgramStoppedError:
+            # Otherwise a pipeline would fail for a Helm that was killed once.
+            samples = (trial := _Trial(database, revision)).samples(candidates)
+    except HelmMissingError as error:
+        raise UnsupportedError(f"The hub cannot run Helm: {error}") from None
+    contents, forecasts, sample = revision.contents, {}, dict[str, Manifest]()
+    releases: dict[str, str] = {}
+    for candidate, (manifests, sources, _) in samples:
+        releases = sources.releases | releases
+        rendered = contents.with_render(canonical(manifests), database.digest_of)
+        forecasts[contents.variant(candidate.labels)] = contents.keys_of_render(rendered, candidate.labels).wanted
+        sample = {object_key(each): each for each in manifests} | sample
+    # Where two variants have an object of one name, the sample holds the first one's.
+    render = trial.installs.get(samples[0][0].name) if samples else None
+    found = ChartTrial(releases=releases, forecasts=forecasts, render=render)
+    tried = _with_sample(untried, found, [*sample.values()])
+    if samples and not tried.objects:
+        raise InputError(
+            "The chart renders no objects with these values. To withdraw a placement, use fleethub delete."
+        )
+    if not samples:
+        note = "The charts could not be tried on a member now, so an error in them will show in the status."
+        return replace(tried, notes=[*submission.bundle.notes, note])
+    return replace(tried, notes=list(dict.fromkeys([*tried.notes, *(n for _, each in samples for n in each.notes)])))
+
+
+def propose_for_rendering(txn: Txn, principal: Principal, name: str, submission: Submission) -> Proposal:
+    principal = previewer(txn, principal, name)
+    return propose(txn, principal, name, with_kept_values(txn, principal, name, submission, lock=False), lock=False)
+
+
+def chart_revision(txn: Txn, principal: Principal, name: str, submission: Submission) -> ChartRevision:
+    """Of a submission that has been tried."""
+    assert submission.charts
+    proposal = propose_for_rendering(txn, principal, name, submission)
+    charts = [Chart(files) for files in submission.archives if files]
+    digest, limits = txn.digest_of(submission.charts.files), proposal.namespace_limits or []
+    return ChartRevision(proposal.old.id if proposal.old else None, proposal.contents, charts, digest, limits)
+
+
+def _prepare(
+    txn: Txn, principal: Principal, name: str, submission: Submission
+) -> tuple[Submission, ChartRevision | None, list[_Candidate]]:
+    """There is nothing to try if the latest revision has the same content. Its sample is used."""
+    archives = [files or _stored_chart(txn, name, submission, n) for n, files in enumerate(submission.archives)]
+    tried = TriedCharts(encode_charts(archives), ChartTrial(), frozenset())
+    submission = replace(submission, archives=archives, charts=tried)
+    proposal = propose_for_rendering(txn, principal, name, submission)
+    old, spec = proposal.old, proposal.spec
+    if old and not proposal.makes_revision and (stored := contents_of(txn, find_revision(txn, old))).charts:
+        manifests = blobs.load_manifests(txn, (stored.objects[key].digest for key in stored.charts.sample))
+        return _with_sample(submission, stored.charts.trial, list(manifests.values())), None, []
+
+    submission = _with_sample(submission, ChartTrial(), [])
+    bindings = binding_statuses(txn, old.id) if old else []
+    _, chosen = choose_members(txn, name, old, spec, principal.scope.members, bindings)
+    labels, bound = {each.name: each.labels for each in chosen.values()}, {each.row.member for each in bindings}
+    facts = load_facts(txn, labels)
+    candidates = [_Candidate(member, labels[member], facts[member], member in bound) for member in sorted(labels)]
+    nobody = _Candidate(None, {}, MemberFacts(Cluster(), None, ready=False))
+    return submission, chart_revision(txn, principal, name, submission), candidates or [nobody]
+
+
+def _stored_chart(txn: Txn, name: str, submission: Submission, position: int) -> ChartFiles:
+    """A spec that was read, edited and sent back comes without its charts."""
+    wanted = submission.spec.helm_sources[position]
+    if placement := placement_or_none(txn, name, lock=False):
+        held = zip(
+            load_spec(txn, placement.spec).helm_sources, charts_of(txn, find_revision(txn, placement)), strict=True
+        )
+        for source, files in held:
+            if (release_name(source), source.chart, source.version) == (
+                release_name(wanted),
+                wanted.chart,
+                wanted.version,
+            ):
+                return files
+    raise InputError(
+        f"sources[{position}] names the chart {wanted.chart}, and the hub fetches none. Send its archive in charts "
+        "(charts=bundle.charts in Python), or use fleethub apply -f, which does so."
+    )
+
+
+def _with_sample(submission: Submission, trial: ChartTrial, sample: Sequence[Manifest]) -> Submission:
+    assert submission.charts
+    charts = TriedCharts(submission.charts.files, trial, frozenset(map(object_key, sample)))
+    return replace(with_objects(submission.bundle, sample), archives=submission.archives, charts=charts)
+
+
+class _Trial:
+    def __init__(self, database: Database, revision: ChartRevision) -> None:
+        self._database, self._revision = database, revision
+        self._deadline = time.monotonic() + process.caps.cpu_seconds
+        values = canonical([each.to_json() for each in revision.described.sources])
+        self._reads_member = b"${MEMBER-CLUSTER-" in values
+        # A hint, which only decides whether an error is refused now or shown for each member later.
+        texts = (values, *(chart.text for chart in revision.charts))
+        self._names_capabilities = any(word in text for text in texts for word in (b"Capabilities", b"kubeVersion"))
+        self._looks_up = False
+        """Whether any run so far has called `lookup`."""
+        self.installs: dict[str | None, TrialRender] = {}
+        """By member."""
+
+    def samples(self, candidates: Sequence[_Candidate]) -> list[tuple[_Candidate, ChartOutput]]:
+        """One for each variant that renders. Raises InputError if all members are sure to fail."""
+        samples: dict[str, tuple[_Candidate, ChartOutput]] = {}
+        failures: list[tuple[_Candidate, InputError]] = []
+        in_doubt = False
+        for candidate, needed in self._in_turn(candidates):
+            if (variant := self._revision.contents.variant(candidate.labels)) in samples:
+                continue
+            if len(samples) == _MOST_VARIANTS or len(failures) == _MOST_FAILURES or time.monotonic() > self._deadline:
+                in_doubt |= needed
+                break
+            try:
+                samples[variant] = candidate, self._render(candidate)
+            except NoAnswerError:
+                in_doubt = True
+            except InputError as error:
+                if _is_syntax_error(error) and not variant:
+                    raise _refusal(error, [candidate]) from None
+                failures.append((candidate, error))
+                in_doubt |= self._may_differ(candidate, error)
+        if failures and not (samples or in_doubt):
+            raise _refusal(failures[0][1], [each for each, _ in failures])
+        return [samples[variant] for variant in sorted(samples, key=lambda each: (each.count("1"), each))]
+
+    def _in_turn(self, candidates: Sequence[_Candidate]) -> Iterator[tuple[_Candidate, bool]]:
+        """First one of each kind, and then those that differ only in their variables or in what a lookup finds.
+
+        The flag says whether it has to fail too before all are taken to fail.
+        """
+        kinds = defaultdict(list)
+        for each in candidates:
+            capabilities = each.facts.capabilities if self._names_capabilities else None
+            kinds[self._revision.contents.variant(each.labels), capabilities, self._missing_labels(each)].append(each)
+        yield from ((alike[0], True) for alike in kinds.values())
+        if self._looks_up or self._reads_member:
+            yield from ((each, self._looks_up) for alike in kinds.values() for each in alike[1:])
+
+    def _missing_labels(self, candidate: _Candidate) -> str:
+        """Which of the labels that the values read it lacks."""
+        read = self._revision.described.label_inputs(candidate.labels)
+        return str([value is None for each in read for value in each or ()])
+
+    def _may_differ(self, candidate: _Candidate, error: InputError) -> bool:
+        """Whether the real render could succeed all the same."""
+        if _is_syntax_error(error):
+            return False
+        unknown = candidate.facts.cluster.apis is None and self._names_capabilities
+        sources = self._revision.described.sources
+        nobody = candidate.name is None and (self._reads_member or any(each.member_values for each in sources))
+        return (unknown and not isinstance(error, LimitError)) or nobody
+
+    def _render(self, candidate: _Candidate) -> ChartOutput:
+        """As an install that finds nothing, if that works: then no member is asked, and none has to be there."""
+        revision, facts = self._revision, candidate.facts
+
+        def run(number: int, member: str | None) -> ChartOutput:
+            numbers = {str(release_name(source)): number for source in revision.described.sources}
+            releases = revision.releases(candidate.name or "member", candidate.labels, numbers)
+            lookups = Lookups(self._database, member, revision.namespace_limits)
+            try:
+                output = revision.run(HelmInputs(releases, facts.cluster), lookups)
+            finally:
+                self._looks_up |= bool(lookups.used)
+            if candidate.name and facts.cluster_uid and member is None:
+                self.installs[candidate.name] = TrialRender(
+                    member=candidate.name,
+                    cluster_uid=facts.cluster_uid,
+                    made_at=facts.read_at,
+                    inputs=self._database.digest_of(inputs_of(revision, releases, facts.capabilities)),
+                    lookups=list(lookups.used),
+                    keys=[object_key(each) for each in output.manifests],
+                    output=self._database.digest_of(canonical(output.manifests)),
+                    sources=output.sources,
+                )
+            return output
+
+        try:
+            return run(1, None)
+        except LookupUnsupportedError:
+            raise NoAnswerError from None
+        except InputError as error:
+            if isinstance(error, LimitError) or not (self._looks_up or candidate.bound):
+                raise
+            if self._looks_up and not (facts.ready and facts.cluster.apis):
+                if _is_syntax_error(error):
+                    raise
+                raise NoAnswerError from None
+        return run(2 if candidate.bound else 1, candidate.name)
+
+
+def _is_syntax_error(error: InputError) -> bool:
+    return str(error).startswith("parse error at (")
+
+
+def _refusal(error: InputError, members: Sequence[_Candidate]) -> InputError:
+    first = next((each.name for each in members if each.name), None)
+    where = f"for any member, such as {first}" if first else "for any member"
+    return type(error)(f"The chart cannot be rendered {where}:\n{error}")

@@ -1,0 +1,81 @@
+"""Holding removals: judging them before a step of the rollout, and keeping the held objects after it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Sequence
+from dataclasses import dataclass
+
+from fleet_api.spec.placement import PlacementSpec
+from hub.decisions.rollout import removals
+from hub.decisions.rollout.removals import NO_KEYS, Keys, KeysByMember, MemberObjects
+from hub.decisions.status.bindings import BindingStatus
+from hub.decisions.status.removals import RemovalState, waiting_message
+from hub.store.bindings import Transitions
+from hub.store.inventories import GivenRow, Inventory, inventories_of, present_outlook
+from hub.store.placements import confirm_of
+from hub.store.revisions import contents_of, find_revision
+from hub.store.schema import PlacementRow
+from hub.store.transaction import Txn
+
+
+@dataclass(frozen=True)
+class JudgedRemovals:
+    state: RemovalState
+    held: KeysByMember
+    fleet: Sequence[tuple[Inventory, MemberObjects]] = ()
+
+    def retain(
+        self,
+        transitions: Transitions,
+        given: KeysByMember,
+        withdrawn: Container[str],
+        *,
+        paused: bool,
+        closed: Container[str],
+    ) -> RemovalState | None:
+        """Have each member keep what it must. `given` is what the rollout has just given. Returns what to store."""
+        retains = False
+        for inventory, objects in (pair for pair in self.fleet if pair[1].member not in withdrawn):
+            in_revision = given.get(objects.member, inventory.in_revision)
+            held, waits = self.held.get(objects.member, NO_KEYS), paused or objects.member in closed
+            keys = removals.retained(objects, in_revision, held, paused=waits)
+            retains |= bool(keys)
+            if keys != Keys(inventory.row.retained or ()):
+                transitions.retain(inventory.row, keys)
+        return self.state if self.state.waits or self.state.confirmed or retains else None
+
+
+def judge_removals(
+    txn: Txn,
+    placement: PlacementRow,
+    spec: PlacementSpec,
+    bindings: Sequence[BindingStatus],
+    given: Callable[[], Sequence[GivenRow]],
+    *,
+    frozen: bool = False,
+) -> JudgedRemovals:
+    confirm = confirm_of(txn, placement, spec)
+    may_hold = confirm != "Never" and _may_lose_objects(placement, spec, bindings)
+    if not may_hold and placement.removal is None and not frozen:
+        return JudgedRemovals(RemovalState(), {})
+    inventories, before = inventories_of(txn, placement, given()), placement.removal or RemovalState()
+    fleet = present_outlook(placement, inventories, contents_of(txn, find_revision(txn, placement)))
+    confirm = "Never" if placement.abandon else confirm
+    state = removals.decide(confirm, fleet, before)
+    if placement.deleted_at is not None and confirm != "Never":
+        # Held objects can go without a confirmation, as when their members are removed. The history must not.
+        state.holds_history = before.holds_history or bool(state.held and placement.repository)
+    just_left = state.holds_history and placement.observed_generation != placement.generation
+    if (state.held, state.waits) != (before.held, before.waits) or just_left:
+        held = state.describe_held(placement.name)
+        message = waiting_message(held) if held else "No removal waits for confirmation any more."
+        txn.log("RemovalHeld" if held else "RemovalNoLongerHeld", message, placement=placement.name)
+    return JudgedRemovals(state, removals.by_member(state.held), list(zip(inventories, fleet, strict=True)))
+
+
+def _may_lose_objects(placement: PlacementRow, spec: PlacementSpec, bindings: Sequence[BindingStatus]) -> bool:
+    """False if every member is to keep exactly what it was given, which saves reading what that is."""
+    given = [each.row for each in bindings if each.row.revision is not None and not each.row.withdrawn]
+    if placement.deleted_at is not None or spec.reads_labels:
+        return bool(given)
+    return any(row.revision != placement.revision or row.deselected_by or row.removing for row in given)

@@ -1,0 +1,77 @@
+"""Where a worker keeps its checkouts, so that a fetch brings only what is new.
+
+Each process has a folder of its own. A killed one may have left half a checkout, or a git that is still writing, so
+its folder is deleted and never used again.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import fcntl
+import os
+import tempfile
+import threading
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+from fleet_runtime.programs import run
+from hub.features.repositories.checkout import MAX_BYTES, pack_bytes
+
+_MAX_PACKS = 200
+
+
+class Folders:
+    def __init__(self, parent: Path) -> None:
+        self._parent = parent.absolute()
+        self._own: Path | None = None
+        self._guard = threading.Lock()
+        self._locks: defaultdict[int, threading.Lock] = defaultdict(threading.Lock)
+
+    @contextlib.contextmanager
+    def of(self, repository_id: int) -> Iterator[Path]:
+        """The repository's folder, for this thread alone. After an error it starts empty again."""
+        with self._guard:
+            if not (self._own and self._own.exists()):
+                self._own = self._claim()
+            folder, lock = self._own / str(repository_id), self._locks[repository_id]
+        with lock:
+            folder.mkdir(exist_ok=True)
+            worth_keeping = False
+            try:
+                yield folder
+                packs = list(folder.glob("git/objects/pack/*.pack"))
+                worth_keeping = len(packs) < _MAX_PACKS and pack_bytes(folder) < MAX_BYTES
+            finally:
+                if not worth_keeping:
+                    _delete(folder)
+
+    def keep_only(self, repository_ids: Collection[int]) -> None:
+        with self._guard:
+            for id, lock in self._locks.items():
+                if id not in repository_ids and self._own and lock.acquire(blocking=False):
+                    _delete(self._own / str(id))
+                    lock.release()
+
+    def _claim(self) -> Path:
+        self._parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+        # Without this lock, another process could find the new folder before it is locked, and delete it.
+        with open(self._parent / "lock", "w") as turn:
+            fcntl.flock(turn, fcntl.LOCK_EX)
+            for other in self._parent.glob("worker-*"):
+                with contextlib.suppress(OSError), open(other / "lock", "w") as lock:
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    _delete(other)
+            own = Path(tempfile.mkdtemp(prefix="worker-", dir=self._parent)).resolve()
+            # Held until the process ends.
+            fcntl.flock(os.open(own / "lock", os.O_CREAT | os.O_WRONLY), fcntl.LOCK_EX)
+        return own
+
+
+def _delete(folder: Path) -> None:
+    """Python's own rmtree fails on a folder that is nested a thousand deep. What is left is deleted at the next start.
+
+    It runs in an empty context, because the sync that it cleans up after may have been stopped.
+    """
+    contextvars.Context().run(run, "/bin/rm", ["-rf", "--", str(folder)], environment={})

@@ -1,0 +1,135 @@
+"""Adding, pausing and removing repositories, and asking for a sync."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from urllib.parse import unquote, urlsplit
+
+from sqlalchemy import delete, update
+
+from fleet_api.errors import InputError
+from fleet_api.models.repositories import Credentials, RepositoryRequest, RepositorySummary
+from fleet_api.wording import count
+from hub.errors import ConflictError
+from hub.features.repositories.views import repository_summary
+from hub.principal import Principal
+from hub.store import blobs, claims
+from hub.store.queue import JobKey
+from hub.store.repositories import find_repository, repository_or_none
+from hub.store.rows import Values
+from hub.store.schema import PlacementRow, RepositoryRow, TreeEntryRow
+from hub.store.transaction import Txn
+
+_SSH = re.compile(r"ssh://(?:\w[-\w.]*@)?[\w\[][^/@]*/.+|(?:\w[-\w.]*@)?\w[-\w.]*:(?!//|:).+")
+_HTTP = re.compile(r"(https?://)(?:([^/]*)@)?([^/@?#\s]+(?:/[^?#]*)?)")
+_OTHER = re.compile(r"/.*|file:///.+|git://\w[^/@]*/.+")
+_NOT_A_REF = re.compile(r"^[-+/]|[\s~^:?*\[\\]|\.\.|@\{|/$")
+
+
+def add_repository(txn: Txn, principal: Principal, request: RepositoryRequest, *, replace: bool) -> RepositorySummary:
+    url, credentials = _checked_address(request.url.strip(), request.credentials)
+    if request.ref and _NOT_A_REF.search(request.ref):
+        raise InputError(f"{request.ref[:100]!r} is not a branch, a tag or a commit id.")
+    path = posixpath.normpath(request.path.strip("/"))
+    if path.split("/")[0] == "..":
+        raise InputError("The path leads out of the repository. Give a folder within it, such as clusters/prod.")
+    old = repository_or_none(txn, request.name, lock=True)
+    if old and not replace:
+        raise ConflictError(f"There is a repository named {old.name}. To set it up anew, add --replace (replace=true).")
+    columns: Values = {
+        RepositoryRow.name: request.name,
+        RepositoryRow.created_at: old.created_at if old else txn.now,
+        RepositoryRow.url: url,
+        RepositoryRow.ref: request.ref,
+        RepositoryRow.path: path,
+        RepositoryRow.interval_seconds: request.interval_seconds,
+        RepositoryRow.scope: request.scope,
+        RepositoryRow.credentials: blobs.put_value(txn, credentials.to_json()),
+        RepositoryRow.run: None,
+        RepositoryRow.complete: False,
+        RepositoryRow.error: None,
+        RepositoryRow.failing_since: None,
+    }
+    row = txn.change(RepositoryRow, old.id, columns) if old else txn.add(RepositoryRow, columns)
+    # With another key or other limits, the same files can come out differently.
+    txn.execute(update(TreeEntryRow).where(TreeEntryRow.repository_id == row.id).values({TreeEntryRow.inputs: {}}))
+    _start_over(txn, row)
+    message = f"{row.name} follows {row.ref or 'HEAD'} of {url}."
+    txn.log("RepositoryChanged" if old else "RepositoryAdded", message, actor=principal.name)
+    return repository_summary(txn, row)
+
+
+def _checked_address(url: str, credentials: Credentials) -> tuple[str, Credentials]:
+    """Anyone may read the address, so a password in it moves to the credentials. No message quotes it."""
+    if credentials.sops_age_key and "AGE-SECRET-KEY-" not in credentials.sops_age_key:
+        raise InputError("The age key has no line that starts with AGE-SECRET-KEY-. Give the file from age-keygen.")
+    if credentials.ssh_key and "PRIVATE KEY-----" not in credentials.ssh_key:
+        raise InputError("The SSH key is not a private key. Give the file without .pub.")
+    if (http := _HTTP.fullmatch(url)) and _splits(url):
+        if http[2]:
+            username, colon, password = map(unquote, http[2].partition(":"))
+            if not (username + password).isprintable():
+                raise InputError("The user name or password in the address has a control character.")
+            # A token alone is sent as the user name.
+            password = credentials.password or (password if colon else "x-oauth-basic")
+            credentials = credentials.model_copy(update={"username": username, "password": password})
+        return http[1] + http[3], credentials
+    if credentials.password:
+        raise InputError("A password needs an address such as https://HOST/PATH.")
+    if _SSH.fullmatch(url):
+        if not (credentials.ssh_key and credentials.known_hosts):
+            raise InputError("An SSH address needs --ssh-key-file and --known-hosts-file (sshKey and knownHosts).")
+    elif not _OTHER.fullmatch(url):
+        raise InputError(
+            "The address must look like https://HOST/PATH, ssh://USER@HOST/PATH or USER@HOST:PATH, or be an absolute "
+            "path on the hub's workers."
+        )
+    return url, credentials
+
+
+def _splits(url: str) -> bool:
+    try:
+        return bool(urlsplit(url).hostname)
+    except ValueError:
+        return False
+
+
+def request_sync(txn: Txn, name: str) -> RepositorySummary:
+    with txn.privately():
+        find_repository(txn, name)
+    row = find_repository(txn, name, lock=True)
+    if row.paused:
+        raise ConflictError(f"The repository {name} is paused. To go on: fleethub repo resume {name}")
+    txn.enqueue("repository", [row.id])
+    row = txn.change(RepositoryRow, row.id, {RepositoryRow.syncs_requested: row.syncs_requested + 1})
+    with txn.privately():
+        return repository_summary(txn, row)
+
+
+def set_paused(txn: Txn, principal: Principal, name: str, *, paused: bool) -> RepositorySummary:
+    row = find_repository(txn, name, lock=True)
+    if row.paused != paused:
+        row = txn.change(RepositoryRow, row.id, {RepositoryRow.paused: paused, RepositoryRow.run: None})
+        _start_over(txn, row)
+        verb = "Paused" if paused else "Resumed"
+        txn.log(f"Repository{verb}", f"{verb} following {name}.", actor=principal.name)
+    return repository_summary(txn, row)
+
+
+def remove_repository(txn: Txn, principal: Principal, name: str) -> None:
+    row = find_repository(txn, name, lock=True)
+    managed = PlacementRow.query().where(PlacementRow.repository == name).order_by(PlacementRow.id)
+    placements = txn.rows(managed.with_for_update(key_share=True))
+    for placement in placements:
+        txn.update(PlacementRow, {placement.id: {PlacementRow.repository: None, PlacementRow.synced: None}})
+    txn.execute(delete(RepositoryRow).where(RepositoryRow.id == row.id))
+    _start_over(txn, row)
+    message = f"{name} is no longer followed, and leaves {count(len(placements), 'placement')} in place."
+    txn.log("RepositoryRemoved", message, actor=principal.name)
+
+
+def _start_over(txn: Txn, repository: RepositoryRow) -> None:
+    """A sync that is under way writes nothing more, and its programs are stopped."""
+    claims.revoke(txn, JobKey("repository", repository.id))
+    txn.enqueue("repository", [repository.id])

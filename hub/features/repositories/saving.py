@@ -1,0 +1,232 @@
+"""What a sync reads and writes in SQL. Each placement is saved in one transaction with the record of its files."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+
+from sqlalchemy import delete, select
+
+from fleet_api.client.submissions import placement_body
+from fleet_api.errors import FleethubError, InputError, LimitError
+from fleet_api.models.commits import Commit
+from fleet_sources.manifests.prepare import Bundle
+from fleet_sources.trees.tree import Definition
+from hub.decisions.revisions.contents import canonical
+from hub.decisions.status.removals import RemovalState
+from hub.errors import ConflictError, ForbiddenError, RolledBackError, UnsupportedError
+from hub.features.access.approvals import has_restricted_approval
+from hub.features.access.managers import principal_of
+from hub.features.placements.decrypted import learn_decrypted
+from hub.features.placements.submission import Submission, read_submission
+from hub.features.placements.submit import submit
+from hub.features.placements.trial import try_charts
+from hub.features.repositories.checkout import Checkout
+from hub.features.repositories.runs import Run
+from hub.store.audit import AuditDraft
+from hub.store.database import Database
+from hub.store.placements import find_placement, load_spec, next_generation, placement_or_none
+from hub.store.repositories import entries_of, load_credentials, refusal_message
+from hub.store.rows import Values
+from hub.store.schema import AuditRow, PlacementRow, RepositoryRow, RevisionRow, TreeEntryRow
+from hub.store.transaction import Txn, chunks
+
+_UNTOLD = select(RevisionRow.placement_id).where(~RevisionRow.decrypted_known)
+
+
+class RefusedByStateError(FleethubError):
+    """The files are sound, but what the hub holds now stands against them."""
+
+
+@dataclass(frozen=True)
+class Stored:
+    entries: Mapping[str, TreeEntryRow]
+    """By file."""
+    synced: Mapping[str | None, str | None]
+    """By name, of the placements that the repository manages."""
+    untold: Collection[str]
+    """The files of the placements for which an earlier release did not record what SOPS decrypted."""
+
+    def needs_reading(self, *, asked: bool, checked_out: bool) -> set[str]:
+        """The files to read although they have not changed. `asked` says that a person asked for this sync."""
+
+        def is_due(entry: TreeEntryRow) -> bool:
+            if not entry.error:
+                return self.synced.get(entry.name) != entry.submitted
+            # A change to other files can end a refusal, as it does a clash of names, but not one for a limit.
+            return asked or entry.retry or (checked_out and not entry.over_limit)
+
+        return {file for file, entry in self.entries.items() if is_due(entry)}
+
+    def is_current(self, file: str, checkout: Checkout) -> bool:
+        inputs = entry.inputs if (entry := self.entries.get(file)) else {}
+        return bool(inputs) and all(checkout.object_ids.get(path) == id for path, id in inputs.items())
+
+
+@dataclass(frozen=True)
+class Reading:
+    definition: Definition
+    name: str | None
+    """If the file cannot be read, the name that it last had."""
+    checkout: Checkout
+
+
+def load_stored(txn: Txn, repository: RepositoryRow) -> Stored:
+    managed = select(PlacementRow.name, PlacementRow.synced).where(PlacementRow.repository == repository.name)
+    entries, untold = entries_of(txn, repository), set[str]()
+    if load_credentials(txn, repository).sops_age_key:
+        untold.update(name for name, _ in txn.tuples(managed.where(PlacementRow.id.in_(_UNTOLD))))
+    untold_files = {each.file for each in entries if each.name in untold and not each.error}
+    return Stored({each.file: each for each in entries}, dict(txn.tuples(managed)), untold_files)
+
+
+def learn_from(database: Database, run: Run, definition: Definition) -> None:
+    """Record what SOPS decrypts in files that have not changed. Nothing is submitted, so no member gets anything."""
+    name, bundle = definition.name(), definition.read()
+
+    def learn(txn: Txn) -> None:
+        repository, placement = run.lock(txn), placement_or_none(txn, name, lock=True)
+        if placement and placement.repository == repository.name:
+            learn_decrypted(txn, placement, bundle.manifests, bundle.spec)
+
+    database.write(learn)
+
+
+def start_commit(txn: Txn, run: Run) -> None:
+    """If this run dies halfway, the next must not take the commit before for done, should the ref go back to it."""
+    txn.update(RepositoryRow, {run.lock(txn).id: {RepositoryRow.complete: False}})
+
+
+def submit_from(database: Database, run: Run, reading: Reading) -> None:
+    name, file, bundle = str(reading.name), reading.definition.file, reading.definition.read()
+    digest = database.digest_of(_essence(bundle, run.repository))
+    if database.write(_keep_if_same, run, reading, bundle, digest):
+        return
+    try:
+        submission = read_submission(name, canonical(placement_body(bundle.manifests, bundle.spec, bundle.charts)))
+        submission = try_charts(database, principal_of(run.repository), name, submission)
+    except LimitError as error:
+        raise LimitError(f"{file}: {error}") from None
+    except (InputError, ForbiddenError) as error:
+        raise InputError(f"{file}: {error}") from None
+    except UnsupportedError as error:
+        raise RefusedByStateError(f"{file}: {error}") from None
+    try:
+        database.write(_submit, run, reading, replace(submission, commit=reading.checkout.commit), digest)
+    except ForbiddenError as error:
+        raise InputError(f"{file}: {error}") from None
+    except RolledBackError:
+        cause = f"this content failed before and was rolled back. Change it, or run fleethub rollback {name} --to N."
+        raise InputError(f"{file}: {cause}") from None
+    except (InputError, ConflictError) as error:
+        raise RefusedByStateError(f"{file}: {error}") from None
+
+
+def _essence(bundle: Bundle, repository: RepositoryRow) -> bytes:
+    """The same after a move, a new comment, or encrypting the same values again. Those must not undo a rollback."""
+    body = placement_body(sorted(bundle.manifests, key=canonical), None, bundle.charts)
+    spec = bundle.spec and bundle.spec.essence()
+    return canonical([body, spec, repository.scope.to_json()])
+
+
+def _keep_if_same(txn: Txn, run: Run, reading: Reading, bundle: Bundle, digest: str) -> bool:
+    repository, placement = run.lock(txn), placement_or_none(txn, str(reading.name), lock=True)
+    if placement is None or (placement.repository, placement.synced) != (repository.name, digest):
+        return False
+    # The same values may be encrypted now.
+    learn_decrypted(txn, placement, bundle.manifests, bundle.spec)
+    _save_entry(txn, run, reading, {TreeEntryRow.submitted: digest})
+    return True
+
+
+def _submit(txn: Txn, run: Run, reading: Reading, submission: Submission, digest: str) -> None:
+    repository, name = run.lock(txn), str(reading.name)
+    principal, managed = (
+        principal_of(repository),
+        {PlacementRow.repository: repository.name, PlacementRow.synced: digest},
+    )
+    if old := placement_or_none(txn, name, lock=True):
+        # One that has left its repository's tree may move to another.
+        if old.repository not in (None, repository.name) and old.deleted_at is None:
+            raise ConflictError(
+                f"{name} is managed by the repository {old.repository}. Rename it, or take it out of that one."
+            )
+        if old.repository != repository.name:
+            txn.log("Adopted", f"The repository {repository.name} manages it.", actor=principal.name, placement=name)
+    txn.audit = _audited(repository, "apply_placement", name)
+    if submit(txn, principal, name, submission, None, False).result != "Created" and old is None:
+        # Perhaps by another repository.
+        raise ConflictError(f"{name} was created meanwhile.")
+    txn.update(PlacementRow, {(old or find_placement(txn, name)).id: managed})
+    _save_entry(txn, run, reading, {TreeEntryRow.submitted: digest})
+
+
+def refuse(txn: Txn, run: Run, reading: Reading, error: str, *, retry: bool, over_limit: bool) -> None:
+    """The placement keeps its last good revision."""
+    principal = principal_of(run.lock(txn))
+    refusal: Values = {TreeEntryRow.error: error, TreeEntryRow.retry: retry, TreeEntryRow.over_limit: over_limit}
+    if _save_entry(txn, run, reading, refusal):
+        message = refusal_message(error, reading.checkout.commit)
+        txn.log("CommitRefused", message, actor=principal.name, placement=reading.name)
+        entry = _audited(run.repository, "apply_placement", reading.name or "")
+        txn.insert(AuditRow, [entry.values(txn.now, "Refused", message)])
+
+
+def _audited(repository: RepositoryRow, action: str, placement: str) -> AuditDraft:
+    return AuditDraft(action, f"placements/{placement}", actor=principal_of(repository).name, actor_kind="repository")
+
+
+def _save_entry(txn: Txn, run: Run, reading: Reading, outcome: Values) -> bool:
+    """Returns whether its error is a new one."""
+    file, error = reading.definition.file, outcome.get(TreeEntryRow.error)
+    inputs = {path: reading.checkout.object_ids.get(path) for path in reading.definition.inputs}
+    old = txn.row(
+        TreeEntryRow.query().where(TreeEntryRow.repository_id == run.repository.id, TreeEntryRow.file == file)
+    )
+    # A refusal goes on naming the commit that brought it.
+    same = old if old and (old.inputs, old.error) == (inputs, error) else None
+    columns: Values = {
+        TreeEntryRow.name: reading.name,
+        TreeEntryRow.inputs: inputs,
+        TreeEntryRow.commit: same.commit if same else reading.checkout.commit,
+        TreeEntryRow.failing_since: same.failing_since if same else txn.now if error else None,
+        TreeEntryRow.error: None,
+        TreeEntryRow.retry: False,
+        TreeEntryRow.over_limit: False,
+        **outcome,
+    }
+    if old:
+        txn.update(TreeEntryRow, {old.id: columns})
+    else:
+        txn.insert(TreeEntryRow, [{**columns, TreeEntryRow.repository_id: run.repository.id, TreeEntryRow.file: file}])
+    return old is None or old.error != error
+
+
+def drop_entries(txn: Txn, run: Run, files: Collection[str]) -> None:
+    own = TreeEntryRow.repository_id == run.lock(txn).id
+    for some in chunks(files):
+        txn.execute(delete(TreeEntryRow).where(own, TreeEntryRow.file.in_(some)))
+
+
+def departed(txn: Txn, run: Run) -> list[str]:
+    """The placements that have left the tree. None has, while a file whose name is unknown could be any of them."""
+    repository = run.lock(txn)
+    named = set(txn.scalars(select(TreeEntryRow.name).where(TreeEntryRow.repository_id == repository.id)))
+    live = PlacementRow.repository == repository.name, PlacementRow.deleted_at.is_(None)
+    return [] if None in named else sorted(set(txn.scalars(select(PlacementRow.name).where(*live))) - named)
+
+
+def withdraw(txn: Txn, run: Run, name: str, commit: Commit) -> None:
+    """Starts deleting a placement. Its objects and its history are held until that is confirmed."""
+    repository, placement = run.lock(txn), placement_or_none(txn, name, lock=True)
+    if placement and placement.repository == repository.name and placement.deleted_at is None:
+        if has_restricted_approval(txn, placement):
+            # A later commit could bring it back without the approval.
+            return
+        spec = load_spec(txn, placement.spec)
+        removal = (placement.removal or RemovalState()).model_copy(update={"holds_history": True})
+        leaving: Values = {PlacementRow.deleted_at: txn.now, PlacementRow.synced: None, PlacementRow.removal: removal}
+        next_generation(txn, placement, spec, leaving)
+        txn.audit = _audited(repository, "delete_placement", name)
+        message = f"It has left the repository. Commit {commit}"
+        txn.log("PlacementDeleting", message, actor=principal_of(repository).name, placement=name)

@@ -1,0 +1,159 @@
+"""One sync: fetch the ref, submit the placements whose files changed, and hold those that left for confirmation."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import traceback
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from sqlalchemy import select
+
+from fleet_api.errors import FleethubError, InputError, LimitError
+from fleet_api.models.commits import Commit
+from fleet_runtime.programs import ProgramStoppedError
+from fleet_sources.decryption import AgeKey
+from fleet_sources.trees.tree import Definition, find_definitions, name_clashes
+from fleet_sources.trees.tree_files import Root
+from hub import metrics
+from hub.errors import UnavailableError
+from hub.features.repositories import runs, saving
+from hub.features.repositories.checkout import Checkout, check_out, find_head
+from hub.features.repositories.folders import Folders
+from hub.features.repositories.git import GitError, network_environment, open_git
+from hub.features.repositories.runs import Run
+from hub.features.repositories.saving import Reading, RefusedByStateError
+from hub.store.claims import Claim
+from hub.store.database import Database
+from hub.store.schema import RepositoryRow
+
+_log = logging.getLogger(__name__)
+
+
+class RepositoryTask:
+    """A worker has one. `folder` is for its checkouts."""
+
+    def __init__(self, folder: Path, git_seconds: float) -> None:
+        self._folders, self._git_seconds = Folders(folder), git_seconds
+
+    def run(self, database: Database, claim: Claim) -> float | None:
+        """Returns in how many seconds the next sync is due. No transaction is open while a program runs."""
+        self._folders.keep_only(database.read(lambda txn: txn.scalars(select(RepositoryRow.id))))
+        if (run := database.write(runs.begin, claim)) is None:
+            return None
+        database.write(runs.finish, run, *self._outcome(database, run, claim))
+        return run.repository.interval_seconds
+
+    def _outcome(self, database: Database, run: Run, claim: Claim) -> tuple[Commit | None, str | None]:
+        """The commit, or else the error."""
+        try:
+            with self._folders.of(run.repository.id) as folder:
+                commit = _Sync(database, run, claim.check).follow_ref(folder, self._git_seconds)
+            for name in database.write(saving.departed, run):
+                database.write(saving.withdraw, run, name, commit)
+        except UnavailableError:
+            raise
+        except GitError as error:
+            return None, f"Cannot fetch {run.repository.url}: {error}"
+        except Exception as error:
+            return None, _cause(error)
+        return commit, None
+
+
+class _Sync:
+    def __init__(self, database: Database, run: Run, check_stopped: Callable[[], None]) -> None:
+        self._database, self._run, self._check_stopped = database, run, check_stopped
+        self._stored = database.read(saving.load_stored, run.repository)
+
+    def follow_ref(self, folder: Path, git_seconds: float) -> Commit:
+        repository, credentials, stored = self._run.repository, self._run.credentials, self._stored
+        asked = repository.syncs_requested > repository.syncs_finished
+        last = repository.commit if repository.complete else None
+        with open_git(folder, repository.url, credentials, git_seconds) as git:
+            head = find_head(git, repository.url, repository.ref)
+            unread = stored.untold or stored.needs_reading(asked=asked, checked_out=False)
+            if last and last.id == head.commit_id and not unread:
+                return last
+            checkout = check_out(git, repository.url, head)
+        # Helm gets none of the hub's own credentials for chart repositories.
+        helm_environment = network_environment() | {"HOME": str(folder / "helm")}
+        root = Root(str(checkout.root), checkout.submodules, AgeKey(credentials.sops_age_key), helm_environment)
+        try:
+            definitions = find_definitions(root, repository.path)
+        except InputError as error:
+            raise InputError(f"{error} (commit {checkout.commit.short})") from None
+        due = stored.needs_reading(asked=asked, checked_out=True)
+        changed = {each.file for each in definitions if each.file in due or not stored.is_current(each.file, checkout)}
+        if checkout.commit != last:
+            self._database.write(saving.start_commit, self._run)
+        readings = self._submit_all(self._named(checkout, definitions, changed), final=False)
+        # Again, since one placement's change can be what another needs, as when a dependsOn is turned round.
+        self._submit_all(readings, final=True)
+        for definition in (each for each in definitions if each.file in stored.untold and each.file not in changed):
+            self._check_stopped()
+            # Until it can be read, all of its values stay hidden.
+            with contextlib.suppress(InputError, ProgramStoppedError):
+                saving.learn_from(self._database, self._run, definition)
+        gone = stored.entries.keys() - {each.file for each in definitions}
+        self._database.write(saving.drop_entries, self._run, gone)
+        return checkout.commit
+
+    def _named(self, checkout: Checkout, definitions: Sequence[Definition], changed: set[str]) -> list[Reading]:
+        """The changed placements that have a name of their own. The others are refused."""
+        names = {each.file: entry.name for each in definitions if (entry := self._stored.entries.get(each.file))}
+        for definition in (each for each in definitions if each.file in changed):
+            self._check_stopped()
+            metrics.DEFINITIONS_READ.inc()
+            try:
+                names[definition.file] = definition.name()
+            except Exception as error:
+                self._refuse(Reading(definition, names.pop(definition.file, None), checkout), error)
+        clashes, readings = name_clashes(names), []
+        for definition in (each for each in definitions if each.file in names):
+            reading = Reading(definition, names[definition.file], checkout)
+            if definition.file in clashes:
+                self._refuse(reading, InputError(clashes[definition.file]))
+            elif definition.file in changed:
+                readings.append(reading)
+        return readings
+
+    def _submit_all(self, readings: Sequence[Reading], *, final: bool) -> list[Reading]:
+        """Returns those to try again. One bad placement must not hold the rest, even if it runs into a bug of ours."""
+        again = []
+        for reading in readings:
+            self._check_stopped()
+            try:
+                saving.submit_from(self._database, self._run, reading)
+            except UnavailableError:
+                raise
+            except Exception as error:
+                if isinstance(error, RefusedByStateError) and not final:
+                    again.append(reading)
+                else:
+                    self._refuse(reading, error)
+        return again
+
+    def _refuse(self, reading: Reading, error: Exception) -> None:
+        over_limit = isinstance(error, LimitError)
+        retry = not over_limit and (reading.definition.fetches or not isinstance(error, InputError))
+        self._database.write(
+            saving.refuse,
+            self._run,
+            reading,
+            reading.definition.masked(_cause(error)),
+            retry=retry,
+            over_limit=over_limit,
+        )
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, FleethubError):
+        return str(error).replace("\0", "")[:2000]
+    if isinstance(error, OSError):
+        return f"The worker cannot use {os.fsdecode(error.filename or 'its files')!r}: {error.strerror}."
+    # Its text may quote a manifest, and so a Secret's value.
+    place = "".join(traceback.format_tb(error.__traceback__))
+    _log.error("Reading a repository failed with %s\n%s", type(error).__name__, place)
+    return f"The hub failed with {type(error).__name__}. The worker's log has the details."

@@ -1,0 +1,151 @@
+"""Which members hold an image, a chart or an object, by what was last applied there. No member is asked."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
+
+from sqlalchemy import ColumnElement, Select, SQLColumnExpression, bindparam, func, or_, select
+
+from fleet_api.base import Page
+from fleet_api.identity import Identity
+from fleet_api.models.members import MemberState
+from fleet_api.models.troubleshooting import Found
+from fleet_api.spec.selectors import LabelSelector
+from hub.decisions.revisions.search_terms import SearchTerms, matching_charts, matching_images
+from hub.features.members.registry import matching_members
+from hub.store import blobs
+from hub.store.database import Database
+from hub.store.members import MemberLease, presence_now
+from hub.store.paging import Slice, Span, Window, page_by
+from hub.store.placements import load_spec
+from hub.store.rows import Projection, computed, outer
+from hub.store.schema import HAS_TERMS, BindingRow, BlobRow, MemberRow, PlacementRow, ResourceRow, RevisionRow
+from hub.store.transaction import Txn, chunks
+
+# The last that was applied in full, or else the first.
+_HELD = func.coalesce(BindingRow.applied_revision, BindingRow.rendered_revision)
+_ITS_REVISION = (RevisionRow.placement_id == BindingRow.placement_id) & (RevisionRow.number == _HELD)
+_WITH_CHARTS = select(BindingRow.id).join(RevisionRow, _ITS_REVISION & RevisionRow.charts.is_not(None))
+_OPTIONS = _WITH_CHARTS.with_only_columns(RevisionRow.options).where(BindingRow.id == ResourceRow.binding_id)
+
+
+@dataclass(frozen=True)
+class Search:
+    image: str | None = None
+    chart: str | None = None
+    kind: str | None = None
+    name: str | None = None
+    selector: str | None = None
+    """For members."""
+
+
+class _Match(Projection):
+    key = ResourceRow.key
+    version = ResourceRow.version
+    member_id = ResourceRow.member_id
+    placement = computed(select(PlacementRow.name).where(PlacementRow.id == ResourceRow.placement_id).scalar_subquery())
+    terms = computed(select(BlobRow.search_terms).where(BlobRow.digest == ResourceRow.last_applied).scalar_subquery())
+    options = outer(computed(_OPTIONS.scalar_subquery()))
+
+
+class MemberVersions(NamedTuple):
+    name: str
+    state: MemberState
+    versions: list[str]
+
+
+def find(database: Database, search: Search, window: Window) -> Page[Found]:
+    blobs.add_search_terms(database)
+    return database.read(_find, search, window)
+
+
+def _find(txn: Txn, search: Search, window: Window) -> Page[Found]:
+    rows, cursor = page_by(txn, _Match.query().where(*_conditions(txn, search)), ResourceRow.id, window)
+    members = _members(txn, {row.member_id for row in rows})
+    items = []
+    for row in rows:
+        member, terms = members[row.member_id], SearchTerms.parse(row.terms)
+        items.append(
+            Found.model_validate(
+                Identity.parse(row.key)._asdict()
+                | {"version": row.version, "placement": row.placement, "cluster_name": member.name}
+                | {"member_state": presence_now(txn, member).state, "last_seen_at": member.last_seen_at}
+                | {"images": terms.images, "charts": sorted({*terms.charts, *_charts(txn, row.options)})}
+            )
+        )
+    return Page[Found](items=items, next=cursor)
+
+
+def versions_by_member(txn: Txn, search: Search, span: Span) -> tuple[Slice[MemberVersions], dict[str, int]]:
+    """The images or charts that match, for each member; and how many members hold each. Call `find` first."""
+    held, where = defaultdict[int, set[str]](set), _conditions(txn, search)
+
+    @cache
+    def versions(text: str | None) -> list[str]:
+        terms = SearchTerms.parse(text)
+        if search.chart and not search.image:
+            return matching_charts(terms.charts, search.chart)
+        return matching_images(terms.images, search.image or "*")
+
+    pairs = select(ResourceRow.member_id, BlobRow.search_terms).join(
+        BlobRow, BlobRow.digest == ResourceRow.last_applied
+    )
+    for member_id, text in txn.tuples(pairs.where(*where).distinct()):
+        held[member_id].update(versions(text))
+    if search.chart:
+        sources = select(ResourceRow.member_id, _Match.options).where(*where).distinct()
+        for member_id, options in txn.tuples(sources):
+            held[member_id].update(matching_charts(_charts(txn, options), search.chart))
+    members, totals = _members(txn, held), defaultdict[str, int](int)
+    for version in sorted(version for each in held.values() for version in each):
+        totals[version] += 1
+    lines = [MemberVersions(row.name, presence_now(txn, row).state, sorted(held[id])) for id, row in members.items()]
+    return span.of(sorted(lines)), dict(totals)
+
+
+def _members(txn: Txn, ids: Collection[int]) -> dict[int, MemberLease]:
+    return {row.id: row for some in chunks(ids) for row in txn.rows(MemberLease.query().where(MemberRow.id.in_(some)))}
+
+
+def _charts(txn: Txn, options: str | None) -> list[str]:
+    return [f"{each.chart}:{each.version}" for each in load_spec(txn, options).helm_sources] if options else []
+
+
+def _conditions(txn: Txn, search: Search) -> list[ColumnElement[bool]]:
+    where: list[ColumnElement[bool]] = [ResourceRow.last_applied.is_not(None)]
+    # Many manifests have the same terms, so the globs are tried on few.
+    distinct = (
+        txn.scalars(select(BlobRow.search_terms).where(HAS_TERMS).distinct()) if search.image or search.chart else ()
+    )
+    known = {text: SearchTerms.parse(text) for text in distinct if text}
+    if image := search.image:
+        texts = [text for text, terms in known.items() if matching_images(terms.images, image)]
+        where.append(ResourceRow.last_applied.in_(_with_terms(texts)))
+    if chart := search.chart:
+        texts = [text for text, terms in known.items() if matching_charts(terms.charts, chart)]
+        stored = txn.scalars(select(RevisionRow.options).where(RevisionRow.charts.is_not(None)).distinct())
+        options = [each for each in stored if matching_charts(_charts(txn, each), chart)]
+        bindings = _WITH_CHARTS.where(_among(RevisionRow.options, options))
+        where.append(or_(ResourceRow.last_applied.in_(_with_terms(texts)), ResourceRow.binding_id.in_(bindings)))
+    if search.kind:
+        where.append(func.lower(ResourceRow.kind) == search.kind.lower())
+    if search.name:
+        pattern = re.sub(r"[%_\\]", r"\\\g<0>", search.name.lower()).replace("*", "%").replace("?", "_")
+        where.append(func.lower(ResourceRow.name).like(pattern, escape="\\"))
+    if search.selector:
+        where.append(_among(ResourceRow.member_id, matching_members(txn, LabelSelector.parse(search.selector))))
+    return where
+
+
+def _with_terms(texts: Collection[str]) -> Select[str]:
+    return select(BlobRow.digest).where(HAS_TERMS, _among(BlobRow.search_terms, texts)).correlate(None)
+
+
+def _among(column: SQLColumnExpression[object], values: Collection[object]) -> ColumnElement[bool]:
+    """Both databases limit the parameters of one statement, but not its literals."""
+    return column.in_(bindparam(None, list(values), expanding=True, literal_execute=True))

@@ -1,1 +1,0 @@
-"""What people ask about gates: endpoints, freezes and the results of checks."""

@@ -1,0 +1,56 @@
+"""The tasks that wait for a program or another server. Each of their jobs runs under a claim, in no transaction."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from sqlalchemy import Select
+
+from hub.features.charts.task import render_charts
+from hub.features.gates.check_task import rounds
+from hub.features.gates.check_task.task import run_round
+from hub.features.notifications import messages, outbox
+from hub.features.notifications.task import send_waiting
+from hub.features.notifications.webhook import Webhook
+from hub.features.repositories.task import RepositoryTask
+from hub.jobs import collection
+from hub.settings import Settings
+from hub.store.claims import Claim
+from hub.store.database import Database
+from hub.store.schema import TaskName
+from hub.store.transaction import Txn
+
+
+@dataclass(frozen=True)
+class SlowTask:
+    run: Callable[[Database, Claim], float | None]
+    """Does one job. Returns in how many seconds the job is due again, or None if that takes a new request."""
+    at_once: int
+    """How many of its jobs a worker runs at a time."""
+    due: Callable[[float], Select[int]] | None = None
+    """For a task whose timers are in a table of its own: the query for the ids that are due at a given time."""
+    peer: Callable[[Txn, int], str | None] | None = None
+    """The server that a job calls. `at_once` then holds for each server, so that one which hangs delays no other."""
+
+
+SLOW_TASKS: dict[TaskName, SlowTask] = {
+    "chart": SlowTask(render_charts, at_once=4),
+    "check": SlowTask(run_round, at_once=32, due=rounds.due, peer=rounds.endpoint_of),
+    "notification": SlowTask(send_waiting, at_once=64, due=messages.due),
+}
+"""Those that need no settings."""
+
+
+def slow_tasks_of(database: Database, settings: Settings) -> dict[TaskName, SlowTask]:
+    repositories = RepositoryTask(settings.data_dir / "checkouts", settings.git_timeout_seconds)
+    collect = partial(collection.run, settings)
+    tasks: dict[TaskName, SlowTask] = {
+        "repository": SlowTask(repositories.run, at_once=8),
+        "collect": SlowTask(collect, at_once=1, due=partial(collection.due, settings)),
+        **SLOW_TASKS,
+    }
+    if webhook := Webhook.of(database, settings):
+        tasks["webhook"] = SlowTask(webhook.send_waiting, at_once=1, due=outbox.due)
+    return tasks

@@ -1,1 +1,0 @@
-"""What people do with placements: submit, preview, act on and read them."""

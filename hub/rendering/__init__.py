@@ -1,1 +1,0 @@
-"""Pure decisions: what one member gets from a revision."""

@@ -1,1 +1,0 @@
-"""Reading a placement from files, kustomizations, a Helm chart or a running namespace. Nothing here prints."""
