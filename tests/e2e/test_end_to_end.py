@@ -71,7 +71,7 @@ def test_a_placement_is_placed_changed_pruned_and_withdrawn(fleet, clusters, tmp
 
     # A new image, no dashboards, and only one member.
     shop.write_text(SHOP.format(namespace=namespace, image="web:2"))
-    fleet.cli("apply", "shop", "-f", shop, "-l", "env=prod", "--wait", "available")
+    fleet.cli("apply", "shop", "-f", shop, "-l", "env=prod", "--yes", "--wait", "available")
     assert prod.get("Deployment", "web", namespace)["spec"]["template"]["spec"]["containers"][0]["image"] == "web:2"
     eventually(lambda: not any(member.get(dashboards) for member in members))
     eventually(lambda: not canary.get("Deployment", "web", namespace))
