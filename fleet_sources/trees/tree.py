@@ -73,16 +73,17 @@ def find_definitions(root: Root, path: str) -> list[Definition]:
 
 
 def name_clashes(names: Mapping[str, str | None]) -> dict[str, str]:
-    """From each file's name to a refusal for each file that shares its name with another."""
+    """The refusal of each file whose placement has the name of another's. `names` has each file's placement."""
     files = defaultdict(list)
     for file, name in names.items():
         files[name].append(file)
-    return {
-        file: f"{file}: the placement {name} is also defined in {alike[file == alike[0]]}. Rename or remove one."
-        for name, alike in files.items()
-        if name and len(alike) > 1
-        for file in alike
-    }
+    refusals = {}
+    for name, sharing in files.items():
+        if name and len(sharing) > 1:
+            for file in sharing:
+                other = sharing[1] if file == sharing[0] else sharing[0]
+                refusals[file] = f"{file}: the placement {name} is also defined in {other}. Rename or remove one."
+    return refusals
 
 
 class Definition:

@@ -229,13 +229,23 @@ class Txn:
         for job in finished:
             alike[self._finished[job]].append(job)
         for due_at, some in alike.items():
-            # However fast reports come, a large placement's task takes only a fraction of a worker.
             took = time.time() - self.now
-            delay = max(min(8 * took, 1), min(4 * took, 4)) if task == "placement" else 0
+            delay = _rest_after(took) if task == "placement" else 0
             lagging = queue.finish(self.connection, some, self.now, due_at, self.now + took + delay)
             if requested_again := [key for key in lagging if key not in self._urgent]:
                 self.hints.low_priority += requested_again
                 self.hints.delay = max(self.hints.delay, delay)
+
+
+def _rest_after(took: float) -> float:
+    """How long a placement's task rests before it runs again, so that a stream of reports cannot take a whole worker.
+
+    A quick run rests for eight times as long as it took, up to a second. A slow one rests for four times as long, up to
+    four seconds, because lists show the summary that the task last stored.
+    """
+    after_a_quick_run = min(8 * took, 1)
+    after_a_slow_run = min(4 * took, 4)
+    return max(after_a_quick_run, after_a_slow_run)
 
 
 def _named(row: sqlalchemy.Row[*tuple[object, ...]]) -> object:
