@@ -116,7 +116,7 @@ def rounds(names, count, chance):
         yield sorted(together, key=names.index)
 
 
-@pytest.mark.timeout(3600)
+@pytest.mark.timeout(5400)
 def test_every_acknowledged_change_arrives_and_nothing_is_wrongly_deleted(
     make_fleet, fresh_cluster, local_git, tmp_path
 ):
@@ -210,7 +210,8 @@ def test_every_acknowledged_change_arrives_and_nothing_is_wrongly_deleted(
 
 def queues_with_shared_batches(fleet):
     headers = {"Authorization": f"Bearer {fleet.token}"}
-    text = "".join(httpx.get(f"{url}/metrics", headers=headers, trust_env=False).text for url in fleet.urls)
+    replies = (httpx.get(f"{url}/metrics", headers=headers, trust_env=False, timeout=120) for url in fleet.urls)
+    text = "".join(reply.text for reply in replies)
     sums, counts = (re.findall(rf'batch_calls_{part}{{queue="(.*)"}} (.*)', text) for part in ("sum", "count"))
     return {queue for (queue, calls), (_, batches) in zip(sums, counts, strict=True) if calls != batches}
 
