@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import contextlib
 import json
 import os
 import re
@@ -66,6 +67,9 @@ def _encrypted_values(text: str, plaintext: bytes, format: _Format, path: str) -
     if format == "binary":
         # A ConfigMap holds a file that is not text in base64.
         values = {plain, base64.b64encode(plaintext).decode()}
+        # sops encrypts a manifest or a values file as one text if it does not know the file's extension.
+        with contextlib.suppress(InputError):
+            values.update(map(str, scalars_in([each.content for each in read_stream(plaintext, path)])))
     elif format in ("dotenv", "ini"):
         values |= {line.partition("=")[2].strip().strip("\"'") for line in values}
     else:

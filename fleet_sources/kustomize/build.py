@@ -7,13 +7,14 @@ import os
 import re
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 from fleet_api.decrypted import place_of
 from fleet_api.errors import InputError, LimitError
+from fleet_api.masking import Masker, scalars_in
 from fleet_runtime.programs import CapExceededError, ProgramResult, run
 from fleet_sources.kustomize.inputs import Inputs, Reader
 from fleet_sources.manifests import sops
@@ -21,6 +22,7 @@ from fleet_sources.manifests.documents import Document, read_stream
 
 _REMEDY = "sops -d -i FILE, in a copy that you do not commit"
 _WORD = re.compile(r"""[^\s"'=:,]{4,}""")
+_LETTERS_AND_DIGITS = re.compile(r"[^\W_]+")
 _PLAIN_VALUE = re.compile(r"[-\w.]+")
 
 
@@ -73,7 +75,30 @@ def _with_decrypted(documents: list[Document], inputs: Inputs) -> list[Document]
             )
         )
 
-    return [replace(each, decrypted=decrypted_for(place_of(each.content).partition("/")[0])) for each in documents]
+    altered_in = _altered_values(inputs)
+    return [
+        replace(each, decrypted=decrypted_for(place_of(each.content).partition("/")[0]) | altered_in(each))
+        for each in documents
+    ]
+
+
+def _altered_values(inputs: Inputs) -> Callable[[Document], set[str]]:
+    """kustomize can take a part of a decrypted value or change one, as `delimiter` and `images` do.
+
+    What it makes of the value is known by a word that no file holds in plain text.
+    """
+    values = frozenset[str]().union(*(each.decrypted for each in inputs.plaintexts.values()))
+    words, whole = {word for value in values for word in _LETTERS_AND_DIGITS.findall(value)}, Masker(values)
+    for data in inputs.contents.values():
+        words.difference_update(_LETTERS_AND_DIGITS.findall(data.decode(errors="replace")))
+
+    def altered_in(document: Document) -> set[str]:
+        texts = map(str, scalars_in(document.content))
+        return {
+            text for text in texts if words.intersection(_LETTERS_AND_DIGITS.findall(text)) and not whole.finds(text)
+        }
+
+    return altered_in
 
 
 def _build_copy(directory: str, inputs: Inputs, files: Reader) -> ProgramResult:

@@ -21,6 +21,7 @@ from fleet_api.field_diff import presentable
 from fleet_api.identity import Identity
 from fleet_api.masking import MASK, Masker, mask_manifest, mask_values, scalars_in
 from fleet_api.models.resources import FieldDiff
+from hub.decisions.revisions.variables import around_variables
 
 _WORD = re.compile(r"[^\W_]+")
 # Counts, such as a member's part of the replicas or a release's revision, come from neither a chart nor its values.
@@ -52,7 +53,12 @@ class SecretValues:
 
     @cached_property
     def in_messages(self) -> Masker:
-        return masker_for(frozenset[str]().union(*self.decrypted.values()))
+        return masker_for(frozenset[str]().union(*self.decrypted.values(), *self._parts_in_overrides))
+
+    @cached_property
+    def _parts_in_overrides(self) -> list[list[str]]:
+        """A value with a variable in it reaches no member whole."""
+        return [parts for value in self.decrypted.get(OVERRIDES, ()) if len(parts := around_variables(value)) > 1]
 
     def in_override(self, value: JsonValue) -> bool:
         masker = masker_for(frozenset(self.decrypted.get(OVERRIDES, ())), short_too=True)
@@ -64,6 +70,8 @@ class SecretValues:
         from_chart = place not in self.not_from_charts
         places = (place, OVERRIDES, CHARTS) if from_chart else (place, OVERRIDES)
         values = frozenset[str]().union(*(self.decrypted.get(each, ()) for each in places))
+        # One part is enough to know the field by, and a short one such as https:// would hide other fields too.
+        values |= {max(parts, key=len) for parts in self._parts_in_overrides}
         return ObjectSecrets(manifests, values, self.public_words if from_chart else None)
 
     def mask_manifest(self, manifest: Manifest) -> Manifest:

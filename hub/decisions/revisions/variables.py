@@ -16,6 +16,11 @@ def label_keys(text: str) -> list[str]:
     return sorted({match["key"] for match in _VARIABLE.finditer(text) if match["key"]})
 
 
+def around_variables(text: str) -> list[str]:
+    """The parts of a text that every member gets as they are."""
+    return _VARIABLE.split(text)[:: _VARIABLE.groups + 1]
+
+
 def expand(value: Any, member: str, labels: Mapping[str, str]) -> Any:
     """A copy of `value` with the variables in its strings and keys replaced. Any other `${...}` is left as it is."""
 

@@ -1,5 +1,7 @@
 """What the hub hides once it is told what SOPS decrypted. The agents are simulated, so they may say anything."""
 
+import json
+
 import pytest
 
 from fleet_api import read_bundle
@@ -153,3 +155,56 @@ def test_a_private_caller_gets_text_as_it_is_and_an_owner_only_if_it_may_read_th
         assert team.revision_diff("ours", 2).groups[0].changes[0].fields[0].after == text
         failed = [*team.pause("ours").status.failed_placements, *team.resources("ours", name="contested")]
         assert [each.owner for each in (*failed, next(team.failures("ours")).sample)] == [owner] * 3
+
+
+@pytest.mark.parametrize("source", [{"files": "k/settings.enc"}, {"kustomize": "k"}], ids=["files", "kustomize"])
+def test_the_values_of_a_manifest_that_was_encrypted_as_one_text_are_hidden(hub, apply, age, source):
+    # sops does that to a file whose extension it does not know.
+    apply(
+        {
+            "placement.yaml": placement("shop", sources=[source]),
+            "k/kustomization.yaml": {"resources": ["settings.enc"]},
+            "k/settings.enc": age.encrypt(json.dumps(config_map("settings", "private")), "binary"),
+        }
+    )
+    assert list(shown(hub)["settings"]["data"].values()) == [MASK]
+
+
+def test_a_value_stays_hidden_once_a_members_name_is_put_into_it(hub, apply, age):
+    patch = {"op": "add", "path": "/data/url", "value": "https://user:private@${MEMBER-CLUSTER-NAME}.example.com"}
+    spec = placement("shop", sources=[{"files": "a.yaml"}])
+    spec["spec"]["overrides"] = [
+        {"resourceSelectors": [{"kind": "ConfigMap"}], "overrideRules": [{"jsonPatchOverrides": [patch]}]}
+    ]
+    plain = config_map("settings", "www.example.com")
+    apply({"placement.yaml": age.encrypt(spec, "yaml", "--encrypted-regex=^value$"), "a.yaml": plain})
+    assert shown(hub)["settings"]["data"] == {**plain["data"], "url": MASK}
+    assert shown(hub, show_secrets=True)["settings"]["data"]["url"] == "https://user:private@east.example.com"
+
+
+def test_a_value_stays_hidden_when_kustomize_takes_a_part_of_it_or_replaces_one(hub, apply, age):
+    def copy(source, target, *, take=None, replace=None):
+        def field(name, index):
+            return {"kind": "ConfigMap", "name": name}, {} if index is None else {"delimiter": ":", "index": index}
+
+        (origin, taken), (select, replaced) = field(source[0], take), field(target[0], replace)
+        targets = [{"select": select, "fieldPaths": [f"data.{target[1]}"], "options": replaced}]
+        return {"source": {**origin, "fieldPath": f"data.{source[1]}", "options": taken}, "targets": targets}
+
+    plain = config_map("plain") | {"data": {"host": "db", "password": "unset"}}
+    encrypted = config_map("encrypted") | {"data": {"dsn": "user:private:HOST"}}
+    replacements = [
+        copy(("encrypted", "dsn"), ("plain", "password"), take=1),
+        copy(("plain", "host"), ("encrypted", "dsn"), replace=2),
+    ]
+    apply(
+        {
+            "placement.yaml": placement("shop", sources=[{"kustomize": "k"}]),
+            "k/kustomization.yaml": {"resources": ["plain.yaml", "encrypted.yaml"], "replacements": replacements},
+            "k/plain.yaml": plain,
+            "k/encrypted.yaml": age.encrypt(encrypted, "yaml", "--encrypted-regex=^data$"),
+        }
+    )
+    assert shown(hub, show_secrets=True)["encrypted"]["data"] == {"dsn": "user:private:db"}
+    data = {name: each["data"] for name, each in shown(hub).items()}
+    assert data == {"plain": {"host": "db", "password": MASK}, "encrypted": {"dsn": MASK}}
