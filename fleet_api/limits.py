@@ -25,6 +25,10 @@ MAX_FOLDER_DEPTH = 100
 _SPLIT = "Split it into several placements."
 TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep, which is the limit."
 TOO_LARGE = f"the input is over the limit of {MAX_REQUEST_BYTES // 2**20} MiB. {_SPLIT}"
+TOO_WIDE = (
+    f"the input is over the limit of {MAX_REQUEST_BYTES // 2**20} MiB, since a text with an emoji counts four "
+    f"times, and one with another character beyond Latin-1 twice. {_SPLIT}"
+)
 OBJECT_TOO_LARGE = f"an object is over the limit of {MAX_OBJECT_BYTES // 2**20} MiB."
 TOO_MANY_OBJECTS = f"the input is over the limit of {MAX_OBJECTS:,} objects. {_SPLIT}"
 TOO_MANY_VALUES = f"the input is over the limit of {MAX_VALUES:,} values. {_SPLIT}"
@@ -50,6 +54,12 @@ class InputBudget:
         ):
             if left < 0:
                 raise LimitError(f"{where}: {cause}")
+
+    def widen(self, characters: int, where: str, *, emoji: bool) -> None:
+        """For a text with a character beyond Latin-1. Python holds all of a text at the width of its widest."""
+        self.size -= characters * (3 if emoji else 1)
+        if self.size < 0:
+            raise LimitError(f"{where}: {TOO_WIDE}")
 
 
 class JsonValueCounter:

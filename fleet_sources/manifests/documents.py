@@ -1,5 +1,6 @@
 """From bytes to documents that remember where they came from, and from Lists to their items."""
 
+import codecs
 import json
 import re
 from collections.abc import Iterable, Iterator
@@ -12,6 +13,9 @@ from fleet_sources.manifests import sops
 
 _LOOKS_LIKE_JSON = re.compile(rb"\s*+[{\[]")
 _NEXT = re.compile(r"(?P<separator>^---(?=\s|\Z))|[^ \t\r\n]", re.MULTILINE)
+_JSON_STRING = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"?', re.DOTALL)
+# In UTF-8 or as an escape.
+_BEYOND_LATIN_1, _EMOJI = re.compile(rb"[\xc4-\xf4]|\\u(?!00)"), re.compile(rb"[\xf0-\xf4]|\\u[dD][89abAB]")
 _CHUNK = 1 << 20
 _MAX_NESTED_LISTS = 20
 
@@ -86,7 +90,7 @@ def _documents(data: bytes, source: str, budget: InputBudget) -> list[Document]:
     except json.JSONDecodeError as error:
         not_json = f"{source}:{error.lineno}: not valid JSON: {error.msg} (column {error.colno})."
     # YAML's flow style starts with a brace too.
-    budget.values, budget.documents = unspent.values, unspent.documents
+    budget.size, budget.values, budget.documents = unspent.size, unspent.values, unspent.documents
     try:
         return _yaml_documents(data, source, budget)
     except LimitError:
@@ -105,7 +109,7 @@ def _yaml_documents(data: bytes, source: str, budget: InputBudget) -> list[Docum
 
 
 def _as_utf8(data: bytes, source: str) -> bytes:
-    if data.isascii() and json.detect_encoding(data) == "utf-8":
+    if json.detect_encoding(data) == "utf-8" and (data.isascii() or _is_utf8(data)):
         # This copies only a Plaintext, which libyaml would not take for bytes.
         return bytes(data)
     try:
@@ -115,9 +119,20 @@ def _as_utf8(data: bytes, source: str) -> bytes:
         raise InputError(f"{source}:{line}: the text is not UTF-8. Save the file as UTF-8.") from None
 
 
+def _is_utf8(data: bytes) -> bool:
+    """Piece by piece, since the whole text could take four times the size."""
+    try:
+        for _ in codecs.iterdecode((data[start : start + _CHUNK] for start in range(0, len(data), _CHUNK)), "utf-8"):
+            pass
+    except UnicodeDecodeError:
+        return False
+    return True
+
+
 def _read_json(data: bytes, source: str, budget: InputBudget) -> Iterator[tuple[Any, int]]:
     """Each value and its line; `jq` prints several in a row. Raises JSONDecodeError, as the text may be YAML."""
     _count_json_values(data, source, budget)
+    _count_wide_texts(data, source, budget)
     text, decoder = data.decode(), json.JSONDecoder()
     start, end, line = 0, 0, 1
     while found := _NEXT.search(text, end):
@@ -147,6 +162,14 @@ def _count_json_values(data: bytes, source: str, budget: InputBudget) -> None:
     for start in range(0, len(data), _CHUNK):
         budget.values -= counter.count(data[start : start + _CHUNK])
         budget.check(source)
+
+
+def _count_wide_texts(data: bytes, source: str, budget: InputBudget) -> None:
+    if 3 * len(data) <= budget.size or (data.isascii() and b"\\u" not in data):
+        return
+    for string in _JSON_STRING.finditer(data):
+        if _BEYOND_LATIN_1.search(data, *string.span()):
+            budget.widen(string.end() - string.start(), source, emoji=bool(_EMOJI.search(data, *string.span())))
 
 
 def flatten(documents: Iterable[Document]) -> list[Document]:

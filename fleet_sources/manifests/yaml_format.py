@@ -50,6 +50,7 @@ _MAX_LEVELS = MAX_DEPTH + 2
 # U+0085 becomes a space. U+2028 and U+2029 swallow the spaces beside them; two or more after one are the indentation
 # that kubectl prints there.
 _LOSSY_LINE_BREAK = re.compile(rb"\xc2\x85|\xe2\x80[\xa8\xa9](?:(?<=\S[ \t]...)|(?= \S))(?![\r\n])")
+_BEYOND_LATIN_1, _EMOJI = re.compile(r"[^\x00-\xff]"), re.compile(r"[^\x00-\uffff]")
 _BOM_AFTER_SEPARATOR = re.compile(rb"(?m)^(---.*\n)\xef\xbb\xbf|^\xef\xbb\xbf(?=---)")
 
 
@@ -134,6 +135,8 @@ class _Builder:
         kind = type(event)
         if kind is ScalarEvent:
             value = event.value
+            if not value.isascii() and _BEYOND_LATIN_1.search(value):
+                budget.widen(len(value), self._where(event), emoji=bool(_EMOJI.search(value)))
             if event.tag is not None:
                 value = self._tagged(event)
             elif not event.style:

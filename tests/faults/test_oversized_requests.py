@@ -67,6 +67,23 @@ def test_they_are_refused_on_every_route_in_little_memory_while_other_requests_g
 
 
 @pytest.mark.long
+def test_texts_that_an_emoji_makes_four_times_as_large_are_refused_within_a_gigabyte(tmp_path):
+    emoji, text = "\N{ROCKET}".encode(), b"a" * 1_000_000
+    bodies = [
+        packed(b'{"manifests": [', CONFIG_MAP + emoji + text + b'"}},', 130, b"{}]}"),
+        packed(b'{"manifests": [', CONFIG_MAP + rb"\ud83d\ude80" + text + b'"}},', 130, b"{}]}"),
+        packed(b"data:\n", b"- " + emoji + text + b"\n", 130, b""),
+        packed(b"data: |\n " + emoji, b" " + text + b"\n", 130, b""),
+    ]
+    with Fleet(tmp_path) as fleet, httpx.Client(base_url=fleet.url, trust_env=False, timeout=120) as http:
+        headers = {"Authorization": f"Bearer {fleet.token}", "Content-Encoding": "gzip"}
+        for body in bodies:
+            reply = http.put("/api/v1/placements/a", content=body, headers=headers)
+            assert peak_mib(fleet.hubs[0]) < 1000
+            assert reply.status_code == 413 and "emoji" in reply.text
+
+
+@pytest.mark.long
 def test_a_placement_at_the_limit_on_size_is_accepted(tmp_path):
     with Fleet(tmp_path) as fleet:
         manifests = [config_map(f"c{number}", f"{number}" + "x" * 1_000_000) for number in range(134)]

@@ -99,3 +99,26 @@ def test_an_oversized_file_is_refused_without_being_read_whole(tmp_path):
         sparse.truncate(1000 * MAX_REQUEST_BYTES)
     with pytest.raises(LimitError, match=r"huge\.yaml: .* 128 MiB"):
         read_paths([str(tmp_path)])
+
+
+@pytest.mark.parametrize(
+    ("start", "end", "width"),
+    [
+        ('{"a": "é', '"}', 1),
+        ('{"a": "\\u00e9', '"}', 1),
+        ('{"a": "🚀", "b": "', '"}', 1),
+        ('{"a": "\\"€', '"}', 2),
+        ('{"a": "\\u20ac', '"}', 2),
+        ('{"a": "🚀', '"}', 4),
+        ('{"a": "\\ud83d\\ude80', '"}', 4),
+        ("a: é", "", 1),
+        ("a: 🚀\nb: ", "", 1),
+        ("a: |\n  €\n  ", "", 2),
+        ('a: "\\U0001F680', '"', 4),
+    ],
+)
+def test_a_text_counts_at_the_width_of_its_widest_character(start, end, width):
+    data = f"{start}{'a' * 1000}{end}".encode()
+    assert read_stream(data, "a", InputBudget(size=width * 1000 + 100))
+    with pytest.raises(LimitError, match="over the limit"):
+        read_stream(data, "a", InputBudget(size=width * 1000 - 100))
