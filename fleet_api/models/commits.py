@@ -16,7 +16,10 @@ class Commit(Model):
         return self.id[:12]
 
     def __str__(self) -> str:
-        return f"{self.short} by {self.author}: {self.subject}"
+        return f"{self.short} by {self.author}: {self.subject}" if self.author or self.subject else self.short
+
+    def only_id(self) -> Commit:
+        return Commit(id=self.id, author="", subject="")
 
 
 class ManagedBy(Model):

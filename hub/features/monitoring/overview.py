@@ -19,6 +19,7 @@ from fleet_api.spec.selectors import LabelSelector
 from hub.decisions.status.bindings import BINDING_STATES_BY_URGENCY
 from hub.decisions.status.members import MEMBER_STATES_BY_URGENCY, presence
 from hub.decisions.status.placements import PHASES_BY_URGENCY
+from hub.features.access.commits import readable_messages
 from hub.features.failures.counts import failure_counts
 from hub.features.failures.repositories import repository_failures
 from hub.features.members.registry import matching_members
@@ -169,4 +170,5 @@ def list_events(
     query = query.where(EventRow.placement.in_(matching_placements(txn, selector).values())) if selector else query
     query = query if after is None else query.where(EventRow.id > after)
     rows, cursor = page_by(txn, query, EventRow.id, window, descending=after is None)
-    return Page[Event](items=[view_of(Event, row) for row in rows], next=cursor)
+    pairs = zip(rows, readable_messages(txn, rows), strict=True)
+    return Page[Event](items=[view_of(Event, row, message=message) for row, message in pairs], next=cursor)

@@ -19,6 +19,7 @@ from hub.decisions.revisions.compare import compare
 from hub.decisions.revisions.contents import ManifestRef
 from hub.decisions.revisions.masking import mask_spec
 from hub.decisions.revisions.secret_values import SecretValues
+from hub.features.access.commits import readable_commits
 from hub.store import blobs
 from hub.store.paging import Window, page_by
 from hub.store.placements import find_placement, load_spec
@@ -32,7 +33,9 @@ from hub.store.transaction import Txn
 def list_revisions(txn: Txn, name: str, window: Window) -> Page[Revision]:
     query = RevisionRow.query().where(RevisionRow.placement_id == find_placement(txn, name).id)
     rows, cursor = page_by(txn, query, RevisionRow.id, window, descending=True)
-    return Page[Revision](items=[view_of(Revision, row, size_bytes=row.size) for row in rows], next=cursor)
+    pairs = zip(rows, readable_commits(txn, rows), strict=True)
+    items = [view_of(Revision, row, size_bytes=row.size, commit=commit) for row, commit in pairs]
+    return Page[Revision](items=items, next=cursor)
 
 
 def revision_diff(txn: Txn, name: str, number: int, against: int | None = None) -> Diff:

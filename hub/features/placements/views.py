@@ -24,6 +24,7 @@ from hub.decisions.revisions.masking import mask_spec
 from hub.decisions.revisions.secret_values import NO_SECRET_VALUES
 from hub.decisions.status.bindings import BINDING_STATES_BY_URGENCY, BindingStatus
 from hub.decisions.status.placements import overriding_phase, summarize
+from hub.features.access.commits import readable_commits
 from hub.features.access.control import require_control
 from hub.features.failures.instances import first_failures
 from hub.principal import Principal
@@ -86,7 +87,7 @@ def placement_view(txn: Txn, placement: PlacementRow, *, show_secrets: bool = Fa
         failed_placements=first_failures(txn, placement.id, _SHOWN) if summary.failed_placement_count else [],
         members=[each.view(placement.name, placement.observed_generation) for each in first],
         repository=managed_by(txn, placement),
-        commit=find_revision(txn, placement).commit if placement.repository else None,
+        commit=readable_commits(txn, [find_revision(txn, placement)])[0] if placement.repository else None,
         confirm=confirm_of(txn, placement, spec),
     )
     if not show_secrets:

@@ -7,14 +7,13 @@ from collections import Counter
 from sqlalchemy import func, select
 
 from fleet_api.base import Page
-from fleet_api.models.commits import Commit
 from fleet_api.models.members import Scope
 from fleet_api.models.repositories import Repository, RepositoryState, RepositorySummary, TreeEntry
 from fleet_api.wording import count
 from hub.features.access.approvals import has_restricted_approval
+from hub.features.access.commits import is_wholly_readable
 from hub.store.paging import Window, page_by
 from hub.store.placements import find_placement
-from hub.store.private_reads import covers
 from hub.store.repositories import entries_of, find_repository, load_credentials
 from hub.store.rows import view_of
 from hub.store.schema import PlacementRow, RepositoryRow, TreeEntryRow
@@ -33,7 +32,7 @@ def repository_summary(txn: Txn, row: RepositoryRow) -> RepositorySummary:
     return view_of(
         RepositorySummary,
         row,
-        **({} if txn.readable is None or any(covers(each, row.scope) for each in txn.readable) else _shared(row)),
+        **({} if is_wholly_readable(txn, row) else _shared(row)),
         credentials=sorted(load_credentials(txn, row).to_json()),
         state=state,
         message=message,
@@ -44,7 +43,7 @@ def repository_summary(txn: Txn, row: RepositoryRow) -> RepositorySummary:
 
 def _shared(row: RepositoryRow) -> dict[str, object]:
     """For a private caller, without what may tell of the repository's other placements."""
-    return {"scope": Scope(), "commit": row.commit and Commit(id=row.commit.id, author="", subject="")}
+    return {"scope": Scope(), "commit": row.commit and row.commit.only_id()}
 
 
 def repository_states(txn: Txn) -> list[tuple[RepositoryRow, RepositoryState]]:
@@ -68,8 +67,15 @@ def _state(row: RepositoryRow, total: int, refused: int) -> tuple[RepositoryStat
 def get_repository(txn: Txn, name: str) -> Repository:
     """The placements that need attention come first."""
     row = find_repository(txn, name)
+    whole = is_wholly_readable(txn, row)
     entries = [
-        view_of(TreeEntry, each, state="Refused" if each.error else "Synced", message=each.error or "")
+        view_of(
+            TreeEntry,
+            each,
+            state="Refused" if each.error else "Synced",
+            message=each.error or "",
+            commit=each.commit if whole else each.commit.only_id(),
+        )
         for each in entries_of(txn, row)
     ]
     named = {each.name for each in entries}

@@ -36,7 +36,7 @@ def place(hub, name, member):
         hub.agents[member].report(name, failing={f"{name}-a": "Forbidden"}, cause="the same for both teams")
 
 
-def follow(hub, folder, *names):
+def follow(hub, folder, *names, subject="Add", **settings):
     for name in names:
         (folder / name).mkdir(parents=True)
         placement = {"apiVersion": "fleethub/v1", "kind": "Placement", "metadata": {"name": name}}
@@ -45,9 +45,9 @@ def follow(hub, folder, *names):
             "{" if "broken" in name else json.dumps(config_map(name, "1", OURS if OURS in name else THEIRS))
         )
     git = ["git", "-C", folder, "-c", "user.name=a", "-c", "user.email=a@example.com"]
-    for words in (["init", "-q"], ["add", "."], ["commit", "-qm", "Add", "--no-gpg-sign"]):
+    for words in (["init", "-q"], ["add", "."], ["commit", "-qm", subject, "--no-gpg-sign"]):
         subprocess.run([*git, *words], check=True)
-    hub.client.add_repository(RepositoryRequest(name=folder.name, url=str(folder)))
+    hub.client.add_repository(RepositoryRequest(name=folder.name, url=str(folder), **settings))
     hub.run_tasks()
 
 
@@ -157,7 +157,7 @@ def test_a_shared_repository_and_a_contested_object_name_no_other_team_but_a_car
     hub.apply(OURS, [config_map("contested", "2", OURS)])
     message = f"ConfigMap shop/contested belongs to placement {THEIRS}, which gives it other content."
     east.report(OURS, extra={"applied": {"status": "False", "reason": "OwnedByOtherPlacement", "message": message}})
-    follow(hub, tmp_path / OURS, "shop-git", f"{THEIRS}-git", f"{THEIRS}-broken")
+    follow(hub, tmp_path / OURS, "shop-git", f"{THEIRS}-git", f"{THEIRS}-broken", subject=f"Add {THEIRS}")
 
     router = APIRouter(route_class=GuardedRoute)
 
@@ -175,6 +175,19 @@ def test_a_shared_repository_and_a_contested_object_name_no_other_team_but_a_car
         THEIRS not in hub.client_for(private_token(hub, placements=["shop*"])).sync_repository(OURS).model_dump_json()
     )
     assert THEIRS in str(hub.client_with("deployer", placements=["shop*"]).placement(OURS))
+
+
+def test_a_commits_subject_shows_only_if_its_repository_is_wholly_the_callers(hub, tmp_path):
+    hub.add_member("east")
+    follow(hub, tmp_path / "shared", OURS, THEIRS, subject=f"Add {THEIRS}")
+    follow(hub, tmp_path / "own", "shop-git", subject="Add ours", scope={"placements": ["shop-*"]})
+    token = private_token(hub, "viewer", placements=["shop*"])
+    assert not traces(walk(hub, token, OURS, "east"))
+    team, commit = hub.client_for(token), hub.client.placement(OURS).status.commit
+    assert commit.subject == f"Add {THEIRS}"
+    assert str(team.placement(OURS).status.commit) == commit.short
+    assert team.placement("shop-git").status.commit.subject == "Add ours"
+    assert "Add ours" in str(list(team.events(placement="shop-git")))
 
 
 def test_member_limits_bound_reads_and_a_person_reads_what_any_grant_covers(hub):
