@@ -16,6 +16,7 @@ from member_agent.apply.result import RACES, ApplyContext, KnownObject, ObjectRe
 from member_agent.apply.scrubbing import scrub_error
 from member_agent.cluster.api import KubeError
 from member_agent.cluster.handle import Handle, is_addressable
+from member_agent.cluster.helm_marker import helm_release
 
 DELETING = ConditionReport(status="False", reason="Deleting", message="It is being deleted.")
 DEFERRED = ConditionReport(
@@ -110,7 +111,7 @@ class Pruner:
         found, origin = Marker.read(metadata), self.known.origin_if_ours(metadata, self.context.hub_id)
         if found and origin:
             self.context.fence(found.fence)
-        elif found or not (self.from_helm and self.release == _helm_release(metadata)):
+        elif found or not (self.from_helm and self.release == helm_release(metadata)):
             return gone("Released", "the object of that name is not the one that was placed")
         if not metadata.get("deletionTimestamp"):
             why = why_kept(identity, metadata, adopted=origin == "Adopted" and not self.from_helm)
@@ -132,12 +133,6 @@ class Pruner:
         blocked = self.waited_seconds > grace + metadata.get("deletionGracePeriodSeconds", 0)
         condition = failures.deletion_blocked(identity, live) if blocked else DELETING
         return ObjectResult(condition, self.known, version=live["metadata"]["resourceVersion"])
-
-
-def _helm_release(metadata: Manifest) -> str:
-    """The release that Helm's marker names, as namespace/name."""
-    annotations = metadata.get("annotations") or {}
-    return f"{annotations.get('meta.helm.sh/release-namespace')}/{annotations.get('meta.helm.sh/release-name')}"
 
 
 def deferred_until(awaited: str) -> ConditionReport:

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Mapping
 
 import orjson
 
 from fleet_api.base import Manifest
 from fleet_api.errors import InputError
 from fleet_api.helm_releases import live_record, record_selector
+from fleet_api.identity import Identity
 from fleet_api.models.charts import LiveRelease, LookupReply, ObjectQuery, ReleaseName, ServedApis, ServedResource
 from member_agent.cluster.api import KubeApi, KubeError
+from member_agent.cluster.helm_marker import RELEASE_ANNOTATION, objects_of_release
+from member_agent.cluster.member import Cluster
 
 _AGGREGATED = "application/json;g=apidiscovery.k8s.io;v={};as=APIGroupDiscoveryList"
 _ACCEPT = ",".join([_AGGREGATED.format("v2"), _AGGREGATED.format("v2beta1"), "application/json"])
@@ -59,23 +63,43 @@ def look_up(api: KubeApi, query: ObjectQuery) -> LookupReply:
     return LookupReply(status=200, body=body)
 
 
-def find_release(api: KubeApi, name: ReleaseName) -> LiveRelease | None:
-    """Helm keeps its record in Secrets, or else in ConfigMaps. One that may not be listed is not found.
+def find_release(
+    cluster: Cluster, name: ReleaseName, likely: Mapping[Identity, str], *, placed_before: bool
+) -> LiveRelease | None:
+    """Helm keeps its record in Secrets, or else in ConfigMaps. A release that has only its objects is an error.
 
-    Raises KubeError.
+    `likely` has the API version of each object that the release is likely to have. `placed_before` says that a hub has
+    placed some of them, and so may have left others of Helm's behind. Raises KubeError.
     """
+    forbidden = []
 
-    def listed(resource: str) -> list[Manifest]:
+    def listed(kind: str) -> list[Manifest]:
+        path = f"/api/v1/namespaces/{name.namespace}/{kind.lower()}"
         try:
-            found = api.get(f"/api/v1/namespaces/{name.namespace}/{resource}", labelSelector=record_selector(name.name))
+            found = cluster.api.get(path, labelSelector=record_selector(name.name))
         except KubeError as error:
-            if error.status == 403:
-                return []
-            raise
+            if error.status != 403:
+                raise
+            forbidden.append(kind)
+            return []
         return found.get("items") or []
 
     try:
-        record = live_record(listed("secrets") or listed("configmaps"))
+        record = live_record(listed("Secrets") or listed("ConfigMaps"))
     except InputError as error:
         return LiveRelease(**dict(name), error=str(error))
-    return LiveRelease(**dict(name), revision=record.revision, manifest=record.manifest) if record else None
+    if record:
+        return LiveRelease(**dict(name), revision=record.revision, manifest=record.manifest)
+    objects = objects_of_release(cluster, str(name), likely)
+    if not (owned := next((each for each in objects if each in likely or not placed_before), None)):
+        return None
+    if forbidden:
+        cause = f"the agent may not list the {' or '.join(forbidden)} in {name.namespace} for its record. Allow that"
+    else:
+        cause = "no Secret or ConfigMap holds its record, as with Helm's SQL driver. Move the record to a Secret"
+    return LiveRelease(
+        **dict(name),
+        error=f"{owned} belongs to the Helm release {name}, but {cause}, and run fleethub retry. To install over the "
+        f"release instead, which runs its install hooks and replaces its generated values, first take the annotation "
+        f"{RELEASE_ANNOTATION} off its objects.",
+    )

@@ -79,12 +79,15 @@ def _lookup(hub: HubClient, cluster: Cluster, hub_id: str, id: int) -> LookupRes
 
 def _release_search(hub: HubClient, cluster: Cluster, hub_id: str, id: int) -> ReleaseSearchResult:
     search = hub.request(id, ReleaseSearch)
-    found = (find_release(cluster.api, name) for name in search.releases)
-    marked = {
-        release: objects
+    likely = {
+        release: {Identity.parse(key): version for key, version in versions.items()}
         for release, versions in search.objects.items()
-        if (objects := marked_objects(cluster, {Identity.parse(key): version for key, version in versions.items()}))
     }
+    marked = {release: objects for release, each in likely.items() if (objects := marked_objects(cluster, each))}
+    found = (
+        find_release(cluster, name, likely.get(str(name), {}), placed_before=str(name) in marked)
+        for name in search.releases
+    )
     return ReleaseSearchResult(releases=[each for each in found if each], marked=marked or None)
 
 
