@@ -11,13 +11,13 @@ from sqlalchemy import Text, cast, or_, select
 
 from fleet_api.models.placements import Rollback
 from fleet_api.spec.placement import PlacementSpec
-from fleet_api.spec.sources import Source
+from fleet_api.spec.sources import HelmSource, Source
 from hub.decisions.revisions.charts import capabilities_of
 from hub.decisions.revisions.contents import canonical
 from hub.decisions.revisions.operation import shows_install
 from hub.features.charts.helm.template import Cluster, Release
-from hub.features.charts.revision import ChartRevision
-from hub.store.charts import load_apis
+from hub.features.charts.revision import ChartRevision, release_name
+from hub.store.charts import charts_of, load_apis
 from hub.store.members import MemberLease, presence_now
 from hub.store.revisions import contents_of
 from hub.store.rows import Projection
@@ -98,8 +98,8 @@ class Member:
     """For a rollback: its render of the restored revision, which may be for other labels or limits."""
     elsewhere: Sequence[RenderRow] = ()
     """Other placements' renders of releases that are new to this one, as when a placement is renamed."""
-    same_charts: bool = False
-    """The held render is of a revision with the same charts and values."""
+    unchanged: frozenset[str] = frozenset()
+    """The releases that have the same chart and values in the revision of the held render."""
     may_look_up: bool = True
 
 
@@ -125,7 +125,7 @@ def load_members(
     elsewhere = _renders_elsewhere(
         txn, revision, [name for name in labels if releases - installed.get(name, {}).keys()]
     )
-    same_charts = cache(partial(_has_same_charts, txn, revision))
+    unchanged_since = cache(partial(_unchanged_releases, txn, revision))
     members = []
     for name, its_labels in labels.items():
         inputs = [revision.described.content, revision.namespace_limits, revision.contents.label_inputs(its_labels)]
@@ -137,20 +137,24 @@ def load_members(
         alike = (each for each in earlier if each and each.given == given and not each.failure_reason)
         restored = next(alike, None) if rollback and not same else None
         renders_had = held, same, restored, target, elsewhere[name]
-        unchanged = bool(held and same_charts(held.revision_id))
+        unchanged = unchanged_since(held.revision_id) if held else frozenset()
         members.append(Member(name, its_labels, given, installed.get(name, {}), *renders_had, unchanged))
     return members
 
 
-def _has_same_charts(txn: Txn, revision: ChartRevision, other_id: int) -> bool:
+def _unchanged_releases(txn: Txn, revision: ChartRevision, other_id: int) -> frozenset[str]:
     other = txn.one(RevisionRow.query().where(RevisionRow.id == other_id))
-    charts = contents_of(txn, other).charts if other.charts == revision.charts_digest else None
-    if charts is None:
-        return False
-    ours, theirs = (
-        PlacementSpec(sources=[Source(helm=s) for s in each.sources]) for each in (revision.described, charts)
-    )
-    return ours.essence() == theirs.essence()
+    if (charts := contents_of(txn, other).charts) is None:
+        return frozenset()
+    files = [each.files for each in revision.charts]
+    their_files = files if other.charts == revision.charts_digest else charts_of(txn, other)
+
+    def essence(source: HelmSource) -> object:
+        return PlacementSpec(sources=[Source(helm=source)]).essence()
+
+    theirs = list(zip(map(essence, charts.sources), their_files, strict=True))
+    ours = zip(revision.described.sources, files, strict=True)
+    return frozenset(str(release_name(source)) for source, chart in ours if (essence(source), chart) in theirs)
 
 
 def _installed_releases(binding: _Bound, renders: Mapping[int, RenderRow]) -> dict[str, int]:

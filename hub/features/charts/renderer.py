@@ -31,7 +31,7 @@ from hub.features.charts.sharing import Outcome, SameInputs, decode_queries, enc
 from hub.features.charts.takeover import describe_takeover, helm_objects, released_manifests, search_for
 from hub.features.members.requests import ask_and_wait
 from hub.store import blobs
-from hub.store.charts import encode_with_sets, load_apis, load_keys, read_blob
+from hub.store.charts import encode_with_sets, load_apis, load_keys, load_sources, read_blob
 from hub.store.database import Database
 from hub.store.schema import RenderRow
 
@@ -197,13 +197,28 @@ class Renderer:
         before = [manifest for each in live for manifest in released_manifests(each)]
         before += (manifest for manifests in marked.values() for manifest in manifests)
         before += (manifest for row in member.elsewhere if row.output for manifest in self._manifests(row.output))
+        unchanged = self._unchanged(member)
         if before:
-            return EarlierRender(before, from_helm=bool(live))
-        if (row := member.held) and row.output and member.installed and member.same_charts:
-            # A revision that changes nothing for Helm, such as a new override, is no reason for new passwords.
-            then = self._inputs_of(member, row, row.releases)
-            return EarlierRender(self._manifests(row.output), then, may_be_replaced=True)
+            return EarlierRender([*unchanged, *before], from_helm=bool(live))
+        if unchanged and member.held:
+            # A new override, or a change to another chart, is no reason for new passwords.
+            then = self._inputs_of(member, member.held, member.held.releases)
+            return EarlierRender(unchanged, then, may_be_replaced=True)
         return None
+
+    def _unchanged(self, member: Member) -> list[Manifest]:
+        """What the member has of the releases whose chart and values stay the same."""
+        row, releases = member.held, member.unchanged.intersection(member.installed)
+        if not (row and row.output and releases):
+            return []
+        if releases >= row.releases.keys():
+            return self._manifests(row.output)
+        if row.sources:
+            release_of = self._database.read(load_sources, row.sources).releases
+            keys = {key for key, release in release_of.items() if release in releases}
+        else:
+            keys = {key for release in releases for key in self._revision.described.sample_of(release)}
+        return [each for each in self._manifests(row.output) if object_key(each) in keys]
 
     def _inputs_of(self, member: Member, row: RenderRow, numbers: Mapping[str, int]) -> HelmInputs | None:
         """What Helm was given for an earlier render of these charts, if that is on record."""
