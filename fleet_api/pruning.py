@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from fleet_api.identity import Identity
+from fleet_api.steps import ARGO_HOOK_ANNOTATION
 
 PRUNE_ANNOTATION = "fleethub/prune"
 HELM_POLICY_ANNOTATION = "helm.sh/resource-policy"
@@ -32,6 +33,7 @@ def forbids_pruning(metadata: Mapping[str, Any]) -> bool:
     argo_options = _plain(annotations.get(_ARGO_OPTIONS_ANNOTATION)).split(",")
     return (
         _plain(annotations.get(HELM_POLICY_ANNOTATION)) == "keep"
+        or _plain(annotations.get(ARGO_HOOK_ANNOTATION)) == "skip"
         or not _ARGO_KEEPING_OPTIONS.isdisjoint(argo_options)
         or any(
             value in (_plain(annotations.get(key)), _plain(labels.get(key)))

@@ -3,6 +3,7 @@
 import pytest
 import yaml
 
+from fleet_api.context import write_private
 from fleet_sources.manifests.prepare import placement_document
 from tests.charts.comparison import helm
 from tests.charts.writing import config_map, secret
@@ -242,3 +243,74 @@ def test_a_release_that_was_taken_over_is_still_known_as_such_after_a_rename(fle
     delete(fleet, cli, f"{name}-new")
 
     assert names(cluster, name) == set("abcd")
+
+
+def test_a_release_whose_record_is_elsewhere_is_refused_and_not_installed_again(fleet, cli, cluster, write_chart):
+    name, chart = cluster.namespace(), write_chart({"hooks": hooks(), "key": RANDOM})
+    helm("install", "db", chart, "-n", name, cluster=cluster)
+    # This is all that the cluster shows of a release in Helm's SQL driver.
+    cluster.kubectl("delete", "secret", "-n", name, "-l", "owner=helm")
+    key, _ = cluster.get("Secret", "key", name), ran(cluster, name)
+
+    refused = place(cli, name, name, {"db": chart}, status=1)
+
+    assert f"Secret {name}/key belongs to the Helm release {name}/db" in " ".join(refused.output.split())
+    assert (ran(cluster, name), cluster.get("Secret", "key", name)) == ([], key)
+    cluster.kubectl("annotate", "secret", "key", "-n", name, "meta.helm.sh/release-name-")
+    cli("retry", name)
+    eventually(lambda: fleet.client.placement(name).status.phase == "Available")
+
+
+def test_what_helm_uninstall_kept_does_not_stop_an_install(cli, cluster, write_chart):
+    name, kept = cluster.namespace(), annotated(config_map("kept"), "helm.sh/resource-policy: keep")
+    chart = write_chart({"hooks": hooks(), "kept": kept})
+    helm("install", "db", chart, "-n", name, "--no-hooks", cluster=cluster)
+    helm("uninstall", "db", "-n", name, "--no-hooks", cluster=cluster)
+    place(cli, name, name, {"db": chart})
+    assert ran(cluster, name) == ["db-post-install", "db-pre-install"]
+
+
+def test_an_agent_that_may_not_list_secrets_installs_only_what_helm_did_not(cluster, write_chart, tmp_path):
+    name, chart = cluster.namespace(), write_chart({"key": secret("{{ .Release.Name }}", "{{ randAlphaNum 20 }}")})
+    for role, verbs, resources in (("all", "*", "configmaps,namespaces"), ("keys", "get,create,patch", "secrets")):
+        cluster.kubectl("create", "clusterrole", f"{name}-{role}", f"--verb={verbs}", f"--resource={resources}")
+        binding = f"--clusterrole={name}-{role}", f"--serviceaccount={name}:default"
+        cluster.kubectl("create", "clusterrolebinding", f"{name}-{role}", *binding)
+    config = yaml.safe_load(cluster.kubeconfig.read_text())
+    config["users"][0]["user"] = {"token": cluster.kubectl("create", "token", "default", "-n", name).stdout.strip()}
+    write_private(tmp_path / "config", yaml.safe_dump(config))
+    helm("install", "old", chart, "-n", name, cluster=cluster)
+    key = cluster.get("Secret", "old", name)
+
+    with Fleet(tmp_path) as fleet:
+        fleet.add_member(cluster, "east", kubeconfig=tmp_path / "config")
+        place(cli := CommandLine(fleet), "new", name, {"new": chart})
+        refused = place(cli, "old", name, {"old": chart}, status=1)
+
+    assert f"may not list the Secrets in {name}" in " ".join(refused.output.split())
+    assert cluster.get("Secret", "old", name) == key
+
+
+def test_a_chart_keeps_its_passwords_while_another_of_the_placement_comes_changes_and_goes(cli, cluster, write_chart):
+    name, db = cluster.namespace(), {"db": write_chart({"key": RANDOM})}
+    web = [write_chart({"key": secret("web", "{{ randAlphaNum 20 }}")}, version) for version in ("1.0.0", "2.0.0")]
+    keys, others = [], []
+    for releases in (db, db | {"web": web[0]}, {"web": web[1]} | db, db):
+        place(cli, name, name, releases)
+        keys.append(cluster.get("Secret", "key", name)["data"])
+        others.append(len(releases) > 1 and cluster.get("Secret", "web", name)["data"])
+    assert keys == [keys[0]] * 4
+    assert others[1] != others[2], "a chart that changes generates new values, as in Helm"
+
+
+def test_diff_and_apply_name_the_delete_hooks_that_a_dropped_chart_does_not_run(cli, cluster, write_chart):
+    name, templates = cluster.namespace(), {"map": config_map("{{ .Release.Name }}")}
+    plain, hooked = write_chart(templates), write_chart(templates | {"hooks": hooks()})
+    place(cli, name, name, {"stays": hooked, "plain": plain, "goes": hooked})
+    sources = [{"helm": {"chart": str(hooked), "releaseName": "stays"}}]
+    document = placement_document(name, {"defaultNamespace": name, "sources": sources})
+
+    for command, status in (("diff", 1), ("apply", 0)):
+        said = " ".join(cli(command, "-f", "-", "--member", "east", input=[document], status=status).output.split())
+        assert said.count("delete hooks do not run") == 1
+        assert f"{name}/goes is taken out, and its delete hooks do not run: ConfigMap {name}/goes-pre-delete." in said

@@ -102,3 +102,36 @@ def test_the_renders_of_a_release_stay_through_an_upgrade_and_go_on_from_there(
         agent.start()
         fleet.cli(*apply, "--set", "less=true")
         assert cluster.get("ConfigMap", "extra", name) is None
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("source", ["files", "chart"])
+def test_what_a_release_placed_with_argo_hook_annotations_stays(cluster, programs, tmp_path, monkeypatch, source):
+    monkeypatch.setenv("PATH", str(programs("helm").parent), prepend=":")
+    release, name = extract(RELEASES[-1], tmp_path), cluster.namespace()
+    marks = {"skipped": "Skip", "before": "PreSync", "after": "PostSync"}
+    marks["once"] = "PreSync, argocd.argoproj.io/hook-delete-policy: HookSucceeded"
+    text = config_map("plain") + "".join(
+        config_map(each).replace("  name:", f"  annotations: {{argocd.argoproj.io/hook: {mark}}}\n  name:")
+        for each, mark in marks.items()
+    )
+    (tmp_path / "chart/templates").mkdir(parents=True)
+    (tmp_path / "chart/Chart.yaml").write_text("{apiVersion: v2, name: demo, version: 1.0.0}")
+    (tmp_path / "chart/templates/all.yaml").write_text(text)
+    given = ("--helm", tmp_path / "chart") if source == "chart" else ("-f", tmp_path / "chart/templates")
+    apply = "apply", "app", *given, "-n", name, "--wait", "available", "--timeout", "40s"
+    (tmp_path / "fleet").mkdir()
+    with ReleasedHub(release, tmp_path / "fleet", None) as fleet:
+        start_released_agent(release, fleet, cluster)
+        fleet.cli(*apply)
+        mark = cluster.audit_mark()
+        fleet.hubs[0].stop()
+        stopped = datetime.now(UTC)
+        fleet.upgrade_hub()
+        fleet.wait_joined(since=stopped)
+
+        fleet.cli(*apply)
+        assert [each.name for each in cluster.writes(since=mark) if each.verb == "delete"] == []
+        fleet.cli(*apply, *(("--set", "n=2") if source == "chart" else ("-f", "-")), input=config_map("more"))
+
+        assert [each for each in ("skipped", "before", "after") if not cluster.get("ConfigMap", each, name)] == []

@@ -26,6 +26,7 @@ from hub.features.members import requests
 from hub.features.members.selection import choose_members, selected_members, stored_weights, weigh
 from hub.features.placements.arrivals import arrivals
 from hub.features.placements.decrypted import secret_values_with
+from hub.features.placements.dropped import dropped_chart_notes
 from hub.features.placements.history import object_changes, spec_changes
 from hub.features.placements.kept_values import with_kept_values
 from hub.features.placements.member_renders import NOT_RENDERED, ChartOutputs
@@ -85,6 +86,7 @@ def preview(
         current = set()
     if old and proposal.content_digest in old.rejected:
         notes.append("This content was rolled back before, so applying it needs --allow-rolled-back.")
+    notes += dropped_chart_notes(txn, old, spec) if old else ()
     # Just after an apply, the members that it is about to gain are no difference between the input and the hub.
     planned = old is not None and old.observed_generation == old.generation
     diff = Diff(

@@ -26,6 +26,7 @@ from hub.features.access.grants import grant_notes
 from hub.features.access.managers import allow_direct_change
 from hub.features.gates.endpoints import endpoint_notes, require_queries_allowed
 from hub.features.placements.decrypted import decrypted_columns, learn_decrypted, secret_values_with, with_carried_over
+from hub.features.placements.dropped import dropped_chart_notes, mark_kept_objects
 from hub.features.placements.history import record_policy
 from hub.features.placements.kept_values import with_kept_values
 from hub.features.placements.submission import Submission
@@ -130,6 +131,9 @@ def submit(
                 f"This content failed before and was rolled back; see fleethub history {name}. Change it, or insist "
                 "with --allow-rolled-back (allowRolledBack=true)."
             )
+        if proposal.makes_revision:
+            mark_kept_objects(txn, old, proposal.contents)
+            notes += dropped_chart_notes(txn, old, spec)
         impact = predict(txn, old, spec, proposal.contents, principal.scope.members)
         record_consent(txn, principal, old, impact.removal, [shown])
         columns = {**columns, PlacementRow.confirm: confirm or _inherited_confirm(old, impact, notes)}

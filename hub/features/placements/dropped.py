@@ -1,0 +1,49 @@
+"""What a new revision leaves out of the latest one, beyond the removal that is predicted for it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from sqlalchemy import update
+
+from fleet_api.identity import Identity
+from fleet_api.pruning import forbids_pruning
+from fleet_api.spec.placement import PlacementSpec
+from fleet_api.steps import DELETE_EVENTS, events_in
+from fleet_api.wording import some
+from hub.decisions.revisions.contents import Contents
+from hub.store import blobs
+from hub.store.revisions import contents_of, find_revision
+from hub.store.schema import PlacementRow, RevisionObjectRow
+from hub.store.transaction import Txn, chunks
+
+
+def dropped_chart_notes(txn: Txn, placement: PlacementRow, spec: PlacementSpec) -> Iterator[str]:
+    """One for each chart with delete hooks that `spec` no longer has."""
+    latest = find_revision(txn, placement)
+    if not (latest.charts and (charts := contents_of(txn, latest).charts)):
+        return
+    before, after = (
+        {f"{each.namespace}/{each.release_name}" for each in sources} for sources in (charts.sources, spec.helm_sources)
+    )
+    for release in sorted(before - after):
+        keys = (key for key in charts.sample_of(release) if DELETE_EVENTS.intersection(events_in(key)))
+        if hooks := sorted({str(Identity.parse(key)) for key in keys}):
+            yield (
+                f"The release {release} is taken out, and its delete hooks do not run: {some(hooks)}. They run only "
+                "when a placement that holds the release is deleted."
+            )
+
+
+def mark_kept_objects(txn: Txn, placement: PlacementRow, contents: Contents) -> None:
+    """Judge again whether the objects that `contents` drops may be pruned.
+
+    The hub that stored them may have known fewer of the marks that forbid it, and so may a member's agent.
+    """
+    latest = find_revision(txn, placement)
+    dropped = {key: ref.digest for key, ref in contents_of(txn, latest).objects.items() if key not in contents.objects}
+    for keys in chunks(dropped):
+        manifests = blobs.load_manifests(txn, (dropped[key] for key in keys))
+        if kept := [key for key in keys if forbids_pruning(manifests[dropped[key]]["metadata"])]:
+            rows = RevisionObjectRow.revision_id == latest.id, RevisionObjectRow.key.in_(kept)
+            txn.execute(update(RevisionObjectRow).where(*rows).values({RevisionObjectRow.kept: True}))
