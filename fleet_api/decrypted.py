@@ -16,15 +16,24 @@ NAMING_FIELDS = ("name", "generateName", "namespace")
 
 
 class Manifests(list[Manifest]):
-    """A list of manifests that knows what SOPS decrypted for them and for their spec. `Client` sends that along."""
+    """A list of manifests with what only their reader knows of them. `Client` sends that along.
 
-    def __init__(self, manifests: Iterable[Manifest], decrypted: Decrypted) -> None:
+    `decrypted` is what SOPS decrypted for them and for their spec. `unmanaged` has the place of each object that was
+    left out for Argo CD's Skip, and so has to stay on the members that have it.
+    """
+
+    def __init__(self, manifests: Iterable[Manifest], decrypted: Decrypted, unmanaged: Iterable[str] = ()) -> None:
         super().__init__(manifests)
         self.decrypted = decrypted
+        self.unmanaged = frozenset(unmanaged)
 
 
 def decrypted_of(manifests: Iterable[Manifest]) -> Decrypted:
     return manifests.decrypted if isinstance(manifests, Manifests) else {}
+
+
+def unmanaged_of(manifests: Iterable[Manifest]) -> frozenset[str]:
+    return manifests.unmanaged if isinstance(manifests, Manifests) else frozenset()
 
 
 def place_of(manifest: object) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from os import PathLike, fspath
 
 from fleet_api.base import Manifest
-from fleet_api.decrypted import CHARTS, OVERRIDES, Manifests, place_of, still_present
+from fleet_api.decrypted import CHARTS, OVERRIDES, Manifests, place_of, still_present, unmanaged_of
 from fleet_api.models.placements import Skipped
 from fleet_api.spec.placement import PlacementSpec
 from fleet_sources.files import Files
@@ -86,7 +86,8 @@ def assemble(
         spec = spec.model_copy(update={"default_namespace": namespace})
     skipped, notes = skipped + prepared.skipped, notes + prepared.notes
     candidates = _decrypted_by_place([*documents, *([placement] if placement else [])], prepared.manifests, gathered)
-    manifests = Manifests(prepared.manifests, still_present(candidates, prepared.manifests, spec) if candidates else {})
+    decrypted = still_present(candidates, prepared.manifests, spec) if candidates else {}
+    manifests = Manifests(prepared.manifests, decrypted, unmanaged_of(prepared.manifests))
     return Bundle(own_name, spec, manifests, skipped, notes, gathered.charts)
 
 

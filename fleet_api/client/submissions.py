@@ -14,7 +14,7 @@ import orjson
 import fleet_api
 from fleet_api.base import Manifest
 from fleet_api.client.connection import Connection, path_of
-from fleet_api.decrypted import decrypted_of
+from fleet_api.decrypted import decrypted_of, unmanaged_of
 from fleet_api.errors import ApiError
 from fleet_api.models.placements import (
     ApplyResult,
@@ -36,6 +36,8 @@ def placement_body(
     body = {"spec": _spec_json(spec) if spec else {}, "manifests": list(manifests)}
     if decrypted := decrypted_of(manifests):
         body["decrypted"] = decrypted
+    if unmanaged := unmanaged_of(manifests):
+        body["unmanaged"] = sorted(unmanaged)
     return body | {"charts": {name: b64encode(data).decode() for name, data in charts.items()}} if charts else body
 
 

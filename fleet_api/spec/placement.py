@@ -124,3 +124,8 @@ class PlacementRequest(StrictModel):
         description="The values that SOPS decrypted, which the hub then hides. Each list stands under the KIND/NAME of "
         "the object that holds them, or under `charts` or `overrides` if they are in those values of the spec.",
     )
+    unmanaged: list[str] = Field(
+        default=[],
+        fail_fast=True,
+        description="The KIND/NAME of each object that was left out for Argo CD's Skip. A member that has it keeps it.",
+    )

@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import BeforeValidator, Field, ValidationError
 
 from fleet_api.base import Manifest, Name, StrictModel, describe_invalid
+from fleet_api.decrypted import Manifests, place_of
 from fleet_api.errors import InputError, LimitError
 from fleet_api.identity import BUILT_IN_CLUSTER_KINDS, Identity, cluster_kinds_defined_by, version_of
 from fleet_api.limits import MAX_OBJECT_BYTES, MAX_OBJECTS, OBJECT_TOO_LARGE, TOO_MANY_OBJECTS, InputBudget
@@ -20,7 +21,7 @@ from fleet_api.spec.selectors import Labels
 from fleet_api.steps import STEP_ANNOTATIONS, hook_events, object_key
 from fleet_sources.manifests.cleaning import USER_ANNOTATIONS, clean
 from fleet_sources.manifests.documents import Document, flatten
-from fleet_sources.manifests.skipping import why_generated, without_unplaced_hooks
+from fleet_sources.manifests.skipping import is_marked_skip, why_generated, without_unplaced_hooks
 from fleet_sources.manifests.validation import (
     NAMESPACE,
     NAMESPACE_RULE,
@@ -55,7 +56,9 @@ def prepare_manifests(
     include_generated: bool = False,
     may_be_empty: bool = False,
 ) -> Bundle:
-    documents, notes = without_unplaced_hooks(flatten(documents), default_namespace)
+    documents = flatten(documents)
+    unmanaged = [place_of(each.content) for each in documents if is_marked_skip(each.content)]
+    documents, notes = without_unplaced_hooks(documents, default_namespace)
     objects = identified(documents, default_namespace)
     selecting_services = {identity for identity, document in objects if _has_selector(document.content)}
     kept: dict[str, Document] = {}
@@ -74,7 +77,7 @@ def prepare_manifests(
     if len(kept) > MAX_OBJECTS:
         raise LimitError(f"{len(kept):,} objects: {TOO_MANY_OBJECTS}")
     if may_be_empty and not kept:
-        return Bundle(None, None, [], skipped, notes)
+        return Bundle(None, None, Manifests([], {}, unmanaged), skipped, notes)
     if skipped and not kept:
         raise InputError(
             f"There are no objects to place: all {len(skipped)} are generated, such as {objects[0][0]} "
@@ -84,7 +87,7 @@ def prepare_manifests(
         raise InputError(f"There are no objects to place. {notes[0]} {_NEVER_PRUNES}")
     if not kept:
         raise InputError(f"There are no objects in the input. {_NEVER_PRUNES}")
-    return Bundle(None, None, [document.content for document in kept.values()], skipped, notes)
+    return Bundle(None, None, Manifests((each.content for each in kept.values()), {}, unmanaged), skipped, notes)
 
 
 def identified(documents: Sequence[Document], default_namespace: str | None) -> list[tuple[Identity, Document]]:

@@ -70,6 +70,10 @@ def _why_not_exported(manifest: Manifest, identity: Identity, selecting_services
     return None
 
 
+def is_marked_skip(manifest: Manifest) -> bool:
+    return listed(manifest, ARGO_HOOK_ANNOTATION) == ["skip"] and not listed(manifest, HOOK_ANNOTATION)
+
+
 def without_unplaced_hooks(documents: Iterable[Document], namespace: str | None) -> tuple[list[Document], list[str]]:
     """The other documents, and a note for each hook. It runs before validation, since a hook may have no name."""
     kept, notes = [], []
@@ -80,7 +84,7 @@ def without_unplaced_hooks(documents: Iterable[Document], namespace: str | None)
         if helm and not (events and events <= HOOK_EVENTS | {"crd-install"}):
             hook = f"a Helm {', '.join(filter(str.isprintable, helm))[:200]}"
             why = f"the known events are {', '.join(sorted(HOOK_EVENTS))}" if events else "tests are not run"
-        elif argo == ["skip"] and not helm:
+        elif is_marked_skip(document.content):
             hook, why = "an Argo CD Skip", "Argo CD does not apply it either"
         elif argo and not helm and _UNPLACED_ARGO_HOOKS.issuperset(argo):
             hook, why = f"an Argo CD {', '.join(argo)[:200]}", "of its hooks, only PreSync and PostSync run"

@@ -1,5 +1,7 @@
 """The life of a release on a real member: added, taken over from Helm, moved to another placement or another hub."""
 
+import json
+
 import pytest
 import yaml
 
@@ -314,3 +316,20 @@ def test_diff_and_apply_name_the_delete_hooks_that_a_dropped_chart_does_not_run(
         said = " ".join(cli(command, "-f", "-", "--member", "east", input=[document], status=status).output.split())
         assert said.count("delete hooks do not run") == 1
         assert f"{name}/goes is taken out, and its delete hooks do not run: ConfigMap {name}/goes-pre-delete." in said
+
+
+def test_an_object_that_a_chart_or_a_file_comes_to_mark_skip_stays(fleet, cli, cluster, write_chart):
+    namespace, name = cluster.namespace(), unique("skip")
+
+    def apply(annotation):
+        chart = write_chart({"a": annotated(config_map("of-chart"), annotation), "b": config_map("other")})
+        placement = placement_document(
+            name, {"defaultNamespace": namespace, "sources": [{"helm": {"chart": str(chart)}}]}
+        )
+        text = json.dumps(placement) + annotated(config_map("of-file"), annotation)
+        cli("apply", "-f", "-", "--member", "east", "--yes", "--wait", "available", input=f"# Two documents\n{text}")
+
+    apply("team: web")
+    apply("argocd.argoproj.io/hook: Skip")
+    eventually(lambda: [each.name for each in fleet.client.resources(name)] == ["other"])
+    assert names(cluster, namespace) == {"of-chart", "of-file", "other"}

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from cachetools import LRUCache, cached
 
 from fleet_api.base import Manifest
-from fleet_api.decrypted import values_by_place
+from fleet_api.decrypted import unmanaged_of, values_by_place
 from fleet_api.errors import InputError
 from fleet_api.identity import Identity
 from fleet_api.models.charts import ReleaseName
@@ -48,6 +48,7 @@ class ChartOutput(NamedTuple):
     manifests: list[Manifest]
     sources: ObjectSources
     notes: list[str]
+    unmanaged: set[str]
 
 
 @dataclass(frozen=True)
@@ -90,6 +91,7 @@ class ChartRevision:
         listed, (releases, cluster) = self.contents.listed, inputs
         rendered: dict[str, Manifest] = {}
         release_of, crds, notes = dict[str, str](), set[str](), list[str]()
+        unmanaged = set[str]()
         for chart, release in zip(self.charts, releases, strict=True):
             try:
                 if fixed:
@@ -99,6 +101,7 @@ class ChartRevision:
             except InputError as error:
                 raise type(error)(hide(str(error), release, lookups.used.values())) from None
             notes += output.notes
+            unmanaged |= unmanaged_of(output.manifests)
             for manifest in output.manifests:
                 key = object_key(manifest)
                 # Each release's install applies its crds/ over those of the releases before it.
@@ -117,7 +120,7 @@ class ChartRevision:
             require_within(self.namespace_limits, identity.namespace, f"the chart renders {identity}")
         looked_up = _copied_from_secrets(lookups, (each for key, each in rendered.items() if key not in crds))
         sources = ObjectSources(releases=release_of, crds=frozenset(crds), looked_up=looked_up)
-        return ChartOutput([manifest for _, manifest in sorted(rendered.items())], sources, notes)
+        return ChartOutput([manifest for _, manifest in sorted(rendered.items())], sources, notes, unmanaged)
 
 
 def _copied_from_secrets(lookups: Lookups, manifests: Iterable[Manifest]) -> frozenset[str]:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from sqlalchemy import update
 
+from fleet_api.decrypted import place_of
 from fleet_api.identity import Identity
 from fleet_api.pruning import forbids_pruning
 from fleet_api.spec.placement import PlacementSpec
@@ -35,15 +36,21 @@ def dropped_chart_notes(txn: Txn, placement: PlacementRow, spec: PlacementSpec) 
             )
 
 
-def mark_kept_objects(txn: Txn, placement: PlacementRow, contents: Contents) -> None:
+def mark_kept_objects(txn: Txn, placement: PlacementRow, contents: Contents, unmanaged: Collection[str]) -> None:
     """Judge again whether the objects that `contents` drops may be pruned.
 
-    The hub that stored them may have known fewer of the marks that forbid it, and so may a member's agent.
+    The hub that stored them may have known fewer of the marks that forbid it, and so may a member's agent. Those whose
+    places are in `unmanaged` have only now been marked, with a mark that leaves them out of the revision.
     """
     latest = find_revision(txn, placement)
     dropped = {key: ref.digest for key, ref in contents_of(txn, latest).objects.items() if key not in contents.objects}
     for keys in chunks(dropped):
         manifests = blobs.load_manifests(txn, (dropped[key] for key in keys))
-        if kept := [key for key in keys if forbids_pruning(manifests[dropped[key]]["metadata"])]:
+        stay = {
+            digest
+            for digest, manifest in manifests.items()
+            if forbids_pruning(manifest["metadata"]) or place_of(manifest) in unmanaged
+        }
+        if kept := [key for key in keys if dropped[key] in stay]:
             rows = RevisionObjectRow.revision_id == latest.id, RevisionObjectRow.key.in_(kept)
             txn.execute(update(RevisionObjectRow).where(*rows).values({RevisionObjectRow.kept: True}))

@@ -9,7 +9,7 @@ import orjson
 from pydantic import JsonValue
 
 from fleet_api.base import Manifest
-from fleet_api.decrypted import Manifests, decrypted_of
+from fleet_api.decrypted import Manifests
 from fleet_api.errors import InputError
 from fleet_api.identity import Identity
 from fleet_api.masking import MASK, mask_manifest
@@ -73,7 +73,7 @@ def with_kept_values(txn: Txn, principal: Principal, name: str, submission: Subm
         _filled_manifest(each, stored.get(digests.get(key, ""), {})) if (key := object_key(each)) in marked else each
         for each in submission.bundle.manifests
     ]
-    bundle = replace(submission.bundle, manifests=Manifests(manifests, decrypted_of(submission.bundle.manifests)))
+    bundle = replace(submission.bundle, manifests=Manifests(manifests, submission.decrypted, submission.unmanaged))
     filled = with_objects(bundle, [orjson.loads(submission.objects[key].content) for key in sorted(sample)])
     return replace(
         filled, notes=submission.notes, archives=submission.archives, charts=submission.charts, commit=submission.commit

@@ -10,7 +10,7 @@ import orjson
 from pydantic import ValidationError
 
 from fleet_api.base import Manifest, describe_invalid
-from fleet_api.decrypted import Decrypted, Manifests, decrypted_of, merged
+from fleet_api.decrypted import Decrypted, Manifests, decrypted_of, merged, unmanaged_of
 from fleet_api.errors import InputError
 from fleet_api.identity import Identity
 from fleet_api.limits import InputBudget
@@ -49,6 +49,8 @@ class TriedCharts(NamedTuple):
     """As they are stored."""
     trial: ChartTrial
     sample: frozenset[str]
+    unmanaged: frozenset[str] = frozenset()
+    """As in `Manifests`, for the objects that the charts render."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,10 @@ class Submission:
     @property
     def decrypted(self) -> Decrypted:
         return decrypted_of(self.bundle.manifests)
+
+    @property
+    def unmanaged(self) -> frozenset[str]:
+        return unmanaged_of(self.bundle.manifests).union(self.charts.unmanaged if self.charts else ())
 
     def refs(self, digest_of: Callable[[bytes], str]) -> dict[str, ManifestRef]:
         return {key: each.ref._replace(digest=digest_of(each.content)) for key, each in sorted(self.objects.items())}
@@ -178,5 +184,7 @@ def _from_request(content: dict[str, Any], include_generated: bool, namespace: s
         include_generated=include_generated,
         may_be_empty=bool(spec.sources),
     )
-    manifests = Manifests(found.manifests, merged(request.decrypted))
+    manifests = Manifests(
+        found.manifests, merged(request.decrypted), unmanaged_of(found.manifests).union(request.unmanaged)
+    )
     return replace(found, spec=spec, manifests=manifests, charts=decode_archives(request.charts))

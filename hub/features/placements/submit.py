@@ -132,7 +132,7 @@ def submit(
                 "with --allow-rolled-back (allowRolledBack=true)."
             )
         if proposal.makes_revision:
-            mark_kept_objects(txn, old, proposal.contents)
+            mark_kept_objects(txn, old, proposal.contents, submission.unmanaged)
             notes += dropped_chart_notes(txn, old, spec)
         impact = predict(txn, old, spec, proposal.contents, principal.scope.members)
         record_consent(txn, principal, old, impact.removal, [shown])

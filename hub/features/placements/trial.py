@@ -72,7 +72,7 @@ def try_charts(database: Database, principal: Principal, name: str, submission: 
         raise UnsupportedError(f"The hub cannot run Helm: {error}") from None
     contents, forecasts, sample = revision.contents, {}, dict[str, Manifest]()
     releases: dict[str, str] = {}
-    for candidate, (manifests, sources, _) in samples:
+    for candidate, (manifests, sources, _, _) in samples:
         releases = sources.releases | releases
         rendered = contents.with_render(canonical(manifests), database.digest_of)
         forecasts[contents.variant(candidate.labels)] = contents.keys_of_render(rendered, candidate.labels).wanted
@@ -80,7 +80,8 @@ def try_charts(database: Database, principal: Principal, name: str, submission: 
     # Where two variants have an object of one name, the sample holds the first one's.
     render = trial.installs.get(samples[0][0].name) if samples else None
     found = ChartTrial(releases=releases, forecasts=forecasts, render=render)
-    tried = _with_sample(untried, found, [*sample.values()])
+    unmanaged = frozenset(place for _, each in samples for place in each.unmanaged)
+    tried = _with_sample(untried, found, [*sample.values()], unmanaged)
     if samples and not tried.objects:
         raise InputError(
             "The chart renders no objects with these values. To withdraw a placement, use fleethub delete."
@@ -148,9 +149,11 @@ def _stored_chart(txn: Txn, name: str, submission: Submission, position: int) ->
     )
 
 
-def _with_sample(submission: Submission, trial: ChartTrial, sample: Sequence[Manifest]) -> Submission:
+def _with_sample(
+    submission: Submission, trial: ChartTrial, sample: Sequence[Manifest], unmanaged: frozenset[str] = frozenset()
+) -> Submission:
     assert submission.charts
-    charts = TriedCharts(submission.charts.files, trial, frozenset(map(object_key, sample)))
+    charts = TriedCharts(submission.charts.files, trial, frozenset(map(object_key, sample)), unmanaged)
     return replace(with_objects(submission.bundle, sample), archives=submission.archives, charts=charts)
 
 
