@@ -6,7 +6,11 @@ import pytest
 import yaml
 
 from fleet_api.context import write_private
+from fleet_sources.charts.chart_files import read_folder
 from fleet_sources.manifests.prepare import placement_document
+from hub.features.charts.helm.chart import Chart
+from hub.features.charts.helm.stub import NOT_FOUND
+from hub.features.charts.helm.template import Cluster, Release, template
 from tests.charts.comparison import helm
 from tests.charts.writing import config_map, secret
 from tests.support.command_line import CommandLine
@@ -204,6 +208,11 @@ def test_copies_of_a_crd_in_subcharts_and_in_releases_end_as_helm_leaves_them(fl
         files |= {
             f"charts/{each}/Chart.yaml": f"{{apiVersion: v2, name: {each}, version: 1.0.0}}" for each in generators
         }
+        # Without this list, Helm's own order would be random.
+        listed = [{"name": each, "version": "1.0.0"} for each in reversed(generators)]
+        files["Chart.yaml"] = json.dumps(
+            {"apiVersion": "v2", "name": "demo", "version": "1.0.0", "dependencies": listed}
+        )
         return write_chart({"map": config_map("{{ .Release.Name }}")}, **files)
 
     def generator(group):
@@ -216,6 +225,15 @@ def test_copies_of_a_crd_in_subcharts_and_in_releases_end_as_helm_leaves_them(fl
     place(cli, f"{name}-a", name, {"a": chart(ours, "one", "two")}, values={"n": 2})
     place(cli, f"{name}-c", name, {"c": chart(ours, "four")}, skipCrds=True)
     assert generator(ours) == "three"
+
+
+def test_of_subcharts_that_helm_takes_in_a_random_order_the_same_copy_of_a_crd_always_counts(write_chart):
+    files = {f"charts/{each}/crds/cog.yaml": crd("example.com", each) for each in "abcdef"}
+    files |= {f"charts/{each}/Chart.yaml": f"{{apiVersion: v2, name: {each}, version: 1.0.0}}" for each in "abcdef"}
+    chart = Chart(read_folder(str(write_chart({}, **files))))
+    for _ in range(8):
+        [found] = template(chart, Release("a", "default", 1, {}, []), Cluster(), lambda _: NOT_FOUND).manifests
+        assert found["metadata"]["annotations"]["generator"] == "f"
 
 
 def test_a_release_that_helm_recorded_in_config_maps_is_taken_over(cli, cluster, write_chart, monkeypatch):

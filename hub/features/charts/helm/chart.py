@@ -10,7 +10,8 @@ from functools import cached_property
 
 from fleet_api.errors import InputError
 from fleet_api.models.charts import ServedApis, ServedResource
-from fleet_sources.charts.chart_files import ChartFiles, pack
+from fleet_sources.charts.chart_files import ChartFiles, pack, read_mapping
+from fleet_sources.manifests.cleaning import mappings_in
 from fleet_sources.manifests.documents import Document, flatten, read_stream
 from hub.features.charts.helm.generators import fixed_files
 from hub.features.charts.helm.schemas import with_local_schemas
@@ -75,6 +76,22 @@ class Chart:
             with contextlib.suppress(InputError):  # Reading Helm's output reports it.
                 documents += flatten(read_stream(self.files[name], name))
         return documents
+
+    def crd_order(self, document: Document) -> tuple[int, str]:
+        """A key that sorts the files of crds/ as an install takes them: the chart's own, then its dependencies'.
+
+        Helm takes the subcharts that Chart.yaml does not list in a random order. Here they go by name, or the copy of
+        a CRD that counts would change from one render to the next.
+        """
+        files = (each.source for each in self.crds if each.content == document.content)
+        return max((self._position(file), file) for file in files)
+
+    def _position(self, file: str) -> int:
+        if not file.startswith("charts/"):
+            return -2
+        name = read_mapping(self.files, f"charts/{file.split('/')[1]}/Chart.yaml").get("name")
+        listed = mappings_in(read_mapping(self.files, "Chart.yaml").get("dependencies"))
+        return max((position for position, each in enumerate(listed) if each.get("name") == name), default=-1)
 
     def is_from_crds(self, document: Document) -> bool:
         """Judged by content, since a file may hold comments like those with which Helm names a template."""

@@ -99,13 +99,13 @@ def template(
 def _prepared(chart: Chart, release: Release, documents: Sequence[Document]) -> RenderedChart:
     _refuse_ciphertext(release, documents)
     # Helm applies the files of crds/ in turn, so the last copy of a CRD counts.
-    crds, templated = dict[str, Document](), []
+    from_crds, templated = list[Document](), list[Document]()
     for document in documents:
-        if chart.is_from_crds(document) and not release.skip_crds:
-            [(identity, _)] = identified([document], release.namespace)
-            crds[identity.key] = document
-        else:
-            templated.append(document)
+        (from_crds if chart.is_from_crds(document) and not release.skip_crds else templated).append(document)
+    crds = dict[str, Document]()
+    for document in sorted(from_crds, key=chart.crd_order):
+        [(identity, _)] = identified([document], release.namespace)
+        crds[identity.key] = document
     bundle = prepare_manifests(
         [*crds.values(), *templated], default_namespace=release.namespace, include_generated=True, may_be_empty=True
     )
