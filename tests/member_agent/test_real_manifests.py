@@ -68,7 +68,9 @@ def test_the_jobs_of_ingress_nginx_run_once(placed, cluster):
     eventually(lambda: cluster.list("Job", "ingress-nginx") == [])
     placed["ingress-nginx"].resyncs("jobs", 2)
 
-    assert [write.status for write in cluster.writes() if write.resource == "jobs"] == [201, 201]
+    # Each is created, and gets its time to live once the hub knows of it. A conflict changes nothing.
+    statuses = [write.status for write in cluster.writes() if write.resource == "jobs" and write.status != 409]
+    assert sorted(statuses) == [200, 200, 201, 201]
     placed["ingress-nginx"].wait("available")
 
 
@@ -82,7 +84,9 @@ def test_three_resync_periods_pass_with_no_drift_no_write_and_no_request_for_a_s
 
     requests = [request for request in cluster.requests(since=mark) if request.resource]
     assert {(r.verb, r.name) for r in requests} - {("watch", "")} == {("list", ""), ("get", "kube-system")}
-    assert [write for write in cluster.writes() if write.status != 201] == []
+    # The test above has the Jobs' writes.
+    assert [write for write in cluster.writes() if write.status != 201 and write.resource != "jobs"] == []
+    assert cluster.writes(since=mark) == []
     assert [event for placement in placed.values() for event in placement.events("Repaired")] == []
 
 
