@@ -86,7 +86,8 @@ def test_a_load_balancer_gets_a_loopback_address(cluster, namespace):
 def test_the_api_server_gets_a_simulated_log_from_the_node(cluster):
     ns, spec = cluster.namespace(), {"containers": [{"name": "main", "image": "fleethub.invalid/oom"}]}
     pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "hungry", "namespace": ns}, "spec": spec}
-    eventually(lambda: cluster.get("ServiceAccount", "default", ns))
+    # Before Kubernetes 1.24, a pod is refused until its ServiceAccount has been given a token.
+    spec["automountServiceAccountToken"] = False
     cluster.create(pod)
     eventually(lambda: "OOMKilled" in str(cluster.get(pod)["status"]))
     log = cluster.http.get(f"/api/v1/namespaces/{ns}/pods/hungry/log", params={"previous": True, "tailLines": 1})
