@@ -8,7 +8,7 @@ from fleet_api.steps import ARGO_HOOK_ANNOTATION
 
 PRUNE_ANNOTATION = "fleethub/prune"
 HELM_POLICY_ANNOTATION = "helm.sh/resource-policy"
-FORBIDDEN_BY_ANNOTATION = "an annotation or a label forbids pruning it"
+FORBIDDEN_BY_ANNOTATION = "a mark in its newest manifest forbids pruning it"
 _ARGO_OPTIONS_ANNOTATION = "argocd.argoproj.io/sync-options"
 _ARGO_KEEPING_OPTIONS = {"prune=false", "prune=confirm", "delete=false", "delete=confirm"}
 # Flux prunes nothing that has one of these, as a label or as an annotation.
@@ -26,20 +26,23 @@ _HOLDS_DATA = {
 
 
 def forbids_pruning(metadata: Mapping[str, Any]) -> bool:
+    return _forbidding_mark(metadata) is not None
+
+
+def _forbidding_mark(metadata: Mapping[str, Any]) -> str | None:
     """Any value of ours but "true" forbids it, so that a typo deletes nothing. Without ours, other tools' marks do."""
     annotations, labels = metadata.get("annotations") or {}, metadata.get("labels") or {}
     if (own := annotations.get(PRUNE_ANNOTATION)) is not None:
-        return bool(own != "true")
+        return None if own == "true" else PRUNE_ANNOTATION
     argo_options = _plain(annotations.get(_ARGO_OPTIONS_ANNOTATION)).split(",")
-    return (
-        _plain(annotations.get(HELM_POLICY_ANNOTATION)) == "keep"
-        or _plain(annotations.get(ARGO_HOOK_ANNOTATION)) == "skip"
-        or not _ARGO_KEEPING_OPTIONS.isdisjoint(argo_options)
-        or any(
-            value in (_plain(annotations.get(key)), _plain(labels.get(key)))
-            for key, value in _FLUX_KEEPING_MARKS.items()
-        )
-    )
+    forbids = {
+        HELM_POLICY_ANNOTATION: _plain(annotations.get(HELM_POLICY_ANNOTATION)) == "keep",
+        ARGO_HOOK_ANNOTATION: _plain(annotations.get(ARGO_HOOK_ANNOTATION)) == "skip",
+        _ARGO_OPTIONS_ANNOTATION: not _ARGO_KEEPING_OPTIONS.isdisjoint(argo_options),
+    }
+    for key, value in _FLUX_KEEPING_MARKS.items():
+        forbids[key] = value in (_plain(annotations.get(key)), _plain(labels.get(key)))
+    return next((mark for mark, does in forbids.items() if does), None)
 
 
 def _plain(value: object) -> str:
@@ -49,8 +52,8 @@ def _plain(value: object) -> str:
 
 def why_kept(identity: Identity, metadata: Mapping[str, Any], *, adopted: bool) -> str | None:
     """Why a withdrawn object is released instead of deleted; None if it is deleted."""
-    if forbids_pruning(metadata):
-        return FORBIDDEN_BY_ANNOTATION
+    if mark := _forbidding_mark(metadata):
+        return f"{mark} forbids pruning it"
     if (metadata.get("annotations") or {}).get(PRUNE_ANNOTATION) == "true":
         return None
     if identity.group_kind in _HOLDS_DATA:

@@ -9,7 +9,7 @@ from typing import Literal
 from fleet_api.base import Manifest
 from fleet_api.identity import Identity
 from fleet_api.protocol import ConditionReport
-from fleet_api.pruning import FORBIDDEN_BY_ANNOTATION, why_kept
+from fleet_api.pruning import FORBIDDEN_BY_ANNOTATION, forbids_pruning, why_kept
 from member_agent.apply import failures, marker
 from member_agent.apply.marker import Marker
 from member_agent.apply.result import RACES, ApplyContext, KnownObject, ObjectResult
@@ -117,7 +117,7 @@ class Pruner:
             why = why_kept(identity, metadata, adopted=origin == "Adopted" and not self.from_helm)
             if self.abandon:
                 why = "the placement abandons its objects"
-            elif self.keep:
+            elif self.keep and not forbids_pruning(metadata):
                 why = FORBIDDEN_BY_ANNOTATION
             elif not why and self.wanted().lives_in(identity, live):
                 why = "it holds objects that are still placed"

@@ -39,7 +39,7 @@ class Hub:
         return run_command([*FLEETHUB, *args], env, input=yaml.safe_dump_all(manifests))
 
     def place(self, member, manifests):
-        self.cli("apply", member, "-f", "-", "--member", member, "--wait", "applied", manifests=manifests)
+        self.cli("apply", member, "-f", "-", "--member", member, "--yes", "--wait", "applied", manifests=manifests)
 
 
 def secret(name, namespace, values):
@@ -170,9 +170,12 @@ def test_agent_with_narrowed_rules_works_within_them_and_reports_the_rest_forbid
         assert cluster.get(refused) is None
 
         # Taking the refused object out ends its failure, though the agent cannot check that it is gone.
-        hub.client.apply(member, [deployment("broken", namespace, "fleethub.invalid/fail")], spec)
+        hub.client.apply(member, [deployment("web", namespace, "fleethub.invalid/fail")], spec, confirm=True)
         eventually(lambda: [failure.reason for failure in hub.client.failures(member)] == ["ImagePullFailed"])
+        # Pruning waits for the workload.
+        hub.client.apply(member, [deployment("web", namespace, "web:1")], spec)
         eventually(lambda: cluster.get(allowed) is None)
+        eventually(lambda: not list(hub.client.failures(member)))
 
 
 def test_member_add_manifest_pipes_into_kubectl_and_its_join_token_works_once(cluster, hub, run_pod):
