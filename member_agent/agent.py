@@ -1,8 +1,8 @@
 """The agent's loop: it long-polls the hub, which renews the lease, and hands each reply to the controller.
 
-One asyncio event loop owns all state, so none of it needs a lock. Its tasks are this sync loop and those of
-`sync/controller.py`. Blocking I/O runs on threads, which hand results and events to the loop. All that they share is
-the `Cluster`: its discovery cache, and its note that another cluster has taken its address.
+One asyncio event loop owns all state, so none of it needs a lock. Its tasks are this polling loop and those of
+`reconcile/controller.py`. Blocking I/O runs on threads, which hand results and events to the loop. All that they share
+is the `Cluster`: its discovery cache, and its note that another cluster has taken its address.
 """
 
 from __future__ import annotations
@@ -28,12 +28,12 @@ from member_agent import metrics
 from member_agent.apply.marker import Fence
 from member_agent.cluster.api import KubeApi, KubeError
 from member_agent.cluster.member import Cluster, Disclosure
-from member_agent.sync.controller import Controller
-from member_agent.sync.enrolment import Enrolment
-from member_agent.sync.hub import REFUSALS, HubClient
-from member_agent.sync.lease import Lease
-from member_agent.sync.scan import MarkerScan, scan_markers
-from member_agent.sync.session import Session
+from member_agent.reconcile.controller import Controller
+from member_agent.reconcile.enrolment import Enrolment
+from member_agent.reconcile.hub import REFUSALS, HubClient
+from member_agent.reconcile.lease import Lease
+from member_agent.reconcile.scan import MarkerScan, scan_markers
+from member_agent.reconcile.session import Session
 
 log = logging.getLogger(__name__)
 

@@ -21,9 +21,9 @@ from fleet_runtime.logs import configure_logging
 from member_agent.agent import Agent
 from member_agent.cluster.api import KubeApi
 from member_agent.cluster.member import Disclosure
-from member_agent.sync.enrolment import Enrolment, TokenFile, TokenSecret
-from member_agent.sync.hub import HubClient
-from member_agent.sync.lease import claim_instance
+from member_agent.reconcile.enrolment import Enrolment, TokenFile, TokenSecret
+from member_agent.reconcile.hub import HubClient
+from member_agent.reconcile.lease import claim_instance
 
 log = logging.getLogger("member_agent")
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)

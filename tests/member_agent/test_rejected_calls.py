@@ -9,8 +9,8 @@ import pytest
 
 from fleet_api.errors import ApiError
 from localfleet.ports import reserve_port
-from member_agent.sync.reporter import Reporter
-from member_agent.sync.retries import Backoff
+from member_agent.reconcile.reporter import Reporter
+from member_agent.reconcile.retries import Backoff
 from tests.member_agent.harness import FAST_RESYNC, MEMBER
 from tests.member_agent.objects import config_map
 from tests.member_agent.proxy import Proxy
@@ -111,7 +111,7 @@ def test_rejected_facts_are_logged_and_do_not_hold_up_the_survey(fleet, proxy):
 def test_a_rejected_report_is_sent_ever_less_often(monkeypatch):
     clock, sent = SimpleNamespace(monotonic=lambda: now, time_ns=lambda: 0), []
     for module in ("reporter", "retries"):
-        monkeypatch.setattr(f"member_agent.sync.{module}.time", clock)
+        monkeypatch.setattr(f"member_agent.reconcile.{module}.time", clock)
 
     def reject(report):
         sent.append(report)

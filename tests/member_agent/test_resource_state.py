@@ -10,8 +10,8 @@ from member_agent.apply.marker import DIGEST
 from member_agent.apply.result import KnownObject, ObjectResult
 from member_agent.cluster.watch import Change
 from member_agent.health.readiness import Health
-from member_agent.sync.pacing import Pacing, RateLimit
-from member_agent.sync.resource_state import NEVER, ResourceState
+from member_agent.reconcile.pacing import Pacing, RateLimit
+from member_agent.reconcile.resource_state import NEVER, ResourceState
 
 
 def test_a_retry_runs_a_failed_job_again_even_while_jobs_cannot_be_listed():

@@ -16,7 +16,7 @@ from member_agent.cluster.api import KubeApi
 from member_agent.cluster.facts import PodRequests
 from member_agent.cluster.member import Cluster as Member
 from member_agent.cluster.member import Disclosure
-from member_agent.sync.scan import scan_markers
+from member_agent.reconcile.scan import scan_markers
 from tests.member_agent.harness import FAST_RESYNC, MEMBER, Placement
 from tests.member_agent.objects import config_map, definition, manifest, pod_spec, webhook, webhooks, widget
 from tests.support.cluster import Cluster

@@ -25,7 +25,7 @@ _UNWATCHED = ["get", "list", "create", "patch", "update", "delete"]
 _AGENT = """
 from member_agent import main
 from member_agent.cluster import watch
-from member_agent.sync import contest, watches
+from member_agent.reconcile import contest, watches
 watch._REQUEST_SECONDS, watch._GRACE_SECONDS, watches._WORKING_SECONDS, contest._QUIET_SECONDS = (1, 1), 1, 0, 1.5
 main.main()
 """

@@ -20,8 +20,8 @@ from member_agent.apply.ordering import is_unused_crd
 from member_agent.apply.result import KnownObject, ObjectResult
 from member_agent.apply.scrubbing import scrub
 from member_agent.cluster.api import KubeApi, KubeError
-from member_agent.sync.lease import Lease, NewerMarker, claim_instance
-from member_agent.sync.resource_state import NEVER, ResourceState
+from member_agent.reconcile.lease import Lease, NewerMarker, claim_instance
+from member_agent.reconcile.resource_state import NEVER, ResourceState
 from tests.member_agent.objects import b64, secret
 from tests.support.fleet import run_command
 

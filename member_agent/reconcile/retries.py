@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from fleet_api.errors import ApiError, FleethubError, HubUnreachableError
 from fleet_api.protocol import ReportError, Work
-from member_agent.sync.hub import HubClient
+from member_agent.reconcile.hub import HubClient
 
 log = logging.getLogger(__name__)
 

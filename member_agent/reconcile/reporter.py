@@ -8,10 +8,10 @@ from dataclasses import replace
 
 from fleet_api.errors import ApiError, FleethubError
 from fleet_api.protocol import Notice, Report, ResourceReport, Work
-from member_agent.sync.hub import ends_lease
-from member_agent.sync.resource_state import ResourceState
-from member_agent.sync.retries import Retries
-from member_agent.sync.session import Session
+from member_agent.reconcile.hub import ends_lease
+from member_agent.reconcile.resource_state import ResourceState
+from member_agent.reconcile.retries import Retries
+from member_agent.reconcile.session import Session
 
 _RESOURCES_A_REPORT = 2000
 # As many as the hub takes. More would only pile up while it rejects reports.

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from fleet_api.wording import some
-from member_agent.sync import steps
-from member_agent.sync.resource_state import ResourceState
+from member_agent.reconcile import steps
+from member_agent.reconcile.resource_state import ResourceState
 
 _WORKLOADS = {
     "/ReplicationController",

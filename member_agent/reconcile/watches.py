@@ -19,10 +19,10 @@ from member_agent import metrics
 from member_agent.cluster.api import KubeError
 from member_agent.cluster.discovery import ApiResource
 from member_agent.cluster.watch import Change, Watch
-from member_agent.sync.reconciler import WorkReconciler
-from member_agent.sync.resource_state import GroupVersionKind, ResourceState
-from member_agent.sync.retries import Backoff
-from member_agent.sync.session import Session
+from member_agent.reconcile.reconciler import WorkReconciler
+from member_agent.reconcile.resource_state import GroupVersionKind, ResourceState
+from member_agent.reconcile.retries import Backoff
+from member_agent.reconcile.session import Session
 
 log = logging.getLogger(__name__)
 

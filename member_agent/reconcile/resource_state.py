@@ -18,9 +18,9 @@ from member_agent.cluster.discovery import ApiResource
 from member_agent.cluster.watch import Change
 from member_agent.health import jobs
 from member_agent.health.readiness import has_health
-from member_agent.sync.contest import Contest
-from member_agent.sync.pacing import Pacing, RateLimit
-from member_agent.sync.retries import Backoff
+from member_agent.reconcile.contest import Contest
+from member_agent.reconcile.pacing import Pacing, RateLimit
+from member_agent.reconcile.retries import Backoff
 
 NEVER = math.inf
 _LONGEST_RETRY_SECONDS = 30

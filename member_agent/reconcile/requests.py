@@ -23,7 +23,7 @@ from member_agent.apply.result import ApplyContext, Interrupted, KnownObject, Ob
 from member_agent.cluster.api import KubeError
 from member_agent.cluster.chart_inputs import find_release, look_up
 from member_agent.cluster.member import Cluster
-from member_agent.sync.hub import HubClient
+from member_agent.reconcile.hub import HubClient
 
 log = logging.getLogger(__name__)
 _NO_DIGEST = "preview"

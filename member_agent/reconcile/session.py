@@ -18,9 +18,9 @@ from member_agent.apply.prune import WantedObjects
 from member_agent.apply.result import Interrupted
 from member_agent.cluster.discovery import is_built_in
 from member_agent.cluster.member import Cluster
-from member_agent.sync.hub import HubClient
-from member_agent.sync.lease import Lease, NewerMarker
-from member_agent.sync.pacing import RateLimit
+from member_agent.reconcile.hub import HubClient
+from member_agent.reconcile.lease import Lease, NewerMarker
+from member_agent.reconcile.pacing import RateLimit
 
 _T = TypeVar("_T")
 _CONCURRENT_OBJECTS = 24

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from fleet_api.protocol import AWAITING_STEP, ConditionReport, WorkResource
-from member_agent.sync.resource_state import ResourceState
+from member_agent.reconcile.resource_state import ResourceState
 
 AWAITING = ConditionReport(status="False", reason=AWAITING_STEP, message="It waits for an earlier step or hook.")
 

@@ -30,14 +30,14 @@ from member_agent.cluster.api import KubeError
 from member_agent.cluster.watch import Change
 from member_agent.health.conditions import AVAILABLE
 from member_agent.health.readiness import Health
-from member_agent.sync import steps
-from member_agent.sync.hooks import WorkHooks
-from member_agent.sync.hub import ends_lease
-from member_agent.sync.reporter import Reporter
-from member_agent.sync.resource_state import NEVER, ResourceState, reason_of
-from member_agent.sync.retries import Retries
-from member_agent.sync.rolling import RollingWorkloads
-from member_agent.sync.session import Session, wait_for
+from member_agent.reconcile import steps
+from member_agent.reconcile.hooks import WorkHooks
+from member_agent.reconcile.hub import ends_lease
+from member_agent.reconcile.reporter import Reporter
+from member_agent.reconcile.resource_state import NEVER, ResourceState, reason_of
+from member_agent.reconcile.retries import Retries
+from member_agent.reconcile.rolling import RollingWorkloads
+from member_agent.reconcile.session import Session, wait_for
 
 log = logging.getLogger(__name__)
 

@@ -19,11 +19,11 @@ from member_agent.apply.result import ApplyContext, KnownObject, ObjectResult
 from member_agent.cluster.api import KubeError
 from member_agent.health.conditions import AVAILABLE
 from member_agent.health.readiness import Health
-from member_agent.sync.reporter import Reporter
-from member_agent.sync.resource_state import NEVER, ResourceState, reason_of
-from member_agent.sync.retries import Backoff
-from member_agent.sync.session import Session
-from member_agent.sync.steps import AWAITING
+from member_agent.reconcile.reporter import Reporter
+from member_agent.reconcile.resource_state import NEVER, ResourceState, reason_of
+from member_agent.reconcile.retries import Backoff
+from member_agent.reconcile.session import Session
+from member_agent.reconcile.steps import AWAITING
 
 log = logging.getLogger(__name__)
 

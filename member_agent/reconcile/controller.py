@@ -11,12 +11,12 @@ from fleet_api.errors import FleethubError
 from fleet_api.protocol import PendingRequest, Position, SyncReply
 from member_agent.apply.marker import Fence
 from member_agent.cluster.api import KubeError
-from member_agent.sync.member_reports import MemberReporter
-from member_agent.sync.reconciler import WorkReconciler
-from member_agent.sync.requests import answer_request
-from member_agent.sync.resync import Resync
-from member_agent.sync.scan import MarkerScan
-from member_agent.sync.session import Session
+from member_agent.reconcile.member_reports import MemberReporter
+from member_agent.reconcile.reconciler import WorkReconciler
+from member_agent.reconcile.requests import answer_request
+from member_agent.reconcile.resync import Resync
+from member_agent.reconcile.scan import MarkerScan
+from member_agent.reconcile.session import Session
 
 log = logging.getLogger(__name__)
 

@@ -12,10 +12,10 @@ from fleet_api.protocol import Facts, Survey
 from member_agent.cluster.api import AGENT_VERSION, KubeError
 from member_agent.cluster.chart_inputs import served_apis
 from member_agent.cluster.facts import PodRequests, read_properties
-from member_agent.sync.requests import HANDLERS
-from member_agent.sync.retries import Backoff
-from member_agent.sync.scan import MarkerScan, scan_markers
-from member_agent.sync.session import Session, wait_for
+from member_agent.reconcile.requests import HANDLERS
+from member_agent.reconcile.retries import Backoff
+from member_agent.reconcile.scan import MarkerScan, scan_markers
+from member_agent.reconcile.session import Session, wait_for
 
 log = logging.getLogger(__name__)
 _LONGEST_PAUSE_SECONDS = 120

@@ -1,1 +1,0 @@
-"""Following the hub: the lease, works, reports and surveys."""
