@@ -10,6 +10,7 @@ from fastapi import APIRouter, Request, Response
 from fastapi.routing import APIRoute
 
 from hub.features.access.tokens import hash_token
+from hub.http.audited import not_audited
 from hub.http.bodies import GuardedRoute
 from hub.http.dependencies import bearer_token, count_request, database_of
 from hub.store.transaction import Txn
@@ -33,7 +34,11 @@ class LargeCalls:
         return nullcontext() if objects < 10 else self._tens if objects < 100 else self._hundreds
 
 
-def agent_router(route_class: type[GuardedRoute] = GuardedRoute) -> APIRouter:
+class AgentRoute(GuardedRoute):
+    default_auditing = not_audited
+
+
+def agent_router(route_class: type[AgentRoute] = AgentRoute) -> APIRouter:
     return APIRouter(prefix="/agent", route_class=route_class, tags=["agents"])
 
 
@@ -55,7 +60,7 @@ class _DirectRoute(APIRoute):
         return direct
 
 
-class FrequentRoute(GuardedRoute, _DirectRoute):
+class FrequentRoute(AgentRoute, _DirectRoute):
     """For what every agent calls all the time."""
 
 

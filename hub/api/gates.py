@@ -7,6 +7,7 @@ from fastapi import APIRouter, Query
 from fleet_api.base import Page
 from fleet_api.models.gates import Allowance, AllowanceRequest, Check, Endpoint, EndpointRequest, Freeze, FreezeRequest
 from hub.features.gates import checks, endpoints, freezes
+from hub.http.audited import audited
 from hub.http.bodies import GuardedRoute
 from hub.http.dependencies import Admin, Paging, Store, Viewer
 
@@ -27,11 +28,13 @@ def list_endpoints(_: Admin, store: Store, window: Paging) -> Page[Endpoint]:
 
 
 @router.post("/endpoints", status_code=201)
+@audited("add_endpoint")
 def add_endpoint(request: EndpointRequest, principal: Admin, store: Store) -> Endpoint:
     return store.write(endpoints.add_endpoint, principal, request)
 
 
 @router.delete("/endpoints/{name}", status_code=204)
+@audited("remove_endpoint")
 def remove_endpoint(name: str, principal: Admin, store: Store) -> None:
     store.write(endpoints.remove_endpoint, principal, name)
 
@@ -42,16 +45,19 @@ def list_freezes(_: Viewer, store: Store, window: Paging) -> Page[Freeze]:
 
 
 @router.post("/freezes", status_code=201)
+@audited("add_freeze")
 def add_freeze(request: FreezeRequest, principal: Admin, store: Store) -> Freeze:
     return freezes.add_freeze(store, principal, request)
 
 
 @router.post("/freezes/{name}/allow")
+@audited("allow_through_freeze")
 def allow_through_freeze(name: str, request: AllowanceRequest, principal: Admin, store: Store) -> Allowance:
     """Let a placement's current revision through, on record."""
     return store.write(freezes.allow, principal, name, request)
 
 
 @router.delete("/freezes/{name}", status_code=204)
+@audited("remove_freeze")
 def remove_freeze(name: str, principal: Admin, store: Store) -> None:
     store.write(freezes.remove_freeze, principal, name)

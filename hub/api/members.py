@@ -12,6 +12,7 @@ from fleet_api.spec.selectors import LabelSelector
 from hub.features.members import registry
 from hub.features.placements.views import bindings_of_member, page_of
 from hub.features.removals import consent, impact
+from hub.http.audited import audited
 from hub.http.bodies import GuardedRoute
 from hub.http.dependencies import Admin, Paging, Store, Viewer
 
@@ -24,6 +25,7 @@ def list_members(_: Viewer, store: Store, window: Paging, selector: str | None =
 
 
 @router.post("", status_code=201)
+@audited("add_member")
 def add_member(request: MemberRequest, principal: Admin, store: Store) -> MemberWithToken:
     return store.write(registry.add_member, principal, request)
 
@@ -34,6 +36,7 @@ def get_member(name: str, _: Viewer, store: Store) -> Member:
 
 
 @router.patch("/{name}")
+@audited("update_member")
 def update_member(
     name: str,
     patch: MemberPatch,
@@ -45,12 +48,14 @@ def update_member(
 
 
 @router.post("/{name}/preview")
+@audited("preview_member")
 def preview_member(name: str, change: MemberPreviewRequest, _: Admin, store: Store) -> MemberPreview:
     """What a relabel, a drain or a removal would take away from the member. Nothing is changed."""
     return store.read(impact.preview_member, name, change)
 
 
 @router.delete("/{name}", status_code=204)
+@audited("remove_member")
 def remove_member(
     name: str, principal: Admin, store: Store, delete_workloads: Annotated[bool, Query(alias="deleteWorkloads")] = False
 ) -> None:
@@ -64,12 +69,14 @@ def list_member_placements(name: str, _: Viewer, store: Store, window: Paging) -
 
 
 @router.post("/{name}/rejoin")
+@audited("rejoin_member")
 def rejoin_member(name: str, principal: Admin, store: Store) -> Member:
     """Let a rebuilt cluster take the member's place, and its workloads."""
     return store.write(registry.rejoin_member, principal, name)
 
 
 @router.post("/{name}/token")
+@audited("new_member_token")
 def new_member_token(
     name: str, principal: Admin, store: Store, request: MemberTokenRequest | None = None
 ) -> MemberWithToken:

@@ -9,6 +9,7 @@ from fleet_api.models.operations import Delivery, Event, Failure, FailureGroup, 
 from hub.features.failures import groups, instances
 from hub.features.monitoring import overview
 from hub.features.recovery import delivery
+from hub.http.audited import audited
 from hub.http.bodies import GuardedRoute
 from hub.http.dependencies import Admin, Deployer, Paging, Store, Viewer
 from hub.store.paging import Window
@@ -31,6 +32,7 @@ def list_failures(_: Viewer, store: Store, wanted: _Filter, window: Paging) -> P
 
 
 @router.post("/failures/retry")
+@audited("retry_failures")
 def retry_failures(request: RetryRequest, principal: Deployer, store: Store) -> RetryResult:
     return store.write(groups.retry, principal, request)
 
@@ -58,5 +60,6 @@ def get_delivery(_: Viewer, store: Store) -> Delivery:
 
 
 @router.post("/delivery/resume")
+@audited("resume_delivery")
 def resume_delivery(principal: Admin, store: Store) -> Delivery:
     return store.write(delivery.resume_delivery, principal)

@@ -28,6 +28,7 @@ from fleet_api.waiting import Goal
 from hub.api import awaiting
 from hub.features.members import selection
 from hub.features.placements import actions, export, history, member_renders, resources, rollback, views
+from hub.http.audited import audited
 from hub.http.bodies import GuardedRoute
 from hub.http.dependencies import Deployer, Id, Paging, Store, Viewer
 
@@ -42,6 +43,7 @@ def list_placements(_: Viewer, store: Store, window: Paging, selector: str | Non
 
 
 @router.get("/{name}")
+@audited(reveals=["showSecrets"])
 async def get_placement(
     name: str,
     principal: Viewer,
@@ -58,6 +60,7 @@ async def get_placement(
 
 
 @router.delete("/{name}", status_code=202)
+@audited("delete_placement")
 def delete_placement(
     name: str,
     principal: Deployer,
@@ -84,6 +87,7 @@ def list_resources(
 
 
 @router.get("/{placement}/resources/{id}")
+@audited(reveals=["showSecrets"])
 def get_resource(
     placement: str, id: Id, principal: Viewer, store: Store, reveal: _ShowSecrets = False
 ) -> ResourceDetail:
@@ -97,6 +101,7 @@ def explain_placement(name: str, _: Viewer, store: Store) -> Explanation:
 
 
 @router.get("/{name}/render")
+@audited(reveals=["showSecrets", "values"])
 def render_placement(
     name: str,
     member: str,
@@ -111,6 +116,7 @@ def render_placement(
 
 
 @router.get("/{name}/export")
+@audited("export_placement", reveals=["showSecrets"])
 def export_placement(name: str, principal: Viewer, store: Store, reveal: _ShowSecrets = False) -> ExportedPlacement:
     """The spec and the latest revision, in a form that can be submitted again."""
     return store.read(export.export_placement, principal, name, reveal=reveal)
@@ -153,26 +159,31 @@ def preview_rollback(
 
 
 @router.post("/{name}/rollback")
+@audited("roll_back")
 def roll_back(name: str, principal: Deployer, store: Store, request: RollbackRequest | None = None) -> ChangedPlacement:
     return store.write(rollback.rollback, principal, name, request or RollbackRequest())
 
 
 @router.post("/{name}/confirm")
+@audited("confirm_removal")
 def confirm_removal(name: str, principal: Deployer, store: Store, request: ConfirmRequest | None = None) -> Removal:
     """Release the removal that `status.heldRemoval` lists."""
     return store.write(actions.confirm_removal, principal, name, request.id if request else None)
 
 
 @router.post("/{name}/approve")
+@audited("approve_stage")
 def approve_stage(name: str, request: ApprovalRequest, principal: Deployer, store: Store) -> Approval:
     return store.write(actions.approve, principal, name, request.stage, request.revision)
 
 
 @router.post("/{name}/pause")
+@audited("pause_rollout")
 def pause_rollout(name: str, principal: Deployer, store: Store) -> Placement:
     return store.write(actions.set_paused, principal, name, paused=True)
 
 
 @router.post("/{name}/resume")
+@audited("resume_rollout")
 def resume_rollout(name: str, principal: Deployer, store: Store) -> Placement:
     return store.write(actions.set_paused, principal, name, paused=False)

@@ -12,7 +12,7 @@ from fleet_api.errors import LimitError
 from fleet_api.models.repositories import Repository, RepositoryRequest, RepositorySummary
 from hub.errors import UnauthenticatedError
 from hub.features.repositories import registry, views
-from hub.http.audited import AuditedRoute
+from hub.http.audited import AuditedRoute, audited, not_audited
 from hub.http.bodies import GuardedRoute, refuse_nul
 from hub.http.dependencies import Admin, Deployer, Paging, Store, Viewer
 from hub.store.repositories import load_credentials, repository_or_none
@@ -31,6 +31,7 @@ def list_repositories(_: Viewer, store: Store, window: Paging) -> Page[Repositor
 
 
 @_guarded.post("", status_code=201)
+@audited("add_repository")
 def add_repository(
     request: RepositoryRequest,
     principal: Admin,
@@ -46,23 +47,27 @@ def get_repository(name: str, _: Viewer, store: Store) -> Repository:
 
 
 @_guarded.delete("/{name}", status_code=204)
+@audited("remove_repository")
 def remove_repository(name: str, principal: Admin, store: Store) -> None:
     """Stop following it. Its placements stay as they are."""
     store.write(registry.remove_repository, principal, name)
 
 
 @_guarded.post("/{name}/sync", status_code=202)
+@audited("sync_repository")
 def sync_repository(name: str, _: Deployer, store: Store) -> RepositorySummary:
     """Fetch now, and try what was refused again."""
     return store.write(registry.request_sync, name)
 
 
 @_guarded.post("/{name}/pause")
+@audited("pause_repository")
 def pause_repository(name: str, principal: Admin, store: Store) -> RepositorySummary:
     return store.write(registry.set_paused, principal, name, paused=True)
 
 
 @_guarded.post("/{name}/resume")
+@audited("resume_repository")
 def resume_repository(name: str, principal: Admin, store: Store) -> RepositorySummary:
     return store.write(registry.set_paused, principal, name, paused=False)
 
@@ -70,6 +75,7 @@ def resume_repository(name: str, principal: Admin, store: Store) -> RepositorySu
 @router.post(
     "/repositories/{name}/hook", status_code=204, dependencies=[Depends(refuse_nul)], openapi_extra={"security": []}
 )
+@not_audited
 async def push_hook(name: str, request: Request, store: Store) -> None:
     """Poll now. It needs GitHub's `X-Hub-Signature-256` or GitLab's `X-Gitlab-Token`. The body is not interpreted."""
     # The same answer as for a wrong signature, so that a stranger learns no name.

@@ -9,6 +9,7 @@ from fleet_api.base import Page
 from fleet_api.models.access import AuditEntry, Grant, GrantRequest, Session, SignInOptions, SignInRequest
 from fleet_api.models.members import IssuedToken
 from hub.features.access import audit, grants, sessions
+from hub.http.audited import audited
 from hub.http.bodies import GuardedRoute, OpenRoute
 from hub.http.dependencies import Admin, Id, Paging, Store, Viewer, admit, authenticator_of, bearer_token, public_url
 
@@ -23,6 +24,7 @@ async def get_sign_in_options(request: Request) -> SignInOptions:
 
 
 @router.post("/sign-in", openapi_extra={"security": []})
+@audited("exchange_code")
 def exchange_code(body: SignInRequest, request: Request, store: Store) -> IssuedToken:
     """The last step of `fleethub login --sso`: a session's token for the one-time code."""
     token = store.write(sessions.exchange_code, body, authenticator_of(request).settings.session_hours * 3600)
@@ -30,6 +32,7 @@ def exchange_code(body: SignInRequest, request: Request, store: Store) -> Issued
 
 
 @_guarded.post("/sign-out", status_code=204)
+@audited("sign_out")
 def sign_out(_: Viewer, request: Request, store: Store) -> None:
     """End the caller's own session. A token or a JWT is not affected."""
     store.write(sessions.sign_out, bearer_token(request))
@@ -41,11 +44,13 @@ def list_grants(_: Admin, store: Store, window: Paging) -> Page[Grant]:
 
 
 @_guarded.post("/grants", status_code=201)
+@audited("add_grant")
 def add_grant(request: GrantRequest, principal: Admin, store: Store) -> Grant:
     return store.write(grants.add_grant, principal, request)
 
 
 @_guarded.delete("/grants/{name}", status_code=204)
+@audited("remove_grant")
 def remove_grant(name: str, principal: Admin, store: Store) -> None:
     store.write(grants.remove_grant, principal, name)
 
@@ -56,6 +61,7 @@ def list_sessions(_: Admin, store: Store, window: Paging) -> Page[Session]:
 
 
 @_guarded.delete("/sessions/{id}", status_code=204)
+@audited("end_session")
 def end_session(id: Id, principal: Admin, store: Store) -> None:
     store.write(sessions.end_session, principal, id)
 
@@ -67,6 +73,7 @@ def list_audit(_: Admin, store: Store, window: Paging, wanted: _Filter) -> Page[
 
 
 @_guarded.get("/audit/export", response_class=Response, responses={200: {"content": {audit.JSON_LINES: {}}}})
+@audited("export_audit")
 def export_audit(_: Admin, store: Store, wanted: _Filter) -> Response:
     """Every entry that matches, one on each line, oldest first."""
     return StreamingResponse(audit.json_lines(store, wanted), media_type=audit.JSON_LINES)

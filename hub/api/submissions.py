@@ -19,6 +19,7 @@ from hub.features.placements.references import held_bytes, list_held, load_held
 from hub.features.placements.submission import Submission, read_submission
 from hub.features.placements.submit import submit
 from hub.features.placements.trial import try_charts
+from hub.http.audited import audited
 from hub.http.bodies import GuardedRoute, reader_of
 from hub.http.dependencies import Deployer, Store
 from hub.principal import Principal
@@ -104,6 +105,7 @@ def list_held_manifests(name: _Name, principal: Deployer, store: Store) -> HeldM
 
 
 @router.put("/placements/{name}", openapi_extra=_BODY, responses={201: {"model": ApplyResult}})
+@audited("apply_placement")
 def apply_placement(
     name: _Name,
     principal: _Author,
@@ -124,6 +126,7 @@ def apply_placement(
 
 
 @router.post("/placements/{name}/diff", openapi_extra=_BODY)
+@audited("diff_placement", reveals=["show"])
 async def diff_placement(
     name: _Name,
     principal: _Author,

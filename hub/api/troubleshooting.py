@@ -12,6 +12,7 @@ from fleet_api.models.troubleshooting import MOST_LOG_LINES, Description, Eviden
 from fleet_api.protocol import LogOptions
 from hub.features.notifications import channels
 from hub.features.troubleshooting import evidence, find, live
+from hub.http.audited import audited
 from hub.http.bodies import GuardedRoute
 from hub.http.dependencies import Admin, Deployer, Id, Paging, Store, Viewer
 
@@ -66,6 +67,7 @@ def find_resources(_: Viewer, store: Store, window: Paging, search: Annotated[fi
 
 
 @router.post("/channels", status_code=201)
+@audited("add_channel")
 def add_channel(body: ChannelRequest, principal: Admin, store: Store, request: Request) -> Channel:
     return store.write(channels.add_channel, principal, body, str(request.base_url))
 
@@ -76,5 +78,6 @@ def list_channels(_: Admin, store: Store, window: Paging) -> Page[Channel]:
 
 
 @router.delete("/channels/{name}", status_code=204)
+@audited("remove_channel")
 def remove_channel(name: str, principal: Admin, store: Store) -> None:
     store.write(channels.remove_channel, principal, name)

@@ -13,6 +13,7 @@ from fleet_api.models.access import AuditOutcome, GrantRequest
 from hub.console.actions import Posted
 from hub.console.request import ConsoleRoute, SignedIn
 from hub.features.access import audit, grants, sessions
+from hub.http.audited import audited
 from hub.http.dependencies import Id
 from hub.store.paging import Window
 
@@ -56,6 +57,7 @@ def show_access(request: SignedIn, cursor: str = "") -> Response:
 
 
 @router.post("/grants")
+@audited("add_grant")
 def add_grant(post: Posted) -> Response:
     form = post.fields(_NewGrant)
     limits = {
@@ -72,12 +74,14 @@ def add_grant(post: Posted) -> Response:
 
 
 @router.post("/grants/{name}/remove")
+@audited("remove_grant")
 def remove_grant(name: str, post: Posted) -> Response:
     post.request.store.write(grants.remove_grant, post.request.principal, name)
     return post.done(f"Removed the grant {name}.")
 
 
 @router.post("/sessions/{id}/end")
+@audited("end_session")
 def end_session(id: Id, post: Posted) -> Response:
     name = post.request.store.write(sessions.end_session, post.request.principal, id)
     return post.done(f"Ended a session of {name}.")
@@ -89,6 +93,7 @@ def show_audit(request: SignedIn, wanted: _Filter, cursor: str = "") -> Response
 
 
 @router.get("/audit/export")
+@audited("export_audit")
 def export_audit(request: SignedIn, wanted: _Filter) -> Response:
     headers = {"Content-Disposition": 'attachment; filename="audit.jsonl"', "Cache-Control": "no-store"}
     return StreamingResponse(audit.json_lines(request.store, wanted), 200, headers, audit.JSON_LINES)

@@ -21,6 +21,7 @@ from hub.features.gates import freezes
 from hub.features.placements import actions, rollback
 from hub.features.recovery import delivery
 from hub.features.repositories import registry
+from hub.http.audited import audited
 from hub.store.transaction import Txn
 
 _Fields = TypeVar("_Fields", bound=Model)
@@ -82,6 +83,7 @@ Posted = Annotated[_Post, Depends()]
 
 
 @router.post("/placements/{name}/approve", name="approve_stage")
+@audited("approve_stage")
 def approve(name: str, post: Posted) -> Response:
     shown = post.fields(_Approval)
 
@@ -96,18 +98,21 @@ def approve(name: str, post: Posted) -> Response:
 
 
 @router.post("/placements/{name}/pause", name="pause_rollout")
+@audited("pause_rollout")
 def pause(name: str, post: Posted) -> Response:
     post.request.store.write(actions.set_paused, post.request.principal, name, paused=True)
     return post.done(f"Paused the rollout of {name}.")
 
 
 @router.post("/placements/{name}/resume", name="resume_rollout")
+@audited("resume_rollout")
 def resume(name: str, post: Posted) -> Response:
     post.request.store.write(actions.set_paused, post.request.principal, name, paused=False)
     return post.done(f"Resumed the rollout of {name}.")
 
 
 @router.post("/placements/{name}/rollback")
+@audited("roll_back")
 def roll_back(name: str, post: Posted) -> Response:
     shown = post.fields(_Rollback)
     changed = post.request.store.write(rollback.rollback, post.request.principal, name, shown)
@@ -119,6 +124,7 @@ def roll_back(name: str, post: Posted) -> Response:
 
 
 @router.post("/placements/{name}/confirm")
+@audited("confirm_removal")
 def confirm_removal(name: str, post: Posted) -> Response:
     removal = post.request.store.write(
         actions.confirm_removal, post.request.principal, name, post.fields(_Confirmation).id
@@ -127,6 +133,7 @@ def confirm_removal(name: str, post: Posted) -> Response:
 
 
 @router.post("/failures/retry", name="retry_failures")
+@audited("retry_failures")
 def retry(post: Posted) -> Response:
     result = post.request.store.write(groups.retry, post.request.principal, post.fields(RetryRequest))
     if result.check_count:
@@ -137,6 +144,7 @@ def retry(post: Posted) -> Response:
 
 
 @router.post("/freezes")
+@audited("add_freeze")
 def add_freeze(post: Posted) -> Response:
     post.request.principal.require("admin")
     form = post.fields(_NewFreeze)
@@ -149,6 +157,7 @@ def add_freeze(post: Posted) -> Response:
 
 
 @router.post("/freezes/{name}/allow")
+@audited("allow_through_freeze")
 def allow_through_freeze(name: str, post: Posted) -> Response:
     post.request.principal.require("admin")
     allowed = post.request.store.write(freezes.allow, post.request.principal, name, post.fields(_Allowance))
@@ -156,6 +165,7 @@ def allow_through_freeze(name: str, post: Posted) -> Response:
 
 
 @router.post("/freezes/{name}/remove")
+@audited("remove_freeze")
 def remove_freeze(name: str, post: Posted) -> Response:
     post.request.principal.require("admin")
     post.request.store.write(freezes.remove_freeze, post.request.principal, name, post.fields(_Shown).created_at)
@@ -163,6 +173,7 @@ def remove_freeze(name: str, post: Posted) -> Response:
 
 
 @router.post("/delivery/resume")
+@audited("resume_delivery")
 def resume_delivery(post: Posted) -> Response:
     post.request.principal.require("admin")
     post.request.store.write(delivery.resume_delivery, post.request.principal)
@@ -170,6 +181,7 @@ def resume_delivery(post: Posted) -> Response:
 
 
 @router.post("/repositories/{name}/sync")
+@audited("sync_repository")
 def sync_repository(name: str, post: Posted) -> Response:
     post.request.principal.require("deployer")
     post.request.store.write(registry.request_sync, name)
@@ -177,6 +189,7 @@ def sync_repository(name: str, post: Posted) -> Response:
 
 
 @router.post("/repositories/{name}/pause")
+@audited("pause_repository")
 def pause_repository(name: str, post: Posted) -> Response:
     post.request.principal.require("admin")
     post.request.store.write(registry.set_paused, post.request.principal, name, paused=True)
@@ -184,6 +197,7 @@ def pause_repository(name: str, post: Posted) -> Response:
 
 
 @router.post("/repositories/{name}/resume")
+@audited("resume_repository")
 def resume_repository(name: str, post: Posted) -> Response:
     post.request.principal.require("admin")
     post.request.store.write(registry.set_paused, post.request.principal, name, paused=False)

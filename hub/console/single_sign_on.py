@@ -16,6 +16,7 @@ from hub.errors import UnauthenticatedError
 from hub.features.access import sessions
 from hub.features.access.grants import grants_of, principal_from
 from hub.features.access.oidc import Provider
+from hub.http.audited import audited
 from hub.http.dependencies import authenticator_of, database_of, noting_caller, public_url, record_caller
 
 router = APIRouter(route_class=ConsoleRoute)
@@ -59,6 +60,7 @@ def begin_sign_in(
 
 
 @router.get("/sign-in/callback", name="sign_in")
+@audited("sign_in")
 def finish_sign_in(request: Request, state: str = "", code: str = "", error: str = "") -> Response:
     attempt = _Attempt.model_validate_json(kept) if (kept := read_cookie(request, ATTEMPT)) else None
     if attempt is None or not hmac.compare_digest(state.encode(), attempt.state.encode()):

@@ -1,9 +1,8 @@
 """What routes ask for: the database, the caller, and the page."""
 
 import contextlib
-import copy
-from collections.abc import Iterator
-from typing import Annotated
+from collections.abc import Callable, Iterator
+from typing import Annotated, Concatenate, ParamSpec, TypeVar
 
 from fastapi import Depends, Path, Query, Request
 
@@ -13,15 +12,36 @@ from hub.features.access.callers import Authenticator, Caller
 from hub.features.access.control import narrow_to_placement
 from hub.features.access.grants import NoGrantError
 from hub.principal import Principal
+from hub.store.audit import AuditDraft
 from hub.store.database import Database
 from hub.store.paging import Window
+from hub.store.transaction import Txn
+
+_Args = ParamSpec("_Args")
+_Result = TypeVar("_Result")
 
 
-def database_of(request: Request) -> Database:
-    """The request's own copy. Once a private caller is admitted, every read through it is held to their limits."""
+class RequestDatabase(Database):
+    """The database as one request uses it: a write that logs an event stores the request's audit entry with it."""
+
+    def __init__(self, database: Database) -> None:
+        vars(self).update(vars(database))
+        self.audit: AuditDraft | None = None
+
+    def write(
+        self, function: Callable[Concatenate[Txn, _Args], _Result], /, *args: _Args.args, **kwargs: _Args.kwargs
+    ) -> _Result:
+        if (draft := self.audit) is None or draft.recorded:
+            return super().write(function, *args, **kwargs)
+        result, draft.recorded = super().write(lambda txn: (function(txn, *args, **kwargs), draft.record_change(txn)))
+        return result
+
+
+def database_of(request: Request) -> RequestDatabase:
+    """The request's own database. Once a private caller is admitted, it shows only the rows within their limits."""
     if not hasattr(request.state, "database"):
-        request.state.database = copy.copy(request.app.state.database)
-    database: Database = request.state.database
+        request.state.database = RequestDatabase(request.app.state.database)
+    database: RequestDatabase = request.state.database
     return database
 
 
@@ -31,8 +51,8 @@ def authenticator_of(request: Request) -> Authenticator:
 
 
 def public_url(request: Request) -> str:
-    if given := authenticator_of(request).settings.public_url:
-        return str(given).rstrip("/")
+    if configured := authenticator_of(request).settings.public_url:
+        return str(configured).rstrip("/")
     proxied = request.headers.get("x-forwarded-proto", "").startswith("https")
     return str(request.base_url.replace(scheme="https") if proxied else request.base_url).rstrip("/")
 
@@ -52,7 +72,7 @@ def identify(request: Request, token: str) -> Caller:
 
 
 def admit(request: Request, token: str) -> Caller:
-    """Every route and page learns who is calling through this."""
+    """Identifies the caller, and limits the request's database to what they may read. Every route and page uses it."""
     with noting_caller(request):
         caller = identify(request, token)
     principal, database = caller.principal, database_of(request)
@@ -76,7 +96,7 @@ def record_caller(request: Request, principal: Principal) -> None:
 
 @contextlib.contextmanager
 def noting_caller(request: Request) -> Iterator[None]:
-    """Someone with no grant is refused, but is known."""
+    """Names the caller in the audit entry when they signed in but are refused for having no grant."""
     try:
         yield
     except NoGrantError as error:

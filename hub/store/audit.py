@@ -9,6 +9,7 @@ from fleet_api.models.access import AuditOutcome
 from fleet_api.models.members import CallerKind
 from hub.store.rows import Values
 from hub.store.schema import AuditRow
+from hub.store.transaction import Txn
 
 # People paste a token where its name belongs, as in `fleethub token revoke`, and the refusal quotes it.
 _TOKEN = re.compile(r"fhs?_[\w-]{43}")
@@ -23,11 +24,20 @@ class AuditDraft:
     actor_kind: CallerKind | None = None
     subject: str | None = None
     recorded: bool = False
-    """It was committed along with the change that it tells of."""
+    """Whether the entry has been committed along with the change that it describes."""
 
-    def values(self, now: float, outcome: AuditOutcome, detail: str) -> Values:
-        return {
-            AuditRow.time: now,
+    def record_change(self, txn: Txn) -> bool:
+        """Stores the entry if the transaction has logged an event, and returns whether it did.
+
+        The change and its entry then share a commit, so no change is ever off the record.
+        """
+        if txn.logged:
+            self.record(txn, "Succeeded", " ".join(txn.logged[:10]))
+        return bool(txn.logged)
+
+    def record(self, txn: Txn, outcome: AuditOutcome, detail: str) -> None:
+        entry: Values = {
+            AuditRow.time: txn.now,
             AuditRow.actor: self.actor,
             AuditRow.actor_kind: self.actor_kind,
             AuditRow.subject: self.subject,
@@ -37,6 +47,7 @@ class AuditDraft:
             AuditRow.detail: storable(_TOKEN.sub("(a token)", detail), 1000),
             AuditRow.address: self.address and storable(self.address, 100),
         }
+        txn.insert(AuditRow, [entry])
 
 
 def storable(text: str, length: int) -> str:

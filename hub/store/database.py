@@ -15,7 +15,6 @@ from sqlalchemy import Engine, exc, select
 from fleet_api.models.members import Scope
 from fleet_api.spec.strategy import Confirm
 from hub.errors import LockTimeoutError, UnavailableError
-from hub.store.audit import AuditDraft
 from hub.store.engine import for_reading, upsert
 from hub.store.keyring import DIGEST_KEY, Keyring, MissingKeyError, keyed_digest
 from hub.store.schema import BlobRow, HubRow
@@ -49,9 +48,8 @@ class Database:
         self.lease_seconds = lease_seconds
         self.confirm_removals = confirm_removals
         self.on_commit: Callable[[Hints], None] = lambda hints: None
-        # These two are set only on the copy that one request has.
+        # Set only on a private caller's own copy.
         self.readable: Sequence[Scope] | None = None
-        self.audit: AuditDraft | None = None
         self._reader = for_reading(engine)
         # SQLite's own waiting for its one writer is by sleeping.
         self._turn = threading.Lock() if engine.dialect.name == "sqlite" else contextlib.nullcontext()
@@ -94,12 +92,9 @@ class Database:
                 with engine.begin() as connection:
                     txn = Txn(connection, self.keyring, self._digest_key, self.lease_seconds, self.confirm_removals)
                     txn.readable = self.readable
-                    txn.audit = self.audit if self.audit and not self.audit.recorded else None
                     result = function(txn)
                     txn.before_commit()
                     committing = True
-                if txn.audit and txn.has_events:
-                    txn.audit.recorded = True
                 return result, txn.hints
             except exc.DBAPIError as error:
                 state = getattr(error.orig, "sqlstate", None) or ""

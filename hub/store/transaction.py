@@ -19,12 +19,11 @@ from sqlalchemy.sql.selectable import TypedReturnsRows
 from fleet_api.models.members import Scope
 from fleet_api.spec.strategy import Confirm
 from hub.store import queue
-from hub.store.audit import AuditDraft
 from hub.store.keyring import Keyring, keyed_digest
 from hub.store.private_reads import only_within
 from hub.store.queue import Job, JobKey
 from hub.store.rows import Projection, Row, Values, row_maker
-from hub.store.schema import AuditRow, EventRow, TaskName
+from hub.store.schema import EventRow, TaskName
 from hub.store.sets import among, json_rows
 
 _Item = TypeVar("_Item")
@@ -83,7 +82,6 @@ class Txn:
     confirm_removals: Confirm | None = None
     readable: Sequence[Scope] | None = None
     """Set for a private caller."""
-    audit: AuditDraft | None = None
 
     def __post_init__(self) -> None:
         self.dialect = self.connection.dialect.name
@@ -99,8 +97,9 @@ class Txn:
         return only_within(self.connection, self.readable)
 
     @property
-    def has_events(self) -> bool:
-        return bool(self._events)
+    def logged(self) -> list[str]:
+        """The messages of the events that this transaction has logged so far."""
+        return [str(each[EventRow.message]) for each in self._events]
 
     def digest_of(self, content: bytes) -> str:
         return keyed_digest(self.digest_key, content)
@@ -209,10 +208,6 @@ class Txn:
             self._update_queue(task)
         self.hints.jobs += sorted(self._urgent)
         if self._events:
-            if self.audit:
-                # In the same commit, so that no change is ever off the record.
-                detail = " ".join(str(each[EventRow.message]) for each in self._events[:10])
-                self.insert(AuditRow, [self.audit.values(self.now, "Succeeded", detail)])
             # Ids then become visible in order, so whoever follows the log by id misses nothing.
             self.lock(Lock.LOG)
             self.insert(EventRow, self._events)

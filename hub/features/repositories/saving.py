@@ -28,7 +28,7 @@ from hub.store.database import Database
 from hub.store.placements import find_placement, load_spec, next_generation, placement_or_none
 from hub.store.repositories import entries_of, load_credentials, refusal_message
 from hub.store.rows import Values
-from hub.store.schema import AuditRow, PlacementRow, RepositoryRow, RevisionRow, TreeEntryRow
+from hub.store.schema import PlacementRow, RepositoryRow, RevisionRow, TreeEntryRow
 from hub.store.transaction import Txn, chunks
 
 _UNTOLD = select(RevisionRow.placement_id).where(~RevisionRow.decrypted_known)
@@ -153,12 +153,12 @@ def _submit(txn: Txn, run: Run, reading: Reading, submission: Submission, digest
             )
         if old.repository != repository.name:
             txn.log("Adopted", f"The repository {repository.name} manages it.", actor=principal.name, placement=name)
-    txn.audit = _audited(repository, "apply_placement", name)
     if submit(txn, principal, name, submission, None, False).result != "Created" and old is None:
         # Perhaps by another repository.
         raise ConflictError(f"{name} was created meanwhile.")
     txn.update(PlacementRow, {(old or find_placement(txn, name)).id: managed})
     _save_entry(txn, run, reading, {TreeEntryRow.submitted: digest})
+    _audited(repository, "apply_placement", name).record_change(txn)
 
 
 def refuse(txn: Txn, run: Run, reading: Reading, error: str, *, retry: bool, over_limit: bool) -> None:
@@ -168,8 +168,7 @@ def refuse(txn: Txn, run: Run, reading: Reading, error: str, *, retry: bool, ove
     if _save_entry(txn, run, reading, refusal):
         message = refusal_message(error, reading.checkout.commit)
         txn.log("CommitRefused", message, actor=principal.name, placement=reading.name)
-        entry = _audited(run.repository, "apply_placement", reading.name or "")
-        txn.insert(AuditRow, [entry.values(txn.now, "Refused", message)])
+        _audited(run.repository, "apply_placement", reading.name or "").record(txn, "Refused", message)
 
 
 def _audited(repository: RepositoryRow, action: str, placement: str) -> AuditDraft:
@@ -227,6 +226,6 @@ def withdraw(txn: Txn, run: Run, name: str, commit: Commit) -> None:
         removal = (placement.removal or RemovalState()).model_copy(update={"holds_history": True})
         leaving: Values = {PlacementRow.deleted_at: txn.now, PlacementRow.synced: None, PlacementRow.removal: removal}
         next_generation(txn, placement, spec, leaving)
-        txn.audit = _audited(repository, "delete_placement", name)
         message = f"It has left the repository. Commit {commit}"
         txn.log("PlacementDeleting", message, actor=principal_of(repository).name, placement=name)
+        _audited(repository, "delete_placement", name).record_change(txn)
