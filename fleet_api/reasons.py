@@ -97,7 +97,7 @@ class Reason(StrEnum):
     COMMIT_REFUSED = "CommitRefused", True, "Correct the named file and commit it. fleethub plan checks it beforehand."
 
 
-RENDER_FAILURES = frozenset({Reason.OVERRIDE_FAILED, Reason.RENDER_FAILED, Reason.AGENT_TOO_OLD})
+BUILD_FAILURES = frozenset({Reason.OVERRIDE_FAILED, Reason.RENDER_FAILED, Reason.AGENT_TOO_OLD})
 """The member gets no new work, and rendering the same again would fail in the same way."""
 
 

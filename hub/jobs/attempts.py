@@ -12,9 +12,9 @@ from fleet_api.errors import FleethubError
 from fleet_api.reasons import Reason
 from fleet_runtime.programs import stopped_by
 from hub.features.charts.task import MembersFailedError
+from hub.features.placements.member_task.build import build
 from hub.features.placements.member_task.commit import commit
 from hub.features.placements.member_task.load import load
-from hub.features.placements.member_task.render import render
 from hub.features.placements.placement_task.task import reconcile_placement
 from hub.jobs.held_claims import HeldClaims
 from hub.jobs.slow_tasks import SLOW_TASKS, SlowTask
@@ -25,14 +25,14 @@ from hub.store.database import Database
 from hub.store.inventories import AWAITS_RENDER
 from hub.store.members import lock_members
 from hub.store.queue import JobKey
-from hub.store.schema import UNRENDERED, BindingRow, MemberRow, PlacementRow, TaskName
+from hub.store.schema import UNBUILT, BindingRow, MemberRow, PlacementRow, TaskName
 from hub.store.transaction import Txn
 
 
 def reconcile_members(database: Database, ids: Sequence[int]) -> Sequence[int]:
     batch = database.read(load, ids)
     if batch.jobs:
-        database.write(commit, batch.jobs, render(batch, database.digest_of))
+        database.write(commit, batch.jobs, build(batch, database.digest_of))
     return batch.left_over
 
 
@@ -127,7 +127,7 @@ def _record_failure(txn: Txn, job: JobKey, error: Exception) -> None:
     elif job.task == "member":
         member = next((row.name for row in lock_members(txn, [job.id])), None)
         transitions = Transitions(txn)
-        for binding in txn.rows(BindingRow.query().where(BindingRow.member_id == job.id, UNRENDERED)):
+        for binding in txn.rows(BindingRow.query().where(BindingRow.member_id == job.id, UNBUILT)):
             transitions.fail(binding, Reason.TASK_FAILED, message, cause)
         transitions.save()
     if queue.back_off(txn.connection, job, txn.now) == 1:

@@ -11,7 +11,7 @@ from sqlalchemy import ColumnElement, bindparam, delete, select, tuple_, update
 from sqlalchemy.orm import InstrumentedAttribute
 
 from fleet_api.protocol import Report
-from fleet_api.reasons import RENDER_FAILURES, Reason
+from fleet_api.reasons import BUILD_FAILURES, Reason
 from hub import metrics
 from hub.decisions.status.bindings import BindingFacts, BindingStatus, Deselection
 from hub.store.members import WithLease
@@ -67,7 +67,7 @@ class Transitions:
     def __init__(self, txn: Txn) -> None:
         self._txn = txn
         self._changes: dict[int, Values] = defaultdict(dict)
-        self._to_render: dict[int, int] = {}
+        self._to_build: dict[int, int] = {}
         # Raised in SQL, since some who raise them hold the placement's lock and others the member's.
         self._increments: dict[int, Increments] = defaultdict(dict)
 
@@ -78,9 +78,7 @@ class Transitions:
         if len(self._changes) > 1:
             self._txn.lock_rows(BindingRow, self._changes)
         self._txn.update_guarded(BindingRow, self._changes, self._increments)
-        ready = (
-            member for id, member in self._to_render.items() if not self._changes[id].get(BindingRow.render_wanted)
-        )
+        ready = (member for id, member in self._to_build.items() if not self._changes[id].get(BindingRow.render_wanted))
         self._txn.enqueue("member", ready)
 
     def _set(self, id: int, values: Values) -> None:
@@ -90,10 +88,10 @@ class Transitions:
         self._increments[id] = {**self._increments[id], counter: 1}
 
     def _desire(self, binding: _Binding, values: Values) -> None:
-        """A change to what the member should have, which the member task has to render."""
+        """A change to what the member should have, from which the member task has to build new work."""
         self._set(binding.id, values)
         self._raise(binding.id, BindingRow.desired_version)
-        self._to_render[binding.id] = binding.member_id
+        self._to_build[binding.id] = binding.member_id
 
     # With the placement's lock.
 
@@ -106,8 +104,8 @@ class Transitions:
     def hold(self, binding: _Binding, cause: str | None) -> None:
         self._set(binding.id, {BindingRow.held_by: cause})
 
-    def give(self, binding: _Binding, revision: int, labels: Mapping[str, str] | None) -> None:
-        self._desire(binding, {BindingRow.revision: revision, BindingRow.given_at: self._txn.now})
+    def assign(self, binding: _Binding, revision: int, labels: Mapping[str, str] | None) -> None:
+        self._desire(binding, {BindingRow.revision: revision, BindingRow.assigned_at: self._txn.now})
         self._set(binding.id, {BindingRow.render_wanted: None})
         self._set(binding.id, {BindingRow.labels: labels, BindingRow.withdrawn: False, BindingRow.abandon: False})
 
@@ -135,16 +133,16 @@ class Transitions:
             self._set(binding.id, {BindingRow.skip_delete_hooks: False})
 
     def retry(self, binding: _Binding, *, skip_delete_hooks: bool = False) -> None:
-        self._desire(binding, {BindingRow.given_at: self._txn.now})
+        self._desire(binding, {BindingRow.assigned_at: self._txn.now})
         if skip_delete_hooks:
             self._set(binding.id, {BindingRow.skip_delete_hooks: True})
         self._raise(binding.id, BindingRow.retry)
 
     # With the member's lock.
 
-    def rendered(self, binding: BindingRow, work: StoredWork) -> None:
-        self._set(binding.id, {**_NO_FAILURE, BindingRow.rendered_version: binding.desired_version})
-        self._set(binding.id, {BindingRow.work: work, BindingRow.rendered_revision: work.revision})
+    def built(self, binding: BindingRow, work: StoredWork) -> None:
+        self._set(binding.id, {**_NO_FAILURE, BindingRow.built_version: binding.desired_version})
+        self._set(binding.id, {BindingRow.work: work, BindingRow.built_revision: work.revision})
 
     def publish(self, counts: ResourceCounts, cursor: int) -> None:
         """Its work has a new generation, of which nothing is known until the agent reports."""
@@ -159,8 +157,8 @@ class Transitions:
         error = message.replace("\x00", "\N{REPLACEMENT CHARACTER}")
         self._set(binding.id, {BindingRow.error: error, BindingRow.failure_reason: reason.value})
         self._set(binding.id, {BindingRow.failure_group: group, BindingRow.failing_since: since})
-        if reason in RENDER_FAILURES:
-            self._set(binding.id, {BindingRow.rendered_version: binding.desired_version})
+        if reason in BUILD_FAILURES:
+            self._set(binding.id, {BindingRow.built_version: binding.desired_version})
         self._txn.enqueue("placement", [binding.placement_id], urgent=False)
 
     def reported(self, binding: BindingRow, report: Report, counts: ResourceCounts, *, installed: bool) -> None:
@@ -175,10 +173,10 @@ class Transitions:
         }
         self._set(binding.id, {**summary, BindingRow.sequence: report.sequence, BindingRow.step: report.step})
         self._set(binding.id, {BindingRow.installed: binding.installed or installed})
-        new_revision = binding.revision == binding.rendered_revision != binding.applied_revision
+        new_revision = binding.revision == binding.built_revision != binding.applied_revision
         if applied and new_revision and not binding.withdrawn:
             self._set(binding.id, {BindingRow.applied_revision: binding.revision})
-            metrics.PROPAGATION_SECONDS.observe(max(now - binding.given_at, 0))
+            metrics.PROPAGATION_SECONDS.observe(max(now - binding.assigned_at, 0))
         # Mere progress changes nothing for the rollout.
         progress = {BindingRow.resource_count, BindingRow.applied_count, BindingRow.available_count}
         changed = {column for column, value in summary.items() if getattr(binding, column.key) != value} - progress
@@ -187,7 +185,7 @@ class Transitions:
 
 
 def bind(txn: Txn, placement_id: int, weights: Mapping[int, int | None]) -> None:
-    """Select these members, by id. They get nothing until the rollout gives it."""
+    """Select these members, by id. They get nothing until the rollout assigns them a revision."""
     new: Values = {BindingRow.placement_id: placement_id, BindingRow.created_at: txn.now}
     txn.insert(BindingRow, [{**new, BindingRow.member_id: id, BindingRow.weight: each} for id, each in weights.items()])
 
@@ -195,7 +193,7 @@ def bind(txn: Txn, placement_id: int, weights: Mapping[int, int | None]) -> None
 def render_for_other_agent(txn: Txn, member_id: int) -> None:
     """What the member's agent can do has changed."""
     too_old = BindingRow.failure_reason == Reason.AGENT_TOO_OLD.value
-    render_again(txn, member_id, too_old | BindingRow.work["ordered"].as_boolean())
+    build_again(txn, member_id, too_old | BindingRow.work["ordered"].as_boolean())
 
 
 def install_again(txn: Txn, member_id: int) -> None:
@@ -207,17 +205,17 @@ def install_again(txn: Txn, member_id: int) -> None:
     txn.execute(update(BindingRow).where(*rendered, ~BindingRow.withdrawn).values({BindingRow.render_wanted: txn.now}))
     own = select(BindingRow.id).where(BindingRow.member_id == member_id)
     txn.execute(delete(RenderRow).where(RenderRow.binding_id.in_(own)))
-    render_again(txn, member_id)
+    build_again(txn, member_id)
 
 
-def render_again(txn: Txn, member_id: int, *where: ColumnElement[bool]) -> None:
-    given = update(BindingRow).where(BindingRow.member_id == member_id, BindingRow.revision.is_not(None), *where)
-    txn.execute(given.values({BindingRow.desired_version: BindingRow.desired_version + 1}))
+def build_again(txn: Txn, member_id: int, *where: ColumnElement[bool]) -> None:
+    assigned = update(BindingRow).where(BindingRow.member_id == member_id, BindingRow.revision.is_not(None), *where)
+    txn.execute(assigned.values({BindingRow.desired_version: BindingRow.desired_version + 1}))
     txn.enqueue("member", [member_id], replan=True)
 
 
 def unbind(txn: Txn, bindings: Sequence[BindingRow]) -> set[int]:
-    """Remove withdrawn bindings, except those that the rollout has just given something new. Returns their ids."""
+    """Remove withdrawn bindings, except those that the rollout has just assigned a revision. Returns their ids."""
     versions = {each.id: each.desired_version for each in bindings}
     removed = set(txn.scalars(_UNBIND, versions=versions)) if versions else set()
     txn.enqueue("placement", (each.placement_id for each in bindings if each.id in removed), replan=True, urgent=False)

@@ -1,4 +1,4 @@
-"""Which objects each binding has been given. A render in flight changes nothing."""
+"""Which objects the rollout has assigned to each binding. A chart that is still being rendered changes nothing."""
 
 from __future__ import annotations
 
@@ -18,17 +18,17 @@ from hub.store.schema import BindingRow, MemberRow, PlacementRow, RenderRow
 from hub.store.transaction import Txn
 
 
-class GivenRow(Projection):
-    """What decides a binding's objects."""
+class Assignment(Projection):
+    """A binding's revision and labels, with all else that decides which objects it has."""
 
     id = BindingRow.id
     member_id = BindingRow.member_id
     deselected_by = BindingRow.deselected_by
     revision = BindingRow.revision
-    rendered_revision = BindingRow.rendered_revision
+    built_revision = BindingRow.built_revision
     resource_count = BindingRow.resource_count
     withdrawn = BindingRow.withdrawn
-    given_labels = BindingRow.labels
+    assigned_labels = BindingRow.labels
     replicas = BindingRow.replicas
     retained = BindingRow.retained
     member = MemberRow.name
@@ -47,52 +47,52 @@ class GivenRow(Projection):
 
 
 ITS_RENDER = (RenderRow.binding_id == BindingRow.id) & (RenderRow.revision == BindingRow.revision)
-_GIVEN = GivenRow.query().join_from(BindingRow, MemberRow).outerjoin_from(BindingRow, RenderRow, ITS_RENDER)
+_ASSIGNMENTS = Assignment.query().join_from(BindingRow, MemberRow).outerjoin_from(BindingRow, RenderRow, ITS_RENDER)
 
 AWAITS_RENDER = BindingRow.render_wanted.is_not(None) & ~exists().where(
     ITS_RENDER, RenderRow.wanted_at == BindingRow.render_wanted
 )
 
 
-def load_given(txn: Txn, placement: PlacementRow) -> Sequence[GivenRow]:
-    return txn.rows(_GIVEN.where(BindingRow.placement_id == placement.id))
+def load_assignments(txn: Txn, placement: PlacementRow) -> Sequence[Assignment]:
+    return txn.rows(_ASSIGNMENTS.where(BindingRow.placement_id == placement.id))
 
 
-def render_is_ready(row: GivenRow) -> bool:
+def render_is_ready(row: Assignment) -> bool:
     return row.render_wanted is not None and row.rendered_at == row.render_wanted
 
 
-def has_new_capabilities(row: GivenRow) -> bool:
+def has_new_capabilities(row: Assignment) -> bool:
     """Whether its member's Kubernetes version or APIs have changed since its charts were last tried with them."""
     settled = row.capabilities is not None and not (row.render_wanted or row.withdrawn)
     return settled and row.capabilities != capabilities_of(row.kubernetes_version, row.apis)
 
 
-def upcoming_keys(row: GivenRow) -> str | None:
-    """Those of a render that is ready, but that the placement task has yet to accept."""
+def upcoming_keys(row: Assignment) -> str | None:
+    """The digest of the object keys in a render that is ready, but that the placement task has yet to accept."""
     return row.rendered_keys if render_is_ready(row) and row.render_error is None else None
 
 
-def render_labels(given: Mapping[str, str] | None, current: Mapping[str, str]) -> Mapping[str, str]:
-    """A binding has no labels of its own if its revision has no overrides."""
-    return current if given is None else given
+def effective_labels(assigned: Mapping[str, str] | None, current: Mapping[str, str]) -> Mapping[str, str]:
+    """The labels that a binding's overrides and charts read. It stores none if its revision reads none."""
+    return current if assigned is None else assigned
 
 
 @dataclass(frozen=True, slots=True)
 class Inventory:
-    row: GivenRow
+    row: Assignment
     in_revision: Keys
     newest_render: MemberKeys | None = None
 
     def _about_to_take_over(self) -> Collection[str]:
-        """The objects of Helm's releases. Those that the render lacks are a removal like any other."""
-        is_first = upcoming_keys(self.row) and self.row.rendered_revision != self.row.revision
+        """The objects of the Helm releases that it takes over. Dropping one of them is a removal like any other."""
+        is_first = upcoming_keys(self.row) and self.row.built_revision != self.row.revision
         takeover = self.newest_render.takeover if is_first and self.newest_render else None
         return takeover.helm_objects if takeover else ()
 
     def towards(self, contents: Contents | None, labels: Mapping[str, str] | None = None) -> MemberObjects:
-        """None stands for a withdrawal."""
-        labels = render_labels(labels, self.row.member_labels)
+        """What the member has, and what it would have with `contents`. None stands for a withdrawal."""
+        labels = effective_labels(labels, self.row.member_labels)
         if contents and contents.charts:
             known = self.newest_render or MemberKeys(placed=self.in_revision, wanted=self.in_revision)
             wanted = contents.forecast(labels, known)
@@ -101,30 +101,30 @@ class Inventory:
         placed = self.in_revision.union(self.row.retained) if self.row.retained else self.in_revision
         if from_helm := self._about_to_take_over():
             placed = placed.union(from_helm)
-        # Objects that could not be rendered must not make the loss of those that are running look small.
+        # Objects that never became work must not make the loss of those that are running look small.
         placed_count = min(len(placed), self.row.resource_count + len(from_helm))
         evacuated = contents is None and _is_evacuated(self.row)
         return MemberObjects(self.row.member, placed, wanted, placed_count, evacuated)
 
 
-def _is_evacuated(row: GivenRow) -> bool:
+def _is_evacuated(row: Assignment) -> bool:
     """A drain also covers a copy that the policy had already given up, and whose removal may have been held."""
     return (
         row.removing or row.deselected_by in ("Drain", "Failover") or (row.draining and row.deselected_by is not None)
     )
 
 
-def inventories_of(txn: Txn, placement: PlacementRow, rows: Sequence[GivenRow]) -> list[Inventory]:
+def inventories_of(txn: Txn, placement: PlacementRow, rows: Sequence[Assignment]) -> list[Inventory]:
     contents = cache(lambda number: contents_of(txn, find_revision(txn, placement, number)))
 
-    def in_revision(row: GivenRow) -> Keys:
+    def in_revision(row: Assignment) -> Keys:
         if row.revision is None or row.withdrawn:
             return NO_KEYS
         if row.chart_keys:
             return load_keys(txn, row.chart_keys).placed
-        return contents(row.revision).keys_for(render_labels(row.given_labels, row.member_labels))
+        return contents(row.revision).keys_for(effective_labels(row.assigned_labels, row.member_labels))
 
-    def newest_render(row: GivenRow) -> MemberKeys | None:
+    def newest_render(row: Assignment) -> MemberKeys | None:
         return load_keys(txn, digest) if (digest := upcoming_keys(row) or row.chart_keys) else None
 
     return [Inventory(row, in_revision(row), newest_render(row)) for row in rows]
@@ -135,7 +135,7 @@ def outlook(
 ) -> list[MemberObjects]:
     """Where the rollout of these contents leads. A policy that finds no member takes no copy away, but a drain does."""
 
-    def stays(row: GivenRow) -> bool:
+    def stays(row: Assignment) -> bool:
         return (row.member in selected or (found_none and row.deselected_by in (None, "Policy"))) and not row.removing
 
     return [each.towards(contents if stays(each.row) else None) for each in inventories]

@@ -137,7 +137,7 @@ def _confined(connection: Connection, scopes: Sequence[Scope]) -> set[int]:
             members[id].add(name)
     if any(each.namespaces for each in scopes):
         number = RevisionRow.number
-        held = or_(BindingRow.revision == number, BindingRow.rendered_revision == number)
+        held = or_(BindingRow.revision == number, BindingRow.built_revision == number)
         on_a_member = select(BindingRow.id).where(BindingRow.placement_id == RevisionRow.placement_id, held).exists()
         in_use = select(RevisionRow.placement_id, RevisionRow.namespaces).join(PlacementRow)
         for id, used in connection.execute(in_use.where(or_(number == PlacementRow.revision, on_a_member))):

@@ -1,4 +1,4 @@
-"""What a revision holds, and what that comes to on one member."""
+"""The objects of a revision, and building from them the objects of one member."""
 
 from __future__ import annotations
 
@@ -16,12 +16,12 @@ from fleet_api.spec.placement import Override, OverrideRule
 from fleet_api.spec.selectors import selects
 from fleet_api.steps import events_in, object_key, step_of
 from hub.decisions.revisions.charts import Charts, MemberKeys
-from hub.decisions.revisions.overrides import OverrideError, has_overrides, render
+from hub.decisions.revisions.overrides import OverrideError, apply_overrides, has_overrides
 from hub.decisions.revisions.variables import label_keys
 
 
 class ManifestRef(NamedTuple):
-    """Its key is `object_key(manifest)`, which tells whether it is a hook."""
+    """A stored manifest. Mappings of these are keyed by `object_key(manifest)`, which tells whether it is a hook."""
 
     version: str
     digest: str
@@ -34,15 +34,15 @@ class ManifestRef(NamedTuple):
 
 
 @dataclass(frozen=True)
-class RenderedObjects:
+class BuiltObjects:
     objects: Mapping[str, ManifestRef]
     new_blobs: Mapping[str, bytes]
-    """By digest, the manifests that the revision itself does not hold."""
+    """By digest, the manifests that are not stored with the revision."""
 
 
 @dataclass(frozen=True)
 class Contents:
-    """Objects by key. Only those that can differ between members are held as manifests."""
+    """A revision's objects by key. Only those that can differ between members are loaded as whole manifests."""
 
     objects: Mapping[str, ManifestRef]
     per_member: Mapping[str, Manifest]
@@ -53,7 +53,7 @@ class Contents:
     """By digest, the manifests that came from a member's render."""
 
     def with_render(self, output: bytes, digest_of: Callable[[bytes], str]) -> Contents:
-        """With the manifests that the charts gave one member in place of the sample."""
+        """A copy in which one member's render of the charts replaces the revision's sample."""
         objects, divided = dict(self.listed), self.charts.divided if self.charts else ()
         per_member = {key: each for key, each in self.per_member.items() if key in objects}
         unstored = {}
@@ -64,14 +64,14 @@ class Contents:
                 per_member[key] = manifest
         return Contents(dict(sorted(objects.items())), per_member, self.overrides, unstored=unstored)
 
-    def render(
+    def build(
         self, member: str, labels: Mapping[str, str], replicas: Mapping[str, int], digest_of: Callable[[bytes], str]
-    ) -> RenderedObjects:
-        """Raises OverrideError."""
+    ) -> BuiltObjects:
+        """One member's objects, after its overrides and its share of the replicas. Raises OverrideError."""
         assert self.charts is None, "the sample may hold a password, which no two members may share"
         objects, new_blobs = dict(self.objects), dict(self.unstored)
         for key, manifest in sorted(self.per_member.items()):
-            result = render(manifest, self.overrides, member=member, labels=labels, replicas=replicas.get(key))
+            result = apply_overrides(manifest, self.overrides, member=member, labels=labels, replicas=replicas.get(key))
             if result is None:
                 del objects[key]
             elif (digest := digest_of(content := canonical(result))) != objects[key].digest:
@@ -81,21 +81,21 @@ class Contents:
                 elif object_key(result) != object_key(manifest):
                     raise OverrideError(member, f"an override cannot change helm.sh/hook on {Identity.parse(key)}.")
                 objects[key], new_blobs[digest] = ref, content
-        return RenderedObjects(objects, new_blobs)
+        return BuiltObjects(objects, new_blobs)
 
     def keys_for(self, labels: Mapping[str, str]) -> frozenset[str]:
-        """The plain objects that a member with these labels gets, found without rendering."""
+        """The plain objects that a member with these labels gets, found without applying any patch."""
         withheld = [keys for rule, keys, _ in self._rules if rule.override_type == "Delete" and rule.applies_to(labels)]
         return self._keys.difference(*withheld) if withheld else self._keys
 
     def with_hooks(self, keys: frozenset[str]) -> frozenset[str]:
-        """A plain object that becomes a hook stays on the member, so it must not count as removed."""
+        """`keys` and the revision's hooks. An object that becomes a hook stays, so it must not count as removed."""
         if not self._hooks:
             return keys
         return self._keys_with_hooks if keys is self._keys else keys | self._hooks
 
     def label_inputs(self, labels: Mapping[str, str]) -> str:
-        """The rules that apply, and the values that they read. Labels that agree on this render alike."""
+        """The rules that apply, and the values that they read. Labels that agree on this give the same work."""
         inputs = [
             [labels.get(key) for key in read] if rule.applies_to(labels) else None for rule, _, read in self._rules
         ]
@@ -108,7 +108,7 @@ class Contents:
         return "".join(str(int(each)) for each in applies)
 
     def keys_of_render(self, rendered: Contents, labels: Mapping[str, str]) -> MemberKeys:
-        """`rendered` is from `with_render`."""
+        """The keys of the objects that a member gets from `rendered`, which is a result of `with_render`."""
         assert self.charts
         variant, placed = self.variant(labels), rendered.keys_for(labels)
         wanted = rendered.with_hooks(placed)
@@ -136,7 +136,7 @@ class Contents:
 
     @cached_property
     def _keys_with_hooks(self) -> frozenset[str]:
-        """Shared by most members of a fleet."""
+        """One set that most members of a fleet share."""
         return self._keys | self._hooks
 
     @cached_property

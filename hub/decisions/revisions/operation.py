@@ -27,25 +27,27 @@ class Revision(Protocol):
 
 
 class MemberOperation(NamedTuple):
-    """As the fields of `WorkSpec`."""
+    """The operation, and the id of the run for which its hooks run once."""
 
     operation: Operation
     run: str
 
 
-def operation_for(revision: Revision, held: WorkSpec | None, *, installed: bool) -> MemberOperation:
-    """`held` is the binding's work so far, and `installed` its column. The answer stays while it has the revision.
+def operation_for(revision: Revision, last_work: WorkSpec | None, *, installed: bool) -> MemberOperation:
+    """Which operation brings this revision to a member. The answer stays the same while the member has the revision.
+
+    `installed` says whether the member has ever got past this placement's pre-install hooks.
 
     Unlike in Helm, an install that never got past its pre-install hooks is followed by another install. Otherwise a
     corrected hook would never run.
     """
     # A rollback also reaches the members that never had what it undoes.
     if (
-        held
-        and held.run
-        and (held.revision == revision.number or (revision.rollback and held.content == revision.content))
+        last_work
+        and last_work.run
+        and (last_work.revision == revision.number or (revision.rollback and last_work.content == revision.content))
     ):
-        return MemberOperation(held.operation, held.run)
+        return MemberOperation(last_work.operation, last_work.run)
     # A restored hub gives revision numbers out again, so the number alone would pass for a run that is over.
     run = f"{revision.number}-{int(revision.created_at * 1000):x}"
     return MemberOperation("Install" if not installed else "Rollback" if revision.rollback else "Upgrade", run)

@@ -45,7 +45,7 @@ def divisible_replicas(manifest: Manifest, scheduling: ReplicaScheduling | None)
     return _replicas(manifest) if Identity.of(manifest).group_kind in _DIVIDED_BY_DEFAULT else None
 
 
-def render(
+def apply_overrides(
     manifest: Manifest,
     overrides: Sequence[Override],
     *,

@@ -17,19 +17,20 @@ _Members = Mapping[str, Mapping[str, str]]
 
 
 def forecast(
-    strategy: Strategy, freezes: Sequence[ActiveFreeze], given: _Members, direct: _Members, now: float
+    strategy: Strategy, freezes: Sequence[ActiveFreeze], staged: _Members, direct: _Members, now: float
 ) -> list[Arrival]:
-    """`given` get the change through the stages. `direct` pass no stage, as a member that loses the placement.
+    """When a change would reach each member, and what it would wait for. Members with no wait are left out.
 
-    Members that nothing would delay are left out.
+    The `staged` members get the change through the stages. The `direct` ones pass no stage, because they lose the
+    placement. Each mapping has the members' labels.
     """
-    schedules = schedules_of(strategy, freezes, {**given, **direct}, now)
+    schedules = schedules_of(strategy, freezes, {**staged, **direct}, now)
     groups: dict[tuple[float | None, tuple[str, ...]], list[str]] = defaultdict(list)
     start: float | None = now
     before: list[str] = []
 
     def reach(members: Sequence[str]) -> float | None:
-        """When the last of them could be reached."""
+        """Note what each of these members waits for. Returns when the last of them could be reached."""
         times = []
         for member in members:
             times.append(time := start and schedules[member].first_open(start))
@@ -44,14 +45,14 @@ def forecast(
         before.extend(dict.fromkeys(f"{words[task.type]} {where}" for task in tasks))
 
     reach(list(direct))
-    stage_of = {member: strategy.stage_of(labels) for member, labels in given.items()}
+    stage_of = {member: strategy.stage_of(labels) for member, labels in staged.items()}
     for stage in strategy.stages:
         wait(stage.before_stage_tasks, f"before stage {stage.name}")
-        ends = reach([member for member in given if stage_of[member] is stage])
+        ends = reach([member for member in staged if stage_of[member] is stage])
         before += [f"stage {stage.name}"] if ends != start else []
         start = ends
         wait(stage.after_stage_tasks, f"after stage {stage.name}")
-    reach([member for member in given if stage_of[member] is None])
+    reach([member for member in staged if stage_of[member] is None])
     return [_arrival(sorted(members), time, waits, now) for (time, waits), members in groups.items() if waits]
 
 

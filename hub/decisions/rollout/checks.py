@@ -29,10 +29,10 @@ class Reading(NamedTuple):
 
 
 class Tally(BaseModel):
-    """One member's measurements so far. Those with no data count for nothing."""
+    """One member's measurements so far. A measurement that found no data is not counted."""
 
     given_at: float = 0
-    """When it was given the content that is measured. Other content starts from zero."""
+    """The binding's `assigned_at`, under the name with which it is stored. Other content starts from zero."""
     measured: int = 0
     failed: int = 0
     latest: MeasurementResult | None = None
@@ -101,16 +101,16 @@ class CheckRun:
 
 
 def check_key(stage: str, when: When, task: StageTask, repeated_at: float | None) -> str:
-    """An edited task is another check, and so is one that a relabel has to pass again."""
+    """The key of a check's tallies. An edited task gets a new key, and so does one that a relabel must pass again."""
     digest = hashlib.sha256(f"{task.model_dump_json(exclude_none=True)}{repeated_at}".encode()).hexdigest()
     return f"{stage}/{when}/{digest[:16]}"
 
 
-def tallies_for(given_at: Mapping[str, float], stored: Tallies) -> dict[str, Tally]:
-    """For these members, each with the time at which it was given its content."""
+def tallies_for(assigned_at: Mapping[str, float], stored: Tallies) -> dict[str, Tally]:
+    """Each member's tally: the stored one, unless the member has since been assigned other content."""
     return {
         member: stored[member] if member in stored and stored[member].given_at == at else Tally(given_at=at)
-        for member, at in sorted(given_at.items())
+        for member, at in sorted(assigned_at.items())
     }
 
 

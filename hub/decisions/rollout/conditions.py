@@ -116,7 +116,7 @@ def describe(
             "AwaitingApproval" if gate.needs_approval else "Waiting",
             [describe_gate(rollout, stage, gate)],
         )
-    elif finished and not (withdrawals.held or holds) and selected and all(map(rollout.updated, selected)):
+    elif finished and not (withdrawals.waiting or holds) and selected and all(map(rollout.updated, selected)):
         status.state, lines = "Complete", [progress]
     else:
         lines = [progress if selected else "No member is selected.", *_waits(rollout, stages)]
@@ -124,7 +124,7 @@ def describe(
             status.state = "Waiting"
     status.kept = " ".join(
         f"Keeping the old copy on {_members(bindings)} {_WAIT_REASONS[reason].format(name=rollout.name)}."
-        for reason, bindings in withdrawals.held.items()
+        for reason, bindings in withdrawals.waiting.items()
     )
     if relabelled := [binding for binding in selected if binding.relabelled_to]:
         lines.append(f"New labels change what the overrides make of it on {_members(relabelled)}.")
@@ -148,10 +148,10 @@ def _waits(rollout: Rollout, stages: Sequence[StageProgress]) -> list[str]:
         lines.append(
             f"Giving {_members(settling)} {seconds}s (unavailablePeriodSeconds): some objects' health cannot be read."
         )
-    if held := [binding for binding in due if binding.waits_for]:
-        first = held[0].waits_for
+    if dependents := [binding for binding in due if binding.waits_for]:
+        first = dependents[0].waits_for
         lines.append(
-            f"Waiting for {first} to be available on {_members(c for c in held if c.waits_for == first)}; "
+            f"Waiting for {first} to be available on {_members(c for c in dependents if c.waits_for == first)}; "
             f"see `fleethub status {first}`."
         )
     if silent := [binding for binding in selected if binding.silent]:

@@ -19,7 +19,7 @@ _MEMBERS_LISTED = 100
 
 @dataclass(frozen=True, eq=False)
 class ActiveFreeze:
-    """One that has not ended, and that no admin has let this revision through."""
+    """A freeze that has not ended, and that no admin has let this revision through."""
 
     name: str
     selector: LabelSelector
@@ -34,7 +34,7 @@ class Schedule:
 
     freezes: tuple[ActiveFreeze, ...] = ()
     windows: tuple[ZonedWindow, ...] | None = None
-    """None if it has none, and so is always open."""
+    """None if the member has no windows, and so is always open."""
     unreadable_label: str | None = None
     outside_window: bool = False
     window_changes_at: float | None = None
@@ -58,7 +58,7 @@ ALWAYS_OPEN = Schedule()
 def schedules_of(
     strategy: Strategy, freezes: Sequence[ActiveFreeze], members: Mapping[str, Mapping[str, str]], now: float
 ) -> dict[str, Schedule]:
-    """`members` holds each one's labels."""
+    """When each member may be changed. `members` maps their names to their labels."""
     # A fleet has far fewer zones than members.
     changes_at = cache(lambda windows: next_change(windows, now))
 
@@ -74,7 +74,7 @@ def schedules_of(
 
 
 def describe_holds(placement: str, waiting: Mapping[str, Schedule]) -> list[Hold]:
-    """One for each freeze and each closed window. A member can be in several."""
+    """A hold for each freeze and each closed window that a change waits for. A member can be in several."""
     frozen, outside = defaultdict(list), defaultdict(list)
     for member, schedule in sorted(waiting.items()):
         for freeze in schedule.freezes:

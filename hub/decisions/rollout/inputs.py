@@ -24,29 +24,29 @@ class RolloutBinding:
     deselected_by: Deselection | None = None
     """Why it is no longer selected."""
     revision: int | None = None
-    """What it was given; None if nothing yet."""
+    """The revision that it was assigned; None if it has had none yet."""
     withdrawn: bool = False
     """Its tombstones are out. The binding goes when the agent confirms them."""
-    given_at: float = 0
+    assigned_at: float = 0
     health: RolloutHealth = "InFlight"
-    """For the revision given, from a fresh report only. Silent includes held and never joined."""
+    """Of the assigned revision, from a current report. A member that is held or has never joined counts as Silent."""
     available_since: float | None = None
     untrackable: bool = False
     """Some object's health cannot be read."""
     failure: str = ""
     """A line on what failed, or what it is waiting for."""
     hook_failed: bool = False
-    """Waiting cannot help, so the progress deadline is not waited for."""
+    """A hook has failed. Waiting cannot mend that, so the revision fails before its progress deadline."""
     waits_for: str | None = None
     """A dependsOn placement whose newest revision is not available on the member."""
     relabelled_to: str | None = None
-    """Set if it has the revision, but its labels have since changed what overrides make of it: what they now read."""
+    """What overrides and charts now read from its labels, if that has changed since it was assigned the revision."""
     removal_held: bool = False
     """Taking objects from it needs a confirmation that has not come."""
     adjusting: bool = False
     """Apart from any revision, it is due another share of the replicas, or the pruning of objects that it kept."""
     schedule: Schedule = ALWAYS_OPEN
-    """`plan` works this out."""
+    """When the member may be changed. The caller leaves this out, and `plan` fills it in."""
 
     @property
     def placed(self) -> bool:
@@ -84,16 +84,16 @@ class Rollout:
     """The revision is on record as having been available on every selected member."""
     disruption_budget: DisruptionBudget | None = None
     approvals: Mapping[tuple[str, str], float] = field(default_factory=dict)
-    """When each of this revision's was given, by stage and "Before" or "After"."""
+    """The time of each approval of this revision, by stage and "Before" or "After"."""
     last_good: int | None = None
     """The newest earlier revision that was fully available."""
     restores: int | None = None
     """If `revision` is a rollback, the revision that it went back to."""
     rollback_scope: RollbackScope = field(default_factory=RollbackScope)
     state: RolloutState = field(default_factory=RolloutState)
-    """The last plan's."""
+    """The state that the last plan returned."""
     name: str = "NAME"
-    """The placement's, for the commands that messages suggest."""
+    """The placement's name, for the commands that messages suggest."""
     divided: bool = False
     """The members share the replicas, so all that are selected take over from one that leaves."""
     freezes: Sequence[ActiveFreeze] = ()
@@ -123,7 +123,7 @@ class Rollout:
         )
 
     def restores_known_good(self, binding: RolloutBinding) -> bool:
-        """Whether the member only goes back to content that the whole fleet has run, which nothing closes it to."""
+        """Whether the member only goes back to content that the whole fleet has run, which needs no open window."""
         return self.restores_proven_content and binding.placed and binding.selected and not binding.relabelled_to
 
     def awaits_change(self, binding: RolloutBinding) -> bool:
@@ -154,21 +154,21 @@ class Plan:
     """The members that get the revision now. This also revives a withdrawn binding that is selected again."""
     withdraw: frozenset[str]
     status: RolloutStatus
-    """Without `approvals` and `rollback`, which the caller knows."""
+    """The caller fills in this status's `approvals` and `rollback`."""
     state: RolloutState
     """To be saved with the decisions and passed to the next plan."""
     due_at: float | None
     """When to plan again even if nothing changes."""
     fully_available: bool
-    """On every selected member, with no check left to pass."""
+    """The revision is available on every selected member, with no check left to pass."""
     checks: Sequence[CheckRun]
-    """Those at which the rollout stands."""
+    """The checks that the rollout is waiting at, which are the ones to measure."""
     schedules: Mapping[str, Schedule]
-    """By member. Empty if there is no window or freeze."""
+    """When each member may be changed. It is empty if there is no window or freeze."""
     held: Mapping[str, Schedule]
     """The closed members for which a change waits."""
     failed: str | None
     """Why the revision has failed, if it has."""
     roll_back: bool
     events: list[tuple[str, str]]
-    """Types and messages, each given once."""
+    """The type and message of each event to log. No later plan repeats one."""

@@ -21,7 +21,7 @@ class Loss:
 
     keys: frozenset[str]
     had: int
-    """How many objects the member has with them."""
+    """How many objects the member has, counting those that it loses."""
     gained: frozenset[str]
 
 

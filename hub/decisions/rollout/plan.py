@@ -17,7 +17,10 @@ from hub.decisions.rollout.withdrawals import Withdrawals, choose_withdrawals, t
 
 
 def plan(rollout: Rollout) -> Plan:
-    """Call this when a binding, an approval or the spec changes, and at the last plan's `due_at`."""
+    """Decide which members get the revision now, and which lose the placement.
+
+    Call this when a binding, an approval or the spec changes, and at the last plan's `due_at`.
+    """
     state = rollout.state.for_revision(rollout.revision)
     rollout, schedules = _with_schedules(rollout)
     selected = rollout.selected
@@ -103,12 +106,12 @@ def _may_roll_back(rollout: Rollout) -> bool:
 
 
 def _after_updates(rollout: Rollout, stages: Sequence[StageProgress], members: AbstractSet[str]) -> Rollout:
-    given = {
+    updated = {
         binding.member: RolloutBinding(
             binding.member,
             binding.labels,
             revision=rollout.revision,
-            given_at=rollout.now,
+            assigned_at=rollout.now,
             health="Silent" if binding.silent else "InFlight",
             schedule=binding.schedule,
         )
@@ -116,8 +119,8 @@ def _after_updates(rollout: Rollout, stages: Sequence[StageProgress], members: A
         if binding.member in members
     }
     for stage in stages:
-        stage.bindings = [given.get(binding.member, binding) for binding in stage.bindings]
-    return replace(rollout, bindings=[given.get(binding.member, binding) for binding in rollout.bindings])
+        stage.bindings = [updated.get(binding.member, binding) for binding in stage.bindings]
+    return replace(rollout, bindings=[updated.get(binding.member, binding) for binding in rollout.bindings])
 
 
 def _announce(
@@ -160,9 +163,8 @@ def find_overdue(rollout: Rollout, state: RolloutState) -> list[RolloutBinding]:
         restarted = 0 if earlier is None else earlier.get(binding.member, rollout.now)
         late = binding.hook_failed or _expiry(rollout, binding, restarted) <= rollout.now
         # A rollback is not to blame for a broken object that it may not remove yet.
-        held_back = binding.waits_for or (binding.removal_held and rollout.restores)
-        held_back = held_back or (binding.adjusting and binding.schedule.closed)
-        running = not (rollout.paused or binding.silent or held_back)
+        held = (binding.removal_held and rollout.restores) or (binding.adjusting and binding.schedule.closed)
+        running = not (rollout.paused or binding.silent or binding.waits_for or held)
         # Only recovery clears a failure. Falling silent does not.
         if running or (late and binding.member in was_overdue):
             state.clocks[binding.member] = restarted
@@ -173,9 +175,9 @@ def find_overdue(rollout: Rollout, state: RolloutState) -> list[RolloutBinding]:
     return overdue
 
 
-def start_clocks(state: RolloutState, given: Iterable[RolloutBinding]) -> None:
+def start_clocks(state: RolloutState, updated: Iterable[RolloutBinding]) -> None:
     if not state.proven:
-        state.clocks = (state.clocks or {}) | {binding.member: 0 for binding in given if not binding.silent}
+        state.clocks = (state.clocks or {}) | {binding.member: 0 for binding in updated if not binding.silent}
 
 
 def expiries(rollout: Rollout, state: RolloutState) -> list[float]:
@@ -186,4 +188,4 @@ def expiries(rollout: Rollout, state: RolloutState) -> list[float]:
 
 
 def _expiry(rollout: Rollout, binding: RolloutBinding, restarted: float) -> float:
-    return max(binding.given_at, restarted) + rollout.strategy.progress_deadline_seconds
+    return max(binding.assigned_at, restarted) + rollout.strategy.progress_deadline_seconds

@@ -21,11 +21,11 @@ _LEAST_STRICT_FIRST: tuple[Confirm | None, ...] = ("Never", None, "Large", "Alwa
 class MemberObjects:
     member: str
     placed: Keys
-    """What it has been given, and has not been told to remove."""
+    """The objects that the member has been assigned, and has not been told to remove."""
     wanted: Keys
-    """What it will have once the rollout has finished."""
+    """The objects that it will have once the rollout has finished."""
     placed_count: int
-    """How many of `placed` have been rendered for it."""
+    """How many of `placed` are in the work that was built for it."""
     evacuated: bool = False
     """Its copy goes because of a drain, a failover or the member's removal, and so not as a side effect."""
 
@@ -67,12 +67,12 @@ def without(groups: Sequence[KeyGroup], others: Sequence[KeyGroup]) -> list[KeyG
     )
 
 
-def confirm_setting(given: Confirm | None, given_before: Confirm | None, hub_setting: Confirm | None) -> Confirm | None:
+def confirm_setting(in_spec: Confirm | None, earlier: Confirm | None, hub_setting: Confirm | None) -> Confirm | None:
     """The setting in force, where None is the default, which holds large side effects.
 
     The slip that drops half a file can drop the setting with it, so leaving it out does not lift it at once.
     """
-    return given or max(hub_setting, given_before or "Never", key=_LEAST_STRICT_FIRST.index)
+    return in_spec or max(hub_setting, earlier or "Never", key=_LEAST_STRICT_FIRST.index)
 
 
 def decide(confirm: Confirm | None, fleet: Sequence[MemberObjects], before: RemovalState) -> RemovalState:

@@ -37,7 +37,7 @@ def rollback_scope(history: Sequence[PastRevision], approved: Iterable[Collectio
     """`history` is in order, and ends with the rollback.
 
     Content is dated by the first revision that had it. Say revision 2 waits for approval, and 3 goes back to 1. A
-    rollback to 2 then makes revision 4, but its content is newer than what members hold, so it still needs approval.
+    rollback to 2 then makes revision 4, but its content is newer than what members run, so it still needs approval.
 
     `approved` has, for each restricted gate, the revisions that were approved at it. An author can make content
     available on every selected member by selecting none behind the gate, so that alone proves nothing there.

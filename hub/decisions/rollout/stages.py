@@ -34,13 +34,13 @@ class StageProgress:
     spec: Stage | None
     bindings: list[RolloutBinding]
     open: bool = False
-    """Its members may be given the revision."""
+    """The stage's members may be assigned the revision."""
     cleared: bool = False
     """Nothing of the stage is left to wait for."""
     gate: Gate | None = None
     max_concurrency: float = math.inf
     checks: list[CheckRun] = field(default_factory=list)
-    """Those of the gates that this plan came to, passed or not."""
+    """The checks of the gates that this plan came to, passed or not."""
 
     @property
     def name(self) -> str:
@@ -100,9 +100,10 @@ def _reopen_for_relabels(rollout: Rollout, state: RolloutState, stages: list[Sta
         state.relabel_gates, state.stale_approvals = {}, {}
     elif not relabelled.items() <= state.relabelled.items():
         on_the_way = [(stage.name, when) for stage in stages[:reopened] for when in ("Before", "After")][:-1]
-        given = {f"{name}/{when}": rollout.approvals.get((name, when)) for name, when in on_the_way}
-        state.relabel_gates, state.stale_approvals = {}, {gate: at for gate, at in given.items() if at is not None}
-        state.announced = [key for key in state.announced if key not in given]
+        approved_at = {f"{name}/{when}": rollout.approvals.get((name, when)) for name, when in on_the_way}
+        state.relabel_gates = {}
+        state.stale_approvals = {gate: at for gate, at in approved_at.items() if at is not None}
+        state.announced = [key for key in state.announced if key not in approved_at]
     state.relabelled = relabelled
     return reopened
 
@@ -138,7 +139,7 @@ def _rank(label: str) -> float:
 
 
 def unpassed_checks(rollout: Rollout, state: RolloutState, stages: Sequence[StageProgress]) -> list[CheckRun]:
-    """All that the revision has yet to pass, whether or not the rollout stands at them.
+    """The checks that the revision has yet to pass, whether or not the rollout has reached them.
 
     A member that stops being available takes the rollout away from the gate, and must not hide a breach by that.
     """
@@ -160,8 +161,8 @@ def _check_runs(
     for task in (task for task in _tasks(stage, when) if task.type == "Check"):
         key = check_key(stage.name, when, task, repeated_at)
         if key not in state.passed_checks:
-            given_at = {binding.member: binding.given_at if when == "After" else 0 for binding in stage.bindings}
-            runs.append(CheckRun(key, stage.name, when, task, tallies_for(given_at, rollout.tallies.get(key, {}))))
+            assigned_at = {binding.member: binding.assigned_at if when == "After" else 0 for binding in stage.bindings}
+            runs.append(CheckRun(key, stage.name, when, task, tallies_for(assigned_at, rollout.tallies.get(key, {}))))
     return runs
 
 

@@ -12,11 +12,11 @@ class RolloutState(BaseModel):
     finished: bool = False
     """It has also passed its last gate, so no stage applies."""
     passed: list[str] = []
-    """Stages, by name, since the strategy can be edited mid-rollout."""
+    """The stages that the revision has passed. They are kept by name, since the strategy can be edited mid-rollout."""
     gates: dict[str, float] = {}
     """When each gate was reached."""
     passed_checks: list[str] = []
-    """Those before a stage, by key. A member that joins the stage once it is open does not close it again."""
+    """The keys of passed checks before a stage. A member that joins the stage later does not close it again."""
     clocks: dict[str, float] | None = None
     """The members whose deadline is running, and when it was last restarted (0 for never). None before any plan."""
     overdue: list[str] = []
@@ -24,9 +24,9 @@ class RolloutState(BaseModel):
     relabelled: dict[str, str] = {}
     """The members that a relabel has yet to reach, with `RolloutBinding.relabelled_to`."""
     relabel_gates: dict[str, float] = {}
-    """As `gates`, for passing them again."""
+    """When each gate was reached a second time, because of a relabel."""
     stale_approvals: dict[str, float] = {}
-    """When each approval was given that is older than the relabel, and so does not cover it."""
+    """The time of each approval that is older than the relabel, and so does not cover it."""
     moving: list[str] = []
     """The bindings that a drain or failover takes away, and their replacements."""
 

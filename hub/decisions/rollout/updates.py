@@ -19,7 +19,7 @@ class Updates:
 
 
 def max_unavailable(rollout: Rollout) -> int:
-    """A member is updated in place, so with less than one nothing could move."""
+    """maxUnavailable as a number. It is at least 1, because a member is updated in place."""
     return max(1, resolve_amount(rollout.strategy.rolling_update.max_unavailable, rollout.wanted))
 
 
@@ -87,7 +87,7 @@ class _Budget:
 def _is_due(rollout: Rollout, stage: StageProgress, binding: RolloutBinding) -> bool:
     if rollout.updated(binding):
         return False
-    # A silent member would take what it is given whenever it returns, which may be outside its window.
+    # A silent member would apply its new revision whenever it returns, which may be outside its window.
     unreachable = binding.silent and binding.schedule.windows is not None
     if (binding.schedule.closed or unreachable) and not rollout.restores_known_good(binding):
         return False
@@ -97,7 +97,10 @@ def _is_due(rollout: Rollout, stage: StageProgress, binding: RolloutBinding) -> 
 
 
 def _needs_no_budget(rollout: Rollout, binding: RolloutBinding) -> bool:
-    """It is broken already, or has the same content, or would otherwise come back with a revision that was undone."""
+    """Whether a member may be updated whatever maxUnavailable says.
+
+    That is so if it is broken already, has the same content, or would otherwise come back with an undone revision.
+    """
     on_good_revision = binding.revision == rollout.last_good
     if binding.placed and rollout.skips_gates(binding):
         return binding.down or binding.revision == rollout.restores or (binding.silent and not on_good_revision)
@@ -106,7 +109,7 @@ def _needs_no_budget(rollout: Rollout, binding: RolloutBinding) -> bool:
 
 
 def _surge_left(rollout: Rollout) -> int:
-    """How many more members may hold the placement. An old one that may never be withdrawn is not counted."""
+    """How many more members may have the placement. An old one that may never be withdrawn is not counted."""
     selected = rollout.selected
     max_surge = resolve_amount(rollout.strategy.rolling_update.max_surge, rollout.wanted)
     old = sum(

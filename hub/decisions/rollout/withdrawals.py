@@ -18,7 +18,7 @@ WaitReason = Literal[
 @dataclass(slots=True)
 class Withdrawals:
     members: set[str] = field(default_factory=set)
-    held: dict[WaitReason, list[RolloutBinding]] = field(default_factory=dict)
+    waiting: dict[WaitReason, list[RolloutBinding]] = field(default_factory=dict)
     """The copies that stay for now, by what they wait for."""
 
 
@@ -35,7 +35,7 @@ def track_replacements(rollout: Rollout, state: RolloutState) -> set[str]:
 
 
 def choose_withdrawals(rollout: Rollout, replacements: AbstractSet[str], blocked_by_surge: int) -> Withdrawals:
-    """`rollout` already shows what this plan gives, so updates and withdrawals never spend the same budget."""
+    """The copies to withdraw now. `rollout` already shows this plan's updates, so both never spend the same budget."""
     old = [binding for binding in rollout.bindings if not binding.selected and not binding.withdrawn]
     withdrawals = Withdrawals({binding.member for binding in old if not binding.placed})
     # The least useful go first, and those that are closed last.
@@ -56,19 +56,19 @@ def choose_withdrawals(rollout: Rollout, replacements: AbstractSet[str], blocked
     def withdraw_above(floor: int, binding: RolloutBinding, reason: WaitReason) -> None:
         nonlocal ready
         if binding.removal_held:
-            withdrawals.held.setdefault("Confirmation", []).append(binding)
+            withdrawals.waiting.setdefault("Confirmation", []).append(binding)
         elif binding.schedule.closed:
-            withdrawals.held.setdefault("Closed", []).append(binding)
+            withdrawals.waiting.setdefault("Closed", []).append(binding)
         elif binding.down or ready - rollout.ready(binding) >= floor:
             withdrawals.members.add(binding.member)
             ready -= rollout.ready(binding)
         else:
-            withdrawals.held.setdefault(reason, []).append(binding)
+            withdrawals.waiting.setdefault(reason, []).append(binding)
 
     drain_floor = _drain_floor(rollout, len(replacements) + unfilled)
     for index, binding in enumerate(moved):
         if index >= len(moved) - coming - unfilled:
-            withdrawals.held.setdefault("Replacement" if coming else "NoReplacement", []).append(binding)
+            withdrawals.waiting.setdefault("Replacement" if coming else "NoReplacement", []).append(binding)
         else:
             withdraw_above(drain_floor if binding.deselected_by == "Drain" else 0, binding, "DisruptionBudget")
 
@@ -78,9 +78,9 @@ def choose_withdrawals(rollout: Rollout, replacements: AbstractSet[str], blocked
     for index, binding in enumerate(dropped):
         if not selected and not rollout.fulfilled:
             # A mistyped name or label must not take the workload off the whole fleet.
-            withdrawals.held.setdefault("NoMember", []).append(binding)
+            withdrawals.waiting.setdefault("NoMember", []).append(binding)
         elif index >= len(dropped) - gated and not binding.down:
-            withdrawals.held.setdefault("Replacement", []).append(binding)
+            withdrawals.waiting.setdefault("Replacement", []).append(binding)
         else:
             withdraw_above(policy_floor, binding, "MaxUnavailable")
     return withdrawals

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from fleet_api.models.placements import Binding, BindingState
-from fleet_api.reasons import RENDER_FAILURES, Reason
+from fleet_api.reasons import BUILD_FAILURES, Reason
 from hub.decisions.status.members import Presence, condition, presence
 
 Deselection = Literal["Policy", "Drain", "Failover"]
@@ -24,7 +24,7 @@ class BindingFacts(NamedTuple):
     deselected_by: Deselection | None
     weight: int | None
     revision: int | None
-    given_at: float
+    assigned_at: float
     relabelled: bool
     withdrawn: bool
     abandon: bool
@@ -32,7 +32,7 @@ class BindingFacts(NamedTuple):
     held_by: str | None
     render_wanted: float | None
     desired_version: int
-    rendered_version: int
+    built_version: int
     generation: int
     observed_generation: int
     error: str | None
@@ -64,7 +64,7 @@ class BindingStatus:
     row: BindingFacts
     presence: Presence
     state: BindingState
-    render_failed: bool
+    build_failed: bool
     stalled: Reason | None
     """TaskFailed or ReportRejected: the fault is fleethub's own, and the state on the member is not known."""
     reported: bool
@@ -75,11 +75,11 @@ class BindingStatus:
     @classmethod
     def of(cls, row: BindingFacts, heard_since: float = 0) -> BindingStatus:
         member = presence(row, heard_since)
-        rendered = row.revision is not None and row.desired_version == row.rendered_version
+        built = row.revision is not None and row.desired_version == row.built_version
         failure = None if row.error is None else Reason(row.failure_reason or Reason.OVERRIDE_FAILED)
-        render_failed = rendered and failure in RENDER_FAILURES
-        stalled = failure if failure not in RENDER_FAILURES and not member.reason else None
-        reported = rendered and not failure and not member.reason and row.observed_generation == row.generation
+        build_failed = built and failure in BUILD_FAILURES
+        stalled = failure if failure not in BUILD_FAILURES and not member.reason else None
+        reported = built and not failure and not member.reason and row.observed_generation == row.generation
         applied = reported and not row.withdrawn and row.applied_since is not None
         available = applied and row.available_since is not None
         state: BindingState
@@ -87,20 +87,20 @@ class BindingStatus:
             state = "Withdrawing"
         elif row.revision is None:
             state = "Waiting"
-        elif render_failed or stalled or (reported and row.failed_count):
+        elif build_failed or stalled or (reported and row.failed_count):
             state = "Failed"
         elif member.reason:
             state = "Unknown"
         else:
             state = "Available" if available else "Applied" if applied else "Applying"
-        return cls(row, member, state, render_failed, stalled, reported, applied, available)
+        return cls(row, member, state, build_failed, stalled, reported, applied, available)
 
     @property
     def selected(self) -> bool:
         return self.row.deselected_by is None
 
     def has(self, revision: int) -> bool:
-        """It has been given the revision, as the member's present labels render it."""
+        """Whether the member has been assigned this revision, and no relabel of it waits to be rolled out."""
         return self.row.revision == revision and not (self.row.withdrawn or self.row.relabelled)
 
     @property
@@ -109,11 +109,11 @@ class BindingStatus:
 
     @property
     def failing(self) -> bool:
-        return self.render_failed or bool(self.stalled) or (self.reported and self.row.failed_count > 0)
+        return self.build_failed or bool(self.stalled) or (self.reported and self.row.failed_count > 0)
 
     @property
     def apply_failed(self) -> bool:
-        return self.render_failed or (self.reported and self.row.apply_failed_count > 0)
+        return self.build_failed or (self.reported and self.row.apply_failed_count > 0)
 
     @property
     def unknown_reason(self) -> str | None:
@@ -122,20 +122,20 @@ class BindingStatus:
 
     @property
     def health(self) -> RolloutHealth:
-        """For the rollout, to which anything that cannot be seen is silent."""
+        """The health that the rollout goes by. Anything that the hub cannot see counts as silent."""
         if self.unknown_reason:
             return "Silent"
         return "Failed" if self.state == "Failed" else "Available" if self.available else "InFlight"
 
     @property
-    def render_reason(self) -> Reason:
-        """Why the render failed, if it did."""
+    def build_failure_reason(self) -> Reason:
+        """Why its work could not be built, if `build_failed` is set."""
         return Reason(self.row.failure_reason or Reason.OVERRIDE_FAILED)
 
     @property
     def hook_failed(self) -> bool:
-        """Falling silent does not clear it, but a new revision or a retry does."""
-        return self.row.hook_failed and self.row.desired_version == self.row.rendered_version and not self.render_failed
+        """Whether a hook has failed. Falling silent does not clear that, but a new revision or a retry does."""
+        return self.row.hook_failed and self.row.desired_version == self.row.built_version and not self.build_failed
 
     @property
     def step(self) -> str | None:
@@ -143,7 +143,7 @@ class BindingStatus:
 
     @property
     def message(self) -> str:
-        if self.render_failed or self.stalled:
+        if self.build_failed or self.stalled:
             return str(self.row.error)
         if self.presence.reason:
             return self.presence.message
@@ -161,7 +161,7 @@ class BindingStatus:
             return "Its new labels or capabilities wait for their turn in the rollout."
         if self.state == "Waiting":
             return "Waiting for its turn in the rollout."
-        if self.row.desired_version != self.row.rendered_version:
+        if self.row.desired_version != self.row.built_version:
             return "Waiting for a worker to prepare it. Its agent has not been sent it yet."
         return ""
 
@@ -170,20 +170,20 @@ class BindingStatus:
         """What to add to the member's name in a message about the rollout."""
         if self.unknown_reason:
             return self.message if self.row.outage or self.stalled else ""
-        return self.message.removeprefix(f"{self.row.member}: ") if self.render_failed else self.row.note
+        return self.message.removeprefix(f"{self.row.member}: ") if self.build_failed else self.row.note
 
     def view(self, placement: str, generation: int) -> Binding:
-        """`generation` is the placement's, as last planned."""
+        """The binding as the API shows it. `generation` is the placement's, as last planned."""
         row, message, conditions = self.row, self.message, []
-        since = row.given_at or row.created_at
-        if self.render_failed:
-            reason = self.render_reason
+        since = row.assigned_at or row.created_at
+        if self.build_failed:
+            reason = self.build_failure_reason
             conditions.append(condition("Overridden", "False", reason, message, generation, row.failing_since or since))
-        for type, holds, failed, true_since in (
+        for type, is_true, failed, true_since in (
             ("Applied", self.applied, self.apply_failed, row.applied_since),
             ("Available", self.available, self.state == "Failed" and not self.stalled, row.available_since),
         ):
-            if holds:
+            if is_true:
                 conditions.append(condition(type, "True", type, "", generation, true_since or since))
             elif failed:
                 conditions.append(condition(type, "False", f"Not{type}", message, generation, since))

@@ -38,7 +38,11 @@ READY = Presence("Ready")
 
 
 def presence(lease: LeaseFacts, heard_since: float = 0) -> Presence:
-    """The sweep marks members silent, and the tasks go by that mark. Readers also give `heard_since`."""
+    """A member's state, from its lease.
+
+    The sweep marks members silent, and the tasks go by that mark. A request need not wait for the sweep: it passes
+    `heard_since`, and a member that was last seen before then is silent too.
+    """
     state: MemberState
     if lease.last_seen_at is None:
         state = "NotJoined"

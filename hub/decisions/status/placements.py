@@ -99,8 +99,8 @@ def summarize(placement: PlacementFacts, bindings: Sequence[BindingStatus], now:
 
 
 def _stuck(updated: Sequence[BindingStatus]) -> bool:
-    """Some member has failed for good, and no other is still working on the revision."""
-    others = [each for each in updated if not (each.render_failed or (each.reported and each.row.stuck))]
+    """Whether some member has failed for good, and no other is still working on the revision."""
+    others = [each for each in updated if not (each.build_failed or (each.reported and each.row.stuck))]
     return len(others) < len(updated) and all(each.applied or each.state == "Unknown" for each in others)
 
 
@@ -110,7 +110,7 @@ def _members(bindings: Sequence[BindingStatus]) -> str:
 
 def _first_cause(bindings: Sequence[BindingStatus]) -> str:
     first = min(bindings, key=lambda each: each.row.member)
-    return first.message if first.render_failed else f"{_members(bindings)}: {first.message}"
+    return first.message if first.build_failed else f"{_members(bindings)}: {first.message}"
 
 
 def _phase(
@@ -151,7 +151,7 @@ def _conditions(
     updated: Sequence[BindingStatus],
     rollout: RolloutStatus,
 ) -> Iterator[_StatusReasonMessage]:
-    """In the order of `_CONDITION_TYPES`."""
+    """The placement's conditions, in the order of `_CONDITION_TYPES`."""
     if placement.fulfilled:
         yield "True", "SchedulingPolicyFulfilled", placement.schedule_message
     else:
@@ -179,12 +179,12 @@ def _conditions(
             return "Unknown", str(unseen[0].unknown_reason), f"{share} {_first_cause(unseen)}"
         return "Unknown", "Pending", share
 
-    unrendered = [each for each in updated if each.render_failed]
-    why = unrendered[0].render_reason if unrendered else Reason.OVERRIDE_FAILED
-    rendered = sum(each.row.desired_version == each.row.rendered_version for each in updated)
+    unbuilt = [each for each in updated if each.build_failed]
+    why = unbuilt[0].build_failure_reason if unbuilt else Reason.OVERRIDE_FAILED
+    built = sum(each.row.desired_version == each.row.built_version for each in updated)
     unapplied = [each for each in updated if each.apply_failed]
     unavailable = [each for each in updated if each.state == "Failed" and not each.stalled]
-    yield across_members(rendered, unrendered, "Overridden", why)
-    yield across_members(sum(each.reported for each in updated), unrendered, "WorkSynchronized", why)
+    yield across_members(built, unbuilt, "Overridden", why)
+    yield across_members(sum(each.reported for each in updated), unbuilt, "WorkSynchronized", why)
     yield across_members(sum(each.applied for each in updated), unapplied, "Applied", "NotApplied")
     yield across_members(sum(each.available for each in updated), unavailable, "Available", "NotAvailable")

@@ -13,7 +13,7 @@ from fleet_api.models.resources import ResourceRef
 from fleet_api.wording import count, some
 
 STATEFUL_SETS = "apps/StatefulSet/"
-"""What their keys start with."""
+"""What the key of a StatefulSet starts with."""
 
 
 class KeyGroup(BaseModel):
@@ -24,11 +24,11 @@ class KeyGroup(BaseModel):
 
 
 class RemovalState(BaseModel):
-    """Stored with the placement."""
+    """A placement's held and confirmed removals, as they are stored with it."""
 
     held: list[KeyGroup] = []
     confirmed: list[KeyGroup] = []
-    """Until the rollout has carried them out."""
+    """The removals that a person has confirmed, and that the rollout has yet to carry out."""
     placed_count: int = 0
     """The placed resources that the held ones are a share of."""
     large: bool = False

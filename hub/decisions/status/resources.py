@@ -57,11 +57,11 @@ def next_conditions(
 
 
 def resource_state(resource: PlacedResource) -> BindingState:
-    holds = {each.type for each in resource.conditions if each.status == "True"}
+    true_types = {each.type for each in resource.conditions if each.status == "True"}
     if any(each.status == "Unknown" and each.reason.startswith(("Member", "Report")) for each in resource.conditions):
         return "Unknown"
     if resource.remedy:
         return "Failed"
     if resource.withdrawing:
         return "Withdrawing"
-    return "Available" if "Available" in holds else "Applied" if "Applied" in holds else "Applying"
+    return "Available" if "Available" in true_types else "Applied" if "Applied" in true_types else "Applying"

@@ -35,7 +35,7 @@ class _Facts(MemberLease):
 class _Bound(Projection):
     id = BindingRow.id
     member = MemberRow.name
-    rendered_revision = BindingRow.rendered_revision
+    built_revision = BindingRow.built_revision
     applied_revision = BindingRow.applied_revision
     installed = BindingRow.installed
     work = BindingRow.work
@@ -131,7 +131,7 @@ def load_members(
         inputs = [revision.described.content, revision.namespace_limits, revision.contents.label_inputs(its_labels)]
         given = txn.digest_of(canonical(inputs))
         had = renders[bound[name].id] if name in bound else {}
-        held = had.get(bound[name].rendered_revision or 0) if had else None
+        held = had.get(bound[name].built_revision or 0) if had else None
         same, target = had.get(number or 0), had.get(rollback.to_revision) if rollback else None
         earlier = (held, target, *had.values())
         alike = (each for each in earlier if each and each.given == given and not each.failure_reason)
@@ -158,7 +158,7 @@ def _unchanged_releases(txn: Txn, revision: ChartRevision, other_id: int) -> fro
 
 
 def _installed_releases(binding: _Bound, renders: Mapping[int, RenderRow]) -> dict[str, int]:
-    held = renders.get(binding.rendered_revision or 0)
+    held = renders.get(binding.built_revision or 0)
     if not (held and binding.installed and binding.work):
         return {}
     # A takeover that only reported differences has yet to happen.
@@ -167,7 +167,7 @@ def _installed_releases(binding: _Bound, renders: Mapping[int, RenderRow]) -> di
 
 def _held_up_installs(txn: Txn, bindings: Iterable[_Bound]) -> list[tuple[str, str]]:
     """Each member and release that was added to its placement, and has not got past its pre-install hooks."""
-    unfinished = [each for each in bindings if each.applied_revision != each.rendered_revision]
+    unfinished = [each for each in bindings if each.applied_revision != each.built_revision]
     waiting = {(each.id, release): each.member for each in unfinished if each.work for release in each.work.installing}
     rows = select(ResourceRow.binding_id, ResourceRow.release, ResourceRow.key).where(
         among(ResourceRow.binding_id, "ids"), ResourceRow.last_applied.is_not(None)
@@ -184,7 +184,7 @@ def _renders_elsewhere(txn: Txn, revision: ChartRevision, members: Collection[st
     query = _Elsewhere.query().join_from(RenderRow, BindingRow).join_from(BindingRow, MemberRow)
     query = query.where(
         or_(*names),
-        RenderRow.revision == BindingRow.rendered_revision,
+        RenderRow.revision == BindingRow.built_revision,
         RenderRow.output.is_not(None),
         BindingRow.placement_id != (revision.placement_id or 0),
         BindingRow.installed,

@@ -25,7 +25,7 @@ from hub.features.charts.members import MemberFacts, load_facts
 from hub.features.charts.revision import ChartRevision, HelmInputs, load_chart_revision
 from hub.store.charts import load_apis, load_keys
 from hub.store.database import Database
-from hub.store.inventories import has_new_capabilities, load_given, render_labels
+from hub.store.inventories import effective_labels, has_new_capabilities, load_assignments
 from hub.store.placements import lock_placement
 from hub.store.revisions import find_revision
 from hub.store.schema import PlacementRow, RenderRow
@@ -62,7 +62,7 @@ def recheck_capabilities(database: Database, placement_id: int) -> tuple[int, in
 
 def _load(txn: Txn, placement_id: int) -> tuple[ChartRevision | None, list[_Change]]:
     placement = txn.row(PlacementRow.query().where(PlacementRow.id == placement_id))
-    given = load_given(txn, placement) if placement else ()
+    given = load_assignments(txn, placement) if placement else ()
     due = {
         row.id: row for row in given if placement and row.revision == placement.revision and has_new_capabilities(row)
     }
@@ -77,7 +77,7 @@ def _load(txn: Txn, placement_id: int) -> tuple[ChartRevision | None, list[_Chan
             old = Cluster(render.kubernetes_version, load_apis(txn, render.apis))
             keys = load_keys(txn, render.object_keys).wanted if render.object_keys else frozenset()
             new = _without_own_changes(old, facts[row.member].cluster, keys)
-            labels = render_labels(row.given_labels, row.member_labels)
+            labels = effective_labels(row.assigned_labels, row.member_labels)
             changes.append(_Change(row.member, labels, render, facts[row.member], old, new))
     # In a fixed order, members that do not answer could take every turn.
     random.shuffle(changes)

@@ -24,7 +24,7 @@ from hub.store import blobs
 from hub.store.charts import encode_with_sets
 from hub.store.claims import Claim
 from hub.store.database import Database
-from hub.store.inventories import GivenRow, load_given, render_is_ready, render_labels
+from hub.store.inventories import Assignment, effective_labels, load_assignments, render_is_ready
 from hub.store.members import MemberLease, presence_now
 from hub.store.placements import lock_placement
 from hub.store.revisions import find_revision
@@ -53,7 +53,7 @@ class _Turn:
     row: RevisionRow
     revision: ChartRevision
     members: Sequence[Member]
-    bindings: Mapping[str, GivenRow]
+    bindings: Mapping[str, Assignment]
     waiting: int
     """In all, with those of later turns."""
 
@@ -125,9 +125,8 @@ def _load(txn: Txn, placement_id: int) -> _Turn | None:
         MemberLease.query().join_from(MemberRow, BindingRow).where(*wanted, MemberRow.kubernetes_version.is_not(None))
     )
     ready = {row.name for row in txn.rows(leases) if presence_now(txn, row).state == "Ready"}
-    waiting = (
-        [row for row in load_given(txn, placement) if row.member in ready and not render_is_ready(row)] if ready else []
-    )
+    assignments = load_assignments(txn, placement) if ready else ()
+    waiting = [row for row in assignments if row.member in ready and not render_is_ready(row)]
     if not waiting:
         return None
     # In a fixed order, members that do not answer could take every turn.
@@ -136,7 +135,7 @@ def _load(txn: Txn, placement_id: int) -> _Turn | None:
     size = _turn_size(txn, row) if len(waiting) > _MEMBERS_A_TURN else _MEMBERS_A_TURN
     chosen = [each for each in waiting if each.revision == row.number][:size]
     revision = load_chart_revision(txn, row)
-    labels = {each.member: render_labels(each.given_labels, each.member_labels) for each in chosen}
+    labels = {each.member: effective_labels(each.assigned_labels, each.member_labels) for each in chosen}
     members = load_members(txn, revision, labels, row.number, row.rollback)
     return _Turn(row, revision, members, {each.member: each for each in chosen}, len(waiting))
 

@@ -11,7 +11,7 @@ from fleet_api.base import Page
 from fleet_api.identity import Identity
 from fleet_api.models.operations import Failure
 from fleet_api.models.resources import Condition, FailedPlacement
-from fleet_api.reasons import RENDER_FAILURES, Reason
+from fleet_api.reasons import BUILD_FAILURES, Reason
 from hub.decisions.status.members import condition
 from hub.features.failures.repositories import RepositoryFailure, repository_failures
 from hub.store.members import find_member
@@ -124,7 +124,7 @@ class FailuresAmong(FailureFilter):
 def failure_view(row: FailureDetail) -> Failure:
     where = {"cluster_name": row.member, "placement": row.placement}
     if row.key is None:
-        type = "Overridden" if row.reason in RENDER_FAILURES else "WorkSynchronized"
+        type = "Overridden" if row.reason in BUILD_FAILURES else "WorkSynchronized"
         cause = condition(type, "False", row.reason, row.binding_error or "", row.observed_generation, row.since)
         return Failure(**where, group="fleethub", version="v1", kind="Placement", name=row.placement, condition=cause)
     cause = Condition.model_validate(next(each for each in row.state["conditions"] if each["reason"] == row.reason))

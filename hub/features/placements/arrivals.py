@@ -9,7 +9,7 @@ from fleet_api.models.operations import Diff
 from hub.decisions.rollout.arrivals import forecast
 from hub.features.placements.submit import Proposal
 from hub.store.freezes import freezes_for
-from hub.store.inventories import load_given
+from hub.store.inventories import load_assignments
 from hub.store.transaction import Txn
 
 
@@ -17,7 +17,7 @@ def arrivals(txn: Txn, proposal: Proposal, diff: Diff, selected: Mapping[str, Ma
     """`selected` holds the labels of the members that the change would select."""
     if not diff.changed:
         return []
-    bound = {row.member: row.member_labels for row in load_given(txn, proposal.old)} if proposal.old else {}
+    bound = {row.member: row.member_labels for row in load_assignments(txn, proposal.old)} if proposal.old else {}
     touched = {*diff.members_gained, *diff.members_lost, *(name for group in diff.groups for name in group.members)}
     # Without a new revision, a member may be past its stage already, and the forecast must not be too late.
     staged = selected if proposal.makes_revision else {}

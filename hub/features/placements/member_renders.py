@@ -122,7 +122,7 @@ def render_placement(
             if not isinstance(output, bytes):
                 raise output or ConflictError(f"{member_name}: {NOT_RENDERED}")
             contents = contents.with_render(output, database.digest_of)
-        work = contents.render(member_name, labels, share, database.digest_of)
+        work = contents.build(member_name, labels, share, database.digest_of)
     except NotPlacedError:
         raise ConflictError(f"{name} is not on {member_name}, so its chart may not look anything up there.") from None
     except OverrideError as error:

@@ -16,7 +16,7 @@ from fleet_api.models.resources import Drift, FieldDiff, ResourceRef
 from fleet_api.protocol import Preview, PreviewResult
 from fleet_api.reasons import Reason, known_reason
 from fleet_api.steps import events_in
-from hub.decisions.revisions.contents import Contents, RenderedObjects
+from hub.decisions.revisions.contents import BuiltObjects, Contents
 from hub.decisions.revisions.overrides import OverrideError
 from hub.decisions.revisions.secret_values import NO_SECRET_VALUES, SecretValues
 from hub.decisions.scheduling.replicas import replica_shares
@@ -37,7 +37,7 @@ from hub.principal import Principal
 from hub.store import blobs
 from hub.store.bindings import binding_statuses
 from hub.store.charts import read_blob
-from hub.store.inventories import load_given, render_labels
+from hub.store.inventories import effective_labels, load_assignments
 from hub.store.member_messages import MessageMasker
 from hub.store.placements import load_spec
 from hub.store.revisions import contents_of, find_revision
@@ -45,7 +45,7 @@ from hub.store.schema import BindingRow, MemberRow, PlacementRow, RenderRow, Res
 from hub.store.secret_values import masker_for_secrets
 from hub.store.transaction import Txn
 
-_NOTHING = RenderedObjects({}, {})
+_NOTHING = BuiltObjects({}, {})
 
 
 @dataclass
@@ -56,7 +56,7 @@ class Previewed:
     manifests: dict[str, bytes]
     """Those that the works name, by digest."""
     secrets: SecretValues
-    works: list[tuple[list[str], RenderedObjects]] = field(default_factory=list)
+    works: list[tuple[list[str], BuiltObjects]] = field(default_factory=list)
     """What would be sent, with the members that would get it."""
 
 
@@ -107,7 +107,7 @@ def preview(
     labels = {each.name: each.labels for each in candidates.values()}
     shares = replica_shares(submission.replicas, weigh(spec, candidates.values(), stored_weights(bindings), old_spec))
     sent, adopted = (_sent(txn, old), _adopted(txn, old)) if old else ({}, {})
-    alike: dict[object, tuple[list[str], RenderedObjects, RenderedObjects]] = {}
+    alike: dict[object, tuple[list[str], BuiltObjects, BuiltObjects]] = {}
     with_render = cache(lambda output: contents.with_render(output, txn.digest_of))
 
     def contents_for(member: str) -> Contents:
@@ -121,7 +121,7 @@ def preview(
         before, after = sent.get(member, _NOTHING), _NOTHING
         if member in labels:
             try:
-                after = contents_for(member).render(member, labels[member], shares.get(member, {}), txn.digest_of)
+                after = contents_for(member).build(member, labels[member], shares.get(member, {}), txn.digest_of)
             except OverrideError as error:
                 _join_group(diff, DiffGroup(members=[member], error=error.cause, reason=error.reason.value))
                 continue
@@ -171,7 +171,7 @@ def dry_runs(previewed: Previewed, answers: Mapping[str, bytes]) -> list[DryRun]
     ]
 
 
-def _masked(result: PreviewResult, previewed: Previewed, work: RenderedObjects) -> PreviewResult:
+def _masked(result: PreviewResult, previewed: Previewed, work: BuiltObjects) -> PreviewResult:
     """An agent hides only the values of the Secret that it is trying."""
     if not (result.failures or result.takeovers):
         return result
@@ -208,24 +208,24 @@ def _join_group(diff: Diff, new: DiffGroup) -> None:
     diff.groups.append(new)
 
 
-def _sent(txn: Txn, placement: PlacementRow) -> dict[str, RenderedObjects]:
+def _sent(txn: Txn, placement: PlacementRow) -> dict[str, BuiltObjects]:
     """What each member has been sent."""
     revision, sent = cache(lambda number: contents_of(txn, find_revision(txn, placement, number))), {}
     with_render = cache(lambda number, output: revision(number).with_render(read_blob(txn, output), txn.digest_of))
     renders = select(RenderRow.binding_id, RenderRow.output).join_from(RenderRow, BindingRow)
-    held = RenderRow.placement_id == placement.id, RenderRow.revision == BindingRow.rendered_revision
+    held = RenderRow.placement_id == placement.id, RenderRow.revision == BindingRow.built_revision
     outputs = dict(txn.tuples(renders.where(*held)))
-    for row in load_given(txn, placement):
-        if row.rendered_revision is not None and not row.withdrawn:
-            contents, labels = revision(row.rendered_revision), render_labels(row.given_labels, row.member_labels)
+    for row in load_assignments(txn, placement):
+        if row.built_revision is not None and not row.withdrawn:
+            contents, labels = revision(row.built_revision), effective_labels(row.assigned_labels, row.member_labels)
             if contents.charts:
                 if not (output := outputs.get(row.id)):
                     continue
-                contents = with_render(row.rendered_revision, output)
+                contents = with_render(row.built_revision, output)
             try:
-                sent[row.member] = contents.render(row.member, labels, row.replicas, txn.digest_of)
+                sent[row.member] = contents.build(row.member, labels, row.replicas, txn.digest_of)
             except OverrideError:
-                sent[row.member] = RenderedObjects(contents.objects, contents.unstored)
+                sent[row.member] = BuiltObjects(contents.objects, contents.unstored)
     return sent
 
 

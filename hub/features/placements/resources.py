@@ -118,5 +118,5 @@ def _conditions(placement: PlacementRow, binding: BindingStatus, row: ResourceRo
         vouched = binding.reported and facts.revision == placement.revision and not row.pending
         newer = {"observedGeneration": generation} if vouched else {}
         return [Condition.model_validate({**each, **newer}) for each in row.state["conditions"]]
-    since = since or facts.given_at
+    since = since or facts.assigned_at
     return [condition(type, "Unknown", reason, message, generation, since) for type in ("Applied", "Available")]

@@ -7,7 +7,7 @@ from sqlalchemy import select
 from fleet_api.models.operations import Delivery, MemberSurvey
 from fleet_api.wording import count
 from hub.principal import Principal
-from hub.store.bindings import render_again
+from hub.store.bindings import build_again
 from hub.store.resources import forget_reports
 from hub.store.schema import HubRow, MemberRow, SurveyRow
 from hub.store.transaction import Txn
@@ -40,7 +40,7 @@ def resume_delivery(txn: Txn, principal: Principal) -> Delivery:
         txn.update(MemberRow, {id: {MemberRow.held: None} for id in ids})
         for id in ids:
             forget_reports(txn, id)
-            render_again(txn, id)
+            build_again(txn, id)
             txn.wake(id)
         txn.log("DeliveryResumed", f"Delivery to {count(len(ids), 'member')} resumed.", actor=principal.name)
     return get_delivery(txn)

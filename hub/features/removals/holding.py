@@ -11,7 +11,7 @@ from hub.decisions.rollout.removals import NO_KEYS, Keys, KeysByMember, MemberOb
 from hub.decisions.status.bindings import BindingStatus
 from hub.decisions.status.removals import RemovalState, waiting_message
 from hub.store.bindings import Transitions
-from hub.store.inventories import GivenRow, Inventory, inventories_of, present_outlook
+from hub.store.inventories import Assignment, Inventory, inventories_of, present_outlook
 from hub.store.placements import confirm_of
 from hub.store.revisions import contents_of, find_revision
 from hub.store.schema import PlacementRow
@@ -50,7 +50,7 @@ def judge_removals(
     placement: PlacementRow,
     spec: PlacementSpec,
     bindings: Sequence[BindingStatus],
-    given: Callable[[], Sequence[GivenRow]],
+    given: Callable[[], Sequence[Assignment]],
     *,
     frozen: bool = False,
 ) -> JudgedRemovals:

@@ -16,7 +16,7 @@ from hub.decisions.status.removals import RemovalState, describe_removal, is_lar
 from hub.features.members.registry import patched_labels
 from hub.features.members.selection import choose_members, policy_digest, selected_members
 from hub.store.bindings import binding_statuses
-from hub.store.inventories import inventories_of, load_given, outlook, present_outlook
+from hub.store.inventories import inventories_of, load_assignments, outlook, present_outlook
 from hub.store.members import find_member
 from hub.store.placements import confirm_of, load_spec
 from hub.store.revisions import contents_of, find_revision
@@ -38,7 +38,7 @@ def predict(
     if not same_policy:
         choice, _ = choose_members(txn, placement.name, placement, spec, scope, bindings)
         selected, fulfilled = set(choice.selected), choice.fulfilled
-    inventories = inventories_of(txn, placement, load_given(txn, placement))
+    inventories = inventories_of(txn, placement, load_assignments(txn, placement))
     after = outlook(inventories, contents, selected, found_none=not (selected or fulfilled))
     moved = placement.scheduled_policy is not None and selected != current
     return Impact(
@@ -48,7 +48,7 @@ def predict(
 
 
 def predict_deletion(txn: Txn, placement: PlacementRow) -> Removal | None:
-    after = [each.towards(None) for each in inventories_of(txn, placement, load_given(txn, placement))]
+    after = [each.towards(None) for each in inventories_of(txn, placement, load_assignments(txn, placement))]
     before = [replace(each, wanted=each.placed) for each in after]
     return _added_removal(txn, placement, load_spec(txn, placement.spec), before, after)
 
@@ -65,7 +65,7 @@ def preview_member(txn: Txn, name: str, change: MemberPreviewRequest) -> MemberP
         if not (leaves or spec.reads_labels):
             continue
         latest = contents_of(txn, find_revision(txn, placement))
-        inventories = inventories_of(txn, placement, load_given(txn, placement))
+        inventories = inventories_of(txn, placement, load_assignments(txn, placement))
         before = present_outlook(placement, inventories, latest)
         after = [
             replace(each.towards(None if leaves else latest, labels), evacuated=leaves)

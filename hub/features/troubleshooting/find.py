@@ -28,7 +28,7 @@ from hub.store.schema import HAS_TERMS, BindingRow, BlobRow, MemberRow, Placemen
 from hub.store.transaction import Txn, chunks
 
 # The last that was applied in full, or else the first.
-_HELD = func.coalesce(BindingRow.applied_revision, BindingRow.rendered_revision)
+_HELD = func.coalesce(BindingRow.applied_revision, BindingRow.built_revision)
 _ITS_REVISION = (RevisionRow.placement_id == BindingRow.placement_id) & (RevisionRow.number == _HELD)
 _WITH_CHARTS = select(BindingRow.id).join(RevisionRow, _ITS_REVISION & RevisionRow.charts.is_not(None))
 _OPTIONS = _WITH_CHARTS.with_only_columns(RevisionRow.options).where(BindingRow.id == ResourceRow.binding_id)

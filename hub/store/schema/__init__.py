@@ -2,7 +2,7 @@
 
 from hub.store.rows import Row
 from hub.store.schema.access import AuditRow, GrantRow, SessionRow, TokenRow
-from hub.store.schema.bindings import UNRENDERED, BindingRow, RenderRow, ResourceRow, StoredWork
+from hub.store.schema.bindings import UNBUILT, BindingRow, RenderRow, ResourceRow, StoredWork
 from hub.store.schema.columns import Labels
 from hub.store.schema.failures import AnnouncedCause, ChannelRow, EvidenceRow
 from hub.store.schema.gates import AllowanceRow, ApprovalRow, CheckRow, EndpointRow, FreezeRow, MeasurementRow
@@ -23,7 +23,7 @@ from hub.store.schema.repositories import RepositoryRow, TreeEntryRow
 __all__ = [
     "HAS_TERMS",
     "TERMS_UNREAD",
-    "UNRENDERED",
+    "UNBUILT",
     "AllowanceRow",
     "AnnouncedCause",
     "ApprovalRow",

@@ -10,8 +10,8 @@ from hub.decisions.status.resources import ReportedState
 from hub.store.rows import ID, Json, Row
 from hub.store.schema.columns import FAILING, NEVER_REUSE_IDS, Big, Digest, Id, Labels, MemberId, PlacementId
 
-# The member task has yet to render this binding. PostgreSQL would expect `>` to match a third of the rows.
-UNRENDERED = text("sign(intent - rendered_intent) = 1")
+# The member task has yet to build this binding's work. PostgreSQL would expect `>` to match a third of the rows.
+UNBUILT = text("sign(intent - rendered_intent) = 1")
 
 
 class StoredWork(WorkSpec):
@@ -32,7 +32,7 @@ class BindingRow(Row):
         UniqueConstraint("placement_id", "member_id"),
         # With these two, a change costs a member the same however many other placements it holds.
         Index(None, "member_id", "cursor"),
-        Index("ix_bindings_unrendered", "member_id", sqlite_where=UNRENDERED, postgresql_where=UNRENDERED),
+        Index("ix_bindings_unrendered", "member_id", sqlite_where=UNBUILT, postgresql_where=UNBUILT),
         Index("ix_bindings_failure_group", "failure_group", sqlite_where=FAILING, postgresql_where=FAILING),
         NEVER_REUSE_IDS,
     )
@@ -40,13 +40,13 @@ class BindingRow(Row):
     placement_id: Mapped[PlacementId]
     member_id: Mapped[MemberId]
     created_at: Mapped[float]
-    # The desired state. `desired_version` rises with each change to it that has to be rendered.
+    # The desired state. `desired_version` rises with each change to it that needs new work to be built.
     deselected_by: Mapped[Deselection | None] = mapped_column("leaving", Text, key="deselected_by")
     weight: Mapped[Big | None]
     revision: Mapped[int | None]
-    given_at: Mapped[float] = mapped_column(default=0)
+    assigned_at: Mapped[float] = mapped_column("given_at", key="assigned_at", default=0)
     replicas: Mapped[dict[str, int]] = mapped_column(Json(), default=dict)
-    labels: Mapped[Labels | None] = mapped_column(Json())  # the member's when it was given a revision with overrides
+    labels: Mapped[Labels | None] = mapped_column(Json())  # the member's, when a revision with overrides came
     relabelled: Mapped[bool] = mapped_column(default=False, server_default=false())
     retained: Mapped[list[str] | None] = mapped_column(Json())  # objects that its revision lacks, not to be pruned yet
     withdrawn: Mapped[bool] = mapped_column(default=False)
@@ -58,9 +58,9 @@ class BindingRow(Row):
     held_by: Mapped[str | None]  # the window or freeze that a change waits for, in words
     retry: Mapped[int] = mapped_column(default=0)
     desired_version: Mapped[int] = mapped_column("intent", key="desired_version", default=0)
-    # What was rendered of it.
-    rendered_version: Mapped[int] = mapped_column("rendered_intent", key="rendered_version", default=0)
-    rendered_revision: Mapped[int | None]
+    # The work that the member task last built from the desired state.
+    built_version: Mapped[int] = mapped_column("rendered_intent", key="built_version", default=0)
+    built_revision: Mapped[int | None] = mapped_column("rendered_revision", key="built_revision")
     work: Mapped[StoredWork | None] = mapped_column(Json(StoredWork))
     generation: Mapped[int] = mapped_column(default=0)
     cursor: Mapped[Big] = mapped_column(default=0)

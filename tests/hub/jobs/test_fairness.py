@@ -66,16 +66,16 @@ def test_members_are_rendered_in_batches_and_one_that_always_fails_holds_up_no_o
     agents = [hub.add_member(f"m{number}") for number in range(6)]
     hub.client.apply("shop", [config_map("a")])
     attempts.attempt(hub.database, "placement", [1])
-    batches, render = [], attempts.render
+    batches, build = [], attempts.build
 
-    def render_but_for_m3(batch, digest_of):
+    def build_but_for_m3(batch, digest_of):
         assert hub.database.engine.pool.checkedout() == 0, "rendering holds no transaction"
         batches.append(sorted(each.member for each in batch.bindings))
         if "m3" in batches[-1]:
             raise KeyError("m3")
-        return render(batch, digest_of)
+        return build(batch, digest_of)
 
-    monkeypatch.setattr(attempts, "render", render_but_for_m3)
+    monkeypatch.setattr(attempts, "build", build_but_for_m3)
     broker = Broker(unique("hub"), None)
     worker.Worker(hub.database, broker, Settings(), concurrency=1)
     broker.celery.tasks["fleethub.member"](*range(1, 7))
@@ -97,15 +97,15 @@ def test_a_render_of_what_has_changed_since_it_was_loaded_is_not_committed(hub, 
     east = hub.add_member("east")
     hub.client.apply("shop", [config_map("a", "old")])
     attempts.attempt(hub.database, "placement", [1])
-    render = attempts.render
+    build = attempts.build
 
-    def render_while_a_revision_arrives(*args):
+    def build_while_a_revision_arrives(*args):
         hub.client.apply("shop", [config_map("a", "new")])
         attempts.attempt(hub.database, "placement", [1])
-        return render(*args)
+        return build(*args)
 
     with monkeypatch.context() as patched:
-        patched.setattr(attempts, "render", render_while_a_revision_arrives)
+        patched.setattr(attempts, "build", build_while_a_revision_arrives)
         attempts.reconcile_members(hub.database, [1])
     assert east.work("shop") is None
     hub.run_tasks()

@@ -67,7 +67,7 @@ class Simulation:
         self.events += self.plan.events
         for member in self.plan.update:
             health = "Silent" if self.bindings[member].silent else "InFlight"
-            self.set(member, revision=self.revision, withdrawn=False, given_at=self.now, health=health, failure="")
+            self.set(member, revision=self.revision, withdrawn=False, assigned_at=self.now, health=health, failure="")
         for member in self.plan.withdraw:
             self.set(member, withdrawn=True)
         return set(self.plan.update)

@@ -60,7 +60,7 @@ def load(txn: Txn, id: int) -> Round | None:
     digest = txn.scalar(select(EndpointRow.request).where(EndpointRow.name == row.task.endpoint))
     stored = blobs.read(txn, [digest]).get(digest) if digest else None
     bound = select(MemberRow.name, MemberRow.labels).join(BindingRow).where(BindingRow.placement_id == row.placement_id)
-    found = txn.tuples(bound.add_columns(func.coalesce(BindingRow.available_since, BindingRow.given_at)))
+    found = txn.tuples(bound.add_columns(func.coalesce(BindingRow.available_since, BindingRow.assigned_at)))
     labels = {member: its_labels for member, its_labels, _ in found}
     members = sorted(row.tallies.keys() & labels.keys(), key=lambda member: (row.tallies[member].measured, member))
     return Round(

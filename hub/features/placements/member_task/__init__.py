@@ -1,1 +1,1 @@
-"""The member task, for a batch of members: `load` what they should have, `render` it, and `commit` it as work."""
+"""The member task, for a batch of members: `load` what they should have, `build` it, and `commit` it as work."""

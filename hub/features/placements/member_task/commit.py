@@ -1,4 +1,4 @@
-"""Saving what was rendered as placed resources, before any agent hears of it, and then publishing it."""
+"""Saving the work that was built as placed resources, before any agent hears of it, and then publishing it."""
 
 from __future__ import annotations
 
@@ -13,34 +13,34 @@ from fleet_api.steps import DELETE_EVENTS, events_in, scoped_key
 from hub.decisions.revisions.contents import ManifestRef
 from hub.decisions.revisions.overrides import OverrideError
 from hub.decisions.revisions.search_terms import may_have_terms
+from hub.features.placements.member_task.build import BuiltBinding
 from hub.features.placements.member_task.evidence import ask_before_rollback
 from hub.features.placements.member_task.releases import Releases
-from hub.features.placements.member_task.render import RenderedBinding
 from hub.features.placements.member_task.resources import ChartObjects, Placed, PlacedResources
 from hub.store import blobs
 from hub.store.bindings import Transitions, unbind
 from hub.store.members import advance_cursors, forget_member, lock_members, replan_for
 from hub.store.queue import Job
 from hub.store.resources import count_resources
-from hub.store.schema import UNRENDERED, BindingRow, MemberRow, StoredWork
+from hub.store.schema import UNBUILT, BindingRow, MemberRow, StoredWork
 from hub.store.secret_values import secret_values_by_placement
 from hub.store.sets import among
 from hub.store.transaction import Txn
 
 _TOO_OLD = "its agent is too old for steps and hooks"
 _OF_MEMBERS = among(BindingRow.member_id, "ids")
-_UNRENDERED = BindingRow.query().where(_OF_MEMBERS, UNRENDERED).order_by(BindingRow.id).with_for_update(key_share=True)
+_UNBUILT = BindingRow.query().where(_OF_MEMBERS, UNBUILT).order_by(BindingRow.id).with_for_update(key_share=True)
 
 
-def commit(txn: Txn, jobs: Sequence[Job], rendered: Sequence[RenderedBinding]) -> None:
+def commit(txn: Txn, jobs: Sequence[Job], built: Sequence[BuiltBinding]) -> None:
     members = {row.id: row for row in lock_members(txn, [job.key.id for job in jobs])}
     for job in jobs:
         txn.finish(job)
     if replanned := [job.key.id for job in jobs if job.replan and job.key.id in members]:
         replan_for(txn, replanned)
-    by_version = {(each.source.id, each.source.desired_version): each for each in rendered}
-    bindings = txn.rows(_UNRENDERED, ids=list(members)) if rendered else ()
-    _store_manifests(txn, bindings, rendered)
+    by_version = {(each.source.id, each.source.desired_version): each for each in built}
+    bindings = txn.rows(_UNBUILT, ids=list(members)) if built else ()
+    _store_manifests(txn, bindings, built)
     transitions, resources = Transitions(txn), PlacedResources(txn, bindings)
     releases = Releases(txn, members)
     member_of_published: dict[int, int] = {}
@@ -67,7 +67,7 @@ def commit(txn: Txn, jobs: Sequence[Job], rendered: Sequence[RenderedBinding]) -
         if not work.withdrawn:
             work, charts = releases.settle(member, binding, result.source, work, resources.of(binding), desired)
         resources.match(member, binding, work, desired, charts)
-        transitions.rendered(binding, work)
+        transitions.built(binding, work)
         member_of_published[binding.id] = member.id
         if binding.error or binding.failed_count:
             txn.enqueue("placement", [binding.placement_id], urgent=False)
@@ -82,12 +82,12 @@ def commit(txn: Txn, jobs: Sequence[Job], rendered: Sequence[RenderedBinding]) -
             txn.log("MemberRemoved", "Removed, after its workloads were withdrawn.", member=member.name)
 
 
-def _store_manifests(txn: Txn, bindings: Sequence[BindingRow], rendered: Sequence[RenderedBinding]) -> None:
+def _store_manifests(txn: Txn, bindings: Sequence[BindingRow], built: Sequence[BuiltBinding]) -> None:
     placement_ids = {row.id: row.placement_id for row in bindings}
     # Many members share what a chart or an override gave.
     placement_of = {
         content: placement_ids[each.source.id]
-        for each in rendered
+        for each in built
         if isinstance(each.result, tuple) and each.source.id in placement_ids
         for content in each.result[1].new_blobs.values()
     }
@@ -98,16 +98,16 @@ def _store_manifests(txn: Txn, bindings: Sequence[BindingRow], rendered: Sequenc
 
 
 def _desired(
-    placed: Sequence[Placed], member: MemberRow, binding: BindingRow, rendered: RenderedBinding, releases: Releases
+    placed: Sequence[Placed], member: MemberRow, binding: BindingRow, built: BuiltBinding, releases: Releases
 ) -> tuple[StoredWork | None, Mapping[str, ManifestRef]]:
     """The work and its objects. There is no work for a withdrawal of what no cluster has. Raises OverrideError."""
-    if isinstance(rendered.result, OverrideError):
-        raise rendered.result
-    if rendered.result is None:
+    if isinstance(built.result, OverrideError):
+        raise built.result
+    if built.result is None:
         if not (binding.work and member.cluster_uid):
             return None, {}
         return _withdrawal(placed, member, binding, binding.work, releases)
-    work, objects = rendered.result
+    work, objects = built.result
     desired = _scoped(member, objects.objects) if member.cluster_kinds else objects.objects
     ordered = any(map(events_in, desired)) or len({ref.step or 0 for ref in desired.values()}) > 1
     return work.model_copy(update={"ordered": ordered}), desired
@@ -123,18 +123,18 @@ def _scoped(member: MemberRow, objects: Mapping[str, ManifestRef]) -> Mapping[st
 
 
 def _withdrawal(
-    placed: Sequence[Placed], member: MemberRow, binding: BindingRow, held: StoredWork, releases: Releases
+    placed: Sequence[Placed], member: MemberRow, binding: BindingRow, last_work: StoredWork, releases: Releases
 ) -> tuple[StoredWork, Mapping[str, ManifestRef]]:
-    """All that stays desired is the delete hooks of the work that the member has."""
-    ordered = held.ordered and _follows_steps(member)
+    """The work that withdraws a placement, and its only desired objects: the delete hooks of the last work."""
+    ordered = last_work.ordered and _follows_steps(member)
     runs_hooks = ordered and not (binding.abandon or binding.skip_delete_hooks)
     delete_hooks = [row for row in placed if row.desired and DELETE_EVENTS.intersection(events_in(row.key))]
     due = releases.due_at_withdrawal(binding, placed, delete_hooks) if runs_hooks and delete_hooks else []
     hooks = {row.key: ManifestRef(row.version, row.desired, row.step) for row in due if row.desired}
     # A member can be selected again before its withdrawal has ended, and the next one must run the hooks anew.
-    withdrawal = held.withdrawal if held.withdrawn else binding.desired_version
+    withdrawal = last_work.withdrawal if last_work.withdrawn else binding.desired_version
     changes = {"retry": binding.retry, "withdrawn": True, "abandon": binding.abandon, "ordered": ordered}
-    return held.model_copy(update={**changes, "withdrawal": withdrawal}), hooks
+    return last_work.model_copy(update={**changes, "withdrawal": withdrawal}), hooks
 
 
 def _follows_steps(member: MemberRow) -> bool:

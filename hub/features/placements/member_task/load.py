@@ -1,4 +1,4 @@
-"""Reading, from one snapshot, all that rendering needs."""
+"""Reading, from one snapshot, all that is needed to build the work of a batch of members."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from hub.store.inventories import ITS_RENDER
 from hub.store.queue import Job
 from hub.store.revisions import contents_of
 from hub.store.rows import Projection, outer
-from hub.store.schema import UNRENDERED, BindingRow, MemberRow, PlacementRow, RenderRow, RevisionRow
+from hub.store.schema import UNBUILT, BindingRow, MemberRow, PlacementRow, RenderRow, RevisionRow
 from hub.store.sets import among
 from hub.store.transaction import Txn
 
@@ -21,7 +21,7 @@ class ChangedBinding(Projection):
     id = BindingRow.id
     desired_version = BindingRow.desired_version
     withdrawn = BindingRow.withdrawn
-    given_labels = BindingRow.labels
+    assigned_labels = BindingRow.labels
     replicas = BindingRow.replicas
     retry = BindingRow.retry
     work = BindingRow.work
@@ -51,7 +51,7 @@ _CHANGED = (
     .join_from(BindingRow, PlacementRow)
     .outerjoin_from(BindingRow, RevisionRow, _ITS_REVISION)
     .outerjoin_from(BindingRow, RenderRow, ITS_RENDER)
-    .where(among(BindingRow.member_id, "ids"), UNRENDERED, BindingRow.render_wanted.is_(None))
+    .where(among(BindingRow.member_id, "ids"), UNBUILT, BindingRow.render_wanted.is_(None))
 )
 _REVISIONS = RevisionRow.query().where(among(RevisionRow.id, "ids"))
 # A batch ends once it has this many objects, or this many bytes to patch or parse, so that other jobs get their turn.
@@ -63,9 +63,9 @@ class MemberBatch:
     jobs: Sequence[Job]
     bindings: Sequence[ChangedBinding]
     revisions: dict[int | None, tuple[RevisionRow, Contents]]
-    """By id."""
+    """The bindings' revisions, by id."""
     outputs: dict[str, bytes]
-    """What the charts gave, by digest."""
+    """The bindings' renders of their charts, by digest."""
     left_over: Sequence[int]
     """The members that did not fit."""
 

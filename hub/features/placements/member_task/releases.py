@@ -47,17 +47,17 @@ class Releases:
         desired: Collection[str],
     ) -> tuple[StoredWork, ChartObjects]:
         """Completes a work that is no withdrawal, and says what its render knows of its objects."""
-        held, kinds = binding.work, member.cluster_kinds
+        last_work, kinds = binding.work, member.cluster_kinds
         sources = load_sources(self._txn, source.sources) if source.sources else ObjectSources()
         releases = (
             {scoped_key(key, kinds): each for key, each in sources.releases.items()} if kinds else sources.releases
         )
         takeover = Takeover()
-        if source.took_over and source.object_keys and binding.rendered_revision != work.revision:
+        if source.took_over and source.object_keys and binding.built_revision != work.revision:
             takeover = load_keys(self._txn, source.object_keys).takeover or takeover
 
-        if held and held.run == work.run:
-            changes = {"installing": held.installing, "moved": held.moved}
+        if last_work and last_work.run == work.run:
+            changes = {"installing": last_work.installing, "moved": last_work.moved}
         elif work.operation != "Install":
             changes = {"installing": _installing(source.releases or {}, releases, placed), "moved": takeover.moved}
         elif other := self._other_placement(binding, [key for key in desired if key not in releases]):
@@ -65,7 +65,7 @@ class Releases:
         else:
             changes = {}
 
-        from_helm = {**(held.unpruned if held else {}), **takeover.helm_objects}
+        from_helm = {**(last_work.unpruned if last_work else {}), **takeover.helm_objects}
         retained = set(binding.retained or ()).difference(desired) if from_helm else set()
         unpruned = {key: each for key, each in from_helm.items() if key in retained}
         taken = {scoped_key(key, kinds): each for key, each in from_helm.items() if key not in retained}

@@ -1,4 +1,4 @@
-"""Bringing the placed resources of a batch of bindings in line with what was rendered, in a few statements."""
+"""Bringing the placed resources of a batch of bindings in line with their new work, in a few statements."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ class ChartObjects:
     releases: Mapping[str, str] = field(default_factory=dict)
     crds: Container[str] = ()
     from_helm: Mapping[str, HelmObject] = field(default_factory=dict)
-    """Those that this work takes over from Helm. Each that is not desired gets a tombstone."""
+    """The objects that this work takes over from Helm. Each that is not desired gets a tombstone."""
 
     def columns(self, key: str, *, from_helm: bool = False) -> Values:
         taken = self.from_helm.get(key)
@@ -61,7 +61,7 @@ _PLACED = Placed.query().where(among(ResourceRow.binding_id, "ids")).order_by(Re
 
 
 class PlacedResources:
-    """Needs the members' locks."""
+    """Gathers changes to the placed resources of some bindings, and saves them. Their members must be locked."""
 
     def __init__(self, txn: Txn, bindings: Sequence[BindingRow]) -> None:
         self._txn = txn
@@ -75,7 +75,7 @@ class PlacedResources:
         return self._placed[binding.id]
 
     def give_up_claims(self, binding: BindingRow) -> None:
-        """For a binding that is being removed with its resources."""
+        """Let other placements have the objects of a binding that is being removed."""
         self._changed_claims[binding.member_id].update(row.key for row in self.of(binding))
 
     def match(
@@ -89,8 +89,8 @@ class PlacedResources:
         """Make the binding's placed resources match `desired`, with a tombstone for each that is no longer wanted."""
         keys = self._changed_claims[member.id]
         may_gain_hooks = binding.work and work.ordered and not work.withdrawn
-        held = {row.key for row in self.of(binding)} if may_gain_hooks else set()
-        if any(events_in(key) and key not in held and Identity.parse(key).key in held for key in desired if held):
+        placed = {row.key for row in self.of(binding)} if may_gain_hooks else set()
+        if any(events_in(key) and key not in placed and Identity.parse(key).key in placed for key in desired if placed):
             keys |= becoming_hooks(self._txn, binding, work, desired)
             self._placed |= self._read([binding.id])
         claims, old = work.strategy.type != "ReportDiff", binding.work or work

@@ -10,18 +10,18 @@ from hub.decisions.rollout.removals import Keys
 from hub.store import blobs
 from hub.store.bindings import Transitions
 from hub.store.charts import encode_with_sets, load_keys
-from hub.store.inventories import GivenRow, inventories_of, render_is_ready, upcoming_keys
+from hub.store.inventories import Assignment, inventories_of, render_is_ready, upcoming_keys
 from hub.store.schema import PlacementRow
 from hub.store.transaction import Txn
 
 
-def changed_capabilities(row: GivenRow) -> str:
+def changed_capabilities(row: Assignment) -> str:
     """A member's capabilities if its charts give something else with them, and otherwise nothing."""
     return (row.capabilities or "") if row.outdated and not row.render_wanted else ""
 
 
-def await_renders(txn: Txn, placement: PlacementRow, transitions: Transitions, rows: Iterable[GivenRow]) -> None:
-    """These have just been given a revision with charts. Until it is rendered, they have the objects that they had."""
+def await_renders(txn: Txn, placement: PlacementRow, transitions: Transitions, rows: Iterable[Assignment]) -> None:
+    """Have these bindings wait for their new revision's charts to be rendered. Meanwhile they keep their objects."""
     stored = cache(lambda keys: blobs.put(txn, [encode_with_sets(MemberKeys(placed=keys, wanted=keys))])[0])
     for inventory in inventories_of(txn, placement, list(rows)):
         transitions.await_render(inventory.row)
@@ -30,9 +30,9 @@ def await_renders(txn: Txn, placement: PlacementRow, transitions: Transitions, r
 
 
 def accept_renders(
-    txn: Txn, placement: PlacementRow, transitions: Transitions, rows: Iterable[GivenRow]
+    txn: Txn, placement: PlacementRow, transitions: Transitions, rows: Iterable[Assignment]
 ) -> dict[str, Keys]:
-    """Returns the objects of each member whose render has succeeded."""
+    """Pass the renders that are ready to the member task. Returns the objects of each that succeeded, by member."""
     objects = {}
     for row in (each for each in rows if each.render_wanted):
         if not render_is_ready(row):

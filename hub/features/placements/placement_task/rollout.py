@@ -20,7 +20,7 @@ from hub.features.members.selection import stored_weights
 from hub.features.placements.placement_task.renders import accept_renders, await_renders, changed_capabilities
 from hub.store.bindings import Transitions, binding_statuses_where
 from hub.store.checks import lock_checks, save_checks
-from hub.store.inventories import GivenRow, has_new_capabilities
+from hub.store.inventories import Assignment, has_new_capabilities
 from hub.store.placements import list_approvals, load_spec
 from hub.store.revisions import contents_of, revision_before
 from hub.store.schema import ApprovalRow, BindingRow, PlacementRow, RevisionRow
@@ -33,51 +33,51 @@ def next_step(
     spec: PlacementSpec,
     revision: RevisionRow,
     bindings: Sequence[BindingStatus],
-    load_given: Callable[[], Sequence[GivenRow]],
+    load_assignments: Callable[[], Sequence[Assignment]],
     removal_held: Container[str],
     transitions: Transitions,
     freezes: Sequence[ActiveFreeze],
 ) -> tuple[Plan, KeysByMember]:
-    """Returns the plan, and the objects of each member that it updates."""
+    """Plan the next step and add it to `transitions`. Returns the plan, and the objects of each updated member."""
     divided = not placement.paused and any(each.row.weight is not None for each in bindings)
-    given = {}
+    assignments = {}
     may_close = bool(freezes or spec.strategy.windows or any(stage.windows for stage in spec.strategy.stages))
     rendering = any(each.row.render_wanted for each in bindings)
     if spec.strategy.stages or spec.reads_labels or divided or may_close or rendering:
-        given = {row.id: row for row in load_given()}
+        assignments = {row.id: row for row in load_assignments()}
         # The last report of a withdrawal removes its binding without the placement's lock.
-        bindings = [each for each in bindings if each.row.id in given]
+        bindings = [each for each in bindings if each.row.id in assignments]
     waits = _unmet_dependencies(txn, spec, bindings)
     # A member that is about to take over replicas has yet to show that it can run them.
     handing_over = divided and not all(each.selected or each.row.withdrawn for each in bindings)
     resizing = handing_over or (divided and may_close)
-    resized = {row.id for row, _ in _new_shares(txn, placement, spec, bindings, given, ())} if resizing else set()
+    resized = {row.id for row, _ in _new_shares(txn, placement, spec, bindings, assignments, ())} if resizing else set()
 
     charts = contents_of(txn, revision).charts if revision.charts else None
-    if any(row.revision == revision.number and has_new_capabilities(row) for row in given.values()):
+    if any(row.revision == revision.number and has_new_capabilities(row) for row in assignments.values()):
         txn.enqueue("chart", [placement.id], urgent=False)
 
     @cache
     def relabelled_to(id: int) -> str | None:
-        """A new Kubernetes version or API that its charts read is rolled out as new labels are."""
-        if (row := given.get(id)) is None or row.withdrawn:
+        """A binding's `relabelled_to`. A new Kubernetes version or API that its charts read counts as a relabel."""
+        if (row := assignments.get(id)) is None or row.withdrawn:
             return None
         labels = ""
-        if row.given_labels not in (None, row.member_labels):
+        if row.assigned_labels not in (None, row.member_labels):
             inputs = contents_of(txn, revision).label_inputs
-            labels = now if (now := inputs(row.member_labels)) != inputs(row.given_labels or {}) else ""
+            labels = now if (now := inputs(row.member_labels)) != inputs(row.assigned_labels or {}) else ""
         return labels + (changed_capabilities(row) if row.revision == revision.number else "") or None
 
     def for_rollout(status: BindingStatus) -> RolloutBinding:
         row = status.row
         return RolloutBinding(
             member=row.member,
-            labels=given[row.id].member_labels if given else {},
+            labels=assignments[row.id].member_labels if assignments else {},
             selected=status.selected,
             deselected_by=row.deselected_by,
             revision=row.revision,
             withdrawn=row.withdrawn,
-            given_at=row.given_at,
+            assigned_at=row.assigned_at,
             health="InFlight" if handing_over and row.id in resized and status.available else status.health,
             available_since=row.available_since if status.available else None,
             untrackable=row.untrackable,
@@ -86,13 +86,13 @@ def next_step(
             waits_for=waits.get(row.member_id),
             relabelled_to=relabelled_to(row.id) if row.revision == revision.number else None,
             removal_held=row.member in removal_held,
-            adjusting=row.id in resized or (may_close and bool(given[row.id].retained)),
+            adjusting=row.id in resized or (may_close and bool(assignments[row.id].retained)),
         )
 
     approvals = list_approvals(txn, placement) if spec.strategy.stages else []
     checks = lock_checks(txn, placement) if spec.strategy.has_checks or placement.rollout.checks else []
-    removing = [row for row in given.values() if row.removing and row.revision and not row.withdrawn]
-    selected = (given[each.row.id].member_labels for each in bindings if given and each.selected)
+    removing = [row for row in assignments.values() if row.removing and row.revision and not row.withdrawn]
+    selected = (assignments[each.row.id].member_labels for each in bindings if assignments and each.selected)
     step = plan(
         Rollout(
             name=placement.name,
@@ -120,7 +120,9 @@ def next_step(
     save_checks(txn, placement, checks, step.checks, stop=bool(step.failed))
 
     staying = (
-        row for row in given.values() if not (row.removing or row.member in step.update or row.member in step.withdraw)
+        row
+        for row in assignments.values()
+        if not (row.removing or row.member in step.update or row.member in step.withdraw)
     )
     objects = accept_renders(txn, placement, transitions, staying)
     for row in (each.row for each in bindings):
@@ -130,8 +132,8 @@ def next_step(
             relabelled &= bool(revision.rollback) and not on_revision
             labels = None
             if spec.reads_labels:
-                labels = given[row.id].given_labels if relabelled else given[row.id].member_labels
-            transitions.give(row, revision.number, labels)
+                labels = assignments[row.id].assigned_labels if relabelled else assignments[row.id].member_labels
+            transitions.assign(row, revision.number, labels)
             contents, on_revision = contents_of(txn, revision), True
             if not charts:
                 transitions.record_keys(row, None)
@@ -145,11 +147,11 @@ def next_step(
         if (waits_for, relabelled) != (row.waits_for, row.relabelled):
             transitions.wait(row, waits_for, relabelled=relabelled)
     if charts:
-        await_renders(txn, placement, transitions, (row for row in given.values() if row.member in step.update))
-    shares = list(_new_shares(txn, placement, spec, bindings, given, step.update)) if divided else []
-    new_totals = _given_new_totals(txn, revision, bindings, step) if shares and step.schedules else step.update
-    taking_over = _taking_over(txn, revision, spec, bindings, given, step) if shares else set()
-    kept = _resize(transitions, step, bindings, given, shares, new_totals, taking_over)
+        await_renders(txn, placement, transitions, (row for row in assignments.values() if row.member in step.update))
+    shares = list(_new_shares(txn, placement, spec, bindings, assignments, step.update)) if divided else []
+    new_totals = _members_with_new_totals(txn, revision, bindings, step) if shares and step.schedules else step.update
+    taking_over = _taking_over(txn, revision, spec, bindings, assignments, step) if shares else set()
+    kept = _resize(transitions, step, bindings, assignments, shares, new_totals, taking_over)
     for row in (each.row for each in bindings):
         held_by = ", and ".join(causes(step.held[row.member])) if row.member in step.held else kept.get(row.member)
         if held_by != row.held_by:
@@ -157,7 +159,9 @@ def next_step(
     return step, objects
 
 
-def _given_new_totals(txn: Txn, revision: RevisionRow, bindings: Sequence[BindingStatus], step: Plan) -> frozenset[str]:
+def _members_with_new_totals(
+    txn: Txn, revision: RevisionRow, bindings: Sequence[BindingStatus], step: Plan
+) -> frozenset[str]:
     """The members being updated that cannot keep their share. For the others, a rollback is no way to resize."""
     own = select(RevisionRow.number, RevisionRow.replicas).where(RevisionRow.placement_id == revision.placement_id)
     same = {number for number, replicas in txn.tuples(own) if replicas == revision.replicas}
@@ -169,7 +173,7 @@ def _taking_over(
     revision: RevisionRow,
     spec: PlacementSpec,
     bindings: Sequence[BindingStatus],
-    given: Mapping[int, GivenRow],
+    assignments: Mapping[int, Assignment],
     step: Plan,
 ) -> set[str]:
     """While a revision with new weights rolls out, the members that do not run all of their new share yet."""
@@ -183,7 +187,7 @@ def _taking_over(
         return set()
     shares, members = replica_shares(revision.replicas, stored_weights(bindings)), set()
     for each in (each for each in bindings if each.selected):
-        share, has = shares.get(each.row.member, {}), given[each.row.id].replicas
+        share, has = shares.get(each.row.member, {}), assignments[each.row.id].replicas
         gains = any(number > has.get(key, 0) for key, number in share.items())
         is_starting = each.row.revision == revision.number and not each.available and any(share.values())
         if gains or is_starting:
@@ -195,7 +199,7 @@ def _resize(
     transitions: Transitions,
     step: Plan,
     bindings: Sequence[BindingStatus],
-    given: Mapping[int, GivenRow],
+    assignments: Mapping[int, Assignment],
     shares: Sequence[tuple[BindingFacts, dict[str, int]]],
     new_totals: frozenset[str],
     taking_over: set[str],
@@ -208,12 +212,12 @@ def _resize(
     closed = {member for member, schedule in step.schedules.items() if schedule.closed} - new_totals
     short = {each.row.member for each in bindings if each.selected and (each.row.withdrawn or not each.row.revision)}
     for row, replicas in shares:
-        if any(number > given[row.id].replicas.get(key, 0) for key, number in replicas.items()):
+        if any(number > assignments[row.id].replicas.get(key, 0) for key, number in replicas.items()):
             short.add(row.member)
     short &= closed
     kept = {}
     for row, replicas in (share for share in shares if share[0].member not in closed):
-        has, allowed = given[row.id].replicas, replicas
+        has, allowed = assignments[row.id].replicas, replicas
         blocked_by_closed = short and row.member not in new_totals
         if blocked_by_closed or taking_over:
             allowed = {key: max(number, has.get(key, 0)) for key, number in replicas.items()}
@@ -255,7 +259,7 @@ def _new_shares(
     placement: PlacementRow,
     spec: PlacementSpec,
     bindings: Sequence[BindingStatus],
-    given: Mapping[int, GivenRow],
+    assignments: Mapping[int, Assignment],
     updated: Container[str],
 ) -> Iterator[tuple[BindingFacts, dict[str, int]]]:
     """Each member gets its part of the totals of the revision that it holds. One that is deselected keeps what it has.
@@ -272,5 +276,5 @@ def _new_shares(
     shares = cache(lambda number: replica_shares(totals[number], weights))
     for row in (each.row for each in bindings if each.row.member in weights):
         number = placement.revision if row.member in updated else row.revision
-        if number in totals and shares(number)[row.member] != given[row.id].replicas:
+        if number in totals and shares(number)[row.member] != assignments[row.id].replicas:
             yield row, shares(number)[row.member]

@@ -85,14 +85,14 @@ def select_members(
 
 
 def _planned_options(txn: Txn, placement: PlacementRow, spec: PlacementSpec) -> PlacementSpec | None:
-    """Those of the revision that the stored weights were made for."""
+    """The options of the revision that the stored weights were made for."""
     planned = RevisionRow.placement_id == placement.id, RevisionRow.number == placement.summary.revision
     digest = txn.scalar(select(RevisionRow.options).where(*planned)) if spec.replica_scheduling else None
     return load_spec(txn, digest) if digest else None
 
 
 def _record(txn: Txn, placement: PlacementRow, before: set[str], choice: Schedule) -> None:
-    """In the event log, and in the history of the policy."""
+    """Record the choice of members in the event log, and in the history of the policy."""
     dropped = defaultdict(list)
     for member in before & choice.dropped.keys():
         dropped[choice.dropped[member].lower()].append(member)

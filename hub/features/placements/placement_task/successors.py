@@ -16,7 +16,7 @@ _UNSCHEDULED = PlacementRow.observed_generation != PlacementRow.generation
 _AWAITED = (
     BindingRow.placement_id == PlacementRow.id,
     BindingRow.deselected_by.is_(None),
-    BindingRow.rendered_revision.is_distinct_from(PlacementRow.revision),
+    BindingRow.built_revision.is_distinct_from(PlacementRow.revision),
 )
 
 

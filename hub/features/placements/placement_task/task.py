@@ -1,4 +1,4 @@
-"""One run of the placement task, in one transaction that holds the placement's lock."""
+"""One run of the placement task, in one transaction that locks the placement."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from hub.store import queue
 from hub.store.bindings import Transitions, binding_statuses
 from hub.store.checks import lock_checks, save_checks
 from hub.store.freezes import freezes_for, use_allowances
-from hub.store.inventories import load_given
+from hub.store.inventories import load_assignments
 from hub.store.placements import load_spec, lock_placement
 from hub.store.revisions import collect_revisions, find_revision, lock_unproven, restore_revision
 from hub.store.rows import Values
@@ -50,7 +50,7 @@ def reconcile_placement(txn: Txn, id: int) -> None:
 def _advance(
     txn: Txn, placement: PlacementRow, spec: PlacementSpec, bindings: Sequence[BindingStatus], *, replan: bool
 ) -> float | None:
-    """Returns when to run again even if nothing changes."""
+    """Schedule, judge removals and take a step of the rollout. Returns when to run again even if nothing changes."""
     new_generation = placement.observed_generation != placement.generation
     timer_due = placement.reschedule_at is not None and placement.reschedule_at <= txn.now
     if (replan or new_generation or timer_due) and may_move(placement, spec, bindings):
@@ -59,23 +59,23 @@ def _advance(
 
     revision, transitions = find_revision(txn, placement), Transitions(txn)
     # Read once: a relabel between two reads could be rolled out without its removal being judged.
-    given = cache(lambda: load_given(txn, placement))
+    assignments = cache(lambda: load_assignments(txn, placement))
     freezes, allowances = freezes_for(txn, placement)
     # A rollback goes through a freeze, but what it would prune has to stay.
-    removals = judge_removals(txn, placement, spec, bindings, given, frozen=bool(freezes and revision.rollback))
-    plan, objects_given = next_step(
-        txn, placement, spec, revision, bindings, given, removals.held, transitions, freezes
+    removals = judge_removals(txn, placement, spec, bindings, assignments, frozen=bool(freezes and revision.rollback))
+    plan, new_objects = next_step(
+        txn, placement, spec, revision, bindings, assignments, removals.held, transitions, freezes
     )
     for type, message in plan.events:
         txn.log(type, message, placement=placement.name)
     if _record_outcome(txn, revision, plan) == "Failed" and plan.roll_back:
         _roll_back(txn, placement, spec, revision, plan)
         return None
-    # A chart's objects are given once they are rendered, which may be after the window has closed.
+    # A chart's objects are known once they are rendered, which may be after the window has closed.
     closed = {
-        name for name, each in plan.schedules.items() if each.freezes or (each.closed and name not in objects_given)
+        name for name, each in plan.schedules.items() if each.freezes or (each.closed and name not in new_objects)
     }
-    removal = removals.retain(transitions, objects_given, plan.withdraw, paused=placement.paused, closed=closed)
+    removal = removals.retain(transitions, new_objects, plan.withdraw, paused=placement.paused, closed=closed)
     if allowances and plan.status.state == "Complete" and not removals.held:
         use_allowances(txn, allowances)
     planned = {PlacementRow.rollout: plan.status, PlacementRow.rollout_state: plan.state, PlacementRow.removal: removal}
@@ -108,8 +108,8 @@ def _roll_back(txn: Txn, placement: PlacementRow, spec: PlacementSpec, failed: R
 def _withdraw(
     txn: Txn, placement: PlacementRow, spec: PlacementSpec, bindings: Sequence[BindingStatus]
 ) -> float | None:
-    """Returns when to look again, if a freeze or another placement holds it."""
-    removals = judge_removals(txn, placement, spec, bindings, lambda: load_given(txn, placement))
+    """Take a deleted placement off its members. Returns when to run again if a freeze or a successor delays that."""
+    removals = judge_removals(txn, placement, spec, bindings, lambda: load_assignments(txn, placement))
     if not bindings and not removals.state.holds_history:
         txn.execute(delete(PlacementRow).where(PlacementRow.id == placement.id))
         txn.log("PlacementDeleted", "Withdrawn from every member.", placement=placement.name)
@@ -145,7 +145,8 @@ def _frozen(txn: Txn, placement: PlacementRow) -> dict[str, Schedule]:
     freezes, _ = freezes_for(txn, placement)
     if placement.abandon or not freezes:
         return {}
-    placed = {row.member: row.member_labels for row in load_given(txn, placement) if row.revision and not row.withdrawn}
+    assignments = load_assignments(txn, placement)
+    placed = {row.member: row.member_labels for row in assignments if row.revision and not row.withdrawn}
     return {member: each for member, each in schedules_of(Strategy(), freezes, placed, txn.now).items() if each.closed}
 
 

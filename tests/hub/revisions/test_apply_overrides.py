@@ -5,7 +5,7 @@ import pytest
 
 from fleet_api.spec.placement import Override
 from fleet_api.spec.policy import ReplicaScheduling
-from hub.decisions.revisions.overrides import OverrideError, divisible_replicas, has_overrides, render
+from hub.decisions.revisions.overrides import OverrideError, apply_overrides, divisible_replicas, has_overrides
 
 VALUE = "s3cr3t!"
 LABELS = {"env": "prod", "topology.kubernetes.io/region": "west", "odd": "${MEMBER-CLUSTER-NAME}\\1"}
@@ -43,7 +43,7 @@ def rendered(*rules, manifest=WEB, **options):
     overrides = [override(*rules)]
     before = copy.deepcopy((manifest, overrides))
     try:
-        return render(manifest, overrides, member="member-1", labels=LABELS, **options)
+        return apply_overrides(manifest, overrides, member="member-1", labels=LABELS, **options)
     finally:
         assert (manifest, overrides) == before
 
@@ -98,7 +98,7 @@ def test_selectors_see_the_manifest_as_it_was_submitted():
         override(patch("replace", "/spec/replicas", 3), select={"labelSelector": {"matchLabels": {"app": "web"}}}),
         override(patch("replace", "/spec/replicas", 4), select={"labelSelector": {"matchLabels": {"app": "other"}}}),
     ]
-    assert render(WEB, overrides, member="m", labels={})["spec"]["replicas"] == 3
+    assert apply_overrides(WEB, overrides, member="m", labels={})["spec"]["replicas"] == 3
     assert has_overrides(WEB, overrides) and not has_overrides(WEB, overrides[2:])
 
 
@@ -170,7 +170,7 @@ def test_the_api_version_may_change_within_its_group():
 def test_an_error_names_the_member_and_its_cause_does_not():
     overrides = [override(merge(spec={})), override(merge(spec={}), patch("remove", "/spec/x"), name="sizing")]
     with pytest.raises(OverrideError) as raised:
-        render(WEB, overrides, member="member-1", labels={})
+        apply_overrides(WEB, overrides, member="member-1", labels={})
     cause = (
         "overrides[1].overrideRules[1] (sizing) failed on Deployment shop/web: remove /spec/x: there is no such field."
     )

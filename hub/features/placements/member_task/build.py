@@ -1,4 +1,4 @@
-"""Rendering each changed binding. No transaction is open and no lock is held, so this may take its time."""
+"""Building the work of each changed binding. No transaction is open and nothing is locked, so this may be slow."""
 
 from __future__ import annotations
 
@@ -7,29 +7,29 @@ from dataclasses import dataclass
 from functools import cache
 
 from fleet_api.reasons import Reason
-from hub.decisions.revisions.contents import RenderedObjects
+from hub.decisions.revisions.contents import BuiltObjects
 from hub.decisions.revisions.operation import operation_for
 from hub.decisions.revisions.overrides import OverrideError
 from hub.features.placements.member_task.load import ChangedBinding, MemberBatch
-from hub.store.inventories import render_labels
+from hub.store.inventories import effective_labels
 from hub.store.schema import StoredWork
 
 
 @dataclass(frozen=True)
-class RenderedBinding:
+class BuiltBinding:
     source: ChangedBinding
-    result: tuple[StoredWork, RenderedObjects] | OverrideError | None
-    """None for a withdrawal, which needs no rendering."""
+    result: tuple[StoredWork, BuiltObjects] | OverrideError | None
+    """None for a withdrawal, for which there is nothing to build."""
 
 
-def render(batch: MemberBatch, digest_of: Callable[[bytes], str]) -> list[RenderedBinding]:
-    rendered = [RenderedBinding(binding, None) for binding in batch.bindings if binding.withdrawn]
+def build(batch: MemberBatch, digest_of: Callable[[bytes], str]) -> list[BuiltBinding]:
+    built = [BuiltBinding(binding, None) for binding in batch.bindings if binding.withdrawn]
     with_render = cache(lambda id, output: batch.revisions[id][1].with_render(batch.outputs[output], digest_of))
     for binding in (each for each in batch.bindings if not each.withdrawn):
         revision, contents = batch.revisions[binding.revision_id]
         if binding.render_error:
             error = OverrideError(binding.member, binding.render_error, Reason(binding.render_reason or ""))
-            rendered.append(RenderedBinding(binding, error))
+            built.append(BuiltBinding(binding, error))
             continue
         if contents.charts:
             contents = with_render(binding.revision_id, binding.output)
@@ -46,10 +46,10 @@ def render(batch: MemberBatch, digest_of: Callable[[bytes], str]) -> list[Render
             namespaced_only=revision.namespaced_only,
             forced_rollback=revision.forced_rollback,
         )
-        labels = render_labels(binding.given_labels, binding.member_labels)
+        labels = effective_labels(binding.assigned_labels, binding.member_labels)
         try:
-            objects = contents.render(binding.member, labels, binding.replicas, digest_of)
-            rendered.append(RenderedBinding(binding, (work, objects)))
+            objects = contents.build(binding.member, labels, binding.replicas, digest_of)
+            built.append(BuiltBinding(binding, (work, objects)))
         except OverrideError as failure:
-            rendered.append(RenderedBinding(binding, failure))
-    return rendered
+            built.append(BuiltBinding(binding, failure))
+    return built
