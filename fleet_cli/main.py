@@ -79,7 +79,7 @@ _BROKEN_PIPE = 128 + 13
 
 
 class _LazyGroup(TyperGroup):
-    """Holds a placeholder for each command, and loads the real one when it is named."""
+    """A command group with a placeholder for each command. It loads the real one when it is named."""
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
@@ -112,7 +112,7 @@ class _LazyGroup(TyperGroup):
 
 
 def _discard_output() -> None:
-    """Python flushes stdout as it exits, and would report the same failure again."""
+    """Drop unwritten output. Python flushes stdout as it exits, and would report the same failure again."""
     if sys.stdout is sys.__stdout__:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
 

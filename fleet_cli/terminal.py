@@ -51,7 +51,7 @@ def is_interactive(stream: TextIO) -> bool:
     return stream.isatty() and os.environ.get("TERM") != "dumb"
 
 
-def rendered(line: Line, stream: TextIO) -> str:
+def formatted(line: Line, stream: TextIO) -> str:
     colour = is_interactive(stream) and not os.environ.get("NO_COLOR")
     return "".join(
         typer.style(printable(part), **_STYLES[part.tone]) if colour and isinstance(part, Styled) else printable(part)
@@ -80,7 +80,7 @@ def print_json(reply: Model | Iterable[Model], *, indent: int | None = 2) -> Non
 
 
 def print_reply(reply: Model | Iterable[Model], output: str, *, streaming: bool = False) -> None:
-    """For `-o json` or `-o yaml`. With `streaming`, more may follow: each is a line of JSON, or a YAML document."""
+    """Print a reply as JSON or YAML. With `streaming`, each reply is one line of JSON, or one YAML document."""
     if output == "json":
         print_json(reply, indent=None if streaming else 2)
         return
@@ -111,7 +111,7 @@ def remark(output: str, *lines: Line) -> None:
 
 
 def print_yaml(documents: Iterable[Any]) -> None:
-    """YAML escapes control characters itself, and is UTF-8 whatever the locale."""
+    """Print documents as YAML, in UTF-8 whatever the locale. YAML escapes control characters itself."""
     from fleet_sources.manifests.yaml_format import dump_yaml
 
     typer.echo(dump_yaml(documents).encode(), nl=False)
@@ -167,7 +167,7 @@ def _width(text: str) -> int:
 
 
 def _write(lines: Iterable[Line], stream: TextIO) -> None:
-    text = "".join(f"{rendered(line, stream)}\n" for line in lines)
+    text = "".join(f"{formatted(line, stream)}\n" for line in lines)
     encoding = stream.encoding or "utf-8"
     stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
     stream.flush()

@@ -82,7 +82,7 @@ def _watch(submitted: Placement, goal: Goal, timeout: float) -> tuple[Placement,
 
 
 def _members(submitted: Placement, latest: Placement) -> list[Binding]:
-    """A member that is available on an older revision is shown as Waiting, or it would look finished."""
+    """The bindings to show. One that is available on an older revision shows as Waiting, not as finished."""
     status = latest.status
     if status.observed_generation < submitted.metadata.generation or status.revision != submitted.status.revision:
         return []

@@ -12,11 +12,11 @@ class UnauthenticatedError(RefusedError):
 
 
 class MissingTokenError(UnauthenticatedError):
-    """No attempt to sign in was made."""
+    """The request carries no token and no session."""
 
 
 class SessionEndedError(UnauthenticatedError):
-    """The advice needs the hub's address, which only the request knows."""
+    """The caller's session is over. The route adds advice, which needs the hub's address from the request."""
 
 
 class ForbiddenError(RefusedError):
@@ -39,7 +39,7 @@ class StaleError(RefusedError):
     status = 412
 
 
-class NotHeldError(RefusedError):
+class UnknownReferenceError(RefusedError):
     """A submission refers to a manifest that it has to send."""
 
     status = 424
@@ -62,8 +62,8 @@ class UnavailableError(RefusedError):
 
 
 class LockTimeoutError(UnavailableError):
-    """Another transaction has held a row for longer than this one would wait."""
+    """Another transaction has kept a row locked for longer than this one would wait."""
 
 
 class ReplacedError(UnavailableError):
-    """The database now holds another hub than the one that this process opened."""
+    """The database now belongs to another hub than the one that this process opened."""

@@ -35,12 +35,12 @@ class Principal:
     kind: CallerKind = "token"
     subject: str | None = None
     aliases: frozenset[str] = frozenset()
-    """What else the people behind it are known by, in lower case."""
+    """Other names of the person who is calling, such as an email address, in lower case."""
     grants: tuple[str, ...] = ()
     other_rights: tuple[Rights, ...] = ()
-    """From weaker grants. They are never merged: one team's placements must not reach another's namespaces."""
+    """The rights of weaker grants. They stay apart, or one team's placements could reach another's namespaces."""
     readable: tuple[Scope, ...] | None = None
-    """It reads only what one of these covers. None is everything."""
+    """A private caller reads only what one of these scopes covers. None lets the caller read everything."""
 
     @property
     def private(self) -> bool:
@@ -51,7 +51,7 @@ class Principal:
         return self.aliases | {self.name.casefold()}
 
     def narrowed(self, check: Callable[[Principal], object]) -> Principal:
-        """With only the rights under which `check` raises no ForbiddenError. Unchanged if there are none."""
+        """A copy with only the rights under which `check` raises no ForbiddenError, or with all if none passes."""
         if not self.other_rights:
             return self
         passing = []
@@ -82,7 +82,7 @@ class Principal:
         self._require_within("member", self.scope.members, names)
 
     def require_namespaces(self, namespaces: Sequence[str]) -> None:
-        """The empty name stands for cluster-scoped objects."""
+        """Refuse namespaces outside the caller's scope. The empty name stands for cluster-scoped objects."""
         if self.scope.namespaces is not None and "" in namespaces:
             raise ForbiddenError(
                 f"The {self} is limited to namespaces, and the placement holds a cluster-scoped object, "

@@ -70,15 +70,15 @@ class Settings(BaseSettings):
 
     @model_validator(mode="after")
     def _pairs_are_whole(self) -> Self:
-        for given, needed in (
+        for setting, needed in (
             ("webhook_url", "webhook_secret"),
             ("tls_key_file", "tls_cert_file"),
             ("oidc_issuer", "oidc_client_id"),
             ("oidc_client_id", "oidc_client_secret"),
             ("oidc_client_id", "oidc_issuer"),
         ):
-            if getattr(self, given) and not getattr(self, needed):
-                raise FleethubError(f"FLEETHUB_{given.upper()} is set, so set FLEETHUB_{needed.upper()} too.")
+            if getattr(self, setting) and not getattr(self, needed):
+                raise FleethubError(f"FLEETHUB_{setting.upper()} is set, so set FLEETHUB_{needed.upper()} too.")
         return self
 
 

@@ -18,7 +18,7 @@ from fleet_api.decrypted import decrypted_of, unmanaged_of
 from fleet_api.errors import ApiError
 from fleet_api.models.placements import (
     ApplyResult,
-    HeldManifests,
+    StoredManifests,
 )
 from fleet_api.models.removals import removal_id
 from fleet_api.references import with_references
@@ -120,5 +120,5 @@ class SubmissionCalls(Connection):
         # An older hub has no such route. Any other trouble is for the submission itself to report.
         with contextlib.suppress(ApiError, orjson.JSONEncodeError):
             if len(orjson.dumps(manifests)) > _SENT_WHOLE_BYTES:
-                return set(self._call(HeldManifests, "GET", path_of("placements", name, "held")).references)
+                return set(self._call(StoredManifests, "GET", path_of("placements", name, "held")).references)
         return set()

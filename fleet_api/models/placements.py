@@ -178,7 +178,7 @@ class ChangedPlacement(Placement, Impact):
     """A placement just after a change, with what that change will do."""
 
 
-class HeldManifests(Model):
+class StoredManifests(Model):
     references: list[str]
     """Each may be sent in place of the manifest whose hash it is."""
 

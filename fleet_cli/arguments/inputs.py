@@ -90,7 +90,7 @@ class Inputs:
         return found._replace(spec=spec, notes=found.notes + overridden)
 
     def _name_and_paths(self) -> tuple[str | None, list[str]]:
-        """The shell makes `-f a.yaml b.yaml` of `-f *.yaml`. The second file must not be taken for the name."""
+        """The placement's name and its files. `-f *.yaml` becomes `-f a.yaml b.yaml`, where b.yaml is no name."""
         words = list(self.words or [])
         name = next((word for word in words if not _LOOKS_LIKE_A_PATH.search(word)), None)
         if name is not None:

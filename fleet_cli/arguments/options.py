@@ -53,7 +53,7 @@ def duration_option(*names: str, help: str) -> Any:
 
 
 def label_selector(texts: Iterable[str]) -> LabelSelector:
-    """All of several `-l` options. An empty one is refused: it is usually an unset shell variable."""
+    """The selector that all `-l` options make. An empty one is refused: it is usually an unset shell variable."""
     texts = list(texts)
     try:
         if not all(text.strip() for text in texts):
@@ -68,7 +68,7 @@ def selector_text(texts: Iterable[str] | None) -> str | None:
 
 
 def comma_separated(texts: Iterable[str] | None) -> list[str]:
-    """`--member a --member b` and `--member a,b` mean the same."""
+    """The values of a repeated option, so that `--member a --member b` and `--member a,b` mean the same."""
     return list(dict.fromkeys(part.strip() for text in texts or () for part in text.split(",")))
 
 
@@ -105,9 +105,9 @@ def with_options(group: type) -> Callable[[Callable[..., None]], Callable[..., N
         parameters = [*own[:index], *shared.values(), *own[index + 1 :]]
 
         @functools.wraps(command)
-        def run(**given: Any) -> None:
-            options = group(**{name: given.pop(name) for name in shared})
-            command(**given, **{own[index].name: options})
+        def run(**arguments: Any) -> None:
+            options = group(**{name: arguments.pop(name) for name in shared})
+            command(**arguments, **{own[index].name: options})
 
         run.__signature__ = inspect.Signature([each.replace(kind=each.KEYWORD_ONLY) for each in parameters])  # type: ignore[attr-defined]
         run.__annotations__ = {each.name: each.annotation for each in parameters}

@@ -111,7 +111,7 @@ def scope_from(
     placements: list[str] | None, members: list[str] | None, namespaces: list[str] | None
 ) -> dict[str, list[str]]:
     limits = {"placements": placements, "members": members, "namespaces": namespaces}
-    return {key: comma_separated(given) for key, given in limits.items() if given}
+    return {key: comma_separated(globs) for key, globs in limits.items() if globs}
 
 
 @app.command()

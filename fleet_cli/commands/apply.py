@@ -55,31 +55,33 @@ def apply(
     Example: fleethub apply ingress --helm ./chart --values prod.yaml -n ingress
     """
 
-    def submit(given: PlacementInput) -> ApplyResult:
-        placement, generation = (given.name, given.manifests, given.spec), None
+    def submit(supplied: PlacementInput) -> ApplyResult:
+        placement, generation = (supplied.name, supplied.manifests, supplied.spec), None
         confirm: str | bool = yes
         if may_ask(yes, reads_stdin="-" in (*(inputs.files or ()), *(inputs.values or ()))):
             preview = client.diff(
-                *placement, charts=given.charts, include_generated=inputs.include_generated, render_charts=False
+                *placement, charts=supplied.charts, include_generated=inputs.include_generated, render_charts=False
             )
-            confirm = ask_if_large([preview.removal]).get(given.name, False)
+            confirm = ask_if_large([preview.removal]).get(supplied.name, False)
             generation = preview.generation
         return client.apply(
             *placement,
-            charts=given.charts,
+            charts=supplied.charts,
             include_generated=inputs.include_generated,
             allow_rolled_back=allow_rolled_back,
             if_generation=generation,
             confirm=confirm,
         )
 
-    given = inputs.read()
+    supplied = inputs.read()
     with connect() as client:
-        result, name = submit(given), given.name
-        _report_left_out(result, given.skipped, given.notes)
+        result, name = submit(supplied), supplied.name
+        _report_left_out(result, supplied.skipped, supplied.notes)
         if output == "table":
             parts = (
-                count(len(each), noun) for each, noun in ((given.charts, "chart"), (given.manifests, "object")) if each
+                count(len(each), noun)
+                for each, noun in ((supplied.charts, "chart"), (supplied.manifests, "object"))
+                if each
             )
             objects = " and ".join(parts)
             say(f"{name} {result.result.lower()}: revision {result.status.revision}, {objects}.")
@@ -110,21 +112,21 @@ def diff(
     Example: fleethub diff shop -f shop.yaml --server
     """
 
-    def preview(given: PlacementInput) -> "Diff":
+    def preview(supplied: PlacementInput) -> "Diff":
         return client.diff(
-            given.name,
-            given.manifests,
-            given.spec,
-            charts=given.charts,
+            supplied.name,
+            supplied.manifests,
+            supplied.spec,
+            charts=supplied.charts,
             include_generated=inputs.include_generated,
             server=server,
             timeout_seconds=timeout,
         )
 
-    given = inputs.read()
+    supplied = inputs.read()
     with connect() as client:
-        result, name = preview(given), given.name
-    _report_left_out(result, given.skipped, given.notes)
+        result, name = preview(supplied), supplied.name
+    _report_left_out(result, supplied.skipped, supplied.notes)
     if output != "table":
         print_reply(result, output)
     else:
@@ -200,7 +202,7 @@ def convert(
 
 
 def _report_left_out(result: "ApplyResult | Diff", skipped: Sequence[Skipped], notes: Sequence[str]) -> None:
-    """The hub never saw what was left out while reading, so that is added to its reply first."""
+    """Print the skipped objects and the notes. The hub never saw those from reading, so they join its reply."""
     result.skipped, result.notes = [*skipped, *result.skipped], list(dict.fromkeys([*notes, *result.notes]))
     note(*(f"Skipped {each.identity}: {each.why}" for each in result.skipped[:_SKIPPED_SHOWN]))
     if len(result.skipped) > _SKIPPED_SHOWN:

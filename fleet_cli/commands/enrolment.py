@@ -150,7 +150,7 @@ def _host(url: str) -> str:
 
 
 def _certificates(path: Path) -> str:
-    """Only the certificates: a PEM file often holds the private key too, which must not travel to members."""
+    """The certificates in a PEM file. Such a file often has the private key too, which must not reach members."""
     from cryptography import x509
     from cryptography.hazmat.primitives.serialization import Encoding
 

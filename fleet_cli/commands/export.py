@@ -52,7 +52,7 @@ def export(
 
 
 def _write(folder: Path, name: str, files: dict[str, bytes], *, private: bool) -> None:
-    """All of it or nothing: half a placement, once applied, would prune the other half."""
+    """Write all of a placement's files or none. Half a placement, once applied, would prune the other half."""
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".fleethub-", dir=folder) as scratch:
         for path, data in files.items():

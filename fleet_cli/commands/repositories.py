@@ -77,7 +77,7 @@ def add(
         "ref": ref,
         "path": path or ".",
         "intervalSeconds": interval,
-        "scope": {key: comma_separated(given) for key, given in limits.items() if given},
+        "scope": {key: comma_separated(globs) for key, globs in limits.items() if globs},
         "credentials": {"username": username, **{key: _text(file) for key, file in files.items() if file}},
     }
     request = checked(RepositoryRequest, values)

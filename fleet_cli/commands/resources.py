@@ -127,7 +127,7 @@ def _details(resource: ResourceDetail) -> list[Line]:
 
 
 def _state_and_message(resource: PlacedResource) -> tuple[Styled, str]:
-    """Taken from the first condition that is not True, since the later ones fail because of it."""
+    """A resource's state and message, from its first condition that is not True. The later ones follow from it."""
     unmet = next((each for each in resource.conditions if each.status != "True"), None)
     message = wording.about(resource.identity, unmet.message) if unmet else ""
     if unmet and resource.remedy:

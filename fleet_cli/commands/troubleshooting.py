@@ -159,8 +159,8 @@ def find(
     with connect() as client:
         found = list(client.find(image=image, chart=chart, kind=kind, name=name, selector=selector_text(selectors)))
     if chart and not (image or kind or name):
-        held = Counter((each.cluster_name, each.placement, ", ".join(each.charts), _unseen(each)) for each in found)
-        rows = ((*key[:3], count(number, "object"), key[3]) for key, number in sorted(held.items()))
+        counts = Counter((each.cluster_name, each.placement, ", ".join(each.charts), _unseen(each)) for each in found)
+        rows = ((*key[:3], count(number, "object"), key[3]) for key, number in sorted(counts.items()))
         lines = table(("MEMBER", "PLACEMENT", "CHARTS", "HOLDS", "NOTE"), rows)
     else:
         objects = (

@@ -60,7 +60,7 @@ def field_lines(differences: Iterable[FieldDiff], indent: str) -> list[Line]:
 
 
 def _text_diff(before: str, after: str, indent: str) -> list[Line]:
-    """Line by line, or a file in a ConfigMap would be shown twice, each as one long string."""
+    """A diff of two texts, line by line. Otherwise a file in a ConfigMap would be shown as two long strings."""
     lines = list(difflib.unified_diff(before.split("\n"), after.split("\n"), n=1, lineterm=""))[3:]
     tones: dict[str, Tone] = {"+": "good", "-": "bad"}
     return [(indent, Styled("..." if line[0] == "@" else line, tones.get(line[0], "faint"))) for line in lines]
@@ -113,7 +113,7 @@ def _dry_runs(runs: Sequence[DryRun]) -> list[list[Line]]:
 
 
 def may_ask(yes: bool, *, reads_stdin: bool = False) -> bool:
-    """`helm template | fleethub apply -f -` is typed on a terminal too."""
+    """Whether a person can answer a prompt. That includes `helm template | fleethub apply -f -` on a terminal."""
     return not yes and sys.stderr.isatty() and (reads_stdin or sys.stdin.isatty())
 
 

@@ -170,7 +170,7 @@ def _conditions(status: PlacementStatus) -> list[Line]:
 
 
 def failure_group(group: FailureGroup, *, whole: bool = False) -> list[Line]:
-    """With `whole`, the instances follow, so nothing is cut and no command to list them is offered."""
+    """The lines for one cause. With `whole`, nothing is cut, and no command to list the instances is offered."""
     sample, change = group.sample, group.change
     extent = f"{count(group.count, 'resource')} on {count(group.member_count, 'member')}"
     message = wording.about(sample.identity, group.message)

@@ -28,7 +28,7 @@ def plan_lines(plan: Plan) -> list[Line]:
 
 
 def plan_markdown(plan: Plan) -> list[Line]:
-    """What comes from the tree is escaped or fenced, so that it cannot pose as a part of the report."""
+    """The plan as a pull request's comment. Text from the tree is escaped or fenced, so it cannot pose as ours."""
     lines, room = ["### fleethub plan", "", _summary(plan)], _MARKDOWN_CHARACTERS
     for number, each in enumerate(shown := _shown(plan)):
         details = [*(printable("".join(line)) for line in _details(each))]
@@ -45,7 +45,7 @@ def plan_markdown(plan: Plan) -> list[Line]:
 
 
 def _shown(plan: Plan) -> list[PlannedPlacement]:
-    """What is most worth a reviewer's look comes first."""
+    """The placements to show, with those that most need a reviewer's look first."""
     order = ["Refuse", "Remove", "Change", "Create"]
     wanted = (each for each in plan.placements if each.action != "Keep")
     return sorted(wanted, key=lambda each: order.index(each.action))

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, TextIO
 
 from fleet_api.models.placements import Binding
-from fleet_cli.terminal import Line, columns, is_interactive, note, rendered
+from fleet_cli.terminal import Line, columns, formatted, is_interactive, note
 from fleet_cli.views import wording
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ class Screen:
         self._text = ""
 
     def draw(self, lines: Sequence[Line]) -> None:
-        text = "\n".join(rendered(line, self._stream) for line in lines)
+        text = "\n".join(formatted(line, self._stream) for line in lines)
         if text == self._text:
             return
         self._text = text
@@ -41,7 +41,7 @@ class Screen:
         if self._live is None:
             self._live = Live(console=Console(file=self._stream), auto_refresh=False, transient=self._transient)
             self._live.start()
-        # The only escape codes left in a rendered line are its own colours.
+        # The only escape codes left in a formatted line are its own colours.
         self._live.update(Text.from_ansi(text), refresh=True)
 
     def close(self) -> None:
@@ -64,7 +64,7 @@ class ProgressDisplay:
             self._screen.close()
 
     def show(self, bindings: Sequence[Binding], waiting_for: str, *, by_placement: bool = False) -> None:
-        """The hub lists first the members that need attention, so those are the ones that are shown."""
+        """Show the first bindings, and what is awaited. The hub lists first the members that need attention."""
         bindings = bindings[:_MEMBERS_SHOWN]
         names = [binding.placement if by_placement else binding.cluster_name for binding in bindings]
         rows = [(name, wording.state(each.state), _detail(each)) for name, each in zip(names, bindings, strict=True)]

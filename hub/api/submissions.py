@@ -11,11 +11,11 @@ from fastapi.concurrency import run_in_threadpool
 
 from fleet_api.base import NAME_PATTERN, NAMESPACE_PATTERN
 from fleet_api.models.operations import Diff
-from fleet_api.models.placements import ApplyResult, HeldManifests
+from fleet_api.models.placements import ApplyResult, StoredManifests
 from hub.features.members import requests
 from hub.features.placements import preview
 from hub.features.placements.member_renders import outputs_for_diff
-from hub.features.placements.references import held_bytes, list_held, load_held
+from hub.features.placements.references import list_references, load_referenced, referable_bytes
 from hub.features.placements.submission import Submission, read_submission
 from hub.features.placements.submit import submit
 from hub.features.placements.trial import try_charts
@@ -53,17 +53,17 @@ async def _submission(
     principal.require_placement(name)
     body = await request.body()
 
-    def held(references: Collection[str]) -> dict[str, bytes]:
-        return store.read(load_held, principal, name, references)
+    def referenced(references: Collection[str]) -> dict[str, bytes]:
+        return store.read(load_referenced, principal, name, references)
 
     # A reference can stand for a large manifest.
-    referred = await run_in_threadpool(store.read, held_bytes, name) if b"sha256:" in body else 0
+    referred = await run_in_threadpool(store.read, referable_bytes, name) if b"sha256:" in body else 0
     reader = reader_of(request)
     await reader.take_turn(request, len(body) + referred)
     # A huge body keeps its turn to the end. Any other must not, since Helm or a member may take long.
     async with reader.large_turn:
         submission = await run_in_threadpool(
-            read_submission, name, body, include_generated=include_generated, namespace=namespace, held=held
+            read_submission, name, body, include_generated=include_generated, namespace=namespace, referenced=referenced
         )
     request.state.author = principal = _fitting(principal, name, submission)
     if not submission.spec.sources:
@@ -99,9 +99,9 @@ _Author = Annotated[Principal, Depends(_author)]
 
 
 @router.get("/placements/{name}/held")
-def list_held_manifests(name: _Name, principal: Deployer, store: Store) -> HeldManifests:
+def list_held_manifests(name: _Name, principal: Deployer, store: Store) -> StoredManifests:
     """The SHA-256 of each manifest in the latest revision, as compact JSON with sorted keys. Secrets are left out."""
-    return store.read(list_held, principal, name)
+    return store.read(list_references, principal, name)
 
 
 @router.put("/placements/{name}", openapi_extra=_BODY, responses={201: {"model": ApplyResult}})

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from rich.cells import cell_len
 
 from fleet_api.models.operations import DiffGroup
-from fleet_cli.terminal import Styled, fields, print_json, printable, rendered, say, table
+from fleet_cli.terminal import Styled, fields, formatted, print_json, printable, say, table
 from fleet_cli.views.progress import Screen
 
 HOSTILE = "[bold red]x[/] :smile: \x1b]0;title\x07\x1b[2J\x9b31m\r\u202eend\nforged"
@@ -37,7 +37,7 @@ def test_markup_and_control_characters_stay_text_in_a_pipe(capsys):
 
 
 def test_on_a_terminal_the_only_escape_codes_are_our_colours(terminal):
-    assert rendered(Styled(HOSTILE, "bad"), terminal) == f"\x1b[31m{INERT}\x1b[0m"
+    assert formatted(Styled(HOSTILE, "bad"), terminal) == f"\x1b[31m{INERT}\x1b[0m"
 
 
 def test_the_live_display_reads_no_markup(terminal, monkeypatch):
@@ -51,7 +51,7 @@ def test_the_live_display_reads_no_markup(terminal, monkeypatch):
 @pytest.mark.parametrize(("variable", "value"), [("NO_COLOR", "1"), ("TERM", "dumb")])
 def test_colour_can_be_turned_off(variable, value, terminal, monkeypatch):
     monkeypatch.setenv(variable, value)
-    assert rendered(Styled("Failed", "bad"), terminal) == "Failed"
+    assert formatted(Styled("Failed", "bad"), terminal) == "Failed"
 
 
 def test_json_holds_the_exact_text_and_no_control_character(capsys):

@@ -14,7 +14,7 @@ from hub.decisions.revisions.variables import expand
 
 
 def values_for(source: HelmSource, member: str, labels: Mapping[str, str]) -> tuple[HelmValues, list[str]]:
-    """With the settings. Raises PatchError for a variable that has no value."""
+    """One member's merged values and its `--set` settings. Raises PatchError for a variable that has no value."""
     layers = (each.values for each in source.member_values if each.applies_to(labels))
     return expand(reduce(merge_values, layers, source.values), member, labels), expand(source.settings, member, labels)
 
@@ -37,13 +37,15 @@ def unmask_source(source: HelmSource, stored: HelmSource | None) -> HelmSource:
     stored, where = stored or HelmSource(chart=source.chart), f"the release {source.release_name}"
 
     def for_members(entry: MemberValues) -> MemberValues:
-        same, held = (
+        same, candidates = (
             [each for each in side.member_values if each.cluster_selector == entry.cluster_selector]
             for side in (source, stored)
         )
         # Entries with one selector keep their order, as long as they are all still there.
-        before = next((old for new, old in zip(same, held, strict=False) if new is entry), MemberValues())
-        values = _unmasked(entry.values, before.values if len(same) == len(held) else {}, f"{where}: memberValues")
+        before = next((old for new, old in zip(same, candidates, strict=False) if new is entry), MemberValues())
+        values = _unmasked(
+            entry.values, before.values if len(same) == len(candidates) else {}, f"{where}: memberValues"
+        )
         for other in stored.member_values:
             if _may_have_been(entry, other, before, source) and _gives_other_values(entry.values, other.values, values):
                 raise _in_doubt(f"{where}: a value of memberValues")
@@ -74,13 +76,13 @@ def _gives_other_values(masked: HelmValues, stored: HelmValues, values: JsonValu
         return False
 
 
-def _unmasked_settings(given: list[str], stored: list[str]) -> list[str]:
+def _unmasked_settings(submitted: list[str], stored: list[str]) -> list[str]:
     left = list(stored)
     settings = []
-    for setting in given:
+    for setting in submitted:
         if match := next((each for each in left if _masked_setting(each) == setting), None):
             alike = [each for each in stored if _masked_setting(each) == setting]
-            if len(set(alike)) > 1 and given.count(setting) != len(alike):
+            if len(set(alike)) > 1 and submitted.count(setting) != len(alike):
                 raise _in_doubt(f"set {setting.partition('=')[0]}")
             left.remove(match)
         elif setting.endswith(MASK):
@@ -91,8 +93,8 @@ def _unmasked_settings(given: list[str], stored: list[str]) -> list[str]:
 
 def _unmasked(value: JsonValue, stored: JsonValue, where: str) -> JsonValue:
     if isinstance(value, dict):
-        held = stored if isinstance(stored, dict) else {}
-        return {key: _unmasked(item, held.get(key), f"{where}.{key}") for key, item in value.items()}
+        by_key = stored if isinstance(stored, dict) else {}
+        return {key: _unmasked(item, by_key.get(key), f"{where}.{key}") for key, item in value.items()}
     if value == MASK and (stored is None or isinstance(stored, dict)):
         raise _no_stored_value(where)
     return stored if value == MASK else value

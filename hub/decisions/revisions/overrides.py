@@ -103,7 +103,7 @@ def _apply(rule: OverrideRule, manifest: Manifest, member: str, labels: Mapping[
 
 
 def _checked(manifest: Manifest, identity: Identity, replicas: int | None) -> Manifest:
-    """The patched manifest, held to the same rules as one that was submitted."""
+    """The patched manifest, checked by the same rules as one that was submitted."""
     match manifest:
         case {"apiVersion": str(), "kind": _, "metadata": dict()} if Identity.of(manifest) == identity:
             if replicas is not None and _replicas(manifest) != replicas:

@@ -25,7 +25,7 @@ class RuleTarget(NamedTuple):
 
     @property
     def id(self) -> str:
-        """For a rule's `hiddenFrom`. It is made of nothing secret."""
+        """The id that a masked rule carries as `hiddenFrom`. Nothing secret goes into it."""
         return "rule-" + hashlib.sha256(canonical(list(self))).hexdigest()[:8]
 
     def is_one_edit_from(self, other: RuleTarget) -> bool:

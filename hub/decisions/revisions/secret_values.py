@@ -42,9 +42,9 @@ def masker_for(values: frozenset[str], *, short_too: bool = False) -> Masker:
 @dataclass(frozen=True)
 class SecretValues:
     decrypted: Mapping[str, Set[str]] = field(default_factory=dict, repr=False)
-    """By place, as in `Decrypted`."""
+    """The values that SOPS decrypted, by the place of their object, as in `Decrypted`."""
     public_words: Set[str] | None = None
-    """What the charts, their plain values and the members can give. None if the charts were given nothing secret."""
+    """The words in the charts, their plain values and the members' facts. None if no chart has a secret value."""
     not_from_charts: Set[str] = frozenset()
     """The places of the objects that no chart gives."""
 
@@ -57,7 +57,7 @@ class SecretValues:
 
     @cached_property
     def _parts_in_overrides(self) -> list[list[str]]:
-        """A value with a variable in it reaches no member whole."""
+        """The fixed parts of each secret override value that has a variable, since no member gets it whole."""
         return [parts for value in self.decrypted.get(OVERRIDES, ()) if len(parts := around_variables(value)) > 1]
 
     def in_override(self, value: JsonValue) -> bool:
@@ -65,7 +65,7 @@ class SecretValues:
         return any(masker.finds(str(each)) for each in scalars_in(value))
 
     def of_object(self, *manifests: Manifest) -> ObjectSecrets:
-        """The manifests are versions of one object."""
+        """What is secret in one object, of which the manifests are versions."""
         place = place_of(manifests[0])
         from_chart = place not in self.not_from_charts
         places = (place, OVERRIDES, CHARTS) if from_chart else (place, OVERRIDES)
@@ -94,7 +94,7 @@ class ObjectSecrets:
         return self.mask_decrypted(mask_manifest(manifest), placeholder)
 
     def mask_decrypted(self, manifest: Manifest, placeholder: str = MASK) -> Manifest:
-        """It leaves alone what is hidden merely for being in a Secret."""
+        """Replace the fields that have a decrypted value. Fields that are hidden merely for being in a Secret stay."""
         if not self._values and self._public_words is None:
             return manifest
 
@@ -125,18 +125,18 @@ class ObjectSecrets:
 
     @cached_property
     def hides_a_field(self) -> bool:
-        """Apart from those that every Secret hides."""
+        """Whether a field is hidden, apart from the fields that every Secret hides."""
         return any(self.mask_decrypted(each) != each for each in map(mask_manifest, self._manifests))
 
     @cached_property
     def in_messages(self) -> Masker:
-        """For what an API server says of the object, which may quote its hidden fields, or a part of one."""
+        """The masker for an API server's messages about the object, which may quote a hidden field or part of one."""
         texts = [text for each in map(mask_manifest, self._manifests) for text in self._texts(each)]
         hidden = [text for text in texts if self._is_secret(text)] if self.hides_a_field else []
         unknown = [word for text in hidden for word in self._unknown_words(text)]
-        held = [value for text in hidden for value in self._masker.values_in(text)]
+        contained = [value for text in hidden for value in self._masker.values_in(text)]
         # A field of many lines is mostly public, such as a file of settings with one password in it.
-        return Masker([text for text in hidden if "\n" not in text], short_values=[*held, *unknown])
+        return Masker([text for text in hidden if "\n" not in text], short_values=[*contained, *unknown])
 
     @staticmethod
     def _texts(manifest: Manifest) -> Iterator[str]:

@@ -51,8 +51,10 @@ def unmask_spec(
 ) -> PlacementSpec:
     """`spec` with each mask replaced by the value that it hides in `stored`. Raises InputError if that is in doubt."""
     if spec.sources:
-        held = {(each.namespace, each.release_name): each for each in (stored.helm_sources if stored else ())}
-        sources = [unmask_source(each, held.get((each.namespace, each.release_name))) for each in spec.helm_sources]
+        stored_sources = {(each.namespace, each.release_name): each for each in (stored.helm_sources if stored else ())}
+        sources = [
+            unmask_source(each, stored_sources.get((each.namespace, each.release_name))) for each in spec.helm_sources
+        ]
         spec = spec.model_copy(update={"sources": [Source(helm=each) for each in sources]})
     rules = [rule for each in spec.overrides for rule in each.override_rules]
     if not any(rule.hidden_from or any(leaf.value == MASK for leaf in _leaves(rule)) for rule in rules):
@@ -101,7 +103,7 @@ def _origin(value: _Value, submitted: Sequence[_Value], stored: Sequence[_Value]
 
 
 def _possible_origins(value: _Value, submitted: Sequence[_Value], stored: Sequence[_Value]) -> list[_Value]:
-    """A rule may have been renamed, or had one selector edited."""
+    """The stored values that a mask could stand for. Its rule may have been renamed, or had one selector edited."""
     near = [each for each in stored if each.target == value.target or each.target.is_one_edit_from(value.target)]
     if any(each.target.id == value.hidden_from for each in stored):
         return [each for each in near if each.target.id == value.hidden_from]

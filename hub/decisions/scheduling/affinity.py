@@ -23,7 +23,7 @@ _COMPARISONS = {
 
 
 def matching(terms: Sequence[ClusterSelectorTerm], members: Sequence[Candidate]) -> set[str]:
-    """The members for which any one term holds; with no terms, all of them."""
+    """The members for which any one term is true; with no terms, all of them."""
     found: set[str] = set()
     for term in terms or [ClusterSelectorTerm()]:
         left = _labelled(term.label_selector, [member for member in members if member.name not in found])
@@ -69,7 +69,7 @@ def affinity_scores(preferences: Sequence[PreferredClusterSelector], members: Se
 
 
 def _labelled(selector: LabelSelector | None, members: Sequence[Candidate]) -> Sequence[Candidate]:
-    """One requirement at a time over all the members, which is much faster than asking the selector about each."""
+    """The members that match. One requirement at a time over all of them is much faster than member by member."""
     if selector is None:
         return members
     for key, value in selector.match_labels.items():

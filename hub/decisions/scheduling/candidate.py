@@ -1,4 +1,4 @@
-"""A member as the scheduler sees it, and when a silent one is given up on."""
+"""A member as the scheduler sees it, and when a failover stops waiting for a silent one."""
 
 from __future__ import annotations
 
@@ -60,7 +60,7 @@ class FleetSilence:
 
     @property
     def widespread(self) -> bool:
-        """A hub that hears from only a minority is more likely to be cut off than they are to be down."""
+        """Whether most members are silent. Then it is likelier that the hub is cut off than that they are down."""
         return self.silent * 2 > self.joined
 
     def seconds_left(self, member: Candidate) -> float | None:

@@ -46,13 +46,13 @@ def explain(
         if reason == "NotRegistered"
     ]
     for member in candidates:
-        holds = member.name in selected
-        reason, message = _why_selected(policy, member, silence) if holds else _why_not(policy, member, selection)
-        decision = MemberDecision(cluster_name=member.name, selected=holds, reason=reason, message=message)
+        is_selected = member.name in selected
+        reason, message = _why_selected(policy, member, silence) if is_selected else _why_not(policy, member, selection)
+        decision = MemberDecision(cluster_name=member.name, selected=is_selected, reason=reason, message=message)
         if selection.spread and member.name in selection.affinity:
             decision.affinity_score = selection.affinity[member.name]
             if selection.spread.covers(member):
-                decision.topology_spread_score = selection.spread.score(member, holder=holds)
+                decision.topology_spread_score = selection.spread.score(member, holder=is_selected)
         decisions.append(decision)
     return Explanation(
         fulfilled=is_fulfilled(policy, selection),

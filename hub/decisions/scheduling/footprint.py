@@ -20,7 +20,7 @@ _POD_COUNTS = {
 
 
 def footprint(manifests: Iterable[Manifest]) -> tuple[float, float]:
-    """Cores and bytes. What is malformed counts as nothing: refusing it is the member's job."""
+    """The cores and bytes that the pods request. A malformed request counts as none: the member will refuse it."""
     cores = memory = 0.0
     for manifest in manifests:
         kind = Identity.of(manifest).group_kind

@@ -81,4 +81,4 @@ def reselect(
         if spare is None:
             return afresh
         kept.remove(spare)
-    return kept if Spread(constraints, kept, free).holds() else afresh
+    return kept if Spread(constraints, kept, free).is_satisfied() else afresh

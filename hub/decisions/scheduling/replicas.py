@@ -16,7 +16,7 @@ _MAX_MILLICORES = 10**9
 def member_weights(
     scheduling: ReplicaScheduling, selected: Sequence[Candidate], previous: Mapping[str, int]
 ) -> dict[str, int]:
-    """Each member's weight. `previous` holds the weights by capacity of the members that already have a copy.
+    """Each member's weight. `previous` has the weights by capacity of the members that already have a copy.
 
     Capacity is read once: the replicas themselves use it up, so following it would move them back and forth.
     """

@@ -76,7 +76,7 @@ def is_fulfilled(policy: Policy, selection: Selection) -> bool:
 
 
 def describe_selection(policy: Policy, selection: Selection, silence: FleetSilence) -> str:
-    """It holds no time and no property value, so it changes only when the decision does."""
+    """The decision in a line. It names no time and no property value, so it changes only when the decision does."""
     kind, picked = policy.placement_type, len(selection.members)
     if picked < selection.wanted:
         sentences = [f"Selected {picked:,} of {count(selection.wanted, 'member')}."]

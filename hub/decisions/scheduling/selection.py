@@ -24,7 +24,7 @@ class Selection:
     rejected: Mapping[str, Rejection]
     """A member that is neither here nor selected was fit, but not needed."""
     moved: Mapping[str, Departure] = field(default_factory=dict)
-    """Those that a drain or a failover took a copy from."""
+    """The members that a drain or a failover took a copy from."""
     affinity: Mapping[str, int] = field(default_factory=dict)
     spread: Spread | None = None
 
@@ -91,7 +91,7 @@ def _pick_n(
     affinity = affinity_scores(policy.preferred_terms, [*holders, *free])
     moved: dict[str, Departure] = {}
 
-    if len(holders) > wanted or (policy_changed and not Spread(constraints, holders, free).holds()):
+    if len(holders) > wanted or (policy_changed and not Spread(constraints, holders, free).is_satisfied()):
         pool = [*holders, *free]
         holders = reselect(holders, free, wanted, constraints, affinity, seed)
         kept = {member.name for member in holders}

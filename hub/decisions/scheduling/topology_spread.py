@@ -38,7 +38,7 @@ class _Tally:
 
 
 class Spread:
-    """How the copies of one placement lie across the domains of those that hold one or could take one.
+    """How the copies of one placement lie across the domains of the members that have one or could take one.
 
     A domain with no such member is left out, so that a region that is excluded or lost does not stop the others.
     """
@@ -96,7 +96,7 @@ class Spread:
             if tally.hard and (count := tally.count(holder)) is not None
         )
 
-    def holds(self) -> bool:
+    def is_satisfied(self) -> bool:
         return all(
             max(tally.counts.values(), default=0) - tally.floor <= tally.max_skew
             for tally in self._tallies

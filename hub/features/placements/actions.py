@@ -60,7 +60,7 @@ def set_paused(txn: Txn, principal: Principal, name: str, *, paused: bool) -> Pl
 
 
 def confirm_removal(txn: Txn, principal: Principal, name: str, id: str | None = None) -> Removal:
-    """Release exactly what status lists."""
+    """Let the held removal go ahead. With `id`, it is refused unless it is still the removal that was shown."""
     placement = lock_for_change(txn, principal, name, may_be_deleting=True)
     if placement.observed_generation != placement.generation:
         raise ConflictError(f"The hub has yet to act on the latest change to {name}. Review its status, and try again.")
@@ -89,18 +89,18 @@ def approve(txn: Txn, principal: Principal, name: str, stage_name: str, revision
     gates = [gate for gate, listed in tasks.items() if any(task.type == "Approval" for task in listed)]
     if not gates:
         raise ConflictError(f"The stage {stage_name} of {name} asks for no approval.")
-    given = {str(each.when): each for each in current_approvals(txn, placement) if each.stage == stage_name}
+    approved = {str(each.when): each for each in current_approvals(txn, placement) if each.stage == stage_name}
     # Of two gates, the second opens only once the rollout stands at it.
-    at_second = "Before" in given and placement.observed_generation == placement.generation
+    at_second = "Before" in approved and placement.observed_generation == placement.generation
     at_second &= any((stage.name, stage.gate) == (stage_name, "After") for stage in placement.rollout.stages)
-    gate = gates[-1] if at_second or "After" in given else gates[0]
+    gate = gates[-1] if at_second or "After" in approved else gates[0]
     if refusal := why_not_approver(txn, principal, placement, stage_name, gate):
         raise ForbiddenError(refusal)
-    if gate in given:
-        return given[gate]
+    if gate in approved:
+        return approved[gate]
     key: Values = {ApprovalRow.placement_id: placement.id, ApprovalRow.revision: placement.revision}
     key = {**key, ApprovalRow.stage: stage_name, ApprovalRow.gate: gate}
-    # One that a relabel has made stale is replaced.
+    # An approval that a relabel has made stale is replaced.
     txn.execute(delete(ApprovalRow).where(*(column == value for column, value in key.items())))
     row = txn.add(ApprovalRow, {**key, ApprovalRow.approved_by: principal.name, ApprovalRow.approved_at: txn.now})
     txn.enqueue("placement", [placement.id])

@@ -14,7 +14,7 @@ from hub.store.transaction import Txn
 
 
 def arrivals(txn: Txn, proposal: Proposal, diff: Diff, selected: Mapping[str, Mapping[str, str]]) -> list[Arrival]:
-    """`selected` holds the labels of the members that the change would select."""
+    """When the proposal would reach its members. `selected` has the labels of each member that it would select."""
     if not diff.changed:
         return []
     bound = {row.member: row.member_labels for row in load_assignments(txn, proposal.old)} if proposal.old else {}

@@ -25,7 +25,10 @@ def decode_archives(encoded: Mapping[str, str]) -> dict[str, bytes]:
 def read_charts(
     placement: str, spec: PlacementSpec, archives: Mapping[str, bytes]
 ) -> tuple[PlacementSpec, list[ChartFiles | None]]:
-    """Where a chart came from is left out, so that the same chart from another place is no change."""
+    """The spec with its helm sources as they are stored, and each source's chart if it was uploaded.
+
+    Where a chart came from is left out, so that the same chart from another place is no change.
+    """
     sources, charts = list[HelmSource](), []
     for index, source in enumerate(spec.sources or ()):
         helm = source.helm

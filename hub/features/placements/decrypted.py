@@ -34,7 +34,7 @@ from hub.store.transaction import Txn
 def secret_values_with(
     txn: Txn, old: PlacementRow | None, submission: Submission, spec: PlacementSpec, looked_up: LookedUp | None = None
 ) -> SecretValues:
-    """Those of the placement and of a submission for it. `spec` is the submission's, with its masks filled in."""
+    """The secret values of a placement and of a submission for it, whose unmasked spec is `spec`."""
     sample = submission.charts.sample if submission.charts else frozenset()
     listed = submission.objects.keys() - sample
     inputs = RevisionInputs(submission.decrypted, spec, lambda: words_of_charts(submission.archives), listed, sample)
@@ -50,7 +50,7 @@ def with_carried_over(txn: Txn, old: PlacementRow | None, submission: Submission
 def learn_decrypted(
     txn: Txn, placement: PlacementRow, manifests: Sequence[Manifest], spec: PlacementSpec | None
 ) -> None:
-    """The locked placement's files hold this now. It makes no revision, so no member notices.
+    """Record what SOPS decrypted in a locked placement's files. That makes no revision, so no member notices.
 
     An earlier release kept no such record. Any value of its revisions that the files no longer hold may have been
     encrypted, and so counts as secret.
@@ -80,7 +80,7 @@ def decrypted_columns(txn: Txn, decrypted: Decrypted) -> Values:
 
 
 def _mask_what_is_stored(txn: Txn, placement: PlacementRow) -> None:
-    """What agents have said so far was stored without this knowledge."""
+    """Mask the agents' reports that were stored before these values were known to be secret."""
     secret_values = secret_values_of(txn, placement.id)
     bindings = select(BindingRow.id).where(BindingRow.placement_id == placement.id)
     own = ResourceRow.query().where(ResourceRow.binding_id.in_(bindings)).order_by(ResourceRow.id)
@@ -114,7 +114,7 @@ def _mask_what_is_stored(txn: Txn, placement: PlacementRow) -> None:
 
 
 def _masked_resource(row: ResourceRow, masker: MessageMasker) -> Values | None:
-    """None if nothing in it has to be hidden."""
+    """The columns of a placed resource with their secret values hidden, or None if it has none."""
     state = row.state.copy()
     for field in ("conditions", "history"):
         if field in state:

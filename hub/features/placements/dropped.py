@@ -20,7 +20,7 @@ from hub.store.transaction import Txn, chunks
 
 
 def dropped_chart_notes(txn: Txn, placement: PlacementRow, spec: PlacementSpec) -> Iterator[str]:
-    """One for each chart with delete hooks that `spec` no longer has."""
+    """A note for each chart that `spec` no longer has, and whose delete hooks therefore do not run."""
     latest = find_revision(txn, placement)
     if not (latest.charts and (charts := contents_of(txn, latest).charts)):
         return

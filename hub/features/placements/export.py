@@ -1,4 +1,4 @@
-"""A placement given back as it was submitted."""
+"""Exporting a placement in the form in which it was submitted."""
 
 from __future__ import annotations
 

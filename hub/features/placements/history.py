@@ -39,7 +39,7 @@ def list_revisions(txn: Txn, name: str, window: Window) -> Page[Revision]:
 
 
 def revision_diff(txn: Txn, name: str, number: int, against: int | None = None) -> Diff:
-    """Against the revision before it by default, or against nothing for the oldest."""
+    """How a revision differs from another: by default the one before it, or nothing if it is the oldest."""
     placement = find_placement(txn, name)
     new, against = find_revision(txn, placement, number), against or revision_before(txn, placement, number)
     old = find_revision(txn, placement, against) if against else None
@@ -74,7 +74,7 @@ def object_changes(
     unstored: Mapping[str, bytes] | None = None,
     adopted: Container[Identity] = (),
 ) -> list[ObjectChange]:
-    """Only the manifests that differ are read: from `unstored`, by digest, or else from the database."""
+    """The changes from `before` to `after`. Only manifests that differ are read, from `unstored` or the database."""
     old = {key: ref.digest for key, ref in before.items() if _differs(ref, after.get(key))}
     new = {key: ref.digest for key, ref in after.items() if _differs(ref, before.get(key))}
     contents = {**(unstored or {})}
@@ -88,17 +88,17 @@ def _differs(ref: ManifestRef, other: ManifestRef | None) -> bool:
 
 
 def policy_history(txn: Txn, placement: PlacementRow) -> Sequence[PolicyRow]:
-    """Newest first."""
+    """The versions of the placement's policy, newest first."""
     return txn.rows(PolicyRow.query().where(PolicyRow.placement_id == placement.id).order_by(PolicyRow.number.desc()))
 
 
 def last_policy_of(history: Sequence[PolicyRow], revision: int) -> PolicyRow:
-    """The one that held when the revision was replaced."""
+    """The policy that was in force when the revision was replaced."""
     return next((row for row in history if row.revision <= revision), history[-1])
 
 
 def record_policy(txn: Txn, old: PlacementRow | None, new: PlacementRow, spec: PlacementSpec, author: str) -> None:
-    """If the change from `old` to `new` is one to the choice of members."""
+    """Add a version to the policy's history, if the change from `old` to `new` affects the choice of members."""
     if old and (load_spec(txn, old.spec).policy, old.member_scope) == (spec.policy, new.member_scope):
         return
     history = policy_history(txn, new) if old else []

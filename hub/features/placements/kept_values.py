@@ -1,4 +1,4 @@
-"""Manifests in an export without their secret values. A placeholder stands for the value that the hub holds."""
+"""Manifests in an export without their secret values. A placeholder stands for the value that the hub stores."""
 
 from __future__ import annotations
 
@@ -50,11 +50,11 @@ def _secret_without_values(manifest: Manifest) -> Manifest:
 
 
 def with_kept_values(txn: Txn, principal: Principal, name: str, submission: Submission, *, lock: bool) -> Submission:
-    """Each placeholder replaced from the same object in the latest revision. Raises InputError if that is in doubt."""
+    """Replace each placeholder with the value in the latest revision. Raises InputError if that is in doubt."""
     sample = submission.charts.sample if submission.charts else frozenset()
-    given = {key: each.content for key, each in submission.objects.items() if key not in sample}
-    marked = {key for key, content in given.items() if orjson.dumps(KEPT) in content or _KEPT_DATA.encode() in content}
-    masked = [key for key, content in given.items() if orjson.dumps(MASK) in content]
+    sent = {key: each.content for key, each in submission.objects.items() if key not in sample}
+    marked = {key for key, content in sent.items() if orjson.dumps(KEPT) in content or _KEPT_DATA.encode() in content}
+    masked = [key for key, content in sent.items() if orjson.dumps(MASK) in content]
     if not (marked or masked):
         return submission
     digests: dict[str, str] = {}
@@ -62,7 +62,7 @@ def with_kept_values(txn: Txn, principal: Principal, name: str, submission: Subm
         require_control(txn, principal, placement)
         latest = contents_of(txn, find_revision(txn, placement)).listed
         digests = {key: latest[key].digest for key in marked if key in latest}
-        changed = [key for key in masked if key not in latest or latest[key].digest != txn.digest_of(given[key])]
+        changed = [key for key in masked if key not in latest or latest[key].digest != txn.digest_of(sent[key])]
         if changed and secret_values_of(txn, placement.id):
             raise InputError(
                 f"{Identity.parse(changed[0])} has a field that is {MASK}, which fleethub shows in place of a value. "
@@ -101,19 +101,19 @@ def _is_placeholder(value: JsonValue) -> bool:
     return value in (KEPT, _KEPT_DATA)
 
 
-def _same_entry(given: list[JsonValue], index: int, stored: list[JsonValue]) -> JsonValue:
-    """An entry is known by its name. Without one, its position counts only in a list that is otherwise unchanged."""
-    entry = given[index]
+def _same_entry(sent: list[JsonValue], index: int, stored: list[JsonValue]) -> JsonValue:
+    """The stored list entry that a sent one stands for: by its name, or by its position in an unchanged list."""
+    entry = sent[index]
     if isinstance(entry, dict) and entry.get("name") not in (None, KEPT):
         named = [each for each in stored if isinstance(each, dict) and each.get("name") == entry["name"]]
         if len(named) == 1:
             return named[0]
-    return stored[index] if _may_stand_for(given, stored) else None
+    return stored[index] if _may_stand_for(sent, stored) else None
 
 
-def _may_stand_for(given: JsonValue, stored: JsonValue) -> bool:
-    if isinstance(given, dict) and isinstance(stored, dict):
-        return given.keys() == stored.keys() and all(_may_stand_for(given[key], stored[key]) for key in given)
-    if isinstance(given, list) and isinstance(stored, list):
-        return len(given) == len(stored) and all(map(_may_stand_for, given, stored))
-    return _is_placeholder(given) or given == stored
+def _may_stand_for(sent: JsonValue, stored: JsonValue) -> bool:
+    if isinstance(sent, dict) and isinstance(stored, dict):
+        return sent.keys() == stored.keys() and all(_may_stand_for(sent[key], stored[key]) for key in sent)
+    if isinstance(sent, list) and isinstance(stored, list):
+        return len(sent) == len(stored) and all(map(_may_stand_for, sent, stored))
+    return _is_placeholder(sent) or sent == stored

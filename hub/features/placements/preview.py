@@ -52,9 +52,9 @@ _NOTHING = BuiltObjects({}, {})
 class Previewed:
     diff: Diff
     request: Preview
-    """For a dry run, but for its manifests."""
+    """The request for a member's dry run. Its manifests are filled in for each member."""
     manifests: dict[str, bytes]
-    """Those that the works name, by digest."""
+    """The manifests that the works name, by digest."""
     secrets: SecretValues
     works: list[tuple[list[str], BuiltObjects]] = field(default_factory=list)
     """What would be sent, with the members that would get it."""
@@ -69,7 +69,7 @@ def preview(
     *,
     show_decrypted: bool = False,
 ) -> Previewed:
-    """Without `outputs`, no changes are listed for a submission with charts."""
+    """What the submission would change. If it has charts, objects are compared only when `outputs` has the renders."""
     principal = previewer(txn, principal, name)
     submission = with_kept_values(txn, principal, name, submission, lock=False)
     proposal, scope = propose(txn, principal, name, submission, lock=False), principal.scope
@@ -172,7 +172,7 @@ def dry_runs(previewed: Previewed, answers: Mapping[str, bytes]) -> list[DryRun]
 
 
 def _masked(result: PreviewResult, previewed: Previewed, work: BuiltObjects) -> PreviewResult:
-    """An agent hides only the values of the Secret that it is trying."""
+    """Hide the placement's secret values in a dry run's result. An agent hides only those of the Secret at hand."""
     if not (result.failures or result.takeovers):
         return result
     # An agent drops the namespace of an object whose kind has none.
@@ -213,8 +213,8 @@ def _sent(txn: Txn, placement: PlacementRow) -> dict[str, BuiltObjects]:
     revision, sent = cache(lambda number: contents_of(txn, find_revision(txn, placement, number))), {}
     with_render = cache(lambda number, output: revision(number).with_render(read_blob(txn, output), txn.digest_of))
     renders = select(RenderRow.binding_id, RenderRow.output).join_from(RenderRow, BindingRow)
-    held = RenderRow.placement_id == placement.id, RenderRow.revision == BindingRow.built_revision
-    outputs = dict(txn.tuples(renders.where(*held)))
+    conditions = RenderRow.placement_id == placement.id, RenderRow.revision == BindingRow.built_revision
+    outputs = dict(txn.tuples(renders.where(*conditions)))
     for row in load_assignments(txn, placement):
         if row.built_revision is not None and not row.withdrawn:
             contents, labels = revision(row.built_revision), effective_labels(row.assigned_labels, row.member_labels)

@@ -13,7 +13,7 @@ from cachetools import LRUCache, cached
 from sqlalchemy import select
 
 from fleet_api.identity import Identity
-from fleet_api.models.placements import HeldManifests
+from fleet_api.models.placements import StoredManifests
 from fleet_api.references import reference_to
 from hub.features.access.control import has_control
 from hub.principal import Principal
@@ -24,26 +24,26 @@ from hub.store.schema import PlacementRow, RevisionRow
 from hub.store.transaction import Txn
 
 
-def list_held(txn: Txn, principal: Principal, name: str) -> HeldManifests:
-    return HeldManifests(references=list(_held(txn, principal, name)))
+def list_references(txn: Txn, principal: Principal, name: str) -> StoredManifests:
+    return StoredManifests(references=list(_referable(txn, principal, name)))
 
 
-def load_held(txn: Txn, principal: Principal, name: str, references: Collection[str]) -> dict[str, bytes]:
-    """By reference, those that are held."""
-    held = _held(txn, principal, name)
-    digests = {each: held[each] for each in references if each in held}
+def load_referenced(txn: Txn, principal: Principal, name: str, references: Collection[str]) -> dict[str, bytes]:
+    """The manifests that these references stand for, by reference. An unknown one is left out."""
+    referable = _referable(txn, principal, name)
+    digests = {each: referable[each] for each in references if each in referable}
     contents = blobs.read(txn, digests.values())
     return {reference: contents[digest] for reference, digest in digests.items()}
 
 
-def held_bytes(txn: Txn, name: str) -> int:
+def referable_bytes(txn: Txn, name: str) -> int:
     """The most that a submission's references can stand for."""
     latest = PlacementRow.name == name, RevisionRow.number == PlacementRow.revision
     return txn.scalar(select(RevisionRow.size).join_from(RevisionRow, PlacementRow).where(*latest)) or 0
 
 
-def _held(txn: Txn, principal: Principal, name: str) -> Mapping[str, str]:
-    """Someone else's placement looks like one that does not exist."""
+def _referable(txn: Txn, principal: Principal, name: str) -> Mapping[str, str]:
+    """The digests that the caller may refer to, by reference. Someone else's placement has none, like an absent one."""
     placement = placement_or_none(txn, name)
     if placement is None or not has_control(txn, principal, placement):
         return {}

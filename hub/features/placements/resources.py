@@ -56,7 +56,7 @@ def list_resources(txn: Txn, name: str, window: Window, wanted: ResourceFilter) 
 
 
 def get_resource(txn: Txn, name: str, id: int, reveal_to: Principal | None = None) -> ResourceDetail:
-    """Secret values are masked, unless `reveal_to` is someone who could replace them."""
+    """One placed resource in full. Secret values are masked, unless `reveal_to` is someone who could replace them."""
     placement = find_placement(txn, name)
     if reveal_to:
         require_control(txn, reveal_to, placement)

@@ -25,7 +25,7 @@ from hub.store.transaction import Txn
 class _Target:
     revision: RevisionRow | None
     policy: PolicyRow | None
-    """Each is None if the present one stays."""
+    """The revision and the policy to go back to. Each is None if the present one stays."""
     spec: PlacementSpec
     member_scope: Sequence[str] | None
     impact: Impact
@@ -100,7 +100,7 @@ def _find_target(txn: Txn, principal: Principal, placement: PlacementRow, reques
 
 
 def _earlier_revision(txn: Txn, placement: PlacementRow, number: int | None) -> RevisionRow:
-    """By default, the previous one."""
+    """The revision to go back to: the one with this number, or by default the previous one."""
     found = number or revision_before(txn, placement, placement.revision)
     if found is None:
         hint = " To undo a change to the choice of members, add --with-policy."

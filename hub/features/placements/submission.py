@@ -31,22 +31,22 @@ from hub.decisions.revisions.charts import ChartTrial
 from hub.decisions.revisions.contents import ManifestRef, canonical
 from hub.decisions.revisions.overrides import divisible_replicas, has_overrides
 from hub.decisions.scheduling.footprint import footprint
-from hub.errors import NotHeldError
+from hub.errors import UnknownReferenceError
 from hub.features.placements.chart_sources import decode_archives, read_charts
 
-_LoadHeld = Callable[[Collection[str]], Mapping[str, bytes]]
+_LoadReferenced = Callable[[Collection[str]], Mapping[str, bytes]]
 
 
 class SubmittedObject(NamedTuple):
     ref: ManifestRef
-    """Without its digest, for which the hub's key is needed."""
+    """The reference has no digest yet, because making one needs the hub's key."""
     content: bytes
     kept: bool
 
 
 class TriedCharts(NamedTuple):
     files: bytes
-    """As they are stored."""
+    """The charts' files, encoded as they are stored."""
     trial: ChartTrial
     sample: frozenset[str]
     unmanaged: frozenset[str] = frozenset()
@@ -65,7 +65,7 @@ class Submission:
     notes: list[str]
     bundle: Bundle
     archives: Sequence[ChartFiles | None] = ()
-    """For each helm source. None stands for the chart that the placement already has."""
+    """The chart of each helm source. None stands for the chart that the placement already has."""
     charts: TriedCharts | None = None
     commit: Commit | None = field(default=None, kw_only=True)
 
@@ -87,20 +87,20 @@ def read_submission(
     *,
     include_generated: bool = False,
     namespace: str | None = None,
-    held: _LoadHeld = lambda _: {},
+    referenced: _LoadReferenced = lambda _: {},
 ) -> Submission:
-    """From JSON `{spec, manifests}`, or from the stream that `apply -f` reads. `held` resolves references."""
+    """From JSON `{spec, manifests}`, or from the stream that `apply -f` reads. `referenced` resolves references."""
     documents = read_stream(body, "request")
     match [document.content for document in documents]:
         case [dict(request)] if "kind" not in request and request.keys() & {"spec", "manifests", "charts"}:
-            bundle = _from_request(_with_held(request, held), include_generated, namespace)
+            bundle = _from_request(_with_referenced(request, referenced), include_generated, namespace)
         case _:
             bundle = assemble(documents, name=name, default_namespace=namespace, include_generated=include_generated)
     return submission_of(name, replace(bundle, spec=bundle.spec or PlacementSpec(default_namespace=namespace)))
 
 
 def submission_of(name: str, bundle: Bundle) -> Submission:
-    """If it has charts, `hub.features.placements.trial.try_charts` comes next."""
+    """The submission for input that has been read. One with charts must go through `trial.try_charts` next."""
     spec, archives = read_charts(name, bundle.spec or PlacementSpec(), bundle.charts)
     return replace(with_objects(replace(bundle, spec=spec), []), archives=archives)
 
@@ -141,17 +141,17 @@ def _idle_rules(spec: PlacementSpec, manifests: Sequence[Manifest], *, divides: 
         yield "failover does nothing: only a PickN placement has members to spare."
 
 
-def _with_held(request: dict[str, Any], held: _LoadHeld) -> dict[str, Any]:
+def _with_referenced(request: dict[str, Any], referenced: _LoadReferenced) -> dict[str, Any]:
     """Each reference is replaced by its manifest, which is then checked as if it had been sent."""
-    given = request.get("manifests")
-    if not isinstance(given, list) or not (references := set(filter(_is_reference, given))):
+    listed = request.get("manifests")
+    if not isinstance(listed, list) or not (references := set(filter(_is_reference, listed))):
         return request
-    contents = dict(held(references))
+    contents = dict(referenced(references))
     manifests = []
-    for index, each in enumerate(given):
+    for index, each in enumerate(listed):
         # Only once, or a short request could stand for gigabytes.
         if _is_reference(each) and each not in contents:
-            raise NotHeldError(
+            raise UnknownReferenceError(
                 f"manifests[{index}] is a reference that comes twice, or that the placement's latest revision does "
                 "not hold. Send the manifest itself."
             )

@@ -50,13 +50,13 @@ class Proposal:
 
     old: PlacementRow | None
     spec: PlacementSpec
-    """With the stored override values in place of masks."""
+    """The submitted spec, with the stored values in place of masks."""
     contents: Contents
     content_digest: str
     makes_revision: bool
     changes_anything: bool
     namespace_limits: list[list[str]] | None = None
-    """For its charts, whose output and lookups are not known yet."""
+    """The author's namespace limits. They are kept for charts, whose output and lookups are not known yet."""
 
 
 def propose(txn: Txn, principal: Principal, name: str, submission: Submission, *, lock: bool) -> Proposal:
@@ -80,11 +80,8 @@ def propose(txn: Txn, principal: Principal, name: str, submission: Submission, *
     latest = find_revision(txn, old) if old and old.deleted_at is None else None
     limited = principal.scope.namespaces is not None
     limits = [principal.scope.namespaces] if tried and principal.scope.namespaces is not None else None
-    revised = not latest or (latest.content, latest.namespaced_only, latest.namespace_limits) != (
-        digest,
-        limited,
-        limits,
-    )
+    stored = latest and (latest.content, latest.namespaced_only, latest.namespace_limits)
+    revised = stored != (digest, limited, limits)
     changed = old is None or revised or (old.member_scope, old_spec) != (principal.scope.members, spec)
     if old:
         require_approvals_kept(txn, principal, old, spec.strategy, new_content=not latest or latest.content != digest)
@@ -95,7 +92,7 @@ def propose(txn: Txn, principal: Principal, name: str, submission: Submission, *
 
 
 def _require_readable(txn: Txn, principal: Principal, names: set[str]) -> None:
-    """The wait for a dependency would show where it is available."""
+    """Refuse a dependency that the caller cannot read, because the wait for it would show where it is available."""
     by_name = [each.placements for each in principal.readable or () if not (each.members or each.namespaces)]
     for name in sorted(names):
         if not (any(within(globs, name) for globs in by_name) or is_readable(txn, name)):
@@ -111,7 +108,7 @@ def submit(
     allow_rolled_back: bool,
     shown: str | None = None,
 ) -> ApplyResult:
-    """`shown` is the id of a removal that the author confirms."""
+    """Create or replace the placement. `shown` is the id of a removal that the author has seen and confirms."""
     submission = with_kept_values(txn, principal, name, submission, lock=True)
     proposal = propose(txn, principal, name, submission, lock=True)
     old, spec, digest = proposal.old, proposal.spec, proposal.content_digest
@@ -175,7 +172,10 @@ def require_match(name: str, placement: PlacementRow | None, if_match: str | Non
 
 
 def _inherited_confirm(old: PlacementRow, impact: Impact, notes: list[str]) -> Confirm | None:
-    """The slip that drops half a file can drop `confirm` with it. So only a plainly harmless change lifts it."""
+    """The `confirm` setting for input that leaves it out.
+
+    The slip that drops half a file can drop `confirm` with it. So only a plainly harmless change lifts it.
+    """
     if old.confirm in (None, "Never"):
         return None
     settled = old.fulfilled and old.observed_generation == old.generation and old.removal is None

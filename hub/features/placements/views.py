@@ -69,7 +69,7 @@ class NamedBinding(NamedTuple):
 
 
 def get_placement(txn: Txn, name: str, *, reveal_to: Principal | None = None) -> Placement:
-    """Override values that may reach a Secret are masked, unless `reveal_to` is someone who could replace them."""
+    """The placement, with override values that may reach a Secret masked unless `reveal_to` could replace them."""
     placement = find_placement(txn, name)
     if reveal_to:
         require_control(txn, reveal_to, placement)
@@ -127,21 +127,21 @@ def _metadata(row: PlacementRow) -> Metadata:
 
 
 def current_approvals(txn: Txn, placement: PlacementRow) -> list[Approval]:
-    """Without those that are older than a relabel which is waiting."""
+    """The latest revision's approvals, except those that are older than a relabel which waits to be rolled out."""
     stale = placement.rollout_state.for_revision(placement.revision).stale_approvals
-    given = list_approvals(txn, placement)
-    return [each for each in given if stale.get(f"{each.stage}/{each.when}") != each.approved_at.timestamp()]
+    approvals = list_approvals(txn, placement)
+    return [each for each in approvals if stale.get(f"{each.stage}/{each.when}") != each.approved_at.timestamp()]
 
 
 def bindings_of_placement(txn: Txn, name: str) -> dict[str, NamedBinding]:
-    """By member."""
+    """The placement's bindings, by the name of their member."""
     placement = find_placement(txn, name)
     found = binding_statuses(txn, placement.id, silence_cutoff(txn))
     return {each.row.member: NamedBinding(each, name, placement.observed_generation) for each in found}
 
 
 def bindings_of_member(txn: Txn, name: str) -> dict[str, NamedBinding]:
-    """By placement."""
+    """The member's bindings, by the name of their placement."""
     own = BindingRow.member_id == find_member(txn, name).id
     named = select(BindingRow.id, PlacementRow.name, PlacementRow.observed_generation).join_from(
         BindingRow, PlacementRow

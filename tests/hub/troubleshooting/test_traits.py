@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 import fleet_api
-from fleet_cli.terminal import rendered
+from fleet_cli.terminal import formatted
 from fleet_cli.views.placement import failure_group
 from hub.features.failures.traits import set_apart
 from tests.charts.test_rendering import Hub
@@ -62,7 +62,7 @@ def test_the_values_file_and_the_override_of_the_failing_members_are_named_in_on
             agent.report("shop", failing={"a": reasons.get(number)}, run_tasks=False)
         groups = list(hub.client.failures())
         assert [each.distinguished_by for each in groups] == [["values edge.yaml"], ["override more"], [], []]
-        lines = [rendered(line, io.StringIO()) for line in failure_group(groups[0])]
+        lines = [formatted(line, io.StringIO()) for line in failure_group(groups[0])]
         assert sum("unlike the others: values edge.yaml" in line for line in lines) == 1
         assert [each.charts for each in hub.client.find(chart="demo:1.*")] == [["demo:1.4.0"]] * (40 - len(reasons))
         assert not list(hub.client.find(chart="demo:2.*"))
