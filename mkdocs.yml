@@ -52,6 +52,7 @@ nav:
       - api.md
       - reasons.md
       - size-limits.md
+      - tested.md
   - Develop:
       - contributing.md
       - changelog.md
