@@ -6,10 +6,11 @@ import asyncio
 import logging
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from typing import Generic, NamedTuple, TypeVar
 
 from hub import metrics
+from hub.agents.calls import Turns, run_in_turn
 from hub.errors import UnavailableError
 from hub.store.database import Database
 from hub.store.transaction import Txn
@@ -17,14 +18,12 @@ from hub.store.transaction import Txn
 _Call = TypeVar("_Call")
 _Result = TypeVar("_Result")
 _log = logging.getLogger(__name__)
-_MOST_CALLS, _MOST_OBJECTS = 250, 1000
+_MOST_CALLS = 250
+_MOST_OBJECTS = 1000
 _GATHER_SECONDS = 0.005
 # A batch that takes longer may be waiting for a lock, so the next one starts beside it.
-_PATIENCE_SECONDS, _MOST_AT_ONCE = 1, 2
-# More than all queues can use together, so that none waits for another.
-_THREADS = ThreadPoolExecutor(32, thread_name_prefix="batches")
-# Large batches take turns. Each busy thread lengthens a small call's wait for the GIL, after every statement.
-_THREAD_FOR_LARGE = ThreadPoolExecutor(1, thread_name_prefix="large-batches")
+_PATIENCE_SECONDS = 1
+_MOST_AT_ONCE = 2
 
 
 class _Waiting(NamedTuple, Generic[_Call, _Result]):
@@ -34,39 +33,52 @@ class _Waiting(NamedTuple, Generic[_Call, _Result]):
 
 
 class Batches(Generic[_Call, _Result]):
-    """One queue of calls. For use on the event loop only.
+    """A queue of calls, which are passed to their handler in batches. For use on the event loop only.
 
-    The handler gives None for a call that it leaves untouched, because it is to be refused, has to wait for a lock, or
-    is otherwise unusual. Such a call runs alone, as does each call of a batch that fails, so it holds up no other.
+    `handler(txn, calls, alone)` returns a result for each call. It returns None for a call that would delay the others,
+    because it has to wait for a lock or be refused. That call is passed to it again as a batch of one, with `alone`
+    set, and so is each call of a batch that fails. The handler may then wait or raise, and must not return None.
+
+    Calls on many objects have a queue of their own, made with `large`. With one queue for all sizes, a placement on one
+    member would wait until a large placement had reached the whole fleet.
     """
 
     def __init__(
         self,
         name: str,
         database: Database,
-        handler: Callable[[Txn, Sequence[_Call]], Sequence[_Result | None]],
+        turns: Turns,
+        handler: Callable[[Txn, Sequence[_Call], bool], Sequence[_Result | None]],
         *,
         large: bool = False,
     ) -> None:
-        self._name, self._database, self._handler = name, database, handler
-        self._threads = _THREAD_FOR_LARGE if large else _THREADS
+        self._name = name
+        self._database = database
+        self._handler = handler
+        self._batch_turn = turns.large if large else nullcontext()
+        self._lone_turn = turns.lone
         self._waiting: deque[_Waiting[_Call, _Result]] = deque()
         self._draining: asyncio.Task[None] | None = None
         self._running: set[asyncio.Task[None]] = set()
 
-    async def run(self, call: _Call, objects: int = 0) -> _Result | None:
-        """None means that nothing was done, and that the call has to run alone."""
+    async def run(self, call: _Call, objects: int = 0) -> _Result:
         result: asyncio.Future[_Result | None] = asyncio.get_running_loop().create_future()
         self._waiting.append(_Waiting(call, objects, result))
         if self._draining is None or self._draining.done():
             self._draining = asyncio.create_task(self._drain())
-        return await result
+        batched = await result
+        return await self.run_alone(call) if batched is None else batched
+
+    async def run_alone(self, call: _Call) -> _Result:
+        (result,) = await run_in_turn(self._lone_turn, lambda: self._database.write(self._handler, [call], True))
+        assert result is not None
+        return result
 
     async def _drain(self) -> None:
         while self._waiting:
             if len(self._running) >= _MOST_AT_ONCE:
                 await asyncio.wait(self._running, return_when=asyncio.FIRST_COMPLETED)
-            # A lone call waits for nothing. Where there are two, more are likely to follow.
+            # A single call starts at once. Where two are waiting, more are likely to follow.
             if 1 < len(self._waiting) < _MOST_CALLS:
                 await asyncio.sleep(_GATHER_SECONDS)
             batch = [self._waiting.popleft()]
@@ -81,16 +93,16 @@ class Batches(Generic[_Call, _Result]):
     async def _run(self, batch: Sequence[_Waiting[_Call, _Result]]) -> None:
         metrics.BATCH_CALLS.labels(self._name).observe(len(batch))
         batch = [each for each in batch if not each.result.cancelled()]
-        calls, loop = [each.call for each in batch], asyncio.get_running_loop()
+        calls = [each.call for each in batch]
         try:
-            results = await loop.run_in_executor(self._threads, self._database.write, self._handler, calls)
+            results = await run_in_turn(self._batch_turn, lambda: self._database.write(self._handler, calls, False))
         except UnavailableError as error:
             # The commit may have happened, so it is for the callers to try again.
             for each in (each for each in batch if not each.result.cancelled()):
                 each.result.set_exception(type(error)(str(error)))
             return
         except Exception as error:
-            # Alone, the call that caused it fails again, and is logged in full.
+            # The call that caused the error fails again when it runs alone, and is logged in full then.
             _log.warning("A batch of %s failed with %s, so each call runs alone", self._name, type(error).__name__)
             results = [None] * len(batch)
         for each, result in zip(batch, results, strict=True):

@@ -15,11 +15,11 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from fleet_api.spec.placement import PlacementRequest
 from hub import metrics
-from hub.agents.calls import LargeCalls
+from hub.agents.calls import Turns
+from hub.agents.polls import routes as polls
+from hub.agents.polls.long_polls import LongPolls
+from hub.agents.polls.waiters import Waiters
 from hub.agents.reports import routes as reports
-from hub.agents.sync import routes as sync
-from hub.agents.sync.long_polls import LongPolls
-from hub.agents.sync.waiters import Waiters
 from hub.api import gates, members, operations, placements, repositories, sign_in, submissions, tokens, troubleshooting
 from hub.features.access.callers import Authenticator
 from hub.features.monitoring.gauges import FleetGauges
@@ -64,16 +64,15 @@ def create_api(database: Database, settings: Settings | None = None, **options: 
         **options,
     )
     app.state.database, app.state.waiters, app.state.body_turns = database, Waiters(), BodyTurns()
-    app.state.long_polls, app.state.reports = LongPolls(database, app.state.waiters), reports.ReportBatches(database)
-    app.state.large_calls = LargeCalls()
+    app.state.agent_turns = Turns()
+    app.state.long_polls = LongPolls(database, app.state.agent_turns, app.state.waiters)
+    app.state.reports = reports.ReportBatches(database, app.state.agent_turns)
     app.state.authenticator = Authenticator(database, settings or Settings.model_construct())
     problems.install(app)
     _install_metrics(app)
-    # Routes are tried in order.
-    for router in (sync.frequent, reports.frequent):
-        app.include_router(router, prefix=_PREFIX, responses=problems.DOCUMENTED)
+    # Routes are tried in order, so those that agents call all the time come first.
     for module in (
-        sync,
+        polls,
         reports,
         placements,
         submissions,

@@ -20,7 +20,7 @@ from fleet_api.models import placements
 from fleet_api.spec import placement, policy, selectors, sources, strategy
 from fleet_runtime import programs
 from fleet_runtime.listening import EVERY_ADDRESS, listen
-from hub.agents.sync.waiters import Waiters
+from hub.agents.polls.waiters import Waiters
 from hub.api.app import create_api
 from hub.console.app import mount_console
 from hub.errors import UnauthenticatedError

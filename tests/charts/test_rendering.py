@@ -49,7 +49,9 @@ class Hub(in_process.Hub):
                     LookupReply(status=200, body=each) if each else LookupReply.refusal(404, "") for each in found
                 )
                 answer = {"replies": [each.to_json() for each in replies]}
-            self.database.write(requests.record_answer, self.agents[name].token, row.id, answer)
+            self.database.write(
+                requests.record_answers, [requests.Answer(self.agents[name].token, row.id, answer)], True
+            )
 
     def join(self, *names, site=None, apis=CORE):
         for name in names:

@@ -10,10 +10,9 @@ from sqlalchemy import event, text
 
 from fleet_api.protocol import Report, SyncRequest
 from fleet_api.spec.placement import PlacementSpec
+from hub.agents.polls import leases
 from hub.agents.reports import accept
-from hub.agents.sync import leases
 from hub.errors import ConflictError
-from hub.features.access.tokens import hash_token
 from hub.features.placements.placement_task import task
 from hub.jobs.attempts import attempt
 from hub.store import queue, schema
@@ -51,7 +50,7 @@ def beside(hub):
 def call(agent, placement, **outcome):
     body = report_on(agent, agent.work(placement), 100)
     body["resources"] = [each | outcome for each in body["resources"]]
-    return hash_token(agent.token), Report.model_validate({"instance": agent.instance, **body})
+    return accept.ReportCall(agent.token, Report.model_validate({"instance": agent.instance, **body}))
 
 
 def run_task_with(hub, module, name, interruption):
@@ -76,7 +75,7 @@ def test_reports_on_a_placement_and_its_dependent_pass_that_placements_task(hub,
     calls = [call(east, name, applied={"status": "False", "reason": "Forbidden"}) for name in ("base", "app")]
     hub.database.write(lambda txn: txn.enqueue("placement", [1]))
 
-    batch = run_task_with(hub, queue, "finish", lambda: beside(accept.accept_together, calls))
+    batch = run_task_with(hub, queue, "finish", lambda: beside(accept.accept_reports, calls, False))
 
     assert [reply.accepted for reply in batch.result()] == [True, True]
 
@@ -89,7 +88,7 @@ def test_a_batch_locks_no_revision_that_its_reports_do_not_name(hub, beside):
     calls = [call(east, "old"), call(east, "new")]
     hub.client.apply("old", [config_map("a", "3")], PlacementSpec.model_validate(spec))
 
-    batch = run_task_with(hub, task, "collect_revisions", lambda: beside(accept.accept_together, calls))
+    batch = run_task_with(hub, task, "collect_revisions", lambda: beside(accept.accept_reports, calls, False))
 
     assert [reply.accepted for reply in batch.result()] == [True, True]
 
@@ -113,7 +112,7 @@ def test_two_batches_do_not_wait_for_each_others_slots_of_evidence(hub):
         return asked
 
     with mock.patch.object(accept, "ask_for_evidence", ask_in_step), ThreadPoolExecutor(2) as pool:
-        list(pool.map(lambda calls: hub.database.write(accept.accept_together, calls), batches))
+        list(pool.map(lambda calls: hub.database.write(accept.accept_reports, calls, False), batches))
 
     assert {(row.placement_id, row.member) for row in hub.rows(schema.EvidenceRow)} >= {(1, "east"), (2, "west")}
 
@@ -124,7 +123,7 @@ def test_a_heartbeat_does_not_take_back_a_lease_that_is_being_given_up(hub, besi
 
     def release(txn):
         leases.release(txn, east.token, east.instance)
-        return beside(leases.sync_alone, east.token, leases.SyncCall(hash_token(east.token), request, "Extend"))
+        return beside(leases.take_lease, leases.Poll(east.token, request, "Extend"))
 
     assert isinstance(hub.database.write(release).exception(), ConflictError)
     assert hub.rows(schema.LeaseRow)[0].holder is None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from sqlalchemy import bindparam, select
 
@@ -13,7 +14,7 @@ from fleet_api.reasons import Reason
 from fleet_api.steps import events_in, scoped_key
 from hub.agents.reports.masking import masked_reports
 from hub.agents.reports.resources import newly_failed, removal_events, reported_columns
-from hub.features.access.agents import AgentRow, find_lease_holder, lock_agents
+from hub.features.access.agents import AgentRow, find_agents, find_lease_holder
 from hub.store.bindings import Transitions, unbind
 from hub.store.evidence import ask_for_evidence
 from hub.store.members import advance_cursors
@@ -26,12 +27,20 @@ from hub.store.transaction import Txn
 
 _MAX_NOTICES = 200
 # Otherwise the reports on a placement that a frozen worker has locked would take every thread.
-_LOCK_SECONDS, _BRIEF_LOCK_SECONDS = 2, 0.05
+_LOCK_SECONDS = 2
+BRIEF_LOCK_SECONDS = 0.05
 # These are created ahead of the pre-install hooks.
 _BEFORE_HOOKS = ("Namespace", "CustomResourceDefinition")
 _BINDING = BindingRow.query().where(BindingRow.id == bindparam("id"), BindingRow.member_id == bindparam("member_id"))
 _BINDINGS = BindingRow.query().where(among(BindingRow.id, "ids"))
 _RESOURCES = ResourceRow.query().where(among(ResourceRow.id, "ids"))
+
+
+class ReportCall(NamedTuple):
+    token: str
+    report: Report
+    lock_seconds: float = _LOCK_SECONDS
+    """How long the call may wait, when it runs alone, for a lock other than its member's."""
 
 
 @dataclass
@@ -42,42 +51,38 @@ class _Accepted:
     report: Report
     reply: ReportReply
     resources: list[tuple[ResourceRow, ResourceReport]] = field(default_factory=list)
-    """Those that are not gone."""
+    """The reported resources that are not gone."""
 
 
-def accept_together(txn: Txn, calls: Sequence[tuple[str, Report]]) -> list[ReportReply | None]:
-    """Each call is a token's hash and a report."""
-    txn.limit_lock_waits(_LOCK_SECONDS)
-    agents = lock_agents(txn, (token_hash for token_hash, _ in calls), MemberRow)
+def accept_reports(txn: Txn, calls: Sequence[ReportCall], alone: bool) -> list[ReportReply | None]:
+    """The handler of a batch of reports. It takes those from lease holders whose members it can lock."""
+    if alone:
+        token, report, lock_seconds = calls[0]
+        agents = {token: _lock_member(txn, token, report.instance, then_wait=lock_seconds)}
+    else:
+        txn.limit_lock_waits(_LOCK_SECONDS)
+        agents = find_agents(txn, (call.token for call in calls), lock=MemberRow)
     by_work: dict[int, tuple[int, AgentRow]] = {}
-    for index, (token_hash, report) in enumerate(calls):
-        if (agent := agents.get(token_hash)) and agent.lease_holder == report.instance:
-            # A second report on one work has to see what the first did.
-            by_work.setdefault(report.work, (index, agent))
+    for index, call in enumerate(calls):
+        if (agent := agents.get(call.token)) and agent.lease_holder == call.report.instance:
+            # A second report on one work has to see what the first did, so it is left to run alone.
+            by_work.setdefault(call.report.work, (index, agent))
     taken = dict(by_work.values())
-    replies = dict(zip(taken, _accept(txn, [(agent, calls[index][1]) for index, agent in taken.items()]), strict=True))
-    return [replies.get(index) for index in range(len(calls))]
+    replies = _accept(txn, [(agent, calls[index].report) for index, agent in taken.items()])
+    by_index = dict(zip(taken, replies, strict=True))
+    return [by_index.get(index) for index in range(len(calls))]
 
 
-def accept_alone(txn: Txn, token: str, report: Report) -> ReportReply:
-    txn.limit_lock_waits(_LOCK_SECONDS)
-    return _accept(txn, [(find_lease_holder(txn, token, report.instance), report)])[0]
-
-
-def accept_unless_locked(txn: Txn, token: str, report: Report) -> ReportReply:
-    return _accept(txn, [(_lock_only_member(txn, token, report.instance), report)])[0]
-
-
-def _lock_only_member(txn: Txn, token: str, instance: str) -> AgentRow:
-    """It waits for the member, which another of its reports may hold, and hardly at all for any later lock."""
+def _lock_member(txn: Txn, token: str, instance: str, *, then_wait: float) -> AgentRow:
+    """Wait for the member, which another of its reports may have locked. Later locks get `then_wait` seconds each."""
     txn.limit_lock_waits(_LOCK_SECONDS)
     agent = find_lease_holder(txn, token, instance)
-    txn.limit_lock_waits(_BRIEF_LOCK_SECONDS)
+    txn.limit_lock_waits(then_wait)
     return agent
 
 
 def _accept(txn: Txn, reports: Sequence[tuple[AgentRow, Report]]) -> list[ReportReply]:
-    """The reports are on different works, and their members are locked."""
+    """Fence and save reports that are on different works, and whose members are locked."""
     bindings = {row.id: row for row in txn.rows(_BINDINGS, ids=[report.work for _, report in reports])}
     replies, accepted = [], []
     for agent, report in reports:
@@ -151,7 +156,7 @@ def _save_bindings(txn: Txn, accepted: Sequence[_Accepted]) -> None:
         written = (row for row, reported in each.resources if reported.last_applied and not events_in(row.key))
         installed = own.applied_count == own.resource_count or any(row.kind not in _BEFORE_HOOKS for row in written)
         transitions.reported(each.binding, each.report, own, installed=installed)
-    # After all the reports, since it gives the member's other works new generations too.
+    # This comes after all the reports, because dropping namespaces raises the generations of other works too.
     for each in accepted:
         cluster_scoped = (row for row, reported in each.resources if row.namespace and reported.cluster_scoped)
         if kinds := {Identity.parse(row.key).group_kind for row in cluster_scoped}:
@@ -166,7 +171,8 @@ def _is_available(binding: BindingRow, counts: ResourceCounts) -> bool:
 
 
 def record_report_error(txn: Txn, token: str, error: ReportError) -> None:
-    binding = txn.row(_BINDING, id=error.work, member_id=_lock_only_member(txn, token, error.instance).id)
+    agent = _lock_member(txn, token, error.instance, then_wait=BRIEF_LOCK_SECONDS)
+    binding = txn.row(_BINDING, id=error.work, member_id=agent.id)
     if binding is None or binding.generation != error.generation:
         return
     # A failure to render says more, and must outlast the next report.
@@ -177,7 +183,7 @@ def record_report_error(txn: Txn, token: str, error: ReportError) -> None:
 
 
 def _drop_namespaces(txn: Txn, agent: AgentRow, kinds: set[str], transitions: Transitions) -> None:
-    """The agent found that these kinds are cluster-scoped, so objects that looked different may be one."""
+    """Record that these kinds are cluster-scoped on the member. Objects that differed by namespace may now be one."""
     known = txn.scalar(select(MemberRow.cluster_kinds).where(MemberRow.id == agent.id)) or ()
     txn.update(MemberRow, {agent.id: {MemberRow.cluster_kinds: sorted({*known, *kinds})}})
     alike = ResourceRow.member_id == agent.id, ResourceRow.kind.in_([kind.rpartition("/")[2] for kind in kinds])

@@ -1,4 +1,4 @@
-"""The routes on which an agent tells things, and the handlers of the simple ones."""
+"""The routes on which an agent reports to the hub, and the handlers of the simple ones."""
 
 from fastapi import Request, Response
 from pydantic import JsonValue
@@ -6,8 +6,8 @@ from sqlalchemy import delete, select
 
 from fleet_api import protocol
 from hub.agents.batches import Batches
-from hub.agents.calls import FrequentRoute, agent_router, call_as_agent, count_agent, run_alone
-from hub.agents.reports.accept import accept_alone, accept_together, accept_unless_locked, record_report_error
+from hub.agents.calls import MOST_OBJECTS_OF_SMALL_CALL, Turns, agent_router, agent_token, call_as_agent
+from hub.agents.reports.accept import BRIEF_LOCK_SECONDS, ReportCall, accept_reports, record_report_error
 from hub.errors import LockTimeoutError
 from hub.features.access.agents import find_lease_holder
 from hub.features.members import requests
@@ -20,30 +20,27 @@ from hub.store.rows import Values
 from hub.store.schema import MemberRow, PlacementRow, SurveyRow
 from hub.store.transaction import Txn
 
-router, frequent = agent_router(), agent_router(FrequentRoute)
-_OBJECTS_OF_SMALL_REPORT = 20
+router = agent_router()
 
 
 class ReportBatches:
-    """Separate queues, so that a small placement's report does not wait behind a large one's."""
-
-    def __init__(self, database: Database) -> None:
-        self.small = Batches("small reports", database, accept_together)
-        self.large = Batches("large reports", database, accept_together, large=True)
-        self.no_releases = Batches("release searches", database, requests.record_no_releases)
+    def __init__(self, database: Database, turns: Turns) -> None:
+        self.small = Batches("small reports", database, turns, accept_reports)
+        self.large = Batches("large reports", database, turns, accept_reports, large=True)
+        self.answers = Batches("answers", database, turns, requests.record_answers)
 
 
-@frequent.post("/report", response_model=protocol.ReportReply)
+@router.post("/report", response_model=protocol.ReportReply)
 async def report_work(body: protocol.Report, request: Request) -> Response:
     queues: ReportBatches = request.app.state.reports
+    call = ReportCall(agent_token(request), body)
     objects = len(body.resources)
-    batches = queues.small if objects <= _OBJECTS_OF_SMALL_REPORT else queues.large
+    batches = queues.large if objects > MOST_OBJECTS_OF_SMALL_CALL else queues.small
     try:
-        reply = await batches.run((count_agent(request), body), objects)
+        reply = await batches.run(call, objects)
     except LockTimeoutError:
-        # Those whose rows are free get through now, and the others' agents are told to try again.
-        reply = await run_alone(request, accept_unless_locked, body, objects=objects)
-    reply = reply or await run_alone(request, accept_alone, body, objects=objects)
+        # The batch's reports whose rows are free get through now. The other agents are told to try again.
+        reply = await batches.run_alone(call._replace(lock_seconds=BRIEF_LOCK_SECONDS))
     return Response(reply.model_dump_json(), media_type="application/json")
 
 
@@ -66,10 +63,7 @@ async def report_survey(body: protocol.Survey, request: Request) -> None:
 @router.post("/requests/{id}", status_code=204)
 async def answer_request(id: Id, body: dict[str, JsonValue], request: Request) -> None:
     queues: ReportBatches = request.app.state.reports
-    token_hash = count_agent(request)
-    found_none = body.get("releases") == [] and not body.get("marked")
-    if not (found_none and await queues.no_releases.run((token_hash, id))):
-        await run_alone(request, lambda txn, token, answer: requests.record_answer(txn, token, id, answer), body)
+    await queues.answers.run(requests.Answer(agent_token(request), id, body))
 
 
 def _record_facts(txn: Txn, token: str, facts: protocol.Facts) -> None:

@@ -49,15 +49,14 @@ def find_agent(txn: Txn, token: str, *, lock: bool = False) -> AgentRow:
     raise ForbiddenError("This is not a member's token. Get one with fleethub member add or fleethub member token.")
 
 
-def find_agents(txn: Txn, token_hashes: Iterable[str]) -> dict[str, AgentRow]:
-    """By token hash. Unknown tokens are left out."""
-    return {agent.token_hash: agent for agent in txn.rows(_FIND_MANY, token_hashes=list(token_hashes), now=txn.now)}
+def find_agents(txn: Txn, tokens: Iterable[str], lock: type[MemberRow | LeaseRow] | None = None) -> dict[str, AgentRow]:
+    """The agents of a batch by token, each with its row of the table `lock` locked.
 
-
-def lock_agents(txn: Txn, token_hashes: Iterable[str], table: type[MemberRow | LeaseRow]) -> dict[str, AgentRow]:
-    """By token hash, each with its row of `table` locked. Unknown tokens are left out, and rows that others hold."""
-    found = txn.rows(_LOCK_FREE[table], token_hashes=list(token_hashes), now=txn.now)
-    return {agent.token_hash: agent for agent in found}
+    Unknown tokens are left out, and so are agents whose row another transaction has locked.
+    """
+    by_hash = {hash_token(token): token for token in tokens}
+    found = txn.rows(_LOCK_FREE[lock] if lock else _FIND_MANY, token_hashes=list(by_hash), now=txn.now)
+    return {by_hash[agent.token_hash]: agent for agent in found}
 
 
 def find_lease_holder(txn: Txn, token: str, instance: str) -> AgentRow:

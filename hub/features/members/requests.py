@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import time
 from collections.abc import Collection, Generator, Mapping, Sequence
+from typing import NamedTuple
 
 from pydantic import JsonValue, ValidationError
 from sqlalchemy import delete, insert, select
 
 from fleet_api.base import Model, describe_invalid
 from fleet_api.errors import InputError
-from fleet_api.models.charts import ReleaseSearchResult
 from fleet_api.protocol import ANSWERS, InspectionResult, RequestKind
 from hub.decisions.revisions.contents import canonical
 from hub.errors import NotFoundError
@@ -27,10 +27,13 @@ from hub.store.transaction import Txn, chunks
 _PAUSE_PER_MEMBER, _LONGEST_PAUSE = 0.001, 0.2
 _MOST_ERRORS_LISTED = 1000
 _ADD = insert(RequestRow.__table__).returning(RequestRow.id, RequestRow.member_id)
-_SEARCHES = select(RequestRow.id, RequestRow.member_id).where(
-    among(RequestRow.id, "ids"), RequestRow.kind == "ReleaseSearch"
-)
-_SEARCHES = _SEARCHES.order_by(RequestRow.id).with_for_update(key_share=True, skip_locked=True)
+_ANSWERED = RequestRow.query().where(among(RequestRow.id, "ids")).order_by(RequestRow.id)
+
+
+class Answer(NamedTuple):
+    token: str
+    request_id: int
+    body: Mapping[str, JsonValue]
 
 
 class _Asked(MemberLease):
@@ -94,37 +97,47 @@ def take_answers(txn: Txn, asked: Mapping[int, str]) -> dict[str, bytes]:
 
 
 def read_request(txn: Txn, token: str, id: int) -> bytes:
-    request = _own_request(txn, token, id)
-    if request is None:
+    own = RequestRow.id == id, RequestRow.member_id == find_agent(txn, token).id
+    body = txn.scalar(select(RequestRow.body).where(*own))
+    if body is None:
         raise NotFoundError(f"This member has no request {id}. It may have timed out.")
-    return blobs.read(txn, [request.body])[request.body]
+    return blobs.read(txn, [body])[body]
 
 
-def record_answer(txn: Txn, token: str, id: int, body: Mapping[str, JsonValue]) -> None:
-    """It is stored encrypted, like a manifest. One that comes too late is dropped."""
-    if request := _own_request(txn, token, id):
-        try:
-            answer = ANSWERS[request.kind].model_validate(body)
-        except ValidationError as error:
-            # Listing an error takes far more memory than the value that caused it.
-            many = error.error_count() > _MOST_ERRORS_LISTED
-            raise InputError("The answer is not valid." if many else describe_invalid(error.errors())) from None
-        if request.kind == "Evidence" and isinstance(answer, InspectionResult):
+def record_answers(txn: Txn, answers: Sequence[Answer], alone: bool) -> list[bool | None]:
+    """Store a batch of answers, encrypted like manifests. The result for each is whether its request still waited.
+
+    They come in batches because a new chart has the whole fleet answer a release search at once.
+    """
+    tokens = [answer.token for answer in answers]
+    agents = {tokens[0]: find_agent(txn, tokens[0])} if alone else find_agents(txn, tokens)
+    own = _ANSWERED.where(among(RequestRow.member_id, "members")).with_for_update(key_share=True, skip_locked=not alone)
+    rows = txn.rows(own, ids=[answer.request_id for answer in answers], members=[each.id for each in agents.values()])
+    kinds = {(row.member_id, row.id): row.kind for row in rows}
+    results: list[bool | None] = []
+    contents: dict[int, bytes] = {}
+    for token, id, body in answers:
+        kind = kinds.pop((agents[token].id, id), None) if token in agents else None
+        if kind is None:
+            results.append(False if alone else None)
+            continue
+        results.append(True)
+        answer = _validated(kind, body)
+        if kind == "Evidence" and isinstance(answer, InspectionResult):
             keep_evidence(txn, id, answer)
         else:
-            txn.update(RequestRow, {id: {RequestRow.answer: blobs.put_value(txn, answer.to_json())}})
+            contents[id] = canonical(answer.to_json())
+    if contents:
+        blobs.require_same_hub(txn)
+        digests = zip(contents, blobs.put(txn, list(contents.values())), strict=True)
+        txn.update_guarded(RequestRow, {id: {RequestRow.answer: digest} for id, digest in digests})
+    return results
 
 
-def record_no_releases(txn: Txn, calls: Sequence[tuple[str, int]]) -> list[bool | None]:
-    """What a whole fleet answers to a new chart. Each call is a token's hash and a request's id. None is untouched."""
-    agents = find_agents(txn, (token_hash for token_hash, _ in calls))
-    asked = dict(txn.tuples(_SEARCHES, ids=[id for _, id in calls]))
-    own = [token_hash in agents and asked.get(id) == agents[token_hash].id for token_hash, id in calls]
-    if ids := [id for (_, id), is_own in zip(calls, own, strict=True) if is_own]:
-        answer = blobs.put_value(txn, ReleaseSearchResult(releases=[]).to_json())
-        txn.update_guarded(RequestRow, {id: {RequestRow.answer: answer} for id in ids})
-    return [is_own or None for is_own in own]
-
-
-def _own_request(txn: Txn, token: str, id: int) -> RequestRow | None:
-    return txn.row(RequestRow.query().where(RequestRow.id == id, RequestRow.member_id == find_agent(txn, token).id))
+def _validated(kind: str, body: Mapping[str, JsonValue]) -> Model:
+    try:
+        return ANSWERS[kind].model_validate(body)
+    except ValidationError as error:
+        # Listing an error takes far more memory than the value that caused it.
+        many = error.error_count() > _MOST_ERRORS_LISTED
+        raise InputError("The answer is not valid." if many else describe_invalid(error.errors())) from None

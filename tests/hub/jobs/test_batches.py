@@ -11,10 +11,10 @@ from sqlalchemy import event
 
 from fleet_api.protocol import SyncReply, SyncRequest
 from fleet_api.spec.placement import PlacementSpec
+from hub.agents.polls import long_polls
+from hub.agents.polls.leases import Poll
+from hub.agents.polls.works import TooLarge, answer_polls
 from hub.agents.reports import accept
-from hub.agents.sync import long_polls
-from hub.agents.sync.leases import SyncCall, TooLarge, sync_together
-from hub.features.access.tokens import hash_token
 from hub.jobs.attempts import attempt, reconcile_members
 from hub.store import schema
 from hub.store.members import lock_members
@@ -258,9 +258,9 @@ def test_a_sync_whose_work_has_to_wait_renews_its_lease(hub):
     agents = [hub.add_member(f"m{number}") for number in range(2)]
     hub.apply("large", [config_map(name) for name in "abc"])
     requests = [SyncRequest.model_validate({"instance": each.instance, **sync_of(each)}) for each in agents]
-    calls = [SyncCall(hash_token(each.token), sent, "Acquire") for each, sent in zip(agents, requests, strict=True)]
+    calls = [Poll(each.token, sent, "Acquire") for each, sent in zip(agents, requests, strict=True)]
     before = max(row.expires_at for row in hub.rows(schema.LeaseRow))
 
-    assert isinstance(hub.database.write(sync_together, calls, 3)[1], TooLarge)
+    assert isinstance(hub.database.write(answer_polls, calls, False, 3)[1], TooLarge)
 
     assert all(row.expires_at > before for row in hub.rows(schema.LeaseRow))

@@ -45,7 +45,7 @@ def test_a_small_report_is_taken_in_while_large_ones_queue(hub, monkeypatch):
     hub.apply("small", [config_map("only")])
     huge, small = agent.work("huge"), agent.work("small")
     begun, may_go_on = threading.Event(), threading.Event()
-    accept, write = reports.accept_together, hub.database.write
+    accept, write = reports.accept_reports, hub.database.write
 
     def slow_for_large(function, *args):
         if function is accept and len(args[0][0][1].resources) > 1:

@@ -6,7 +6,7 @@ import pytest
 import redis
 from kombu.exceptions import OperationalError
 
-from hub.agents.sync.waiters import Waiters
+from hub.agents.polls.waiters import Waiters
 from hub.jobs.broker import Broker
 from localfleet.backends import Redis
 from localfleet.credentials import Credentials

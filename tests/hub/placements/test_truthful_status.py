@@ -7,7 +7,7 @@ import pytest
 from sqlalchemy import exc
 
 from fleet_api.errors import ApiError
-from hub.agents.sync import waiters
+from hub.agents.polls import waiters
 from hub.jobs.attempts import attempt
 from hub.jobs.sweep import sweep
 from hub.store import schema

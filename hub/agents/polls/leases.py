@@ -1,16 +1,14 @@
-"""An agent's lease: renewing it with each sync, noticing a restored hub, and giving it up."""
+"""An agent's lease: renewing it with each poll, noticing a restored hub, and giving it up."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from sqlalchemy import bindparam, delete, or_, update
 
 from fleet_api.protocol import ApiServerOutage, SyncRequest
-from hub.agents.sync.works import Syncing, SyncResponse, new_works, respond
-from hub.features.access.agents import AgentRow, find_agent, lease_taken, lock_agents, require_same_cluster
+from hub.features.access.agents import AgentRow, find_agent, find_agents, lease_taken, require_same_cluster
 from hub.store.bindings import render_for_other_agent
 from hub.store.members import FREE_LEASE, lock_members
 from hub.store.schema import LeaseRow, MemberRow, SurveyRow, TokenRow
@@ -27,63 +25,51 @@ _EXTEND = update(LeaseRow.__table__).where(among(LeaseRow.member_id, "members"))
 _EXTEND = _EXTEND.values(expires_at=bindparam("until"), last_seen_at=bindparam("now"))
 
 
-class SyncCall(NamedTuple):
-    token_hash: str
+class Poll(NamedTuple):
+    token: str
     request: SyncRequest
     lease: Literal["Acquire", "Extend", "Check"]
-    """Only the first may take a lease that is free. The others come so long after the request that its agent may have
-    given the lease up meanwhile."""
+    """What to do with the lease. Only Acquire takes one that is free. The other two come so long after the request that
+    its agent may have given the lease up meanwhile."""
 
 
-@dataclass(frozen=True)
-class TooLarge:
-    """Nothing was done for this call but to renew its lease."""
+class PollingAgent(NamedTuple):
+    """An agent that has its member's lease, and what it asked for."""
 
-    member_id: int
-    position: tuple[int, int]
-    objects: int
+    agent: AgentRow
+    request: SyncRequest
+    may_wait: bool
+    """False if the agent has to be answered at once, as when it does not know yet that the lease is its own."""
 
 
-def sync_together(
-    txn: Txn, calls: Sequence[SyncCall], most_objects: int | None
-) -> list[SyncResponse | TooLarge | None]:
-    """The calls of agents that hold their leases, and have nothing unusual to tell. Any other gets None."""
-    agents = lock_agents(txn, (call.token_hash for call in calls), LeaseRow)
-    syncing: dict[int, Syncing] = {}
-    indexes: dict[int, int] = {}
-    for index, (token_hash, request, lease) in enumerate(calls):
-        if (agent := agents.get(token_hash)) and agent.id not in syncing and _is_routine(agent, request):
-            may_wait = lease != "Check" and agent.lease_expires_at > txn.now
-            syncing[agent.id], indexes[agent.id] = Syncing(agent, request, may_wait), index
-    results: list[SyncResponse | TooLarge | None] = [None] * len(calls)
-    works, total = new_works(txn, syncing.values()), 0
-    # Whoever has the smallest work goes first, and one always does.
-    for id in sorted(works, key=lambda id: min(works[id].values())):
-        objects = sum(works[id].values())
-        if most_objects and total and total + objects > most_objects:
-            agent = syncing.pop(id).agent
-            results[indexes[id]] = TooLarge(id, (agent.epoch, agent.cursor), objects)
-        else:
-            total += objects
-    if renewing := [id for id, index in indexes.items() if calls[index].lease != "Check"]:
+def renew_leases(txn: Txn, polls: Sequence[Poll]) -> dict[int, PollingAgent]:
+    """Extend the leases of the routine polls, and return their agents by index. The others need `take_lease`."""
+    agents = find_agents(txn, (poll.token for poll in polls), lock=LeaseRow)
+    routine: dict[int, PollingAgent] = {}
+    members: set[int] = set()
+    for index, (token, request, lease) in enumerate(polls):
+        if (agent := agents.get(token)) and agent.id not in members and _is_routine(agent, request):
+            members.add(agent.id)
+            routine[index] = PollingAgent(agent, request, lease != "Check" and agent.lease_expires_at > txn.now)
+    if renewing := [each.agent.id for index, each in routine.items() if polls[index].lease != "Check"]:
         txn.execute(_EXTEND, members=renewing, now=txn.now, until=txn.now + txn.lease_seconds)
-    for response in respond(txn, list(syncing.values()), works):
-        results[indexes[response.member_id]] = response
-    return results
+    return routine
 
 
-def sync_alone(txn: Txn, token: str, call: SyncCall) -> SyncResponse:
-    agent, request = find_agent(txn, token), call.request
+def take_lease(txn: Txn, poll: Poll) -> PollingAgent:
+    """Give the agent its member's lease, or raise the refusal. This may wait for the member's lock."""
+    agent = find_agent(txn, poll.token)
+    request = poll.request
     require_same_cluster(agent, request.cluster_uid)
-    if call.lease != "Acquire" and agent.lease_holder != request.instance:
+    if poll.lease != "Acquire" and agent.lease_holder != request.instance:
         raise lease_taken(agent)
-    if call.lease == "Check":
-        return _respond_alone(txn, Syncing(agent, request, may_wait=False))
+    if poll.lease == "Check":
+        return PollingAgent(agent, request, may_wait=False)
     if _changes_member(agent, request):
         _update_member(txn, agent, request)
-        agent = find_agent(txn, token)
+        agent = find_agent(txn, poll.token)
     lease = {"member": agent.id, "instance": request.instance, "now": txn.now, "until": txn.now + txn.lease_seconds}
-    was_silent = txn.scalar(_ACQUIRE if call.lease == "Acquire" else _EXTEND_OWN, **lease)
+    was_silent = txn.scalar(_ACQUIRE if poll.lease == "Acquire" else _EXTEND_OWN, **lease)
     if was_silent is None:  # No row was updated.
         raise lease_taken(agent)
     if was_silent:
@@ -95,15 +81,11 @@ def sync_alone(txn: Txn, token: str, call: SyncCall) -> SyncResponse:
         txn.enqueue("member", [agent.id], replan=True)
     # An agent may not write until it hears that the lease is its own.
     lease_is_new = agent.lease_holder != request.instance or agent.lease_expires_at <= txn.now
-    return _respond_alone(txn, Syncing(agent, request, may_wait=not lease_is_new))
-
-
-def _respond_alone(txn: Txn, syncing: Syncing) -> SyncResponse:
-    return respond(txn, [syncing], new_works(txn, [syncing]))[0]
+    return PollingAgent(agent, request, may_wait=not lease_is_new)
 
 
 def record_outage(txn: Txn, token: str, outage: ApiServerOutage) -> None:
-    """The lease is not renewed, so that a standby agent with a working path to the API server can take over."""
+    """Mark the member silent. Its lease is not renewed, so a standby that reaches the API server can take over."""
     agent = find_agent(txn, token)
     marked = _UPDATE.values({LeaseRow.silent: True, LeaseRow.outage: outage.message})
     if not txn.execute(marked, member=agent.id, instance=outage.instance, now=txn.now):
@@ -130,13 +112,13 @@ def _changes_member(agent: AgentRow, request: SyncRequest) -> bool:
 
 
 def _reveals_restore(request: SyncRequest, agent: AgentRow) -> bool:
-    """The agent has acted on work that this database never sent, and the member is not held yet."""
+    """Whether the agent has acted on work that this database never sent, while the member is not held yet."""
     ahead = (request.seen.epoch, request.seen.cursor) > (agent.epoch, agent.delivered_cursor)
     return ahead and request.seen_hub in (None, agent.hub_id) and not agent.hold
 
 
 def _update_member(txn: Txn, agent: AgentRow, request: SyncRequest) -> None:
-    """The rare parts of a sync, which need the member's lock: a first call, another agent, and a restore."""
+    """Record the rare news of a poll, which needs the member's lock: a first call, another agent, or a restore."""
     for member in lock_members(txn, [agent.id]):
         require_same_cluster(member, request.cluster_uid)
         if agent.cluster_uid is None or agent.last_seen_at is None:

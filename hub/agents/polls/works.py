@@ -7,25 +7,26 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import groupby
-from typing import NamedTuple
 
 import orjson
 from sqlalchemy import Text, cast, select, update
 
 from fleet_api.base import LENIENT, Manifest
 from fleet_api.identity import Identity
-from fleet_api.protocol import STEPS_FEATURE, PendingRequest, Position, SyncReply, SyncRequest, Work, WorkResource
+from fleet_api.protocol import STEPS_FEATURE, PendingRequest, Position, SyncReply, Work, WorkResource
 from fleet_api.steps import events_in
+from hub.agents.polls.leases import Poll, PollingAgent, renew_leases, take_lease
 from hub.decisions.revisions.operation import events_for_agent
-from hub.features.access.agents import AgentRow
 from hub.store.resources import ITS_RESOURCES
 from hub.store.rows import Projection, computed, outer
 from hub.store.schema import BindingRow, BlobRow, HubRow, LeaseRow, MemberRow, RequestRow, ResourceRow
 from hub.store.sets import NumbersById, among
 from hub.store.transaction import Txn
 
-# Small works carry their small manifests. For the rest the agent asks, so that no sync keeps the others waiting.
-_INLINE_RESOURCES, _INLINE_BLOB_BYTES, _INLINE_TOTAL_BYTES = 20, 16 * 1024, 1024 * 1024
+# Small works carry their small manifests. For the rest the agent asks, so that no poll keeps the others waiting.
+_INLINE_RESOURCES = 20
+_INLINE_BLOB_BYTES = 16 * 1024
+_INLINE_TOTAL_BYTES = 1024 * 1024
 
 
 class _WorkRow(Projection):
@@ -62,7 +63,8 @@ _SMALL_AND_DUE = (
     & ResourceRow.desired.is_distinct_from(ResourceRow.last_applied)
     & (BlobRow.size <= _INLINE_BLOB_BYTES)
 )
-_AFTER, _CURSORS = NumbersById("after"), NumbersById("cursors")
+_AFTER = NumbersById("after")
+_CURSORS = NumbersById("cursors")
 _NEW_WORKS = select(BindingRow.member_id, BindingRow.id, BindingRow.resource_count).where(
     BindingRow.member_id == _AFTER.id, BindingRow.cursor > _AFTER.number
 )
@@ -83,56 +85,79 @@ _DELIVERED = update(LeaseRow.__table__).where(*_BEHIND).values({LeaseRow.deliver
 
 
 @dataclass(frozen=True)
-class SyncResponse:
+class PollResponse:
     member_id: int
     position: tuple[int, int]
     """The epoch and the cursor."""
     content: bytes
     """A SyncReply, as JSON."""
     may_wait: bool
-    """The agent would learn nothing from it, so the hub can wait for a change first."""
+    """The agent would learn nothing from this reply, so the hub can wait for a change first."""
 
 
-class Syncing(NamedTuple):
-    agent: AgentRow
-    request: SyncRequest
-    may_wait: bool
+@dataclass(frozen=True)
+class TooLarge:
+    """The result for a poll whose works did not fit into its batch. Only its lease was renewed."""
 
-    @property
-    def needs_everything(self) -> bool:
-        read, agent = self.request.held, self.agent
-        return (
-            read.epoch != agent.epoch or read.cursor > agent.cursor or (agent.hold is not None) != self.request.holding
-        )
-
-    @property
-    def is_behind(self) -> bool:
-        return self.needs_everything or self.request.held.cursor != self.agent.cursor
+    member_id: int
+    position: tuple[int, int]
+    objects: int
 
 
-def _after(syncing: Iterable[Syncing]) -> dict[int, int]:
-    """`request.held` is how far an agent has read. It gets the works published after that, or else all of them."""
-    return {
-        each.agent.id: 0 if each.needs_everything else each.request.held.cursor for each in syncing if each.is_behind
-    }
+def answer_polls(
+    txn: Txn, polls: Sequence[Poll], alone: bool, most_objects: int | None = None
+) -> list[PollResponse | TooLarge | None]:
+    """The handler of a batch of polls. It renews their leases, and hands over works of up to `most_objects` in all."""
+    polling = {0: take_lease(txn, polls[0])} if alone else renew_leases(txn, polls)
+    indexes = {each.agent.id: index for index, each in polling.items()}
+    results: list[PollResponse | TooLarge | None] = [None] * len(polls)
+    works = _new_works(txn, polling.values())
+    total = 0
+    # The member with the smallest work goes first, and the first always fits.
+    for id in sorted(works, key=lambda id: min(works[id].values())):
+        objects = sum(works[id].values())
+        if most_objects and total and total + objects > most_objects:
+            agent = polling.pop(indexes[id]).agent
+            results[indexes[id]] = TooLarge(id, (agent.epoch, agent.cursor), objects)
+        else:
+            total += objects
+    for response in _respond(txn, list(polling.values()), works):
+        results[indexes[response.member_id]] = response
+    return results
 
 
-def new_works(txn: Txn, syncing: Iterable[Syncing]) -> dict[int, dict[int, int]]:
-    """For each member that has any, how many objects each has, by its id."""
+def _needs_everything(polling: PollingAgent) -> bool:
+    agent, request, _ = polling
+    hold_changed = (agent.hold is not None) != request.holding
+    return request.held.epoch != agent.epoch or request.held.cursor > agent.cursor or hold_changed
+
+
+def _is_behind(polling: PollingAgent) -> bool:
+    return _needs_everything(polling) or polling.request.held.cursor != polling.agent.cursor
+
+
+def _after(polling: Iterable[PollingAgent]) -> dict[int, int]:
+    """For each member whose agent is behind, the cursor up to which that agent has read."""
+    behind = filter(_is_behind, polling)
+    return {each.agent.id: 0 if _needs_everything(each) else each.request.held.cursor for each in behind}
+
+
+def _new_works(txn: Txn, polling: Iterable[PollingAgent]) -> dict[int, dict[int, int]]:
+    """The number of objects in each work that is new to its agent, by member id and then by work id."""
     sizes: dict[int, dict[int, int]] = defaultdict(dict)
-    for member_id, id, objects in txn.tuples(_NEW_WORKS, after=after) if (after := _after(syncing)) else ():
+    for member_id, id, objects in txn.tuples(_NEW_WORKS, after=after) if (after := _after(polling)) else ():
         sizes[member_id][id] = objects
     return sizes
 
 
-def respond(txn: Txn, syncing: Sequence[Syncing], works: Mapping[int, Iterable[int]]) -> list[SyncResponse]:
-    """For agents of different members, with their `new_works`."""
+def _respond(txn: Txn, polling: Sequence[PollingAgent], works: Mapping[int, Iterable[int]]) -> list[PollResponse]:
+    """Build the replies to agents of different members. `works` has the ids of each member's new works."""
     rows: dict[int, list[_WorkRow]] = defaultdict(list)
     requests: dict[int, list[PendingRequest]] = defaultdict(list)
-    ids = [id for each in syncing for id in works.get(each.agent.id, ())]
+    ids = [id for each in polling for id in works.get(each.agent.id, ())]
     for row in txn.rows(_WORKS, ids=ids) if ids else ():
         rows[row.member_id].append(row)
-    acting = [each for each in syncing if each.is_behind and each.agent.hold is None]
+    acting = [each for each in polling if _is_behind(each) and each.agent.hold is None]
     if after := _after(each for each in acting if each.agent.has_requests):
         for member_id, id, kind in txn.tuples(_REQUESTS, after=after):
             requests[member_id].append(PendingRequest(id=id, kind=kind))
@@ -143,33 +168,33 @@ def respond(txn: Txn, syncing: Sequence[Syncing], works: Mapping[int, Iterable[i
         _response(
             txn, each, rows[each.agent.id], requests[each.agent.id], _inline_manifests(rows[each.agent.id], open_blob)
         )
-        for each in syncing
+        for each in polling
     ]
 
 
 def _response(
     txn: Txn,
-    syncing: Syncing,
+    polling: PollingAgent,
     rows: Sequence[_WorkRow],
     requests: list[PendingRequest],
     inline: dict[str, orjson.Fragment],
-) -> SyncResponse:
-    agent, works = syncing.agent, [_work(list(group)) for _, group in groupby(rows, key=lambda row: row.work_id)]
+) -> PollResponse:
+    agent, works = polling.agent, [_work(list(group)) for _, group in groupby(rows, key=lambda row: row.work_id)]
     reply = SyncReply(
         hub_id=agent.hub_id,
         member=agent.name,
         position=Position(epoch=agent.epoch, cursor=agent.cursor),
         lease_seconds=txn.lease_seconds,
         hold=agent.hold,
-        full=syncing.needs_everything,
+        full=_needs_everything(polling),
         # An older agent would apply everything at once. The member task is about to say so, or to send what it can do.
-        works=[work for work in works if not work.ordered or STEPS_FEATURE in syncing.request.features],
+        works=[work for work in works if not work.ordered or STEPS_FEATURE in polling.request.features],
         requests=requests,
         previews=[each.id for each in requests if each.kind == "Preview"],
     )
     # The manifests are JSON already, so they are put in without being parsed.
     content = orjson.dumps({**reply.to_json(), "blobs": inline})
-    return SyncResponse(agent.id, (agent.epoch, agent.cursor), content, syncing.may_wait and not syncing.is_behind)
+    return PollResponse(agent.id, (agent.epoch, agent.cursor), content, polling.may_wait and not _is_behind(polling))
 
 
 def _work(rows: Sequence[_WorkRow]) -> Work:
@@ -181,7 +206,7 @@ def _work(rows: Sequence[_WorkRow]) -> Work:
 
 
 def _resource(row: _WorkRow, id: int, spec: Manifest) -> WorkResource:
-    """`spec` is its work, as it is stored."""
+    """One resource as its agent is sent it. `spec` is the stored work that it belongs to."""
     if events := events_in(row.key):
         installing, moved = row.release in spec.get("installing", ()), spec.get("moved", False)
         events = events_for_agent(events, spec.get("operation", "Upgrade"), installing=installing, moved=moved)

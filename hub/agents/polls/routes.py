@@ -1,31 +1,29 @@
-"""The routes on which an agent gets things."""
-
-from functools import partial
+"""The routes on which an agent joins, keeps its lease, and fetches works, manifests and requests."""
 
 from fastapi import Request, Response
 
 from fleet_api import protocol
 from fleet_api.base import Manifest
-from hub.agents.calls import FrequentRoute, agent_router, call_as_agent, count_agent, run_alone
-from hub.agents.sync import leases
-from hub.agents.sync.long_polls import LongPolls
-from hub.agents.sync.manifests import own_blobs
+from hub.agents.calls import agent_router, agent_token, call_as_agent
+from hub.agents.polls import leases
+from hub.agents.polls.long_polls import LongPolls
+from hub.agents.polls.manifests import own_blobs
 from hub.features.access import agents
 from hub.features.members import requests
 from hub.http.dependencies import Id
 
-router, frequent = agent_router(), agent_router(FrequentRoute)
+router = agent_router()
 
 
 def _json(content: bytes) -> Response:
     return Response(content, media_type="application/json")
 
 
-@frequent.post("/sync", response_model=protocol.SyncReply)
-async def sync_work(body: protocol.SyncRequest, request: Request) -> Response:
+@router.post("/sync", response_model=protocol.SyncReply, name="sync_work")
+async def poll(body: protocol.SyncRequest, request: Request) -> Response:
     """Renew the lease, then wait for new work. The wait holds no thread and no database connection."""
     long_polls: LongPolls = request.app.state.long_polls
-    return _json(await long_polls.answer(count_agent(request), body, partial(run_alone, request, leases.sync_alone)))
+    return _json(await long_polls.answer(agent_token(request), body))
 
 
 @router.post("/outage", status_code=204)
@@ -45,12 +43,10 @@ async def join_fleet(body: protocol.JoinRequest, request: Request) -> None:
 
 @router.post("/blobs", response_model=dict[str, Manifest])
 async def fetch_blobs(body: protocol.BlobRequest, request: Request) -> Response:
-    count_agent(request)
-    return _json(await run_alone(request, own_blobs, body.digests, writes=False, objects=len(body.digests)))
+    return _json(await call_as_agent(request, own_blobs, body.digests, writes=False, objects=len(body.digests)))
 
 
 @router.get("/previews/{id}", response_model=protocol.Preview, name="fetch_preview")
 @router.get("/requests/{id}", response_model=protocol.Preview)
 async def fetch_request(id: Id, request: Request) -> Response:
-    count_agent(request)
-    return _json(await run_alone(request, requests.read_request, id, writes=False))
+    return _json(await call_as_agent(request, requests.read_request, id, writes=False))

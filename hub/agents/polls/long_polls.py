@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -12,10 +11,12 @@ from cachetools import TTLCache
 
 from fleet_api.protocol import SyncRequest
 from hub.agents.batches import Batches
-from hub.agents.sync.leases import SyncCall, TooLarge, sync_together
-from hub.agents.sync.waiters import Waiters
-from hub.agents.sync.works import SyncResponse
+from hub.agents.calls import Turns
+from hub.agents.polls.leases import Poll
+from hub.agents.polls.waiters import Waiters
+from hub.agents.polls.works import PollResponse, TooLarge, answer_polls
 from hub.errors import UnavailableError
+from hub.features.access.tokens import hash_token
 from hub.store.database import Database
 
 _WAIT_SHARE_OF_LEASE = 0.4
@@ -42,49 +43,50 @@ class LongPolls:
     New work ends that wait at once.
     """
 
-    def __init__(self, database: Database, waiters: Waiters) -> None:
-        self._database, self._waiters = database, waiters
-        self._batches = Batches("syncs", database, partial(sync_together, most_objects=_OBJECTS_AT_ONCE))
-        self._large = Batches("large syncs", database, partial(sync_together, most_objects=None), large=True)
+    def __init__(self, database: Database, turns: Turns, waiters: Waiters) -> None:
+        self._database = database
+        self._waiters = waiters
+        self._batches = Batches("syncs", database, turns, partial(answer_polls, most_objects=_OBJECTS_AT_ONCE))
+        self._large = Batches("large syncs", database, turns, answer_polls, large=True)
         self._last: TTLCache[str, _LastReply] = TTLCache(100_000, database.lease_seconds / 10)
 
-    async def answer(
-        self, token_hash: str, request: SyncRequest, alone: Callable[[SyncCall], Awaitable[SyncResponse]]
-    ) -> bytes:
-        lease_seconds, now = self._database.lease_seconds, time.monotonic()
-        tick, ends = (
-            lease_seconds / _TICKS_A_LEASE,
-            now + min(request.wait_seconds, _WAIT_SHARE_OF_LEASE * lease_seconds),
-        )
-        call, last = SyncCall(token_hash, request, "Acquire"), self._last.pop(token_hash, None)
+    async def answer(self, token: str, request: SyncRequest) -> bytes:
+        now = time.monotonic()
+        tick = self._database.lease_seconds / _TICKS_A_LEASE
+        ends = now + min(request.wait_seconds, _WAIT_SHARE_OF_LEASE * self._database.lease_seconds)
         gives_up = asyncio.get_running_loop().time() + request.wait_seconds + _GRACE_SECONDS
-        held = request.held.epoch, request.held.cursor
-        if last and (last.instance, last.position) == (request.instance, held) and ends - now > 2 * tick:
-            call, ends = call._replace(lease="Extend"), ends - ends % tick
-            await self._waiters.wait(last.member_id, held, tick - now % tick, since=last.wakeups)
+        poll = Poll(token, request, "Acquire")
+        token_hash = hash_token(token)
+        last = self._last.pop(token_hash, None)
+        position = request.held.epoch, request.held.cursor
+        if last and (last.instance, last.position) == (request.instance, position) and ends - now > 2 * tick:
+            poll = poll._replace(lease="Extend")
+            ends -= ends % tick
+            await self._waiters.wait(last.member_id, position, tick - now % tick, since=last.wakeups)
         wakeups = self._waiters.wakeups
-        response = await self._together(call, gives_up) or await alone(call)
+        response = await self._hand_over(poll, gives_up)
         seconds = ends - time.monotonic() if response.may_wait else 0
         if await self._waiters.wait(response.member_id, response.position, seconds, since=wakeups):
-            # The token may have been revoked meanwhile.
-            call, wakeups = call._replace(lease="Check"), self._waiters.wakeups
-            response = await self._together(call, gives_up) or await alone(call)
+            wakeups = self._waiters.wakeups
+            # The token may have been revoked during the wait.
+            response = await self._hand_over(poll._replace(lease="Check"), gives_up)
         self._last[token_hash] = _LastReply(request.instance, response.member_id, response.position, wakeups)
         return response.content
 
-    async def _together(self, call: SyncCall, gives_up: float) -> SyncResponse | None:
+    async def _hand_over(self, poll: Poll, gives_up: float) -> PollResponse:
+        """Answer the poll in the next batch, or else in the queue of large works."""
         wakeups = self._waiters.wakeups
-        first = await self._batches.run(call)
+        first = await self._batches.run(poll)
         if not isinstance(first, TooLarge):
             return first
-        large = asyncio.create_task(self._large.run(call, first.objects))
-        # A small work that is published meanwhile must not wait with it.
+        large = asyncio.create_task(self._large.run(poll, first.objects))
+        # A small work that is published meanwhile must not wait with the large one, so the poll then tries again.
         woken = asyncio.create_task(self._waiters.wait(first.member_id, first.position, 60, since=wakeups))
         try:
             async with asyncio.timeout_at(gives_up):
                 await asyncio.wait([large, woken], return_when=asyncio.FIRST_COMPLETED)
-                second = None if large.done() else await self._batches.run(call)
-                result = second if isinstance(second, SyncResponse) else await large
+                second = None if large.done() else await self._batches.run(poll)
+                result = second if isinstance(second, PollResponse) else await large
         except TimeoutError:
             raise UnavailableError("Too many agents are waiting for large works. Try again, or add a hub.") from None
         finally:

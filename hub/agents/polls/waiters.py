@@ -12,7 +12,7 @@ from fastapi.concurrency import run_in_threadpool
 from redis.asyncio.client import PubSub
 
 from fleet_api.errors import FleethubError
-from hub.agents.sync.works import positions
+from hub.agents.polls.works import positions
 from hub.store.database import Database
 
 _log = logging.getLogger(__name__)
