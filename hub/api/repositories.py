@@ -88,8 +88,8 @@ async def push_hook(name: str, request: Request, store: Store) -> None:
             raise LimitError(f"The hook's body is larger than {_MAX_HOOK_BYTES >> 20} MiB.")
         signature.update(chunk)
     expected = {"x-hub-signature-256": f"sha256={signature.hexdigest()}".encode(), "x-gitlab-token": secret}
-    given = {header: request.headers.get(header, "").encode("latin-1") for header in expected}
-    if not any(hmac.compare_digest(given[header], value) for header, value in expected.items()):
+    received = {header: request.headers.get(header, "").encode("latin-1") for header in expected}
+    if not any(hmac.compare_digest(received[header], value) for header, value in expected.items()):
         raise UnauthenticatedError(_NOT_SIGNED)
     await run_in_threadpool(store.write, Txn.enqueue, "repository", [id])
 

@@ -63,10 +63,10 @@ def add_grant(post: Posted) -> Response:
     limits = {
         key: getattr(form, key).replace(",", " ").split() or None for key in ("placements", "members", "namespaces")
     }
-    given = form.model_dump(include={"name", "role", "private", "issuer", "audience"})
+    submitted = form.model_dump(include={"name", "role", "private", "issuer", "audience"})
     claims = [line.strip() for line in form.claims.splitlines() if line.strip()]
     try:
-        request = GrantRequest.model_validate({**given, "claims": claims, "scope": limits})
+        request = GrantRequest.model_validate({**submitted, "claims": claims, "scope": limits})
     except ValidationError as error:
         raise InputError(describe_invalid(error.errors())) from None
     post.request.store.write(grants.add_grant, post.request.principal, request)

@@ -1,4 +1,4 @@
-"""Pages about one placement. No service is ever given the caller to read with, so Secret values stay masked."""
+"""Pages about one placement. They never ask to reveal anything, so Secret values stay masked."""
 
 from typing import Annotated
 
@@ -66,7 +66,7 @@ def show_placement(request: SignedIn, name: str, search: str = "", state: str = 
 
 
 def _evidence_of_rollback(txn: Txn, name: str) -> Page[EvidenceSummary]:
-    """Of the revision that was left. A failure that is still there links to its own."""
+    """The evidence from the revision that was rolled back. A failure that is still there links to its own."""
     rollback = find_placement(txn, name).rollout.rollback
     kept = list_evidence(txn, name, Window()).items if rollback else []
     return Page[EvidenceSummary](items=[each for each in kept if rollback and each.revision == rollback.from_revision])
@@ -78,7 +78,7 @@ def show_kept_evidence(request: SignedIn, name: str) -> Response:
 
 
 def _recent_checks(txn: Txn, name: str) -> list[Check]:
-    """The current revision's. After an automatic rollback, those of the revision that failed."""
+    """The checks of the current revision or, after an automatic rollback, of the revision that failed."""
     placement = find_placement(txn, name)
     rollback = placement.rollout.rollback
     revision = rollback.from_revision if rollback and rollback.automatic else placement.revision

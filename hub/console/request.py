@@ -19,7 +19,7 @@ from starlette.requests import ClientDisconnect
 from fleet_api.base import describe_invalid
 from fleet_api.errors import FleethubError, LimitError
 from hub.console.session import NOTICE, SESSION, SIGN_IN, csrf_token_of, read_cookie, set_cookie
-from hub.console.templating import address_of, error_page, link, render
+from hub.console.templating import address_of, error_page, link, page_response
 from hub.errors import UnauthenticatedError
 from hub.features.access.grants import NoGrantError
 from hub.features.monitoring.overview import DeliveryHold, current_hold
@@ -54,10 +54,10 @@ class PageRequest:
         return self.session_token and csrf_token_of(self.session_token)
 
     def page(self, template: str, **values: object) -> Response:
-        """A page that refreshes itself sends the ETag that it has, and is not sent the same again."""
+        """Returns the template as a page, or 304 to a page that refreshes itself and already has this ETag."""
         known = self.http.headers.get("if-none-match")
         notice = None if known else read_cookie(self.http, NOTICE)
-        response = render(self.http, template, {"signed_in": self, "notice": notice, **values})
+        response = page_response(self.http, template, {"signed_in": self, "notice": notice, **values})
         response.headers["ETag"] = etag = f'"{hashlib.sha256(response.body).hexdigest()[:32]}"'
         if notice:
             response.delete_cookie(NOTICE)
@@ -104,7 +104,7 @@ PageNumber = Annotated[int, Query(ge=1, le=10**9)]
 
 
 def go_to(address: str) -> Response:
-    """Never to another site."""
+    """Redirects to an address of this console, and never to another site."""
     return RedirectResponse(address if _LOCAL_ADDRESS.fullmatch(address) else "/", 303)
 
 
@@ -112,13 +112,15 @@ def sign_in_page(request: Request, next: str, refusal: str | None = None, status
     # Kept from one page to the next, so that the form works in several tabs.
     secret = read_cookie(request, SIGN_IN) or secrets.token_urlsafe()
     values = {"csrf_token": csrf_token_of(secret), "next": next, "refusal": refusal}
-    response = render(request, "sign_in.html", {**values, "sso": bool(authenticator_of(request).provider)}, status)
+    response = page_response(
+        request, "sign_in.html", {**values, "sso": bool(authenticator_of(request).provider)}, status
+    )
     set_cookie(request, response, SIGN_IN, secret)
     return response
 
 
 class ConsoleRoute(AuditedRoute):
-    """Whatever goes wrong, the answer is a page."""
+    """A route of the console, which answers with a page whatever goes wrong."""
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()

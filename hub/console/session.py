@@ -36,7 +36,7 @@ def set_cookie(request: Request, response: Response, cookie: str, text: str, sec
 
 
 def read_cookie(request: Request, cookie: str) -> str | None:
-    """None if the cookie is absent, expired, or not sealed with a key of this hub."""
+    """Returns a cookie's value, or None if it is absent, expired, or not sealed with a key of this hub."""
     try:
         sealed = base64.urlsafe_b64decode(request.cookies[cookie] + "==")
         text, expires_at = orjson.loads(database_of(request).keyring.open(sealed, cookie))
@@ -46,7 +46,7 @@ def read_cookie(request: Request, cookie: str) -> str | None:
 
 
 def csrf_token_of(secret: str) -> str:
-    """For a form's hidden field. Only someone who can read our pages, or knows the secret, can have it."""
+    """The token for a form's hidden field. Only someone who can read our pages, or knows the secret, can have it."""
     return hmac.new(secret.encode(), b"console form", hashlib.sha256).hexdigest()
 
 

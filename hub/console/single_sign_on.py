@@ -23,7 +23,7 @@ router = APIRouter(route_class=ConsoleRoute)
 
 
 class _Attempt(BaseModel):
-    """Kept in a sealed cookie, so only the browser that began a sign-in can finish it, on any replica."""
+    """A sign-in under way. It is kept in a sealed cookie, so only its own browser can finish it, on any replica."""
 
     state: str = Field(default_factory=secrets.token_urlsafe)
     nonce: str = Field(default_factory=secrets.token_urlsafe)
@@ -47,7 +47,7 @@ def begin_sign_in(
     port: Annotated[int | None, Query(ge=1024, le=65535)] = None,
     challenge: Annotated[str | None, Query(pattern="^[0-9a-f]{64}$")] = None,
 ) -> Response:
-    """The command line gives a port and never an address, so its code can go only to the person's own machine."""
+    """Sends the browser to the provider. The command line names only a port, so its code stays on its machine."""
     if (port is None) != (challenge is None):
         raise InputError("The address is cut short. Copy all of it from fleethub login.")
     back = f"{public_url(request)}/sign-in/callback"

@@ -36,9 +36,9 @@ _SPACED = {"AwaitingApproval": "Awaiting approval", "NotJoined": "Not joined", "
 
 
 def link(path: str, /, **query: object) -> str:
-    """Parameters that are empty are left out."""
-    given = urlencode({name: value for name, value in query.items() if value})
-    return quote(path) + (f"?{given}" if given else "")
+    """Returns a path with its query. Parameters that are empty are left out."""
+    encoded = urlencode({name: value for name, value in query.items() if value})
+    return quote(path) + (f"?{encoded}" if encoded else "")
 
 
 def address_of(request: Request, **changes: object) -> str:
@@ -51,7 +51,7 @@ def _here(context: Mapping[str, Any], **changes: object) -> str:
 
 
 def _field(value: object) -> str:
-    """As JSON, so that "1" and 1 look different. Text of several lines keeps its lines."""
+    """Formats a value as JSON, so that "1" and 1 look different. Text of several lines keeps its lines."""
     return value if isinstance(value, str) and "\n" in value else json.dumps(value, ensure_ascii=False, indent=2)
 
 
@@ -90,7 +90,7 @@ _templates.filters.update(
 )
 
 
-def render(request: Request, template: str, values: Mapping[str, object], status: int = 200) -> HTMLResponse:
+def page_response(request: Request, template: str, values: Mapping[str, object], status: int = 200) -> HTMLResponse:
     defaults = {"request": request, "signed_in": None, "notice": None}
     return HTMLResponse(_templates.get_template(template).render({**defaults, **values}), status, _HEADERS)
 
@@ -98,4 +98,4 @@ def render(request: Request, template: str, values: Mapping[str, object], status
 def error_page(request: Request, status: int, message: str) -> HTMLResponse:
     signed_in = getattr(request.state, "signed_in", None)
     values = {"signed_in": signed_in, "status": status, "phrase": HTTPStatus(status).phrase, "message": message}
-    return render(request, "error.html", values, status)
+    return page_response(request, "error.html", values, status)

@@ -71,13 +71,13 @@ class _LimitedRequest(Request):
 
 
 def name_audited_object(request: Request, name: object) -> None:
-    """What is being added is named in the body, and not in the address."""
+    """Completes the audit entry of a request that adds something, whose name is in the body and not in the address."""
     if isinstance(name, str) and re.fullmatch(NAME_PATTERN, name) and "/" not in request.state.audit.object:
         request.state.audit.object += f"/{name}"
 
 
 def _drop_causes(refusal: FleethubError) -> None:
-    """Its frames and its causes hold the parsed body, which must be gone before the next one is unpacked."""
+    """Clears an error's frames and causes. They refer to the parsed body, which must be freed before the next one."""
     error: BaseException | None = refusal
     while error:
         traceback.clear_frames(error.__traceback__)
@@ -85,7 +85,7 @@ def _drop_causes(refusal: FleethubError) -> None:
 
 
 class OpenRoute(AuditedRoute):
-    """Needs no token."""
+    """A route that reads its body within limits, and needs no token."""
 
     needs_token = False
 

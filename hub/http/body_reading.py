@@ -43,7 +43,7 @@ class BodyLimits:
 
 
 class BodyTurns:
-    """One for each hub process. Small bodies need no turn, and large ones do not wait for huge ones."""
+    """One hub process's queues for reading bodies. Small bodies need no turn, and large ones skip the huge ones."""
 
     def __init__(self) -> None:
         self.large, self.huge = asyncio.Semaphore(2), asyncio.Lock()
@@ -58,7 +58,7 @@ class _Measure:
         self.size = self.values = 0
 
     def add(self, chunk: bytes, until_size: int) -> bytes:
-        """Returns what is left of the chunk, if the size has passed `until_size` before its end."""
+        """Measures a chunk. Returns what is left of it, if the size has passed `until_size` before its end."""
         while chunk and self.size <= until_size:
             try:
                 piece = self._inflater.decompress(chunk, _UNVERIFIED_BYTES) if self._inflater else chunk
@@ -90,7 +90,7 @@ class _Measure:
 
 
 class BodyReader:
-    """For one request. Closing its `large_turn` and its `huge_turn` lets other bodies be read."""
+    """The reader of one request's body. Closing its `large_turn` and its `huge_turn` lets other bodies be read."""
 
     def __init__(self, limits: BodyLimits, require_token: Callable[[], Awaitable[None]]) -> None:
         self._limits, self._require_token = limits, require_token

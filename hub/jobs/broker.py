@@ -33,18 +33,18 @@ _MEMBERS_A_MESSAGE = 50
 
 
 class Broker:
-    """On Redis, or within this process if there is no `redis_url`. Publishing never raises."""
+    """The carrier of hints: Redis, or this process's memory if there is no `redis_url`. Publishing never raises."""
 
     def __init__(self, hub_id: str, redis_url: str | None) -> None:
         # Named after the hub, so that two hubs can share one Redis.
         self.channel = f"fleethub-{hub_id}"
         self.on_wake: Callable[[Iterable[int]], None] = lambda member_ids: None
         self.on_unpublished: Callable[[Sequence[JobKey]], None] = lambda jobs: None
-        """Is given the jobs whose hints Redis did not take."""
+        """The callback for the jobs whose hints Redis did not take."""
         self.address = read_address(redis_url) if redis_url else None
         self.redis = self.address.client() if self.address else None
         self.celery = Celery("fleethub", set_as_current=False, fixups=[])
-        # With ack emulation, a worker exits if Redis dies while it holds a message. The sweep covers what is lost.
+        # With ack emulation, a worker exits if Redis dies while it has a message. The sweep covers what is lost.
         on_redis: dict[str, object] = {"ack_emulation": False, "max_retries": 0}
         in_memory = {"broker_url": "memory://localhost", "broker_transport_options": {"polling_interval": 0.02}}
         self.celery.conf.update(
@@ -71,7 +71,7 @@ class Broker:
         return time.monotonic() < self._resting_until
 
     def refuse_cluster_mode(self) -> None:
-        """A Redis that cannot be reached is let through, since it holds only hints."""
+        """Refuses a Redis in cluster mode. One that cannot be reached is let through, since it carries only hints."""
         try:
             if self.redis:
                 # Celery reads several keys at once. Only a cluster refuses that, or any database but the first.
@@ -99,7 +99,7 @@ class Broker:
         self.on_unpublished(hints.jobs)
 
     def requeue(self, task: TaskName, ids: Sequence[int]) -> bool:
-        """Put these at the back of the queue. Returns whether that worked."""
+        """Puts these jobs at the back of the queue. Returns whether that worked."""
         if not self.is_away:
             with self._publishing() as producer:
                 self._send(producer, task, ids)
@@ -108,7 +108,7 @@ class Broker:
 
     @contextlib.contextmanager
     def _publishing(self) -> Iterator[Producer]:
-        """After any error all connections are made anew. Celery's own pool would stay with a master's successor."""
+        """Lends a producer, and reconnects after any error. Celery's own pool would stay with a demoted master."""
         try:
             connection = self._idle_connections.get_nowait()
         except Empty:

@@ -39,7 +39,7 @@ def run(settings: Settings, database: Database, _: Claim) -> None:
 
 
 def collect(database: Database, event_retention_days: float, audit_retention_days: float = 400) -> None:
-    """In short transactions, and a bounded number of them. What is left waits for the next collection."""
+    """Deletes what has expired or is unused, in a bounded number of short transactions. The rest waits its turn."""
     database.write(_drop_expired)
     database.write(_drop_old_evidence, event_retention_days)
     blobs.add_search_terms(database)

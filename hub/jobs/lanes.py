@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable
 
 
 class Lanes:
-    """Work that finds its lane full waits there in order. It holds no thread meanwhile, so it delays no other lane."""
+    """Queues that each run a limited amount of work at once. Waiting work takes no thread, so delays no other lane."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()

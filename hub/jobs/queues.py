@@ -20,9 +20,9 @@ QUEUES: dict[str, tuple[TaskName, ...]] = {
 QUEUE_OF = {task: queue for queue, tasks in QUEUES.items() for task in tasks}
 
 
-def read_queues(given: Iterable[str]) -> list[str]:
+def read_queues(options: Iterable[str]) -> list[str]:
     """The queues that a repeated, comma-separated option names."""
-    names = [name.strip() for each in given for name in each.split(",") if name.strip()]
+    names = [name.strip() for each in options for name in each.split(",") if name.strip()]
     if not names or (unknown := [name for name in names if name not in QUEUES]):
         cause = f"There is no queue named {unknown[0]!r}" if names else "--queues names no queue"
         raise FleethubError(f"{cause}. The queues are {', '.join(QUEUES)}.")

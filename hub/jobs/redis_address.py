@@ -104,7 +104,7 @@ def read_address(url: str) -> RedisAddress:
     if "cluster" in scheme:
         raise FleethubError(CLUSTER_MODE)
     if scheme.startswith("rediss"):
-        # Given a bare rediss://, Celery would accept any certificate.
+        # With a bare rediss://, Celery would accept any certificate.
         options |= _tls_checks(options)
     if "sentinel" in scheme:
         return _read_sentinels(address, options)

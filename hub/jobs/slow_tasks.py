@@ -32,7 +32,7 @@ class SlowTask:
     due: Callable[[float], Select[int]] | None = None
     """For a task whose timers are in a table of its own: the query for the ids that are due at a given time."""
     peer: Callable[[Txn, int], str | None] | None = None
-    """The server that a job calls. `at_once` then holds for each server, so that one which hangs delays no other."""
+    """The server that a job calls. `at_once` then applies to each server, so that one which hangs delays no other."""
 
 
 SLOW_TASKS: dict[TaskName, SlowTask] = {
@@ -40,7 +40,7 @@ SLOW_TASKS: dict[TaskName, SlowTask] = {
     "check": SlowTask(run_round, at_once=32, due=rounds.due, peer=rounds.endpoint_of),
     "notification": SlowTask(send_waiting, at_once=64, due=messages.due),
 }
-"""Those that need no settings."""
+"""The slow tasks that need no settings."""
 
 
 def slow_tasks_of(database: Database, settings: Settings) -> dict[TaskName, SlowTask]:

@@ -123,7 +123,7 @@ class Worker:
                     return
 
     def _attempt(self, task: TaskName, ids: Sequence[int]) -> Sequence[int]:
-        """Returns the ids that did not fit the batch."""
+        """Runs the task for these ids, and returns the ids that did not fit the batch."""
         if self._stopping.is_set():
             return ()
         self._active_at, left_over = time.monotonic(), None
@@ -131,7 +131,7 @@ class Worker:
             left_over = attempt(self._database, task, ids, self._slow_tasks, self._claims)
         self._active_at = time.monotonic()
         if left_over is None and len(ids) > 1 and not self._stopping.is_set() and self._database.answers():
-            # One member that always fails must not hold the others of its batch up.
+            # One member that always fails must not delay the others of its batch.
             return [*self._attempt(task, ids[: len(ids) // 2]), *self._attempt(task, ids[len(ids) // 2 :])]
         return left_over or ()
 
@@ -169,7 +169,7 @@ def _observed(task: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _logging_failure(task: str) -> Iterator[None]:
-    """A job that fails stays in SQL, so it comes round again."""
+    """Logs an error instead of raising it. A job that fails stays in SQL, so it comes round again."""
     try:
         yield
     except FleethubError as error:

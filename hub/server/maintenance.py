@@ -15,7 +15,7 @@ from sqlalchemy import exc
 from fleet_api.errors import FleethubError
 from fleet_api.wording import count
 from hub.features.recovery import backups
-from hub.server.opening import database_file, engine_of, given_keyring, key_file, open_database
+from hub.server.opening import configured_keyring, database_file, engine_of, key_file, open_database
 from hub.settings import Settings
 from hub.store import backup_file, blobs
 from hub.store.database import unavailable
@@ -34,7 +34,7 @@ def back_up(settings: Settings, name: str) -> None:
 def restore(settings: Settings, name: str, *, replace: bool) -> str:
     with contextlib.nullcontext(sys.stdin.buffer) if name == "-" else open(name, "rb") as file, _database_errors():
         engine = engine_of(settings)
-        keyring = given_keyring(settings, engine)
+        keyring = configured_keyring(settings, engine)
         if keyring is None:
             other_way = f", or copy its file to {key_file(settings)}" if engine.dialect.name == "sqlite" else ""
             raise FleethubError(
@@ -64,7 +64,7 @@ def rotate_keys(settings: Settings) -> str:
 
 
 def _require_hub(settings: Settings) -> None:
-    """A mistyped folder must not become a new, empty hub."""
+    """Refuses a data folder that has no hub, so that a mistyped one does not become a new, empty hub."""
     if not settings.database_url and not database_file(settings).exists():
         raise FleethubError(f"There is no hub in {settings.data_dir}. Give --data-dir, or set FLEETHUB_DATABASE_URL.")
 

@@ -40,7 +40,7 @@ def key_file(settings: Settings) -> Path:
     return settings.data_dir / "encryption-keys"
 
 
-def given_keyring(settings: Settings, engine: Engine) -> Keyring | None:
+def configured_keyring(settings: Settings, engine: Engine) -> Keyring | None:
     if settings.encryption_keys:
         return Keyring(settings.encryption_keys.get_secret_value())
     if engine.dialect.name == "sqlite" and (file := key_file(settings)).exists():
@@ -49,7 +49,7 @@ def given_keyring(settings: Settings, engine: Engine) -> Keyring | None:
 
 
 def _first_keyring(settings: Settings, engine: Engine) -> Keyring:
-    """With SQLite, a key is made and kept beside the data."""
+    """Makes the first key of a hub that has none. Only SQLite allows that, and keeps the key beside the data."""
     with engine.connect() as connection:
         in_use = connection.scalar(select(HubRow.id)) is not None
     if in_use:
@@ -64,19 +64,19 @@ def _first_keyring(settings: Settings, engine: Engine) -> Keyring:
 
 
 def open_database(settings: Settings) -> Database:
-    """The hub's own SQLite file is upgraded as it is opened. A database that others may share is not."""
+    """Opens the database, and upgrades it if it is the hub's own SQLite file, which no other process shares."""
     engine = engine_of(settings)
     if settings.database_url:
         migrate.require_current(engine)
     else:
         migrate.upgrade(engine)
-    keyring = given_keyring(settings, engine) or _first_keyring(settings, engine)
+    keyring = configured_keyring(settings, engine) or _first_keyring(settings, engine)
     helm.caps = helm.HelmCaps(settings.helm_cpu_seconds, settings.helm_memory_mib)
     return Database(engine, keyring, settings.lease_seconds, settings.confirm_removals)
 
 
 def tune_interpreter() -> None:
-    """Call it once the process has started."""
+    """Tunes garbage collection and thread switching for a busy hub. Call it once the process has started."""
     # Each collection walks the objects of every parked long-poll and every batch under way.
     gc.freeze()
     gc.set_threshold(200_000)

@@ -21,7 +21,7 @@ _CHECK_SECONDS = 2
 
 @contextlib.contextmanager
 def stopping_if_replaced(database: Database) -> Iterator[None]:
-    """If a restore brings another hub, or a rotation a key that we lack: shut down as on SIGTERM, then raise why."""
+    """Shuts down as on SIGTERM, and raises why, if a restore brings another hub or a rotation an unknown key."""
     causes: list[FleethubError] = []
     ended = threading.Event()
 

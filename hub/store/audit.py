@@ -51,5 +51,5 @@ class AuditDraft:
 
 
 def storable(text: str, length: int) -> str:
-    """A caller chose it. SQL text can hold neither NUL nor half a surrogate pair."""
+    """Returns a caller's text, cut to `length` and without what SQL cannot store: NUL, or half a surrogate pair."""
     return "".join(each if each.isprintable() else " " for each in text[:length])

@@ -52,7 +52,7 @@ def write(file: IO[bytes], header: Header, batches: Iterable[TableRows]) -> None
 
 
 def read(file: IO[bytes]) -> tuple[Header, Iterator[TableRows]]:
-    """The file is known to be whole only once the batches have run out."""
+    """Returns a backup's header and its batches of rows. The file is known to be whole only after the last batch."""
     stream = gzip.GzipFile(mode="rb", fileobj=file)
     with _reading():
         try:

@@ -63,13 +63,13 @@ def _terms(content: bytes, mask: MaskManifest | None) -> str:
 
 
 def mask_search_terms(txn: Txn, digests: Iterable[str], mask: MaskManifest) -> None:
-    """For manifests that were stored before it was known what is secret in them."""
+    """Rewrites the search terms of manifests that were stored before it was known what is secret in them."""
     if rows := [{"of": digest, "terms": _terms(data, mask)} for digest, data in sorted(read(txn, digests).items())]:
         txn.connection.execute(_SET_TERMS, rows)
 
 
 def require_same_hub(txn: Txn) -> None:
-    """A process keeps the digest key that it started with, and a restore can bring another hub's."""
+    """Raises ReplacedError if a restore has brought another hub's digest key since this process started."""
     sealed = txn.scalar(select(HubRow.digest_key))
     if sealed is not None and txn.keyring.open(sealed, DIGEST_KEY) != txn.digest_key:
         raise ReplacedError("The database was restored from another hub's backup. Start this process again.")
@@ -108,7 +108,7 @@ def add_search_terms(database: Database) -> None:
 def collect(txn: Txn, limit: int = 2000) -> int:
     """Delete blobs that nothing refers to, and return how many."""
     unused = txn.scalars(select(BlobRow.digest).where(*_UNUSED).limit(limit).with_for_update(skip_locked=True))
-    # Asked again with the locks held: an upload may have committed since the first statement began.
+    # Asked again now that they are locked: an upload may have committed since the first statement began.
     return txn.execute(delete(BlobRow).where(BlobRow.digest.in_(unused), *_UNUSED)) if unused else 0
 
 

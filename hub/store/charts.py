@@ -30,7 +30,7 @@ def read_blob(txn: Txn, digest: str) -> bytes:
 
 
 def encode_charts(charts: Sequence[ChartFiles]) -> bytes:
-    """In Latin-1, each byte is one character, and text still compresses well."""
+    """Encodes charts' files as one blob. In Latin-1 each byte is one character, so text still compresses well."""
     return canonical([{name: data.decode("latin-1") for name, data in files.items()} for files in charts])
 
 
@@ -41,7 +41,7 @@ def charts_of(txn: Txn, revision: RevisionRow) -> list[ChartFiles]:
 
 
 def encode_with_sets(model: Model) -> bytes:
-    """A set has no order of its own, and equal values should be one blob."""
+    """Encodes a model with its sets in order, so that equal values are one blob."""
     return orjson.dumps(model.model_dump(), default=sorted, option=orjson.OPT_SORT_KEYS)
 
 

@@ -17,7 +17,7 @@ def run_of(row: CheckRow) -> CheckRun:
 
 
 def lock_checks(txn: Txn, placement: PlacementRow) -> Sequence[CheckRow]:
-    """The current revision's, and any other that is still running. The lock keeps a round from being lost."""
+    """Locks and returns the current revision's checks, and any other still running, so that no round is lost."""
     relevant = or_(CheckRow.revision == placement.revision, CheckRow.due_at.is_not(None))
     own = CheckRow.query().where(CheckRow.placement_id == placement.id, relevant)
     return txn.rows(own.order_by(CheckRow.id).with_for_update(key_share=True))
@@ -45,7 +45,7 @@ def save_checks(
 
 
 def restart_failed_checks(txn: Txn, placement: PlacementRow) -> int:
-    """Their measurements stay on record. Returns how many there were."""
+    """Starts the failed checks again, and returns how many there were. Their measurements stay on record."""
     current = (row for row in lock_checks(txn, placement) if row.key and row.revision == placement.revision)
     failed = [row.id for row in current if run_of(row).state == "Failed"]
     txn.update(CheckRow, {id: {CheckRow.key: None, CheckRow.due_at: None} for id in failed})

@@ -19,7 +19,7 @@ _DEADLOCK = "40P01"
 
 @cache
 def _table_names(revision: str) -> list[str]:
-    """Those that the migrations make. The database may hold other people's tables too."""
+    """The names of the tables that the migrations make. The database may have other people's tables too."""
     with create_engine("sqlite://").begin() as scratch:
         migrate.advance(scratch, revision)
         return inspect(scratch).get_table_names()

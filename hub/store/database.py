@@ -123,7 +123,7 @@ def _unlock(txn: Txn) -> bytes:
 
 
 def open_digest_key(txn: Txn) -> bytes:
-    """Raises MissingKeyError unless the keyring opens all that is stored."""
+    """Returns the digest key. Raises MissingKeyError unless the keyring opens all that is stored."""
     if missing := txn.scalar(select(BlobRow.key_id).where(BlobRow.key_id.not_in(txn.keyring.ids)).limit(1)):
         raise MissingKeyError(missing)
     return txn.keyring.open(txn.one(HubRow.query()).digest_key, DIGEST_KEY)

@@ -25,7 +25,7 @@ _POSTGRESQL_DEFAULTS = {
     "target_session_attrs": "read-write",
 }
 _SEVERAL_HOSTS = re.compile(r"(?P<before>postgres[^:]*://(?:[^/]*@)?)(?P<hosts>[^/?@]*,[^/?@]*)(?P<after>(?:[/?].*)?)")
-# A frozen process must not hold its locks for ever. Compiling a query costs more than any of ours takes.
+# A frozen process must not keep its locks for ever. Compiling a query costs more than any of ours takes.
 _POSTGRESQL_SETTINGS = {"idle_in_transaction_session_timeout": "120s", "jit": "off"}
 
 
@@ -34,13 +34,13 @@ def _dump_model(model: BaseModel) -> object:
 
 
 def _json_text(value: object) -> str:
-    """PostgreSQL stores JSON that holds a NUL, as a drifted value may, but can then read no field out of it."""
+    """Encodes JSON without NUL, which a drifted value may have. PostgreSQL could read no field out of it."""
     text = orjson.dumps(value, _dump_model, orjson.OPT_NON_STR_KEYS).decode()
     return text.replace(r"\\", r"\u005c").replace(r"\u0000", r"\ufffd") if r"\u0000" in text else text
 
 
 def open_engine(database_url: str, *, only_reads: bool = False) -> Engine:
-    """With `only_reads`, a PostgreSQL standby will do."""
+    """Returns an engine for a SQLite or PostgreSQL address. With `only_reads`, a PostgreSQL standby will do."""
     try:
         url = _read_url(database_url)
     except (ArgumentError, ValueError, psycopg.ProgrammingError):
@@ -82,7 +82,7 @@ def open_engine(database_url: str, *, only_reads: bool = False) -> Engine:
 
 
 def _read_url(text: str) -> URL:
-    """libpq takes `HOST:PORT,HOST:PORT` where SQLAlchemy takes one host, so such a list moves into the options."""
+    """Parses a database URL. SQLAlchemy takes one host, so libpq's `HOST:PORT,HOST:PORT` moves into the options."""
     if not (several := _SEVERAL_HOSTS.fullmatch(text)):
         return make_url(text)
     listed = conninfo_to_dict(f"postgresql://{several['hosts']}")
@@ -91,7 +91,7 @@ def _read_url(text: str) -> URL:
 
 
 def _leave_read_only_server(context: ExceptionContext) -> None:
-    """A failover can make a server read-only and leave its connections open. This has the pool make them all anew."""
+    """Has the pool reconnect when a failover has made the server read-only but left its connections open."""
     if isinstance(context.original_exception, psycopg.errors.ReadOnlySqlTransaction):
         context.is_disconnect = True
 
@@ -102,8 +102,8 @@ def _with_settings(engine: Engine) -> Engine:
     Behind a pooler, each transaction may run in another session, which other clients use too. So there the settings
     last for one transaction, and no statement is prepared. A direct connection is spared the cost of both.
     """
-    given = str(engine.url.query.get("options", ""))
-    settings = [f"{name} = '{value}'" for name, value in _POSTGRESQL_SETTINGS.items() if name not in given]
+    options = str(engine.url.query.get("options", ""))
+    settings = [f"{name} = '{value}'" for name, value in _POSTGRESQL_SETTINGS.items() if name not in options]
 
     @event.listens_for(engine, "connect")
     def configure(connection: psycopg.Connection, entry: ConnectionPoolEntry) -> None:
@@ -124,7 +124,7 @@ def _with_settings(engine: Engine) -> Engine:
 
 
 def _is_pooled(connection: psycopg.Connection) -> bool:
-    """A pooler has no one server process to name when a client connects, so it makes a process id up."""
+    """Whether a pooler is in between. A pooler makes up the process id that it tells a client which connects."""
     return connection.execute("SELECT pg_backend_pid()").fetchone() != (connection.info.backend_pid,)
 
 

@@ -45,7 +45,7 @@ def inspection_of(txn: Txn, row: ResourceRow) -> Inspection:
 
 
 def ask_for_evidence(txn: Txn, member_id: int, revision: int, failed: Sequence[FailedResource]) -> bool:
-    """For resources of one binding. Needs the member's lock. If it returns True, advance the member's cursor."""
+    """Asks a locked member for evidence of one binding's failures. If this returns True, advance its cursor."""
     placement_id = failed[0].row.placement_id
     own = EvidenceRow.placement_id == placement_id
     known = select(EvidenceRow.cause, EvidenceRow.member).where(own, EvidenceRow.revision == revision)
@@ -84,7 +84,7 @@ def _is_placed(failed: FailedResource) -> bool:
 
 
 def keep_evidence(txn: Txn, request_id: int, answer: InspectionResult) -> None:
-    """With secret values hidden, since it may outlive the revisions that say which those are."""
+    """Stores an agent's evidence, masked, since it may outlive the revisions that say which values are secret."""
     if len(canonical(answer.to_json())) > MOST_EVIDENCE_BYTES:
         answer = InspectionResult(refusal=f"Its agent sent over {MOST_EVIDENCE_BYTES // 1024} KiB, which is not kept.")
     if row := txn.row(EvidenceRow.query().where(EvidenceRow.request_id == request_id)):

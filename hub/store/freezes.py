@@ -33,7 +33,10 @@ _FREEZES = _Freeze.query().where(IN_FORCE).order_by(FreezeRow.name)
 
 
 def freezes_for(txn: Txn, placement: PlacementRow | None) -> tuple[list[ActiveFreeze], list[int]]:
-    """Those that hold it, and the allowances that let it through the others. None stands for a change not yet made."""
+    """Returns the freezes that hold a placement, and the ids of the allowances that let it through the others.
+
+    A placement of None stands for a change that has not been made yet.
+    """
     id, generation = (placement.id, placement.generation) if placement else (0, 0)
     rows = txn.rows(_FREEZES, now=txn.now, placement_id=id, generation=generation)
     holding = [
@@ -43,5 +46,5 @@ def freezes_for(txn: Txn, placement: PlacementRow | None) -> tuple[list[ActiveFr
 
 
 def use_allowances(txn: Txn, ids: Sequence[int]) -> None:
-    """Otherwise every later relabel or drain of that revision would pass the freeze too."""
+    """Marks allowances as used. Otherwise every later relabel or drain of that revision would pass the freeze too."""
     txn.update(AllowanceRow, {id: {AllowanceRow.used: True} for id in ids})

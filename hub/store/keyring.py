@@ -31,7 +31,10 @@ def new_key() -> str:
 
 
 class Keyring:
-    """The first key encrypts; any decrypts. Sealed data is the key's id, a nonce, and AES-GCM over zstd."""
+    """The hub's encryption keys, of which the first encrypts and any decrypts.
+
+    Sealed data is the key's id, a nonce, and AES-GCM over zstd.
+    """
 
     def __init__(self, keys: str, source: str = "FLEETHUB_ENCRYPTION_KEYS") -> None:
         self._ciphers: dict[str, AESGCM] = {}
@@ -48,7 +51,7 @@ class Keyring:
         self.ids = list(self._ciphers)
 
     def seal(self, data: bytes, name: str) -> bytes:
-        """`name` is authenticated too, so that one row's content cannot stand in for another's."""
+        """Compresses and encrypts `data`. `name` is authenticated too, so one row cannot stand in for another."""
         nonce = secrets.token_bytes(_NONCE_BYTES)
         encrypted = self._ciphers[self.ids[0]].encrypt(nonce, zstandard.compress(data), name.encode())
         return bytes.fromhex(self.ids[0]) + nonce + encrypted
@@ -65,5 +68,5 @@ class Keyring:
 
 
 def keyed_digest(key: bytes, data: bytes) -> str:
-    """A plain hash would let anyone who sees it guess a weak Secret."""
+    """The digest of `data` under a key. A plain hash would let anyone who sees it guess a weak Secret."""
     return hmac.new(key, data, hashlib.sha256).hexdigest()[:32]

@@ -25,7 +25,7 @@ _QUOTED_DRIFT = Masker(patterns=[re.compile(r"/\S* is (.*?) on the member and (.
 
 @dataclass
 class MessageMasker:
-    """For one object on one member."""
+    """A masker of secret values in what an agent says about one object on one member."""
 
     identity: Identity
     placement: SecretValues
@@ -85,7 +85,7 @@ class MessageMasker:
 
 
 def message_maskers(txn: Txn, rows: Sequence[ResourceRow]) -> dict[int, MessageMasker]:
-    """By the resource's id, in the same few statements however many there are."""
+    """Returns a masker for each placed resource, by id, in the same few statements however many there are."""
     placements = secret_values_by_placement(txn, {row.placement_id for row in rows})
     secrets = secrets_by_binding(txn, {row.binding_id for row in rows})
     digests = {
@@ -94,20 +94,23 @@ def message_maskers(txn: Txn, rows: Sequence[ResourceRow]) -> dict[int, MessageM
         if placements[row.placement_id]
     }
     manifests = blobs.load_manifests(txn, (digest for each in digests.values() for digest in each))
-    # Many members hold the same object.
+    # Many members have the same object.
     shared: dict[tuple[int, *tuple[str, ...]], ObjectSecrets] = {}
     maskers = {}
     for row in rows:
-        placement, held = placements[row.placement_id], [each for each in digests.get(row.id, ()) if each in manifests]
-        if held and (row.placement_id, *held) not in shared:
-            shared[row.placement_id, *held] = placement.of_object(*(manifests[each] for each in held))
-        own = shared.get((row.placement_id, *held))
+        placement, loaded = (
+            placements[row.placement_id],
+            [each for each in digests.get(row.id, ()) if each in manifests],
+        )
+        if loaded and (row.placement_id, *loaded) not in shared:
+            shared[row.placement_id, *loaded] = placement.of_object(*(manifests[each] for each in loaded))
+        own = shared.get((row.placement_id, *loaded))
         maskers[row.id] = MessageMasker(Identity.parse(row.key), placement, secrets[row.binding_id], own)
     return maskers
 
 
 def masker_for_object(txn: Txn, placement_id: int, member: str, key: str) -> MessageMasker:
-    """For an object that may have left the member since."""
+    """Returns the masker for one object, which may have left the member since."""
     where = BindingRow.placement_id == placement_id, MemberRow.name == member, ResourceRow.key == key
     placed = ResourceRow.query().join_from(ResourceRow, BindingRow).join_from(BindingRow, MemberRow).where(*where)
     if row := txn.row(placed):

@@ -20,7 +20,7 @@ _LOCK = _LOCK.with_for_update(key_share=True)
 
 
 class WithLease(Projection):
-    """What `presence` reads. The query has to join members to their leases."""
+    """The columns that `presence` reads. The query has to join members to their leases."""
 
     last_seen_at = LeaseRow.last_seen_at
     silent = LeaseRow.silent
@@ -46,7 +46,7 @@ def presence_now(txn: Txn, row: WithLease) -> Presence:
 
 
 def lock_members(txn: Txn, ids: Sequence[int]) -> Sequence[MemberRow]:
-    """Whoever changes a member's placed resources holds this lock."""
+    """Locks these members and returns their rows. Whoever changes a member's placed resources takes this lock."""
     return txn.rows(_LOCK, ids=list(ids))
 
 

@@ -29,7 +29,7 @@ def require_known(connection: Connection, revision: str, holder: str) -> None:
 
 
 def revision_of(connection: Connection) -> str | None:
-    """None if the database is empty."""
+    """The database's schema revision, or None if the database is empty."""
     if found := MigrationContext.configure(connection).get_current_revision():
         require_known(connection, found, "database")
     return found
@@ -44,7 +44,7 @@ def _is_current(connection: Connection) -> bool:
 
 
 def upgrade(engine: Engine) -> bool:
-    """Returns whether anything had to be done. Several processes may run this at once."""
+    """Runs the migrations that are due, and returns whether there were any. Several processes may do so at once."""
     try:
         with engine.begin() as connection:
             take_lock(connection, Lock.MIGRATE)

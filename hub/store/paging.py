@@ -54,7 +54,7 @@ class Span:
     size: int
 
     def of(self, items: Sequence[_Item]) -> Slice[_Item]:
-        """A list that has shrunk gives its last page."""
+        """Returns this page of the items, or the last page if the list has shrunk."""
         number = min(self.number, max(1, -(-len(items) // self.size)))
         start = (number - 1) * self.size
         return Slice(items[start : start + self.size], number, start, len(items))
@@ -67,5 +67,5 @@ class Slice(Generic[_Item]):
     start: int
     total: int
 
-    def holding(self, items: Sequence[_Other]) -> Slice[_Other]:
+    def with_items(self, items: Sequence[_Other]) -> Slice[_Other]:
         return Slice(items, self.number, self.start, self.total)

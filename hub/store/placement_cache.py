@@ -1,7 +1,7 @@
 """Keeping something about each placement in this process, and reading it again only for those that have changed.
 
-It must be something that changes only in the placement's task, or in a transaction that queues that task. It then holds
-for as long as the placement's row in the queue stays the same. Nothing is written, and every process agrees with SQL.
+It must be something that changes only in the placement's task, or in a transaction that queues that task. It is then
+valid while the placement's row in the queue stays the same. Nothing is written, and every process agrees with SQL.
 """
 
 from __future__ import annotations
@@ -31,7 +31,10 @@ class PlacementCache(Generic[_Value]):
         self._kept: WeakKeyDictionary[Pool, dict[int, tuple[_Version, _Value | None]]] = WeakKeyDictionary()
 
     def values(self, txn: Txn) -> list[_Value]:
-        """They are shared: change none. Not for a transaction that has itself changed a placement."""
+        """Returns every placement's value. The values are shared, so change none.
+
+        Do not call this in a transaction that has itself changed a placement.
+        """
         if txn not in _versions_in:
             _versions_in[txn] = _versions(txn)
         pool, versions = txn.connection.engine.pool, _versions_in[txn]
@@ -47,5 +50,8 @@ class PlacementCache(Generic[_Value]):
 
 
 def _versions(txn: Txn) -> dict[int, _Version | None]:
-    """None while its task lags or fails. A private caller reads the queue as empty, so gets nothing that was kept."""
+    """The version of each placement, by id. It is None while the placement's task lags or fails.
+
+    A private caller reads the queue as empty, and so gets nothing from the cache.
+    """
     return {id: (requested, time) if requested else None for id, requested, time in txn.tuples(_VERSIONS)}

@@ -37,7 +37,7 @@ def find_placement(txn: Txn, name: str, *, lock: bool = False) -> PlacementRow:
 
 
 def matching_placements(txn: Txn, selector: str) -> dict[int, str]:
-    """Names by id. Raises InputError."""
+    """Returns the names of the placements that a label selector matches, by id. A bad selector raises InputError."""
     wanted, every = LabelSelector.parse(selector), select(PlacementRow.id, PlacementRow.name, PlacementRow.labels)
     return {id: name for id, name, labels in txn.tuples(every) if wanted.matches(labels or {})}
 
@@ -56,7 +56,7 @@ def lock_placement(txn: Txn, id: int) -> PlacementRow | None:
 
 @cached(LRUCache(256), key=lambda txn, digest: digest, lock=Lock())
 def load_spec(txn: Txn, digest: str) -> PlacementSpec:
-    """The result is shared: copy it to change it."""
+    """Returns the spec that is stored under a digest. The result is cached and shared, so copy it to change it."""
     return PlacementSpec.model_validate(orjson.loads(blobs.read(txn, [digest])[digest]), context=LENIENT)
 
 
@@ -74,7 +74,7 @@ def next_generation(txn: Txn, placement: PlacementRow, spec: PlacementSpec, chan
 
 
 def list_approvals(txn: Txn, placement: PlacementRow) -> list[Approval]:
-    """Those for the current revision."""
+    """Returns the approvals of the placement's current revision, oldest first."""
     current = ApprovalRow.placement_id == placement.id, ApprovalRow.revision == placement.revision
     rows = txn.rows(ApprovalRow.query().where(*current).order_by(ApprovalRow.approved_at))
     return [view_of(Approval, row, when=row.gate) for row in rows]

@@ -86,7 +86,10 @@ def waiting(connection: Connection, task: TaskName, ids: Sequence[int]) -> list[
 def finish(
     connection: Connection, jobs: Sequence[Job], started: float, due_at: float | None, next_run: float
 ) -> list[JobKey]:
-    """For jobs of one task, locked if they are several. Returns those requested again, to be queued for `next_run`."""
+    """Marks jobs of one task as processed. If they are several, the caller has locked their rows.
+
+    Returns the jobs that were requested again meanwhile, which are to be queued for `next_run`.
+    """
     task, read = jobs[0].key.task, {job.key.id: job.requested for job in jobs}
     values = {"task": task, "read": read, "due_at": due_at, "lagging_since": started, "failures": 0}
     # Otherwise the sweep takes a job that is never done for lost, and sets a second series of runs going.

@@ -19,7 +19,7 @@ def repository_or_none(txn: Txn, name: str, *, lock: bool = False) -> Repository
 
 
 def find_repository(txn: Txn, name: str, *, lock: bool = False) -> RepositoryRow:
-    """A repository is locked before any of its placements."""
+    """Returns the repository, or raises NotFoundError. Lock a repository before any of its placements."""
     row = repository_or_none(txn, name, lock=lock)
     if row is None:
         raise NotFoundError(f"There is no repository named {name}. See fleethub repo list.")

@@ -34,7 +34,7 @@ _CAN_STILL_SUCCEED = ResourceRow.desired.is_not(None) & (
 
 
 class ResourceCounts(Projection):
-    """Named as the binding's columns that keep them."""
+    """The counts of a binding's placed resources, named as the binding's columns that store them."""
 
     id = BindingRow.id
     resource_count = computed(func.count(ResourceRow.id))
@@ -98,7 +98,7 @@ def settle_claims(txn: Txn, keys: Mapping[int, Set[str]]) -> dict[int, int]:
 
 
 def _settle(rivals: Sequence[ResourceRow], placements: Mapping[int, str], changes: dict[int, Values]) -> list[int]:
-    """The earliest claim owns the object. Identical content shares it, and any other waits.
+    """Decides who owns a contested object: the earliest claim. Identical content shares it, and any other waits.
 
     Among copies from crds/, the latest claim owns it instead, since each `helm install` applies its own.
 

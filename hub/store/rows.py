@@ -39,7 +39,7 @@ ID = BigInteger().with_variant(Integer, "sqlite")
 
 
 class Json(TypeDecorator[Any]):
-    """With `model`, a value is read as that type. The engine writes any model as JSON."""
+    """A JSON column, whose values are read as `model` if there is one. The engine writes any model as JSON."""
 
     impl, cache_ok = JSON(none_as_null=True), True
 
@@ -83,7 +83,7 @@ class Row(Projection, DeclarativeBase):
 
 @cache
 def row_maker(names: tuple[str, ...]) -> Callable[[Iterable[object]], object]:
-    """An attribute of SQLAlchemy's own rows takes over ten times as long to read."""
+    """Returns a maker of named tuples. An attribute of SQLAlchemy's own rows takes over ten times as long to read."""
     return partial(tuple.__new__, namedtuple("Row", names, rename=True))
 
 

@@ -80,7 +80,7 @@ def words_of_charts(charts: Iterable[Mapping[str, bytes] | None]) -> frozenset[s
 def secret_values_of(
     txn: Txn, placement_id: int | None, submitted: RevisionInputs | None = None, looked_up: LookedUp | None = None
 ) -> SecretValues:
-    """`submitted` and `looked_up` are those of a submission or a render that is not stored."""
+    """Returns the values to hide for a placement. `submitted` and `looked_up` add those that are not stored yet."""
     ids = [] if placement_id is None else [placement_id]
     rows = txn.rows(_RELEVANT, ids=ids) if ids else ()
     stored, more = _stored_lookups(txn, rows)[placement_id or 0], looked_up or LookedUp()
@@ -96,7 +96,7 @@ def secret_values_by_placement(txn: Txn, ids: Collection[int]) -> dict[int, Secr
 
 
 def secrets_by_binding(txn: Txn, ids: Collection[int]) -> dict[int, Masker]:
-    """For the values of the Secrets that each binding has, which a message about any of its objects may quote."""
+    """Returns a masker for each binding's Secrets, which a message about any of its objects may quote."""
     digests = defaultdict[int, set[str]](set)
     for id, desired, last_applied in txn.tuples(_SECRETS, ids=list(ids)) if ids else ():
         digests[id].update(filter(None, (desired, last_applied)))
@@ -105,7 +105,7 @@ def secrets_by_binding(txn: Txn, ids: Collection[int]) -> dict[int, Masker]:
 
 
 def masker_for_secrets(secrets: Iterable[Manifest]) -> Masker:
-    """For their data. Their annotations are mostly words such as pre-install."""
+    """Returns a masker for these Secrets' data. Their annotations are left out, being mostly words like pre-install."""
     return masker_for(
         frozenset(str(value) for each in secrets for value in values_of_secret({"data": each.get("data")}))
     )

@@ -60,7 +60,7 @@ class Hints:
 
 
 def chunks(items: Iterable[_Item], size: int = 5000) -> Iterator[list[_Item]]:
-    """Both databases limit the parameters of one statement."""
+    """Splits items into lists, because both databases limit the parameters of one statement."""
     listed = list(items)
     return (listed[start : start + size] for start in range(0, len(listed), size))
 
@@ -73,7 +73,10 @@ def take_lock(connection: Connection, lock: Lock) -> None:
 
 @dataclass(eq=False)
 class Txn:
-    """Rows are locked in this order: placement or members, revision, bindings by id, queue by key, event log."""
+    """One transaction, with the jobs, events and hints that its commit brings about.
+
+    Rows are locked in this order: placement or members, revision, bindings by id, queue by key, event log.
+    """
 
     connection: Connection
     keyring: Keyring
@@ -105,7 +108,7 @@ class Txn:
         return keyed_digest(self.digest_key, content)
 
     def execute(self, statement: Executable, **parameters: object) -> int:
-        """Returns how many rows were changed."""
+        """Runs a statement, and returns how many rows it changed."""
         return self.connection.execute(statement, parameters).rowcount
 
     def rows(self, statement: TypedReturnsRows[_Row], **parameters: object) -> Sequence[_Row]:
@@ -133,12 +136,12 @@ class Txn:
         return cast(_Stored, _named(self.connection.execute(added, _by_name(values)).one()))
 
     def change(self, table: type[_Stored], id: int, values: Values) -> _Stored:
-        """Returns the row as it now is."""
+        """Sets columns of one row, and returns the row as it now is."""
         changed = _update_returning(table)
         return cast(_Stored, _named(self.connection.execute(changed, _by_name(values, row_id=id)).one()))
 
     def insert(self, table: type[Row], rows: Sequence[Values]) -> None:
-        """All the rows have the same columns, and none is binary."""
+        """Inserts rows. They must all have the same columns, and none may be binary."""
         named = [_by_name(row) for row in rows]
         if len(rows) > 1 and self.dialect == "postgresql":
             self.execute(_insert_from_json(table, tuple(named[0])), rows=named)
@@ -178,12 +181,12 @@ class Txn:
         return self.dialect != "postgresql" or bool(self.scalar(attempt))
 
     def limit_lock_waits(self, seconds: float) -> None:
-        """From here on, a longer wait for a lock ends the transaction with LockTimeoutError."""
+        """Makes any later wait for a lock that takes longer than this end the transaction with LockTimeoutError."""
         if self.dialect == "postgresql":
             self.execute(_LOCK_TIMEOUT, milliseconds=str(round(seconds * 1000)))
 
     def enqueue(self, task: TaskName, ids: Iterable[int], *, replan: bool = False, urgent: bool = True) -> None:
-        """Have the task run for each. `replan` says that the choice of members may have to change."""
+        """Queues the task for each id. `replan` says that the choice of members may have to change."""
         for key in (JobKey(task, id) for id in ids):
             self._replans[key] = replan or self._replans.get(key, False)
             if urgent:
@@ -203,7 +206,7 @@ class Txn:
         self._events.append({**about, EventRow.type: type, EventRow.time: self.now, EventRow.message: message})
 
     def before_commit(self) -> None:
-        """Write the rows that many transactions want, last, so that their locks are held briefly."""
+        """Writes the queue and the event log. Many transactions want those rows, so they are locked last."""
         for task in sorted({key.task for key in self._replans} | {job.key.task for job in self._finished}):
             self._update_queue(task)
         self.hints.jobs += sorted(self._urgent)
@@ -280,6 +283,6 @@ def _insert_from_json(table: type[Row], names: tuple[str, ...]) -> Executable:
 
 @cache
 def _update_from_json(table: type[Row], names: tuple[str, ...], amounts: _Amounts) -> Executable:
-    given = json_rows(table, names)
-    values = {name: given.c[name] for name in names if name != "row_id"}
-    return _raising(table, amounts).where(table.__table__.c.id == given.c.row_id).values(values)
+    rows_table = json_rows(table, names)
+    values = {name: rows_table.c[name] for name in names if name != "row_id"}
+    return _raising(table, amounts).where(table.__table__.c.id == rows_table.c.row_id).values(values)

@@ -34,7 +34,7 @@ def why_not_approver(txn: Txn, principal: Principal, placement: PlacementRow, st
             return (
                 f"This approval needs a second person: {principal.name} is an author of revision {placement.revision}."
             )
-        # The author may hold any token, and may start any job.
+        # The author may have any token, and may start any job.
         if principal.kind != "person":
             return f"This approval needs a second person, signed in with single sign-on, and not a {principal.kind}."
     return None
@@ -70,7 +70,7 @@ def _as_strict(new: StageTask, old: StageTask) -> bool:
 
 
 def drop_outdated_approvals(txn: Txn, placement: PlacementRow, new: Strategy) -> None:
-    """One that was given under a looser rule does not meet the new one."""
+    """Deletes the approvals that were made under a looser rule than the new strategy has."""
     before = dict(_restricted(load_spec(txn, placement.spec).strategy))
     for (stage, gate), task in _restricted(new):
         if (stage, gate) not in before or not _as_strict(before[stage, gate], task):
@@ -79,6 +79,6 @@ def drop_outdated_approvals(txn: Txn, placement: PlacementRow, new: Strategy) ->
 
 
 def require_deletable(txn: Txn, principal: Principal, placement: PlacementRow) -> None:
-    """Otherwise it could be deleted, and applied again without the approval."""
+    """Lets only an admin delete a placement with a restricted approval, since it could come back without one."""
     if not principal.has("admin") and has_restricted_approval(txn, placement):
         raise ForbiddenError(f"{placement.name} has an approval that only some may give, so an admin must delete it.")

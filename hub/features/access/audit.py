@@ -34,7 +34,7 @@ def list_entries(txn: Txn, wanted: AuditFilter, window: Window, *, newest_first:
 
 
 def json_lines(database: Database, wanted: AuditFilter) -> Iterator[str]:
-    """Oldest first. Each page is a transaction of its own, so a slow reader holds none open."""
+    """Yields the entries, oldest first. Each page is a transaction of its own, so a slow reader keeps none open."""
     cursor = None
     while True:
         page = database.read(list_entries, wanted, Window(1000, cursor), newest_first=False)

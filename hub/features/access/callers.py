@@ -67,5 +67,5 @@ class Authenticator:
 
 
 def _other_form(issuer: str) -> str:
-    """Providers differ on the final slash, and people on copying it."""
+    """The issuer with its final slash added or removed. Providers differ on that slash, and people on copying it."""
     return issuer.removesuffix("/") if issuer.endswith("/") else f"{issuer}/"

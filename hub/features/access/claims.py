@@ -15,7 +15,7 @@ _NAMING = ("email", "preferred_username", "upn", "nickname", "name", "actor", "u
 
 
 def matches(wanted: Iterable[str], claims: Claims) -> bool:
-    """Each of `wanted` is KEY=GLOB. Only `*` is special, and one element of a list is enough."""
+    """Whether the claims meet each KEY=GLOB of `wanted`. Only `*` is special, and one element of a list is enough."""
     pairs = (each.partition("=") for each in wanted)
     return all(
         any(fnmatchcase(value, re.sub(r"[?\[]", r"[\g<0>]", glob)) for value in _texts(_trusted(claims), key))

@@ -34,7 +34,10 @@ def readable_messages(txn: Txn, events: Sequence[EventRow]) -> list[str]:
 
 
 def _not_own_repositories(txn: Txn, actors: Iterable[str | None]) -> set[str | None]:
-    """A person is among them: a rollback carries the commit of its target, without saying from which repository."""
+    """The actors whose commits a private caller may not read in full: all but the caller's own repositories.
+
+    People are among them, because a rollback carries its target's commit without saying from which repository.
+    """
     if txn.readable is None or not (names := set(actors)):
         return set()
     return names - {principal_of(row).name for row in txn.rows(RepositoryRow.query()) if is_wholly_readable(txn, row)}

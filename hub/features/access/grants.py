@@ -35,8 +35,8 @@ def add_grant(txn: Txn, principal: Principal, request: GrantRequest) -> Grant:
         raise ConflictError(f"The grant {request.name} exists. To change it, remove it first.")
     if problem := why_open_to_strangers(request.issuer, request.claims):
         raise InputError(problem)
-    given: Values = {getattr(GrantRow, name): value for name, value in request}
-    row = txn.add(GrantRow, {**given, GrantRow.author: principal.name, GrantRow.created_at: txn.now})
+    requested: Values = {getattr(GrantRow, name): value for name, value in request}
+    row = txn.add(GrantRow, {**requested, GrantRow.author: principal.name, GrantRow.created_at: txn.now})
     message = f"Grant {request.name} gives the role {request.role} to {' and '.join(request.claims)}."
     txn.log("GrantAdded", message, actor=principal.name)
     return view_of(Grant, row, problem=None)
@@ -55,7 +55,7 @@ def remove_grant(txn: Txn, principal: Principal, name: str) -> None:
 
 
 def grants_of(txn: Txn, issuer: str | None) -> Sequence[GrantRow]:
-    """With None, those for people."""
+    """Returns the grants for one issuer's jobs or, with None, those for people."""
     return txn.rows(GrantRow.query().where(GrantRow.issuer == issuer).order_by(GrantRow.name))
 
 
@@ -65,19 +65,19 @@ def principal_from(
     name = name_of(claims) if kind == "person" else storable(f"job/{claims['sub']}", 253)
     matching = [each for each in grants if matches(each.claims, claims)]
     # An earlier release stored grants that would now be refused.
-    if not (held := [each for each in matching if not why_open_to_strangers(each.issuer, each.claims)]):
+    if not (usable := [each for each in matching if not why_open_to_strangers(each.issuer, each.claims)]):
         caller = Principal(name, "viewer", kind=kind, subject=subject_of(claims))
         raise NoGrantError(caller, contact, ignored=bool(matching))
-    rights = strongest_first(Rights(each.role, each.scope) for each in held)
+    rights = strongest_first(Rights(each.role, each.scope) for each in usable)
     return Principal(
         name,
         *rights[0],
         kind=kind,
         subject=subject_of(claims),
         aliases=aliases_of(claims),
-        grants=tuple(each.name for each in held),
+        grants=tuple(each.name for each in usable),
         other_rights=rights[1:],
-        readable=tuple(each.scope for each in held) if all(each.private for each in held) else None,
+        readable=tuple(each.scope for each in usable) if all(each.private for each in usable) else None,
     )
 
 

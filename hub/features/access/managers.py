@@ -21,7 +21,7 @@ def principal_of(repository: RepositoryRow) -> Principal:
 
 
 def allow_direct_change(txn: Txn, principal: Principal, placement: PlacementRow | None) -> None:
-    """Call it with the placement locked, before replacing or deleting it."""
+    """Refuses to replace or delete a locked placement that a repository manages, unless that is paused."""
     if placement is None or placement.repository is None or principal.kind == _KIND:
         return
     if not find_repository(txn, placement.repository).paused:
@@ -34,7 +34,7 @@ def allow_direct_change(txn: Txn, principal: Principal, placement: PlacementRow 
 
 
 def previewer(txn: Txn, principal: Principal, name: str) -> Principal:
-    """A repository's limits shape its placements, so a preview with none would show changes that no commit makes."""
+    """Returns whom to preview as. A caller with no limits previews under those of the managing repository."""
     if principal.has("deployer") and principal.scope == Scope():
         placement = placement_or_none(txn, name)
         if placement and placement.repository and not (found := find_repository(txn, placement.repository)).paused:

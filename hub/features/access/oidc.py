@@ -63,7 +63,7 @@ class _Published:
 
 
 def claimed_issuer(token: str) -> str | None:
-    """Not verified. None unless the token has the form of a JWT."""
+    """The issuer that a token names, which is not verified. None unless the token has the form of a JWT."""
     with contextlib.suppress(*_MALFORMED):
         issuer = orjson.loads(jws.extract_compact(token.encode(), registry=_REGISTRY).payload)["iss"]
         return issuer if isinstance(issuer, str) and issuer.isprintable() else None
@@ -81,7 +81,7 @@ class Provider:
         self._fetches = RateLimit(per_minute=20)
 
     def verify(self, token: str) -> Claims:
-        """The signature, issuer and times. The audience is for the caller to check."""
+        """Checks a JWT's signature, issuer and times, and returns its claims. The caller checks the audience."""
         with _refusing():
             claims, issuer = self._decode(token).claims, self._current().metadata.issuer
             required: jwt.ClaimsOption = {"essential": True}
@@ -132,7 +132,7 @@ class Provider:
         return with_userinfo(claims, self._userinfo(metadata.userinfo_endpoint, reply.get("access_token"), claims))
 
     def _userinfo(self, url: str, access_token: object, id_token: Claims) -> Claims | None:
-        """None if it cannot be read. The sign-in goes on, since some providers serve it from a host that is blocked."""
+        """The userinfo's claims, or None if it cannot be read. Some providers serve it from a host that is blocked."""
         with contextlib.suppress(UnavailableError), self._turn(), self._reaching("userinfo of the provider"):
             body = self._call(checked_provider_url(url), {"Authorization": f"Bearer {access_token}"})
             signed = claimed_issuer(text := body.decode().strip())
@@ -192,7 +192,7 @@ class Provider:
 
     @contextlib.contextmanager
     def _turn(self) -> Iterator[None]:
-        """A provider that hangs must not take the threads that callers with tokens need."""
+        """Limits the calls to the provider, so that one which hangs cannot take the threads that other callers need."""
         if not self._waiting.acquire(blocking=False):
             raise RateLimitedError(f"Too many requests are waiting for {self._issuer}.", 1)
         try:

@@ -12,7 +12,7 @@ from hub.errors import RateLimitedError
 
 
 class RateLimit:
-    """A minute's worth may come at once. Zero means no limit."""
+    """A limit on calls a minute for each key. A minute's worth may come at once, and zero means no limit."""
 
     def __init__(self, per_minute: int) -> None:
         self._per_minute = per_minute

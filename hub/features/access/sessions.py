@@ -28,7 +28,7 @@ def _new_secret() -> str:
 
 
 def start_session(txn: Txn, claims: Claims, nonce: str, seconds: float, challenge: str | None) -> str:
-    """Returns its token. With a challenge, returns a code instead, which the command line exchanges for one."""
+    """Starts a session and returns its token or, with a challenge, a code that the command line exchanges for one."""
     if txn.scalar(select(SessionRow.id).where(SessionRow.nonce == nonce)):
         raise UnauthenticatedError("This sign-in was used before. Sign in again.")
     secret = _new_secret()
@@ -75,7 +75,7 @@ def list_sessions(txn: Txn, window: Window) -> Page[Session]:
 
 
 def end_session(txn: Txn, principal: Principal, id: int) -> str:
-    """Returns whose it was."""
+    """Ends a session, and returns the name of its person."""
     name = txn.scalar(select(SessionRow.name).where(SessionRow.id == id, SessionRow.expires_at > txn.now))
     if name is None:
         raise NotFoundError(f"There is no session {id}. See fleethub session list.")

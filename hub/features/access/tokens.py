@@ -24,7 +24,7 @@ _FIND = TokenRow.query().where(*IS_THIS_TOKEN)
 
 
 def hash_token(token: str) -> str:
-    """Tokens are long and random, so a fast hash is enough."""
+    """The hash under which a token is stored. Tokens are long and random, so a fast hash is enough."""
     return hashlib.sha256(token.encode()).hexdigest()
 
 
@@ -56,7 +56,7 @@ def has_first_admin(txn: Txn) -> bool:
 
 
 def set_first_admin(txn: Txn, token: str) -> None:
-    """Each value counts once: a restart does not revive a revoked token, and a new value lets an operator back in."""
+    """Sets the first admin token, once for each value: a restart revives no revoked token, but a new value works."""
     if not (token.isascii() and token.isprintable()) or " " in token:
         raise FleethubError("The admin token must be printable ASCII without spaces.")
     txn.lock(Lock.TOKENS)
@@ -82,7 +82,7 @@ def create(txn: Txn, principal: Principal, request: TokenRequest) -> IssuedToken
 
 
 def rotate(txn: Txn, principal: Principal, name: str, grace_seconds: int) -> IssuedToken:
-    """The new token has the role, scope and lifetime of the old."""
+    """Replaces a token with a new one of the same role, scope and lifetime."""
     old = _locked(txn, name)
     ends = min(txn.now + grace_seconds, old.expires_at or float("inf"))
     txn.update(TokenRow, {old.id: {TokenRow.handle: None, TokenRow.expires_at: ends}})

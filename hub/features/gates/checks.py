@@ -20,7 +20,7 @@ _BY_URGENCY = ("Failed", "NoData", "Running", "Passed")
 
 
 def list_checks(txn: Txn, name: str, window: Window, revision: int | None = None) -> Page[Check]:
-    """Newest first. Each can hold thousands of measurements, so a page is short."""
+    """Lists a placement's checks, newest first. Each can have thousands of measurements, so a page is short."""
     query = CheckRow.query().where(CheckRow.placement_id == find_placement(txn, name).id)
     query = query.where(CheckRow.revision == revision) if revision else query
     short = Window(min(window.limit, _CHECKS_A_PAGE), window.cursor)

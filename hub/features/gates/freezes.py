@@ -26,7 +26,7 @@ _LONGEST_SECONDS = 100 * 365 * 86400
 
 
 def add_freeze(database: Database, principal: Principal, request: FreezeRequest) -> Freeze:
-    """Once this returns, no member that it selects is given anything."""
+    """Adds a freeze. Once this returns, the rollout assigns nothing to a member that the freeze selects."""
     freeze = database.write(_store, principal, request)
     database.write(_wait_for_plans)
     return freeze
@@ -50,18 +50,18 @@ def _store(txn: Txn, principal: Principal, request: FreezeRequest) -> Freeze:
 
 
 def _wait_for_plans(txn: Txn) -> None:
-    """A placement task that is under way holds its placement's lock, and may have read the freezes before this one."""
+    """Waits for the placement tasks under way, which may have missed the new freeze, by taking their locks."""
     txn.scalars(select(PlacementRow.id).order_by(PlacementRow.id).with_for_update(read=True))
 
 
 def list_freezes(txn: Txn, window: Window) -> Page[Freeze]:
-    """Those in force. The event log has the others."""
+    """Lists the freezes in force. The event log has the others."""
     rows, cursor = page_by(txn, FreezeRow.query().where(IN_FORCE).params(now=txn.now), FreezeRow.name, window)
     return Page[Freeze](items=_views(txn, rows), next=cursor)
 
 
 def remove_freeze(txn: Txn, principal: Principal, name: str, created_at: datetime | None = None) -> None:
-    """`created_at` is that of the freeze which a page showed."""
+    """Lifts a freeze. With `created_at`, it must be the very freeze that a page showed."""
     freeze = _find(txn, name)
     if created_at and abs(created_at.timestamp() - freeze.created_at) > 0.001:
         raise ConflictError(f"{name} is another freeze than the page showed. Review it first.")
@@ -107,11 +107,11 @@ def _views(txn: Txn, rows: Sequence[FreezeRow]) -> list[Freeze]:
     if not rows:
         return []
     fleet, allowances = txn.scalars(select(MemberRow.labels)), defaultdict(list)
-    given = txn.rows(
+    allowed = txn.rows(
         AllowanceRow.query().where(AllowanceRow.freeze_id.in_([row.id for row in rows])).order_by(AllowanceRow.id)
     )
-    names = dict(txn.tuples(select(PlacementRow.id, PlacementRow.name).join(AllowanceRow))) if given else {}
-    for each in given:
+    names = dict(txn.tuples(select(PlacementRow.id, PlacementRow.name).join(AllowanceRow))) if allowed else {}
+    for each in allowed:
         allowances[each.freeze_id].append(view_of(Allowance, each, placement=names[each.placement_id]))
     return [
         view_of(Freeze, row, member_count=sum(map(row.selector.matches, fleet)), allowances=allowances[row.id])

@@ -88,7 +88,7 @@ def _rank_placements(txn: Txn, span: Span, part: str, phase: str) -> Ranking[Pla
     ids = [id for _, _, id in page.items]
     rows = {row.id: row for row in txn.rows(PlacementRow.query().where(PlacementRow.id.in_(ids)))}
     lines = [PlacementLine(id, rows[id].name, listed_summary(txn, rows[id])) for id in ids]
-    return Ranking(page.holding(lines), _count((each.phase for each in every), PHASES_BY_URGENCY))
+    return Ranking(page.with_items(lines), _count((each.phase for each in every), PHASES_BY_URGENCY))
 
 
 def member_states(txn: Txn) -> list[tuple[int, str, MemberState]]:
@@ -128,7 +128,7 @@ def rank_bindings(bindings: dict[str, NamedBinding], span: Span, search: str, st
     states, part = {name: each.status.state for name, each in bindings.items()}, search.strip().lower()
     wanted = ((its, name) for name, its in states.items() if part in name and state in ("", its))
     page = span.of(sorted((BINDING_STATES_BY_URGENCY.index(its), name) for its, name in wanted))
-    shown = page.holding([bindings[name].view() for _, name in page.items])
+    shown = page.with_items([bindings[name].view() for _, name in page.items])
     return Ranking(shown, _count(states.values(), BINDING_STATES_BY_URGENCY))
 
 

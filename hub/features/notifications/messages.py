@@ -145,7 +145,7 @@ def _began(group: FailureGroup, console_url: str) -> str:
 
 
 def _escaped(text: str) -> str:
-    """Slack reads <!channel> and <address|words> as markup, and a member's message can hold anything."""
+    """Escapes text for Slack, which reads <!channel> and <address|words> as markup. A member can say anything."""
     return html.escape(text, quote=False)
 
 

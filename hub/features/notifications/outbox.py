@@ -31,12 +31,12 @@ class Call:
 
 
 def begin(txn: Txn) -> None:
-    """The first time, start from the present."""
+    """Makes the webhook's row if there is none, so that it starts from the present end of the event log."""
     txn.execute(upsert(txn.dialect, WebhookRow.__table__).on_conflict_do_nothing(), id=1, cursor=txn.scalar(_NEWEST))
 
 
 def due(now: float) -> Select[int]:
-    """The webhook's one job is also due if its row is missing, as after restoring a backup that is older than it."""
+    """The query for the webhook's job if that is due. It is also due if its row is missing, as after a restore."""
     idle = (WebhookRow.due_at > now) | (WebhookRow.cursor >= _NEWEST.scalar_subquery())
     return select(HubRow.id).where(~select(WebhookRow.id).where(idle).exists())
 

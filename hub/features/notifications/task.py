@@ -17,7 +17,7 @@ _MESSAGES_A_RUN = 3
 
 
 def send_waiting(database: Database, claim: Claim) -> None:
-    """No transaction is open during a call."""
+    """Sends one channel the messages that wait for it. No transaction is open during a call."""
     for _ in range(_MESSAGES_A_RUN):
         claim.check()
         if (message := database.write(messages.next_message, claim.id)) is None:

@@ -44,7 +44,7 @@ class Webhook:
         return cls(database, settings.webhook_url.get_secret_value(), settings.webhook_secret.get_secret_value())
 
     def send_waiting(self, database: Database, claim: Claim) -> None:
-        """No transaction is open during a call. After a failure, the sweep asks again when the pause is over."""
+        """Sends the events that wait, with no transaction open. After a failure, the sweep asks again later."""
         for _ in range(_CALLS_A_TASK):
             claim.check()
             if (call := database.write(outbox.next_call)) is None:

@@ -36,7 +36,7 @@ class Checkout:
 
 
 def find_head(git: Git, url: str, ref: str | None) -> Head:
-    """It transfers no file."""
+    """Asks the remote which commit the ref names. No file is transferred."""
     if ref and _COMMIT_ID.fullmatch(ref):
         return Head(ref.lower(), ref.lower())
     names = [ref or "HEAD"] if not ref or ref.startswith("refs/") or ref == "HEAD" else _branch_and_tag(ref)
@@ -60,7 +60,7 @@ def _branch_and_tag(name: str) -> list[str]:
 
 
 def check_out(git: Git, url: str, head: Head) -> Checkout:
-    """The ref may have moved on since `head` was found. Only the files that differ from last time are written."""
+    """Fetches the ref, which may have moved since `head` was found, and writes only the files that have changed."""
     root = git.folder / "tree"
     if not root.exists():
         root.mkdir()

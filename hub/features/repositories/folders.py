@@ -64,13 +64,13 @@ class Folders:
                     fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                     _delete(other)
             own = Path(tempfile.mkdtemp(prefix="worker-", dir=self._parent)).resolve()
-            # Held until the process ends.
+            # Locked until the process ends.
             fcntl.flock(os.open(own / "lock", os.O_CREAT | os.O_WRONLY), fcntl.LOCK_EX)
         return own
 
 
 def _delete(folder: Path) -> None:
-    """Python's own rmtree fails on a folder that is nested a thousand deep. What is left is deleted at the next start.
+    """Deletes a folder, even one too deep for Python's rmtree. What is left is deleted at the next start.
 
     It runs in an empty context, because the sync that it cleans up after may have been stopped.
     """

@@ -79,7 +79,7 @@ def network_environment() -> dict[str, str]:
 
 @contextlib.contextmanager
 def open_git(folder: Path, url: str, credentials: Credentials, seconds: float) -> Iterator[Git]:
-    """The repository is `folder`/git, and its working tree `folder`/tree. All calls together may take `seconds`."""
+    """Yields git for the repository `folder`/git and the tree `folder`/tree. All its calls may take `seconds`."""
     if not shutil.which("git"):
         raise GitError("git is not on the worker's PATH. Install it.")
     (folder / "config").write_text(_CONFIG)
@@ -127,5 +127,5 @@ def open_git(folder: Path, url: str, credentials: Credentials, seconds: float) -
 
 
 def _in_memory(text: str) -> contextlib.AbstractContextManager[str]:
-    """ssh refuses a key with Windows line ends, or with no line end after it."""
+    """Puts a key in a file in memory, with the Unix line ends and the final line end that ssh insists on."""
     return in_memory("".join(f"{line}\n" for line in text.splitlines()).encode())

@@ -61,7 +61,7 @@ def add_repository(txn: Txn, principal: Principal, request: RepositoryRequest, *
 
 
 def _checked_address(url: str, credentials: Credentials) -> tuple[str, Credentials]:
-    """Anyone may read the address, so a password in it moves to the credentials. No message quotes it."""
+    """Checks an address, and moves its password to the credentials, since anyone may read it. No error quotes it."""
     if credentials.sops_age_key and "AGE-SECRET-KEY-" not in credentials.sops_age_key:
         raise InputError("The age key has no line that starts with AGE-SECRET-KEY-. Give the file from age-keygen.")
     if credentials.ssh_key and "PRIVATE KEY-----" not in credentials.ssh_key:
@@ -130,6 +130,6 @@ def remove_repository(txn: Txn, principal: Principal, name: str) -> None:
 
 
 def _start_over(txn: Txn, repository: RepositoryRow) -> None:
-    """A sync that is under way writes nothing more, and its programs are stopped."""
+    """Queues a new sync. One that is under way writes nothing more, and its programs are stopped."""
     claims.revoke(txn, JobKey("repository", repository.id))
     txn.enqueue("repository", [repository.id])

@@ -39,7 +39,7 @@ def begin(txn: Txn, claim: Claim) -> Run | None:
 
 
 def finish(txn: Txn, run: Run, commit: Commit | None, error: str | None) -> None:
-    """With the commit that was read to its end, or else the error."""
+    """Records the end of a sync, with the commit that was read to its end, or else the error."""
     row = run.lock(txn)
     columns: Values = {RepositoryRow.commit: commit, RepositoryRow.complete: True, RepositoryRow.synced_at: txn.now}
     columns = {

@@ -35,7 +35,7 @@ _UNTOLD = select(RevisionRow.placement_id).where(~RevisionRow.decrypted_known)
 
 
 class RefusedByStateError(FleethubError):
-    """The files are sound, but what the hub holds now stands against them."""
+    """The files are sound, but the hub's present state stands against them."""
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ def learn_from(database: Database, run: Run, definition: Definition) -> None:
 
 
 def start_commit(txn: Txn, run: Run) -> None:
-    """If this run dies halfway, the next must not take the commit before for done, should the ref go back to it."""
+    """Marks the repository as incomplete, so that a sync which dies halfway is redone even if the ref goes back."""
     txn.update(RepositoryRow, {run.lock(txn).id: {RepositoryRow.complete: False}})
 
 
@@ -123,7 +123,10 @@ def submit_from(database: Database, run: Run, reading: Reading) -> None:
 
 
 def _essence(bundle: Bundle, repository: RepositoryRow) -> bytes:
-    """The same after a move, a new comment, or encrypting the same values again. Those must not undo a rollback."""
+    """The part of a bundle that decides whether it is submitted again.
+
+    A move, a new comment, or encrypting the same values again leaves it the same, and so undoes no rollback.
+    """
     body = placement_body(sorted(bundle.manifests, key=canonical), None, bundle.charts)
     spec = bundle.spec and bundle.spec.essence()
     return canonical([body, spec, repository.scope.to_json()])
@@ -162,7 +165,7 @@ def _submit(txn: Txn, run: Run, reading: Reading, submission: Submission, digest
 
 
 def refuse(txn: Txn, run: Run, reading: Reading, error: str, *, retry: bool, over_limit: bool) -> None:
-    """The placement keeps its last good revision."""
+    """Records why a placement's files were refused. The placement keeps its last good revision."""
     principal = principal_of(run.lock(txn))
     refusal: Values = {TreeEntryRow.error: error, TreeEntryRow.retry: retry, TreeEntryRow.over_limit: over_limit}
     if _save_entry(txn, run, reading, refusal):
@@ -176,7 +179,7 @@ def _audited(repository: RepositoryRow, action: str, placement: str) -> AuditDra
 
 
 def _save_entry(txn: Txn, run: Run, reading: Reading, outcome: Values) -> bool:
-    """Returns whether its error is a new one."""
+    """Stores what became of one placement.yaml. Returns whether its error is a new one."""
     file, error = reading.definition.file, outcome.get(TreeEntryRow.error)
     inputs = {path: reading.checkout.object_ids.get(path) for path in reading.definition.inputs}
     old = txn.row(

@@ -33,13 +33,13 @@ _log = logging.getLogger(__name__)
 
 
 class RepositoryTask:
-    """A worker has one. `folder` is for its checkouts."""
+    """The task that syncs repositories. Each worker has one, which keeps its checkouts in `folder`."""
 
     def __init__(self, folder: Path, git_seconds: float) -> None:
         self._folders, self._git_seconds = Folders(folder), git_seconds
 
     def run(self, database: Database, claim: Claim) -> float | None:
-        """Returns in how many seconds the next sync is due. No transaction is open while a program runs."""
+        """Syncs one repository, and returns the seconds until the next sync. No transaction is open while git runs."""
         self._folders.keep_only(database.read(lambda txn: txn.scalars(select(RepositoryRow.id))))
         if (run := database.write(runs.begin, claim)) is None:
             return None
@@ -47,7 +47,7 @@ class RepositoryTask:
         return run.repository.interval_seconds
 
     def _outcome(self, database: Database, run: Run, claim: Claim) -> tuple[Commit | None, str | None]:
-        """The commit, or else the error."""
+        """Does the sync, and returns the commit that it read, or else the error."""
         try:
             with self._folders.of(run.repository.id) as folder:
                 commit = _Sync(database, run, claim.check).follow_ref(folder, self._git_seconds)
@@ -120,7 +120,7 @@ class _Sync:
         return readings
 
     def _submit_all(self, readings: Sequence[Reading], *, final: bool) -> list[Reading]:
-        """Returns those to try again. One bad placement must not hold the rest, even if it runs into a bug of ours."""
+        """Submits each placement, and returns those to try again. Not even a bug of ours lets one stop the rest."""
         again = []
         for reading in readings:
             self._check_stopped()

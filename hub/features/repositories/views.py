@@ -42,7 +42,7 @@ def repository_summary(txn: Txn, row: RepositoryRow) -> RepositorySummary:
 
 
 def _shared(row: RepositoryRow) -> dict[str, object]:
-    """For a private caller, without what may tell of the repository's other placements."""
+    """The fields that replace a shared repository's own for a private caller, and tell nothing of other placements."""
     return {"scope": Scope(), "commit": row.commit and row.commit.only_id()}
 
 
@@ -65,7 +65,7 @@ def _state(row: RepositoryRow, total: int, refused: int) -> tuple[RepositoryStat
 
 
 def get_repository(txn: Txn, name: str) -> Repository:
-    """The placements that need attention come first."""
+    """Returns a repository with its placements. Those that need attention come first."""
     row = find_repository(txn, name)
     whole = is_wholly_readable(txn, row)
     entries = [

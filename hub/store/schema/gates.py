@@ -73,7 +73,7 @@ class FreezeRow(Row):
 
 
 class AllowanceRow(Row):
-    """Lets one generation of a placement through one freeze, until its rollout is complete."""
+    """A pass for one generation of a placement through one freeze, until its rollout is complete."""
 
     __tablename__, __table_args__ = "allowances", NEVER_REUSE_IDS
     id: Mapped[Id]

@@ -33,7 +33,7 @@ class MemberRow(Row):
 
 
 class LeaseRow(Row):
-    """Apart from the member, so that a heartbeat waits for no lock and rewrites little."""
+    """An agent's lease. It has its own row, so that a heartbeat waits for no lock and rewrites little."""
 
     __tablename__ = "leases"
     member_id: Mapped[MemberId] = mapped_column(primary_key=True, autoincrement=False)
@@ -42,7 +42,7 @@ class LeaseRow(Row):
     last_seen_at: Mapped[float | None]
     silent: Mapped[bool] = mapped_column(default=False)
     outage: Mapped[str | None]  # why its agent cannot use the member's API server
-    delivered: Mapped[Big]  # the highest cursor that any agent was given
+    delivered: Mapped[Big]  # the highest cursor that any agent was sent
 
 
 class SurveyRow(Row):

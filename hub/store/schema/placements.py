@@ -18,7 +18,7 @@ class PlacementRow(Row):
     id: Mapped[Id]
     name: Mapped[str] = mapped_column(unique=True)
     created_at: Mapped[float]
-    # What was asked for. The spec is a blob because its overrides can hold Secret values.
+    # What was asked for. The spec is a blob because its overrides can contain Secret values.
     spec: Mapped[Digest]
     generation: Mapped[int]
     revision: Mapped[int]
@@ -27,7 +27,7 @@ class PlacementRow(Row):
     deleted_at: Mapped[float | None]
     abandon: Mapped[bool] = mapped_column(default=False)
     rejected: Mapped[list[str]] = mapped_column(Json(), default=list)  # content that was rolled back automatically
-    confirm: Mapped[Confirm | None] = mapped_column(Text)  # the last one given, while leaving it out must not lift it
+    confirm: Mapped[Confirm | None] = mapped_column(Text)  # the last submitted, while leaving it out must not lift it
     repository: Mapped[str | None]  # the name of the one that manages it
     synced: Mapped[str | None]  # a digest of what that last submitted. A rollback keeps it, and so is not undone
     labels: Mapped[Labels | None] = mapped_column(Json())  # its spec's, so that a selector reads no blob
@@ -102,7 +102,7 @@ class RevisionObjectRow(Row):
 
 
 class PolicyRow(Row):
-    """One for each change to a placement's policy."""
+    """One version of a placement's policy. Each change to the policy adds a row."""
 
     __tablename__, __table_args__ = "policies", (UniqueConstraint("placement_id", "number"), NEVER_REUSE_IDS)
     id: Mapped[Id]

@@ -65,7 +65,7 @@ def read_prometheus(task: StageTask, status: int, body: bytes) -> Reading:
 
 
 def read_webhook(task: StageTask, status: int, body: bytes) -> Reading:
-    """An error status is no verdict: a proxy sends the same when the webhook is down."""
+    """Reads a webhook's answer. An error status is no verdict, since a proxy sends one when the webhook is down."""
     if not 200 <= status < 300:
         return Reading("NoData", f"it answered {status}")
     try:

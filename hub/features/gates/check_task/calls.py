@@ -133,7 +133,7 @@ def _ask(http: HttpClient, round: Round, endpoint: EndpointRequest, member: str)
 
 
 def _without_credentials(text: str, endpoint: EndpointRequest) -> str:
-    """An endpoint's own words can repeat the credentials that it was sent."""
+    """Masks the endpoint's credentials in its own words, which can repeat what it was sent."""
     url = httpx.URL(endpoint.url)
     parts = [*url.raw_path.decode().replace("?", "/").split("/"), *(value for _, value in url.params.multi_items())]
     secrets = [form for part in parts if len(part) >= _SHORTEST_SECRET for form in (part, unquote(part))]
