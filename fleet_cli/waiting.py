@@ -113,7 +113,7 @@ def poll(
 ) -> Iterator[_Reply]:
     """Yield reply after reply, each after a pause. With a timeout above 0, it ends in TimedOutError.
 
-    While `hub_waits`, the time of an answer counts towards the pause. An older hub answers at once all the same.
+    While `hub_waits`, the time of an answer counts towards the pause.
     """
     started, took = time.monotonic(), 0.0
     deadline = started + (timeout or math.inf)

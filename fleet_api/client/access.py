@@ -8,7 +8,7 @@ from typing import Literal
 
 import fleet_api
 from fleet_api.client.connection import Connection, path_of
-from fleet_api.errors import ApiError, FleethubError
+from fleet_api.errors import FleethubError
 
 
 class AccessCalls(Connection):
@@ -16,9 +16,7 @@ class AccessCalls(Connection):
         return self._call(fleet_api.Token, "GET", "/whoami")
 
     def create_token(self, request: fleet_api.TokenRequest) -> fleet_api.IssuedToken:
-        # An older hub refuses a field that it does not know.
-        body = {key: value for key, value in request.to_json().items() if value is not False}
-        return self._call(fleet_api.IssuedToken, "POST", "/tokens", body)
+        return self._call(fleet_api.IssuedToken, "POST", "/tokens", request.to_json())
 
     def tokens(self) -> Iterator[fleet_api.Token]:
         return self._pages(fleet_api.Token, "/tokens")
@@ -35,12 +33,7 @@ class AccessCalls(Connection):
         """Where a browser starts single sign-on, if the hub has it."""
         from fleet_api.models.access import SignInOptions
 
-        try:
-            return self._call(SignInOptions, "GET", "/sign-in").sso_url
-        except ApiError as error:
-            if error.status == 404:
-                return None
-            raise
+        return self._call(SignInOptions, "GET", "/sign-in").sso_url
 
     @classmethod
     def sign_in(

@@ -104,8 +104,7 @@ class PlacementCalls(Connection):
         `confirm` lets a large removal go ahead: the one with that id in the preview, or with True the result's.
         """
         body: dict[str, object] = {"to": to, "withPolicy": with_policy, "policy": policy}
-        body |= {"revision": revision, "generation": if_generation}
-        body |= {"confirm": removal_id(confirm)} if confirm else {}
+        body |= {"revision": revision, "generation": if_generation, "confirm": removal_id(confirm)}
         return self._call(ChangedPlacement, "POST", path_of("placements", name, "rollback"), body)
 
     def preview_rollback(

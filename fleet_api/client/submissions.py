@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import re
 from base64 import b64encode
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -25,29 +24,19 @@ from fleet_api.references import with_references
 from fleet_api.spec.placement import PlacementSpec
 
 _Reply = TypeVar("_Reply")
-# Asking what the hub holds would cost more than sending so little.
+# Asking which manifests the hub has would cost more than sending so little.
 _SENT_WHOLE_BYTES = 4096
-_NOT_AN_OBJECT = re.compile(r"manifests\[\d+\]: Input should be a valid dictionary")
 
 
 def placement_body(
     manifests: Sequence[Manifest], spec: PlacementSpec | None, charts: Mapping[str, bytes] | None
 ) -> dict[str, Any]:
-    body = {"spec": _spec_json(spec) if spec else {}, "manifests": list(manifests)}
+    body = {"spec": spec.to_json() if spec else {}, "manifests": list(manifests)}
     if decrypted := decrypted_of(manifests):
         body["decrypted"] = decrypted
     if unmanaged := unmanaged_of(manifests):
         body["unmanaged"] = sorted(unmanaged)
     return body | {"charts": {name: b64encode(data).decode() for name, data in charts.items()}} if charts else body
-
-
-def _spec_json(spec: PlacementSpec) -> dict[str, Any]:
-    """A hub from before windows refuses that field, even if it is empty."""
-    sent = spec.to_json()
-    for each in (sent["strategy"], *sent["strategy"]["stages"]):
-        if not each["windows"]:
-            del each["windows"]
-    return sent
 
 
 class SubmissionCalls(Connection):
@@ -106,18 +95,17 @@ class SubmissionCalls(Connection):
         return self._send_changes(name, body, send)
 
     def _send_changes(self, name: str, body: dict[str, Any], send: Callable[[object], _Reply]) -> _Reply:
-        """With references in place of the manifests that the hub holds, and whole if it no longer does."""
-        if held := self._held(name, body["manifests"]):
+        """Send references in place of the manifests that the hub has. If it has lost one meanwhile, send them all."""
+        if stored := self._stored_references(name, body["manifests"]):
             try:
-                return send(body | {"manifests": with_references(body["manifests"], held)})
+                return send(body | {"manifests": with_references(body["manifests"], stored)})
             except ApiError as error:
-                # The second is from a hub that predates references. During an upgrade, both kinds answer.
-                if error.status != 424 and not _NOT_AN_OBJECT.match(error.detail):
+                if error.status != 424:
                     raise
         return send(body)
 
-    def _held(self, name: str, manifests: Sequence[Manifest]) -> set[str]:
-        # An older hub has no such route. Any other trouble is for the submission itself to report.
+    def _stored_references(self, name: str, manifests: Sequence[Manifest]) -> set[str]:
+        # The submission itself reports whatever is wrong.
         with contextlib.suppress(ApiError, orjson.JSONEncodeError):
             if len(orjson.dumps(manifests)) > _SENT_WHOLE_BYTES:
                 return set(self._call(StoredManifests, "GET", path_of("placements", name, "held")).references)

@@ -43,9 +43,7 @@ class TroubleshootingCalls(Connection):
         group: str | None = None,
         skip_delete_hooks: bool = False,
     ) -> fleet_api.RetryResult:
-        body: dict[str, object] = {"placement": placement, "member": member, "group": group}
-        # An older hub refuses a field that it does not know.
-        body |= {"skipDeleteHooks": True} if skip_delete_hooks else {}
+        body = {"placement": placement, "member": member, "group": group, "skipDeleteHooks": skip_delete_hooks}
         return self._call(fleet_api.RetryResult, "POST", "/failures/retry", body)
 
     def events(

@@ -71,7 +71,6 @@ def rollback(
     with connect() as client:
         preview = client.preview_rollback(name, to=to, with_policy=with_policy, policy=policy)
         confirmed = ask_if_large([preview.removal]) if may_ask(yes) else {}
-        # A hub from before this field refuses it, and marks no removal as confirmable.
         confirms_any = yes and preview.removal is not None and preview.removal.confirmable
         placement = client.rollback(
             name,

@@ -9,8 +9,6 @@ from tests.charts.comparison import helm
 from tests.charts.writing import config_map, secret
 from tests.compatibility.released_hub import MEMBER, ReleasedHub, start_released_agent
 from tests.compatibility.releases import RELEASES, extract
-from tests.support import hub as in_process
-from tests.support.command_line import CommandLine
 from tests.support.waiting import eventually
 
 TEMPLATES = {
@@ -43,10 +41,6 @@ def test_only_what_the_member_renders_differently_is_written(first_release, clus
     with ReleasedHub(first_release, tmp_path, None) as fleet:
         start_released_agent(first_release, fleet, cluster)
         fleet.cli(*apply)
-        # This version's command line with the released hub, which takes no references and holds no request.
-        large = [in_process.config_map("large", "x" * 5000, cluster.namespace())]
-        for result in ("created", "unchanged"):
-            assert result in CommandLine(fleet)("apply", "large", "-f", "-", "--wait", "applied", input=large).stdout
         agent, mark = fleet.agents[MEMBER], cluster.audit_mark()
         agent.stop(), fleet.hubs[0].stop()
         agent.env, stopped = {}, datetime.now(UTC)

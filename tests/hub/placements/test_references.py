@@ -1,6 +1,5 @@
 """A submission sends only the manifests that the hub lacks, and a reference reaches nothing else."""
 
-import httpx
 import orjson
 import pytest
 
@@ -67,23 +66,6 @@ def test_a_change_by_someone_else_meanwhile_leads_to_a_full_upload(sqlite_hub):
     assert hub.apply("shop", LARGE).status.revision == 3
     assert uploads == [[], ["other"], ["a", "b", "c"]]
     assert hub.client.export("shop").manifests == LARGE
-
-
-@pytest.mark.parametrize(
-    ("method", "status", "detail"),
-    [("GET", 404, "Not Found"), ("PUT", 422, "manifests[0]: Input should be a valid dictionary")],
-)
-def test_a_hub_from_before_references_is_sent_everything(sqlite_hub, method, status, detail):
-    def as_an_older_hub(request):
-        if request.method == method and (method == "GET" or b'"sha256:' in request.content):
-            return httpx.Response(status, json={"detail": detail}, headers={"content-type": "application/problem+json"})
-        return None
-
-    sqlite_hub.apply("shop", LARGE)
-    uploads = record_uploads(sqlite_hub, as_an_older_hub)
-
-    assert sqlite_hub.apply("shop", LARGE).result == "Unchanged"
-    assert uploads[-1] == ["a", "b", "c"]
 
 
 def test_a_reference_reaches_no_secret_no_other_placement_and_no_older_revision(sqlite_hub):
