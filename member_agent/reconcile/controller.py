@@ -46,7 +46,7 @@ class Controller:
                 self._reconciling.add(task := asyncio.create_task(self._reconcilers[work.id].run()))
                 task.add_done_callback(self._reconciling.discard)
             digests = {resource.digest for resource in work.resources if resource.digest} & reply.blobs.keys()
-            self._reconcilers[work.id].blobs |= {digest: orjson.dumps(reply.blobs[digest]) for digest in digests}
+            self._reconcilers[work.id].worker.blobs |= {each: orjson.dumps(reply.blobs[each]) for each in digests}
             self._reconcilers[work.id].wake()
         # After the works are replaced. Otherwise a thread could write an outdated work under the new lease.
         if not reply.hold:

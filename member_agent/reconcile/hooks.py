@@ -20,10 +20,9 @@ from member_agent.cluster.api import KubeError
 from member_agent.health.conditions import AVAILABLE
 from member_agent.health.readiness import Health
 from member_agent.reconcile.reporter import Reporter
-from member_agent.reconcile.resource_state import NEVER, ResourceState, reason_of
+from member_agent.reconcile.resource_state import AWAITING, NEVER, ResourceState, reason_of
 from member_agent.reconcile.retries import Backoff
 from member_agent.reconcile.session import Session
-from member_agent.reconcile.steps import AWAITING
 
 log = logging.getLogger(__name__)
 

@@ -23,6 +23,7 @@ from member_agent.reconcile.pacing import Pacing, RateLimit
 from member_agent.reconcile.retries import Backoff
 
 NEVER = math.inf
+AWAITING = ConditionReport(status="False", reason=AWAITING_STEP, message="It waits for an earlier step or hook.")
 _LONGEST_RETRY_SECONDS = 30
 _LONGEST_OUTAGE_RETRY_SECONDS = 10
 # A custom resource looks untrackable until its operator first writes a status.
@@ -91,8 +92,23 @@ class ResourceState:
 
     @property
     def is_applied(self) -> bool:
-        """Of a resource that is not due."""
+        """Whether the last attempt succeeded. The answer means nothing while the object is due."""
         return self.result is None or self.result.applied.status == "True"
+
+    @property
+    def is_available(self) -> bool:
+        """Whether it is applied and healthy. One that has not been read counts, so read it first if that matters."""
+        health = self.available
+        return self.result is None or (self.is_applied and health is not None and health.status == "True")
+
+    @property
+    def is_changed(self) -> bool:
+        """Whether the work has other content for it than was last applied."""
+        return self.known.last_applied != self.resource.digest
+
+    @property
+    def is_gone(self) -> bool:
+        return self.result is not None and self.result.gone is not None
 
     @property
     def is_unverified(self) -> bool:

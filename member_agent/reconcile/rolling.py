@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from fleet_api.wording import some
-from member_agent.reconcile import steps
 from member_agent.reconcile.resource_state import ResourceState
 
 _WORKLOADS = {
@@ -19,7 +17,7 @@ _WORKLOADS = {
 
 
 class RollingWorkloads:
-    """Those of one work that were changed, and have not been available since."""
+    """The workloads of one work that were changed, and have not been available since."""
 
     def __init__(self) -> None:
         self._updated: set[ResourceState] = set()
@@ -28,7 +26,7 @@ class RollingWorkloads:
     def take_in(self, states: Collection[ResourceState], *, is_first: bool, was_pruning: bool) -> None:
         """Notes what a new version of the work changes. `is_first` is for the first one that this agent sees."""
         workloads = {each for each in states if each.resource.digest and each.identity.group_kind in _WORKLOADS}
-        changed = set(filter(steps.is_changed, workloads))
+        changed = {each for each in workloads if each.is_changed}
         if not was_pruning:
             # These replaced nothing and have no old pods, so a later revision need not wait for them.
             self._created = set()
@@ -39,14 +37,11 @@ class RollingWorkloads:
         self._created = (self._created & workloads) | created
         self._updated = (self._updated & workloads) | (changed - created)
 
-    def unread(self) -> list[ResourceState]:
-        """Those whose health is not known until they are read."""
-        return [each for each in self._created | self._updated if each.result is None]
+    @property
+    def workloads(self) -> set[ResourceState]:
+        return self._created | self._updated
 
-    def awaited(self) -> str | None:
-        """What pruning waits for, if anything. Call it once the objects that are due have been applied."""
-        rolled = {each for each in self._created | self._updated if steps.is_available(each)}
-        self._created -= rolled
-        self._updated -= rolled
-        names = [str(each.identity) for each in self._created | self._updated]
-        return f"{some(names, 2)} {'has' if len(names) == 1 else 'have'} rolled out" if names else None
+    def forget_rolled(self) -> None:
+        """Drops those that are available. Call it once the objects that are due have been applied."""
+        self._created = {each for each in self._created if not each.is_available}
+        self._updated = {each for each in self._updated if not each.is_available}

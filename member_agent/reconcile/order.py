@@ -1,0 +1,139 @@
+"""The order of hooks, steps and pruning in one pass over a work, as a pure function. `work_pass.py` carries it out.
+
+1. The prerequisites of the pre hooks are applied: a new Namespace for them to run in, and new CRDs.
+2. The pre hooks run.
+3. The steps are applied, lowest first. A step's changes wait until every earlier step is available.
+4. The objects that the revision dropped are pruned, once all others are applied and the changed workloads have rolled.
+5. The post hooks run.
+
+A pass never blocks. It visits every step and the pruning even if they have to wait, so that drift is still repaired
+and each waiting object can say so. The next pass starts from the top again.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from fleet_api.wording import some
+
+PruneResult = Literal["Done", "BlockedByFinalizers", "Unfinished"]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What the order depends on that is known before the pass."""
+
+    operation: str
+    """`install`, `upgrade`, `rollback` or `delete`, as in the names of Helm's hooks."""
+    steps: tuple[int, ...]
+    """Their numbers, lowest first."""
+    waits_for_steps: bool
+    """False if all objects make up one step. Nothing then waits for that step to be available."""
+    is_ordered: bool
+    """Whether the work has steps or hooks. Only then does its status name plain pruning as what it is at."""
+
+
+@dataclass(frozen=True)
+class StepResult:
+    applied: bool
+    available: bool
+
+
+@dataclass(frozen=True)
+class Progress:
+    """The results of the pass's actions so far. None stands for an action that has not been taken."""
+
+    prerequisites_applied: bool | None = None
+    pre_hooks_done: bool | None = None
+    post_hooks_begun: bool = False
+    """Whether an earlier pass started them."""
+    steps: tuple[StepResult, ...] = ()
+    rolling: tuple[str, ...] | None = None
+    """The changed workloads that are still rolling out. Their old pods may need what the revision drops."""
+    pruning: PruneResult | None = None
+    post_hooks_done: bool | None = None
+
+
+@dataclass(frozen=True)
+class ApplyPrerequisites:
+    pass
+
+
+@dataclass(frozen=True)
+class RunHooks:
+    stage: Literal["pre", "post"]
+
+
+@dataclass(frozen=True)
+class ApplyStep:
+    number: int
+    may_change: bool
+    """If false, the step's new and changed objects wait, and only drift in the others is repaired."""
+
+
+@dataclass(frozen=True)
+class CheckRollouts:
+    pass
+
+
+@dataclass(frozen=True)
+class Prune:
+    not_until: str | None
+    """What the deletions still wait for, if anything."""
+
+
+@dataclass(frozen=True)
+class EndPass:
+    waits_at: str | None
+    """Where the work stands, for its status, such as "step 2"."""
+
+
+Action = ApplyPrerequisites | RunHooks | ApplyStep | CheckRollouts | Prune | EndPass
+
+
+def next_action(plan: Plan, progress: Progress) -> Action:
+    """Returns what the pass does next."""
+    if progress.prerequisites_applied is None:
+        return ApplyPrerequisites()
+    if progress.prerequisites_applied and progress.pre_hooks_done is None:
+        return RunHooks("pre")
+
+    blocker = _unfinished_hooks_or_step(plan, progress)
+    if len(progress.steps) < len(plan.steps):
+        return ApplyStep(plan.steps[len(progress.steps)], may_change=blocker is None)
+
+    all_applied = blocker is None and all(step.applied for step in progress.steps)
+    if all_applied and progress.rolling is None:
+        return CheckRollouts()
+    rolled_out = _rolled_out(progress.rolling) if progress.rolling else None
+    if progress.pruning is None:
+        return Prune(not_until=rolled_out if all_applied else "the other objects are applied")
+
+    # As in Helm, post hooks wait neither for finalizers, which a hook may be there to remove, nor for rolling
+    # workloads, which may need a hook to become available. Hooks that have begun go on, whatever has failed since.
+    post_hooks_due = all_applied and (progress.rolling or progress.pruning != "Unfinished")
+    if progress.post_hooks_done is None and progress.pre_hooks_done and (post_hooks_due or progress.post_hooks_begun):
+        return RunHooks("post")
+
+    if progress.post_hooks_done is False:
+        return EndPass(f"the post-{plan.operation} hooks")
+    if rolled_out and progress.pruning != "Done":
+        return EndPass(f"pruning, which waits until {rolled_out}")
+    if all_applied and progress.pruning != "Done" and plan.is_ordered:
+        return EndPass("pruning")
+    return EndPass(blocker)
+
+
+def _rolled_out(workloads: tuple[str, ...]) -> str:
+    return f"{some(workloads, 2)} {'has' if len(workloads) == 1 else 'have'} rolled out"
+
+
+def _unfinished_hooks_or_step(plan: Plan, progress: Progress) -> str | None:
+    """Returns the pre hooks or the first step that later changes have to wait for, if there is one."""
+    if not progress.pre_hooks_done:
+        return f"the pre-{plan.operation} hooks"
+    for number, result in zip(plan.steps, progress.steps, strict=False):
+        if plan.waits_for_steps and not result.available:
+            return f"step {number}"
+    return None

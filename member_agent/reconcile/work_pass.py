@@ -1,0 +1,167 @@
+"""One pass over a work: it takes the actions that `order.py` chooses, each on the objects that it concerns."""
+
+from __future__ import annotations
+
+import time
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import replace
+from functools import partial
+from itertools import groupby
+
+from fleet_api.reasons import Reason
+from member_agent.apply import prune
+from member_agent.apply.hook_record import Stage
+from member_agent.apply.ordering import is_unused_crd, phase_of
+from member_agent.apply.result import ObjectResult
+from member_agent.reconcile import order
+from member_agent.reconcile.hooks import WorkHooks
+from member_agent.reconcile.objects import AWAITING_CRD, ObjectWorker
+from member_agent.reconcile.resource_state import AWAITING, NEVER, ResourceState
+from member_agent.reconcile.rolling import RollingWorkloads
+
+
+class WorkPass:
+    def __init__(
+        self, states: Collection[ResourceState], worker: ObjectWorker, hooks: WorkHooks, rolling: RollingWorkloads
+    ) -> None:
+        self._worker = worker
+        self._hooks = hooks
+        self._rolling = rolling
+        self._wanted = [state for state in states if state.resource.digest]
+        self._tombstones = [state for state in states if not state.resource.digest]
+        self._prerequisites = self._needed_by_pre_hooks()
+        self.postponed: set[ResourceState] = set()
+        """The objects that are due, but come after one that waits for the member to serve its new CRD."""
+
+    async def run(self) -> str | None:
+        """Returns the hooks, step or pruning that the work waits at, if any."""
+        work = self._worker.work
+        has_several_steps = len({state.resource.step for state in self._wanted}) > 1
+        waits_for_steps = work.ordered and has_several_steps and work.strategy.type != "ReportDiff"
+        steps = _by_step(self._wanted) if waits_for_steps else {0: self._wanted}
+        operation = "delete" if work.withdrawn else work.operation.lower()
+        plan = order.Plan(operation, tuple(steps), waits_for_steps, work.ordered)
+        self._read_what_is_waited_for(plan)
+        progress = order.Progress()
+        while True:
+            match order.next_action(plan, progress):
+                case order.ApplyPrerequisites():
+                    await self._apply(self._prerequisites)
+                    applied = all(state.is_applied for state in self._prerequisites)
+                    progress = replace(progress, prerequisites_applied=applied)
+                case order.RunHooks("pre"):
+                    done = await self._run_hooks("pre")
+                    progress = replace(progress, pre_hooks_done=done, post_hooks_begun=self._hooks.has_begun("post"))
+                case order.ApplyStep(number, may_change):
+                    result = await self._apply_step(steps[number], may_change)
+                    progress = replace(progress, steps=(*progress.steps, result))
+                case order.CheckRollouts():
+                    self._rolling.forget_rolled()
+                    progress = replace(progress, rolling=tuple(str(each.identity) for each in self._rolling.workloads))
+                case order.Prune(not_until):
+                    progress = replace(progress, pruning=await self._prune(not_until))
+                case order.RunHooks("post"):
+                    progress = replace(progress, post_hooks_done=await self._run_hooks("post"))
+                case order.EndPass(waits_at):
+                    if work.withdrawn and waits_at is None and progress.pruning == "Done":
+                        await self._hooks.end()
+                    return waits_at
+
+    def _needed_by_pre_hooks(self) -> list[ResourceState]:
+        """Returns the new Namespaces and CRDs that Helm creates before any hook. A changed one waits for its step."""
+        namespaces = {hook.namespace for hook in self._hooks.pending("pre")}
+
+        def is_needed(state: ResourceState) -> bool:
+            if state.identity.group_kind == "/Namespace":
+                return state.identity.name in namespaces
+            is_crd = state.identity.group_kind == "apiextensions.k8s.io/CustomResourceDefinition"
+            return is_crd and state.resource.step <= 0
+
+        return [state for state in self._wanted if namespaces and not state.known.last_applied and is_needed(state)]
+
+    def _read_what_is_waited_for(self, plan: order.Plan) -> None:
+        """An object that this agent has never read counts as available, so it is read if its health matters now."""
+        waited_for = self._rolling.workloads
+        has_hooks = self._hooks.pending("pre") or self._hooks.pending("post")
+        if plan.waits_for_steps and (self._tombstones or has_hooks or any(each.is_changed for each in self._wanted)):
+            waited_for = set(self._wanted)
+        for state in waited_for:
+            if state.result is None:
+                state.due = 0
+
+    async def _run_hooks(self, stage: Stage) -> bool:
+        """Returns whether all of the stage's hooks have run."""
+        identities = {hook.identity for hook in self._hooks.pending(stage)}
+        if done := await self._hooks.run(stage):
+            for state in (each for each in self._wanted if each.identity in identities):
+                # A hook of the same name has replaced or deleted this object, which is no drift.
+                state.known = replace(state.known, last_applied=None, fingerprint=None)
+                state.due = 0
+        return done
+
+    async def _apply_step(self, states: list[ResourceState], may_change: bool) -> order.StepResult:
+        waiting = set() if may_change else {state for state in states if state.is_changed}
+        # While a hook uses an object's name, to repair that object would overwrite the hook.
+        pre_hooks = {hook.identity for hook in self._hooks.pending("pre")}
+        post_hooks = {hook.identity for hook in self._hooks.pending("post") if self._hooks.has_begun("post")}
+        waiting.update(state for state in states if state.identity in pre_hooks)
+        waiting.difference_update(self._prerequisites)
+        waiting.update(state for state in states if state.identity in post_hooks)
+        for state in waiting:
+            if state.shows(AWAITING):
+                state.due = NEVER
+            else:
+                self._worker.set_result(state, ObjectResult(AWAITING, state.known))
+        await self._apply([state for state in states if state not in waiting])
+        applied = self.postponed.isdisjoint(states) and all(state.is_applied for state in states)
+        return order.StepResult(applied, available=applied and all(state.is_available for state in states))
+
+    async def _apply(self, states: list[ResourceState]) -> None:
+        """Applies the objects that are due, one phase of kinds after the other."""
+        now = time.monotonic()
+        due = [state for state in states if state.due <= now or state.shows(AWAITING)]
+        manifests = await self._worker.fetch_manifests(due)
+        kinds = {(state.identity.group, state.identity.kind) for state in due}
+        rank = {each: (phase_of(each.identity), is_unused_crd(each.identity, manifests[each], kinds)) for each in due}
+        # The largest go first, so that none of them is left to run alone at the end of its phase.
+        due.sort(key=lambda state: (rank[state], -len(manifests[state])))
+        for (phase, _), group in groupby(due, rank.__getitem__):
+            if any(state.shows(AWAITING_CRD) and phase_of(state.identity) < phase for state in states):
+                self.postponed.update(state for state in due if phase_of(state.identity) >= phase)
+                return
+            await self._worker.for_each(list(group), self._worker.apply)
+
+    async def _prune(self, not_until: str | None) -> order.PruneResult:
+        """Prunes in the reverse order of applying: the last step first, and in each step the last phase first."""
+        deferred = prune.deferred_until(not_until) if not_until else None
+        for step in reversed(_by_step(self._tombstones).values()):
+            step.sort(key=lambda state: -phase_of(state.identity))
+            for _, same_phase in groupby(step, lambda state: phase_of(state.identity)):
+                group = list(same_phase)
+                now = time.monotonic()
+                due = [state for state in group if state.due <= now or state.deferral not in (None, deferred)]
+                await self._worker.for_each(due, partial(self._worker.prune, deferred))
+                # Finalizers get a moment to run before the workloads that may be running them go too.
+                if any(state.shows(prune.DELETING) for state in group):
+                    deferred = deferred or prune.DEFERRED
+            if not all(state.is_gone for state in step):
+                deferred = deferred or prune.DEFERRED
+        left = [state for state in self._tombstones if not state.is_gone]
+        if any(state.failure is not Reason.DELETION_BLOCKED for state in left):
+            return "Unfinished"
+        return "BlockedByFinalizers" if left else "Done"
+
+
+def _by_step(states: list[ResourceState]) -> dict[int, list[ResourceState]]:
+    """Groups objects by step, lowest first. A Namespace goes no later than the first object in it, which needs it."""
+    first_use: dict[str, int] = {}
+    for resource in (state.resource for state in states):
+        first_use[resource.namespace] = min(resource.step, first_use.get(resource.namespace, resource.step))
+    steps = defaultdict(list)
+    for state in states:
+        step = state.resource.step
+        if state.identity.group_kind == "/Namespace":
+            step = min(step, first_use.get(state.identity.name, step))
+        steps[step].append(state)
+    return dict(sorted(steps.items()))
