@@ -28,7 +28,7 @@ class GeneratedField:
     path: Path
     first: JsonValue
     second: JsonValue
-    held: JsonValue
+    earlier: JsonValue
 
     def __str__(self) -> str:
         return f"/{'/'.join(map(str, self.path[1:]))} of {Identity.parse(str(self.path[0]))}"
@@ -38,9 +38,9 @@ class GeneratedField:
         return self.path[1:-1] == ("spec", "template", "metadata", "annotations")
 
     def lacks_fixed_part(self, fixed: JsonValue) -> bool:
-        """Whether the held value lacks a word that every new render has. `fixed` is from one with no generators."""
-        first, second, third, held = (self._words(each) for each in (self.first, self.second, fixed, self.held))
-        return bool((first & second & third) - held)
+        """Whether the earlier value lacks a word that every new render has. `fixed` is from one with no generators."""
+        first, second, third, earlier = (self._words(each) for each in (self.first, self.second, fixed, self.earlier))
+        return bool((first & second & third) - earlier)
 
     def _words(self, value: JsonValue) -> set[str]:
         if isinstance(value, str) and Identity.parse(str(self.path[0])).is_secret and self.path[1] == "data":
@@ -54,20 +54,20 @@ def by_key(manifests: Iterable[Manifest]) -> dict[str, JsonValue]:
 
 
 def generated_fields(
-    first: Sequence[Manifest], second: Sequence[Manifest], held: Sequence[Manifest]
+    first: Sequence[Manifest], second: Sequence[Manifest], earlier: Sequence[Manifest]
 ) -> list[GeneratedField]:
-    return list(_generated((), by_key(first), by_key(second), by_key(held)))
+    return list(_generated((), by_key(first), by_key(second), by_key(earlier)))
 
 
-def with_held_values(manifests: Sequence[Manifest], fields: Iterable[GeneratedField]) -> list[Manifest]:
+def with_earlier_values(manifests: Sequence[Manifest], fields: Iterable[GeneratedField]) -> list[Manifest]:
     kept = copy.deepcopy(list(manifests))
     objects = by_key(kept)
     for field in fields:
         parent, last = value_at(objects, field.path[:-1]), field.path[-1]
         if isinstance(parent, dict):
-            parent[str(last)] = field.held
+            parent[str(last)] = field.earlier
         elif isinstance(parent, list):
-            parent[_positions(parent)[last]] = field.held
+            parent[_positions(parent)[last]] = field.earlier
     return kept
 
 
@@ -78,12 +78,12 @@ def value_at(value: JsonValue, path: Path) -> JsonValue:
     return value
 
 
-def _generated(path: Path, first: JsonValue, second: JsonValue, held: JsonValue) -> Iterator[GeneratedField]:
-    if first == second or type(held) is not type(first):
+def _generated(path: Path, first: JsonValue, second: JsonValue, earlier: JsonValue) -> Iterator[GeneratedField]:
+    if first == second or type(earlier) is not type(first):
         return
     if not isinstance(first, dict | list):
-        yield GeneratedField(path, first, second, held)
-    again, before = _children(second), _children(held)
+        yield GeneratedField(path, first, second, earlier)
+    again, before = _children(second), _children(earlier)
     for step, item in _children(first).items():
         if step in again and step in before:
             yield from _generated((*path, step), item, again[step], before[step])

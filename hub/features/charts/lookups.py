@@ -18,7 +18,7 @@ from hub.store.database import Database
 
 ANSWER_SECONDS = 10
 _MOST_LOOKUPS = 200
-_HOLD_PASSWORDS = {"secrets": "Secret", "configmaps": "ConfigMap"}
+_KINDS_WITH_PASSWORDS = {"secrets": "Secret", "configmaps": "ConfigMap"}
 
 
 class NoAnswerError(FleethubError):
@@ -34,7 +34,7 @@ class NotPlacedError(FleethubError):
 
 
 def require_within(limits: Sequence[Sequence[str]], namespace: str, what: str) -> None:
-    """The empty namespace stands for all of them, and for what is cluster-scoped."""
+    """Refuses a namespace outside the limits. The empty one stands for all, and for what is cluster-scoped."""
     for globs in limits:
         if not (namespace and within(globs, namespace)):
             raise BeyondLimitsError(
@@ -44,19 +44,22 @@ def require_within(limits: Sequence[Sequence[str]], namespace: str, what: str) -
 
 
 class Lookups:
-    """Those of one render. Each is asked once. With no member, all find nothing."""
+    """The lookups of one render. The member is asked each of them once. With no member, all find nothing."""
 
     def __init__(
         self,
         database: Database,
         member: str | None,
         limits: Sequence[Sequence[str]],
-        held: Callable[[], Sequence[Manifest]] = list,
+        last_sent: Callable[[], Sequence[Manifest]] = list,
         *,
         allowed: bool = True,
     ) -> None:
-        """`held` gives the render that the member was last sent."""
-        self._database, self._member, self._limits, self._held = database, member, limits, cache(held)
+        """`last_sent` returns the render that the member was last sent."""
+        self._database = database
+        self._member = member
+        self._limits = limits
+        self._last_sent = cache(last_sent)
         self._allowed = allowed
         self._known: dict[ObjectQuery, LookupReply] = {}
         self.used: dict[ObjectQuery, LookupReply] = {}
@@ -66,7 +69,7 @@ class Lookups:
         return self.used.setdefault(query, self._known[query])
 
     def fetch(self, queries: Sequence[ObjectQuery]) -> None:
-        """In one request. Raises NoAnswerError."""
+        """Asks the member, in one request, the queries that have no answer yet. Raises NoAnswerError."""
         new = [each for each in queries if each not in self._known]
         if new and not self._allowed:
             raise NotPlacedError
@@ -85,18 +88,19 @@ class Lookups:
             self._known[query] = (reply.status == 404 and self._on_its_way(query)) or reply
 
     def _on_its_way(self, query: ObjectQuery) -> LookupReply | None:
-        """The agent may be about to write this. Taken for absent, a second password would replace the first."""
-        if query.group or query.resource not in _HOLD_PASSWORDS:
+        """Returns a Secret or ConfigMap that the agent has yet to write, so that the chart makes no second password."""
+        if query.group or query.resource not in _KINDS_WITH_PASSWORDS:
             return None
-        wanted = Identity("", _HOLD_PASSWORDS[query.resource], query.namespace or "", query.name or "").key
-        return next((LookupReply(status=200, body=each) for each in self._held() if object_key(each) == wanted), None)
+        wanted = Identity("", _KINDS_WITH_PASSWORDS[query.resource], query.namespace or "", query.name or "").key
+        found = (each for each in self._last_sent() if object_key(each) == wanted)
+        return next((LookupReply(status=200, body=each) for each in found), None)
 
     def find_nothing(self, queries: Sequence[ObjectQuery]) -> bool:
         self.fetch(queries)
         return all(self._known[each].status == 404 for each in queries)
 
     def digest(self, queries: Sequence[ObjectQuery]) -> str:
-        """Of what these find."""
+        """Returns a digest of what the queries find."""
         self.fetch(queries)
         # A list's own resourceVersion rises with every write to the cluster.
         found = [[each.path, self._known[each].body.get("items", self._known[each].body)] for each in queries]

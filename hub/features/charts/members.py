@@ -51,7 +51,7 @@ class MemberFacts:
     cluster: Cluster
     apis_digest: str | None
     ready: bool
-    """Its agent is there, and has sent its facts."""
+    """Whether the member's agent is connected, and has sent its facts."""
     cluster_uid: str | None = None
     read_at: float = 0
 
@@ -61,7 +61,7 @@ class MemberFacts:
 
 
 def inputs_of(revision: ChartRevision, releases: Sequence[Release], capabilities: str) -> bytes:
-    """All that Helm is given, but for lookups."""
+    """Returns all of Helm's inputs, except for what lookups find, in a form to take a digest of."""
     fixed = [revision.charts_digest, revision.namespace_limits, sorted(revision.contents.listed), capabilities]
     return canonical([fixed, [vars(each) for each in releases]])
 
@@ -81,25 +81,32 @@ def load_facts(txn: Txn, names: Collection[str]) -> dict[str, MemberFacts]:
 
 
 @dataclass(frozen=True)
+class StoredRenders:
+    """The stored renders that bear on a member's next one."""
+
+    current: RenderRow | None
+    """The render that the member's work is built from now."""
+    of_this_revision: RenderRow | None
+    """The render that the next one replaces, when a new label or API has the same revision rendered again."""
+    to_restore: RenderRow | None
+    """In a rollback, a render of the same content, limits and labels. The member gets it back as it is."""
+    of_rollback_target: RenderRow | None
+    """In a rollback, the render of the target revision. With none to restore, its generated values are kept."""
+    of_other_placements: Sequence[RenderRow]
+    """What other placements installed under release names that are new to this one, as when a placement is renamed."""
+
+
+@dataclass(frozen=True)
 class Member:
     name: str
     labels: Mapping[str, str]
-    given: str
-    """As the column of a render."""
+    content_digest: str
+    """A digest of the revision's content and limits, and of the labels that it reads. Stored as `RenderRow.given`."""
     installed: Mapping[str, int]
-    """The revision of each release that the placement has installed there."""
-    held: RenderRow | None = None
-    """The render of the revision that it has."""
-    same_revision: RenderRow | None = None
-    """An earlier render of the revision that is being rendered."""
-    restored: RenderRow | None = None
-    """For a rollback: what the member had of the same content."""
-    gone_back_to: RenderRow | None = None
-    """For a rollback: its render of the restored revision, which may be for other labels or limits."""
-    elsewhere: Sequence[RenderRow] = ()
-    """Other placements' renders of releases that are new to this one, as when a placement is renamed."""
-    unchanged: frozenset[str] = frozenset()
-    """The releases that have the same chart and values in the revision of the held render."""
+    """The Helm revision number of each release that the placement has installed there."""
+    renders: StoredRenders
+    unchanged_releases: frozenset[str]
+    """The releases whose chart and values are the same as in the current render."""
     may_look_up: bool = True
 
 
@@ -110,7 +117,7 @@ def load_members(
     number: int | None,
     rollback: Rollback | None,
 ) -> list[Member]:
-    """`labels` names the members. `number` is None for a revision that has not been stored."""
+    """Loads the members that `labels` names. `number` is the revision's, or None if it has not been stored."""
     bound, renders = dict[str, _Bound](), defaultdict[int, dict[int, RenderRow]](dict)
     for names in chunks(labels) if revision.placement_id else ():
         own = BindingRow.placement_id == revision.placement_id, MemberRow.name.in_(names)
@@ -119,7 +126,7 @@ def load_members(
         for render in txn.rows(theirs.where(RenderRow.output.is_not(None)).order_by(RenderRow.revision.desc())):
             renders[render.binding_id][render.revision] = render
     installed = {name: _installed_releases(binding, renders[binding.id]) for name, binding in bound.items()}
-    for name, release in _held_up_installs(txn, bound.values()):
+    for name, release in _unfinished_installs(txn, bound.values()):
         installed[name].pop(release, None)
     releases = {str(each) for each in revision.release_names}
     elsewhere = _renders_elsewhere(
@@ -129,16 +136,16 @@ def load_members(
     members = []
     for name, its_labels in labels.items():
         inputs = [revision.described.content, revision.namespace_limits, revision.contents.label_inputs(its_labels)]
-        given = txn.digest_of(canonical(inputs))
-        had = renders[bound[name].id] if name in bound else {}
-        held = had.get(bound[name].built_revision or 0) if had else None
-        same, target = had.get(number or 0), had.get(rollback.to_revision) if rollback else None
-        earlier = (held, target, *had.values())
-        alike = (each for each in earlier if each and each.given == given and not each.failure_reason)
-        restored = next(alike, None) if rollback and not same else None
-        renders_had = held, same, restored, target, elsewhere[name]
-        unchanged = unchanged_since(held.revision_id) if held else frozenset()
-        members.append(Member(name, its_labels, given, installed.get(name, {}), *renders_had, unchanged))
+        digest = txn.digest_of(canonical(inputs))
+        by_revision = renders[bound[name].id] if name in bound else {}
+        current = by_revision.get(bound[name].built_revision or 0) if by_revision else None
+        of_this_revision = by_revision.get(number or 0)
+        of_target = by_revision.get(rollback.to_revision) if rollback else None
+        candidates = (current, of_target, *by_revision.values()) if rollback and not of_this_revision else ()
+        to_restore = next((row for row in candidates if row and row.given == digest and not row.failure_reason), None)
+        stored = StoredRenders(current, of_this_revision, to_restore, of_target, elsewhere[name])
+        unchanged = unchanged_since(current.revision_id) if current else frozenset()
+        members.append(Member(name, its_labels, digest, installed.get(name, {}), stored, unchanged))
     return members
 
 
@@ -158,15 +165,15 @@ def _unchanged_releases(txn: Txn, revision: ChartRevision, other_id: int) -> fro
 
 
 def _installed_releases(binding: _Bound, renders: Mapping[int, RenderRow]) -> dict[str, int]:
-    held = renders.get(binding.built_revision or 0)
-    if not (held and binding.installed and binding.work):
+    current = renders.get(binding.built_revision or 0)
+    if not (current and binding.installed and binding.work):
         return {}
     # A takeover that only reported differences has yet to happen.
-    return {} if held.took_over and binding.work.strategy.type == "ReportDiff" else dict(held.releases)
+    return {} if current.took_over and binding.work.strategy.type == "ReportDiff" else dict(current.releases)
 
 
-def _held_up_installs(txn: Txn, bindings: Iterable[_Bound]) -> list[tuple[str, str]]:
-    """Each member and release that was added to its placement, and has not got past its pre-install hooks."""
+def _unfinished_installs(txn: Txn, bindings: Iterable[_Bound]) -> list[tuple[str, str]]:
+    """Returns each member and release that is new to the placement, and has not got past its pre-install hooks."""
     unfinished = [each for each in bindings if each.applied_revision != each.built_revision]
     waiting = {(each.id, release): each.member for each in unfinished if each.work for release in each.work.installing}
     rows = select(ResourceRow.binding_id, ResourceRow.release, ResourceRow.key).where(

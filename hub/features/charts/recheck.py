@@ -46,7 +46,7 @@ class _Change:
 
 
 def recheck_capabilities(database: Database, placement_id: int) -> tuple[int, int]:
-    """One turn. Returns how many members it has checked, and how many there were to check."""
+    """Marks the renders that new capabilities outdate. Returns how many members it checked, and how many were due."""
     revision, changes = database.read(_load, placement_id)
     if revision is None:
         return 0, 0
@@ -62,10 +62,9 @@ def recheck_capabilities(database: Database, placement_id: int) -> tuple[int, in
 
 def _load(txn: Txn, placement_id: int) -> tuple[ChartRevision | None, list[_Change]]:
     placement = txn.row(PlacementRow.query().where(PlacementRow.id == placement_id))
-    given = load_assignments(txn, placement) if placement else ()
-    due = {
-        row.id: row for row in given if placement and row.revision == placement.revision and has_new_capabilities(row)
-    }
+    assignments = load_assignments(txn, placement) if placement else ()
+    latest = (row for row in assignments if placement and row.revision == placement.revision)
+    due = {row.id: row for row in latest if has_new_capabilities(row)}
     if not (placement and due):
         return None, []
     revision, facts = find_revision(txn, placement), load_facts(txn, [row.member for row in due.values()])
@@ -95,14 +94,14 @@ def _without_own_changes(old: Cluster, new: Cluster, keys: frozenset[str]) -> Cl
 
 
 class _Comparison:
-    """Members with the same inputs, whose lookups find the same, share one."""
+    """Compares renders. Members with the same inputs, whose lookups find the same, share one verdict."""
 
     def __init__(self, database: Database, revision: ChartRevision) -> None:
         self._database, self._revision = database, revision
         self._last: dict[bytes, tuple[Sequence[ObjectQuery], dict[str, bool]]] = {}
 
     def matters(self, change: _Change) -> bool:
-        """Raises NoAnswerError."""
+        """Whether the member's new capabilities change its render. Raises NoAnswerError."""
         render = change.render
         if render.failure_reason or render.kubernetes_version is None:
             return True
@@ -127,7 +126,7 @@ class _Comparison:
         return old != new
 
     def _run(self, inputs: HelmInputs, lookups: Lookups, fixed: bool) -> list[Manifest] | str:
-        """The manifests, or else the error."""
+        """Returns the manifests, or else Helm's error."""
         try:
             return self._revision.run(inputs, lookups, fixed=fixed).manifests
         except InputError as error:

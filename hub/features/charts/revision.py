@@ -33,12 +33,12 @@ from hub.store.transaction import Txn
 
 
 def release_name(source: HelmSource) -> ReleaseName:
-    """The hub has filled both in."""
+    """Returns the release's namespace and name, both of which the hub filled in at submission."""
     return ReleaseName(namespace=source.namespace or "", name=source.release_name or "")
 
 
 class HelmInputs(NamedTuple):
-    """What Helm is given for one member, besides the charts and what their lookups find."""
+    """Helm's inputs for one member, besides the charts and what their lookups find."""
 
     releases: Sequence[Release]
     cluster: Cluster
@@ -69,7 +69,7 @@ class ChartRevision:
         return [release_name(source) for source in self.described.sources]
 
     def releases(self, member: str, labels: Mapping[str, str], numbers: Mapping[str, int]) -> list[Release]:
-        """`numbers` has each release's revision, unless it is 1. Raises InputError."""
+        """Returns the releases with the member's values. Their `numbers` default to 1. Raises InputError."""
         releases = []
         for source in self.described.sources:
             name = release_name(source)
@@ -84,7 +84,7 @@ class ChartRevision:
         return releases
 
     def run(self, inputs: HelmInputs, lookups: Lookups, *, fixed: bool = False) -> ChartOutput:
-        """Raises InputError, with the values hidden, or NoAnswerError.
+        """Runs Helm for each release. Raises InputError, with the values hidden, or NoAnswerError.
 
         With `fixed`, constants stand in for all that the charts generate. Such an output is only for comparing.
         """

@@ -16,8 +16,8 @@ from fleet_sources.manifests.documents import read_stream
 from fleet_sources.manifests.prepare import prepare_manifests
 from hub.decisions.revisions.charts import HelmObject
 from hub.decisions.revisions.operation import shows_install
+from hub.features.charts.reuse import Outcome
 from hub.features.charts.revision import ChartRevision
-from hub.features.charts.sharing import Outcome
 
 
 def released_manifests(release: LiveRelease) -> list[Manifest]:

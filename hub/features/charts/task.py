@@ -55,15 +55,15 @@ class _Turn:
     members: Sequence[Member]
     bindings: Mapping[str, Assignment]
     waiting: int
-    """In all, with those of later turns."""
+    """How many members wait for a render, with those that are left to later turns."""
 
 
 def render_charts(database: Database, claim: Claim) -> float | None:
-    """Returns in how many seconds the next turn is due, if any members are left."""
+    """Takes one turn for a placement. Returns in how many seconds the next is due, if any members are left."""
     turn = database.read(_load, claim.id)
     done, waiting = (_render(database, turn), turn.waiting) if turn else (0, 0)
     if not done:
-        # Otherwise the placement task is about to run, and asks for this again.
+        # After any render the placement task runs, and queues this task again. The recheck can wait for that turn.
         done, unchecked = recheck_capabilities(database, claim.id)
         waiting += unchecked
     if done >= waiting:
@@ -72,9 +72,9 @@ def render_charts(database: Database, claim: Claim) -> float | None:
 
 
 def _render(database: Database, turn: _Turn) -> int:
-    """Returns for how many members. An error for some is raised only by a turn in which no other gets anywhere."""
+    """Renders and stores, and returns for how many members. Members' errors are raised only if none succeeded."""
     renderer, contents, done = Renderer(database, turn.revision), turn.revision.contents, 0
-    with_render = lru_cache(8)(lambda output: contents.with_render(renderer.blob(output), database.digest_of))
+    with_render = lru_cache(8)(lambda output: contents.with_render(renderer.outcomes.blob(output), database.digest_of))
     known: dict[tuple[str, str, str], _Keys] = {}
 
     def keys_of(output: str, labels: Mapping[str, str], takeover: Takeover | None) -> _Keys:
@@ -88,7 +88,7 @@ def _render(database: Database, turn: _Turn) -> int:
         outcome = render.outcome
         keys = keys_of(outcome.output, render.member.labels, render.takeover) if outcome.output else None
         digests = outcome.lookups, outcome.output, outcome.sources
-        return _Finished(render, keys, [renderer.blob(digest) for digest in digests if digest])
+        return _Finished(render, keys, [renderer.outcomes.blob(digest) for digest in digests if digest])
 
     def save(batch: Sequence[Render]) -> int:
         try:
@@ -119,7 +119,7 @@ def _load(txn: Txn, placement_id: int) -> _Turn | None:
     placement = txn.row(PlacementRow.query().where(PlacementRow.id == placement_id))
     if placement is None:
         return None
-    # For the others, the placement task asks again once they are back.
+    # Only ready members are rendered. For the others, the placement task queues this task again once they are back.
     wanted = BindingRow.placement_id == placement_id, BindingRow.render_wanted.is_not(None)
     leases = (
         MemberLease.query().join_from(MemberRow, BindingRow).where(*wanted, MemberRow.kubernetes_version.is_not(None))
@@ -141,7 +141,7 @@ def _load(txn: Txn, placement_id: int) -> _Turn | None:
 
 
 def _turn_size(txn: Txn, revision: RevisionRow) -> int:
-    """If each member needs a run of Helm, more would be asked than a turn has time for."""
+    """Returns how many members a turn takes. It has time for many only if most of them share a render."""
     counts = select(func.count(), func.count(RenderRow.output.distinct())).where(RenderRow.revision_id == revision.id)
     renders, outputs = txn.tuples(counts)[0]
     return _MEMBERS_A_TURN_IF_SHARED if renders > 10 * outputs > 0 else _MEMBERS_A_TURN
@@ -178,7 +178,8 @@ def _save(txn: Txn, turn: _Turn, finished: Sequence[_Finished]) -> None:
             continue
         contents.update(each.blobs, [each.keys.content] if each.keys else [])
         namespaces.update(each.keys.namespaces if each.keys else ())
-        before, basis = render.member.same_revision, render.basis
+        before = render.member.renders.of_this_revision
+        basis = render.basis
         if before and render.failure_reason:
             basis = Basis(before.labels, before.kubernetes_version, before.apis)
         rows[binding.id] = {
@@ -187,11 +188,11 @@ def _save(txn: Txn, turn: _Turn, finished: Sequence[_Finished]) -> None:
             RenderRow.placement_id: revision.placement_id,
             RenderRow.revision: revision.number,
             RenderRow.wanted_at: binding.render_wanted,
-            RenderRow.given: render.member.given,
+            RenderRow.given: render.member.content_digest,
             RenderRow.capabilities: capabilities_of(render.basis.kubernetes_version, render.basis.apis),
             RenderRow.releases: render.releases,
             RenderRow.took_over: render.took_over,
-            RenderRow.inputs: render.inputs,
+            RenderRow.inputs: render.inputs_digest,
             RenderRow.lookups: render.outcome.lookups,
             RenderRow.answers: render.outcome.answers,
             RenderRow.kept_generated: render.outcome.kept_generated,

@@ -21,7 +21,6 @@ from hub.features.charts.lookups import NotPlacedError
 from hub.features.charts.members import Member, load_members
 from hub.features.charts.renderer import Renderer
 from hub.features.charts.revision import ChartRevision, load_chart_revision
-from hub.features.charts.sharing import decode_queries
 from hub.features.members.selection import choose_members, stored_weights
 from hub.features.placements.submission import Submission
 from hub.features.placements.trial import chart_revision, propose_for_rendering
@@ -66,17 +65,19 @@ def outputs_for_diff(
 def _outputs(database: Database, revision: ChartRevision, members: Sequence[Member], seconds: float) -> ChartOutputs:
     renderer, outputs = Renderer(database, revision), ChartOutputs()
     for member in members:
-        if (row := member.same_revision) and row.output and row.given == member.given and not row.error:
-            outputs.by_member[member.name] = renderer.blob(row.output)
+        row = member.renders.of_this_revision
+        if row and row.output and row.given == member.content_digest and not row.error:
+            outputs.by_member[member.name] = renderer.outcomes.blob(row.output)
     try:
         unknown = [each for each in members if each.name not in outputs.by_member]
         for render in chain.from_iterable(renderer.render(unknown, seconds)):
             name, output = render.member.name, render.outcome.output
             failure = OverrideError(name, str(render.outcome.error), render.failure_reason or Reason.RENDER_FAILED)
-            outputs.by_member[name] = renderer.blob(output) if output else failure
-            outputs.looked_up.queries.update(decode_queries(renderer.blob(render.outcome.lookups)))
-            if sources := render.outcome.sources:
-                outputs.looked_up.values |= ObjectSources.model_validate_json(renderer.blob(sources)).looked_up
+            outputs.by_member[name] = renderer.outcomes.blob(output) if output else failure
+            outputs.looked_up.queries.update(renderer.outcomes.queries(render.outcome.lookups))
+            if render.outcome.sources:
+                sources = ObjectSources.model_validate_json(renderer.outcomes.blob(render.outcome.sources))
+                outputs.looked_up.values |= sources.looked_up
             outputs.notes += [f"{name}: {render.message}"] if render.message else []
         if renderer.errors:
             raise next(iter(renderer.errors.values()))

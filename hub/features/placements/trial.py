@@ -133,10 +133,10 @@ def _stored_chart(txn: Txn, name: str, submission: Submission, position: int) ->
     """A spec that was read, edited and sent back comes without its charts."""
     wanted = submission.spec.helm_sources[position]
     if placement := placement_or_none(txn, name, lock=False):
-        held = zip(
+        stored = zip(
             load_spec(txn, placement.spec).helm_sources, charts_of(txn, find_revision(txn, placement)), strict=True
         )
-        for source, files in held:
+        for source, files in stored:
             if (release_name(source), source.chart, source.version) == (
                 release_name(wanted),
                 wanted.chart,

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from fleet_api.errors import InputError
 from fleet_api.masking import MASK, scalars_in
 from fleet_api.spec.sources import HelmSource, MemberValues
-from hub.decisions.revisions.generated import generated_fields, with_held_values
+from hub.decisions.revisions.generated import generated_fields, with_earlier_values
 from hub.decisions.revisions.helm_values import mask_source, unmask_source
 
 KEYS = st.sampled_from("abc")
@@ -18,7 +18,7 @@ VALUES = st.dictionaries(
 
 
 def keep_generated(first, second, held):
-    return with_held_values(first, generated_fields(first, second, held))
+    return with_earlier_values(first, generated_fields(first, second, held))
 
 
 @settings(max_examples=50)

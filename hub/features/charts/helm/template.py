@@ -197,8 +197,8 @@ def _by_template(documents: Sequence[Document], output: bytes) -> list[Document]
 
 def _refuse_ciphertext(release: Release, rendered: Sequence[Document]) -> None:
     """Checked in the values too, since a template may hash or test one. A chart may pass one on to a SopsSecret."""
-    given = [release.values, *(setting.replace("\\,", ",") for setting in release.settings)]
-    for field, ciphertext in (found for each in given for found in sops.find_ciphertext(each)):
+    supplied = [release.values, *(setting.replace("\\,", ",") for setting in release.settings)]
+    for field, ciphertext in (found for each in supplied for found in sops.find_ciphertext(each)):
         if not any(sops.is_made_for_ciphertext(each.content) and ciphertext in str(each.content) for each in rendered):
             raise sops.refusal("values", field, SOPS_REMEDY)
     for document in rendered:

@@ -1,4 +1,8 @@
-"""Rendering for a member that has generated values to keep, without leaving any field stale."""
+"""Keeping a member's generated values, such as passwords, when its charts are rendered again.
+
+A field is generated if it differs between two runs of Helm with the same inputs. It gets its earlier value back, unless
+it also depends on an input that has changed, in which case that value would be stale.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +15,7 @@ from fleet_api.field_diff import differences
 from fleet_api.identity import Identity
 from fleet_api.wording import some
 from fleet_sources.charts.helm_numbers import whole_numbers
-from hub.decisions.revisions.generated import GeneratedField, by_key, generated_fields, value_at, with_held_values
+from hub.decisions.revisions.generated import GeneratedField, by_key, generated_fields, value_at, with_earlier_values
 from hub.features.charts.lookups import Lookups
 from hub.features.charts.revision import ChartOutput, ChartRevision, HelmInputs
 
@@ -22,13 +26,13 @@ class EarlierRender:
 
     manifests: Sequence[Manifest]
     inputs: HelmInputs | None = None
-    """What these very charts were given for it. None if that is not known, as after a takeover."""
+    """The inputs from which these very charts produced it. None if they are not known, as after a takeover."""
     from_helm: bool = False
     may_be_replaced: bool = False
-    """It is of an earlier revision, so new values are as right as they are in `helm upgrade`."""
+    """Whether it is of an earlier revision. New values are then as right as they are in `helm upgrade`."""
 
 
-def render_keeping(
+def render_keeping_generated(
     revision: ChartRevision, inputs: HelmInputs, lookups: Lookups, earlier: EarlierRender | None
 ) -> tuple[ChartOutput, bool]:
     """Returns the render, and whether the chart generates values. Raises InputError or NoAnswerError."""
@@ -49,10 +53,10 @@ def render_keeping(
             "neither kept nor renewed alone. Set the generated value in the values, or have the chart keep it with "
             "lookup. On a member that has the placement, a new revision renews all generated values."
         )
-    manifests = with_held_values(output.manifests, fields)
+    manifests = with_earlier_values(output.manifests, fields)
     if earlier.inputs is None and _changes_configuration(manifests, earlier.manifests):
         # Such an annotation is often a checksum of both generated and changed values.
-        manifests = with_held_values(output.manifests, (each for each in fields if not each.restarts_pods))
+        manifests = with_earlier_values(output.manifests, (each for each in fields if not each.restarts_pods))
     return output._replace(manifests=manifests), True
 
 
@@ -63,7 +67,7 @@ def _mixed(
     earlier: EarlierRender,
     fields: Sequence[GeneratedField],
 ) -> Sequence[GeneratedField]:
-    """The fields whose held value would be stale. With constants for generators, those still differ."""
+    """Returns the generated fields that depend on a changed input too: they differ even with constant generators."""
     try:
         new = by_key(revision.run(inputs, lookups, fixed=True).manifests)
         if earlier.inputs is None:
@@ -75,9 +79,9 @@ def _mixed(
 
 
 def _changes_configuration(manifests: Sequence[Manifest], before: Sequence[Manifest]) -> bool:
-    held = {Identity.of(each): each.get("data") for each in before}
+    data = {Identity.of(each): each.get("data") for each in before}
     configuration = (each for each in manifests if each["kind"] in ("ConfigMap", "Secret"))
-    return any(held.get(Identity.of(each), each.get("data")) != each.get("data") for each in configuration)
+    return any(data.get(Identity.of(each), each.get("data")) != each.get("data") for each in configuration)
 
 
 def _refuse_changed_numbers(
