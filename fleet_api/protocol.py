@@ -30,6 +30,7 @@ from fleet_api.models.troubleshooting import MOST_LOG_LINES, Findings
 from fleet_api.spec.selectors import LabelKey, Quantity
 from fleet_api.spec.strategy import ApplyStrategy
 from fleet_api.steps import Operation
+from fleet_api.wording import without_nul
 
 NODE_COUNT = "kubernetes-fleet.io/node-count"
 ALLOCATABLE_CPU = "resources.kubernetes-fleet.io/allocatable-cpu"
@@ -53,7 +54,7 @@ RequestKind = Literal["Preview", "Lookup", "ReleaseSearch", "Describe", "Logs", 
 
 
 def _storable(text: Any) -> Any:
-    return text[:4096].replace("\x00", "\N{REPLACEMENT CHARACTER}") if isinstance(text, str) else text
+    return without_nul(text[:4096]) if isinstance(text, str) else text
 
 
 # An API server can say anything. Its words are cut to size, since refusing them would lose the whole report.

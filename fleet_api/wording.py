@@ -19,6 +19,11 @@ def moment(time: datetime) -> str:
     return f"{time.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
 
 
+def without_nul(text: str) -> str:
+    """The text with a replacement character for each NUL, which PostgreSQL cannot store."""
+    return text.replace("\0", "\N{REPLACEMENT CHARACTER}")
+
+
 def printable(text: str) -> str:
     """The text on one line, with no control character and nothing that reorders or hides other text."""
     if text.isprintable():

@@ -12,6 +12,7 @@ from typing import TypeVar
 from pydantic import BaseModel, ValidationError
 
 from fleet_api.context import write_private
+from fleet_runtime.secret_files import read_secret
 from localfleet import LocalFleetError
 
 _Saved = TypeVar("_Saved", bound=BaseModel)
@@ -70,7 +71,7 @@ class Home:
         return self.path / "supervisor.log"
 
     def admin_token(self) -> str:
-        return self.admin_token_file.read_text().strip()
+        return read_secret(self.admin_token_file)
 
     def member_dir(self, member: str) -> Path:
         return self.path / member

@@ -1,9 +1,11 @@
 """Arguments and options that several commands take, with their completion and their checks."""
 
+import contextlib
 import functools
 import inspect
 import re
 from collections.abc import Callable, Iterable, Mapping
+from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, Literal, TypeVar
 
 import typer
@@ -50,6 +52,21 @@ def _seconds(text: str | float) -> float:
 def duration_option(*names: str, help: str) -> Any:
     """An option that takes seconds, or a duration such as `90s`, `1h30m` or `30d`."""
     return typer.Option(*names, parser=_seconds, metavar="DURATION", help=help)
+
+
+def time_option(*, durations: Literal["ago", "from now"]) -> Any:
+    """An option that takes a time, or a duration that is counted from the present."""
+
+    def parse(text: str) -> datetime:
+        with contextlib.suppress(ValueError, OverflowError):
+            duration = timedelta(seconds=duration_seconds(text.strip()))
+            return datetime.now(UTC) + (-duration if durations == "ago" else duration)
+        with contextlib.suppress(ValueError, OverflowError):
+            return datetime.fromisoformat(text.strip().upper()).astimezone(UTC)
+        raise typer.BadParameter(f"{text[:40]!r} is not a time such as 2031-01-06T08:00Z, or a duration such as 36h")
+
+    help = f"A time, local unless it has a zone, or a duration such as 36h ({durations})."
+    return typer.Option(parser=parse, metavar="TIME", help=help)
 
 
 def label_selector(texts: Iterable[str]) -> LabelSelector:

@@ -1,7 +1,6 @@
 """`fleethub checks`, `endpoint` and `freeze`."""
 
-import contextlib
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,11 +8,11 @@ import typer
 
 from fleet_api.errors import InputError
 from fleet_api.models.gates import Check, EndpointRequest, Freeze, FreezeRequest
-from fleet_api.spec.strategy import duration_seconds
 from fleet_api.wording import count, moment
-from fleet_cli.arguments.options import Output, PlacementName, checked, connect, label_selector
+from fleet_cli.arguments.options import Output, PlacementName, checked, connect, label_selector, time_option
 from fleet_cli.terminal import Line, Styled, fields, note, paragraphs, report, say, table
 from fleet_cli.views import wording
+from fleet_runtime.secret_files import read_secret
 
 endpoint_app = typer.Typer(
     help="Say where checks may ask.\n\nExample: fleethub endpoint add metrics --prometheus http://prometheus:9090"
@@ -69,13 +68,6 @@ def _file_option(help: str) -> Any:
     return typer.Option(exists=True, dir_okay=False, metavar="FILE", help=help)
 
 
-def _read(file: Path) -> str:
-    try:
-        return file.read_text("utf-8-sig").strip()
-    except UnicodeError:
-        raise InputError(f"{file} is not UTF-8 text. Save it as that.") from None
-
-
 @endpoint_app.command("add")
 def add_endpoint(
     name: _EndpointName,
@@ -107,12 +99,16 @@ def add_endpoint(
         raise typer.BadParameter("write a header as NAME=VALUE", param_hint="--header")
     headers = {key: value.strip() for key, _, value in pairs}
     if token_file:
-        token = _read(token_file)
+        token = read_secret(token_file)
         if len(token.split()) != 1 or not (token.isascii() and token.isprintable()):
             raise InputError(f"{token_file} must hold the token alone, on one line.")
         headers["Authorization"] = f"Bearer {token}"
     values = {"name": name, "type": "Prometheus" if webhook is None else "Webhook", "url": prometheus or webhook or ""}
-    options = {"headers": headers, "ca": _read(ca_file) if ca_file else None, "privatePlacements": private_placements}
+    options = {
+        "headers": headers,
+        "ca": read_secret(ca_file) if ca_file else None,
+        "privatePlacements": private_placements,
+    }
     request = checked(EndpointRequest, {**values, **options})
     with connect() as client:
         endpoint = client.add_endpoint(request)
@@ -153,17 +149,6 @@ def remove_endpoint(name: _EndpointName) -> None:
     say(f"The endpoint {name} is removed.")
 
 
-def _end(text: str) -> datetime:
-    with contextlib.suppress(ValueError, OverflowError):
-        return datetime.now(UTC) + timedelta(seconds=duration_seconds(text.strip()))
-    try:
-        return datetime.fromisoformat(text.strip().upper()).astimezone(UTC)
-    except (ValueError, OverflowError):
-        raise typer.BadParameter(
-            f"{text[:40]!r} is not a time such as 2031-01-06T08:00Z, or a duration such as 36h"
-        ) from None
-
-
 @freeze_app.command("add")
 def add_freeze(
     name: _FreezeName,
@@ -174,9 +159,7 @@ def add_freeze(
     ] = None,
     until: Annotated[
         datetime | None,
-        typer.Option(
-            parser=_end, metavar="TIME", help="A time, local unless it has a zone, or a duration such as 36h."
-        ),
+        time_option(durations="from now"),
     ] = None,
     output: Output = "table",
 ) -> None:

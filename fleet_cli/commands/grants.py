@@ -1,7 +1,7 @@
 """`fleethub grant`, `fleethub session` and `fleethub audit`."""
 
 import itertools
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from typing import Annotated, Literal
 
 import typer
@@ -9,9 +9,8 @@ import typer
 from fleet_api.errors import FleethubError
 from fleet_api.models.access import AuditOutcome, GrantRequest
 from fleet_api.models.members import Role
-from fleet_api.spec.strategy import duration_seconds
 from fleet_api.wording import count, moment
-from fleet_cli.arguments.options import Output, checked, connect
+from fleet_cli.arguments.options import Output, checked, connect, time_option
 from fleet_cli.commands.access import Private, describe_limits, limit_option, scope_from
 from fleet_cli.terminal import note, print_json, report, say, table
 from fleet_cli.views import wording
@@ -122,25 +121,11 @@ def end(who: Annotated[str, typer.Argument(metavar="PERSON|ID", help="A person, 
     say(f"Ended {count(len(found), 'session')}.")
 
 
-def _since(text: str) -> datetime:
-    try:
-        if text.strip().endswith(tuple("smhd")):
-            return datetime.now(UTC) - timedelta(seconds=duration_seconds(text.strip()))
-        time = datetime.fromisoformat(text.strip())
-    except (ValueError, OverflowError):
-        raise typer.BadParameter(
-            f"{text[:40]!r} is neither a duration such as 7d nor a time such as 2026-05-01"
-        ) from None
-    return time.replace(tzinfo=time.tzinfo or UTC)
-
-
 def audit(
     actor: Annotated[
         str | None, typer.Option("--actor", metavar="NAME", help="Only this person, token or job.")
     ] = None,
-    since: Annotated[
-        datetime | None, typer.Option(parser=_since, metavar="TIME", help="A duration such as 7d, or a time in UTC.")
-    ] = None,
+    since: Annotated[datetime | None, time_option(durations="ago")] = None,
     outcome: Annotated[AuditOutcome | None, typer.Option(case_sensitive=False, help="Only this outcome.")] = None,
     limit: Annotated[
         int | None,

@@ -25,12 +25,12 @@ from fleet_cli.arguments.options import (
 from fleet_cli.terminal import Line, Styled, fields, note, paragraphs, remark, report, say, table
 from fleet_cli.views import wording
 from fleet_cli.waiting import TimedOutError, deadline_after, follow_all, poll, unless_gone
+from fleet_runtime.secret_files import read_secret
 
 app = typer.Typer(
     help="Have the hub follow git repositories.\n\nExample: fleethub repo add fleet https://git.example.com/fleet.git"
 )
 _Name = Annotated[str, typer.Argument(metavar="NAME", autocompletion=repository_names, help="The repository.")]
-_LONGEST_FILE = 1024 * 1024
 
 
 def _file(name: str, help: str) -> Any:
@@ -90,12 +90,7 @@ def add(
 
 
 def _text(path: Path) -> str:
-    with path.open(encoding="utf-8-sig") as file:
-        try:
-            text = file.read(_LONGEST_FILE).strip()
-        except UnicodeDecodeError:
-            raise InputError(f"{path} is not UTF-8. Save it as UTF-8.") from None
-    if not text:
+    if not (text := read_secret(path)):
         raise InputError(f"{path} is empty.")
     return text
 

@@ -12,6 +12,7 @@ from sqlalchemy.orm import InstrumentedAttribute
 
 from fleet_api.protocol import Report
 from fleet_api.reasons import BUILD_FAILURES, Reason
+from fleet_api.wording import without_nul
 from hub import metrics
 from hub.decisions.status.bindings import BindingFacts, BindingStatus, Deselection
 from hub.store.members import WithLease
@@ -154,7 +155,7 @@ class Transitions:
         """The member keeps the work that it has."""
         group = failure_group(reason, cause)
         since = binding.failing_since if group == binding.failure_group else self._txn.now
-        error = message.replace("\x00", "\N{REPLACEMENT CHARACTER}")
+        error = without_nul(message)
         self._set(binding.id, {BindingRow.error: error, BindingRow.failure_reason: reason.value})
         self._set(binding.id, {BindingRow.failure_group: group, BindingRow.failing_since: since})
         if reason in BUILD_FAILURES:

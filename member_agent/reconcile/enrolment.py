@@ -13,6 +13,7 @@ from fleet_api.context import write_private
 from fleet_api.errors import FleethubError
 from fleet_api.protocol import JoinRequest
 from fleet_api.transport import Transport
+from fleet_runtime.secret_files import read_secret
 from member_agent.cluster.api import KubeApi
 from member_agent.cluster.discovery import ApiResource
 from member_agent.cluster.handle import Handle
@@ -26,15 +27,8 @@ class TokenFile:
     path: Path
 
     def read(self) -> str:
-        """Empty if there is none."""
-        try:
-            return self.path.read_text(encoding="utf-8-sig").strip()
-        except FileNotFoundError:
-            return ""
-        except OSError as error:
-            raise FleethubError(f"Cannot read {self.path}: {error.strerror}.") from None
-        except UnicodeDecodeError:
-            raise FleethubError(f"{self.path} is not UTF-8 text. Save the token again.") from None
+        """Returns the token, or the empty string if there is no file yet."""
+        return read_secret(self.path, missing_ok=True)
 
     def write(self, token: str) -> None:
         try:

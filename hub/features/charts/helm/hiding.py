@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from fleet_api.masking import Masker, scalars_in, values_of_secret
 from fleet_api.models.charts import LookupReply
+from fleet_api.wording import without_nul
 from hub.features.charts.helm.template import Release
 
 _SHOWN_CHARACTERS = 4000
@@ -23,7 +24,7 @@ def hide(message: str, release: Release, looked_up: Iterable[LookupReply]) -> st
     values = [*scalars_in(release.values), *_settings(release), *_looked_up_values(looked_up)]
     message = message[: 4 * _SHOWN_CHARACTERS]
     masked = Masker(values, patterns=[_ALIAS]).mask(message, readable=_READABLE.findall(message))
-    return masked[:_SHOWN_CHARACTERS].replace("\0", "\N{REPLACEMENT CHARACTER}")
+    return without_nul(masked[:_SHOWN_CHARACTERS])
 
 
 def _settings(release: Release) -> Iterator[str]:
