@@ -18,7 +18,7 @@ _NO_IPV6 = (errno.EAFNOSUPPORT, errno.EPROTONOSUPPORT, errno.EADDRNOTAVAIL)
 
 
 def listen(host: str, port: int, flags: str) -> list[socket.socket]:
-    """`flags` names the options that chose the address, for the error message."""
+    """Opens the listening sockets. `flags` names the options that chose the address, for the error message."""
     try:
         return _on_every_address(port) if host == EVERY_ADDRESS else [_on_one_address(host, port)]
     except (OSError, UnicodeError) as error:
@@ -41,7 +41,7 @@ def _on_one_address(host: str, port: int) -> socket.socket:
 
 
 def _on_every_address(port: int) -> list[socket.socket]:
-    """One socket for both families would show IPv4 peers as ::ffff:10.0.0.1, which no list of trusted proxies has."""
+    """Opens a socket for each IP family. A shared one shows IPv4 peers as ::ffff:10.0.0.1, which no proxy list has."""
     with contextlib.ExitStack() as on_failure:
         listeners = [on_failure.enter_context(_on_one_address("0.0.0.0", port))]
         try:

@@ -32,12 +32,12 @@ class _TextFormatter(logging.Formatter):
 
 
 def configure_logging(level: str = "INFO", format: str | None = None) -> None:
-    """`format` is json or text; by default, text only on a terminal."""
+    """Sets up the process's logging. `format` is json or text; by default, text only on a terminal."""
     as_text = format == "text" or (format is None and sys.stderr.isatty())
     handler = logging.StreamHandler()
     handler.setFormatter(_TextFormatter("%(asctime)s %(levelname)-7s %(message)s") if as_text else _JsonFormatter())
     logging.basicConfig(level=level.upper(), handlers=[handler], force=True)
     logging.captureWarnings(True)
-    # These log every request or task, and at debug level their bodies, which can hold Secrets.
+    # These log every request or task, and at debug level their bodies, which can contain Secrets.
     for name in ("alembic", "celery", "httpcore", "httpx", "kombu", "kubernetes", "urllib3"):
         logging.getLogger(name).setLevel(logging.WARNING)

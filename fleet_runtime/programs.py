@@ -31,8 +31,8 @@ from fleet_api.masking import Masker
 _SHOWN_CHARACTERS = 4000
 _KEPT_MESSAGE_BYTES = 1024 * 1024
 _CHECK_SECONDS = 0.02
-# Set by the shell, the caps hold from the program's first instruction, and after its caller has been killed. Only Linux
-# caps memory this way. A cap cannot be raised above the caller's own, which then holds instead.
+# Set by the shell, caps apply from the program's first instruction, and after its caller has been killed. Only Linux
+# caps memory this way. A cap cannot be raised above the caller's own, which then applies instead.
 _CAPPED = '{ ulimit -c 0; ulimit -t "$1"; ulimit -d "$2"; } 2>/dev/null; shift 2; exec "$@"'
 # A program written in Go prints these, and exits with status 2, where another would die of a signal.
 _GO_OUT_OF_MEMORY = re.compile(r"(fatal error|runtime\S*): .*(memory|stack|pthread_create)")
@@ -52,7 +52,7 @@ _ending = threading.Event()
 
 @dataclass(frozen=True)
 class Caps:
-    """With the default on memory, a worker and one program that runs away stay within 1 GB together."""
+    """The limits on one program. With the default on memory, a worker and a runaway program stay within 1 GB."""
 
     seconds: float = 600
     cpu_seconds: int = 120
@@ -105,7 +105,7 @@ def stopped_by(check: Callable[[], None]) -> Iterator[None]:
 
 
 def stop_all() -> None:
-    """For a process that is ending: kills the programs that any of its threads run, now or later."""
+    """Kills the programs that any thread runs, now or later. It is for a process that is ending."""
     _ending.set()
 
 

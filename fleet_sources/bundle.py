@@ -46,7 +46,7 @@ def assemble(
 ) -> Bundle:
     """The Placement's sources are read through `files`. Without that, as in a request, they stay in the spec unread.
 
-    `gathered` holds sources from elsewhere, such as the command line.
+    `gathered` contains sources from elsewhere, such as the command line.
     """
     gathered, placement = gathered or Gathered(), _the_placement(documents)
     own_name, spec = read_placement(placement) if placement else (None, None)

@@ -40,7 +40,7 @@ def read_sources(
     namespace: str | None = None,
     include_generated: bool = False,
 ) -> PlacementInput:
-    """`name` and `namespace` win over those of a Placement among the documents. Raises FleethubError."""
+    """Reads all sources as one input. `name` and `namespace` win over those of a Placement. Raises FleethubError."""
     documents = read_paths(paths, recursive=recursive)
     documents += [document for folder in kustomizations for document in Files().kustomization(folder)]
     notes: list[str] = []

@@ -45,13 +45,13 @@ def decrypted(data: bytes, path: str, key: AgeKey | None = None) -> bytes:
     if key and not key.text:
         raise InputError(f"{path}: this is encrypted with SOPS, and the repository has no --sops-age-key-file.")
     environment = {"SOPS_AGE_KEY": key.text or "", "HOME": os.devnull} if key else None
-    given = _with_age_only(text, format, path) if key else text
-    result = _sops(["decrypt", f"--input-type={format}", f"--output-type={format}"], given.encode(), environment)
+    encrypted = _with_age_only(text, format, path) if key else text
+    result = _sops(["decrypt", f"--input-type={format}", f"--output-type={format}"], encrypted.encode(), environment)
     if result.succeeded:
         plaintext = Plaintext(result.output)
         plaintext.decrypted = _encrypted_values(text, result.output, format, path)
         return plaintext
-    # sops's own message can hold a hash of the values.
+    # sops's own message can contain a hash of the values.
     cause = "sops cannot read it"
     if result.status in _NO_KEY:
         cause = "the repository's age key does not open it" if key else "you have no key for it (SOPS_AGE_KEY_FILE)"
@@ -65,7 +65,7 @@ def _encrypted_values(text: str, plaintext: bytes, format: _Format, path: str) -
     plain = plaintext.decode(errors="replace")
     values = set(map(str.strip, plain.splitlines())) - set(map(str.strip, text.splitlines()))
     if format == "binary":
-        # A ConfigMap holds a file that is not text in base64.
+        # A ConfigMap contains a file that is not text in base64.
         values = {plain, base64.b64encode(plaintext).decode()}
         # sops encrypts a manifest or a values file as one text if it does not know the file's extension.
         with contextlib.suppress(InputError):
@@ -84,7 +84,7 @@ def _without_metadata(content: object) -> object:
 
 
 def _format(text: str, path: str) -> _Format | None:
-    """By its content, since names such as db.env.enc are common. None if fleethub is not to decrypt it."""
+    """Tells the format from the content, as names such as db.env.enc are common. None means not to decrypt it."""
     if re.search(r"^sops_mac=", text, re.MULTILINE):
         return "dotenv"
     if re.search(r"^\[sops\]$", text, re.MULTILINE):
@@ -100,7 +100,7 @@ def _format(text: str, path: str) -> _Format | None:
 
 
 def _with_age_only(text: str, format: _Format, path: str) -> str:
-    """A file also names the Vault or KMS servers that hold its key, and sops would call them from the hub.
+    """A file also names the Vault or KMS servers that contain its key, and sops would call them from the hub.
 
     The MAC does not cover that list.
     """
@@ -118,7 +118,7 @@ def _with_age_only(text: str, format: _Format, path: str) -> str:
 
 
 def _yaml_with_age_only(text: str, path: str) -> str:
-    """Only the value of each document's `sops` is replaced, so that sops reads the comments and values as written."""
+    """Rewrites only the value of each document's `sops`, so that sops reads the comments and values as written."""
     metadata = _age_metadata(read_stream(text.encode(), path)[0].content["sops"])
     pieces, position = [], 0
     for start, end in _metadata_spans(text, path):
@@ -132,7 +132,7 @@ def _yaml_with_age_only(text: str, path: str) -> str:
 
 
 def _metadata_spans(text: str, path: str) -> Iterator[tuple[int, int]]:
-    """From the end of each top-level key `sops` to the end of its value."""
+    """Yields the span from the end of each top-level key `sops` to the end of its value."""
     import yaml  # here, so that commands that read no YAML start sooner
 
     depth, is_key, start, end = 0, True, None, 0
@@ -156,8 +156,8 @@ def _metadata_spans(text: str, path: str) -> Iterator[tuple[int, int]]:
 
 
 def _age_metadata(metadata: object) -> dict[str, object]:
-    given = metadata if isinstance(metadata, dict) else {}
-    kept = {key: value for key, value in given.items() if _AGE_METADATA.fullmatch(str(key))}
+    fields = metadata if isinstance(metadata, dict) else {}
+    kept = {key: value for key, value in fields.items() if _AGE_METADATA.fullmatch(str(key))}
     if groups := kept.pop("key_groups", None):
         kept["key_groups"] = [_age_metadata(group) for group in groups] if isinstance(groups, list) else []
     return kept

@@ -25,7 +25,7 @@ class Files:
     """What Helm fetches charts with. None is this process's."""
 
     def resolve(self, folder: str, path: str) -> str:
-        """`folder` holds the file that names `path`."""
+        """Resolves a path that a file in `folder` names."""
         return path if path.startswith(_ADDRESSES) else os.path.normpath(os.path.join(folder, path))
 
     def read(self, path: str) -> bytes:

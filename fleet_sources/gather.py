@@ -1,4 +1,4 @@
-"""From a Placement's sources to the documents and charts that its revision will hold."""
+"""Gathering a Placement's sources into the documents and charts of its revision."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ SOPS_REMEDY = "sops -d FILE | fleethub apply NAME --helm CHART --values -"
 @dataclass
 class Gathered:
     sources: list[Source] = field(default_factory=list)
-    """Only the charts are left, each with its values files merged into its values."""
+    """The chart sources alone, each with its values files merged into its values."""
     charts: dict[str, bytes] = field(default_factory=dict)
     """Archives, by their source's `chart`."""
     documents: list[Document] = field(default_factory=list)
@@ -33,7 +33,7 @@ class Gathered:
     """The values that SOPS decrypted in values files."""
 
     def add(self, sources: Sequence[Source], folder: str, files: Files) -> None:
-        """`folder` is where relative paths start."""
+        """Reads the sources into this collection. `folder` is where relative paths start."""
         for source in sources:
             if source.helm:
                 self._add_chart(source.helm, folder, files)
@@ -47,7 +47,7 @@ class Gathered:
         name, version = name_and_version(chart)
         key = name if name not in self.charts else f"{name} ({len(self.charts) + 1})"
         self.charts[key] = pack(chart)
-        # Its own file may hold an example that the given values replace. It counts if SOPS encrypted it.
+        # Its own file may contain an example that the supplied values replace. It counts if SOPS encrypted it.
         if sops.is_encrypted_file(chart.get("values.yaml", b"")):
             _read_values(chart["values.yaml"], f"{source.chart}/values.yaml", chart)
         for setting in source.settings:

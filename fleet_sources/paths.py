@@ -77,7 +77,7 @@ def _walk(top: str, recursive: bool) -> Iterator[str]:
                 what, option = _NEEDS_RENDERING[name]
                 shown = _shown(folder)
                 raise InputError(f"{shown} is {what}. Use {option} {shown}, or name the files to place one by one.")
-            # A broken link is kept, to fail when it is opened: passing over it would prune what it held.
+            # A broken link is kept, to fail when it is opened: passing over it would prune its objects.
             elif name.lower().endswith(_SUFFIXES) and (os.path.isfile(path) or not os.path.exists(path)):
                 yield path
         if recursive:

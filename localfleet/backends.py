@@ -57,7 +57,7 @@ class _Server(abc.ABC):
 
 
 class Postgres(_Server):
-    """PostgreSQL. Without `durable` it never syncs, so its data survives a kill but not a power cut."""
+    """PostgreSQL. Without `durable` it never calls fsync, so its data survives a kill but not a power cut."""
 
     def __init__(self, *, durable: bool = False) -> None:
         super().__init__("postgres")

@@ -38,7 +38,7 @@ class ControlPlane:
     """etcd and an API server; with `controllers`, also a controller manager, a scheduler and a simulated node.
 
     `audit` logs the requests of everyone but the control plane itself to `audit_log`. Without `durable`, etcd never
-    syncs: its state survives a restart but not a power cut. `server_names` are added to the serving certificate.
+    fsyncs: its state survives a restart but not a power cut. `server_names` are added to the serving certificate.
     """
 
     def __init__(

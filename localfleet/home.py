@@ -77,7 +77,7 @@ class Home:
         return self.path / member
 
     def create(self) -> None:
-        """Take the folder for a fleet, unless it holds other files, which `purge` could then delete."""
+        """Take the folder for a fleet, unless it contains other files, which `purge` could then delete."""
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
         with self.locked():
             if self.exists:

@@ -10,7 +10,7 @@ from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
 LOG_ANNOTATION = "fleethub.invalid/log"
-"""On a pod, more lines for its containers to print."""
+"""The annotation of a pod that has more lines for its containers to print."""
 
 _Json = dict[str, Any]
 _TICK = timedelta(seconds=5)
@@ -24,14 +24,14 @@ _LAST_LINES = {
 
 
 class LogServer(ThreadingHTTPServer):
-    """On a free loopback port. `pods` is by namespace and name."""
+    """A kubelet's log endpoint, on a free loopback port. `pods` is by namespace and name."""
 
     def __init__(self, pods: Mapping[tuple[str, str], _Json], certificate: Path, key: Path) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
         self.pods = pods
         tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         tls.load_cert_chain(certificate, key)
-        # Otherwise a caller that never says hello would hold up the thread that accepts.
+        # Otherwise a caller that never says hello would block the thread that accepts.
         self.socket = tls.wrap_socket(self.socket, server_side=True, do_handshake_on_connect=False)
         threading.Thread(target=self.serve_forever, args=[0.2], name="node-logs", daemon=True).start()
 

@@ -98,7 +98,7 @@ class SimulatedNode:
 
 
 def _lines(response: httpx.Response) -> Iterator[bytes]:
-    # httpx's iter_lines also splits at U+0085 and the like, which JSON strings may hold.
+    # httpx's iter_lines also splits at U+0085 and the like, which JSON strings may contain.
     rest = b""
     for chunk in response.iter_bytes():
         *lines, rest = (rest + chunk).split(b"\n")
@@ -206,7 +206,7 @@ def _next_status(pod: _Json, now: str) -> _Json | None:
         "hostIP": "127.0.0.1",
         "podIP": "127.0.0.1",
         "conditions": [
-            {"type": kind, "status": str(holds), "lastTransitionTime": now} for kind, holds in conditions.items()
+            {"type": kind, "status": str(is_true), "lastTransitionTime": now} for kind, is_true in conditions.items()
         ],
         "initContainerStatuses": init,
         "containerStatuses": main,

@@ -20,7 +20,7 @@ from fleet_api.limits import MAX_CHART_BYTES, MAX_CHART_FILES
 from fleet_sources.manifests.documents import read_stream
 
 ChartFiles = dict[str, bytes]
-"""By path within the chart. Subcharts are unpacked, since the bytes of an archive change each time it is made."""
+"""A chart's files by path. Subcharts are unpacked, since the bytes of an archive change each time it is made."""
 
 _SUBCHART_ARCHIVE = re.compile(r"((?:charts/[^/]+/)*charts/[^/_.][^/]*)\.tgz")
 _DEEPEST_SUBCHART = 10
@@ -83,7 +83,7 @@ def _within(root: Path, name: str, chart: str, follow: Callable[[str], None] | N
 
 
 def _ignored(rules: Sequence[str], name: str, is_folder: bool) -> bool:
-    """As Helm reads .helmignore, which is not as git does: a rule with `!` ignores all that it does not match."""
+    """Whether .helmignore excludes a path. Unlike in git, a rule with `!` ignores all that it does not match."""
     for rule in rules:
         pattern = rule.removeprefix("!").removesuffix("/")
         parts = name.split("/") if "/" in pattern else [posixpath.basename(name)]
@@ -95,7 +95,7 @@ def _ignored(rules: Sequence[str], name: str, is_folder: bool) -> bool:
 
 
 def unpack(archive: bytes, chart: str) -> ChartFiles:
-    """`chart` names it in messages."""
+    """Returns the files of a chart's archive. `chart` names it in messages."""
     return _checked(_unpack(archive, _Budget(chart), 0), chart)
 
 

@@ -34,7 +34,7 @@ class Dependency(NamedTuple):
 def missing_dependencies(
     chart: ChartFiles, path: str, repositories: Callable[[], Mapping[str, str]]
 ) -> list[Dependency]:
-    """`repositories` gives the addresses of Helm's repositories by name. Raises InputError for a stale lock file."""
+    """Lists what charts/ lacks. `repositories` has Helm's addresses by name. Raises InputError for a stale lock."""
     declared = _entries(chart, path, "Chart.yaml") or _entries(chart, path, "requirements.yaml")
     lock_file = next((name for name in ("Chart.lock", "requirements.lock") if name in chart), None)
     subcharts = [read_mapping(chart, name) for name in chart if _SUBCHART.fullmatch(name)]

@@ -26,7 +26,7 @@ _DEEPEST_DEPENDENCY = 10
 
 
 def fetch_chart(files: Files, folder: str, chart: str, repo: str | None, version: str | None) -> ChartFiles:
-    """`folder` is where a relative path starts."""
+    """Reads or downloads a chart, with its dependencies. `folder` is where a relative path starts."""
     if repo or chart.startswith(_ADDRESSES):
         return _pull(files, chart, repo, version)
     path = files.resolve(folder, chart)
@@ -101,7 +101,7 @@ def _pull(files: Files, chart: str, repo: str | None, version: str | None) -> Ch
 
 
 def _download(files: Files, arguments: Sequence[str], title: str) -> ProgramResult:
-    """Helm holds a whole download in memory, so its cap on memory is what ends a large one."""
+    """Helm keeps a whole download in memory, so its cap on memory is what ends a large one."""
     try:
         return run("helm", arguments, environment=files.helm_environment)
     except CapExceededError as error:

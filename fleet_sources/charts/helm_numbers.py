@@ -13,7 +13,7 @@ from pydantic import JsonValue
 
 
 def whole_numbers(value: JsonValue, key: str = "") -> Iterator[tuple[str, int]]:
-    """Each with its key, as --set spells that."""
+    """Yields each whole number in the values, with its key as --set spells it."""
     if isinstance(value, dict):
         for name, item in value.items():
             escaped = re.sub(r"[\\.,=\[]", r"\\\g<0>", name)
@@ -26,7 +26,7 @@ def whole_numbers(value: JsonValue, key: str = "") -> Iterator[tuple[str, int]]:
 
 
 def as_float(number: int) -> str:
-    """As a template prints it when it comes from a values file."""
+    """Returns a number as a template prints it when it comes from a values file."""
     if abs(number) < 10**6:
         return str(number)
     digits, _, exponent = f"{Decimal(repr(float(number))).normalize():e}".partition("e+")

@@ -24,8 +24,8 @@ class ClusterNamespace(NamedTuple):
 
 def kubectl_options(namespace: ClusterNamespace) -> list[str]:
     check_namespace(namespace.name)
-    given = {"namespace": namespace.name, "kubeconfig": namespace.kubeconfig, "context": namespace.context}
-    return ["--request-timeout=60s", *(f"--{option}={value}" for option, value in given.items() if value)]
+    options = {"namespace": namespace.name, "kubeconfig": namespace.kubeconfig, "context": namespace.context}
+    return ["--request-timeout=60s", *(f"--{option}={value}" for option, value in options.items() if value)]
 
 
 def from_cluster(namespace: str, *, kubeconfig: str | None, context: str | None) -> tuple[list[Document], list[str]]:

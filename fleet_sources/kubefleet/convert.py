@@ -28,7 +28,7 @@ _INSTEAD = {
 
 @dataclass(frozen=True)
 class ConvertedInput:
-    """`name` and `spec` are None if the input has only envelopes, and no placement."""
+    """KubeFleet's input in fleethub's terms. `name` and `spec` are None if it has only envelopes, and no placement."""
 
     name: str | None
     spec: PlacementSpec | None
@@ -90,7 +90,7 @@ def _converted(
 
 
 def _placements(inventory: Sequence[InputObject]) -> dict[str, InputObject]:
-    """By the name that each will have. Names are global here, so those that clash get their namespace in front."""
+    """Returns the placements by their new names. Names are global here, so those that clash get their namespace."""
     found = [item for item in inventory if item.is_config and item.identity.kind in _PLACEMENT_KINDS]
     uses = Counter(item.identity.name for item in found)
     named: dict[str, InputObject] = {}

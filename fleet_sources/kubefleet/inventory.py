@@ -1,4 +1,4 @@
-"""The input as KubeFleet's hub would hold it, and which of its objects a placement's resourceSelectors select."""
+"""The input as KubeFleet's hub would store it, and which of its objects a placement's resourceSelectors select."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -61,7 +61,7 @@ def take_inventory(documents: Sequence[Document], default_namespace: str | None)
 
 
 def unwrapped(inventory: Sequence[InputObject]) -> list[Document]:
-    """The objects to place, with each envelope replaced by what it holds."""
+    """The objects to place, with each envelope replaced by what it contains."""
     budget = InputBudget()
     documents = []
     for item in inventory:
@@ -71,9 +71,9 @@ def unwrapped(inventory: Sequence[InputObject]) -> list[Document]:
         data = item.document.content.get("data")
         if not (isinstance(data, dict) and data):
             raise item.document.refusal(f"{item} is an envelope, so its data must map names to manifests.")
-        for key, held in data.items():
+        for key, item in data.items():
             source = f"{item.document.where} data[{key[:253]!r}]"
-            inner = read_stream(held.encode(), source, budget) if isinstance(held, str) else [Document(held, source, 0)]
+            inner = read_stream(item.encode(), source, budget) if isinstance(item, str) else [Document(item, source, 0)]
             for document in flatten(inner):
                 content = _in_namespace(document.content, item.identity.namespace)
                 documents.append(Document(content, document.source, document.line))

@@ -51,7 +51,7 @@ def convert_overrides(
     envelopes: Container[Identity],
     notes: list[str],
 ) -> list[dict[str, Any]]:
-    """`placed` is empty when the manifests are not at hand; any override that may apply is then kept."""
+    """Converts a placement's overrides. With no manifests in `placed`, any override that may apply is kept."""
     targets = {*placed, *(identity._replace(namespace="") for identity in placed)}
     targets |= {Identity("", "Namespace", "", identity.namespace) for identity in placed}
     overrides = []
@@ -88,7 +88,7 @@ def _selectors(identity: Identity) -> list[dict[str, str]]:
 
 
 def _rules(item: InputObject, rules: Sequence[OverrideRule], notes: list[str]) -> list[dict[str, Any]]:
-    """In KubeFleet a missing selector matches no member. Here it would match all, so what has none is left out."""
+    """Converts an override's rules. One with no selector is left out: in KubeFleet it matches no member, here all."""
     converted = []
     for index, rule in enumerate(rules):
         terms = rule.cluster_selector.cluster_selector_terms if rule.cluster_selector else []

@@ -1,4 +1,4 @@
-"""One ClusterResourcePlacement or ResourcePlacement, with all that refers to it, as a Placement."""
+"""Converting a ClusterResourcePlacement or ResourcePlacement, with all that refers to it, to a Placement."""
 
 import copy
 import re

@@ -73,7 +73,7 @@ def _beside(placement: InputObject, config: Sequence[InputObject], kinds: Sequen
 def _staged_strategy(
     placement: InputObject, candidates: Sequence[InputObject], config: Sequence[InputObject]
 ) -> InputObject:
-    """Only an update run ties a strategy to a placement. Without one, a single strategy is taken to be meant."""
+    """Finds a placement's staged strategy: the one that an update run ties to it, or else the only one there is."""
     runs = [item.spec(_RunSpec) for item in _beside(placement, config, RUN_KINDS)]
     named = {run.staged_rollout_strategy_name for run in runs if run.placement_name == placement.identity.name}
     names = named or {item.identity.name for item in candidates}

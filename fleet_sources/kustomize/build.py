@@ -38,7 +38,7 @@ def from_kustomize(directory: str, files: Reader) -> list[Document]:
         raise built.failure(f"kustomize cannot build {directory}", _secret_words(inputs))
     source = f"kustomize build {directory}"
     documents = read_stream(built.output, source)
-    # With other files beside it, an empty build would pass unnoticed and prune what it used to hold.
+    # With other files beside it, an empty build would pass unnoticed and prune what it used to contain.
     if not documents:
         raise InputError(f"There are no objects in the output of {source}.")
     for document in documents:
@@ -85,7 +85,7 @@ def _with_decrypted(documents: list[Document], inputs: Inputs) -> list[Document]
 def _altered_values(inputs: Inputs) -> Callable[[Document], set[str]]:
     """kustomize can take a part of a decrypted value or change one, as `delimiter` and `images` do.
 
-    What it makes of the value is known by a word that no file holds in plain text.
+    What it makes of the value is known by a word that no file contains in plain text.
     """
     values = frozenset[str]().union(*(each.decrypted for each in inputs.plaintexts.values()))
     words, whole = {word for value in values for word in _LETTERS_AND_DIGITS.findall(value)}, Masker(values)

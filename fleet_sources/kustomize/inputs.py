@@ -20,7 +20,7 @@ _BASES = {"resources", "bases", "components"}
 _PLUGINS = {"generators", "transformers", "validators"}
 _FILES = {"path", "paths", "files", "env", "envs", "crds", "configurations", "patches", "patchesstrategicmerge"}
 _FILES |= {"targetfilepath"}
-# These hold the user's own keys, which may have any name.
+# These contain the user's own keys, which may have any name.
 _VALUES = {"labels", "pairs", "annotations", "commonlabels", "commonannotations"}
 _ADDRESS = re.compile(r"(^|=)[a-z+]+://", re.IGNORECASE)
 _DEEPEST_BASE = 50
@@ -45,7 +45,7 @@ class _Load(NamedTuple):
 
 @dataclass
 class Inputs:
-    """Each is by its real path. Unless the files are confined, what cannot be read is left for kustomize to report."""
+    """The files that a build reads, by real path. Unless they are confined, kustomize reports an unreadable one."""
 
     files: Reader
     contents: dict[str, bytes] = field(default_factory=dict)
@@ -88,7 +88,7 @@ class Inputs:
         self._scanned[real, folder] = _Load(self._total.size - before.size, self._total.objects - before.objects)
 
     def _count(self, more: _Load, path: str) -> None:
-        """Without this, kustomize would work on an input that doubles at each level until it hit a cap."""
+        """Counts the input against its limit, so that one that doubles at each level never reaches kustomize."""
         self._total = _Load(self._total.size + more.size, self._total.objects + more.objects)
         if self._total.size > MAX_REQUEST_BYTES or self._total.objects > MAX_OBJECTS:
             cause = TOO_MANY_OBJECTS if self._total.objects > MAX_OBJECTS else TOO_LARGE
@@ -100,7 +100,7 @@ class Inputs:
                 for each in inline:
                     self._add_named(each, folder, depth)
                 continue
-            # Several lines are a patch, which may hold an address as a value.
+            # Several lines are a patch, which may contain an address as a value.
             is_patch = "\n" in text and key != "files"
             if self.files.confined and (_ADDRESS.match(text) if is_patch else _ADDRESS.search(text)):
                 raise _remote(document, text)
@@ -157,7 +157,7 @@ def _inline(text: str, within: Document) -> list[Document]:
 
 
 def _named(value: object, key: str, stays_encrypted: bool) -> Iterator[tuple[str, str, bool]]:
-    """Each text that may name a file, with its key, and whether the object that it goes into may hold ciphertext."""
+    """Yields each text that may name a file, with its key, and whether its object may contain ciphertext."""
     if isinstance(value, str) and key in _BASES | _PLUGINS | _FILES:
         yield key, value, stays_encrypted
     elif isinstance(value, list):

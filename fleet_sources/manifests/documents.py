@@ -1,4 +1,4 @@
-"""From bytes to documents that remember where they came from, and from Lists to their items."""
+"""Parsing bytes into documents that remember where they came from, and Lists into their items."""
 
 import codecs
 import json
@@ -67,7 +67,7 @@ def read_stream(data: bytes, source: str, budget: InputBudget | None = None) -> 
 
 
 def _refuse_long_text(data: bytes, source: str) -> None:
-    """Before it is parsed, since one emoji makes Python hold a whole text in four times its size.
+    """Refuses a long text before it is parsed, since one emoji makes Python store all of it in four times its size.
 
     A chart's archive in base64 may be longer than any object.
     """
@@ -130,7 +130,7 @@ def _is_utf8(data: bytes) -> bool:
 
 
 def _read_json(data: bytes, source: str, budget: InputBudget) -> Iterator[tuple[Any, int]]:
-    """Each value and its line; `jq` prints several in a row. Raises JSONDecodeError, as the text may be YAML."""
+    """Yields each value and its line, as `jq` prints several. Raises JSONDecodeError, since the text may be YAML."""
     _count_json_values(data, source, budget)
     _count_wide_texts(data, source, budget)
     text, decoder = data.decode(), json.JSONDecoder()
@@ -185,7 +185,7 @@ def flatten(documents: Iterable[Document]) -> list[Document]:
         if depth == _MAX_NESTED_LISTS:
             raise LimitError(f"{document.where}: Lists are nested more than {depth} deep, which is the limit.")
         items = document.content.get("items")
-        # A misspelt `items` must not pass for an empty List, which would prune what it holds.
+        # A misspelt `items` must not pass for an empty List, which would prune what it contains.
         if unknown := document.content.keys() - {"apiVersion", "kind", "metadata", "items"}:
             raise document.refusal(f"a List has items, and no field {min(map(str, unknown))[:100]!r}.")
         if not isinstance(items, list | None):

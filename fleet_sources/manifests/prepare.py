@@ -1,4 +1,4 @@
-"""From documents to the Placement and the manifests that a revision holds.
+"""Turning documents into the Placement and the manifests of a revision.
 
 The command line runs this and the hub runs it again, so it is idempotent. It never changes its input.
 """
@@ -41,7 +41,7 @@ class Bundle:
     name: str | None
     """The Placement's own name."""
     spec: PlacementSpec | None
-    """None when the input has no Placement."""
+    """The Placement's spec, or None when the input has no Placement."""
     manifests: list[Manifest]
     skipped: list[Skipped]
     notes: list[str]
@@ -91,7 +91,7 @@ def prepare_manifests(
 
 
 def identified(documents: Sequence[Document], default_namespace: str | None) -> list[tuple[Identity, Document]]:
-    """Each object, checked and with its namespace settled, in a copy that `clean` may change."""
+    """Returns each object, checked and with its namespace settled, in a copy that `clean` may change."""
     check_namespace(default_namespace or "default")
     budget = InputBudget()
     checked = [_checked(each, budget) for each in flatten(documents)]
@@ -140,7 +140,7 @@ def _marker_notes(identity: Identity, document: Document) -> Iterator[str]:
 
 
 def _as_text(labels: object) -> object:
-    """`tier: 1` and `pci: true` mean the text, as in a selector."""
+    """Turns label values into text: `tier: 1` and `pci: true` mean the text, as in a selector."""
     if not isinstance(labels, dict):
         return labels
     scalars = {key: json.dumps(value) for key, value in labels.items() if isinstance(value, int | float)}

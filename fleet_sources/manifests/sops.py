@@ -26,18 +26,18 @@ def refusal(where: str, field: str = "", remedy: str = "sops -d FILE | fleethub 
 
 
 def refuse_ciphertext(content: Any, where: str) -> None:
-    """`content` is a document as it was read: a manifest, a List, a Placement, a request or anything else."""
+    """Refuses SOPS ciphertext in a document as it was read: a manifest, a List, a Placement or anything else."""
     for field, _ in find_ciphertext(content):
         raise refusal(where, field)
 
 
 def without_sources(spec: Any) -> Any:
-    """Whether a chart's values may hold ciphertext shows only when it is rendered."""
+    """Whether a chart's values may contain ciphertext shows only when it is rendered."""
     return {key: value for key, value in spec.items() if key != "sources"} if isinstance(spec, dict) else spec
 
 
 def is_encrypted_file(data: bytes) -> bool:
-    """In every format that SOPS writes, dotenv and INI included, the file's MAC is ciphertext."""
+    """Whether SOPS wrote the file. In every format, dotenv and INI included, the file's MAC is ciphertext."""
     return bool(re.search(rb"""mac["']?\s{0,40}[:=]\s?["']?ENC\[AES256_GCM,""", data))
 
 
@@ -46,7 +46,7 @@ def ciphertexts_in(text: str) -> set[str]:
 
 
 def find_ciphertext(content: Any) -> Iterator[tuple[str, str]]:
-    """Each ciphertext that would be taken for a value, with the field that holds it."""
+    """Yields each ciphertext that would be taken for a value, with its field."""
     with contextlib.suppress(orjson.JSONEncodeError):
         # Much faster than the walk. Base64 may be wrapped.
         text = orjson.dumps(content).replace(b"\\n", b"").replace(b"\\r", b"")

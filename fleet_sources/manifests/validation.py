@@ -129,7 +129,7 @@ def _fold_string_data(document: Document, secret: Manifest, title: str) -> None:
 
 
 def check_step(document: Document) -> None:
-    """Only for what is submitted, like `check_secret`. It takes a document that `validated` has passed."""
+    """Checks the step of a submitted document that `validated` has passed. Stored revisions are not checked."""
     annotations = annotations_of(document.content)
     key = next((key for key in STEP_ANNOTATIONS if key in annotations), None)
     if key and whole_number(annotations[key].strip()) is None:
@@ -138,7 +138,7 @@ def check_step(document: Document) -> None:
 
 
 def check_secret(document: Document) -> None:
-    """Only for what is submitted. Applied to stored revisions, it would keep them from rendering and rolling back."""
+    """Checks a submitted Secret. Stored revisions are not checked, or they could not be built or rolled back to."""
     match document.content:
         case {"apiVersion": str(version), "kind": "Secret" | "Secrets" as kind, "metadata": dict(metadata)}:
             group = version.rpartition("/")[0]

@@ -1,4 +1,4 @@
-"""Values as Kubernetes holds them: what a YAML scalar means, and whether a document is JSON that can be stored."""
+"""Values as Kubernetes stores them: what a YAML scalar means, and whether a document is JSON that can be stored."""
 
 import math
 import re
@@ -48,7 +48,7 @@ def storable(document: Document, budget: InputBudget) -> Any:
 
 
 def storable_spec(document: Document) -> Any:
-    """As `storable`, for what holds a placement's spec."""
+    """Does what `storable` does, for a document with a placement's spec, which has a lower limit."""
     budget = InputBudget()
     content = storable(document, budget)
     if MAX_VALUES - budget.values > MAX_SPEC_VALUES:
@@ -114,7 +114,7 @@ def resolve(text: str) -> Scalar:
 
 
 def canonical_number(number: int | float) -> int | float:
-    """Kubernetes holds a whole number as a 64-bit integer if it fits, and anything else as a float."""
+    """Kubernetes stores a whole number as a 64-bit integer if it fits, and anything else as a float."""
     if isinstance(number, int):
         return number if number in INT64 else float(number)
     if number.is_integer() and abs(number) < 2**63:

@@ -45,7 +45,7 @@ _TEXT_HINTS = {
     rb"(?m)^[ \t]*+//": "A comment starts with #.",
     rb"\{\{": _TEMPLATE,
 }
-# A List and its `items` hold a manifest two levels down.
+# A List and its `items` put a manifest two levels down.
 _MAX_LEVELS = MAX_DEPTH + 2
 # U+0085 becomes a space. U+2028 and U+2029 swallow the spaces beside them; two or more after one are the indentation
 # that kubectl prints there.
@@ -55,7 +55,7 @@ _BOM_AFTER_SEPARATOR = re.compile(rb"(?m)^(---.*\n)\xef\xbb\xbf|^\xef\xbb\xbf(?=
 
 
 def read_yaml(data: bytes, source: str, budget: InputBudget) -> Iterator[tuple[Any, int, tuple[int, ...]]]:
-    """Each document of a UTF-8 stream, with its line and the lines of its `items`."""
+    """Yields each document of a UTF-8 stream, with its line and the lines of its `items`."""
     # Each of these tests is much faster than the next.
     ascii_only = data.isascii()
     suspect = not ascii_only and any(character.encode() in data for character in "\x85\u2028\u2029")
@@ -202,7 +202,7 @@ class _Builder:
         return str(key).lower()
 
     def _merge(self, mapping: dict[str, Any], merged: Any, event: Any) -> None:
-        """As in kubectl, and unlike the YAML specification, a merge also replaces the keys written above it."""
+        """Applies a `<<` merge. As in kubectl, and unlike in the YAML specification, it replaces the keys above it."""
         for part in reversed(merged) if isinstance(merged, list) else [merged]:
             if not isinstance(part, dict):
                 raise self._refuse(event, "'<<' merges a mapping or a list of mappings.")

@@ -23,7 +23,7 @@ _NEAR_MISS = re.compile(r"placement\.(ya?ml|json)", re.IGNORECASE)
 
 
 def working_copy(folder: str) -> tuple[Root, str]:
-    """The git repository that holds the folder, or else the folder alone; and the folder's path within that."""
+    """The git repository that contains the folder, or else the folder alone; and the folder's path within that."""
     top = Path(folder).resolve()
     if not top.is_dir():
         raise InputError(f"{folder} is not a folder. Give the one that holds your placements' folders.")
@@ -36,7 +36,7 @@ def working_copy(folder: str) -> tuple[Root, str]:
 
 
 def find_definitions(root: Root, path: str) -> list[Definition]:
-    """No file is read yet. What may hide a placement, such as a submodule, is listed too, to be refused.
+    """Lists a tree's placement files, unread. What may hide one, such as a submodule, is listed too, to be refused.
 
     Raises InputError if there is no placement, so that a wrong path never looks like an emptied tree.
     """
@@ -94,7 +94,7 @@ class Definition:
         self._root, self._path, self._files = root, path, TreeFiles(root)
         self._documents: list[Document] = []
         self.fetches = False
-        """It names a chart on a server, which may be down."""
+        """Whether it names a chart on a server, which may be down."""
 
     @property
     def inputs(self) -> set[str]:
@@ -106,7 +106,7 @@ class Definition:
         return Masker(self._files.decrypted).mask(message, readable=[self.file, *self.inputs])
 
     def name(self) -> str:
-        """It needs only this one file to be well-formed."""
+        """Returns the placement's name, for which only this one file has to be well-formed."""
         with self._presentable_errors():
             self._files.follow(self._path)
             if os.path.isdir(self._path):
@@ -142,7 +142,7 @@ class Definition:
 
     @contextlib.contextmanager
     def _presentable_errors(self) -> Iterator[None]:
-        """They go into events and pull requests."""
+        """Masks errors and makes their paths relative, since they go into events and pull requests."""
         try:
             with _relative_errors(self._root, self.file):
                 yield

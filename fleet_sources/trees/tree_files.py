@@ -36,7 +36,7 @@ class Root:
 
 
 class TreeFiles(Files):
-    """For one placement. The paths that it takes and gives are absolute."""
+    """The files that one placement of a tree may read. The paths that it takes and returns are absolute."""
 
     confined = True
 
@@ -113,7 +113,7 @@ class TreeFiles(Files):
         return documents
 
     def manifests_beside(self, folder: str) -> list[Document]:
-        """Those in a folder and its subfolders, apart from other placements' folders."""
+        """Reads the manifests in a folder and its subfolders, apart from other placements' folders."""
         return [document for path in self._walk(folder) for document in self.documents_in(path)]
 
     def documents_in(self, path: str) -> list[Document]:

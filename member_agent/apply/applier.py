@@ -40,7 +40,7 @@ def apply_object(
     rerun: bool = False,
     dry_run: bool = False,
 ) -> ObjectResult:
-    """`probably_new` saves a read: the create itself fails if the object exists. `rerun` makes a Job anew."""
+    """Applies one object. `probably_new` saves a read, as a create fails if it exists. `rerun` makes a Job anew."""
     found = find_route(context, identity, version)
     if isinstance(found, ConditionReport):
         return ObjectResult(found, replace(known, fingerprint=None))
@@ -69,7 +69,7 @@ def find_route(context: ApplyContext, identity: Identity, version: str) -> Handl
 
 
 class _Applier:
-    """One attempt to make the member hold a manifest, or a dry run of one."""
+    """One attempt to apply a manifest on the member, or a dry run of one."""
 
     def __init__(
         self, context: ApplyContext, handle: Handle, digest: str, known: KnownObject, rerun: bool, dry_run: bool
@@ -199,15 +199,15 @@ class _Applier:
         return result
 
     def _update(
-        self, live: Manifest, origin: Origin, owners: list[managers.ManagedFieldsEntry], held: Marker | None = None
+        self, live: Manifest, origin: Origin, owners: list[managers.ManagedFieldsEntry], old: Marker | None = None
     ) -> ObjectResult:
         body = self._builder.body(self._new_marker(origin, live), live)
         writer = replace(self._writer, replaces_helm=origin == "Adopted")
         try:
             if self._dry_run:
                 stored = writer.dry_run_update(body, live, owners)
-            elif held and not managers.is_tracked(live["metadata"]):
-                stored = writer.update_untracked(body, live, self._builder.previous(held, live))
+            elif old and not managers.is_tracked(live["metadata"]):
+                stored = writer.update_untracked(body, live, self._builder.previous(old, live))
             else:
                 stored = writer.update(body, live, owners)
         except KubeError as error:
@@ -216,7 +216,7 @@ class _Applier:
                 raise
             return self._recreate(live, origin, "an immutable field changed")
         result = self._written(stored, origin)
-        if self._dry_run and origin == "Adopted" and (not held or managers.has_helm(live["metadata"])):
+        if self._dry_run and origin == "Adopted" and (not old or managers.has_helm(live["metadata"])):
             result.takeover = drift.takeover_changes(live, stored, secret=self._identity.is_secret)
         return result
 
@@ -242,7 +242,7 @@ class _Applier:
         return drift.find_drift(live, stored, secret=self._identity.is_secret), stored
 
     def _differences_from_installed(self, live: Manifest, marker: Marker | None) -> list[Drift]:
-        """For an object that is not ours, whose installer may hold a field that excludes one of the manifest's."""
+        """Compares with an object that is not ours, where an installer's field may exclude one of the manifest's."""
         try:
             return self._differences(live, marker)[0]
         except KubeError as error:

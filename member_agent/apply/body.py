@@ -44,14 +44,14 @@ class BodyBuilder:
         self.sent = marker.stamp(manifest) if marker else manifest
         return self.sent
 
-    def previous(self, held: Marker, live: Manifest) -> Manifest | None:
-        """The manifest that the live object holds, if the hub still has it."""
-        blob = self.context.blob(held.digest)
+    def previous(self, marker: Marker, live: Manifest) -> Manifest | None:
+        """Returns the manifest that the live object was last written from, if the hub still has it."""
+        blob = self.context.blob(marker.digest)
         if blob is None:
             return None
         manifest = orjson.loads(blob) | {"apiVersion": live["apiVersion"]}
         self._prepare(manifest, live)
-        return held.stamp(manifest)
+        return marker.stamp(manifest)
 
     def warnings(self) -> list[str]:
         said = self.handle.warnings
@@ -74,7 +74,7 @@ class BodyBuilder:
         )
 
     def scales_unseen(self) -> bool:
-        """Before Kubernetes 1.22, a write to the scale subresource leaves `replicas` with its earlier owner."""
+        """Whether scaling leaves `replicas` with its earlier field manager, as it does before Kubernetes 1.22."""
         return self.handle.kind.scalable and self.context.cluster.has_beta_apply
 
     def _has_autoscaler(self) -> bool:

@@ -17,14 +17,14 @@ MISSING = [Drift(path="/", hub_value="the object")]
 
 
 def find_drift(live: Manifest, dry_run: Manifest, *, secret: bool) -> list[Drift]:
-    """Both sides have been through the server, so defaults and `0.5` against `500m` cannot differ."""
+    """Lists the fields that differ. Both sides come from the server, so defaults and `0.5` against `500m` agree."""
     found = islice(differences(_content(live), _content(dry_run)), _MOST_FIELDS)
     shown = (presentable(*difference, secret=secret) for difference in found)
     return [Drift(path=field.path, hub_value=field.after, member_value=field.before) for field in shown]
 
 
 def takeover_changes(live: Manifest, result: Manifest, *, secret: bool) -> list[FieldDiff]:
-    """Without our marker and the installer's annotations, which change in every takeover."""
+    """Lists what a takeover changes, apart from our marker and the installer's annotations, which always change."""
 
     def unmarked(manifest: Manifest) -> Manifest:
         metadata = dict(manifest["metadata"])

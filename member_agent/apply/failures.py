@@ -124,7 +124,7 @@ def _invalid(identity: Identity, details: str) -> ConditionReport:
 
 
 def _brief(message: str) -> str:
-    """Without the structure that it quotes, which can be a whole pod template."""
+    """Returns the message without the structure that it quotes, which can be a whole pod template."""
     return re.sub(r"^Invalid value: [\w.]*[\[{].*[\]}]: ", "", message, flags=re.S)
 
 

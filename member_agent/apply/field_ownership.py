@@ -36,7 +36,7 @@ def normalise(manifest: Manifest, kind: ApiResource) -> None:
     if is_built_in(kind.group):
         if kind.name == "ClusterRole" and manifest.get("aggregationRule"):
             manifest.pop("rules", None)
-        for holder, _, _ in _bundle_holders(manifest, {}):
+        for holder, _, _ in _bundle_parents(manifest, {}):
             if holder.get("caBundle") in _BLANK_BUNDLES:
                 del holder["caBundle"]
 
@@ -82,13 +82,13 @@ def _keep_filled_placeholders(body: Manifest, live: Manifest) -> None:
     if body["kind"] == "Secret":
         for key in [key for key, value in mapping(body, "data").items() if value == ""]:
             keep(body["data"], mapping(live, "data"), key, ["f:data"])
-    for wanted, found, path in _bundle_holders(body, live):
+    for wanted, found, path in _bundle_parents(body, live):
         if "caBundle" in wanted and not _is_certificate(wanted["caBundle"]):
             keep(wanted, found, "caBundle", path)
 
 
-def _bundle_holders(body: Manifest, live: Manifest) -> Iterator[tuple[Manifest, Manifest, list[str]]]:
-    """Each mapping that can hold a caBundle, in the body and in the live object, with its path in a field set."""
+def _bundle_parents(body: Manifest, live: Manifest) -> Iterator[tuple[Manifest, Manifest, list[str]]]:
+    """Yields each mapping that can have a caBundle, in the body and the live object, with its path in a field set."""
     if path := _BUNDLE_HOLDERS.get(body["kind"]):
         yield mapping(body, *path), mapping(live, *path), [f"f:{step}" for step in path]
     found = ignoring.by_name(live.get("webhooks"))
@@ -119,8 +119,8 @@ def _leave_replicas(
     ]
     if wanted is None:
         # To let go of a field that nobody else owns would reset it to 1.
-        held = any(managers.is_ours(owner) or managers.is_installer(owner) for owner in owners)
-        if not scalers and (held or not (owners or managers.is_tracked(live["metadata"]))):
+        is_owned = any(managers.is_ours(owner) or managers.is_installer(owner) for owner in owners)
+        if not scalers and (is_owned or not (owners or managers.is_tracked(live["metadata"]))):
             spec["replicas"] = actual
         return []
     if wanted == actual or (_is_ours_alone(live, _REPLICAS) and not scales_unseen()):

@@ -66,7 +66,7 @@ class HookObject:
         self._policies = delete_policies(self._manifest)
 
     def advance(self, uid: str | None, *, shares_name: bool, previous_name: str | None) -> Progress:
-        """`uid` is on record for this attempt. With `shares_name`, the same work has a plain object of its name."""
+        """Moves the attempt on. `uid` is the recorded one. With `shares_name`, the work has a plain object so named."""
         if previous_name not in (None, self.name) and "before-hook-creation" in self._policies:
             self._with_object(str(previous_name), self._delete_earlier)
         return self._with_object(self.name, lambda handle, live: self._advance(handle, live, uid, shares_name))

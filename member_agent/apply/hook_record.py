@@ -28,12 +28,12 @@ class Attempt(Model):
 
     number: int = 1
     uid: str | None = None
-    """Of its object, once that has been created."""
+    """The UID of the hook's object, once that has been created."""
     succeeded: bool = False
     failure: ConditionReport | None = None
     retry: int = 0
     digest: str | None = None
-    """With `retry`, what it failed with. A change to either leads to another attempt."""
+    """The manifest's digest when the attempt failed. A change to it, or to `retry`, leads to another attempt."""
 
 
 class Run(Model):
@@ -41,7 +41,7 @@ class Run(Model):
     """The hub takes it for an install, but an earlier hub had installed the placement."""
     finished: list[Stage] = []
     attempts: dict[str, Attempt] = {}
-    """Of the stage that is under way, by the hook's key."""
+    """The attempts of the stage that is under way, by the hook's key."""
 
 
 class HookRecord(Model):

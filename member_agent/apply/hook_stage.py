@@ -29,7 +29,7 @@ def run_of(work: Work) -> str:
 
 
 def hooks_at(work: Work, stage: Stage) -> list[WorkResource]:
-    """By weight, then by name, and then by kind, as in Helm."""
+    """Returns the stage's hooks in Helm's order: by weight, then by name, and then by kind."""
     event = event_of(work, stage)
     hooks = [each for each in work.resources if each.digest and event in (each.hook or ())]
     return sorted(hooks, key=lambda each: (each.step, each.name, phase_of(each.identity), each.kind, each.namespace))
@@ -44,7 +44,7 @@ class Stopped:
 
 
 class HookStage:
-    """For one version of a work, and one thread at a time."""
+    """Runs the pre or the post hooks of one version of a work. One thread at a time may use it."""
 
     def __init__(
         self,
@@ -66,7 +66,7 @@ class HookStage:
         self._at = hooks[0]
 
     def advance(self, *, only_record: bool = False) -> Stopped | None:
-        """As far as it can go without waiting. None once the stage is finished. Raises Interrupted."""
+        """Runs hooks until one has to be waited for. Returns None once all have run. Raises Interrupted."""
         try:
             return self._advance(only_record)
         except CannotApply as refusal:
@@ -133,7 +133,7 @@ class HookStage:
         return progress.waiting
 
     def _clean_up(self, record: HookRecord, run: Run, ended: Sequence[WorkResource]) -> None:
-        """Only now, since a Job may need the hooks before it, such as its ServiceAccount."""
+        """Applies the hooks' delete policies. That waits until now, since a Job may need an earlier hook's object."""
         self._save(record)
         for hook in reversed(ended):
             self._at, attempt = hook, run.attempts[_key(hook)]
@@ -156,7 +156,7 @@ class HookStage:
 
 
 def _has_placed_objects(context: ApplyContext, work: Work) -> bool:
-    """If none is left and there is no record either, a withdrawal has ended already, or nothing was ever installed."""
+    """Whether any of the work's objects is left. With none and no record, a withdrawal has no hooks to run."""
     for resource in (each for each in work.resources if not each.hook):
         handle = find_route(context, resource.identity, resource.version)
         if not isinstance(handle, Handle):

@@ -89,7 +89,7 @@ def _keep_items(wanted: list[Any], live: list[Any], path: Sequence[str], owners:
 
 
 def by_name(items: object) -> dict[str, Manifest]:
-    """Empty for anything but a list: a manifest can be malformed, and refusing it is the server's job."""
+    """Indexes a list's items by name. Anything else has none: refusing a malformed manifest is the server's job."""
     return {name: item for item in items if (name := _name_of(item)) is not None} if isinstance(items, list) else {}
 
 

@@ -34,7 +34,7 @@ _LARGEST_STATUS_BYTES = 256 * 1024
 
 
 def inspect(cluster: Cluster, hub_id: str, kind: str, asked: Inspection) -> InspectionResult:
-    """`kind` is Describe, Logs or Evidence."""
+    """Answers one of the hub's requests about an object. `kind` is Describe, Logs or Evidence."""
     if kind == "Logs" and not cluster.disclosure.logs:
         return InspectionResult(refusal=_LOGS_OFF)
     if kind == "Describe" and not cluster.disclosure.describe:
@@ -115,7 +115,7 @@ def _logs(cluster: Cluster, family: Family, asked: Inspection) -> InspectionResu
 
 
 def gather_evidence(cluster: Cluster, root: Owned) -> Findings:
-    """Raises KubeError."""
+    """Collects what shows why an object is failing. Raises KubeError."""
     family, found = family_of(cluster, root), Findings()
     if cluster.disclosure.logs:
         sources = [

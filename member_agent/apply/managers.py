@@ -56,7 +56,7 @@ def overruled(before: Manifest, after: Manifest) -> frozenset[str]:
 
 
 def _fields_by_manager(metadata: Manifest) -> defaultdict[str, FieldSet]:
-    """Without the status, which a controller may have written at the same moment."""
+    """Returns each manager's fields, except the status, which a controller may have written at the same moment."""
     found: defaultdict[str, FieldSet] = defaultdict(dict)
     for entry in entries(metadata):
         fields = {key: children for key, children in entry.get("fieldsV1", {}).items() if key != "f:status"}
@@ -70,7 +70,7 @@ def is_tracked(metadata: Manifest) -> bool:
 
 
 def has_edited_marker(metadata: Manifest) -> bool:
-    """`kubectl rollout undo` brings back a Deployment's old annotations, and our old marker with them."""
+    """Whether kubectl wrote our marker, as `kubectl rollout undo` does with a Deployment's old annotations."""
     by_person = any(owner["manager"].startswith("kubectl") for owner in owners(metadata, _DIGEST_PATH))
     return by_person and not is_tracked(metadata)
 
@@ -145,7 +145,7 @@ def _as_stored(fields: FieldSet) -> FieldSet:
 
 
 def fingerprint(metadata: Manifest, *, owning: bool) -> str:
-    """Changes whenever the object may have drifted, and holds nothing derived from a Secret's values.
+    """Changes whenever the object may have drifted, and contains nothing derived from a Secret's values.
 
     Whoever changes or removes a field takes it out of our field set. So while we own all that the manifest sets,
     that set is enough, and status updates cost no dry run. Otherwise any change counts.

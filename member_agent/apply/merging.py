@@ -18,7 +18,7 @@ from member_agent.apply.field_sets import SHARED_MAPPINGS, FieldSet
 
 
 def merge(body: Manifest, live: Manifest, owners: list[managers.ManagedFieldsEntry]) -> Manifest:
-    """`live` with what `body` sets, and without the fields that `body` omits and only we own under `owners`."""
+    """Returns `live` with what `body` sets, and without the fields that `body` omits and that only we own."""
     others: list[FieldSet] = [entry.get("fieldsV1", {}) for entry in owners if not managers.is_ours(entry)]
     ours = managers.our_fields({"managedFields": owners})
     result = _merge_mapping(body, live, ours, reduce(field_sets.union, others, FieldSet()))
@@ -27,7 +27,7 @@ def merge(body: Manifest, live: Manifest, owners: list[managers.ManagedFieldsEnt
 
 
 def _merge(wanted: Any, live: Any, key: str, ours: FieldSet, theirs: FieldSet) -> Any:
-    """`ours` and `theirs` are the field sets of the parent, in which this value has `key`."""
+    """Merges one value. `ours` and `theirs` are the field sets of its parent, in which it has `key`."""
     our_part, their_part = ours.get(key, {}), theirs.get(key, {})
     atomic = (key in ours or key in theirs) and not (our_part or their_part)
     if isinstance(wanted, dict) and isinstance(live, dict) and not (atomic and wanted):

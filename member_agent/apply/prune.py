@@ -62,7 +62,7 @@ class Pruner:
     """For how long the object has been seen to be terminating."""
     from_helm: bool = False
     release: str | None = None
-    """These two are as in `WorkResource`."""
+    """The Helm release that the object belongs to. See `WorkResource` for this field and `from_helm`."""
     _secrets: list[Manifest] = field(default_factory=list)
 
     def run(self) -> ObjectResult:

@@ -24,8 +24,8 @@ _STATEFUL_SETS = ApiResource("apps", "v1", "StatefulSet", "statefulsets", namesp
 
 
 def is_allowed(identity: Identity, body: Manifest) -> bool:
-    holds_data = why_kept(identity, {}, adopted=False) is not None
-    return body["metadata"].get("annotations", {}).get(_ANNOTATION) == "true" and not holds_data
+    has_data = why_kept(identity, {}, adopted=False) is not None
+    return body["metadata"].get("annotations", {}).get(_ANNOTATION) == "true" and not has_data
 
 
 def may_rerun(identity: Identity, live: Manifest, *, adopted: bool) -> bool:

@@ -32,7 +32,7 @@ class ApplyContext:
     strategy: ApplyStrategy
     namespaced_only: bool
     permit: Callable[[], None]
-    """Raises Interrupted unless a write is allowed at this moment."""
+    """A check that raises Interrupted unless a write is allowed at this moment."""
     fence: Callable[[Fence], Fence]
     """Takes a live marker's fence and gives the one to write. Raises Interrupted if the marker's is newer."""
     blob: Callable[[str], bytes | None]
@@ -51,7 +51,7 @@ class KnownObject:
     """The UID that the hub has on record, which lags behind `uid` until a report is accepted."""
 
     def origin_if_ours(self, metadata: Manifest, hub_id: str) -> Origin | None:
-        """None for somebody else's object, even one that has our name or a copy of our marker."""
+        """Returns how we got the object, or None if it is somebody else's, even with our name or a copied marker."""
         marker, known = Marker.read(metadata), {self.uid, self.reported_uid} - {None}
         if marker is None:
             # A hook has left it under a name that it shares with a plain object.
@@ -75,7 +75,7 @@ class ObjectResult:
     """False if the live object lacks this hub's label, so that only a list of all objects shows it."""
     wrote: bool = False
     overruled: frozenset[str] | None = None
-    """Of a write that put back what the member had held already: the field managers whose changes it undid."""
+    """The field managers whose changes the write undid, if it was a repair of drift."""
     gone: Literal["Deleted", "Released"] | None = None
     drift: list[Drift] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)

@@ -18,7 +18,7 @@ def scrub(text: str, secrets: Sequence[Manifest]) -> str:
 
 
 def scrub_error(error: KubeError, secrets: Sequence[Manifest]) -> KubeError:
-    """Before anything cuts the text short, after which the start of a value could no longer be recognised."""
+    """Masks Secrets' values in an error. Call it before the text is cut, since half a value is not recognised."""
     mask = _masker(secrets).mask
     causes = [{**cause, "message": mask(cause.get("message", ""))} for cause in error.causes]
     return KubeError(error.status, mask(error.message), {**error.details, "causes": causes})

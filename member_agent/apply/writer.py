@@ -82,7 +82,7 @@ class Writer:
     def update(
         self, body: Manifest, live: Manifest, owners: list[managers.ManagedFieldsEntry] | None = None
     ) -> Manifest:
-        """`owners` replaces managedFields first."""
+        """Updates the live object. `owners` replaces its managedFields first."""
         if self.keeps_dropped and (updated := self._remove_dropped(body, live, owners)):
             return self._apply(body, updated)
         changes: Manifest = {}
@@ -127,7 +127,7 @@ class Writer:
         return self.handle.replace(pinned(with_metadata(merged, managedFields=owners), live))
 
     def update_untracked(self, body: Manifest, live: Manifest, previous: Manifest | None) -> Manifest:
-        """Update an object whose field ownership is lost, by a three-way merge with the manifest that it holds.
+        """Update an object whose field ownership is lost, by a three-way merge with the manifest last written.
 
         Dry runs give both manifests' field sets, list keys included, so no schema is needed.
         """

@@ -48,7 +48,7 @@ class KubeError(Exception):
 
     @property
     def summary(self) -> str:
-        """Of an outage, for the hub and the log."""
+        """The error in a few words, to tell the hub and the log of an outage."""
         if self.status == 0:
             return f"The member's API server does not answer: {_CREDENTIALS_IN_URL.sub('://', self.message)}"
         if self.status == 401:
@@ -101,7 +101,7 @@ class KubeApi:
         permit: Callable[[], None] = lambda: None,
         attempts: int = _THROTTLED_ATTEMPTS,
     ) -> KubeReply:
-        """Raises KubeError. `permit` runs just before each attempt, and raises to stop it."""
+        """Calls the API server. Raises KubeError. `permit` runs just before each attempt, and raises to stop it."""
         target = f"{path}?{urlencode(query)}" if query else path
         while True:
             permit()
@@ -190,7 +190,7 @@ class KubeApi:
             else:
                 raise config.ConfigException("this is not a pod, so pass --kubeconfig")
         except Exception as error:  # The loader lets YAML, file and type errors through.
-            # A YAML error quotes the file, which holds credentials.
+            # A YAML error quotes the file, which contains credentials.
             cause = error if isinstance(error, config.ConfigException | OSError) else "it is not a valid kubeconfig"
             raise FleethubError(f"Cannot load {self._kubeconfig or 'in-cluster credentials'}: {cause}") from None
         configuration.connection_pool_maxsize = _CONNECTIONS

@@ -51,7 +51,7 @@ def _aggregated(entry: Manifest) -> list[ServedResource]:
 
 
 def look_up(api: KubeApi, query: ObjectQuery) -> LookupReply:
-    """Raises KubeError if the API server cannot say, so that the hub waits and does not render without the object."""
+    """Answers a chart's `lookup`. Raises KubeError if the server cannot say, so that the hub waits for an answer."""
     try:
         body = api.request("GET", query.path, timeout=_TIMEOUT_SECONDS).body
     except KubeError as error:

@@ -63,7 +63,7 @@ class Discovery:
         self._reading: defaultdict[tuple[str, str], threading.Lock] = defaultdict(threading.Lock)
 
     def find(self, group: str, version: str, kind: str) -> ApiResource | None:
-        """None only if the member says that it does not serve this kind. Raises KubeError if it cannot say."""
+        """Looks a kind up. None means that the member does not serve it. Raises KubeError if the member cannot say."""
         known = self._served.get((group, version))
         return (known and known[1].get(kind)) or self._read(group, version).get(kind)
 
@@ -80,7 +80,7 @@ class Discovery:
         self._served.pop((group, version), None)
 
     def every_kind(self) -> list[ApiResource]:
-        """Each kind that could hold a placed object, once. A group whose backend is down is left out."""
+        """Lists each kind that a placed object could have, once. A group whose backend is down is left out."""
         kinds = {("", kind.name): kind for kind in self._read("", "v1").values()}
         for group in self._get("/apis", "groups"):
             for entry in group["versions"]:

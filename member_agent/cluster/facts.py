@@ -33,7 +33,7 @@ class PodRequests:
         self._list_at = 0.0
 
     def totals(self) -> dict[str, Decimal]:
-        """Raises KubeError."""
+        """Adds up the resources that the member's pods request. Raises KubeError."""
         if self._version:
             try:
                 self._read_changes(self._version)
@@ -70,7 +70,7 @@ def _requests(pod: Manifest) -> tuple[Decimal, ...]:
 
 
 def read_properties(cluster: Cluster, pods: PodRequests) -> dict[str, str]:
-    """Empty for an agent that may not list nodes and pods."""
+    """Returns the member's properties, which are empty for an agent that may not list nodes and pods."""
     try:
         nodes = [(n["status"].get("capacity", {}), n["status"].get("allocatable", {})) for n in cluster.objects(_NODES)]
         requested = pods.totals()

@@ -74,7 +74,7 @@ class Handle:
         return self._write("PATCH", self._path, orjson.dumps(pinned(changes, live)), "merge-patch+json")
 
     def delete(self, live: Manifest) -> Manifest | None:
-        """Delete exactly the object that was read. Returns it if it is still there, held by a finalizer."""
+        """Delete exactly the object that was read. Returns it if it is still there, because of a finalizer."""
         options = {"propagationPolicy": "Background", "preconditions": _preconditions(live)}
         headers = {"Content-Type": "application/json"}
         try:

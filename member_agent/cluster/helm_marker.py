@@ -24,7 +24,7 @@ def helm_release(metadata: Manifest) -> str:
 
 
 def objects_of_release(cluster: Cluster, release: str, likely: Mapping[Identity, str]) -> Iterator[Identity]:
-    """Those of the same kinds and namespaces as `likely`, which gives API versions. Raises KubeError.
+    """Finds a Helm release's objects, among the kinds and namespaces of those in `likely`. Raises KubeError.
 
     An object that outlives its release, as a kept one does, shows nothing.
     """
@@ -41,7 +41,7 @@ def objects_of_release(cluster: Cluster, release: str, likely: Mapping[Identity,
 
 
 def _metadata(cluster: Cluster, kind: ApiResource, namespace: str, names: list[str]) -> list[Manifest]:
-    """One list costs less than a request for each name, but the agent may be allowed only those."""
+    """Reads the named objects' metadata: with one list, or by name if the agent may not list them."""
     try:
         return [metadata for _, metadata in cluster.metadata(kind, namespace, selector=_SELECTOR)]
     except KubeError as error:

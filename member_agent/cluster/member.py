@@ -1,4 +1,4 @@
-"""The member cluster as a whole: which one it is, and lists of what it holds."""
+"""The member cluster as a whole: which one it is, and lists of what it contains."""
 
 from __future__ import annotations
 
@@ -28,15 +28,15 @@ class Disclosure(NamedTuple):
 
 class Cluster:
     def __init__(self, api: KubeApi, disclosure: Disclosure) -> None:
-        """Raises KubeError."""
+        """Connects to the member's API server. Raises KubeError."""
         self.api, self.disclosure = api, disclosure
         self.deleted_hooks: dict[tuple[str, Identity], Findings] = {}
-        """By placement and hook, evidence of those that a delete policy took away before the hub could ask."""
+        """Evidence of hooks that a delete policy removed before the hub could ask for it, by placement and hook."""
         self.discovery = Discovery(api)
         self.uid = self._read_uid(10)
         major, minor = map(int, re.findall(r"\d+", api.get("/version")["gitVersion"])[:2])
         self.has_beta_apply = (major, minor) < (1, 22)
-        """As at the agent's start. What is done about it does no harm once the server has been upgraded."""
+        """Whether the server was older than 1.22 at the agent's start. The workarounds do no harm after an upgrade."""
         self.replaced = False
         self.marked: set[Identity] = set()
         """Objects last seen with a marker, kept by the event loop. A wrong entry only costs a request."""
@@ -71,7 +71,7 @@ class Cluster:
     def metadata_pages(
         self, kind: ApiResource, namespace: str, selector: str, timeout: float = LIST_SECONDS
     ) -> Iterator[tuple[str, dict[Identity, Manifest]]]:
-        """Each with the list's resourceVersion, which an aggregated API may leave empty."""
+        """Yields a list's pages, each with the list's resourceVersion, which an aggregated API may leave empty."""
         query = {"labelSelector": selector} if selector else {}
         for page in self.pages(kind.path(namespace), query, _METADATA_ONLY, timeout):
             items = (item["metadata"] for item in page.get("items") or ())

@@ -9,12 +9,12 @@ from fleet_api.base import Manifest
 
 REFUSAL = re.compile(r'omits key field "protocol"|\.(?:requests|limits|hard|capacity)\.\S+: expected string')
 CREATE_REFUSAL = "resourceVersion should not be set on objects to be created"
-"""Of an apply that would create a Service only if it is absent."""
+"""An old server's answer to an apply that would create a Service only if it is absent."""
 _QUANTITY_MAPS = ("requests", "limits", "hard", "capacity")
 
 
 def spelled_out(body: Manifest) -> Manifest:
-    """With each port's default protocol, and with quantities as text. The server stores the same either way."""
+    """Returns the body with each port's default protocol, and quantities as text. The server stores the same."""
 
     def rewritten(value: Any, key: str) -> Any:
         if isinstance(value, list):

@@ -46,7 +46,7 @@ class Family:
 
     @property
     def pods(self) -> list[Owned]:
-        """Those in trouble first, and then the newest."""
+        """The family's pods: those in trouble first, and then the newest."""
         pods = [each for each in self.objects if each.is_pod]
         pods.sort(key=lambda each: each.live["metadata"].get("creationTimestamp", ""), reverse=True)
         return sorted(pods, key=lambda each: is_well(each.live))
@@ -59,7 +59,7 @@ def is_well(pod: Manifest) -> bool:
 
 
 def family_of(cluster: Cluster, root: Owned) -> Family:
-    """By ownerReferences. Labels only narrow the lists, since anybody's pod can match a selector. Raises KubeError."""
+    """Finds what an object owns, by ownerReferences, since anybody's pod can match a selector. Raises KubeError."""
     family, metadata = Family([root]), root.live["metadata"]
     owners, query = {metadata["uid"]: root.title}, {}
     if root.group in ("apps", "batch") and (selector := root.live.get("spec", {}).get("selector")):

@@ -22,7 +22,7 @@ _GRACE_SECONDS = 5
 class Change(NamedTuple):
     metadata: Manifest
     deleted: bool
-    """Also when the object has only lost the label that is watched."""
+    """Whether the object was deleted, or has only lost the label that is watched."""
 
     def is_after(self, version: str) -> bool:
         """An aggregated API's resourceVersions need not be numbers. Any other one then counts as later."""

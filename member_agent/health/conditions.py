@@ -24,7 +24,7 @@ def broken(identity: Identity, what: str, reason: Reason = Reason.WORKLOAD_FAILE
 
 
 def mapping(holder: Manifest, *path: str) -> Manifest:
-    """Empty if anything else is at that path."""
+    """Returns the mapping at a path, or an empty one if anything else is there."""
     for key in path:
         found = holder.get(key)
         holder = found if isinstance(found, dict) else {}

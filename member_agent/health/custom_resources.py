@@ -33,7 +33,7 @@ def custom_health(identity: Identity, live: Manifest) -> ConditionReport:
 
 
 def never_reconciled(identity: Identity, live: Manifest) -> ConditionReport | None:
-    """For an object that its controller skips on purpose, so that its `observedGeneration` stays behind for good."""
+    """Judges an object that its controller skips on purpose, whose `observedGeneration` stays behind for good."""
     if not identity.group.endswith(".toolkit.fluxcd.io"):
         return None
     spec = mapping(live, "spec")
@@ -63,7 +63,7 @@ def _by_convention(identity: Identity, live: Manifest) -> ConditionReport:
 
 
 def _requires(*types: str) -> _Rule:
-    """For a kind that always gets these conditions. Until it has them, its operator has not looked at it."""
+    """Makes the rule for a kind that always gets these conditions. Without them, its operator has not seen it yet."""
 
     def rule(identity: Identity, live: Manifest) -> ConditionReport:
         required = (require_condition(identity, live, type) for type in types)
@@ -84,7 +84,7 @@ def _phase(
 
 
 def _argo_rollout(identity: Identity, live: Manifest) -> ConditionReport:
-    """Its Available condition is about whichever pods serve, which after an aborted update are the old ones."""
+    """Judges an Argo Rollout. Its Available condition misleads: after an aborted update it is about the old pods."""
     status = mapping(live, "status")
     referenced = mapping(live, "metadata", "annotations").get("rollout.argoproj.io/workload-generation")
     if mapping(live, "spec", "workloadRef") and referenced != status.get("workloadObservedGeneration"):
@@ -123,7 +123,7 @@ def _gateway(identity: Identity, live: Manifest) -> ConditionReport:
 
 
 def _route(identity: Identity, live: Manifest) -> ConditionReport:
-    """Its conditions are under each parent. The entry of a parent that it has left can stay, with an old generation."""
+    """Judges a route by each parent's conditions. The entry of a former parent can stay, with an old generation."""
     parents = [
         parent
         for parent in mappings(mapping(live, "status"), "parents")

@@ -40,7 +40,7 @@ class Pods:
     """A Deployment's, whose pods are told apart through their ReplicaSet."""
 
     def diagnose(self, cluster: Cluster) -> ConditionReport | None:
-        """Raises KubeError."""
+        """Returns what the pods say is wrong, if anything. Raises KubeError."""
         selector, namespace = self.selector, self.owner.namespace
         if self.revision:
             sets = (metadata for _, metadata in cluster.metadata(_REPLICA_SETS, namespace, selector=selector))
@@ -107,7 +107,7 @@ class Consumers:
     storage_class: str
 
     def diagnose(self, cluster: Cluster) -> ConditionReport | None:
-        """Raises KubeError."""
+        """Returns the claim's health, if the pods that use it decide that. Raises KubeError."""
         unbound = "it is not bound to a volume"
         try:
             mode = cluster.api.get(_CLASSES.path(name=self.storage_class)).get("volumeBindingMode")
@@ -127,7 +127,7 @@ class Consumers:
 
 
 def consumers_of(identity: Identity, live: Manifest) -> Consumers | None:
-    """None once binding has begun: the claim names its volume, or the scheduler has chosen a node for it."""
+    """Returns what finds a claim's pods, or None once it names its volume or the scheduler has chosen its node."""
     spec = live["spec"]
     begun = spec.get("volumeName") or _SELECTED_NODE in live["metadata"].get("annotations", {})
     return Consumers(identity, spec["storageClassName"]) if spec.get("storageClassName") and not begun else None

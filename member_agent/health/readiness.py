@@ -109,8 +109,8 @@ def _replica_set(identity: Identity, live: Manifest) -> ConditionReport:
 
 def _stateful_set(identity: Identity, live: Manifest) -> ConditionReport:
     status, wanted, strategy = _status(live), live["spec"]["replicas"], live["spec"]["updateStrategy"]
-    held_back = wanted if strategy["type"] == "OnDelete" else strategy.get("rollingUpdate", {}).get("partition", 0)
-    condition = _counts(identity, wanted - held_back, updated=status.get("updatedReplicas", 0))
+    not_updated = wanted if strategy["type"] == "OnDelete" else strategy.get("rollingUpdate", {}).get("partition", 0)
+    condition = _counts(identity, wanted - not_updated, updated=status.get("updatedReplicas", 0))
     if condition.status != "True":
         return condition
     # Before Kubernetes 1.22 there is no availableReplicas. Without minReadySeconds, a ready pod is available.

@@ -21,7 +21,7 @@ class StatefulPods:
     selector: str
     revision: str
     ordinals: range
-    """Those that should run `revision`: all but the ones below the partition."""
+    """The ordinals of the pods that should run `revision`: all but the ones below the partition."""
     on_delete: bool
 
     @classmethod
@@ -39,14 +39,14 @@ class StatefulPods:
         )
 
     def read(self, cluster: Cluster) -> list[Manifest]:
-        """Raises KubeError."""
+        """Lists the StatefulSet's pods. Raises KubeError."""
         pods = cluster.objects(f"/api/v1/namespaces/{self.owner.namespace}/pods", labelSelector=self.selector)
         return [pod for pod in pods if self._owns(pod) and not pod["metadata"].get("deletionTimestamp")]
 
     def diagnose(self, cluster: Cluster) -> ConditionReport | None:
-        """Raises KubeError."""
+        """Returns what the pods say is wrong, if anything. Raises KubeError."""
         pods = self.read(cluster)
-        # A pod that the partition holds back is meant to stay as it is, so its problem is the StatefulSet's.
+        # A pod below the partition is meant to stay as it is, so its problem is the StatefulSet's.
         staying = (pod_failure(self.owner, pod) for pod in pods if not self._is_outdated(pod))
         stuck = (self._describe_stuck(pod) for pod in pods if self._is_stuck(pod))
         return next(filter(None, staying), None) or next(stuck, None)

@@ -11,7 +11,7 @@ from fleet_api.reasons import Reason
 from member_agent.apply import managers
 from member_agent.apply.failures import failed
 
-# A repair that lasts so long has held.
+# A repair that lasts so long has succeeded.
 _QUIET_SECONDS = 10
 _REPAIRS_AGAINST_A_CONTROLLER = 5
 # A person may well try a few times. A deletion names no manager, and may be a person's too.
@@ -23,16 +23,16 @@ _REPAIRS_KEPT = 4
 
 @dataclass(frozen=True, slots=True)
 class Contest:
-    """The repairs of one object that did not hold. Times are those of the monotonic clock."""
+    """The repairs of one object that did not last. Times are those of the monotonic clock."""
 
     repairs: int = 0
     repaired_at: float = 0
     overruled: tuple[frozenset[str], ...] = ()
     """For each of the last few repairs, the field managers whose changes it undid."""
     fingerprint: str | None = None
-    """Of the object as the last repair left it."""
+    """The object's fingerprint as the last repair left it."""
     pause: float = 0
-    """Between repairs. Zero until there have been too many."""
+    """The seconds between repairs. Zero until there have been too many."""
 
     @property
     def rivals(self) -> frozenset[str]:
@@ -45,11 +45,11 @@ class Contest:
 
     @property
     def ends_at(self) -> float:
-        """If the last repair still holds then."""
+        """When the contest is over, provided that the last repair lasts until then."""
         return self.repaired_at + _QUIET_SECONDS
 
-    def is_holding(self, metadata: Manifest | None) -> bool:
-        """The last repair still stands. So the object is read at `ends_at`, however else it has changed."""
+    def repair_stands(self, metadata: Manifest | None) -> bool:
+        """Whether the last repair still stands. The object is then read at `ends_at`, however else it has changed."""
         return bool(self.pause and metadata and managers.is_unchanged(metadata, self.fingerprint))
 
     def after_repair(self, rivals: frozenset[str], fingerprint: str | None, now: float) -> Contest:
@@ -66,7 +66,7 @@ class Contest:
         return Contest() if now >= self.ends_at else self
 
     def condition(self, identity: Identity) -> ConditionReport:
-        """It holds no count or time, since each new text would be a report."""
+        """Returns the Contested condition. It has no count or time, since each new text would be a report."""
         names = sorted(self.rivals)[:5]
         who = ", ".join(f'"{name}"' for name in names)
         what = f"{who} changes it again" if names else "something deletes it or removes fields from it"

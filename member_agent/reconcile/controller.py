@@ -25,7 +25,7 @@ class Controller:
     def __init__(self, session: Session, first_scan: MarkerScan | None) -> None:
         self.session = session
         self.position = Position()
-        """That of the last reply."""
+        """The position in the hub's last reply."""
         self._reconcilers: dict[int, WorkReconciler] = {}
         self._reconciling: set[asyncio.Task[None]] = set()
         self._requests: set[int] = set()

@@ -72,7 +72,7 @@ class Enrolment:
         return self.store.namespace if isinstance(self.store, TokenSecret) else "kube-system"
 
     def use_token_file(self) -> bool:
-        """While the API server is down, when a Secret cannot be read and there is no cluster UID to join with."""
+        """Uses the token in the file, if any. With the API server down, the agent cannot read a Secret or join."""
         stored = self.store.read() if isinstance(self.store, TokenFile) else ""
         if stored:
             self.transport.set_token(stored)

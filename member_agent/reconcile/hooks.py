@@ -36,7 +36,7 @@ _GRACE_SECONDS = {Reason.KIND_NOT_SERVED: 45, Reason.DELETION_BLOCKED: 45, Reaso
 
 
 class WorkHooks:
-    """For one version of a work. What must outlast it is in the member's record and the hub's fingerprints."""
+    """The hooks of one version of a work. What must outlast it is in the member's record and the hub's fingerprints."""
 
     def __init__(self, session: Session, work: Work, context: ApplyContext, reporter: Reporter) -> None:
         self._session, self._work, self._context, self._reporter = session, work, context, reporter
@@ -180,7 +180,7 @@ class WorkHooks:
         self._stopped = stage, stopped
 
     def _has_run(self, hook: WorkResource, stage: Stage) -> bool:
-        """As far as the hub knows."""
+        """Whether the hook has run at this stage, as far as the hub knows."""
         done = self._fingerprint([stage]), self._fingerprint(list(_STAGES))
         return hook.fingerprint in done or self._ran_as_plain_object(hook)
 

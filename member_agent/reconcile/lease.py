@@ -24,7 +24,7 @@ class NewerMarker(Interrupted):
 
 
 class Lease:
-    """For one hub. It lapses by itself, so an agent that is cut off stops before another can start."""
+    """The right to write for one hub. It lapses by itself, so a cut-off agent stops before another can start."""
 
     def __init__(self, seen: Fence) -> None:
         self.seen = seen
@@ -45,7 +45,7 @@ class Lease:
         self.observe(position)
 
     def observe(self, found: Fence) -> None:
-        """One that is ahead of our position stops all writing until the hub has caught up with it."""
+        """Notes a marker's fence. One that is ahead of our position stops all writing until the hub has caught up."""
         self.seen = max(self.seen, found)
 
     def revoke(self) -> None:

@@ -23,7 +23,7 @@ _FAILURES_TO_LOG = 4
 
 
 class MemberReporter:
-    """Each is read once a resync period, and sent if it has changed."""
+    """Reports on the member as a whole. Each report is read once a resync period, and sent if it has changed."""
 
     def __init__(self, session: Session, first_scan: MarkerScan | None) -> None:
         self._session, self._pods = session, PodRequests(session.cluster)
@@ -33,7 +33,7 @@ class MemberReporter:
         self._sent_scan: Survey | None = None
         self._rescan = asyncio.Event()
         self._kinds = first_scan.kinds_to_rescan(session.hub_id, session.works.values()) if first_scan else None
-        """Those to scan next. None means every kind."""
+        """The kinds to scan next. None means every kind."""
 
     def rescan(self) -> None:
         self._kinds = self._sent_scan = None
@@ -66,7 +66,7 @@ class MemberReporter:
         await self.send_capabilities()
 
     async def send_capabilities(self) -> None:
-        """With the properties as they were last read. Raises KubeError or FleethubError."""
+        """Sends fresh facts, with the properties as they were last read. Raises KubeError or FleethubError."""
         hub, api = self._session.hub, self._session.cluster.api
         await self._properties_read.wait()
         async with self._sending_facts:
@@ -86,7 +86,7 @@ class MemberReporter:
         session, before = self._session, self._session.works
         scan = await asyncio.to_thread(scan_markers, session.cluster, self._kinds)
         if fence := scan.newest_fences().get(session.hub_id):
-            # A kind that could not be listed at start may hold the only sign that the hub was restored.
+            # A kind that could not be listed at start may contain the only sign that the hub was restored.
             session.lease.observe(fence)
         # A work that ended during the scan has deleted its objects, so those that the scan saw are no orphans.
         works = [*before.values(), *session.works.values()]

@@ -25,7 +25,7 @@ class Plan:
     """What the order depends on that is known before the pass."""
 
     operation: str
-    """`install`, `upgrade`, `rollback` or `delete`, as in the names of Helm's hooks."""
+    """The operation in the names of Helm's hooks: `install`, `upgrade`, `rollback` or `delete`."""
     steps: tuple[int, ...]
     """Their numbers, lowest first."""
     waits_for_steps: bool

@@ -31,7 +31,7 @@ class RateLimit:
 
 @dataclass(slots=True)
 class Pacing:
-    """Of one object. Each method is given when it is due already, and returns when it is due now."""
+    """Limits how often one object is read. Each method takes the time at which it is due, and returns the new one."""
 
     _edits: RateLimit = field(default_factory=RateLimit)
     _statuses: RateLimit = field(default_factory=RateLimit)
@@ -43,7 +43,7 @@ class Pacing:
         return min(at, due)
 
     def after_status(self, due: float, now: float, busy: RateLimit, *, progressing: bool) -> float:
-        """`busy` is shared by all objects that are over their own limit, so a quiet one never waits for them."""
+        """Paces reads of the status. Only objects over their own limit share `busy`, so a quiet one never waits."""
         interval = _PROGRESSING_SECONDS if progressing else _STEADY_SECONDS
         at = self._statuses.earliest(now, interval)
         is_busy = at > now

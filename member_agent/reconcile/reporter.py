@@ -26,7 +26,7 @@ class Reporter:
         self._batch = _RESOURCES_A_REPORT
         self.retries = Retries(session.hub)
         self.unsent: set[ResourceState] = set()
-        """Those that may have changed since the hub's last report."""
+        """The resources that may have changed since the last report that the hub accepted."""
         self.notices: list[Notice] = []
         self.step: str | None = None
         self.owes_complete = False
@@ -40,7 +40,7 @@ class Reporter:
             return
         # The hub shows a rejection until it accepts a report, so one is due even if the change has been undone since.
         self.owes_complete |= self.retries.cause is not None
-        # One that a pass has yet to reach may hold what was true of an earlier generation.
+        # A resource that the pass has yet to reach may still have its result from an earlier generation.
         ready = {state for state in self.unsent if state.due > now or state.attempts or complete}
         # Taken out first. Otherwise a result that arrives while the report is on its way would count as sent.
         self.unsent -= ready

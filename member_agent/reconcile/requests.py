@@ -105,4 +105,4 @@ HANDLERS: dict[str, Callable[[HubClient, Cluster, str, int], Model]] = {
     "ReleaseSearch": _release_search,
     **{kind: partial(_inspect, kind) for kind in ("Describe", "Logs", "Evidence")},
 }
-"""By kind. The agent's facts name these kinds, and the hub sends no other."""
+"""The handler for each kind of request."""

@@ -47,7 +47,7 @@ def reason_of(condition: ConditionReport | None) -> Reason | None:
 
 @dataclass(slots=True, eq=False)
 class ResourceState:
-    """Times are those of the monotonic clock."""
+    """What the agent knows of one resource of a work. Times are those of the monotonic clock."""
 
     resource: WorkResource
     identity: Identity
@@ -55,7 +55,7 @@ class ResourceState:
     due: float = 0
     kind: ApiResource | None = None
     result: ObjectResult | None = None
-    """None until the object has been read, which it is not while lists show it to be as the hub has it."""
+    """The result of the last read or write. There is none while lists show the object to be as the hub has it."""
     version: str | None = None
     diagnosis: ConditionReport | None = None
     """What its pods say."""
@@ -87,7 +87,7 @@ class ResourceState:
 
     @property
     def is_marked(self) -> bool:
-        """It was last seen to exist with this hub's label, so a watch by that label shows its changes."""
+        """Whether it was last seen with this hub's label, so that a watch by that label shows its changes."""
         return self.version is not None and (self.result is None or self.result.marked)
 
     @property
@@ -166,7 +166,7 @@ class ResourceState:
             return
         if not (change.is_after(self.version) if self.version else self.is_unverified or not change.deleted):
             return
-        if not change.deleted and self.contest.is_holding(change.metadata):
+        if not change.deleted and self.contest.repair_stands(change.metadata):
             return
         fingerprint = self.known.fingerprint
         if change.deleted or (fingerprint and not managers.is_unchanged(change.metadata, fingerprint)):
@@ -176,7 +176,7 @@ class ResourceState:
         self.due = max(self.due, self.contest.repair_at)
 
     def is_settled(self, now: float) -> bool:
-        """No pass is reading or writing it, or about to."""
+        """Whether no pass is reading or writing the object, or about to."""
         return self.due > now and not (self.result and self.result.applied.reason == AWAITING_STEP)
 
     def set_list_error(self, unknown: ConditionReport) -> bool:
@@ -186,7 +186,7 @@ class ResourceState:
         return applies
 
     def update(self, resource: WorkResource, *, options_changed: bool, retried: bool) -> None:
-        """For a new version of its work. That ends any backoff; a permanent failure needs a change or a retry."""
+        """Takes in a new version of the work. That ends any backoff; a permanent failure needs a change or a retry."""
         asked = (resource.digest, resource.version, resource.blocked_by)
         changed = asked != (self.resource.digest, self.resource.version, self.resource.blocked_by)
         failure = self.failure
@@ -226,7 +226,7 @@ class ResourceState:
         if result.wrote or (not self.since and result.applied.reason != prune.DEFERRED.reason):
             self.since = now
         if earlier and not result.wrote and earlier.known.fingerprint == result.known.fingerprint and not reason:
-            # Only a write or a dry run brings the server's warnings, and they hold until the next one.
+            # Only a write or a dry run brings the server's warnings, and they stand until the next one.
             result.write_warnings = result.write_warnings or earlier.write_warnings
         self.result, self.version, self.rerun = result, result.version, self.rerun and reason is not None
         self.known = replace(result.known, reported_uid=self.known.reported_uid)
@@ -260,7 +260,7 @@ class ResourceState:
         return report
 
     def _count_repair(self, result: ObjectResult, now: float) -> ObjectResult:
-        """While it is contested, a repair is not reported as success. The status would flip with each one."""
+        """Counts a repair of drift. While the object is contested, that is no success, or the status would flip."""
         if result.applied.status != "True":
             if (reason := reason_of(result.applied)) and reason.permanent:
                 self.contest = Contest()
@@ -282,8 +282,8 @@ class ResourceState:
         self.kind, self.identity = kind, kind.identity(self.identity.namespace, self.identity.name)
 
     def _was_applied(self) -> bool:
-        holds = self.resource.digest is not None and self.known.last_applied == self.resource.digest
-        return holds and self.is_applied and self.known.fingerprint is not None
+        is_current = self.resource.digest is not None and self.known.last_applied == self.resource.digest
+        return is_current and self.is_applied and self.known.fingerprint is not None
 
     def _next_due(self, result: ObjectResult, now: float) -> float:
         reason = reason_of(result.applied)

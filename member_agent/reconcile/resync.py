@@ -40,7 +40,7 @@ _Resources = dict[ResourceState, WorkReconciler]
 
 class _Listing(NamedTuple):
     kind: ApiResource | None
-    """None if it is not served, or may not be listed."""
+    """The kind, or None if it is not served or may not be listed."""
     found: dict[Identity, Manifest]
     """The metadata of those of the objects that exist."""
     version: str = ""
@@ -77,7 +77,7 @@ class Resync:
                     self._unchecked, resync_at = kinds, now + period
                 if slow := now >= slow_at:
                     slow_at = now + _SLOW_POLL_SECONDS
-                # A list that takes longer goes on by itself, so that one kind cannot hold up the others.
+                # A list that takes longer goes on by itself, so that one kind cannot delay the others.
                 try:
                     self._publish_metrics(resources)
                     if started := self._start_checks(resources, now, slow=slow):
@@ -134,7 +134,7 @@ class Resync:
                     changed = not state.verify(kind, metadata, reconciler.work.strategy)
                 else:
                     changed = (metadata["resourceVersion"] if metadata else None) not in (before[state], state.version)
-                    changed = changed and not state.contest.is_holding(metadata)
+                    changed = changed and not state.contest.repair_stands(metadata)
             if changed:
                 reconciler.wake(state)
             else:
@@ -156,7 +156,7 @@ class Resync:
         if backoff.failures == _FAILURES_TO_REPORT:
             log.warning("%s", cause)
         if backoff.failures >= _FAILURES_TO_REPORT:
-            # If the probe fails too, the whole API server is down, which the sync loop reports after its own grace.
+            # If the probe fails too, the whole API server is down, which the polling loop reports after its own grace.
             with contextlib.suppress(KubeError):
                 await asyncio.to_thread(self._session.cluster.probe)
                 unknown = ConditionReport(status="Unknown", reason="ListFailed", message=cause, cause=key.kind)
@@ -192,7 +192,7 @@ def _list(cluster: Cluster, key: GroupVersionKind, identities: list[Identity], s
     try:
         return listed(namespaces if len(namespaces) == 1 else {""})
     except KubeError as error:
-        # An agent may have been given its rights namespace by namespace.
+        # An agent may have been granted its rights namespace by namespace.
         if error.status == 403 and len(namespaces) > 1:
             return listed(namespaces)
         raise

@@ -27,7 +27,7 @@ _LONGEST_PAUSE_WITHOUT_HUB_SECONDS = 8
 class Backoff:
     failures: int = 0
     due: float = 0
-    """On the monotonic clock."""
+    """When to try again, on the monotonic clock."""
 
     def after_failure(self, now: float, longest: float) -> Backoff:
         pause = min(longest, _FIRST_PAUSE_SECONDS * 2 ** min(self.failures, 20))

@@ -34,10 +34,10 @@ class MarkedObject:
 class MarkerScan:
     found: dict[Identity, MarkedObject]
     unlisted: dict[ApiResource, str]
-    """The kinds that could not be listed, each with the cause. They may hold marked objects."""
+    """The kinds that could not be listed, each with the cause. They may contain marked objects."""
 
     def newest_fences(self) -> dict[str, Fence]:
-        """By hub."""
+        """Returns the newest fence that any marker has, by hub."""
         markers = sorted((each.marker for each in self.found.values()), key=lambda marker: marker.fence)
         return {marker.hub_id: marker.fence for marker in markers}
 
@@ -62,7 +62,7 @@ class MarkerScan:
                 identity = resource.identity if resource.identity in ours else resource.identity._replace(namespace="")
                 live = ours.get(identity)
                 if (resource.group, resource.kind) in unlisted:
-                    # What the member holds is not known, so the operator is shown the most that could happen.
+                    # What the member contains is not known, so the operator is shown the most that could happen.
                     action: str | None = "Change" if resource.digest else "Prune"
                 elif resource.digest is None:
                     released = live and (live.kept or resource.keep or work.abandon)

@@ -29,7 +29,7 @@ _EVIDENCE_SECONDS = 5
 
 
 class Session:
-    """Only the event loop changes it. Threads call `permit` and `wanted`, whose answers must not be stale."""
+    """The state that the tasks share. Only the event loop changes it, but threads call `permit` and `wanted`."""
 
     def __init__(
         self,

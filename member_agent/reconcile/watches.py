@@ -35,14 +35,14 @@ _LONGEST_RETRY_SECONDS = 30
 _MOST_NAMESPACES = 20
 
 _Scope = tuple[GroupVersionKind, str]
-"""With a namespace, or "" for all."""
+"""What one watch covers: a kind and a namespace, or "" for all namespaces."""
 
 
 @dataclass(frozen=True, slots=True)
 class _Running:
     watch: Watch
     since: float
-    """It delivers every change made after this time."""
+    """The time after which the watch delivers every change."""
 
 
 class Watches:
@@ -61,7 +61,7 @@ class Watches:
         return running is not None and running.watch.opened.is_set() and state.is_marked
 
     def needs_list(self, state: ResourceState, now: float) -> bool:
-        """To start its watch from, or since it may have changed after it was last read and before its watch began."""
+        """Whether a list is needed: to start the object's watch from, or for a change made before that watch began."""
         if not state.is_marked:
             return False
         if running := self._find(state):
@@ -71,7 +71,7 @@ class Watches:
     def start(
         self, kind: ApiResource, states: Collection[ResourceState], version: str, now: float
     ) -> set[ResourceState]:
-        """After a list of these resources, which ended at `now`. Returns those whose watch starts from it."""
+        """Starts watches from a list that ended at `now`. Returns the resources whose watch starts from it."""
         missing = self._missing(states, now)
         if keys := {key for key, namespace in missing if namespace and not self._has_few_namespaces(key)}:
             self._by_namespace -= keys
@@ -83,7 +83,7 @@ class Watches:
         return {state for state in states if self._scope(state) in missing}
 
     def postpone(self, states: Collection[ResourceState], now: float) -> None:
-        """After a list of these resources that gave nothing to start from."""
+        """Puts off the next attempt to watch these resources, after a list that gave no version to start from."""
         for scope in self._missing(states, now):
             self._back_off(scope, now)
 
@@ -109,7 +109,7 @@ class Watches:
         self._backoffs[scope] = self._backoffs[scope].after_failure(now, longest)
 
     def _follow(self, scope: _Scope, watch: Watch, version: str) -> None:
-        """On the watch's own thread."""
+        """Reads a watch's events until it ends. This runs on the watch's own thread."""
         status = 0
         try:
             watch.follow(version, self._deliver)
@@ -123,7 +123,7 @@ class Watches:
             self._loop.call_soon_threadsafe(self._ended, scope, watch, status)
 
     def _deliver(self, identity: Identity, change: Change) -> None:
-        """On a watch's thread."""
+        """Hands an event from a watch's thread to the event loop."""
         self._events.append((identity, change))
         if not self._has_events.is_set():
             self._has_events.set()

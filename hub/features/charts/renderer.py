@@ -99,7 +99,7 @@ class Renderer:
         running: set[Future[Render | None]] = set()
         with ThreadPoolExecutor(_AT_ONCE, "helm") as pool:
             for answered in self._search_for_releases([each for each in members if each.name not in stored]):
-                # The context holds the check that stops Helm along with the job.
+                # The context contains the check that stops Helm along with the job.
                 running.update(pool.submit(copy_context().run, partial(in_time, *each)) for each in answered)
                 if time.monotonic() > batch_due:
                     yield finished(0)

@@ -36,7 +36,7 @@ class Chart:
     _last_archive: tuple[int, bytes] = (0, b"")
 
     def archive(self, revision: int) -> bytes:
-        """What Helm is given for one revision of a release. Raises InputError."""
+        """The chart as Helm gets it for one revision of a release. Raises InputError."""
         if (last := self._last_archive)[0] != revision:
             files = self._with_local_schemas[0]
             ours = {
@@ -61,7 +61,7 @@ class Chart:
 
     @cached_property
     def text(self) -> bytes:
-        """Its files but for crds/. A template can build any word, so what a search finds here is only a hint."""
+        """The text of all files but crds/. A template can build any word, so a search of it is only a hint."""
         return b"\n".join(data for name, data in self.files.items() if not _CRD_FILE.fullmatch(name))
 
     @cached_property
@@ -70,7 +70,7 @@ class Chart:
 
     @cached_property
     def crds(self) -> list[Document]:
-        """What crds/ holds, also in subcharts that are turned off."""
+        """What crds/ contains, also in subcharts that are turned off."""
         documents: list[Document] = []
         for name in filter(_CRD_FILE.fullmatch, self.files):
             with contextlib.suppress(InputError):  # Reading Helm's output reports it.
@@ -94,7 +94,7 @@ class Chart:
         return max((position for position, each in enumerate(listed) if each.get("name") == name), default=-1)
 
     def is_from_crds(self, document: Document) -> bool:
-        """Judged by content, since a file may hold comments like those with which Helm names a template."""
+        """Judged by content, since a file may contain comments like those with which Helm names a template."""
         return any(document.content == each.content for each in self.crds)
 
 

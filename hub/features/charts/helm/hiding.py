@@ -35,7 +35,7 @@ def _settings(release: Release) -> Iterator[str]:
 
 
 def _looked_up_values(looked_up: Iterable[LookupReply]) -> Iterator[str | float]:
-    """Of objects of every kind, since any may hold what SOPS decrypted for another placement."""
+    """Yields the values that lookups found in any kind, since any may contain what SOPS decrypted."""
     for reply in (each for each in looked_up if each.status == 200):
         for found in reply.body.get("items") or [reply.body]:
             yield from values_of_secret(found)

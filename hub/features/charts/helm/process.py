@@ -37,7 +37,7 @@ class HelmMissingError(FleethubError):
 
 
 def run_helm(arguments: Sequence[str], stdin: bytes) -> ProgramResult:
-    """Raises LimitError past a cap, and ProgramStoppedError if Helm was stopped through no fault of the chart."""
+    """Runs Helm. Raises LimitError past a cap, and ProgramStoppedError if it was stopped for no fault of the chart."""
     helm = _find_helm()
     seconds = caps.cpu_seconds * _WALL_SECONDS_PER_CPU_SECOND + 30
     limits = Caps(seconds, caps.cpu_seconds, caps.memory_mib, MAX_OUTPUT_BYTES)
@@ -76,7 +76,7 @@ def _version(path: str) -> str:
 
 @lru_cache(8)
 def _version_of_file(path: str, changed_at: int) -> str:
-    """`changed_at` makes a Helm that was replaced count as another."""
+    """Returns Helm's version. `changed_at` is part of the cache's key, so that a replaced Helm is asked again."""
     printed = programs.run(path, ["version", "--short"], environment=_ENVIRONMENT, folder="/").output
     found = re.search(r"v\d+(\.\d+)+", printed.decode(errors="replace"))
     return found[0] if found else ""

@@ -45,7 +45,7 @@ class StubApiServer:
     apis_after_rendering: ServedApis
     """Helm refuses a kind that is not served. The agent reports that for the one object instead."""
     look_up: Callable[[ObjectQuery], LookupReply] | None
-    """None if the member cannot be asked."""
+    """The function that answers a `lookup`, or None if the member cannot be asked."""
     error: BaseException | None = None
     """What `look_up` raised."""
     _rendered: bool = False

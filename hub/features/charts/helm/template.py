@@ -63,7 +63,7 @@ class RenderedChart(NamedTuple):
 def template(
     chart: Chart, release: Release, cluster: Cluster, look_up: Callable[[ObjectQuery], LookupReply]
 ) -> RenderedChart:
-    """Raises InputError, whose text may quote a value, and whatever `look_up` raises."""
+    """Renders one release. Raises InputError, whose text may quote a value, and whatever `look_up` raises."""
 
     def run(crds: ServedApis) -> list[Document]:
         result = _run(chart, release, cluster, crds, look_up)
@@ -111,7 +111,7 @@ def _prepared(chart: Chart, release: Release, documents: Sequence[Document]) -> 
     )
     for manifest in bundle.manifests:
         annotations = manifest["metadata"].get("annotations", {})
-        # Pruning reads Helm's annotation too. Stored revisions hold both, so dropping ours would change every such
+        # Pruning reads Helm's annotation too. Stored revisions contain both, so dropping ours would change every such
         # object at the next apply.
         if annotations.get(HELM_POLICY_ANNOTATION) == "keep":
             annotations.setdefault(PRUNE_ANNOTATION, "false")
@@ -166,7 +166,7 @@ def _default_apis() -> ServedApis:
 
 
 def _likely_kinds(chart: Chart, release: Release, apis: ServedApis) -> ServedApis:
-    """After rendering, Helm reads all of discovery again for each object. A kind that this misses costs another run."""
+    """Guesses the kinds that a chart uses, as Helm rereads discovery for each object. A miss costs another run."""
     named = chart.capitalised_words | capitalised_words(orjson.dumps([release.values, release.settings]))
     named |= {b"CustomResourceDefinition", b"Namespace"}
     likely = {api: [each for each in served if each.kind.encode() in named] for api, served in apis.items()}
