@@ -20,6 +20,7 @@ from fleet_api.models import placements
 from fleet_api.spec import placement, policy, selectors, sources, strategy
 from fleet_runtime import programs
 from fleet_runtime.listening import EVERY_ADDRESS, listen
+from fleet_runtime.secret_files import read_secret
 from hub.agents.polls.waiters import Waiters
 from hub.api.app import create_api
 from hub.console.app import mount_console
@@ -144,7 +145,7 @@ def _admin_token(settings: Settings, database: Database) -> str | None:
     elif settings.database_url and database.read(has_first_admin):
         return None
     elif file.exists():
-        token = file.read_text(encoding="utf-8-sig", errors="replace").strip()
+        token = read_secret(file)
     elif database.read(has_first_admin):
         return None
     else:

@@ -16,6 +16,7 @@ from urllib.parse import urlsplit
 from fleet_api.errors import FleethubError
 from fleet_api.masking import Masker
 from fleet_api.models.repositories import Credentials
+from fleet_api.wording import without_nul
 from fleet_runtime.programs import CapExceededError, Caps, ProgramTimeoutError, in_memory, run
 
 _INHERITED = ("PATH", "SSL_CERT_FILE", "SSL_CERT_DIR", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
@@ -66,8 +67,7 @@ class Git:
     def _cause(self, text: str) -> str:
         if "could not read Username" in text:
             return "the server asks for a password. Add the repository again with --replace and --password-file."
-        text = Masker(short_values=[self.password or ""]).mask(text)
-        text = text.replace("\0", " ")  # SQL text cannot hold it.
+        text = without_nul(Masker(short_values=[self.password or ""]).mask(text))
         # What follows is git's general advice.
         words = text.partition("fatal: Could not read from remote")[0].replace("fatal: ", "").replace("@@", "").split()
         return " ".join(words)[-_SHOWN_CHARACTERS:] or "git gave no reason."

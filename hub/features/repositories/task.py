@@ -13,6 +13,7 @@ from sqlalchemy import select
 
 from fleet_api.errors import FleethubError, InputError, LimitError
 from fleet_api.models.commits import Commit
+from fleet_api.wording import without_nul
 from fleet_runtime.programs import ProgramStoppedError
 from fleet_sources.decryption import AgeKey
 from fleet_sources.trees.tree import Definition, find_definitions, name_clashes
@@ -150,7 +151,7 @@ class _Sync:
 
 def _cause(error: Exception) -> str:
     if isinstance(error, FleethubError):
-        return str(error).replace("\0", "")[:2000]
+        return without_nul(str(error)[:2000])
     if isinstance(error, OSError):
         return f"The worker cannot use {os.fsdecode(error.filename or 'its files')!r}: {error.strerror}."
     # Its text may quote a manifest, and so a Secret's value.
