@@ -63,12 +63,7 @@ class Database:
         self, function: Callable[Concatenate[Txn, _Args], _Result], /, *args: _Args.args, **kwargs: _Args.kwargs
     ) -> _Result:
         """Call `function` on one snapshot of the database."""
-
-        def privately(txn: Txn) -> _Result:
-            with txn.privately():
-                return function(txn, *args, **kwargs)
-
-        return self._run(self._reader, privately)[0]
+        return self._run(self._reader, lambda txn: function(txn, *args, **kwargs))[0]
 
     def write(
         self, function: Callable[Concatenate[Txn, _Args], _Result], /, *args: _Args.args, **kwargs: _Args.kwargs
@@ -90,10 +85,17 @@ class Database:
             committing = False
             try:
                 with engine.begin() as connection:
-                    txn = Txn(connection, self.keyring, self._digest_key, self.lease_seconds, self.confirm_removals)
-                    txn.readable = self.readable
+                    txn = Txn(
+                        connection,
+                        self.keyring,
+                        self._digest_key,
+                        self.lease_seconds,
+                        self.confirm_removals,
+                        self.readable,
+                    )
                     result = function(txn)
-                    txn.before_commit()
+                    with txn.every_row():
+                        txn.before_commit()
                     committing = True
                 return result, txn.hints
             except exc.DBAPIError as error:

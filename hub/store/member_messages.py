@@ -98,10 +98,8 @@ def message_maskers(txn: Txn, rows: Sequence[ResourceRow]) -> dict[int, MessageM
     shared: dict[tuple[int, *tuple[str, ...]], ObjectSecrets] = {}
     maskers = {}
     for row in rows:
-        placement, loaded = (
-            placements[row.placement_id],
-            [each for each in digests.get(row.id, ()) if each in manifests],
-        )
+        placement = placements[row.placement_id]
+        loaded = [each for each in digests.get(row.id, ()) if each in manifests]
         if loaded and (row.placement_id, *loaded) not in shared:
             shared[row.placement_id, *loaded] = placement.of_object(*(manifests[each] for each in loaded))
         own = shared.get((row.placement_id, *loaded))

@@ -31,6 +31,9 @@ def placement_or_none(txn: Txn, name: str, *, lock: bool = False) -> PlacementRo
 
 def find_placement(txn: Txn, name: str, *, lock: bool = False) -> PlacementRow:
     row = placement_or_none(txn, name, lock=lock)
+    if lock:
+        # While this waited for the lock, the placement may have left a private caller's limits.
+        txn.refresh_readable()
     if row is None or not is_readable(txn, name):
         raise NotFoundError(f"There is no placement named {name}. See fleethub list.")
     return row
@@ -43,11 +46,8 @@ def matching_placements(txn: Txn, selector: str) -> dict[int, str]:
 
 
 def is_readable(txn: Txn, name: str) -> bool:
-    """Of a placement that exists. A write sees every row, but must not tell a private caller of them."""
-    if txn.readable is None:
-        return True
-    with txn.privately():
-        return placement_or_none(txn, name) is not None
+    """Whether the caller may read this placement, which is known to exist."""
+    return txn.readable is None or placement_or_none(txn, name) is not None
 
 
 def lock_placement(txn: Txn, id: int) -> PlacementRow | None:

@@ -1,123 +1,153 @@
-"""What a private caller can read. This is the one place that decides it.
+"""Which rows a private caller's transaction sees. This is the one place that decides it.
 
-Each query gets a WITH clause that gives the name of every table in it to just that caller's rows. So a list, a count
-or a search needs no filter of its own, and another team's placement looks exactly like one that does not exist.
+In such a transaction, SQLAlchemy compiles each table that a statement reads to a subquery of the caller's rows, and an
+UPDATE or DELETE gets the same condition. So a list, a count, a lock or a change needs no filter of its own, and another
+team's placement looks exactly like one that does not exist. Code that needs more says so with `Txn.every_row`.
+
+The filter is in the compiler because every table in an expression passes through it. `with_loader_criteria` reaches
+only ORM entities, and PostgreSQL takes no row lock through a WITH clause. SQL that is written as text is not filtered.
 """
 
 from __future__ import annotations
 
 import contextlib
-import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, cast
 
-from sqlalchemy import Connection, event, or_, select
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Delete,
+    Executable,
+    Table,
+    Update,
+    event,
+    exists,
+    false,
+    or_,
+    select,
+    text,
+)
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.compiler import SQLCompiler
 
 from fleet_api.identity import Identity
 from fleet_api.models.members import Scope
 from hub.principal import within
-from hub.store.rows import Row
-from hub.store.schema import BindingRow, MemberRow, PlacementRow, RepositoryRow, RevisionRow
+from hub.store.schema import (
+    BindingRow,
+    EventRow,
+    LeaseRow,
+    MemberRow,
+    PlacementRow,
+    RepositoryRow,
+    RevisionRow,
+    TreeEntryRow,
+)
+from hub.store.sets import among, like_any
 
-_FILTERED = "private_reads"
-# They say nothing of any placement, or are reached only through a row that is filtered.
+_Parameters = Mapping[str, object]
+# These tables say nothing of any placement, or are reached only through a row that is filtered.
 _SHARED = {"hub_state", "blobs", "freezes", "endpoints", "revision_objects", "measurements", "requests"}
-# A survey's one row tells of every placement on its member.
-_NOT_BY_MEMBER = {"surveys", "tokens", "previews"}
+# The conditions are the same for every caller, whose limits are these parameters. So each statement is compiled once.
+_PLACEMENT_IDS = "readable_placement_ids"
+_PLACEMENT_NAMES = "readable_placement_names"
+_MEMBER_NAMES = "readable_member_names"
+_REPOSITORY_IDS = "readable_repository_ids"
+# A table that one of these reads is filtered in its turn.
+_CONDITIONS: dict[str, ColumnElement[bool]] = {
+    "placements": among(PlacementRow.id, _PLACEMENT_IDS),
+    "members": like_any(MemberRow.name, _MEMBER_NAMES),
+    "leases": LeaseRow.member_id.in_(select(MemberRow.id)),
+    "events": or_(
+        like_any(EventRow.placement, _PLACEMENT_NAMES),
+        # An earlier placement of the same name may have been another team's.
+        exists().where(PlacementRow.name == EventRow.placement, PlacementRow.created_at <= EventRow.time),
+        EventRow.placement.is_(None) & EventRow.type.like("Member%") & EventRow.member.in_(select(MemberRow.name)),
+    ),
+    "repositories": among(RepositoryRow.id, _REPOSITORY_IDS) | RepositoryRow.name.in_(select(PlacementRow.repository)),
+    "tree_entries": or_(
+        among(TreeEntryRow.repository_id, _REPOSITORY_IDS),
+        like_any(TreeEntryRow.name, _PLACEMENT_NAMES),
+        TreeEntryRow.name.in_(select(PlacementRow.name)),
+    ),
+}
 
 
-@contextlib.contextmanager
-def only_within(connection: Connection, scopes: Sequence[Scope] | None) -> Iterator[None]:
-    """Queries in this block see what any of the scopes covers; with None, everything. They cannot lock rows."""
-    if scopes is None or connection.info.get(_FILTERED):
-        yield
-        return
-    # SQLite would take the bare name for the WITH clause's own.
-    prefix = "main." if connection.dialect.name == "sqlite" else ""
-    conditions = _conditions(connection, scopes, prefix)
-
-    def narrow(_: object, __: object, statement: str, parameters: object, *___: object) -> tuple[str, object]:
-        words = set(re.findall(r"\w+", statement)) if connection.info[_FILTERED] else set()
-        tables = [
-            f"{table} AS NOT MATERIALIZED (SELECT * FROM {prefix}{table} WHERE {condition})"
-            for table, condition in conditions.items()
-            if table in words
-        ]
-        if not tables:
-            return statement, parameters
-        rest = f", {statement.removeprefix('WITH ')}" if statement.startswith("WITH ") else f" {statement}"
-        return f"WITH {', '.join(tables)}{rest}", parameters
-
-    connection.info[_FILTERED], info = True, connection.info
-    event.listen(connection, "before_cursor_execute", narrow, retval=True)
-    try:
-        yield
-    finally:
-        event.remove(connection, "before_cursor_execute", narrow)
-        info[_FILTERED] = False
+def _readable_rows(table: Table) -> ColumnElement[bool]:
+    """The condition on a table's rows. A table that nothing accounts for reads as empty, so a new one is hidden."""
+    if table.name in _CONDITIONS:
+        return _CONDITIONS[table.name]
+    return among(table.c.placement_id, _PLACEMENT_IDS) if "placement_id" in table.c else false()
 
 
-@contextlib.contextmanager
-def unfiltered(connection: Connection) -> Iterator[None]:
-    """For a sum over the whole fleet that a decision needs, and that names no placement."""
-    info = connection.info
-    before, info[_FILTERED] = info.get(_FILTERED), False
-    try:
-        yield
-    finally:
-        info[_FILTERED] = before
+@compiles(Table)
+def _compile_table(table: Table, compiler: SQLCompiler, **options: Any) -> str:
+    """Compiles a table in a FROM clause to its readable rows, if the statement is run with a caller's limits.
+
+    The names of a statement's parameters are part of the key in SQLAlchemy's cache, so the filtered form and the plain
+    one are never mistaken for each other.
+    """
+    is_private = _PLACEMENT_IDS in (compiler.column_keys or ())
+    is_read = options.get("asfrom") and not options.get("iscrud")
+    if not (is_private and is_read) or table.name in _SHARED or options.get("filtering") == table.name:
+        return str(compiler.visit_table(table, **options))  # type: ignore[no-untyped-call]
+    rows = select(text("*")).select_from(table).where(_readable_rows(table))
+    subquery = f"({compiler.process(rows, asfrom=True, filtering=table.name)})"
+    has_alias = isinstance(getattr(options.get("enclosing_alias"), "element", None), Table)
+    return subquery if has_alias else f"{subquery} AS {compiler.preparer.format_table(table)}"
 
 
-def _conditions(connection: Connection, scopes: Sequence[Scope], prefix: str) -> dict[str, str]:
-    """By table. One that nothing here accounts for reads as empty, so a new table is private from the start."""
-    wildcard = "%" if connection.dialect.paramstyle == "qmark" else "%%"
+class RowFilter:
+    """Limits every statement on one connection to what any of the scopes covers. Only a private caller has one."""
 
-    def like(column: str, globs: Iterable[str]) -> str:
-        # A Scope's globs hold only letters, digits, "-", "." and "*", so none needs quoting.
-        names = [f"'{glob}'" for glob in globs if "*" not in glob]
-        patterns = [f"{column} LIKE '{glob.replace('*', wildcard)}'" for glob in globs if "*" in glob]
-        return _any([f"{column} IN ({', '.join(names)})", *patterns] if names else patterns)
+    def __init__(self, connection: Connection, scopes: Sequence[Scope]) -> None:
+        self._connection = connection
+        self._scopes = scopes
+        self._lifted = False
+        self.refresh()
+        event.listen(connection, "before_execute", self._add_limits, retval=True)
 
-    by_name = [glob for each in scopes if not (each.members or each.namespaces) for glob in each.placements or "*"]
-    ids = _among(_confined(connection, [each for each in scopes if each.members or each.namespaces]))
-    own = f"({like('name', by_name)} OR id IN {ids})"
-    placements = f"FROM {prefix}placements WHERE {own}"
-    member = like("name", [glob for each in scopes for glob in each.members or "*"])
-    members = f"FROM {prefix}members WHERE {member}"
-    listed = connection.execute(select(RepositoryRow.id, RepositoryRow.scope))
-    whole = _among(id for id, limits in listed if any(covers(each, limits) for each in scopes))
-    # An earlier placement of the same name may have been another team's.
-    since = f"EXISTS (SELECT 1 {placements} AND name = events.placement AND created_at <= events.time)"
-    of_members = f"placement IS NULL AND type LIKE 'Member{wildcard}' AND member IN (SELECT name {members})"
-    special = {
-        "placements": own,
-        "members": member,
-        "events": f"{like('placement', by_name)} OR {since} OR ({of_members})",
-        "repositories": f"id IN {whole} OR name IN (SELECT repository {placements})",
-        "tree_entries": f"repository_id IN {whole} OR {like('name', by_name)} OR name IN (SELECT name {placements})",
+    def refresh(self) -> None:
+        with self.lifted():
+            self._limits = _limits_of(self._connection, self._scopes)
+
+    @contextlib.contextmanager
+    def lifted(self) -> Iterator[None]:
+        before, self._lifted = self._lifted, True
+        try:
+            yield
+        finally:
+            self._lifted = before
+
+    def _add_limits(
+        self, _: Connection, statement: Executable, many: Sequence[_Parameters], one: _Parameters, options: object
+    ) -> tuple[Executable, Sequence[_Parameters], _Parameters]:
+        if self._lifted:
+            return statement, many, one
+        if isinstance(statement, Update | Delete) and (table := cast(Table, statement.table)).name not in _SHARED:
+            statement = statement.where(_readable_rows(table))
+        return statement, [{**each, **self._limits} for each in many or [one]], {}
+
+
+def _limits_of(connection: Connection, scopes: Sequence[Scope]) -> _Parameters:
+    """The values of the conditions' parameters for a caller with these scopes."""
+    by_name = _like_patterns(each.placements for each in scopes if not (each.members or each.namespaces))
+    named = select(PlacementRow.id).where(like_any(PlacementRow.name, "names"))
+    confined = _confined(connection, [each for each in scopes if each.members or each.namespaces])
+    repositories = connection.execute(select(RepositoryRow.id, RepositoryRow.scope)).all()
+    return {
+        _PLACEMENT_IDS: [*connection.scalars(named, {"names": by_name}), *confined],
+        _PLACEMENT_NAMES: by_name,
+        _MEMBER_NAMES: _like_patterns(each.members for each in scopes),
+        _REPOSITORY_IDS: [id for id, limits in repositories if any(covers(each, limits) for each in scopes)],
     }
-    conditions = {}
-    for name, table in Row.metadata.tables.items():
-        if name in special:
-            conditions[name] = special[name]
-        elif "placement_id" in table.c:
-            conditions[name] = f"placement_id IN (SELECT id {placements})"
-        elif name not in _SHARED:
-            by_member = "member_id" in table.c and name not in _NOT_BY_MEMBER
-            conditions[name] = f"member_id IN (SELECT id {members})" if by_member else "1 = 0"
-    return conditions
 
 
-def _any(conditions: Sequence[str]) -> str:
-    """As a balanced tree, since SQLite limits the depth of an expression."""
-    if len(conditions) < 2:
-        return conditions[0] if conditions else "1 = 0"
-    half = len(conditions) // 2
-    return f"({_any(conditions[:half])} OR {_any(conditions[half:])})"
-
-
-def _among(ids: Iterable[int]) -> str:
-    return f"({', '.join(map(str, sorted(ids))) or 'NULL'})"
+def _like_patterns(limits: Iterable[Sequence[str] | None]) -> list[str]:
+    """A scope's globs hold only letters, digits, "-", "." and "*", so nothing in them needs escaping for LIKE."""
+    return [glob.replace("*", "%") for globs in limits for glob in globs or ["*"]]
 
 
 def covers(outer: Scope, inner: Scope) -> bool:
@@ -127,7 +157,7 @@ def covers(outer: Scope, inner: Scope) -> bool:
 
 
 def _confined(connection: Connection, scopes: Sequence[Scope]) -> set[int]:
-    """The placements that are wholly within one of these scopes."""
+    """The ids of the placements that are wholly within one of these scopes."""
     if not scopes:
         return set()
     members: dict[int, set[str]] = defaultdict(set)
@@ -137,8 +167,10 @@ def _confined(connection: Connection, scopes: Sequence[Scope]) -> set[int]:
             members[id].add(name)
     if any(each.namespaces for each in scopes):
         number = RevisionRow.number
-        held = or_(BindingRow.revision == number, BindingRow.built_revision == number)
-        on_a_member = select(BindingRow.id).where(BindingRow.placement_id == RevisionRow.placement_id, held).exists()
+        is_placed = or_(BindingRow.revision == number, BindingRow.built_revision == number)
+        on_a_member = (
+            select(BindingRow.id).where(BindingRow.placement_id == RevisionRow.placement_id, is_placed).exists()
+        )
         in_use = select(RevisionRow.placement_id, RevisionRow.namespaces).join(PlacementRow)
         for id, used in connection.execute(in_use.where(or_(number == PlacementRow.revision, on_a_member))):
             namespaces[id].update(used)

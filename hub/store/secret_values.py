@@ -22,7 +22,6 @@ from hub.decisions.revisions.secret_values import NO_SECRET_VALUES, SecretValues
 from hub.store import blobs
 from hub.store.charts import charts_of, load_sources, read_blob
 from hub.store.placements import load_spec
-from hub.store.private_reads import unfiltered
 from hub.store.repositories import load_credentials
 from hub.store.revisions import contents_of
 from hub.store.schema import BindingRow, MemberRow, PlacementRow, RenderRow, RepositoryRow, ResourceRow, RevisionRow
@@ -216,7 +215,7 @@ def _decrypted_elsewhere(txn: Txn, queries: Collection[ObjectQuery]) -> set[str]
     placed = placed.join(ResourceRow, ResourceRow.binding_id == BindingRow.id).where(RevisionRow.decrypted.is_not(None))
     if all(names := [each.name for each in queries]):
         placed = placed.where(ResourceRow.name.in_(names))
-    with unfiltered(txn.connection):
+    with txn.every_row():
         objects = txn.tuples(placed)
     values = set[str]()
     for digest, kind, namespace, name in objects:

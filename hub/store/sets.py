@@ -28,9 +28,26 @@ def _compile_among(element: _Among, compiler: SQLCompiler, **options: object) ->
     return f"{value} = ANY ({values})"
 
 
-def among(value: InstrumentedAttribute[_Value], parameter: str) -> ColumnElement[bool]:
-    """`value IN parameter`, which is a list."""
+class _LikeAny(FunctionElement[bool]):
+    inherit_cache = True
+
+
+@compiles(_LikeAny)
+def _compile_like_any(element: _LikeAny, compiler: SQLCompiler, **options: object) -> str:
+    value, patterns = (compiler.process(each, **options) for each in element.clauses)
+    if compiler.dialect.name == "sqlite":
+        return f"EXISTS (SELECT 1 FROM json_each({patterns}) WHERE {value} LIKE json_each.value)"
+    return f"{value} LIKE ANY ({patterns})"
+
+
+def among(value: InstrumentedAttribute[_Value] | ColumnElement[_Value], parameter: str) -> ColumnElement[bool]:
+    """The condition that `value` is in the list that the named parameter has."""
     return _Among(value, bindparam(parameter, type_=ARRAY(value.type).with_variant(JSON, "sqlite"))).as_comparison(1, 2)
+
+
+def like_any(value: InstrumentedAttribute[_Value], parameter: str) -> ColumnElement[bool]:
+    """The condition that `value` matches any of the LIKE patterns that the named parameter lists."""
+    return _LikeAny(value, bindparam(parameter, type_=ARRAY(Text).with_variant(JSON, "sqlite"))).as_comparison(1, 2)
 
 
 class NumbersById:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cache
@@ -20,7 +20,7 @@ from fleet_api.models.members import Scope
 from fleet_api.spec.strategy import Confirm
 from hub.store import queue
 from hub.store.keyring import Keyring, keyed_digest
-from hub.store.private_reads import only_within
+from hub.store.private_reads import RowFilter
 from hub.store.queue import Job, JobKey
 from hub.store.rows import Projection, Row, Values, row_maker
 from hub.store.schema import EventRow, TaskName
@@ -84,20 +84,26 @@ class Txn:
     lease_seconds: float
     confirm_removals: Confirm | None = None
     readable: Sequence[Scope] | None = None
-    """Set for a private caller."""
+    """The scopes of a private caller. Statements then see and change only the rows that one of them covers."""
 
     def __post_init__(self) -> None:
         self.dialect = self.connection.dialect.name
         self.now = time.time()
         self.hints = Hints()
+        self._filter = None if self.readable is None else RowFilter(self.connection, self.readable)
         self._replans: dict[JobKey, bool] = {}
         self._urgent: set[JobKey] = set()
         self._events: list[Values] = []
-        self._finished: dict[Job, float | None] = {}
+        self._finished: dict[Job, tuple[float | None, float]] = {}
 
-    def privately(self) -> AbstractContextManager[None]:
-        """Queries in this block see only what the caller may read. All of a `Database.read` is such a block."""
-        return only_within(self.connection, self.readable)
+    def every_row(self) -> AbstractContextManager[None]:
+        """Statements in this block see every row, even for a private caller. Tell the caller nothing of the others."""
+        return self._filter.lifted() if self._filter else nullcontext()
+
+    def refresh_readable(self) -> None:
+        """Works out again which placements a private caller may read, as was done when the transaction began."""
+        if self._filter:
+            self._filter.refresh()
 
     @property
     def logged(self) -> list[str]:
@@ -192,8 +198,9 @@ class Txn:
             if urgent:
                 self._urgent.add(key)
 
-    def finish(self, job: Job, due_at: float | None = None) -> None:
-        self._finished[job] = due_at
+    def finish(self, job: Job, due_at: float | None = None, *, rest: float = 0) -> None:
+        """Marks the job as done, with a timer at `due_at`. If it was requested again, it waits `rest` seconds first."""
+        self._finished[job] = due_at, rest
 
     def wake(self, member_id: int) -> None:
         self.hints.members.add(member_id)
@@ -226,24 +233,11 @@ class Txn:
         alike = defaultdict(list)
         for job in finished:
             alike[self._finished[job]].append(job)
-        for due_at, some in alike.items():
-            took = time.time() - self.now
-            delay = _rest_after(took) if task == "placement" else 0
-            lagging = queue.finish(self.connection, some, self.now, due_at, self.now + took + delay)
+        for (due_at, rest), some in alike.items():
+            lagging = queue.finish(self.connection, some, self.now, due_at, time.time() + rest)
             if requested_again := [key for key in lagging if key not in self._urgent]:
                 self.hints.low_priority += requested_again
-                self.hints.delay = max(self.hints.delay, delay)
-
-
-def _rest_after(took: float) -> float:
-    """How long a placement's task rests before it runs again, so that a stream of reports cannot take a whole worker.
-
-    A quick run rests for eight times as long as it took, up to a second. A slow one rests for four times as long, up to
-    four seconds, because lists show the summary that the task last stored.
-    """
-    after_a_quick_run = min(8 * took, 1)
-    after_a_slow_run = min(4 * took, 4)
-    return max(after_a_quick_run, after_a_slow_run)
+                self.hints.delay = max(self.hints.delay, rest)
 
 
 def _named(row: sqlalchemy.Row[*tuple[object, ...]]) -> object:

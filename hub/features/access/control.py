@@ -16,12 +16,11 @@ def require_control(txn: Txn, principal: Principal, placement: PlacementRow) -> 
     """All that the placement touches now must be in scope too, or replacing it would prune beyond the limit."""
     principal = principal.narrowed(lambda each: require_control(txn, each, placement))
     principal.require_placement(placement.name)
-    if principal.private and not is_readable(txn, placement.name):
-        # Any more would tell of its members or namespaces.
-        raise ForbiddenError(f"The {principal} may not use the placement {placement.name}. Choose another name.")
     own = BindingRow.placement_id == placement.id
     if principal.scope.members is not None:
-        bound = txn.scalars(select(MemberRow.name).join_from(BindingRow, MemberRow).where(own))
+        # A member that is hidden from the caller is just the kind that must be found.
+        with txn.every_row():
+            bound = txn.scalars(select(MemberRow.name).join_from(BindingRow, MemberRow).where(own))
         named = load_spec(txn, placement.spec).policy.cluster_names
         principal.require_members([*bound, *named])
         confined = placement.member_scope is not None and set(placement.member_scope) <= set(principal.scope.members)
@@ -39,6 +38,16 @@ def require_control(txn: Txn, principal: Principal, placement: PlacementRow) -> 
             principal.require_namespaces(namespaces)
         for group in placement.removal.held + placement.removal.confirmed if placement.removal else ():
             principal.require_namespaces([Identity.parse(key).namespace for key in group.keys])
+
+
+def refuse_hidden_name(txn: Txn, principal: Principal, name: str) -> None:
+    """Refuses a name that belongs to a placement which a private caller cannot read. Names are unique in the hub."""
+    with txn.every_row():
+        taken = placement_or_none(txn, name, lock=True)
+    txn.refresh_readable()
+    if taken and not is_readable(txn, name):
+        # Any more would tell of its members or namespaces.
+        raise ForbiddenError(f"The {principal} may not use the placement {name}. Choose another name.")
 
 
 def has_control(txn: Txn, principal: Principal, placement: PlacementRow) -> bool:

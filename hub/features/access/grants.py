@@ -84,5 +84,6 @@ def principal_from(
 def grant_notes(txn: Txn, strategy: Strategy) -> list[str]:
     """Warnings of approvers that do not exist. They are no error, since a grant can be added afterwards."""
     named = {name for stage in strategy.stages for task in stage.tasks for name in task.approvers or ()}
-    known = txn.scalars(select(GrantRow.name).where(GrantRow.name.in_(named))) if named else ()
+    with txn.every_row():
+        known = txn.scalars(select(GrantRow.name).where(GrantRow.name.in_(named))) if named else ()
     return [f"approvers names {name}, but there is no such grant yet." for name in sorted(named - set(known))]

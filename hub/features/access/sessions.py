@@ -86,4 +86,6 @@ def end_session(txn: Txn, principal: Principal, id: int) -> str:
 
 
 def sign_out(txn: Txn, token: str) -> None:
-    txn.execute(update(SessionRow).where(SessionRow.hash == hash_token(token)).values({SessionRow.expires_at: 0}))
+    # A private caller sees no session, not even their own.
+    with txn.every_row():
+        txn.execute(update(SessionRow).where(SessionRow.hash == hash_token(token)).values({SessionRow.expires_at: 0}))

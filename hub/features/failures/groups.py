@@ -198,16 +198,14 @@ def _evidence(txn: Txn, where: Sequence[ColumnElement[bool]], causes: Sequence[s
 def retry(txn: Txn, principal: Principal, request: RetryRequest) -> RetryResult:
     """Without a placement's name, those beyond the principal's scope are left alone."""
     principal.require("deployer")
-    with txn.privately():
-        where = FailureFilter(placement=request.placement, member=request.member, group=request.group).conditions(txn)
+    where = FailureFilter(placement=request.placement, member=request.member, group=request.group).conditions(txn)
     if request.placement:
         require_control(txn, principal, find_placement(txn, request.placement))
     whole_placement = None if request.member or request.group else request.placement
     restarted = _retry_checks(txn, principal, whole_placement) if whole_placement else 0
     by_placement = defaultdict(list)
-    with txn.privately():
-        for row in txn.rows(_FailingBinding.query().where(*where).distinct()):
-            by_placement[row.placement_id].append(row)
+    for row in txn.rows(_FailingBinding.query().where(*where).distinct()):
+        by_placement[row.placement_id].append(row)
     if request.group and not by_placement:
         raise NotFoundError(f"Nothing is failing in the group {request.group}. See fleethub failures.")
     transitions, retried = Transitions(txn), 0

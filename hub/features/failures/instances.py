@@ -136,9 +136,7 @@ def first_failures(txn: Txn, placement_id: int, limit: int) -> list[FailedPlacem
     query = DETAILS.where(FailureRow.placement_id == placement_id).order_by(
         MemberRow.name, ResourceRow.key.nulls_first()
     )
-    # The reply to a write has these too.
-    with txn.privately():
-        rows = txn.rows(query.limit(limit))
+    rows = txn.rows(query.limit(limit))
     return [FailedPlacement.model_validate(dict(failure_view(row))) for row in rows]
 
 

@@ -20,7 +20,6 @@ from hub.principal import within
 from hub.store.bindings import binding_statuses
 from hub.store.members import MemberLease
 from hub.store.placements import find_placement, load_spec
-from hub.store.private_reads import unfiltered
 from hub.store.schema import BindingRow, HubRow, MemberRow, PlacementRow, RevisionRow
 from hub.store.transaction import Txn
 
@@ -109,7 +108,7 @@ def _load_candidates(txn: Txn, policy: Policy, placement_id: int, scope: Sequenc
     others = BindingRow.placement_id != placement_id, BindingRow.deselected_by.is_(None)
     counted = select(BindingRow.member_id, func.count()).where(*others).group_by(BindingRow.member_id)
     # Other teams' placements count for a private caller's preview too, or it would choose other members.
-    with unfiltered(txn.connection):
+    with txn.every_row():
         load = dict(txn.tuples(counted)) if policy.placement_type == "PickN" else {}
     reserved = {}
     if reads_properties(policy):
@@ -117,7 +116,7 @@ def _load_candidates(txn: Txn, policy: Policy, placement_id: int, scope: Sequenc
         recent = BindingRow.created_at > MemberRow.facts_at, BindingRow.created_at > txn.now - _RESERVATION_SECONDS
         query = select(MemberRow.id, func.sum(RevisionRow.cpu), func.sum(RevisionRow.memory)).group_by(MemberRow.id)
         query = query.join_from(BindingRow, MemberRow).join_from(BindingRow, PlacementRow).join(RevisionRow, latest)
-        with unfiltered(txn.connection):
+        with txn.every_row():
             reserved = {id: (cpu, memory) for id, cpu, memory in txn.tuples(query.where(*others, *recent))}
     awake_since = txn.scalar(select(HubRow.awake_since)) or 0
     candidates = {}

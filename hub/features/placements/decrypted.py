@@ -71,7 +71,9 @@ def learn_decrypted(
         learnt[revision.id] = merged(decrypted, gone)
     txn.update(RevisionRow, {id: decrypted_columns(txn, values) for id, values in learnt.items()})
     if any(learnt.values()):
-        _mask_what_is_stored(txn, placement)
+        # The events of an earlier placement of this name may quote the same values.
+        with txn.every_row():
+            _mask_what_is_stored(txn, placement)
 
 
 def decrypted_columns(txn: Txn, decrypted: Decrypted) -> Values:

@@ -21,7 +21,7 @@ from hub.decisions.revisions.secret_values import NO_SECRET_VALUES
 from hub.decisions.revisions.unmasking import unmask_spec
 from hub.errors import ForbiddenError, RolledBackError, StaleError
 from hub.features.access.approvals import drop_outdated_approvals, require_approvals_kept
-from hub.features.access.control import require_control
+from hub.features.access.control import refuse_hidden_name, require_control
 from hub.features.access.grants import grant_notes
 from hub.features.access.managers import allow_direct_change
 from hub.features.gates.endpoints import endpoint_notes, require_queries_allowed
@@ -109,6 +109,8 @@ def submit(
     shown: str | None = None,
 ) -> ApplyResult:
     """Create or replace the placement. `shown` is the id of a removal that the author has seen and confirms."""
+    if principal.private:
+        refuse_hidden_name(txn, principal, name)
     submission = with_kept_values(txn, principal, name, submission, lock=True)
     proposal = propose(txn, principal, name, submission, lock=True)
     old, spec, digest = proposal.old, proposal.spec, proposal.content_digest
@@ -121,6 +123,7 @@ def submit(
         columns |= {PlacementRow.created_at: txn.now, PlacementRow.generation: 1, PlacementRow.revision: 1}
         columns[PlacementRow.labels] = spec.labels
         placement = txn.add(PlacementRow, columns)
+        txn.refresh_readable()
         txn.enqueue("placement", [placement.id], replan=True)
     elif proposal.changes_anything:
         if proposal.makes_revision and digest in old.rejected and not allow_rolled_back:
@@ -256,8 +259,10 @@ def _record_dependencies(txn: Txn, placement: PlacementRow, needs: Sequence[str]
 
 def refuse_cycle(txn: Txn, name: str, needs: Sequence[str]) -> None:
     graph, edges = defaultdict(list), select(PlacementRow.name, DependencyRow.needs)
-    for dependent, needed in txn.tuples(edges.join_from(DependencyRow, PlacementRow)):
-        graph[dependent].append(needed)
+    # A cycle may lead through another team's placements.
+    with txn.every_row():
+        for dependent, needed in txn.tuples(edges.join_from(DependencyRow, PlacementRow)):
+            graph[dependent].append(needed)
     try:
         TopologicalSorter({**graph, name: needs}).prepare()
     except CycleError as error:

@@ -96,15 +96,12 @@ def _splits(url: str) -> bool:
 
 
 def request_sync(txn: Txn, name: str) -> RepositorySummary:
-    with txn.privately():
-        find_repository(txn, name)
     row = find_repository(txn, name, lock=True)
     if row.paused:
         raise ConflictError(f"The repository {name} is paused. To go on: fleethub repo resume {name}")
     txn.enqueue("repository", [row.id])
     row = txn.change(RepositoryRow, row.id, {RepositoryRow.syncs_requested: row.syncs_requested + 1})
-    with txn.privately():
-        return repository_summary(txn, row)
+    return repository_summary(txn, row)
 
 
 def set_paused(txn: Txn, principal: Principal, name: str, *, paused: bool) -> RepositorySummary:

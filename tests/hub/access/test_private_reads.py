@@ -22,7 +22,7 @@ from tests.hub.access.test_sign_in import refusal
 from tests.hub.console.conftest import Visitor
 from tests.support.hub import config_map
 
-pytestmark = [pytest.mark.slow, pytest.mark.long("postgresql")]
+pytestmark = pytest.mark.slow
 OURS, THEIRS, ABSENT = "shop", "zebra", "nobody"
 """All that is the other team's has its word in it."""
 _MOMENTS = r"\d{4}-\d\d-\d\dT[\d:.]+Z?"
@@ -144,8 +144,6 @@ def test_no_route_or_page_shows_a_trace_of_another_team(open_hub, database_url, 
     # Not a count has changed.
     assert walk(hub, token, OURS, "east") == alone
 
-    if "sqlite" not in database_url:
-        return
     asked, unknown = (walk(hub, token, name, "east", changes=True) for name in (THEIRS, ABSENT))
     assert {key.replace(THEIRS, ABSENT): reply.replace(THEIRS, ABSENT) for key, reply in asked.items()} == unknown
     assert hub.client.placement(THEIRS).metadata.deletion_timestamp is None

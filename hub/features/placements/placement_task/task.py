@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Sequence
 from functools import cache
 
@@ -34,6 +35,7 @@ _REJECTED_KEPT = 50
 
 
 def reconcile_placement(txn: Txn, id: int) -> None:
+    started = time.monotonic()
     placement = lock_placement(txn, id)
     for job in queue.waiting(txn.connection, "placement", [id]):
         due_at = None
@@ -44,7 +46,18 @@ def reconcile_placement(txn: Txn, id: int) -> None:
                 due_at = _advance(txn, placement, spec, bindings, replan=job.replan)
             else:
                 due_at = _withdraw(txn, placement, spec, bindings)
-        txn.finish(job, due_at)
+        txn.finish(job, due_at, rest=_rest_after(time.monotonic() - started))
+
+
+def _rest_after(took: float) -> float:
+    """How long a placement's task rests before it runs again, so that a stream of reports cannot take a whole worker.
+
+    A quick run rests for eight times as long as it took, up to a second. A slow one rests for four times as long, up to
+    four seconds, because lists show the summary that the task last stored.
+    """
+    after_a_quick_run = min(8 * took, 1)
+    after_a_slow_run = min(4 * took, 4)
+    return max(after_a_quick_run, after_a_slow_run)
 
 
 def _advance(
