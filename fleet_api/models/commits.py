@@ -31,3 +31,5 @@ class ManagedBy(Model):
     """None once it has left the tree."""
     problem: str | None = None
     """Why the placement may be behind the repository: a refusal, or a fetch that fails."""
+    holds_removal: bool = True
+    """Whether its deletion would wait for `fleethub confirm`, if it left the repository's tree."""

@@ -175,7 +175,7 @@ def _removed(
                 continue
             if placement.status.repository and placement.status.repository.name == repository.name:
                 members = [each.cluster_name for each in client.bindings(name)]
-                held = "Never" not in (placement.status.confirm, placement.spec.strategy.delete_strategy.confirm)
+                held = placement.status.repository.holds_removal
                 removed.append(
                     PlannedPlacement(
                         name=name, file=entry.file, action="Remove", members=members, needs_confirmation=held

@@ -24,7 +24,7 @@ def list_checks(
 
 @router.get("/endpoints")
 def list_endpoints(_: Admin, store: Store, window: Paging) -> Page[Endpoint]:
-    return store.read(endpoints.list_endpoints, window)
+    return store.read(endpoints.ENDPOINTS.list, window)
 
 
 @router.post("/endpoints", status_code=201)
@@ -36,7 +36,7 @@ def add_endpoint(request: EndpointRequest, principal: Admin, store: Store) -> En
 @router.delete("/endpoints/{name}", status_code=204)
 @audited("remove_endpoint")
 def remove_endpoint(name: str, principal: Admin, store: Store) -> None:
-    store.write(endpoints.remove_endpoint, principal, name)
+    store.write(endpoints.ENDPOINTS.remove, principal, name)
 
 
 @router.get("/freezes")

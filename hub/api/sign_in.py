@@ -40,7 +40,7 @@ def sign_out(_: Viewer, request: Request, store: Store) -> None:
 
 @_guarded.get("/grants")
 def list_grants(_: Admin, store: Store, window: Paging) -> Page[Grant]:
-    return store.read(grants.list_grants, window)
+    return store.read(grants.GRANTS.list, window)
 
 
 @_guarded.post("/grants", status_code=201)
@@ -52,7 +52,7 @@ def add_grant(request: GrantRequest, principal: Admin, store: Store) -> Grant:
 @_guarded.delete("/grants/{name}", status_code=204)
 @audited("remove_grant")
 def remove_grant(name: str, principal: Admin, store: Store) -> None:
-    store.write(grants.remove_grant, principal, name)
+    store.write(grants.GRANTS.remove, principal, name)
 
 
 @_guarded.get("/sessions")

@@ -74,10 +74,10 @@ def add_channel(body: ChannelRequest, principal: Admin, store: Store, request: R
 
 @router.get("/channels")
 def list_channels(_: Admin, store: Store, window: Paging) -> Page[Channel]:
-    return store.read(channels.list_channels, window)
+    return store.read(channels.CHANNELS.list, window)
 
 
 @router.delete("/channels/{name}", status_code=204)
 @audited("remove_channel")
 def remove_channel(name: str, principal: Admin, store: Store) -> None:
-    store.write(channels.remove_channel, principal, name)
+    store.write(channels.CHANNELS.remove, principal, name)

@@ -51,7 +51,7 @@ _Filter = Annotated[audit.AuditFilter, Depends(_filter)]
 def show_access(request: SignedIn, cursor: str = "") -> Response:
     return request.page(
         "access.html",
-        grants=request.store.read(grants.list_grants, Window(5000)).items,
+        grants=request.store.read(grants.GRANTS.list, Window(5000)).items,
         sessions=request.store.read(sessions.list_sessions, Window(_ROWS, cursor)),
     )
 
@@ -76,7 +76,7 @@ def add_grant(post: Posted) -> Response:
 @router.post("/grants/{name}/remove")
 @audited("remove_grant")
 def remove_grant(name: str, post: Posted) -> Response:
-    post.request.store.write(grants.remove_grant, post.request.principal, name)
+    post.request.store.write(grants.GRANTS.remove, post.request.principal, name)
     return post.done(f"Removed the grant {name}.")
 
 

@@ -6,12 +6,12 @@ from fleet_api.reasons import Reason
 from hub.console.request import ConsoleRoute, PageNumber, SignedIn
 from hub.features.failures.groups import list_groups
 from hub.features.failures.instances import FailureFilter, list_failures
-from hub.features.gates.endpoints import list_endpoints
+from hub.features.gates.endpoints import ENDPOINTS
 from hub.features.gates.freezes import list_freezes
 from hub.features.members.registry import get_member, member_views
 from hub.features.monitoring import overview
 from hub.features.monitoring.overview import list_events
-from hub.features.notifications.channels import list_channels
+from hub.features.notifications.channels import CHANNELS
 from hub.features.placements.views import bindings_of_member
 from hub.features.recovery.delivery import get_delivery
 from hub.features.troubleshooting.evidence import evidence_of_cause
@@ -102,8 +102,8 @@ def show_events(
 
 @router.get("/gates")
 def show_gates(request: SignedIn) -> Response:
-    endpoints = request.store.read(list_endpoints, Window()).items if request.principal.has("admin") else None
-    channels = request.store.read(list_channels, Window()).items if request.principal.has("admin") else None
+    endpoints = request.store.read(ENDPOINTS.list, Window()).items if request.principal.has("admin") else None
+    channels = request.store.read(CHANNELS.list, Window()).items if request.principal.has("admin") else None
     return request.page(
         "gates.html", channels=channels, freezes=request.store.read(list_freezes, Window()).items, endpoints=endpoints
     )

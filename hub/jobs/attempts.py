@@ -16,7 +16,7 @@ from hub.features.placements.member_task.build import build
 from hub.features.placements.member_task.commit import commit
 from hub.features.placements.member_task.load import load
 from hub.features.placements.placement_task.task import reconcile_placement
-from hub.jobs.held_claims import HeldClaims
+from hub.jobs.active_claims import ActiveClaims
 from hub.jobs.slow_tasks import SLOW_TASKS, SlowTask
 from hub.store import claims, queue
 from hub.store.bindings import Transitions
@@ -41,15 +41,15 @@ def attempt(
     task: TaskName,
     ids: Sequence[int],
     slow_tasks: Mapping[TaskName, SlowTask] = SLOW_TASKS,
-    held_claims: HeldClaims | None = None,
+    active_claims: ActiveClaims | None = None,
 ) -> Sequence[int]:
-    """Returns the ids that did not fit one batch, and raises what the task raised.
+    """Runs the task for these ids. Returns the ids that did not fit one batch, and raises what the task raised.
 
     A single job that fails is queued again by the sweep, after its pause.
     """
     if slow := slow_tasks.get(task):
         for id in ids:
-            _attempt_under_claim(database, slow, JobKey(task, id), held_claims or HeldClaims())
+            _attempt_under_claim(database, slow, JobKey(task, id), active_claims or ActiveClaims())
         return ()
     try:
         if task == "member":
@@ -63,12 +63,12 @@ def attempt(
     return ()
 
 
-def _attempt_under_claim(database: Database, task: SlowTask, job: JobKey, held_claims: HeldClaims) -> None:
-    """If the database fails here, the claim lapses and the sweep finds the job."""
+def _attempt_under_claim(database: Database, task: SlowTask, job: JobKey, active_claims: ActiveClaims) -> None:
+    """Claims a slow job and runs it. If the database fails here, the claim lapses and the sweep finds the job."""
     if (claim := database.write(claims.take, job)) is None:
         return
     try:
-        with held_claims.holding(claim), stopped_by(claim.check):
+        with active_claims.renewing(claim), stopped_by(claim.check):
             again_in = task.run(ClaimedDatabase(database, claim), claim)
     except JobStoppedError:
         database.write(_hand_back, claim)

@@ -17,9 +17,9 @@ from celery.worker import state as celery_state
 
 from fleet_api.errors import FleethubError
 from hub import metrics
+from hub.jobs.active_claims import ActiveClaims
 from hub.jobs.attempts import attempt, cause_of
 from hub.jobs.broker import Broker, messages_for
-from hub.jobs.held_claims import HeldClaims
 from hub.jobs.lanes import Lanes
 from hub.jobs.queues import QUEUE_OF, QUEUES
 from hub.jobs.slow_tasks import slow_tasks_of
@@ -46,7 +46,7 @@ class Worker:
         self._slow_tasks = slow_tasks_of(database, settings)
         runnable: list[TaskName] = ["placement", "member", *self._slow_tasks]
         self._tasks = [task for task in runnable if QUEUE_OF[task] in queues]
-        self._lanes, self._claims = Lanes(), HeldClaims()
+        self._lanes, self._claims = Lanes(), ActiveClaims()
         self._turns = threading.Semaphore(concurrency)
         self._stopping = threading.Event()
         self._active_at = 0.0

@@ -75,7 +75,7 @@ class _Server(uvicorn.Server):
         hanging_up.cancel()
 
     async def _hang_up(self) -> None:
-        """Closing a TLS connection waits for the peer's goodbye, which an idle client never sends."""
+        """Aborts closing connections, since TLS waits for a goodbye that an idle client never sends."""
         while self.server_state.connections:
             await asyncio.sleep(1)
             for transport in [each.transport for each in self.server_state.connections]:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from fleet_api.base import LENIENT
 from fleet_api.models.commits import Commit, ManagedBy
 from fleet_api.models.repositories import Credentials
+from fleet_api.spec.strategy import Confirm
 from hub.errors import NotFoundError
 from hub.store import blobs
 from hub.store.schema import PlacementRow, RepositoryRow, TreeEntryRow
@@ -39,11 +40,14 @@ def refusal_message(error: str, commit: Commit) -> str:
     return f"{error} (commit {commit.short})"
 
 
-def managed_by(txn: Txn, placement: PlacementRow) -> ManagedBy | None:
+def managed_by(txn: Txn, placement: PlacementRow, confirm: Confirm | None) -> ManagedBy | None:
     if placement.repository is None:
         return None
     repository = find_repository(txn, placement.repository)
     own = TreeEntryRow.repository_id == repository.id, TreeEntryRow.name == placement.name
     entry = txn.row(TreeEntryRow.query().where(*own).order_by(TreeEntryRow.file))
     problem = repository.error or (refusal_message(entry.error, entry.commit) if entry and entry.error else None)
-    return ManagedBy(name=repository.name, paused=repository.paused, file=entry and entry.file, problem=problem)
+    file = entry and entry.file
+    return ManagedBy(
+        name=repository.name, paused=repository.paused, file=file, problem=problem, holds_removal=confirm != "Never"
+    )

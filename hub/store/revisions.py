@@ -37,7 +37,7 @@ _ANY_NOT_THERE = select(BindingRow.id).where(*_SELECTED, _NOT_THERE).limit(1)
 
 
 def find_revision(txn: Txn, placement: PlacementRow, number: int | None = None) -> RevisionRow:
-    """By default, the latest."""
+    """Returns the placement's revision of that number, by default the latest."""
     row = txn.row(_FIND, placement_id=placement.id, number=number or placement.revision)
     if row is None:
         raise NotFoundError(f"{placement.name} has no revision {number}. See fleethub history {placement.name}.")
@@ -49,7 +49,7 @@ def authors_of(revision: RevisionRow) -> frozenset[str]:
 
 
 def revision_before(txn: Txn, placement: PlacementRow, number: int, *, available: bool = False) -> int | None:
-    """With `available`, the newest earlier one that has been available on every selected member."""
+    """The number of the newest earlier revision. With `available`, it must have been available on every member."""
     earlier = RevisionRow.placement_id == placement.id, RevisionRow.number < number
     query = select(func.max(RevisionRow.number)).where(*earlier)
     return txn.scalar(query.where(RevisionRow.outcome == "Available") if available else query)
@@ -77,7 +77,7 @@ def contents_of(txn: Txn, revision: RevisionRow) -> Contents:
 
 
 def add_revision(txn: Txn, placement: PlacementRow, columns: Values) -> RevisionRow:
-    """`placement` already holds the new revision's number."""
+    """Stores a revision, and supersedes the one before. `placement` already has the new revision's number."""
     if placement.revision > 1:
         # Not only a report can complete a revision: so can a member that returns from silence.
         if outgoing := lock_unproven(txn, placement.id, placement.revision - 1):
@@ -121,7 +121,7 @@ def restore_revision(
 
 
 def lock_unproven(txn: Txn, placement_id: int, number: int) -> int | None:
-    """The revision's id, unless it has been available everywhere. Call it before changing a binding.
+    """Locks a revision that has yet to be available everywhere, and returns its id. Call it before changing a binding.
 
     Without the lock, the last two reports could each miss the other's, and neither would record it.
     """
@@ -134,7 +134,7 @@ def lock_all_unproven(txn: Txn, revisions: Set[tuple[int, int]]) -> Sequence[tup
 
 
 def record_if_available(txn: Txn, id: int, placement_id: int, number: int) -> None:
-    """That makes the revision a target for automatic rollback."""
+    """Records that every selected member has the revision available, which makes it a target for automatic rollback."""
     # This spares all but the last reports from reading every binding.
     if txn.scalar(_ANY_NOT_THERE, placement_id=placement_id, number=number):
         return

@@ -13,7 +13,7 @@ from hub.store.transaction import Txn
 
 
 def require_control(txn: Txn, principal: Principal, placement: PlacementRow) -> None:
-    """All that the placement touches now must be in scope too, or replacing it would prune beyond the limit."""
+    """Refuses unless all that the placement touches now is in scope. Replacing it could otherwise prune beyond that."""
     principal = principal.narrowed(lambda each: require_control(txn, each, placement))
     principal.require_placement(placement.name)
     own = BindingRow.placement_id == placement.id
@@ -59,7 +59,7 @@ def has_control(txn: Txn, principal: Principal, placement: PlacementRow) -> bool
 
 
 def narrow_to_placement(txn: Txn, principal: Principal, name: str) -> Principal:
-    """For someone with several grants: only those under which they could change it."""
+    """Returns the principal with only those of its grants under which it could change the placement."""
     placement = placement_or_none(txn, name)
     return principal.narrowed(
         lambda each: require_control(txn, each, placement) if placement else each.require_placement(name)

@@ -5,18 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Literal
 
-from sqlalchemy import delete, select
+from sqlalchemy import select
 
-from fleet_api.base import Page
 from fleet_api.errors import InputError
 from fleet_api.models.access import Grant, GrantRequest
 from fleet_api.spec.strategy import Strategy
-from hub.errors import ConflictError, ForbiddenError, NotFoundError
+from hub.errors import ForbiddenError
 from hub.features.access.claims import Claims, aliases_of, matches, name_of, subject_of
 from hub.features.access.public_issuers import why_open_to_strangers
 from hub.principal import Principal, Rights, strongest_first
 from hub.store.audit import storable
-from hub.store.paging import Window, page_by
+from hub.store.named import Registry
 from hub.store.rows import Values, view_of
 from hub.store.schema import GrantRow
 from hub.store.transaction import Txn
@@ -30,28 +29,19 @@ class NoGrantError(ForbiddenError):
         self.caller = caller
 
 
+def _view(txn: Txn, row: GrantRow) -> Grant:
+    return view_of(Grant, row, problem=why_open_to_strangers(row.issuer, row.claims))
+
+
+GRANTS = Registry(GrantRow, "grant", "grant", _view, removed="Grant {name} was removed.")
+
+
 def add_grant(txn: Txn, principal: Principal, request: GrantRequest) -> Grant:
-    if txn.scalar(select(GrantRow.name).where(GrantRow.name == request.name)):
-        raise ConflictError(f"The grant {request.name} exists. To change it, remove it first.")
     if problem := why_open_to_strangers(request.issuer, request.claims):
         raise InputError(problem)
-    requested: Values = {getattr(GrantRow, name): value for name, value in request}
-    row = txn.add(GrantRow, {**requested, GrantRow.author: principal.name, GrantRow.created_at: txn.now})
+    columns: Values = {getattr(GrantRow, name): value for name, value in request}
     message = f"Grant {request.name} gives the role {request.role} to {' and '.join(request.claims)}."
-    txn.log("GrantAdded", message, actor=principal.name)
-    return view_of(Grant, row, problem=None)
-
-
-def list_grants(txn: Txn, window: Window) -> Page[Grant]:
-    rows, cursor = page_by(txn, GrantRow.query(), GrantRow.name, window)
-    items = [view_of(Grant, row, problem=why_open_to_strangers(row.issuer, row.claims)) for row in rows]
-    return Page[Grant](items=items, next=cursor)
-
-
-def remove_grant(txn: Txn, principal: Principal, name: str) -> None:
-    if not txn.execute(delete(GrantRow).where(GrantRow.name == name)):
-        raise NotFoundError(f"There is no grant named {name}. See fleethub grant list.")
-    txn.log("GrantRemoved", f"Grant {name} was removed.", actor=principal.name)
+    return GRANTS.add(txn, principal, request.name, columns, message)
 
 
 def grants_of(txn: Txn, issuer: str | None) -> Sequence[GrantRow]:

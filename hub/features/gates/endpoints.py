@@ -5,24 +5,36 @@ from __future__ import annotations
 import ssl
 
 import httpx
-from sqlalchemy import delete, select
+from sqlalchemy import select
 
-from fleet_api.base import Page
 from fleet_api.errors import InputError
 from fleet_api.models.gates import Endpoint, EndpointRequest
 from fleet_api.spec.strategy import Strategy
-from hub.errors import ConflictError, ForbiddenError, NotFoundError
+from hub.errors import ForbiddenError
 from hub.principal import Principal, within
 from hub.store import blobs
-from hub.store.paging import Window, page_by
+from hub.store.named import Registry
 from hub.store.rows import Values, view_of
 from hub.store.schema import EndpointRow
 from hub.store.transaction import Txn
 
 
+def _view(txn: Txn, row: EndpointRow) -> Endpoint:
+    request = EndpointRequest.model_validate_json(blobs.read(txn, [row.request])[row.request])
+    return view_of(Endpoint, row, private_placements=request.private_placements or [])
+
+
+ENDPOINTS = Registry(
+    EndpointRow,
+    "endpoint",
+    "endpoint",
+    _view,
+    removed="Checks may no longer ask {name}.",
+    how_to_change="To change it, remove it first; checks will wait.",
+)
+
+
 def add_endpoint(txn: Txn, principal: Principal, request: EndpointRequest) -> Endpoint:
-    if txn.scalar(select(EndpointRow.name).where(EndpointRow.name == request.name)):
-        raise ConflictError(f"The endpoint {request.name} exists. To change it, remove it first; checks will wait.")
     try:
         url = httpx.URL(request.url)
     except (httpx.InvalidURL, ValueError):
@@ -34,23 +46,12 @@ def add_endpoint(txn: Txn, principal: Principal, request: EndpointRequest) -> En
             ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=request.ca)
     except (ssl.SSLError, ValueError, TypeError):
         raise InputError("ca: must hold certificates in PEM, each starting with -----BEGIN CERTIFICATE-----") from None
-    origin = f"{url.scheme}://{url.netloc.decode()}"
-    columns: Values = {EndpointRow.name: request.name, EndpointRow.type: request.type, EndpointRow.origin: origin}
-    columns = {**columns, EndpointRow.request: blobs.put_value(txn, request.to_json())}
-    row = txn.add(EndpointRow, {**columns, EndpointRow.author: principal.name, EndpointRow.created_at: txn.now})
-    txn.log("EndpointAdded", f"Checks may ask {request.name} ({request.type}).", actor=principal.name)
-    return _view(txn, row)
-
-
-def list_endpoints(txn: Txn, window: Window) -> Page[Endpoint]:
-    rows, cursor = page_by(txn, EndpointRow.query(), EndpointRow.name, window)
-    return Page[Endpoint](items=[_view(txn, row) for row in rows], next=cursor)
-
-
-def remove_endpoint(txn: Txn, principal: Principal, name: str) -> None:
-    if not txn.execute(delete(EndpointRow).where(EndpointRow.name == name)):
-        raise NotFoundError(f"There is no endpoint named {name}. See fleethub endpoint list.")
-    txn.log("EndpointRemoved", f"Checks may no longer ask {name}.", actor=principal.name)
+    columns: Values = {
+        EndpointRow.type: request.type,
+        EndpointRow.origin: f"{url.scheme}://{url.netloc.decode()}",
+        EndpointRow.request: blobs.put_value(txn, request.to_json()),
+    }
+    return ENDPOINTS.add(txn, principal, request.name, columns, f"Checks may ask {request.name} ({request.type}).")
 
 
 def require_queries_allowed(txn: Txn, principal: Principal, placement: str, new: Strategy, old: Strategy) -> None:
@@ -68,11 +69,6 @@ def _queries(strategy: Strategy) -> set[tuple[str, str]]:
     return {
         (task.endpoint, task.query) for stage in strategy.stages for task in stage.tasks if task.endpoint and task.query
     }
-
-
-def _view(txn: Txn, row: EndpointRow) -> Endpoint:
-    request = EndpointRequest.model_validate_json(blobs.read(txn, [row.request])[row.request])
-    return view_of(Endpoint, row, private_placements=request.private_placements or [])
 
 
 def endpoint_notes(txn: Txn, strategy: Strategy) -> list[str]:

@@ -82,13 +82,14 @@ def placement_view(txn: Txn, placement: PlacementRow, *, show_secrets: bool = Fa
     if spec.strategy.stages:
         summary.rollout.approvals = current_approvals(txn, placement)
     first = heapq.nsmallest(_SHOWN, bindings, key=lambda b: (BINDING_STATES_BY_URGENCY.index(b.state), b.row.member))
+    confirm = confirm_of(txn, placement, spec)
     status = PlacementStatus(
         **dict(summary),
         failed_placements=first_failures(txn, placement.id, _SHOWN) if summary.failed_placement_count else [],
         members=[each.view(placement.name, placement.observed_generation) for each in first],
-        repository=managed_by(txn, placement),
+        repository=managed_by(txn, placement, confirm),
         commit=readable_commits(txn, [find_revision(txn, placement)])[0] if placement.repository else None,
-        confirm=confirm_of(txn, placement, spec),
+        confirm=confirm,
     )
     if not show_secrets:
         spec = mask_spec(spec, secret_values_of(txn, placement.id) if spec.overrides else NO_SECRET_VALUES)

@@ -27,7 +27,7 @@ from hub.store.transaction import Txn
 def predict(
     txn: Txn, placement: PlacementRow, spec: PlacementSpec, contents: Contents, scope: Sequence[str] | None
 ) -> Impact:
-    """Of giving the placement this spec and these contents."""
+    """Predicts what this spec and these contents would take away, and how the choice of members would change."""
     latest = contents_of(txn, find_revision(txn, placement))
     same_policy = placement.scheduled_policy == policy_digest(txn, spec, scope)
     only_adds = latest.overrides == contents.overrides and latest.objects.keys() <= contents.objects.keys()

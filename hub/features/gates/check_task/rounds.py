@@ -81,7 +81,7 @@ def load(txn: Txn, id: int) -> Round | None:
 
 
 def record(txn: Txn, round: Round, readings: Mapping[str, Reading]) -> None:
-    """Does nothing if the check has been stopped meanwhile."""
+    """Adds a round's readings to the check's tallies, unless the check has been stopped meanwhile."""
     ours = CheckRow.query().where(CheckRow.id == round.check_id, CheckRow.due_at == round.due_at)
     if (row := txn.row(ours.with_for_update(key_share=True))) is None:
         return

@@ -1,4 +1,4 @@
-"""The claims that one worker holds: it renews them, and stops a run whose claim has been lost."""
+"""The claims of one worker's runs: it renews them, and stops a run whose claim has been lost."""
 
 from __future__ import annotations
 
@@ -10,13 +10,13 @@ from hub.store.claims import Claim
 from hub.store.database import Database
 
 
-class HeldClaims:
+class ActiveClaims:
     def __init__(self) -> None:
         self._by_owner: dict[str, Claim] = {}
         self._stopping = False
 
     @contextlib.contextmanager
-    def holding(self, claim: Claim) -> Iterator[None]:
+    def renewing(self, claim: Claim) -> Iterator[None]:
         self._by_owner[claim.owner] = claim
         if self._stopping:
             claim.stopped.set()
@@ -26,9 +26,9 @@ class HeldClaims:
             del self._by_owner[claim.owner]
 
     def renew(self, database: Database) -> None:
-        if held := self._by_owner.copy():
-            for owner in held.keys() - database.write(claims.renew, list(held)):
-                held[owner].stopped.set()
+        if active := self._by_owner.copy():
+            for owner in active.keys() - database.write(claims.renew, list(active)):
+                active[owner].stopped.set()
 
     def stop_runs(self) -> None:
         self._stopping = True

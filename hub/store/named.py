@@ -1,0 +1,51 @@
+"""Adding, listing and removing the things that an admin registers by name: grants, endpoints and channels."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from sqlalchemy import delete, select
+
+from fleet_api.base import Model, Page
+from hub.errors import ConflictError, NotFoundError
+from hub.principal import Principal
+from hub.store.paging import Window, page_by
+from hub.store.rows import Values
+from hub.store.schema import ChannelRow, EndpointRow, GrantRow
+from hub.store.transaction import Txn
+
+_Row = TypeVar("_Row", GrantRow, EndpointRow, ChannelRow)
+_View = TypeVar("_View", bound=Model)
+
+
+@dataclass(frozen=True)
+class Registry(Generic[_Row, _View]):
+    """One kind of thing that has a unique name and an author, and is changed by removing it and adding it again."""
+
+    table: type[_Row]
+    noun: str
+    """The kind's name in messages. Its events are named after it, as GrantAdded and GrantRemoved are."""
+    command: str
+    """The `fleethub` command that manages them."""
+    view: Callable[[Txn, _Row], _View]
+    removed: str
+    """The message of the event for a removal, with {name} in it."""
+    how_to_change: str = "To change it, remove it first."
+
+    def add(self, txn: Txn, principal: Principal, name: str, columns: Values, message: str) -> _View:
+        if txn.scalar(select(self.table.name).where(self.table.name == name)):
+            raise ConflictError(f"The {self.noun} {name} exists. {self.how_to_change}")
+        common: Values = {self.table.name: name, self.table.author: principal.name, self.table.created_at: txn.now}
+        txn.log(f"{self.noun.title()}Added", message, actor=principal.name)
+        return self.view(txn, txn.add(self.table, {**columns, **common}))
+
+    def list(self, txn: Txn, window: Window) -> Page[_View]:
+        rows, cursor = page_by(txn, self.table.query(), self.table.name, window)
+        return Page(items=[self.view(txn, row) for row in rows], next=cursor)
+
+    def remove(self, txn: Txn, principal: Principal, name: str) -> None:
+        if not txn.execute(delete(self.table).where(self.table.name == name)):
+            raise NotFoundError(f"There is no {self.noun} named {name}. See fleethub {self.command} list.")
+        txn.log(f"{self.noun.title()}Removed", self.removed.format(name=name), actor=principal.name)
