@@ -81,7 +81,7 @@ _MODULES = {
     "models.access": "AuditEntry Grant GrantRequest Session",
     "models.gates": "Allowance Check Endpoint EndpointRequest Freeze FreezeRequest",
     "models.members": "IssuedToken Member MemberPatch MemberRequest MemberWithToken Token TokenRequest",
-    "models.notifications": "Channel ChannelRequest",
+    "models.channels": "Channel ChannelRequest",
     "models.operations": "Delivery Diff Event Failure FailureGroup RetryResult",
     "models.placements": "ApplyResult Approval Binding ChangedPlacement Explanation "
     "Placement PlacementSummary PolicyVersion Rendered Revision RollbackPreview",
@@ -99,9 +99,9 @@ if TYPE_CHECKING:
     # ruff: noqa: F403, F405
     from fleet_api.client import *
     from fleet_api.models.access import *
+    from fleet_api.models.channels import *
     from fleet_api.models.gates import *
     from fleet_api.models.members import *
-    from fleet_api.models.notifications import *
     from fleet_api.models.operations import *
     from fleet_api.models.placements import *
     from fleet_api.models.removals import *

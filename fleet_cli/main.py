@@ -62,7 +62,7 @@ _SECTIONS = {
         "session": ("grants:session_app", "List and end people's sessions."),
         "audit": ("grants:audit", "Show who did what, refusals and Secret reads included."),
         "endpoint": ("gates:endpoint_app", "Say where checks may ask."),
-        "notify": ("notify:app", "Tell chat channels of failures."),
+        "notify": ("channels:app", "Tell chat channels of failures."),
         "delivery": ("delivery:app", "Review and resume delivery after a restore."),
     },
     "Run a hub": {

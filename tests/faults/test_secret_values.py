@@ -8,9 +8,9 @@ from pathlib import Path
 import httpx
 import pytest
 
+from fleet_api.models.channels import ChannelRequest
 from fleet_api.models.gates import EndpointRequest
 from fleet_api.models.members import MemberRequest, TokenRequest
-from fleet_api.models.notifications import ChannelRequest
 from fleet_api.models.repositories import RepositoryRequest
 from fleet_api.spec.placement import PlacementSpec
 from tests.faults import surfaces

@@ -6,7 +6,7 @@ import httpx
 from sqlalchemy import func, select
 
 from fleet_api.errors import InputError
-from fleet_api.models.notifications import Channel, ChannelRequest
+from fleet_api.models.channels import Channel, ChannelRequest
 from hub.principal import Principal
 from hub.store import blobs
 from hub.store.named import Registry

@@ -6,8 +6,8 @@ import pytest
 from prometheus_client import generate_latest
 from sqlalchemy import select
 
+from fleet_api.models.channels import ChannelRequest
 from fleet_api.models.members import MemberPatch, TokenRequest
-from fleet_api.models.notifications import ChannelRequest
 from fleet_api.spec.placement import PlacementSpec
 from hub.features.failures.counts import count_failures, failure_counts
 from hub.features.monitoring.gauges import FleetGauges

@@ -1,6 +1,6 @@
 """Messages to a stand-in for a chat's incoming webhook, on loopback."""
 
-from fleet_api.models.notifications import ChannelRequest
+from fleet_api.models.channels import ChannelRequest
 from hub.features.notifications.messages import CLEAR_AFTER_SECONDS
 from tests.support.endpoint import Endpoint
 from tests.support.hub import Hub, config_map

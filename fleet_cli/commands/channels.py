@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from fleet_api.models.notifications import ChannelRequest
+from fleet_api.models.channels import ChannelRequest
 from fleet_cli.arguments.options import Output, PlacementSelector, checked, comma_separated, connect, label_selector
 from fleet_cli.terminal import Styled, report, say, table
 from fleet_cli.views import wording
@@ -13,8 +13,8 @@ app = typer.Typer(help="Tell a chat channel of failures: one message for each ca
 _Name = Annotated[str, typer.Argument(metavar="NAME", help="The channel.")]
 
 
-@app.command()
-def add(
+@app.command("add")
+def add_channel(
     name: _Name,
     slack: Annotated[
         str, typer.Option(metavar="URL", envvar="FLEETHUB_SLACK_URL", help="A Slack-compatible incoming webhook.")
@@ -33,8 +33,8 @@ def add(
     Example: fleethub notify add payments --slack https://chat.example.com/hooks/TOKEN -l team=payments
     """
     with connect() as client:
-        given = {"name": name, "url": slack, "placements": comma_separated(placements)}
-        request = given | {"selector": label_selector(selectors or ()), "consoleUrl": console_url or client.url}
+        values = {"name": name, "url": slack, "placements": comma_separated(placements)}
+        request = values | {"selector": label_selector(selectors or ()), "consoleUrl": console_url or client.url}
         channel = client.add_channel(checked(ChannelRequest, request))
     report(channel, output, f"Failures are sent to {name}, at {channel.origin}.")
 
@@ -55,8 +55,8 @@ def list_channels(output: Output = "table") -> None:
     report(channels, output, *table(("NAME", "AT", "PLACEMENTS", "LABELS", "ERROR"), rows), if_none=advice)
 
 
-@app.command()
-def remove(name: _Name) -> None:
+@app.command("remove")
+def remove_channel(name: _Name) -> None:
     """Stop sending to a channel.
 
     Example: fleethub notify remove payments

@@ -1,4 +1,4 @@
-"""Where people are told of failures."""
+"""Channels: the chat rooms that are told of failures."""
 
 from __future__ import annotations
 
