@@ -71,9 +71,9 @@ def unwrapped(inventory: Sequence[InputObject]) -> list[Document]:
         data = item.document.content.get("data")
         if not (isinstance(data, dict) and data):
             raise item.document.refusal(f"{item} is an envelope, so its data must map names to manifests.")
-        for key, item in data.items():
+        for key, body in data.items():
             source = f"{item.document.where} data[{key[:253]!r}]"
-            inner = read_stream(item.encode(), source, budget) if isinstance(item, str) else [Document(item, source, 0)]
+            inner = read_stream(body.encode(), source, budget) if isinstance(body, str) else [Document(body, source, 0)]
             for document in flatten(inner):
                 content = _in_namespace(document.content, item.identity.namespace)
                 documents.append(Document(content, document.source, document.line))
