@@ -1,16 +1,17 @@
 """A simulated node: it plays the kubelet and the load balancer. No container runs: the image's name decides."""
 
-import datetime
 import json
 import logging
 import re
 import threading
 from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import httpx
 
+from fleet_api.wording import moment
 from localfleet.kubelet_logs import LogServer
 
 NODE_NAME = "simulated-node"
@@ -172,7 +173,7 @@ def _check(response: httpx.Response) -> None:
 
 
 def _now() -> str:
-    return datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return moment(datetime.now(UTC))
 
 
 def _next_status(pod: _Json, now: str) -> _Json | None:

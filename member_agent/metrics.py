@@ -16,4 +16,4 @@ HUB_ERRORS = Counter(
 )
 REJECTED_REPORTS = Gauge("fleethub_agent_rejected_reports", "Placements whose reports keep being rejected.")
 API_SERVER_DOWN = Gauge("fleethub_agent_api_server_down", "1 while the agent reports an outage in place of syncing.")
-LAST_SYNC = Gauge("fleethub_agent_last_sync_timestamp_seconds", "When the hub last answered a sync.")
+LAST_SYNC = Gauge("fleethub_agent_last_sync_timestamp_seconds", "When the hub last answered a poll.")

@@ -41,10 +41,6 @@ def is_encrypted_file(data: bytes) -> bool:
     return bool(re.search(rb"""mac["']?\s{0,40}[:=]\s?["']?ENC\[AES256_GCM,""", data))
 
 
-def ciphertexts_in(text: str) -> set[str]:
-    return set(_CIPHERTEXT.findall(text))
-
-
 def find_ciphertext(content: Any) -> Iterator[tuple[str, str]]:
     """Yields each ciphertext that would be taken for a value, with its field."""
     with contextlib.suppress(orjson.JSONEncodeError):

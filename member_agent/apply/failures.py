@@ -9,6 +9,7 @@ from fleet_api.base import Manifest
 from fleet_api.identity import Identity
 from fleet_api.protocol import ConditionReport
 from fleet_api.reasons import Reason
+from fleet_api.wording import some
 from member_agent.apply import sizes
 from member_agent.cluster.api import KubeError
 
@@ -86,7 +87,7 @@ def classify(
         message = f"{identity} is too large: {limit}. {sizes.describe(sent, live)}"
         return failed(Reason.OBJECT_TOO_LARGE, message, str(identity))
     if rivals := conflicts(error):
-        owned = "; ".join(f'"{manager}" manages {_some(fields)}' for manager, fields in sorted(rivals.items()))
+        owned = "; ".join(f'"{manager}" manages {some(fields)}' for manager, fields in sorted(rivals.items()))
         message = f"{identity}: {owned}, which the manifest sets to something else."
         return failed(Reason.FIELD_CONFLICT, message, ", ".join(sorted(rivals)))
     if lacks_namespace(error, identity):
@@ -126,7 +127,3 @@ def _invalid(identity: Identity, details: str) -> ConditionReport:
 def _brief(message: str) -> str:
     """Returns the message without the structure that it quotes, which can be a whole pod template."""
     return re.sub(r"^Invalid value: [\w.]*[\[{].*[\]}]: ", "", message, flags=re.S)
-
-
-def _some(fields: list[str]) -> str:
-    return ", ".join(fields[:5]) + (f" and {len(fields) - 5} more" if len(fields) > 5 else "")

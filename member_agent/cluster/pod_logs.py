@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from fleet_api.base import Manifest
 from fleet_api.models.troubleshooting import ContainerLog
+from fleet_api.wording import moment
 from member_agent.cluster.api import KubeApi, KubeError
 
 _TIMEOUT_SECONDS = 5
@@ -35,7 +36,7 @@ def _read(api: KubeApi, source: LogSource, tail: int, most_bytes: int) -> Contai
     query = {"container": source.container, "previous": str(source.previous).lower(), "timestamps": "true"}
     query |= {"tailLines": str(tail), "limitBytes": str(_MOST_READ_BYTES)}
     if source.after:
-        query["sinceTime"] = source.after.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        query["sinceTime"] = moment(source.after)
     try:
         data = api.read(f"/api/v1/namespaces/{metadata['namespace']}/pods/{log.pod}/log", query, _TIMEOUT_SECONDS)
     except KubeError as error:

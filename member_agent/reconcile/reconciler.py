@@ -102,7 +102,7 @@ class WorkReconciler:
         """Makes one pass, and returns when the next is due."""
         try:
             if is_new:
-                self._update(work)
+                self._take_in(work)
             return await self._pass()
         except Interrupted:
             log.debug("The pass over %s was interrupted.", work.placement)
@@ -122,8 +122,10 @@ class WorkReconciler:
             return await self.retries.failed(work, f"The agent met an unexpected {type(error).__name__}; see its log")
         return time.monotonic() + 1
 
-    def _update(self, work: Work) -> None:
-        earlier, resources = self.work, {}
+    def _take_in(self, work: Work) -> None:
+        """Switches to a new version of the work, keeping what is known of each resource that stays."""
+        earlier = self.work
+        resources = {}
         was_pruning = any(not state.resource.digest for state in self.resources.values())
         options = [(each.strategy, each.namespaced_only, each.abandon) for each in (earlier, work)]
         for resource in (each for each in work.resources if not (each.hook and each.digest)):
@@ -143,6 +145,7 @@ class WorkReconciler:
         self.reporter.retries.skip_pause()
 
     async def _pass(self) -> float:
+        """Goes through the work in the order of `order.py`, reports to the hub, and returns when more is due."""
         # If the member does not answer, each resource is about to say so.
         with contextlib.suppress(KubeError):
             await asyncio.to_thread(self._session.cluster.is_same_cluster)
@@ -166,9 +169,8 @@ class WorkReconciler:
             self.worker.blobs = {digest: blob for digest, blob in self.worker.blobs.items() if digest in unapplied}
         times = (min(state.due, state.pods_due) for state in self.resources.values() if state not in postponed)
         backoff = self.reporter.retries.backoff
-        return min(
-            min(times, default=NEVER), self.hooks.due, backoff.due if backoff.failures and not postponed else NEVER
-        )
+        report_due = backoff.due if backoff.failures and not postponed else NEVER
+        return min(*times, self.hooks.due, report_due)
 
     def _wake_dependents(self) -> None:
         """Retries at once the objects that may have failed for lack of a Namespace or CRD that the pass wrote."""
