@@ -54,8 +54,8 @@ def clone_joining(txn: Txn, names: Sequence[str], original: str) -> None:
     """As if each of these members' agents had called, and had said what that of `original` did."""
     member, lease, token = schema.MemberRow, schema.LeaseRow, schema.TokenRow
     known = txn.one(member.query().where(member.name == original))
-    facts = member.properties, member.kubernetes_version, member.agent_version, member.request_kinds, member.apis
-    values = {column: getattr(known, column.key) for column in (*facts, member.features, member.facts_at)}
+    facts = member.properties, member.kubernetes_version, member.agent_version, member.apis
+    values = {column: getattr(known, column.key) for column in (*facts, member.protocol_version, member.facts_at)}
     txn.execute(update(member).where(member.name.in_(names)).values({**values, member.cluster_uid: member.name}))
     held = {lease.holder: member.name, lease.last_seen_at: txn.now, lease.expires_at: txn.now + txn.lease_seconds}
     txn.execute(update(lease).where(lease.member_id == member.id, member.name.in_(names)).values(held))

@@ -17,7 +17,7 @@ from typing import Any
 import orjson
 import uvloop
 
-from fleet_api.protocol import AVAILABLE_CPU, AVAILABLE_MEMORY, NODE_COUNT
+from fleet_api.protocol import AVAILABLE_CPU, AVAILABLE_MEMORY, NODE_COUNT, PROTOCOL_VERSION
 
 FAILING = "failing"
 """Every member refuses the Deployment of a placement whose name starts with this."""
@@ -25,7 +25,6 @@ _PROPERTIES = {NODE_COUNT: "10", AVAILABLE_CPU: "64", AVAILABLE_MEMORY: "256Gi"}
 _APIS = {"v1": [{"name": "configmaps", "kind": "ConfigMap", "namespaced": True}]}
 _APIS["apps/v1"] = [{"name": "deployments", "kind": "Deployment", "namespaced": True}]
 _FACTS = {"agentVersion": "simulated", "kubernetesVersion": "v1.34.0", "properties": _PROPERTIES, "apis": _APIS}
-_FACTS["requestKinds"] = ["ReleaseSearch"]
 _BROKEN = (OSError, asyncio.IncompleteReadError)
 
 
@@ -82,7 +81,7 @@ class _Member:
         while True:
             sent_at = time.monotonic()
             held = position if sent_at < lease_ends else {}
-            request = {"clusterUid": self._name, "held": held, "seen": position, "features": ["Steps"]}
+            request = {"clusterUid": self._name, "held": held, "seen": position, "protocolVersion": PROTOCOL_VERSION}
             try:
                 reply = orjson.loads(
                     await self._post("sync", waitSeconds=25 if held and not failures else 0, **request)

@@ -61,7 +61,7 @@ class StrictModel(Model):
 
 
 def build_models(*modules: ModuleType) -> None:
-    """For a server, whose first request would otherwise wait for it. A model reuses those that were built before."""
+    """Build the models' validators now, so that a server's first request need not. Each reuses those before it."""
     for module in modules:
         for each in vars(module).values():
             if isinstance(each, type) and issubclass(each, Model) and each.__module__ == module.__name__:

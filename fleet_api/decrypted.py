@@ -12,7 +12,7 @@ Decrypted = dict[str, list[str]]
 """The values by their place, which is CHARTS, OVERRIDES, or what `place_of` gives for an object."""
 CHARTS, OVERRIDES = "charts", "overrides"
 NAMING_FIELDS = ("name", "generateName", "namespace")
-"""Within `metadata`. With its apiVersion and kind, they say which object is meant, and so are never hidden."""
+"""The fields of `metadata` that, with the apiVersion and kind, say which object is meant, and so are never hidden."""
 
 
 class Manifests(list[Manifest]):
@@ -51,8 +51,8 @@ def values_by_place(manifests: Iterable[Manifest], spec: PlacementSpec | None) -
         content = {**manifest, "apiVersion": None, "kind": None, "metadata": metadata}
         yield from ((place_of(manifest), str(value)) for value in scalars_in(content))
     for source in spec.helm_sources if spec else ():
-        given = [source.values, source.settings, *(each.values for each in source.member_values)]
-        yield from ((CHARTS, str(value)) for value in scalars_in(given))
+        supplied_values = [source.values, source.settings, *(each.values for each in source.member_values)]
+        yield from ((CHARTS, str(value)) for value in scalars_in(supplied_values))
     for rule in (rule for each in spec.overrides for rule in each.override_rules) if spec else ():
         written = [rule.merge_patch, *(patch.value for patch in rule.json_patch_overrides)]
         yield from ((OVERRIDES, str(value)) for value in scalars_in(written))
@@ -61,7 +61,7 @@ def values_by_place(manifests: Iterable[Manifest], spec: PlacementSpec | None) -
 def still_present(
     candidates: Mapping[str, Iterable[str]], manifests: Iterable[Manifest], spec: PlacementSpec | None
 ) -> Decrypted:
-    """Those of the candidates that occur at their place, alone or within a longer text."""
+    """The candidates that occur at their place, alone or within a longer text."""
     wanted = {place: frozenset(values) for place, values in candidates.items()}
     maskers = {values: Masker(short_values=values) for values in set(wanted.values())}
     found: dict[str, set[str]] = {}

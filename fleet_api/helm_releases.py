@@ -45,7 +45,7 @@ def how_to_retire(release: str, namespace: str) -> str:
 
 
 def live_record(records: Iterable[Manifest]) -> ReleaseRecord | None:
-    """The one that `helm upgrade` would start from, given all that `record_selector` selects."""
+    """The record that `helm upgrade` would start from, among all that `record_selector` selects."""
     labelled = [(each["metadata"]["labels"], each) for each in records if each.get("type") in (_SECRET_TYPE, None)]
     try:
         labelled.sort(key=lambda pair: int(pair[0]["version"]), reverse=True)

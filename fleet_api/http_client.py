@@ -130,7 +130,7 @@ def retry_after(response: httpx.Response) -> float | None:
 
 
 def _read(response: httpx.Response, max_bytes: int) -> httpx.Response:
-    """A copy of the response that holds its body. httpx's own reading unpacks a chunk whole, whatever that takes."""
+    """A copy of the response with its whole body. httpx's own reading unpacks a chunk whole, whatever that takes."""
     assert isinstance(response.stream, httpx.SyncByteStream)
     body = _joined(response.stream, max_bytes) if max_bytes else b""
     headers = response.headers.copy()

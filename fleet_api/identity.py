@@ -44,7 +44,7 @@ class Identity(NamedTuple):
 
     @classmethod
     def parse(cls, key: str) -> Identity:
-        """A hook's key goes on after a %, which no name holds."""
+        """A hook's key goes on after a %, which no name contains."""
         return cls(*key.partition("%")[0].split("/", 3))
 
     @property

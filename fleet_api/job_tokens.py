@@ -69,7 +69,7 @@ def _request_token(url: str, secret: str, audience: str) -> tuple[str, _Claims]:
 
 
 def _unverified_claims(token: str) -> _Claims | None:
-    """None unless the token has the form of a JWT. Verifying it is for the hub."""
+    """The claims of a JWT, or None for any other token. They are not verified, which is for the hub."""
     try:
         _, payload, _ = token.split(".")
         claims = orjson.loads(base64.urlsafe_b64decode(f"{payload}=="))

@@ -8,7 +8,7 @@ MAX_REQUEST_BYTES = 128 * 1024 * 1024
 """A request body after decompression, and all the input of one placement."""
 MAX_OBJECTS = 20_000
 MAX_OBJECT_BYTES = 16 * 1024 * 1024
-"""One manifest, as JSON. An API server takes 3 MiB by default."""
+"""The limit on one manifest, as JSON. An API server takes 3 MiB by default."""
 MAX_SPEC_VALUES = 100_000
 """Scalars, lists and mappings in a placement's spec, with its Helm values. Each could be an error to report."""
 MAX_DEPTH = 200
@@ -56,7 +56,7 @@ class InputBudget:
                 raise LimitError(f"{where}: {cause}")
 
     def widen(self, characters: int, where: str, *, emoji: bool) -> None:
-        """For a text with a character beyond Latin-1. Python holds all of a text at the width of its widest."""
+        """For a text with a character beyond Latin-1. Python stores all of a text at the width of its widest."""
         self.size -= characters * (3 if emoji else 1)
         if self.size < 0:
             raise LimitError(f"{where}: {TOO_WIDE}")

@@ -16,7 +16,7 @@ from fleet_api.base import Manifest
 from fleet_api.identity import Identity
 
 MASK = "(hidden)"
-# Every other field is hidden, since a misspelt `stringdata` holds the same values.
+# Every other field is hidden, since a misspelt `stringdata` has the same values.
 _READABLE_FIELDS = ("apiVersion", "kind", "metadata", "type", "immutable")
 # A shorter value, such as "1" or "tcp", is part of too many other words to be looked for within them.
 SHORTEST_WITHIN_A_WORD = 4
@@ -123,7 +123,7 @@ def _occurrences(text: str, part: str) -> Iterator[_Span]:
 
 
 def _whole_encoded_run(text: str, span: _Span) -> _Span:
-    """In base64, the characters on either side of a value hold some of its bits too."""
+    """In base64, the characters on either side of a value carry some of its bits too."""
     start, end = span
     before = _ENCODED_RUN.match(text[max(0, start - 2) : start][::-1])
     after = _ENCODED_RUN.match(text, end)
@@ -153,7 +153,7 @@ def _readable_forms(value: str) -> Iterator[str]:
 
 
 def _encoded_forms(value: str) -> Iterator[str]:
-    """In base64, once or twice, wherever the value stood in what was encoded. Also as hex and as a list of bytes."""
+    """The encodings of a value: base64 once or twice, at any offset in what was encoded; hex; and a list of bytes."""
     start = value.strip()[:_ENCODED_CHARACTERS]
     once = [form for text in {start, json.dumps(start, ensure_ascii=False)[1:-1]} for form in _within_base64(text)]
     yield from once
@@ -215,5 +215,5 @@ def values_of_secret(secret: Manifest) -> Iterator[str | float]:
 
 
 def is_secret_path(pointer: str) -> bool:
-    """Whether this field of a Secret is, or may hold, something that `mask_manifest` hides."""
+    """Whether this field of a Secret is, or may contain, something that `mask_manifest` hides."""
     return pointer not in ("/type", "/immutable") and not pointer.startswith("/metadata/labels")

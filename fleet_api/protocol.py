@@ -1,19 +1,20 @@
 """What agents and the hub say to each other, under /api/v1/agent.
 
-    POST /sync            SyncRequest -> SyncReply: renews the lease, then waits for new work
+    POST /sync            SyncRequest -> SyncReply: a poll, which renews the lease, then waits for new work
     POST /blobs           BlobRequest -> {digest: manifest}: as many as fit one reply, and at least one that is known
     POST /report          Report -> ReportReply
     POST /report-error    ReportError: the hub, or something on the way to it, refuses a work's report
-    POST /outage          ApiServerOutage: sent in place of a sync while the member's API server does not answer
+    POST /outage          ApiServerOutage: sent in place of a poll while the member's API server does not answer
     POST /facts           Facts
     POST /survey          Survey
     GET  /requests/{id}   -> what the hub asks: the model that its kind names, such as Preview
-    POST /requests/{id}   the answer, as ANSWERS has it. /previews/{id} is the same, for old agents
+    POST /requests/{id}   the answer, as ANSWERS has it.
     POST /release         AgentMessage: gives the lease up on shutdown
     POST /join            JoinRequest, with a join token
 
-401 means the token is unknown, 403 that it belongs to another cluster, and 409 that another agent holds the lease.
-A hub keeps working with older agents, so fields are only ever added here, each with a default.
+401 means the token is unknown, 403 that it belongs to another cluster, and 409 that another agent has the lease.
+A hub serves the agents of the release before its own, so a new field has a default. If the hub has to know whether an
+agent acts on a new field, raise PROTOCOL_VERSION.
 """
 
 from __future__ import annotations
@@ -40,8 +41,10 @@ AVAILABLE_MEMORY = "resources.kubernetes-fleet.io/available-memory"
 TOTAL_CPU = "resources.kubernetes-fleet.io/total-cpu"
 TOTAL_MEMORY = "resources.kubernetes-fleet.io/total-memory"
 
-STEPS_FEATURE = "Steps"
-SHARED_CRDS_FEATURE = "SharedCrds"
+PROTOCOL_VERSION = 2
+OLDEST_PROTOCOL_VERSION = 1
+"""The hub holds the member of an older agent, which would apply all steps and hooks at once."""
+SHARED_CRDS_VERSION = 2
 RAN_AS_PLAIN_OBJECT = "ran-as-plain-object"
 """With a run after a colon, the fingerprint that the hub gives a hook which is not to run in it."""
 
@@ -63,7 +66,7 @@ Message = Annotated[str, BeforeValidator(_storable)]
 
 class AgentMessage(Model):
     instance: Text = Field(min_length=1)
-    """Names the agent that holds, or wants, the member's lease."""
+    """Names the agent that has, or wants, the member's lease."""
 
 
 class Position(Model):
@@ -75,7 +78,7 @@ class Position(Model):
 
 class SyncRequest(AgentMessage):
     cluster_uid: Text = Field(min_length=1)
-    """The UID of kube-system. The first sync pins the member to it."""
+    """The UID of kube-system. The first poll pins the member to it."""
     held: Position = Field(default_factory=Position)
     """The last reply that this process took in. The default asks for everything."""
     seen: Position = Field(default_factory=Position)
@@ -89,8 +92,13 @@ class SyncRequest(AgentMessage):
     """Whether the last reply had `hold` set."""
     wait_seconds: float = Field(default=0, ge=0, le=300)
     """At most this long. The hub also answers within 40% of the lease."""
+    protocol_version: int | None = Field(default=None, ge=0, lt=2**31)
     features: list[Text] = Field(default=[], max_length=100)
-    """What this agent can do with a work. Not among the facts, since those follow the first reply."""
+    """Version 1 sends no number. It differs from version 0 by naming the feature Steps here."""
+
+    @property
+    def spoken_version(self) -> int:
+        return self.protocol_version or (1 if "Steps" in self.features else 0)
 
 
 class WorkResource(ResourceRef):
@@ -107,15 +115,15 @@ class WorkResource(ResourceRef):
     """Of a tombstone: release the object, since its newest manifest forbids pruning."""
     last_applied: str | None = None
     unconfirmed: str | None = None
-    """An earlier manifest that was published but never reported, and so may be what the member holds."""
+    """An earlier manifest that was published but never reported, and so may be what the member has."""
     uid: str | None = None
     origin: Origin | None = None
     fingerprint: str | None = None
     """From the last report."""
     blocked_by: str | None = None
-    """The placement that holds this object with other content. Report OwnedByOtherPlacement, and write nothing."""
+    """The placement that owns this object with other content. Report OwnedByOtherPlacement, and write nothing."""
     from_crds: bool = False
-    """Its chart has it in crds/. For an agent with SHARED_CRDS_FEATURE, the other placement's copy then counts."""
+    """Its chart has it in crds/. From SHARED_CRDS_VERSION on, the other placement's copy then counts."""
     from_helm: bool = False
     """Of a tombstone: a release that was taken over has dropped the object. It is pruned although it is adopted."""
     release: str | None = None
@@ -138,7 +146,7 @@ class WorkSpec(Model):
     withdrawal: int = 0
     """Tells one withdrawal within a run from the next."""
     ordered: bool = False
-    """It has hooks or several steps, so only an agent with STEPS_FEATURE gets it."""
+    """It has hooks or several steps."""
     retry: int = 0
     """Rises with `fleethub retry`: forget backoff, and try permanent failures again."""
     strategy: ApplyStrategy = Field(default_factory=ApplyStrategy)
@@ -165,15 +173,16 @@ class Work(WorkSpec):
 class PendingRequest(Model):
     id: int
     kind: str
-    """A RequestKind that the agent's facts name."""
+    """A RequestKind."""
 
 
 class SyncReply(Model):
+    protocol_version: int = 1
     hub_id: str
     member: str
     position: Position
     lease_seconds: float
-    """Counted from when the request was sent. A sync that starts a lease is answered at once."""
+    """Counted from when the request was sent. A poll that starts a lease is answered at once."""
     hold: str | None = None
     """Why nothing may be written or reported. The agent sends a survey of what it would change."""
     full: bool = False
@@ -182,8 +191,6 @@ class SyncReply(Model):
     blobs: dict[str, Manifest] = {}
     """Small manifests that the member has yet to apply, sent along to save a request."""
     requests: list[PendingRequest] = []
-    previews: list[int] = []
-    """The ids of the requests of the kind Preview, for agents that know no other."""
 
 
 class BlobRequest(Model):
@@ -212,7 +219,7 @@ class ResourceReport(Model):
     available: ConditionReport | None = None
     """None until applied. Status True with reason NotTrackable when the kind tells nothing of its health."""
     last_applied: Text | None = None
-    """The digest that the live object now holds. None leaves the hub's record as it is, as for uid and origin."""
+    """The digest that the live object now has. None leaves the hub's record as it is, as for uid and origin."""
     uid: Text | None = None
     origin: Origin | None = None
     fingerprint: Text | None = None
@@ -265,7 +272,7 @@ class ReportError(AgentMessage):
 
 
 class ApiServerOutage(AgentMessage):
-    """The member counts as silent, for this cause, until the agent's next sync."""
+    """The member counts as silent, for this cause, until the agent's next poll."""
 
     message: Message
 
@@ -276,8 +283,6 @@ class Facts(AgentMessage):
     agent_version: Text
     kubernetes_version: Text
     properties: dict[LabelKey, Quantity] = Field(default={}, max_length=100)
-    request_kinds: list[Text] = Field(default=["Preview"], max_length=100)
-    """The kinds of request that this agent answers."""
     apis: ServedApis | None = None
 
 

@@ -11,10 +11,10 @@ from fleet_api.base import Manifest
 
 
 def reference_to(content: bytes) -> str:
-    """`content` is the manifest as compact JSON with sorted keys."""
+    """The reference to a manifest, whose `content` is compact JSON with sorted keys."""
     return f"sha256:{hashlib.sha256(content).hexdigest()}"
 
 
-def with_references(manifests: Sequence[Manifest], held: Container[str]) -> list[Manifest | str]:
+def with_references(manifests: Sequence[Manifest], stored: Container[str]) -> list[Manifest | str]:
     references = (reference_to(orjson.dumps(each, option=orjson.OPT_SORT_KEYS)) for each in manifests)
-    return [found if found in held else each for each, found in zip(manifests, references, strict=True)]
+    return [found if found in stored else each for each, found in zip(manifests, references, strict=True)]

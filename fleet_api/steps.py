@@ -64,16 +64,16 @@ def whole_number(text: Any) -> int | None:
 
 
 def step_of(manifest: Mapping[str, Any]) -> int:
-    """For a hook, its weight: a Helm hook's own, which is 0 if it is not a number, or an Argo CD hook's wave."""
+    """An object's step, or a hook's weight: a Helm hook's own (0 if it is no number), or an Argo CD hook's wave."""
     annotations = annotations_of(manifest)
     if hook_events(manifest) and not _argo_hooks(manifest):
         return whole_number(annotations.get("helm.sh/hook-weight")) or 0
-    given = (str(annotations[key]).strip() for key in STEP_ANNOTATIONS if key in annotations)
-    return whole_number(next(given, "0")) or 0
+    annotated = (str(annotations[key]).strip() for key in STEP_ANNOTATIONS if key in annotations)
+    return whole_number(next(annotated, "0")) or 0
 
 
 def object_key(manifest: Mapping[str, Any]) -> str:
-    """Its key in a revision. A hook's also holds its events, since it may share its name with other objects."""
+    """An object's key in a revision. A hook's also has its events, since it may share its name with other objects."""
     key, events = Identity.of(manifest).key, hook_events(manifest)
     return f"{key}%{','.join(events)}" if events else key
 

@@ -19,7 +19,7 @@ from fleet_api.proxies import proxy_for
 _MOST_WAIT_SECONDS = 60
 # The timeout is for silence. A large placement on a slow link needs longer than that as a whole.
 _TIMEOUTS_A_CALL = 10
-# A diff holds two revisions, as escaped text.
+# A diff contains two revisions, as escaped text.
 _LARGEST_REPLY = 4 * MAX_REQUEST_BYTES
 
 
@@ -88,7 +88,7 @@ class Transport:
         headers: Mapping[str, str] | None,
         timeout: float,
     ) -> httpx.Response:
-        if (token := renewed(given := self._token)) != given:
+        if (token := renewed(current := self._token)) != current:
             self.set_token(token)
         params = {key: value for key, value in (query or {}).items() if value is not None}
         try:

@@ -16,8 +16,7 @@ from dataclasses import dataclass
 
 from fleet_api.errors import ApiError, FleethubError
 from fleet_api.protocol import (
-    SHARED_CRDS_FEATURE,
-    STEPS_FEATURE,
+    PROTOCOL_VERSION,
     AgentMessage,
     ApiServerOutage,
     Position,
@@ -52,7 +51,7 @@ _GRACE_AT_START_SECONDS = 5
 class OutageTiming:
     """When the member's API server counts as down, so that the hub hears of it within one lease.
 
-    With a lease of 60 s: a sync waits up to 24 s, then probes fail for 20 s, and the last one takes up to 10 s.
+    With a lease of 60 s: a poll waits up to 24 s, then probes fail for 20 s, and the last one takes up to 10 s.
     """
 
     probe_timeout: float = _LONGEST_PROBE_SECONDS
@@ -91,7 +90,7 @@ class Agent:
         failures, logged = 0, ""
         while True:
             try:
-                await self._sync(wait=not failures)
+                await self._poll(wait=not failures)
             except Exception as error:
                 failures += 1
                 message = error.summary if isinstance(error, KubeError) else str(error)
@@ -113,7 +112,7 @@ class Agent:
             with contextlib.suppress(FleethubError):
                 await asyncio.to_thread(self._hub.send, "release", AgentMessage(instance=self._hub.instance), timeout=5)
 
-    async def _sync(self, *, wait: bool) -> None:
+    async def _poll(self, *, wait: bool) -> None:
         cluster, longest_wait = await self._probe()
         if self._needs_token:
             await asyncio.to_thread(self._enrolment.refresh, cluster.uid)
@@ -129,10 +128,10 @@ class Agent:
             seen_hub=self._hub_id,
             holding=bool(controller and controller.session.hold),
             wait_seconds=longest_wait if wait and position else 0,
-            features=[STEPS_FEATURE, SHARED_CRDS_FEATURE],
+            protocol_version=PROTOCOL_VERSION,
         )
         sent_at = time.monotonic()
-        reply = await asyncio.to_thread(self._hub.sync, request, timeout=request.wait_seconds + _REPLY_SECONDS)
+        reply = await asyncio.to_thread(self._hub.poll, request, timeout=request.wait_seconds + _REPLY_SECONDS)
         self._timing = OutageTiming.for_lease(reply.lease_seconds)
         metrics.LAST_SYNC.set_to_current_time()
         if reply.hub_id != self._hub_id:
@@ -169,7 +168,7 @@ class Agent:
             self._seen[controller.session.hub_id], self._controller = controller.session.lease.seen, None
 
     async def _probe(self) -> tuple[Cluster, float]:
-        """The cluster, and how long the next sync may wait. Raises KubeError if there is to be no sync."""
+        """The cluster, and how long the next poll may wait. Raises KubeError if there is to be no poll."""
         sent_at, cluster = time.monotonic(), self._cluster
         try:
             if cluster is None or not await asyncio.to_thread(cluster.is_same_cluster, self._timing.probe_timeout):
@@ -195,7 +194,7 @@ class Agent:
                 outage = ApiServerOutage(instance=self._hub.instance, message=error.summary)
                 await asyncio.to_thread(self._hub.send, "outage", outage, timeout=10)
         except FleethubError as refusal:
-            # An older hub has no such route. It finds the member silent when the lease lapses.
+            # The hub then finds the member silent when the lease lapses.
             log.debug("Cannot tell the hub of the outage: %s", refusal)
         # The next session starts as after a restart, and so checks every object again.
         await self._end_session()

@@ -77,7 +77,7 @@ class AccessCalls(Connection):
         since: datetime | None = None,
         outcome: Literal["Succeeded", "Refused", "Failed"] | None = None,
     ) -> Iterator[fleet_api.AuditEntry]:
-        """Newest first."""
+        """The audit trail's entries, newest first."""
         return self._pages(
             fleet_api.AuditEntry, "/audit", actor=actor, since=since and since.isoformat(), outcome=outcome
         )

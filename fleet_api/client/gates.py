@@ -26,13 +26,13 @@ class GateCalls(Connection):
         return self._call(fleet_api.Freeze, "POST", "/freezes", request.to_json())
 
     def freezes(self) -> Iterator[fleet_api.Freeze]:
-        """Those in force."""
+        """The freezes that are in force."""
         return self._pages(fleet_api.Freeze, "/freezes")
 
     def allow_through_freeze(
         self, name: str, placement: str, reason: str, *, revision: int | None = None
     ) -> fleet_api.Allowance:
-        """With `revision`, the hub refuses unless that is still the placement's current one."""
+        """Let a placement through a freeze. With `revision`, the hub refuses unless that is still its current one."""
         body = {"placement": placement, "reason": reason, "revision": revision}
         return self._call(fleet_api.Allowance, "POST", path_of("freezes", name, "allow"), body)
 

@@ -28,7 +28,7 @@ class MemberCalls(Connection):
     def update_member(
         self, name: str, patch: fleet_api.MemberPatch, *, confirm: Sequence[str] = ()
     ) -> fleet_api.Member:
-        """`confirm` has the ids of the removals from `preview_member` that are to go ahead without being held."""
+        """Change a member. `confirm` has the ids of the removals, from `preview_member`, that are not to be held."""
         path, query = path_of("members", name), {"confirm": list(confirm)}
         return self._call(fleet_api.Member, "PATCH", path, patch.model_dump(mode="json"), query=query)
 

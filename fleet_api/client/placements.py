@@ -63,7 +63,7 @@ class PlacementCalls(Connection):
         return self._call(Explanation, "GET", path_of("placements", name, "explain"))
 
     def render(self, name: str, member: str, *, show_secrets: bool = False, values: bool = False) -> Rendered:
-        """With `values`, the charts' merged values in place of the manifests. That needs what `show_secrets` does."""
+        """The manifests that a member gets, or with `values` its charts' values, which need the right to Secrets."""
         query = {"member": member, "showSecrets": show_secrets, "values": values}
         return self._call(Rendered, "GET", path_of("placements", name, "render"), query=query)
 
@@ -76,7 +76,7 @@ class PlacementCalls(Connection):
         )
 
     def revisions(self, name: str) -> Iterator[Revision]:
-        """Newest first."""
+        """The placement's revisions, newest first."""
         return self._pages(Revision, path_of("placements", name, "revisions"))
 
     def revision_diff(self, name: str, number: int, *, against: int | None = None) -> fleet_api.Diff:
@@ -99,7 +99,7 @@ class PlacementCalls(Connection):
         if_generation: int | None = None,
         confirm: str | bool = False,
     ) -> ChangedPlacement:
-        """With `revision` or `if_generation`, the hub refuses unless that is still the current one.
+        """Roll back. With `revision` or `if_generation`, the hub refuses unless that is still the current one.
 
         `confirm` lets a large removal go ahead: the one with that id in the preview, or with True the result's.
         """

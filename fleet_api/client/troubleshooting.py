@@ -55,7 +55,7 @@ class TroubleshootingCalls(Connection):
         after: int | None = None,
         selector: str | None = None,
     ) -> Iterator[fleet_api.Event]:
-        """Newest first; or, with `after`, the events that follow that id, oldest first."""
+        """The events, newest first; or, with `after`, the events that follow that id, oldest first."""
         return self._pages(
             fleet_api.Event, "/events", placement=placement, member=member, type=type, after=after, selector=selector
         )
@@ -95,7 +95,7 @@ class TroubleshootingCalls(Connection):
         name: str | None = None,
         selector: str | None = None,
     ) -> Iterator[fleet_api.Found]:
-        """Which members hold what, by what was last applied. `selector` is for members."""
+        """Which members have what, by what was last applied. `selector` is for members."""
         query = {"image": image, "chart": chart, "kind": kind, "name": name, "selector": selector}
         return self._pages(fleet_api.Found, "/find", limit=2000, **query)
 

@@ -20,7 +20,7 @@ class ServedResource(Model):
 
 
 ServedApis = dict[Text, list[ServedResource]]
-"""By apiVersion."""
+"""The kinds that a member serves, by apiVersion."""
 
 
 class ObjectQuery(Model):
@@ -79,7 +79,7 @@ class ReleaseSearch(Model):
 
 
 class LiveRelease(ReleaseName):
-    """One that Helm itself installed."""
+    """A release that Helm itself installed."""
 
     revision: int = Field(default=1, ge=1, lt=2**31)
     manifest: str = ""

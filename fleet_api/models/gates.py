@@ -32,7 +32,7 @@ def checked_url(text: str) -> str:
 
 
 class EndpointRequest(StrictModel):
-    """The address and the headers are stored encrypted. No reply holds more of them than the host and port."""
+    """The address and the headers are stored encrypted. No reply shows more of them than the host and port."""
 
     name: Name
     type: EndpointType

@@ -72,7 +72,7 @@ class MemberPatch(StrictModel):
 
 
 class Scope(StrictModel):
-    """What a deployer may touch. Names may hold `*`. A list that is absent sets no limit."""
+    """What a deployer may touch. Names may contain `*`. A list that is absent sets no limit."""
 
     placements: list[_Glob] | None = Field(default=None, min_length=1, max_length=1000)
     members: list[_Glob] | None = Field(default=None, min_length=1, max_length=1000)

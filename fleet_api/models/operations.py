@@ -15,7 +15,7 @@ from fleet_api.models.resources import FailedPlacement, FieldDiff, ResourceRef, 
 class Failure(FailedPlacement):
     placement: str
     resource_id: int | None = None
-    """None when the member's work could not be rendered."""
+    """None when the member's work could not be built."""
 
 
 class Change(Model):
@@ -156,4 +156,4 @@ class Delivery(Model):
     paused: str | None = None
     """Why delivery to the whole fleet is paused."""
     members: list[MemberSurvey] = []
-    """Those that are held or have orphans."""
+    """The members that are held or have orphans."""

@@ -52,7 +52,7 @@ class Binding(Model):
     state: BindingState
     message: str = ""
     revision: int | None = None
-    """The revision that the member was given; None while it waits for its first."""
+    """The revision that the rollout assigned to the member; None while it waits for its first."""
     selected: bool = True
     """False for a copy that is on its way out."""
     resource_count: int = 0
@@ -65,7 +65,7 @@ class Binding(Model):
 
 
 class MemberCounts(Model):
-    """`updated`, `applied` and `available` count the selected members that hold the latest revision."""
+    """`updated`, `applied` and `available` count the selected members that have the latest revision."""
 
     selected: int = 0
     updated: int = 0
@@ -114,7 +114,7 @@ class RolloutStatus(Model):
     """The end of `message`: why old copies stay on members that are no longer selected."""
     stages: list[StageStatus] = []
     checks: list[CheckSummary] = []
-    """Those at which the rollout stands, or that have failed it."""
+    """The checks at which the rollout stands, or that have failed it."""
     awaits_checks: bool = False
     """The revision has a check still to pass, even if every member has it."""
     holds: list[Hold] = []

@@ -52,7 +52,7 @@ class FailedPlacement(ResourceRef):
     cluster_name: str
     condition: Condition
     owner: str | None = None
-    """The placement that holds the object with other content, if the caller may read that one."""
+    """The placement that owns the object with other content, if the caller may read that one."""
 
 
 class PlacedResource(ResourceRef):

@@ -17,7 +17,7 @@ class PlannedPlacement(Model):
     action: Literal["Create", "Change", "Remove", "Keep", "Refuse"]
     diff: Diff | None = None
     members: list[str] = []
-    """Those that a removed placement is on."""
+    """The members that a removed placement is on."""
     needs_confirmation: bool = False
     """Whether the hub would hold that removal."""
     problems: list[str] = []
@@ -36,7 +36,7 @@ class SyncedPlacement(Model):
 
 
 class ExportedPlacement(Model):
-    """The spec and the latest revision, as `apply` takes them. Hidden values stand for those that the hub holds."""
+    """The spec and the latest revision, as `apply` takes them. Hidden values stand for those that the hub stores."""
 
     name: str
     spec: PlacementSpec

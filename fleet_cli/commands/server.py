@@ -81,10 +81,12 @@ def upgrade(data_dir: _DataDir = None) -> None:
 
     Example: fleethub db upgrade
     """
-    from hub.server.opening import engine_of
+    from hub.server.opening import configured_keyring, engine_of
     from hub.store import migrate
 
-    upgraded = migrate.upgrade(engine_of(_settings(data_dir)))
+    settings = _settings(data_dir)
+    engine = engine_of(settings)
+    upgraded = migrate.upgrade(engine, configured_keyring(settings, engine))
     print("The database was upgraded." if upgraded else "The database is up to date.")
 
 

@@ -1,4 +1,4 @@
-"""Holding a request for a placement's status, so that `--wait` hears of the end at once without asking often."""
+"""Delaying the reply with a placement's status, so that `--wait` hears of the end at once without asking often."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from hub.store.transaction import Txn
 
 _HOLD_SECONDS = 0.5
 _PAUSE, _PAUSE_PER_MEMBER = 0.02, 0.0005
-# A wait nearly always ends with a change to one of these. Any other shows when the hold is over.
+# A wait nearly always ends with a change to one of these. Any other shows when the delay is over.
 _PROGRESS = (
     select(
         PlacementRow.observed_generation, BindingRow.applied_since, BindingRow.available_since, BindingRow.failed_count
@@ -31,7 +31,7 @@ _PROGRESS = (
 
 
 async def read_placement(store: Database, name: str, reveal_to: Principal | None, until: Goal | None) -> Placement:
-    """It looks at SQL, since the report that ends a wait may reach another hub process."""
+    """The placement, once `until` is met or the delay is over. It watches SQL, as a report may reach another hub."""
     deadline = time.monotonic() + _HOLD_SECONDS
     seen: Sequence[object] = ()
 

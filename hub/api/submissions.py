@@ -25,7 +25,7 @@ from hub.http.dependencies import Deployer, Store
 from hub.principal import Principal
 
 router = APIRouter(route_class=GuardedRoute, tags=["placements"])
-# A chart that loops holds one of these, and none of the threads that other requests need.
+# A chart that loops occupies one of these threads, and none of the threads that other requests need.
 _HELM_THREADS = ThreadPoolExecutor(8, "trial")
 _Name = Annotated[str, Path(pattern=NAME_PATTERN, max_length=253)]
 _BODY = {
@@ -72,7 +72,7 @@ async def _submission(
 
 
 def _fitting(principal: Principal, name: str, submission: Submission) -> Principal:
-    """For someone with several grants: one that covers all of it."""
+    """The principal narrowed to one of its grants that covers the whole submission."""
 
     def check(each: Principal) -> None:
         each.require_placement(name)

@@ -29,7 +29,6 @@ _LIMITS_BY_ROUTE = {
     "apply_placement": _SUBMISSION,
     "diff_placement": _SUBMISSION,
     "answer_request": _ANSWER,
-    "answer_preview": _ANSWER,
     "report_work": _REPORT,
     "report_survey": _REPORT,
     "report_facts": BodyLimits(8 * MIB, 100_000),

@@ -17,7 +17,6 @@ from hub.store.schema import (
     HubRow,
     MemberRow,
     PlacementRow,
-    PreviewRow,
     QueueRow,
     RepositoryRow,
     RequestRow,
@@ -42,7 +41,6 @@ def collect(database: Database, event_retention_days: float, audit_retention_day
     """Deletes what has expired or is unused, in a bounded number of short transactions. The rest waits its turn."""
     database.write(_drop_expired)
     database.write(_drop_old_evidence, event_retention_days)
-    blobs.add_search_terms(database)
     for _ in range(100):
         dropped_events = database.write(_drop_old, EventRow, event_retention_days)
         dropped_entries = database.write(_drop_old, AuditRow, audit_retention_days)
@@ -52,7 +50,6 @@ def collect(database: Database, event_retention_days: float, audit_retention_day
 
 def _drop_expired(txn: Txn) -> None:
     txn.execute(delete(RequestRow).where(RequestRow.expires_at < txn.now - 60))
-    txn.execute(delete(PreviewRow))
     # Until its sign-in's cookie has expired, the row is what refuses a replay.
     txn.execute(delete(SessionRow).where(SessionRow.expires_at < txn.now, SessionRow.created_at < txn.now - 3600))
     # A person's token stays listed after it expires, so that it can be rotated.

@@ -69,7 +69,7 @@ def open_database(settings: Settings) -> Database:
     if settings.database_url:
         migrate.require_current(engine)
     else:
-        migrate.upgrade(engine)
+        migrate.upgrade(engine, configured_keyring(settings, engine))
     keyring = configured_keyring(settings, engine) or _first_keyring(settings, engine)
     helm.caps = helm.HelmCaps(settings.helm_cpu_seconds, settings.helm_memory_mib)
     return Database(engine, keyring, settings.lease_seconds, settings.confirm_removals)

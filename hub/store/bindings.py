@@ -191,12 +191,6 @@ def bind(txn: Txn, placement_id: int, weights: Mapping[int, int | None]) -> None
     txn.insert(BindingRow, [{**new, BindingRow.member_id: id, BindingRow.weight: each} for id, each in weights.items()])
 
 
-def render_for_other_agent(txn: Txn, member_id: int) -> None:
-    """What the member's agent can do has changed."""
-    too_old = BindingRow.failure_reason == Reason.AGENT_TOO_OLD.value
-    build_again(txn, member_id, too_old | BindingRow.work["ordered"].as_boolean())
-
-
 def install_again(txn: Txn, member_id: int) -> None:
     """Another cluster takes the member's place, where no hook has run, and a lookup finds other things."""
     works = txn.tuples(select(BindingRow.id, BindingRow.work).where(BindingRow.member_id == member_id))

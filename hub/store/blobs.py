@@ -15,7 +15,7 @@ from hub.store.database import Database
 from hub.store.engine import upsert
 from hub.store.keyring import DIGEST_KEY
 from hub.store.rows import Row
-from hub.store.schema import TERMS_UNREAD, BlobRow, HubRow
+from hub.store.schema import BlobRow, HubRow
 from hub.store.sets import among
 from hub.store.transaction import Txn, chunks
 
@@ -88,21 +88,6 @@ def read(txn: Txn, digests: Iterable[str]) -> dict[str, bytes]:
 
 def load_manifests(txn: Txn, digests: Iterable[str]) -> dict[str, Manifest]:
     return {digest: orjson.loads(content) for digest, content in read(txn, digests).items()}
-
-
-def add_search_terms(database: Database) -> None:
-    """For the blobs that an older hub stored."""
-    unread = select(BlobRow.digest).where(TERMS_UNREAD)
-
-    def add(txn: Txn, digests: Sequence[str]) -> None:
-        rows = [
-            {"of": digest, "terms": search_terms(content)} for digest, content in sorted(read(txn, digests).items())
-        ]
-        if rows:
-            txn.connection.execute(_SET_TERMS, rows)
-
-    for digests in chunks(database.read(lambda txn: txn.scalars(unread)), 100):
-        database.write(add, digests)
 
 
 def collect(txn: Txn, limit: int = 2000) -> int:

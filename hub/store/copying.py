@@ -11,6 +11,7 @@ from sqlalchemy import JSON, Connection, LargeBinary, MetaData, Table, create_en
 
 from hub.store import migrate
 from hub.store.backup_file import DamagedError, TableRows
+from hub.store.keyring import Keyring
 
 # A blob can take megabytes, and any other row little.
 _BLOBS_AT_ONCE, _ROWS_AT_ONCE = 20, 500
@@ -71,7 +72,7 @@ def drop(connection: Connection, revision: str) -> None:
     _reflect(connection, revision).drop_all(connection)
 
 
-def load(connection: Connection, revision: str, batches: Iterable[TableRows]) -> None:
+def load(connection: Connection, revision: str, batches: Iterable[TableRows], keyring: Keyring) -> None:
     """Make the schema that the rows were saved under, fill it, and upgrade it as any database is upgraded."""
     migrate.advance(connection, revision)
     tables = _contents(_reflect(connection, revision))
@@ -87,7 +88,7 @@ def load(connection: Connection, revision: str, batches: Iterable[TableRows]) ->
         # SQLite moves its own counters on.
         if connection.dialect.name == "postgresql" and (id := table.autoincrement_column) is not None:
             connection.execute(select(func.setval(func.pg_get_serial_sequence(table.name, id.name), func.max(id))))
-    migrate.advance(connection)
+    migrate.advance(connection, keyring=keyring)
 
 
 def skip_ids(connection: Connection, table: Table, last: int) -> None:

@@ -49,11 +49,11 @@ def ask_for_evidence(txn: Txn, member_id: int, revision: int, failed: Sequence[F
     placement_id = failed[0].row.placement_id
     own = EvidenceRow.placement_id == placement_id
     known = select(EvidenceRow.cause, EvidenceRow.member).where(own, EvidenceRow.revision == revision)
-    facts = select(MemberRow.name, MemberRow.cursor, MemberRow.request_kinds).where(MemberRow.id == member_id)
-    (member, cursor, kinds), asked = txn.tuples(facts)[0], False
-    taken = list(txn.tuples(known)) if "Evidence" in kinds else None
+    member, cursor = txn.tuples(select(MemberRow.name, MemberRow.cursor).where(MemberRow.id == member_id))[0]
+    taken = list(txn.tuples(known))
+    asked = False
     for each in failed:
-        if taken is None or len(taken) >= _MOST_A_REVISION:
+        if len(taken) >= _MOST_A_REVISION:
             break
         others = [name for cause, name in taken if cause == each.cause]
         if member in others or len(others) >= MEMBERS_A_CAUSE or (each.row.blocked_by or not _is_placed(each)):

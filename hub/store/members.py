@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Self
 
-from sqlalchemy import Select, delete, func, select
+from sqlalchemy import Select, case, delete, func, select
 
+from fleet_api.protocol import OLDEST_PROTOCOL_VERSION
 from hub.decisions.status.members import Presence, presence
 from hub.errors import NotFoundError
 from hub.store.rows import Projection, Values, computed
@@ -14,6 +15,8 @@ from hub.store.schema import BindingRow, HubRow, LeaseRow, MemberRow, PlacementR
 from hub.store.sets import among
 from hub.store.transaction import Txn
 
+AGENT_TOO_OLD = "Its agent is too old for this hub. Upgrade the agent, and delivery goes on by itself."
+_TOO_OLD = case((MemberRow.protocol_version < OLDEST_PROTOCOL_VERSION, AGENT_TOO_OLD))
 FREE_LEASE: Values = {LeaseRow.holder: None, LeaseRow.expires_at: 0}
 _LOCK = MemberRow.query().where(among(MemberRow.id, "ids")).order_by(MemberRow.id)
 _LOCK = _LOCK.with_for_update(key_share=True)
@@ -25,7 +28,7 @@ class WithLease(Projection):
     last_seen_at = LeaseRow.last_seen_at
     silent = LeaseRow.silent
     outage = LeaseRow.outage
-    hold = computed(func.coalesce(select(HubRow.paused).scalar_subquery(), MemberRow.held))
+    hold = computed(func.coalesce(select(HubRow.paused).scalar_subquery(), MemberRow.held, _TOO_OLD))
 
 
 class MemberLease(WithLease):

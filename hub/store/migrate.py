@@ -9,7 +9,9 @@ from alembic.script import ScriptDirectory
 from sqlalchemy import Connection, Engine, exc
 
 from fleet_api.errors import FleethubError
+from hub.decisions.revisions.search_terms import search_terms
 from hub.store.database import unavailable
+from hub.store.keyring import Keyring
 from hub.store.transaction import Lock, take_lock
 
 
@@ -35,22 +37,31 @@ def revision_of(connection: Connection) -> str | None:
     return found
 
 
-def advance(connection: Connection, revision: str = "head") -> None:
-    command.upgrade(alembic_config(connection), revision)
+def advance(connection: Connection, revision: str = "head", keyring: Keyring | None = None) -> None:
+    """Run the migrations up to `revision`. The keyring is needed only if there are blobs without search terms."""
+
+    def search_terms_of(sealed: bytes, digest: str) -> str:
+        if keyring is None:
+            raise FleethubError("This upgrade reads stored manifests. Set FLEETHUB_ENCRYPTION_KEYS as for the hub.")
+        return search_terms(keyring.open(sealed, digest))
+
+    config = alembic_config(connection)
+    config.attributes["search_terms_of"] = search_terms_of
+    command.upgrade(config, revision)
 
 
 def _is_current(connection: Connection) -> bool:
     return revision_of(connection) == _scripts(connection).get_current_head()
 
 
-def upgrade(engine: Engine) -> bool:
+def upgrade(engine: Engine, keyring: Keyring | None = None) -> bool:
     """Runs the migrations that are due, and returns whether there were any. Several processes may do so at once."""
     try:
         with engine.begin() as connection:
             take_lock(connection, Lock.MIGRATE)
             if _is_current(connection):
                 return False
-            advance(connection)
+            advance(connection, keyring=keyring)
             return True
     except exc.DatabaseError as error:
         raise unavailable(error) from None

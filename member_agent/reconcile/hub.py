@@ -22,7 +22,7 @@ REFUSALS = (401, 403, 409)
 
 
 def ends_lease(error: Exception) -> bool:
-    """Of any call but a sync. The hub checks the cluster only in a sync, so a 403 elsewhere is a proxy's."""
+    """Whether this error, from a call other than a poll, ends the lease. A 403 to such a call is a proxy's."""
     return isinstance(error, ApiError) and error.status in (401, 409)
 
 
@@ -33,8 +33,11 @@ class HubClient:
         self.transport = transport
         self.instance = instance
 
-    def sync(self, request: protocol.SyncRequest, timeout: float) -> protocol.SyncReply:
-        return self._read(protocol.SyncReply, self.send("sync", request, timeout))
+    def poll(self, request: protocol.SyncRequest, timeout: float) -> protocol.SyncReply:
+        reply = self._read(protocol.SyncReply, self.send("sync", request, timeout))
+        if reply.protocol_version < protocol.PROTOCOL_VERSION:
+            raise FleethubError(f"The hub at {self.transport.url} is older than this agent. Upgrade the hub first.")
+        return reply
 
     def report(self, report: protocol.Report) -> protocol.ReportReply:
         return self._read(protocol.ReportReply, self.send("report", report))
@@ -49,9 +52,9 @@ class HubClient:
         while missing:
             asked = missing[:_DIGESTS_A_REQUEST]
             reply = orjson.loads(self.send("blobs", protocol.BlobRequest(digests=asked)))
-            given = {digest: orjson.dumps(reply[digest]) for digest in asked if digest in reply}
-            found |= given
-            missing = [digest for digest in missing if digest not in given] if given else missing[len(asked) :]
+            received = {digest: orjson.dumps(reply[digest]) for digest in asked if digest in reply}
+            found |= received
+            missing = [digest for digest in missing if digest not in received] if received else missing[len(asked) :]
         return found
 
     def send(self, route: str, message: Model, timeout: float | None = None) -> bytes:

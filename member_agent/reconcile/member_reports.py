@@ -12,7 +12,6 @@ from fleet_api.protocol import Facts, Survey
 from member_agent.cluster.api import AGENT_VERSION, KubeError
 from member_agent.cluster.chart_inputs import served_apis
 from member_agent.cluster.facts import PodRequests, read_properties
-from member_agent.reconcile.requests import HANDLERS
 from member_agent.reconcile.retries import Backoff
 from member_agent.reconcile.scan import MarkerScan, scan_markers
 from member_agent.reconcile.session import Session, wait_for
@@ -75,7 +74,6 @@ class MemberReporter:
                 agent_version=AGENT_VERSION,
                 kubernetes_version=(await asyncio.to_thread(api.get, "/version"))["gitVersion"],
                 properties=self._properties,
-                request_kinds=list(HANDLERS),
                 apis=await asyncio.to_thread(served_apis, api),
             )
             if facts != self._sent_facts:

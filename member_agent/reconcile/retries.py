@@ -54,7 +54,7 @@ class Retries:
             log.warning("%s", cause, extra={"placement": work.placement})
         self.cause = cause
         message = ReportError(instance=self._hub.instance, work=work.id, generation=work.generation, message=cause)
-        # An older hub has no such route. It is sent again with the next failure.
+        # If this call fails too, the cause is sent again with the next failure.
         with contextlib.suppress(FleethubError):
             await asyncio.to_thread(self._hub.send, "report-error", message, timeout=10)
         return self.backoff.due

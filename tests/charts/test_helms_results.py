@@ -41,14 +41,13 @@ def test_each_member_sees_its_own_revision_of_the_release(hub, write_chart, stam
     assert hub.values("map") == {"a": "r3", "b": "r3", "c": "r2"}
 
 
-def test_a_lookup_that_no_text_shows_reaches_the_member_or_is_refused(hub, write_chart):
-    hub.join("a"), hub.join("old", apis=None)
+def test_a_lookup_that_no_text_shows_reaches_the_member(hub, write_chart):
+    hub.join("a")
     hub.live = {("a", "db"): {"apiVersion": "v1", "kind": "Secret", "data": {"x": "live"}}}
 
     hub.place(write_chart({"map": config_map("map", HIDDEN_LOOKUP)}))
 
-    assert hub.values("map") == {"a": "live", "old": None}
-    assert [each.reason for each in hub.client.failures()] == ["AgentTooOld"]
+    assert hub.values("map") == {"a": "live"}
 
 
 def test_a_new_api_or_version_is_followed_however_the_chart_reads_it(database_url, write_chart):
@@ -75,8 +74,7 @@ def test_an_api_that_the_chart_ignores_changes_nothing_and_like_members_share_th
     hub.helm_runs()
 
     for agent in hub.agents.values():
-        kinds = ["Preview", "Lookup", "ReleaseSearch"]
-        facts = {"agentVersion": "1", "kubernetesVersion": "v1.34.3", "requestKinds": kinds, "apis": CORE | ALARMS}
+        facts = {"agentVersion": "1", "kubernetesVersion": "v1.34.3", "apis": CORE | ALARMS}
         agent.post("facts", {"instance": "first", **facts})
     hub.run_tasks()
 

@@ -59,8 +59,7 @@ class Hub(in_process.Hub):
             self.facts(name, apis)
 
     def facts(self, name, apis, version="v1.34.3"):
-        kinds = ["Preview", "Lookup", "ReleaseSearch"] if apis else ["Preview"]
-        facts = {"agentVersion": "1", "kubernetesVersion": version, "requestKinds": kinds, "apis": apis}
+        facts = {"agentVersion": "1", "kubernetesVersion": version, "apis": apis}
         self.agents[name].post("facts", {"instance": "first", **facts})
         self.run_tasks()
 
@@ -280,13 +279,10 @@ def test_what_a_lookup_read_stays_out_of_an_error_and_a_retry_looks_again(hub, w
     assert (hub.values("map"), hub.status("app").phase) == ({"a": "ok"}, "Available")
 
 
-def test_an_old_agent_gets_a_chart_without_lookup_and_waits_with_one_until_it_is_upgraded(hub, write_chart):
+def test_a_member_whose_apis_are_not_known_yet_is_rendered_once_they_are(hub, write_chart):
     hub.join("a", apis=None)
-    hub.place(write_chart({"map": config_map("map", "{{ .Capabilities.KubeVersion.Minor }}")}))
-    assert hub.values("map") == {"a": "34"}
-
     hub.place(write_chart({"map": config_map("map", '{{ lookup "v1" "Secret" "n" "db" | len }}')}))
-    assert [each.reason for each in hub.client.failures()] == ["AgentTooOld"]
+    assert hub.values("map") == {"a": None} and not list(hub.client.failures())
     hub.facts("a", CORE), hub.converge()
     assert hub.values("map") == {"a": "0"}
 

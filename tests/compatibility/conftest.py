@@ -2,9 +2,6 @@ import pytest
 
 from tests.compatibility.releases import RELEASES, extract
 
-# Each release takes over a minute. The first goes through every migration, so the others are left to make test-all.
-_PARAMS = [RELEASES[0], *(pytest.param(commit, marks=pytest.mark.long) for commit in RELEASES[1:])]
-
 
 @pytest.fixture(scope="session")
 def first_release(tmp_path_factory):
@@ -12,6 +9,12 @@ def first_release(tmp_path_factory):
     return extract(RELEASES[0], tmp_path_factory.mktemp("release"))
 
 
-@pytest.fixture(scope="session", params=_PARAMS, ids=lambda commit: commit[:7])
-def release(request, tmp_path_factory):
-    return extract(request.param, tmp_path_factory.mktemp("release"))
+@pytest.fixture(scope="session")
+def latest_release(tmp_path_factory):
+    """The only one whose agent, command line and client this hub serves."""
+    return extract(RELEASES[-1], tmp_path_factory.mktemp("release"))
+
+
+@pytest.fixture(params=["first_release", "latest_release"])
+def release(request):
+    return request.getfixturevalue(request.param)

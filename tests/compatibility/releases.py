@@ -13,7 +13,6 @@ from tests.support.fleet import run_command
 # Add each release's commit, and remove none.
 RELEASES = [
     "100c1870b293e3efa43b65ae1915954631b9290d",
-    "fc75077ebac59bfab69be6eb5d9cab3b335b9eeb",
     "b1a1704686246feb8cbccd33cf09a64e392958d0",
 ]
 

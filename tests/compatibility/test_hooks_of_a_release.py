@@ -28,11 +28,12 @@ def test_its_hooks_stay_as_they_are_through_an_upgrade_and_run_from_the_next_cha
         hub.hubs[0].stop()
         stopped = datetime.now(UTC)
         hub.upgrade_hub()
-        hub.wait_joined(since=stopped)
+        eventually(lambda: hub.client.member(MEMBER).last_seen_at > stopped)
 
         assert hub.client.apply("shop", chart("1")).removal is None
-        (failure,) = eventually(lambda: list(hub.client.failures("shop")))
-        assert failure.reason == "AgentTooOld"
+        (held,) = hub.client.delivery().members
+        assert held.cluster_name == MEMBER and "too old" in held.held
+        eventually(lambda: "Upgrade the agent" in hub.logs())
 
         agent.stop()
         agent.env = {}

@@ -1,4 +1,4 @@
-"""A release's agent, command line and Python client against this version's hub, on a real member."""
+"""The latest release's agent, command line and Python client against this version's hub, on a real member."""
 
 import json
 
@@ -43,6 +43,11 @@ with fleet_api.Client.from_context() as hub:
     except fleet_api.ApiError as error:
         print(error.status)
 """
+
+
+@pytest.fixture(scope="module")
+def release(latest_release):
+    return latest_release
 
 
 @pytest.fixture(scope="module")

@@ -16,7 +16,7 @@ def test_its_revisions_and_what_its_agent_says_are_masked_and_no_object_is_rewri
     database_url, cluster, local_git, age, tmp_path, tmp_path_factory
 ):
     release, ns, remote = (
-        extract(RELEASES[2], tmp_path_factory.mktemp("release")),
+        extract(RELEASES[1], tmp_path_factory.mktemp("release")),
         cluster.namespace(),
         local_git.new_remote(),
     )

@@ -42,7 +42,7 @@ def let_the_agent_check_for_drift(fleet, cluster, since):
         )
 
 
-def test_upgrading_the_hub_and_then_the_agent_loses_nothing_and_rewrites_nothing(old, cluster):
+def test_upgrading_the_hub_and_then_the_agent_loses_nothing_and_rewrites_nothing(old, cluster, first_release):
     def value(name):
         return cluster.get("ConfigMap", name, old.namespace)["data"]["value"]
 
@@ -52,8 +52,12 @@ def test_upgrading_the_hub_and_then_the_agent_loses_nothing_and_rewrites_nothing
     old.hubs[0].stop()
     stopped = datetime.now(UTC)
     old.upgrade_hub()
-    let_the_agent_check_for_drift(old, cluster, stopped)
-    check_nothing_is_lost(old, old, replies, events, CHANGING)
+    if old.release == first_release:
+        eventually(lambda: old.client.member(MEMBER).state == "Held")
+        check_nothing_is_lost(old, old, replies, events, CHANGING | PAUSED)
+    else:
+        let_the_agent_check_for_drift(old, cluster, stopped)
+        check_nothing_is_lost(old, old, replies, events, CHANGING)
     agent.stop()
     again = call(old, "PUT", "/placements/shop", {"manifests": old.latest_shop, "spec": OVERRIDDEN})
     assert (again["result"], again["status"]["revision"]) == ("Unchanged", 2)
@@ -79,7 +83,7 @@ def test_upgrading_the_hub_and_then_the_agent_loses_nothing_and_rewrites_nothing
     assert "Traceback" not in old.logs()
 
 
-def test_a_backup_of_the_release_restores_whole_into_either_database(old, cluster, postgres, tmp_path):
+def test_a_backup_of_the_release_restores_whole_into_either_database(old, cluster, postgres, tmp_path, first_release):
     replies, events, mark = read(old), read_events(old), cluster.audit_mark()
     by_release, by_this_version = tmp_path / "release.backup", tmp_path / "this.backup"
     old.cli("db", "backup", by_release)
@@ -93,6 +97,7 @@ def test_a_backup_of_the_release_restores_whole_into_either_database(old, cluste
     moved.cli("db", "restore", by_release)
     with moved:
         check_nothing_is_lost(old, moved, replies, events, CHANGING | PAUSED)
+        assert "shop" in {each["placement"] for each in call(moved, "GET", "/find?image=web")["items"]}
 
     # This version also backs up the old schema as it is, and restores over it.
     old.hubs[0].stop()
@@ -102,6 +107,10 @@ def test_a_backup_of_the_release_restores_whole_into_either_database(old, cluste
     old.hubs[0].start()
     old.wait_ready()
     check_nothing_is_lost(old, old, replies, events, CHANGING | PAUSED)
+    if old.release == first_release:
+        old.agents[MEMBER].stop()
+        old.agents[MEMBER].env = {}
+        old.agents[MEMBER].start()
     resumed = datetime.now(UTC)
     old.client.resume_delivery()
     eventually(lambda: phases(old) == PHASES)

@@ -96,7 +96,6 @@ def _addresses(fleet, template, *, changes=False):
         "evidence": lambda: [1],
         "grants": lambda: [SPARE],
         "sessions": lambda: [1],
-        "previews": lambda: [1],
         "requests": lambda: [1],
     }
     parts = template.split("/")

@@ -94,10 +94,8 @@ def test_a_batch_locks_no_revision_that_its_reports_do_not_name(hub, beside):
 
 
 def test_two_batches_do_not_wait_for_each_others_slots_of_evidence(hub):
-    east, west = agents = hub.add_member("east"), hub.add_member("west")
-    facts = {"agentVersion": "1", "kubernetesVersion": "v1.30.0", "requestKinds": ["Preview", "Evidence"]}
-    for agent, name in zip(agents, "ab", strict=True):
-        agent.post("facts", {"instance": agent.instance, **facts})
+    east, west = hub.add_member("east"), hub.add_member("west")
+    for name in "ab":
         hub.apply(name, [config_map(name)])
     hub.converge()
     crashing = {"status": "False", "reason": "CrashLooping", "cause": "the same"}

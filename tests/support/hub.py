@@ -20,7 +20,7 @@ from sqlalchemy import select
 
 from fleet_api.client import Client
 from fleet_api.models.members import MemberRequest, TokenRequest
-from fleet_api.protocol import STEPS_FEATURE, Position, ReportReply, SyncReply
+from fleet_api.protocol import PROTOCOL_VERSION, Position, ReportReply, SyncReply
 from fleet_api.spec.placement import PlacementSpec
 from hub.api.app import create_api
 from hub.features.access.tokens import set_first_admin
@@ -166,7 +166,7 @@ class SimulatedAgent:
         self.hub, self.token, self.cluster_uid, self.instance = hub, token, cluster_uid, instance
         self.held = self.seen = Position()
         self.holding = False
-        self.features = [STEPS_FEATURE]
+        self.version = {"protocolVersion": PROTOCOL_VERSION}
         self.works = {}
         self._reported = {}
         self._sequence = itertools.count(1)
@@ -176,7 +176,7 @@ class SimulatedAgent:
 
     def sync(self):
         positions = {"held": self.held.to_json(), "seen": self.seen.to_json(), "holding": self.holding}
-        request = {"instance": self.instance, "clusterUid": self.cluster_uid, "features": self.features, **positions}
+        request = {"instance": self.instance, "clusterUid": self.cluster_uid, **self.version, **positions}
         reply = SyncReply.model_validate_json(self.post("sync", request))
         self.works = {**({} if reply.full else self.works), **{work.placement: work for work in reply.works}}
         self.held, self.holding = reply.position, reply.hold is not None

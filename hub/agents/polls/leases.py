@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from sqlalchemy import bindparam, delete, or_, update
+from sqlalchemy import bindparam, delete, or_, select, update
 
-from fleet_api.protocol import ApiServerOutage, SyncRequest
+from fleet_api.protocol import OLDEST_PROTOCOL_VERSION, ApiServerOutage, SyncRequest
+from fleet_api.reasons import Reason
 from hub.features.access.agents import AgentRow, find_agent, find_agents, lease_taken, require_same_cluster
-from hub.store.bindings import render_for_other_agent
-from hub.store.members import FREE_LEASE, lock_members
-from hub.store.schema import LeaseRow, MemberRow, SurveyRow, TokenRow
+from hub.store.bindings import build_again
+from hub.store.members import AGENT_TOO_OLD, FREE_LEASE, lock_members
+from hub.store.schema import BindingRow, LeaseRow, MemberRow, ResourceRow, SurveyRow, TokenRow
 from hub.store.sets import among
 from hub.store.transaction import Txn
 
@@ -65,6 +66,10 @@ def take_lease(txn: Txn, poll: Poll) -> PollingAgent:
         raise lease_taken(agent)
     if poll.lease == "Check":
         return PollingAgent(agent, request, may_wait=False)
+    if agent.protocol_version != request.spoken_version:
+        _record_version(txn, agent, request.spoken_version)
+        # The version decides whether the member is held, and a restore is looked for only if it is not.
+        agent = find_agent(txn, poll.token)
     if _changes_member(agent, request):
         _update_member(txn, agent, request)
         agent = find_agent(txn, poll.token)
@@ -107,7 +112,7 @@ def _is_routine(agent: AgentRow, request: SyncRequest) -> bool:
 
 
 def _changes_member(agent: AgentRow, request: SyncRequest) -> bool:
-    is_new = agent.token_is_new or agent.cluster_uid is None or agent.features != request.features
+    is_new = agent.token_is_new or agent.cluster_uid is None or agent.protocol_version != request.spoken_version
     return is_new or _reveals_restore(request, agent)
 
 
@@ -117,8 +122,19 @@ def _reveals_restore(request: SyncRequest, agent: AgentRow) -> bool:
     return ahead and request.seen_hub in (None, agent.hub_id) and not agent.hold
 
 
+def _record_version(txn: Txn, agent: AgentRow, version: int) -> None:
+    txn.update(MemberRow, {agent.id: {MemberRow.protocol_version: version}})
+    # These are the two failures that a newer agent can end: the second, if it is about a CRD that releases share.
+    too_old = BindingRow.failure_reason == Reason.AGENT_TOO_OLD.value
+    own = select(ResourceRow.binding_id).where(ResourceRow.member_id == agent.id)
+    blocked = own.where(ResourceRow.blocked_by.is_not(None))
+    build_again(txn, agent.id, too_old | BindingRow.id.in_(blocked))
+    if version < OLDEST_PROTOCOL_VERSION:
+        txn.log("MemberHeld", AGENT_TOO_OLD, member=agent.name)
+
+
 def _update_member(txn: Txn, agent: AgentRow, request: SyncRequest) -> None:
-    """Record the rare news of a poll, which needs the member's lock: a first call, another agent, or a restore."""
+    """Record the rare news of a poll, which needs the member's lock: a first call, a new token, or a restore."""
     for member in lock_members(txn, [agent.id]):
         require_same_cluster(member, request.cluster_uid)
         if agent.cluster_uid is None or agent.last_seen_at is None:
@@ -128,9 +144,6 @@ def _update_member(txn: Txn, agent: AgentRow, request: SyncRequest) -> None:
         if agent.token_is_new:
             txn.execute(delete(TokenRow).where(TokenRow.member_id == member.id, TokenRow.id < agent.token_id))
             txn.update(TokenRow, {agent.token_id: {TokenRow.unused: False}})
-        if member.features != request.features:
-            txn.update(MemberRow, {member.id: {MemberRow.features: request.features}})
-            render_for_other_agent(txn, member.id)
         if _reveals_restore(request, agent):
             txn.update(MemberRow, {member.id: {MemberRow.held: _RESTORED}})
             txn.execute(delete(SurveyRow).where(SurveyRow.member_id == member.id))

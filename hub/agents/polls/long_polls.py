@@ -36,7 +36,7 @@ class _LastReply(NamedTuple):
 
 
 class LongPolls:
-    """For use on the event loop only.
+    """The long-polls of this process. For use on the event loop only.
 
     An agent that comes straight back from its last reply has most of its lease left, and nothing to learn. So its
     renewal waits for the next tick, a second by default, and a whole fleet's heartbeats take one transaction a tick.

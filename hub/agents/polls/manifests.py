@@ -35,7 +35,7 @@ def own_blobs(txn: Txn, token: str, digests: Sequence[str]) -> bytes:
     return _reply(txn, tuple(chosen))
 
 
-# In a rollout, one member after another asks for the same manifests.
+# Replies are cached because, in a rollout, one member after another asks for the same manifests.
 @cached(
     LRUCache(64 * 1024 * 1024, getsizeof=lambda reply: len(reply) + 4096), key=lambda txn, digests: digests, lock=Lock()
 )

@@ -46,7 +46,6 @@ async def fetch_blobs(body: protocol.BlobRequest, request: Request) -> Response:
     return _json(await call_as_agent(request, own_blobs, body.digests, writes=False, objects=len(body.digests)))
 
 
-@router.get("/previews/{id}", response_model=protocol.Preview, name="fetch_preview")
 @router.get("/requests/{id}", response_model=protocol.Preview)
 async def fetch_request(id: Id, request: Request) -> Response:
     return _json(await call_as_agent(request, requests.read_request, id, writes=False))

@@ -16,11 +16,12 @@ from hub.agents.polls.works import positions
 from hub.store.database import Database
 
 _log = logging.getLogger(__name__)
-_CHECK_SECONDS, _QUIET_SECONDS = 2, 5
+_CHECK_SECONDS = 2
+_QUIET_SECONDS = 5
 
 
 class Waiters:
-    """For use on the event loop only."""
+    """The parked polls, by member. For use on the event loop only."""
 
     def __init__(self) -> None:
         self.wakeups = 0
@@ -29,7 +30,10 @@ class Waiters:
         self._closed = False
 
     async def wait(self, member_id: int, position: tuple[int, int], seconds: float, *, since: int) -> bool:
-        """Whether there may be new work. `since` is `wakeups` before the position was read, so none is missed."""
+        """Park a poll, and return whether it was woken.
+
+        `since` is the value that `wakeups` had before the position was read, so that no wake-up in between is missed.
+        """
         if self._closed or seconds <= 0:
             return False
         if self._woken_at.get(member_id, 0) > since:
@@ -69,7 +73,7 @@ class Waiters:
             await asyncio.sleep(_CHECK_SECONDS)
 
     async def _listen(self, subscription: PubSub) -> None:
-        """A master that hangs keeps its connections open, so a quiet one is asked whether it is still there."""
+        """Wake the members that Redis names. A quiet server is pinged, since one that hangs keeps its connections."""
         while not self._closed:
             if (message := await subscription.get_message(timeout=_QUIET_SECONDS)) is None:
                 await subscription.ping()
@@ -79,7 +83,7 @@ class Waiters:
                 self.wake(int(id) for id in message["data"].split(b",") if id.isdigit())
 
     async def follow_database(self, database: Database) -> None:
-        """Catches whatever hint was lost."""
+        """Wake each poll whose member has moved on in the database, in case the hint for that was lost."""
         while not self._closed:
             await asyncio.sleep(_CHECK_SECONDS)
             parked = [(id, position) for id, futures in self._parked.items() for position in futures.values()]

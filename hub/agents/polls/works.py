@@ -13,7 +13,7 @@ from sqlalchemy import Text, cast, select, update
 
 from fleet_api.base import LENIENT, Manifest
 from fleet_api.identity import Identity
-from fleet_api.protocol import STEPS_FEATURE, PendingRequest, Position, SyncReply, Work, WorkResource
+from fleet_api.protocol import PROTOCOL_VERSION, PendingRequest, Position, SyncReply, Work, WorkResource
 from fleet_api.steps import events_in
 from hub.agents.polls.leases import Poll, PollingAgent, renew_leases, take_lease
 from hub.decisions.revisions.operation import events_for_agent
@@ -179,18 +179,18 @@ def _response(
     requests: list[PendingRequest],
     inline: dict[str, orjson.Fragment],
 ) -> PollResponse:
-    agent, works = polling.agent, [_work(list(group)) for _, group in groupby(rows, key=lambda row: row.work_id)]
+    agent = polling.agent
+    works = [_work(list(group)) for _, group in groupby(rows, key=lambda row: row.work_id)]
     reply = SyncReply(
+        protocol_version=PROTOCOL_VERSION,
         hub_id=agent.hub_id,
         member=agent.name,
         position=Position(epoch=agent.epoch, cursor=agent.cursor),
         lease_seconds=txn.lease_seconds,
         hold=agent.hold,
         full=_needs_everything(polling),
-        # An older agent would apply everything at once. The member task is about to say so, or to send what it can do.
-        works=[work for work in works if not work.ordered or STEPS_FEATURE in polling.request.features],
+        works=works,
         requests=requests,
-        previews=[each.id for each in requests if each.kind == "Preview"],
     )
     # The manifests are JSON already, so they are put in without being parsed.
     content = orjson.dumps({**reply.to_json(), "blobs": inline})

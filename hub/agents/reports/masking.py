@@ -18,7 +18,7 @@ from hub.store.transaction import Txn
 def masked_reports(
     txn: Txn, reports: Sequence[tuple[BindingRow, Report]], rows: Mapping[int, ResourceRow]
 ) -> list[Report]:
-    """`rows` are the resources that they name. Reports with no text in them cost no statement."""
+    """The reports with their texts masked. `rows` are the resources that they name. One with no text costs no query."""
     with_text = [
         row
         for binding, report in reports
@@ -58,12 +58,14 @@ def _subjects(txn: Txn, binding: BindingRow, report: Report) -> list[ResourceRow
 
 
 def _masked(report: ResourceReport, row: ResourceRow, masker: MessageMasker) -> ResourceReport:
-    def condition(given: ConditionReport) -> ConditionReport:
-        if given.reason == Reason.OWNED_BY_OTHER_PLACEMENT and not events_in(row.key):
-            # An agent names the owner. Replies give that in a field, and only to a caller who may read the owner.
+    def condition(reported: ConditionReport) -> ConditionReport:
+        if reported.reason == Reason.OWNED_BY_OTHER_PLACEMENT and not events_in(row.key):
+            # An agent names the owner. The API returns the owner in a field, to callers who may read it.
             message = f"{masker.identity} belongs to another placement, which gives it other content."
-            return given.model_copy(update={"message": message})
-        return given.model_copy(update={"message": masker.text(given.message), "cause": masker.text(given.cause)})
+            return reported.model_copy(update={"message": message})
+        return reported.model_copy(
+            update={"message": masker.text(reported.message), "cause": masker.text(reported.cause)}
+        )
 
     conditions = {"applied": condition(report.applied), "available": report.available and condition(report.available)}
     lists = {"drift": list(map(masker.drift, report.drift)), "warnings": list(map(masker.text, report.warnings))}

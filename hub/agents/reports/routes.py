@@ -13,7 +13,6 @@ from hub.features.access.agents import find_lease_holder
 from hub.features.members import requests
 from hub.http.dependencies import Id
 from hub.store import blobs
-from hub.store.bindings import render_for_other_agent
 from hub.store.charts import encode_apis, placements_with_charts
 from hub.store.database import Database
 from hub.store.rows import Values
@@ -59,7 +58,6 @@ async def report_survey(body: protocol.Survey, request: Request) -> None:
     await call_as_agent(request, _record_survey, body)
 
 
-@router.post("/previews/{id}", status_code=204, name="answer_preview")
 @router.post("/requests/{id}", status_code=204)
 async def answer_request(id: Id, body: dict[str, JsonValue], request: Request) -> None:
     queues: ReportBatches = request.app.state.reports
@@ -71,15 +69,12 @@ def _record_facts(txn: Txn, token: str, facts: protocol.Facts) -> None:
     changes: Values = {
         MemberRow.agent_version: facts.agent_version,
         MemberRow.kubernetes_version: facts.kubernetes_version,
-        MemberRow.request_kinds: facts.request_kinds,
     }
     member = txn.one(MemberRow.query().where(MemberRow.id == id))
     apis = None if facts.apis is None else blobs.put(txn, [encode_apis(facts.apis)])[0]
     if (facts.kubernetes_version, apis) != (member.kubernetes_version, member.apis):
         changes = {**changes, MemberRow.apis: apis}
         txn.enqueue("placement", placements_with_charts(txn, id), urgent=False)
-    if facts.request_kinds != member.request_kinds:
-        render_for_other_agent(txn, id)
     if facts.properties != member.properties:
         changes = {**changes, MemberRow.properties: facts.properties, MemberRow.facts_at: txn.now}
         concerned = select(PlacementRow.id).where(PlacementRow.wants_members, PlacementRow.reads_properties)

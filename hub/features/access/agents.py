@@ -23,7 +23,7 @@ class AgentRow(MemberLease):
     lease_holder = LeaseRow.holder
     lease_expires_at = LeaseRow.expires_at
     delivered_cursor = LeaseRow.delivered
-    features = MemberRow.features
+    protocol_version = MemberRow.protocol_version
     token_id = TokenRow.id
     token_hash = TokenRow.hash
     token_is_new = TokenRow.unused

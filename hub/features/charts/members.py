@@ -71,7 +71,7 @@ def load_facts(txn: Txn, names: Collection[str]) -> dict[str, MemberFacts]:
         row.name: MemberFacts(
             Cluster(row.kubernetes_version, load_apis(txn, row.apis)),
             row.apis,
-            presence_now(txn, row).state == "Ready" and row.kubernetes_version is not None,
+            presence_now(txn, row).state == "Ready" and row.apis is not None,
             row.cluster_uid,
             txn.now,
         )

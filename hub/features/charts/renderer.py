@@ -120,10 +120,8 @@ class Renderer:
         facts = self._database.read(load_facts, by_name)
         searches = {}
         search = cache(lambda new: search_for(self._revision, [each for each in names if str(each) in new]))
-        for name in (name for name, each in facts.items() if each.ready and each.cluster.apis is not None):
+        for name in (name for name, each in facts.items() if each.ready):
             searches[name] = search(frozenset(map(str, names)).difference(_next_revisions(by_name[name])))
-        nothing = ReleaseSearchResult(releases=[])
-        yield [(by_name[name], each, nothing) for name, each in facts.items() if each.ready and name not in searches]
         with contextlib.closing(ask_and_wait(self._database, "ReleaseSearch", searches, ANSWER_SECONDS)) as asked:
             for answers in asked:
                 fresh = self._database.read(load_facts, answers) if answers else {}
@@ -149,8 +147,7 @@ class Renderer:
         digest = self._database.digest_of(inputs_of(revision, inputs.releases, facts.capabilities))
         outcome = self.outcomes.reuse_or_run(member, facts, inputs, digest, earlier)
         if outcome.output is None:
-            reason = Reason.AGENT_TOO_OLD if outcome.needs_newer_agent else Reason.RENDER_FAILED
-            return Render(member, basis, numbers, took_over, digest, outcome, reason)
+            return Render(member, basis, numbers, took_over, digest, outcome, Reason.RENDER_FAILED)
         render = Render(member, basis, numbers, took_over, digest, outcome)
         if found.releases:
             told = describe_takeover(

@@ -23,7 +23,6 @@ from fleet_api.errors import InputError
 from fleet_api.models.charts import ObjectQuery
 from hub.decisions.revisions.contents import canonical
 from hub.features.charts.generated_values import EarlierRender, render_keeping_generated
-from hub.features.charts.helm.stub import LookupUnsupportedError
 from hub.features.charts.lookups import Lookups
 from hub.features.charts.members import Member, MemberFacts
 from hub.features.charts.revision import ChartRevision, HelmInputs
@@ -47,7 +46,6 @@ class Outcome(NamedTuple):
     output: str | None
     sources: str | None
     error: str | None = None
-    needs_newer_agent: bool = False
 
     @classmethod
     def of(cls, row: RenderRow) -> Outcome:
@@ -121,8 +119,7 @@ class Outcomes:
         return Outcome(self._add_queries(queries), lookups.digest(queries), generates, output, sources)
 
     def failure(self, error: InputError, queries: list[ObjectQuery]) -> Outcome:
-        too_old = isinstance(error, LookupUnsupportedError)
-        return Outcome(self._add_queries(queries), "", False, None, None, str(error), too_old)
+        return Outcome(self._add_queries(queries), "", False, None, None, str(error))
 
     def blob(self, digest: str) -> bytes:
         if digest not in self._blobs:

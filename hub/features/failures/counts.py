@@ -23,7 +23,7 @@ class FailureCount(NamedTuple):
     since: float
     first_id: int
     member_ids: Sequence[int]
-    """One for each failure."""
+    """The id of each failure's member."""
 
 
 def joined_ids(ids: SQLColumnExpression[int]) -> ColumnElement[str]:
@@ -40,7 +40,7 @@ _COUNT = select(*_KEY, func.min(FailureRow.since), func.min(FailureRow.id), join
 
 
 def count_failures(txn: Txn, *where: ColumnElement[bool]) -> list[FailureCount]:
-    """From the failures themselves."""
+    """Count the failures that match, from their own rows and not from the cache."""
     rows = txn.tuples(_COUNT.where(*where).group_by(*_KEY))
     return [FailureCount(*row[:-1], split_ids(row[-1])) for row in rows]
 

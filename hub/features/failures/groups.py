@@ -61,7 +61,7 @@ class _Cause(NamedTuple):
 
 
 def list_groups(txn: Txn, wanted: FailureFilter, window: Window, *, brief: bool = False) -> Page[FailureGroup]:
-    """Those of repositories, and then the largest first. The cursor is an offset.
+    """A page of failure groups: those of repositories, and then the largest first. The cursor is an offset.
 
     `brief` leaves out the change, the evidence, and what sets the failing members apart.
     """
@@ -75,7 +75,7 @@ def list_groups(txn: Txn, wanted: FailureFilter, window: Window, *, brief: bool 
 def _of_members(
     txn: Txn, wanted: FailureFilter, offset: int, limit: int, *, brief: bool
 ) -> tuple[list[FailureGroup], bool]:
-    """The groups, and whether more follow."""
+    """A page of the groups of members' failures, and whether more follow."""
     where = wanted.conditions(txn)
     causes = _by_cause(count_failures(txn, *where) if where else failure_counts(txn))
     more = len(causes) > offset + limit
@@ -134,7 +134,7 @@ def _of_members(
 
 
 def _by_cause(counts: Iterable[FailureCount]) -> list[_Cause]:
-    """The largest first."""
+    """The counts added up for each cause, the largest cause first."""
     alike = defaultdict(list)
     for each in counts:
         alike[each.group].append(each)
@@ -169,19 +169,19 @@ def _changes(txn: Txn, samples: Collection[FailureDetail]) -> dict[tuple[int, in
 def _traits_by_member(
     txn: Txn, fleet: Callable[[], Mapping[int, _MemberTraits]], specs: Sequence[str]
 ) -> Callable[[int], set[str]]:
-    """`specs` are the digests of the specs that can treat members differently."""
+    """A function that returns a member's traits. `specs` are the digests of specs that treat members differently."""
 
     @cache
     def traits(id: int) -> set[str]:
         member = fleet()[id]
-        given = (trait for digest in specs for trait in spec_traits(load_spec(txn, digest), member.labels))
-        return {*member_traits(member.labels, member.kubernetes_version), *given}
+        from_specs = (trait for digest in specs for trait in spec_traits(load_spec(txn, digest), member.labels))
+        return {*member_traits(member.labels, member.kubernetes_version), *from_specs}
 
     return traits
 
 
 def _evidence(txn: Txn, where: Sequence[ColumnElement[bool]], causes: Sequence[str]) -> dict[str, list[EvidenceRef]]:
-    """By cause, the newest that was kept for a revision which still has it."""
+    """For each cause, the newest evidence from a revision that still fails in that way."""
     same = FailureRow.group == EvidenceRow.cause, FailureRow.placement_id == EvidenceRow.placement_id
     current = select(FailureRow.id).where(*same, FailureRow.revision == EvidenceRow.revision, *where).exists()
     query = select(EvidenceRow.cause, EvidenceRow.id, PlacementRow.name, EvidenceRow.member).join_from(
@@ -196,7 +196,7 @@ def _evidence(txn: Txn, where: Sequence[ColumnElement[bool]], causes: Sequence[s
 
 
 def retry(txn: Txn, principal: Principal, request: RetryRequest) -> RetryResult:
-    """Without a placement's name, those beyond the principal's scope are left alone."""
+    """Have the matching failures tried again. Unless a placement is named, those beyond the scope are skipped."""
     principal.require("deployer")
     where = FailureFilter(placement=request.placement, member=request.member, group=request.group).conditions(txn)
     if request.placement:

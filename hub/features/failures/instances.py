@@ -37,7 +37,7 @@ _EVERY = union_all(_OF_RESOURCES, _OF_BINDINGS).subquery()
 
 
 class FailureRow(Projection):
-    """A binding's failure has the negative of the binding's id, so that ids are unique."""
+    """One failure. That of a whole binding has the negative of the binding's id, so that ids are unique."""
 
     id: InstrumentedAttribute[int] = computed(_EVERY.c.id)
     binding_id: InstrumentedAttribute[int] = computed(_EVERY.c.binding_id)
@@ -78,7 +78,7 @@ class FailureFilter:
     kind: str | None = None
     group: str | None = None
     selector: str | None = None
-    """For placements' labels."""
+    """A selector for placements' labels."""
 
     def conditions(self, txn: Txn) -> list[ColumnElement[bool]]:
         """Raises NotFoundError, since a mistyped name must not read as "no failures"."""
@@ -141,7 +141,7 @@ def first_failures(txn: Txn, placement_id: int, limit: int) -> list[FailedPlacem
 
 
 def list_failures(txn: Txn, wanted: FailureFilter, window: Window) -> Page[Failure]:
-    """Those of repositories come first."""
+    """A page of failures, with those of repositories first."""
     query = FailureRow.query().where(*wanted.conditions(txn))
     first = [each for each in wanted.of_repositories(txn) if not window.cursor or each.id > window.number]
     items = [each.failure for each in first[: window.limit]]

@@ -21,7 +21,7 @@ from hub.store.transaction import Txn
 
 _NAMED = 10
 _KIND = "Repository"
-# Below those of all other failures, so that one cursor serves both.
+# These ids are below those of all other failures, so that one cursor serves both.
 _FIRST_ID = -(2**55)
 _BROKEN = select(RepositoryRow.id, RepositoryRow.name, RepositoryRow.error, RepositoryRow.failing_since)
 _BROKEN = _BROKEN.where(RepositoryRow.error.is_not(None), ~RepositoryRow.paused)
@@ -36,7 +36,7 @@ class RepositoryFailure(NamedTuple):
 
 
 def repository_failures(txn: Txn, placement: str | None = None) -> list[RepositoryFailure]:
-    """In the order of their ids. With `placement`, those that hold it back."""
+    """The repositories' failures in the order of their ids. With `placement`, only those that keep it out of date."""
     broken, refused = _BROKEN, _REFUSED
     if placement is not None:
         broken = broken.where(RepositoryRow.name.in_(select(PlacementRow.repository).filter_by(name=placement)))
@@ -46,7 +46,7 @@ def repository_failures(txn: Txn, placement: str | None = None) -> list[Reposito
         for id, name, error, since in txn.tuples(broken)
     ]
     for row in txn.connection.execute(refused):
-        # Without the file that it starts with, so that one missing key is one cause however many files need it.
+        # The cause leaves out the leading file name, so that one missing key is one cause for all its files.
         cause, message = row.error.partition(": ")[2] or row.error, refusal_message(row.error, row.commit)
         found.append(
             _failure(2 * row.id + 1, row.repository, row.name, Reason.COMMIT_REFUSED, message, cause, row.failing_since)

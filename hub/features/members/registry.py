@@ -62,8 +62,12 @@ def add_member(txn: Txn, principal: Principal, request: MemberRequest) -> Member
         raise ConflictError(f"The member {request.name} exists. For a new token, run fleethub member token.")
     # The cluster may bear markers from an earlier membership, whose cursor must not look like one from the future.
     cursor = int(txn.now * 1000)
-    given: Values = {MemberRow.name: request.name, MemberRow.labels: request.labels, MemberRow.taints: request.taints}
-    member = txn.add(MemberRow, {**given, MemberRow.created_at: txn.now, MemberRow.cursor: cursor})
+    requested: Values = {
+        MemberRow.name: request.name,
+        MemberRow.labels: request.labels,
+        MemberRow.taints: request.taints,
+    }
+    member = txn.add(MemberRow, {**requested, MemberRow.created_at: txn.now, MemberRow.cursor: cursor})
     txn.insert(LeaseRow, [{LeaseRow.member_id: member.id, LeaseRow.delivered: cursor}])
     txn.enqueue("member", [member.id], replan=True)
     txn.log("MemberAdded", "Registered.", actor=principal.name, member=request.name)

@@ -38,17 +38,16 @@ class Answer(NamedTuple):
 
 class _Asked(MemberLease):
     cursor = MemberRow.cursor
-    request_kinds = MemberRow.request_kinds
 
 
 def ask(txn: Txn, kind: RequestKind, bodies: Mapping[str, str], timeout: float) -> dict[int, str]:
-    """`bodies` has a blob's digest for each member. Returns the members by request id.
+    """Store a request for each member in `bodies`, which has its blob's digest. Returns the members by request id.
 
-    A member is left out if its agent is not there, or does not serve this kind.
+    A member is left out unless it is Ready.
     """
     query = _Asked.query().order_by(MemberRow.id).with_for_update(key_share=True, of=MemberRow)
     rows = [row for names in chunks(bodies) for row in txn.rows(query.where(MemberRow.name.in_(names)))]
-    able = [row for row in rows if presence_now(txn, row).state == "Ready" and kind in row.request_kinds]
+    able = [row for row in rows if presence_now(txn, row).state == "Ready"]
     cursors = advance_cursors(txn, {row.id: row.cursor for row in able})
     names, common = {row.id: row.name for row in able}, {"kind": kind, "expires_at": txn.now + timeout}
     added = [{**common, "member_id": id, "body": bodies[name], "cursor": cursors[id]} for id, name in names.items()]
@@ -58,7 +57,7 @@ def ask(txn: Txn, kind: RequestKind, bodies: Mapping[str, str], timeout: float) 
 def ask_and_wait(
     database: Database, kind: RequestKind, bodies: Mapping[str, Model], timeout: float
 ) -> Generator[dict[str, bytes], None, None]:
-    """For a thread that may block. After each look, it gives the new answers by member, until the time is up."""
+    """Ask the members, and yield their new answers by member after each look, until the time is up. It blocks."""
 
     def ask_all(txn: Txn) -> dict[int, str]:
         digests = blobs.put(txn, [canonical(body.to_json()) for body in bodies.values()])

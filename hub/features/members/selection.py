@@ -76,7 +76,7 @@ def explain_placement(txn: Txn, name: str) -> Explanation:
 
 
 def policy_digest(txn: Txn, spec: PlacementSpec, scope: Sequence[str] | None) -> str:
-    """When this changes, the members that were chosen have to qualify again."""
+    """A digest of what chooses the members. When it changes, those that were chosen have to qualify again."""
     return txn.digest_of(canonical([spec.policy.model_dump(mode="json", exclude_defaults=True), scope]))
 
 
@@ -91,7 +91,7 @@ def stored_weights(bindings: Iterable[BindingStatus]) -> dict[str, int]:
 def weigh(
     spec: PlacementSpec, chosen: Iterable[Candidate], previous: Mapping[str, int], earlier: PlacementSpec | None
 ) -> dict[str, int]:
-    """Weights carry over unless `earlier`, the spec that they came from, divided replicas in another way."""
+    """Each member's weight for replicas. Stored weights carry over unless their spec, `earlier`, divided otherwise."""
     if spec.replica_scheduling is None:
         return {}
     same = earlier is None or earlier.replica_scheduling == spec.replica_scheduling
@@ -104,7 +104,7 @@ def reads_properties(policy: Policy) -> bool:
 
 
 def _load_candidates(txn: Txn, policy: Policy, placement_id: int, scope: Sequence[str] | None) -> dict[int, Candidate]:
-    """By member id. Load and reservations come from the placements other than this one."""
+    """The scheduler's candidates by member id. Load and reservations come from the placements other than this one."""
     others = BindingRow.placement_id != placement_id, BindingRow.deselected_by.is_(None)
     counted = select(BindingRow.member_id, func.count()).where(*others).group_by(BindingRow.member_id)
     # Other teams' placements count for a private caller's preview too, or it would choose other members.

@@ -60,7 +60,7 @@ class Grid(NamedTuple):
     placements: Ranking[PlacementLine]
     members: Ranking[MemberLine]
     cells: dict[tuple[int, int], BindingState]
-    """By the ids of the placement and the member."""
+    """The grid's cells, by the ids of their placement and member."""
 
 
 class DeliveryHold(NamedTuple):
@@ -92,7 +92,7 @@ def _rank_placements(txn: Txn, span: Span, part: str, phase: str) -> Ranking[Pla
 
 
 def member_states(txn: Txn) -> list[tuple[int, str, MemberState]]:
-    """With each one's id and name."""
+    """Each member's id, name and state."""
     cutoff, rows = silence_cutoff(txn), txn.rows(MemberLease.query())
     return [(row.id, row.name, presence(row, cutoff).state) for row in rows]
 
@@ -160,7 +160,7 @@ def list_events(
     after: int | None = None,
     selector: str | None = None,
 ) -> Page[Event]:
-    """Newest first; or, with `after`, those that follow that id, oldest first."""
+    """A page of events, newest first; or, with `after`, those that follow that id, oldest first."""
     wanted = (
         (EventRow.placement, placement),
         (EventRow.member, member),

@@ -24,7 +24,6 @@ from hub.features.access.managers import previewer
 from hub.features.charts.helm import process
 from hub.features.charts.helm.chart import Chart
 from hub.features.charts.helm.process import HelmMissingError
-from hub.features.charts.helm.stub import LookupUnsupportedError
 from hub.features.charts.helm.template import Cluster
 from hub.features.charts.lookups import Lookups, NoAnswerError
 from hub.features.charts.members import MemberFacts, inputs_of, load_facts
@@ -249,12 +248,10 @@ class _Trial:
 
         try:
             return run(1, None)
-        except LookupUnsupportedError:
-            raise NoAnswerError from None
         except InputError as error:
             if isinstance(error, LimitError) or not (self._looks_up or candidate.bound):
                 raise
-            if self._looks_up and not (facts.ready and facts.cluster.apis):
+            if self._looks_up and not facts.ready:
                 if _is_syntax_error(error):
                     raise
                 raise NoAnswerError from None

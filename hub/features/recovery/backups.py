@@ -28,7 +28,7 @@ from hub.store.transaction import Lock, Txn, take_lock
 
 
 def back_up(engine: Engine, file: IO[bytes]) -> None:
-    """From one snapshot, which holds up no writer. It needs no key, and takes an older schema as it is."""
+    """Write a backup from one snapshot, which delays no writer. It needs no key, and copies any schema as it is."""
     with for_reading(engine).begin() as connection:
         revision = migrate.revision_of(connection)
         if revision is None or connection.scalar(select(HubRow.id)) is None:
@@ -43,15 +43,15 @@ def back_up(engine: Engine, file: IO[bytes]) -> None:
 
 
 def restore(engine: Engine, keyring: Keyring, file: IO[bytes], *, replace: bool) -> str:
-    """Returns what was restored. It is one transaction, so whatever goes wrong leaves the database as it was."""
+    """Load a backup, and describe what it had. This is one transaction, so a failure leaves the database as it was."""
     header, batches = backup_file.read(file)
     with engine.begin() as connection:
         migrate.require_known(connection, header.schema_revision, "backup")
         take_lock(connection, Lock.MIGRATE)
         reached, last_event = _clear(connection, replace=replace)
-        copying.load(connection, header.schema_revision, batches)
         txn = Txn(connection, keyring, digest_key=b"", lease_seconds=0)
         try:
+            copying.load(connection, header.schema_revision, batches, keyring)
             open_digest_key(txn)
         except MissingKeyError as error:
             raise FleethubError(
@@ -64,7 +64,7 @@ def restore(engine: Engine, keyring: Keyring, file: IO[bytes], *, replace: bool)
         taken = f"the backup of {header.created_at:%Y-%m-%d %H:%M:%S} UTC"
         announce(txn, f"The database was restored from {taken}.")
         txn.before_commit()
-        return f"Restored {_holdings(connection) or 'an empty hub'} from {taken}."
+        return f"Restored {_describe_contents(connection) or 'an empty hub'} from {taken}."
 
 
 def announce(txn: Txn, what: str = "The database was restored.") -> None:
@@ -73,7 +73,7 @@ def announce(txn: Txn, what: str = "The database was restored.") -> None:
     txn.enqueue("placement", txn.scalars(select(PlacementRow.id)))
     # What agents found back then would pass for what resuming would change now.
     txn.execute(delete(SurveyRow))
-    # Some may have been ended since.
+    # Some of these sessions may have been ended since the backup.
     txn.execute(delete(SessionRow))
     # Whatever was waiting for the webhook has been sent since, or is no longer true.
     newest = select(func.coalesce(func.max(EventRow.id), 0)).scalar_subquery()
@@ -87,16 +87,16 @@ def _clear(connection: Connection, *, replace: bool) -> tuple[int, int]:
     if revision is None:
         return 0, 0
     copying.lock_out(connection, revision)
-    if not replace and (held := _holdings(connection)):
-        raise FleethubError(f"This hub has {held}. To discard them for the backup's, add --replace.")
+    if not replace and (contents := _describe_contents(connection)):
+        raise FleethubError(f"This hub has {contents}. To discard them for the backup's, add --replace.")
     epoch: int = connection.scalar(select(HubRow.epoch)) or 0
     last_event: int = connection.scalar(select(func.max(EventRow.id))) or 0
     copying.drop(connection, revision)
     return epoch, last_event
 
 
-def _holdings(connection: Connection) -> str:
-    """Empty for a hub that has only ever been started."""
+def _describe_contents(connection: Connection) -> str:
+    """The counts of members, placements and tokens in words, or nothing for a hub that has only been started."""
     queries = {
         "member": select(func.count(MemberRow.id)),
         "placement": select(func.count(PlacementRow.id)),

@@ -8,6 +8,7 @@ from fleet_api.models.operations import Delivery, MemberSurvey
 from fleet_api.wording import count
 from hub.principal import Principal
 from hub.store.bindings import build_again
+from hub.store.members import WithLease
 from hub.store.resources import forget_reports
 from hub.store.schema import HubRow, MemberRow, SurveyRow
 from hub.store.transaction import Txn
@@ -15,18 +16,18 @@ from hub.store.transaction import Txn
 
 def get_delivery(txn: Txn) -> Delivery:
     hub, found = txn.one(HubRow.query()), []
-    query = select(MemberRow.name, MemberRow.held, SurveyRow.surveyed_at, SurveyRow.changes, SurveyRow.orphans)
+    query = select(MemberRow.name, WithLease.hold, SurveyRow.surveyed_at, SurveyRow.changes, SurveyRow.orphans)
     for name, held, at, changes, orphans in txn.tuples(
         query.outerjoin_from(MemberRow, SurveyRow).order_by(MemberRow.name)
     ):
-        if (held := hub.paused or held) or orphans:
+        if held or orphans:
             survey = {"surveyed_at": at, "changes": (held and changes) or [], "orphans": orphans or []}
             found.append(MemberSurvey(cluster_name=name, held=held, **survey))
     return Delivery(epoch=hub.epoch, paused=hub.paused, members=found)
 
 
 def start_epoch(txn: Txn, *, paused: str | None) -> None:
-    """The clock makes the epoch newer than any that a lost database reached."""
+    """Begin a new epoch. It is taken from the clock, so it is newer than any that a lost database reached."""
     hub = txn.one(HubRow.query().with_for_update())
     txn.update(HubRow, {hub.id: {HubRow.epoch: max(hub.epoch + 1, int(txn.now)), HubRow.paused: paused}})
 

@@ -22,14 +22,14 @@ from hub.store.transaction import Txn
 
 
 def list_evidence(txn: Txn, name: str, window: Window) -> Page[EvidenceSummary]:
-    """Newest first."""
+    """A page of the placement's evidence, newest first."""
     query = EvidenceRow.query().where(EvidenceRow.placement_id == find_placement(txn, name).id)
     rows, cursor = page_by(txn, query, EvidenceRow.id, window, descending=True)
     return Page[EvidenceSummary](items=[_summary(name, row) for row in rows], next=cursor)
 
 
 def evidence_of_cause(txn: Txn, cause: str) -> Page[EvidenceSummary]:
-    """The newest, so that a link to a cause still leads somewhere after a rollback."""
+    """The newest evidence of a cause, from any revision, so that a link to it still works after a rollback."""
     rows = txn.rows(EvidenceRow.query().where(EvidenceRow.cause == cause).order_by(EvidenceRow.id.desc()).limit(10))
     named = select(PlacementRow.id, PlacementRow.name).where(PlacementRow.id.in_({row.placement_id for row in rows}))
     names = dict(txn.tuples(named))
@@ -37,7 +37,7 @@ def evidence_of_cause(txn: Txn, cause: str) -> Page[EvidenceSummary]:
 
 
 def read_evidence(txn: Txn, principal: Principal, name: str, id: int) -> Evidence:
-    """Its log lines are only for those who could run `logs`, and reading them is recorded in the same way."""
+    """One piece of evidence. Its log lines are only for those who could run `logs`, and reading them is recorded."""
     placement = find_placement(txn, name)
     row = txn.row(EvidenceRow.query().where(EvidenceRow.placement_id == placement.id, EvidenceRow.id == id))
     if row is None:
@@ -63,5 +63,5 @@ def _findings(txn: Txn, row: EvidenceRow) -> Findings:
         return Findings(notes=["The member has yet to answer." if waiting else "The member did not answer."])
     answer = InspectionResult.model_validate_json(blobs.read(txn, [row.findings])[row.findings])
     found = Findings(notes=[answer.refusal]) if answer.refusal else answer.findings
-    # An earlier release kept it as it came.
+    # Evidence that was stored under schema 0008 is not masked yet.
     return masker_for_object(txn, row.placement_id, row.member, row.key).findings(found)

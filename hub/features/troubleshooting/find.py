@@ -1,4 +1,4 @@
-"""Which members hold an image, a chart or an object, by what was last applied there. No member is asked."""
+"""Which members have an image, a chart or an object, by what was last applied there. No member is asked."""
 
 from __future__ import annotations
 
@@ -18,7 +18,6 @@ from fleet_api.models.troubleshooting import Found
 from fleet_api.spec.selectors import LabelSelector
 from hub.decisions.revisions.search_terms import SearchTerms, matching_charts, matching_images
 from hub.features.members.registry import matching_members
-from hub.store import blobs
 from hub.store.database import Database
 from hub.store.members import MemberLease, presence_now
 from hub.store.paging import Slice, Span, Window, page_by
@@ -27,9 +26,9 @@ from hub.store.rows import Projection, computed, outer
 from hub.store.schema import HAS_TERMS, BindingRow, BlobRow, MemberRow, PlacementRow, ResourceRow, RevisionRow
 from hub.store.transaction import Txn, chunks
 
-# The last that was applied in full, or else the first.
-_HELD = func.coalesce(BindingRow.applied_revision, BindingRow.built_revision)
-_ITS_REVISION = (RevisionRow.placement_id == BindingRow.placement_id) & (RevisionRow.number == _HELD)
+# The revision on the member: the last that was applied in full, or else the first that was sent.
+_ON_MEMBER = func.coalesce(BindingRow.applied_revision, BindingRow.built_revision)
+_ITS_REVISION = (RevisionRow.placement_id == BindingRow.placement_id) & (RevisionRow.number == _ON_MEMBER)
 _WITH_CHARTS = select(BindingRow.id).join(RevisionRow, _ITS_REVISION & RevisionRow.charts.is_not(None))
 _OPTIONS = _WITH_CHARTS.with_only_columns(RevisionRow.options).where(BindingRow.id == ResourceRow.binding_id)
 
@@ -60,7 +59,6 @@ class MemberVersions(NamedTuple):
 
 
 def find(database: Database, search: Search, window: Window) -> Page[Found]:
-    blobs.add_search_terms(database)
     return database.read(_find, search, window)
 
 
@@ -82,8 +80,9 @@ def _find(txn: Txn, search: Search, window: Window) -> Page[Found]:
 
 
 def versions_by_member(txn: Txn, search: Search, span: Span) -> tuple[Slice[MemberVersions], dict[str, int]]:
-    """The images or charts that match, for each member; and how many members hold each. Call `find` first."""
-    held, where = defaultdict[int, set[str]](set), _conditions(txn, search)
+    """The images or charts that match, for each member; and how many members have each."""
+    found = defaultdict[int, set[str]](set)
+    where = _conditions(txn, search)
 
     @cache
     def versions(text: str | None) -> list[str]:
@@ -96,15 +95,16 @@ def versions_by_member(txn: Txn, search: Search, span: Span) -> tuple[Slice[Memb
         BlobRow, BlobRow.digest == ResourceRow.last_applied
     )
     for member_id, text in txn.tuples(pairs.where(*where).distinct()):
-        held[member_id].update(versions(text))
+        found[member_id].update(versions(text))
     if search.chart:
         sources = select(ResourceRow.member_id, _Match.options).where(*where).distinct()
         for member_id, options in txn.tuples(sources):
-            held[member_id].update(matching_charts(_charts(txn, options), search.chart))
-    members, totals = _members(txn, held), defaultdict[str, int](int)
-    for version in sorted(version for each in held.values() for version in each):
+            found[member_id].update(matching_charts(_charts(txn, options), search.chart))
+    members = _members(txn, found)
+    totals = defaultdict[str, int](int)
+    for version in sorted(version for each in found.values() for version in each):
         totals[version] += 1
-    lines = [MemberVersions(row.name, presence_now(txn, row).state, sorted(held[id])) for id, row in members.items()]
+    lines = [MemberVersions(row.name, presence_now(txn, row).state, sorted(found[id])) for id, row in members.items()]
     return span.of(sorted(lines)), dict(totals)
 
 
@@ -147,5 +147,5 @@ def _with_terms(texts: Collection[str]) -> Select[str]:
 
 
 def _among(column: SQLColumnExpression[object], values: Collection[object]) -> ColumnElement[bool]:
-    """Both databases limit the parameters of one statement, but not its literals."""
+    """An IN condition with literals, because both databases limit the parameters of one statement."""
     return column.in_(bindparam(None, list(values), expanding=True, literal_execute=True))

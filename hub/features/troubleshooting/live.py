@@ -26,13 +26,8 @@ from hub.store.transaction import Txn
 
 ANSWER_SECONDS = 8
 _FOLLOW_RECORD_SECONDS = 300
-# Waiting for a member that has just gone away holds one of these, and none of the threads that other requests need.
+# Waiting for a member that has just gone away occupies one of these threads, and none that other requests need.
 _WAITING = ThreadPoolExecutor(64, "inspect")
-
-
-class _Member(MemberLease):
-    request_kinds = MemberRow.request_kinds
-    agent_version = MemberRow.agent_version
 
 
 async def describe(database: Database, principal: Principal, name: str, id: int) -> Description:
@@ -56,14 +51,17 @@ async def read_logs(database: Database, principal: Principal, name: str, id: int
 
 
 def require_log_access(txn: Txn, principal: Principal, placement: PlacementRow, member: str, namespace: str) -> None:
-    """A log can hold Secret values. The placement may have left this member or namespace, so they count too."""
+    """Refuse a caller who may not change the placement, because a log can contain Secret values.
+
+    The placement may have left this member or namespace, so the caller's limits are checked against those too.
+    """
     require_control(txn, principal, placement)
     principal.require_members([member])
     principal.require_namespaces([namespace])
 
 
 def record_read(txn: Txn, principal: Principal, name: str, member: str, what: str, *, following: bool = False) -> None:
-    """Following asks every second, and is recorded every five minutes."""
+    """Log an event for a read of logs. A caller who follows them asks every second, and is logged less often."""
     same = EventRow.placement == name, EventRow.member == member, EventRow.actor == principal.name
     recent = select(EventRow.id).where(
         *same, EventRow.message == what, EventRow.time > txn.now - _FOLLOW_RECORD_SECONDS
@@ -77,14 +75,11 @@ def _target(txn: Txn, principal: Principal, name: str, id: int, kind: str) -> tu
     row = txn.row(ResourceRow.query().where(ResourceRow.placement_id == placement.id, ResourceRow.id == id))
     if row is None:
         raise NotFoundError(f"{name} has no resource {id}. See fleethub resources {name}.")
-    member = txn.one(_Member.query().where(MemberRow.id == row.member_id))
+    member = txn.one(MemberLease.query().where(MemberRow.id == row.member_id))
     if kind == "Logs":
         require_log_access(txn, principal, placement, member.name, row.namespace)
     if (presence := presence_now(txn, member)).reason:
         raise ConflictError(f"{member.name} cannot be asked. {presence.message}")
-    if kind not in member.request_kinds:
-        version = f" ({member.agent_version})" if member.agent_version else ""
-        raise ConflictError(f"{member.name}: its agent{version} is too old for {kind.lower()}. Upgrade the agent.")
     if not events_in(row.key) and not (row.uid and row.claims and not row.blocked_by):
         raise ConflictError(f"{member.name}: {name} has not placed {Identity.parse(row.key)} there.")
     return member.name, inspection_of(txn, row), message_maskers(txn, [row])[row.id]

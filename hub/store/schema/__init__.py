@@ -8,7 +8,6 @@ from hub.store.schema.failures import AnnouncedCause, ChannelRow, EvidenceRow
 from hub.store.schema.gates import AllowanceRow, ApprovalRow, CheckRow, EndpointRow, FreezeRow, MeasurementRow
 from hub.store.schema.hub_state import (
     HAS_TERMS,
-    TERMS_UNREAD,
     BlobRow,
     EventRow,
     HubRow,
@@ -16,13 +15,12 @@ from hub.store.schema.hub_state import (
     TaskName,
     WebhookRow,
 )
-from hub.store.schema.members import LeaseRow, MemberRow, PreviewRow, RequestRow, SurveyRow
+from hub.store.schema.members import LeaseRow, MemberRow, RequestRow, SurveyRow
 from hub.store.schema.placements import DependencyRow, PlacementRow, PolicyRow, RevisionObjectRow, RevisionRow
 from hub.store.schema.repositories import RepositoryRow, TreeEntryRow
 
 __all__ = [
     "HAS_TERMS",
-    "TERMS_UNREAD",
     "UNBUILT",
     "AllowanceRow",
     "AnnouncedCause",
@@ -45,7 +43,6 @@ __all__ = [
     "MemberRow",
     "PlacementRow",
     "PolicyRow",
-    "PreviewRow",
     "QueueRow",
     "RenderRow",
     "RepositoryRow",

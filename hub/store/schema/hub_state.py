@@ -9,7 +9,7 @@ from hub.store.rows import Row
 from hub.store.schema.columns import NEVER_REUSE_IDS, Big, Id
 
 TaskName = Literal["chart", "check", "collect", "member", "notification", "placement", "repository", "webhook"]
-HAS_TERMS, TERMS_UNREAD = text("search_terms <> ''"), text("search_terms IS NULL")
+HAS_TERMS = text("search_terms <> ''")
 
 
 class HubRow(Row):
@@ -27,15 +27,12 @@ class HubRow(Row):
 
 class BlobRow(Row):
     __tablename__ = "blobs"
-    __table_args__ = (
-        Index("ix_blobs_with_terms", "digest", sqlite_where=HAS_TERMS, postgresql_where=HAS_TERMS),
-        Index("ix_blobs_unread", "digest", sqlite_where=TERMS_UNREAD, postgresql_where=TERMS_UNREAD),
-    )
+    __table_args__ = (Index("ix_blobs_with_terms", "digest", sqlite_where=HAS_TERMS, postgresql_where=HAS_TERMS),)
     digest: Mapped[str] = mapped_column(primary_key=True)
     size: Mapped[int]
     key_id: Mapped[str]
     sealed: Mapped[bytes]
-    search_terms: Mapped[str | None]  # SearchTerms, or empty; NULL if an older hub stored it
+    search_terms: Mapped[str | None]  # SearchTerms, or empty
 
 
 class QueueRow(Row):

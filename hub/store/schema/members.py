@@ -26,9 +26,11 @@ class MemberRow(Row):
     properties: Mapped[dict[str, str]] = mapped_column(Json(), default=dict)
     kubernetes_version: Mapped[str | None]
     agent_version: Mapped[str | None]
-    request_kinds: Mapped[list[str]] = mapped_column(Json(), server_default='["Preview"]')  # those its agent serves
-    features: Mapped[list[str] | None] = mapped_column(Json())  # what its agent can do; NULL until it has synced
-    apis: Mapped[Digest | None]  # the kinds that it serves, as ServedApis; NULL if its agent does not say
+    protocol_version: Mapped[int | None]  # its agent's; NULL until that has polled
+    # Nothing here uses these two. A hub of schema 0008 selects them until it is restarted after `fleethub db upgrade`.
+    request_kinds: Mapped[list[str]] = mapped_column(Json(), server_default='["Preview"]')
+    features: Mapped[list[str] | None] = mapped_column(Json())
+    apis: Mapped[Digest | None]  # the kinds that it serves, as ServedApis; NULL until its agent has said
     facts_at: Mapped[float] = mapped_column(default=0)
 
 
@@ -63,17 +65,4 @@ class RequestRow(Row):
     cursor: Mapped[Big]
     body: Mapped[Digest]
     answer: Mapped[Digest | None]
-    expires_at: Mapped[float]
-
-
-class PreviewRow(Row):
-    """Unused, except by a hub with schema 0001 that is still running just after `fleethub db upgrade`."""
-
-    __tablename__, __table_args__ = "previews", NEVER_REUSE_IDS
-    id: Mapped[Id]
-    member_id: Mapped[MemberId] = mapped_column(index=True)
-    cursor: Mapped[Big]
-    request: Mapped[Digest]
-    failures: Mapped[object | None] = mapped_column(Json())
-    unchecked: Mapped[Big]
     expires_at: Mapped[float]

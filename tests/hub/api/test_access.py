@@ -90,10 +90,10 @@ def test_a_member_cannot_read_or_answer_anothers_preview(hub):
     only_east = {"policy": {"placementType": "PickFixed", "clusterNames": ["east"]}}
     with ThreadPoolExecutor() as pool:
         diff = pool.submit(hub.client.diff, "shop", [config_map("a")], PlacementSpec(**only_east), server=True)
-        [id] = eventually(lambda: east.sync().previews)
-        assert status_of(hub.client_for(west.token)._transport.request, "GET", f"/agent/previews/{id}") == 404
-        west.post(f"previews/{id}", {"failures": [{"kind": "X", "name": "x", "reason": "Forbidden", "message": ""}]})
-        east.post(f"previews/{id}", {})
+        [id] = [each.id for each in eventually(lambda: east.sync().requests)]
+        assert status_of(hub.client_for(west.token)._transport.request, "GET", f"/agent/requests/{id}") == 404
+        west.post(f"requests/{id}", {"failures": [{"kind": "X", "name": "x", "reason": "Forbidden", "message": ""}]})
+        east.post(f"requests/{id}", {})
     assert [(run.cluster_name, run.answered, run.failures) for run in diff.result().dry_runs] == [("east", True, [])]
 
 

@@ -110,7 +110,7 @@ class LeasedMember:
         spec = PlacementSpec.model_validate(self.spec)
         self.diff = self.pool.submit(self.hub.client.diff, self.name, [config_map("e")], spec, server=True)
         # Only one sync reply lists it.
-        self.preview = eventually(lambda: self.agent.sync().previews, 20, interval=0.02)[-1]
+        self.preview = eventually(lambda: self.agent.sync().requests, 20, interval=0.02)[-1].id
         return self.preview
 
     def close(self):
@@ -118,7 +118,7 @@ class LeasedMember:
         if self.diff:
             # Ends the diff's wait, unless a generated answer already has.
             headers = {"Authorization": f"Bearer {self.agent.token}"}
-            self.hub.http.post(f"/agent/previews/{self.preview}", json={}, headers=headers)
+            self.hub.http.post(f"/agent/requests/{self.preview}", json={}, headers=headers)
             assert [run.answered for run in self.diff.result(60).dry_runs] == [True]
 
 

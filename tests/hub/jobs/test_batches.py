@@ -50,7 +50,7 @@ async def until(condition):
 
 
 def sync_of(agent, **more):
-    return {"clusterUid": agent.cluster_uid, "features": agent.features, "held": agent.held.to_json(), **more}
+    return {"clusterUid": agent.cluster_uid, **agent.version, "held": agent.held.to_json(), **more}
 
 
 def report_on(agent, work, sequence=1):

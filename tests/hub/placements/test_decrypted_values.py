@@ -127,7 +127,7 @@ def test_what_an_agent_said_is_hidden_once_the_value_turns_out_to_be_secret(hub,
 
 def test_conditions_and_evidence_hide_decrypted_values_and_those_of_secrets(hub, apply, age):
     east, quoted = hub.agents["east"], f"{VALUE} and plain-password were refused"
-    facts = {"instance": "first", "agentVersion": "2", "kubernetesVersion": "v1.34", "requestKinds": ["Evidence"]}
+    facts = {"instance": "first", "agentVersion": "2", "kubernetesVersion": "v1.34"}
     east.post("facts", facts)
     encrypted = age.encrypt(config_map("a", VALUE), "yaml", "--encrypted-regex=^value$")
     apply({"a.yaml": encrypted, "web.yaml": web(), "login.yaml": secret("login", "plain-password")})

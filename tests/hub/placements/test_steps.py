@@ -76,23 +76,35 @@ def test_each_member_has_its_own_operation_which_lasts_as_long_as_the_revision(h
     assert operation(east)[0] == "Install"
 
 
-def test_an_agent_without_steps_gets_nothing_and_goes_on_once_it_is_upgraded(hub):
-    def become(features):
-        east.features, east.works, east.held = features, {}, type(east.held)()
-        east.sync()
+@pytest.mark.parametrize("upgraded", [{"features": ["Steps"]}, {"protocolVersion": 2}])
+def test_the_member_of_an_agent_without_steps_is_held_until_that_is_upgraded(hub, upgraded):
+    def become(version):
+        east.version, east.works, east.held, east._reported = version, {}, type(east.held)(), {}
+        reply = east.sync()
         hub.run_tasks()
+        return reply
 
     east = hub.add_member("east")
     hub.apply("shop", [step(config_map("a"), 1), config_map("b")])
-    hub.apply("plain", [step(config_map("c"), 1)])
-    become([])
-    assert east.work("shop") is None and east.work("plain")
-    assert hub.status("shop").condition("WorkSynchronized").reason == "AgentTooOld"
-    assert [each.reason for each in hub.client.failures()] == ["AgentTooOld"]
+    assert "Upgrade the agent" in become({}).hold
+    assert not east.report("shop").accepted
+    assert [each.state for each in hub.client.members()] == ["Held"]
+    assert [(each.cluster_name, "too old" in each.held) for each in hub.client.resume_delivery().members] == [
+        ("east", True)
+    ]
+    assert [each.member for each in hub.client.events(type="MemberHeld")] == ["east"]
 
-    become(["Steps"])
+    assert become(upgraded).hold is None
     hub.converge()
     assert hub.status("shop").phase == "Available" and not list(hub.client.failures())
+
+
+def test_a_restore_is_noticed_in_the_poll_that_ends_the_hold_for_an_old_agent(hub):
+    east = hub.add_member("east")
+    east.version = {}
+    east.sync()
+    east.version, east.seen = {"protocolVersion": 2}, east.held.model_copy(update={"cursor": east.held.cursor + 1000})
+    assert "restored" in east.sync().hold
 
 
 def test_hooks_are_no_removal_and_two_placements_do_not_contest_one(hub):

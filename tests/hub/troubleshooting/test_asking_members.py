@@ -23,18 +23,12 @@ def hub(tmp_path):
         yield hub
 
 
-def add_member(hub, name):
-    agent = hub.add_member(name)
-    kinds = ["Describe", "Logs", "Evidence"]
-    agent.post("facts", {"instance": "first", "agentVersion": "2", "kubernetesVersion": "v1.34", "requestKinds": kinds})
-    return agent
-
-
 def test_a_member_that_cannot_answer_is_refused_with_the_cause(hub, monkeypatch):
     monkeypatch.setattr(live, "ANSWER_SECONDS", 0.05)
-    hub.add_member("old"), add_member(hub, "silent"), add_member(hub, "stuck")
+    old, _, _ = hub.add_member("old"), hub.add_member("silent"), hub.add_member("stuck")
     hub.apply("shop", [workload("default")])
     hub.converge()
+    old.version = {}
     hub.pass_time(100, silent=["silent"])
     causes = {"old": "too old", "silent": "has stopped calling", "stuck": "did not answer"}
     for each in hub.client.resources("shop"):
@@ -45,7 +39,7 @@ def test_a_member_that_cannot_answer_is_refused_with_the_cause(hub, monkeypatch)
 
 
 def test_an_object_that_was_never_placed_is_not_asked_about(hub):
-    add_member(hub, "east")
+    hub.add_member("east")
     hub.apply("shop", [workload("default")])
     hub.agents["east"].report("shop", failing={"web": "NotTakenOver"})
     with pytest.raises(ApiError, match="has not placed Deployment default/web"):
@@ -53,7 +47,7 @@ def test_an_object_that_was_never_placed_is_not_asked_about(hub):
 
 
 def test_a_viewer_may_describe(hub):
-    east, viewer = add_member(hub, "east"), hub.client_with("viewer")
+    east, viewer = hub.add_member("east"), hub.client_with("viewer")
     hub.apply("shop", [workload("default")])
     hub.converge()
     with ThreadPoolExecutor() as pool:
@@ -65,7 +59,7 @@ def test_a_viewer_may_describe(hub):
 
 def test_evidence_comes_from_three_members_and_its_log_is_encrypted_guarded_and_not_kept_for_ever(database_url):
     with Hub(database_url) as hub:
-        agents = [add_member(hub, f"m{number}") for number in range(5)]
+        agents = [hub.add_member(f"m{number}") for number in range(5)]
         hub.apply("shop", [workload("default")])
         for agent in agents * 2:
             agent.report("shop", extra=CRASHING, run_tasks=False)

@@ -1,8 +1,6 @@
 import pytest
-from sqlalchemy import update
 
 from hub.decisions.revisions.search_terms import matching_images
-from hub.store.schema import BlobRow
 from tests.member_agent.objects import workload
 from tests.support.hub import Hub, config_map
 
@@ -27,8 +25,6 @@ def test_find_answers_from_what_was_last_applied_and_marks_silent_members(databa
         assert found(image="web") == found(kind="deployment") == found(name="w?b") == [on_east, on_west]
         assert found(image="web", selector="env=prod") == [on_east]
         assert found(image="web:9") == found(name="%") == found(image="it's") == found(chart="shop") == []
-        # As the released hub stores them.
-        hub.database.write(lambda txn: txn.execute(update(BlobRow).values(search_terms=None)))
         assert found(image="*:1") == found(chart="my-shop") == found(chart="my-shop:1.2.0+b1") == [on_west]
 
 

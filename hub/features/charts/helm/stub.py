@@ -22,7 +22,6 @@ import orjson
 from pydantic import ValidationError
 
 from fleet_api.base import Manifest
-from fleet_api.errors import InputError
 from fleet_api.models.charts import LookupReply, ObjectQuery, ServedApis
 
 _OBJECTS = re.compile(
@@ -34,18 +33,13 @@ END_OF_RENDERING = "end-of-rendering.fleethub/v1"
 NOT_FOUND = LookupReply.refusal(404, "the server could not find the requested resource")
 
 
-class LookupUnsupportedError(InputError):
-    """The chart calls `lookup`, and the member's agent cannot answer one."""
-
-
 @dataclass
 class StubApiServer:
     kubernetes_version: str
     apis: ServedApis
     apis_after_rendering: ServedApis
     """Helm refuses a kind that is not served. The agent reports that for the one object instead."""
-    look_up: Callable[[ObjectQuery], LookupReply] | None
-    """The function that answers a `lookup`, or None if the member cannot be asked."""
+    look_up: Callable[[ObjectQuery], LookupReply]
     error: BaseException | None = None
     """What `look_up` raised."""
     _rendered: bool = False
@@ -108,17 +102,11 @@ class StubApiServer:
             return LookupReply(status=200, body={"major": major, "minor": minor, "gitVersion": self.kubernetes_version})
         if path in ("/api", "/apis"):
             return LookupReply(status=200, body=_groups(apis, core=path == "/api"))
-        if self.look_up is None and not self._rendered:
-            self.error = LookupUnsupportedError("its agent is too old to answer a chart's lookup. Upgrade the agent.")
         if (api_version := path.removeprefix("/api/").removeprefix("/apis/")) in apis:
             resources = [each.to_json() for each in apis[api_version]]
             return LookupReply(status=200, body={"groupVersion": api_version, "resources": resources})
         match = _OBJECTS.fullmatch(path)
-        if (
-            self._rendered
-            or not (match and self.look_up)
-            or "/".join(filter(None, match.group("group", "version"))) not in apis
-        ):
+        if self._rendered or not match or "/".join(filter(None, match.group("group", "version"))) not in apis:
             return NOT_FOUND
         try:
             query = ObjectQuery(**{key: text and unquote(text) for key, text in match.groupdict().items()})

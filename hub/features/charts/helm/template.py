@@ -145,7 +145,7 @@ def _run(
         if cluster.kubernetes_version and not offline:
             apis = with_apis(_default_apis() if cluster.apis is None else cluster.apis, crds)
             later = with_apis(_likely_kinds(chart, release, apis), chart.unserved)
-            stub = StubApiServer(cluster.kubernetes_version, apis, later, None if cluster.apis is None else look_up)
+            stub = StubApiServer(cluster.kubernetes_version, apis, later, look_up)
             kubeconfig = stack.enter_context(in_memory(orjson.dumps(stack.enter_context(stub.serving()))))
             arguments += [f"--kubeconfig={kubeconfig}", "--dry-run=server", "--disable-openapi-validation"]
         result = run_helm([*arguments, "--", release.name, archive], _as_yaml(release.values))

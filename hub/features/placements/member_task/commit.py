@@ -7,8 +7,6 @@ from collections.abc import Mapping, Sequence
 from sqlalchemy import select
 
 from fleet_api.identity import Identity
-from fleet_api.protocol import STEPS_FEATURE
-from fleet_api.reasons import Reason
 from fleet_api.steps import DELETE_EVENTS, events_in, scoped_key
 from hub.decisions.revisions.contents import ManifestRef
 from hub.decisions.revisions.overrides import OverrideError
@@ -27,7 +25,6 @@ from hub.store.secret_values import secret_values_by_placement
 from hub.store.sets import among
 from hub.store.transaction import Txn
 
-_TOO_OLD = "its agent is too old for steps and hooks"
 _OF_MEMBERS = among(BindingRow.member_id, "ids")
 _UNBUILT = BindingRow.query().where(_OF_MEMBERS, UNBUILT).order_by(BindingRow.id).with_for_update(key_share=True)
 
@@ -57,10 +54,6 @@ def commit(txn: Txn, jobs: Sequence[Job], built: Sequence[BuiltBinding]) -> None
         if work is None:
             resources.give_up_claims(binding)
             unbind(txn, [binding])
-            continue
-        if work.ordered and not _follows_steps(member):
-            message = f"{member.name}: {_TOO_OLD}, so it gets nothing of revision {work.revision}. Upgrade the agent."
-            transitions.fail(binding, Reason.AGENT_TOO_OLD, message, _TOO_OLD)
             continue
         ask_before_rollback(txn, binding, work)
         charts = ChartObjects()
@@ -106,7 +99,7 @@ def _desired(
     if built.result is None:
         if not (binding.work and member.cluster_uid):
             return None, {}
-        return _withdrawal(placed, member, binding, binding.work, releases)
+        return _withdrawal(placed, binding, binding.work, releases)
     work, objects = built.result
     desired = _scoped(member, objects.objects) if member.cluster_kinds else objects.objects
     ordered = any(map(events_in, desired)) or len({ref.step or 0 for ref in desired.values()}) > 1
@@ -123,20 +116,14 @@ def _scoped(member: MemberRow, objects: Mapping[str, ManifestRef]) -> Mapping[st
 
 
 def _withdrawal(
-    placed: Sequence[Placed], member: MemberRow, binding: BindingRow, last_work: StoredWork, releases: Releases
+    placed: Sequence[Placed], binding: BindingRow, last_work: StoredWork, releases: Releases
 ) -> tuple[StoredWork, Mapping[str, ManifestRef]]:
     """The work that withdraws a placement, and its only desired objects: the delete hooks of the last work."""
-    ordered = last_work.ordered and _follows_steps(member)
-    runs_hooks = ordered and not (binding.abandon or binding.skip_delete_hooks)
+    runs_hooks = last_work.ordered and not (binding.abandon or binding.skip_delete_hooks)
     delete_hooks = [row for row in placed if row.desired and DELETE_EVENTS.intersection(events_in(row.key))]
     due = releases.due_at_withdrawal(binding, placed, delete_hooks) if runs_hooks and delete_hooks else []
     hooks = {row.key: ManifestRef(row.version, row.desired, row.step) for row in due if row.desired}
     # A member can be selected again before its withdrawal has ended, and the next one must run the hooks anew.
     withdrawal = last_work.withdrawal if last_work.withdrawn else binding.desired_version
-    changes = {"retry": binding.retry, "withdrawn": True, "abandon": binding.abandon, "ordered": ordered}
+    changes = {"retry": binding.retry, "withdrawn": True, "abandon": binding.abandon}
     return last_work.model_copy(update={**changes, "withdrawal": withdrawal}), hooks
-
-
-def _follows_steps(member: MemberRow) -> bool:
-    """An agent that has yet to call is expected to. If it cannot, its first sync has its works rendered again."""
-    return member.features is None or STEPS_FEATURE in member.features

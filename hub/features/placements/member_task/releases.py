@@ -11,7 +11,7 @@ from functools import cache
 
 from sqlalchemy import select
 
-from fleet_api.protocol import SHARED_CRDS_FEATURE
+from fleet_api.protocol import PROTOCOL_VERSION, SHARED_CRDS_VERSION
 from fleet_api.steps import events_in, scoped_key
 from hub.decisions.revisions.charts import ObjectSources, Takeover
 from hub.decisions.revisions.operation import shows_install
@@ -69,7 +69,8 @@ class Releases:
         retained = set(binding.retained or ()).difference(desired) if from_helm else set()
         unpruned = {key: each for key, each in from_helm.items() if key in retained}
         taken = {scoped_key(key, kinds): each for key, each in from_helm.items() if key not in retained}
-        crds = sources.crds if member.features is None or SHARED_CRDS_FEATURE in member.features else ()
+        # An agent that has yet to poll is expected to be as new as the hub.
+        crds = sources.crds if (member.protocol_version or PROTOCOL_VERSION) >= SHARED_CRDS_VERSION else ()
         return work.model_copy(update={**changes, "unpruned": unpruned}), ChartObjects(releases, crds, taken)
 
     def due_at_withdrawal(self, binding: BindingRow, placed: Sequence[Placed], hooks: Sequence[Placed]) -> list[Placed]:
