@@ -6,7 +6,6 @@ import pytest
 
 from fleet_api.errors import ApiError
 from fleet_api.models.charts import ReleaseSearch
-from hub.features.access.tokens import hash_token
 from hub.features.charts import renderer, task
 from hub.features.members import requests
 from hub.features.placements.member_task import load
@@ -87,10 +86,11 @@ def test_answers_are_stored_together_and_each_only_for_the_agents_own_request(da
         body = hub.database.write(blobs.put_value, ReleaseSearch(releases=[]).to_json())
         asked = hub.database.write(requests.ask, "ReleaseSearch", dict.fromkeys("abc", body), 60)
         ids = {name: id for id, name in asked.items()}
-        a, b = (hash_token(hub.agents[name].token) for name in "ab")
-        calls = [(a, ids["a"]), (b, ids["c"]), (hash_token("unknown"), ids["c"]), (a, 999), (b, ids["b"])]
+        a, b = (hub.agents[name].token for name in "ab")
+        calls = [(a, ids["a"]), (b, ids["c"]), ("unknown", ids["c"]), (a, 999), (b, ids["b"])]
 
-        assert hub.database.write(requests.record_no_releases, calls) == [True, None, None, None, True]
+        answers = [requests.Answer(token, id, {"releases": []}) for token, id in calls]
+        assert hub.database.write(requests.record_answers, answers, alone=False) == [True, None, None, None, True]
 
         with pytest.raises(ApiError, match="not a member's token"):
             hub.client._transport.request("POST", f"/agent/requests/{ids['c']}", {"releases": []})

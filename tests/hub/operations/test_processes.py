@@ -10,6 +10,7 @@ import pytest
 from fleet_api.client import Client
 from fleet_api.errors import HubUnreachableError
 from fleet_api.models.members import MemberRequest
+from fleet_api.protocol import PROTOCOL_VERSION
 from hub.store.keyring import Keyring, new_key
 from localfleet.credentials import Credentials
 from localfleet.ports import reserve_port
@@ -64,7 +65,7 @@ def test_a_worker_serves_metrics_and_sigterm_answers_parked_polls(make_fleet, po
     fleet = make_fleet(database_url=postgres_url, redis_url=redis_url, worker_flags=flags, env=LONG_POLLS)
     headers = {"Authorization": f"Bearer {fleet.client.add_member(MemberRequest(name='east')).token}"}
     with httpx.Client(base_url=f"{fleet.url}/api/v1/agent", headers=headers, trust_env=False, timeout=60) as agent:
-        call = {"instance": "first", "clusterUid": "uid"}
+        call = {"instance": "first", "clusterUid": "uid", "protocolVersion": PROTOCOL_VERSION}
         call |= {"held": agent.post("/sync", json=call).json()["position"], "waitSeconds": 300}
         fleet.client.apply("shop", [config_map("a")])
         eventually(lambda: agent.post("/sync", json=call | {"waitSeconds": 0}).json().get("works"))
