@@ -9,6 +9,7 @@ from sqlalchemy import JSON, ColumnElement, Connection, Table, cast, func, inser
 from sqlalchemy.dialects.postgresql import JSONB
 
 from hub.store import schema
+from hub.store.members import lease_term
 from hub.store.transaction import Txn
 
 bindings, placements, queue, resources, revision_objects, revisions = (
@@ -57,7 +58,7 @@ def clone_joining(txn: Txn, names: Sequence[str], original: str) -> None:
     facts = member.properties, member.kubernetes_version, member.agent_version, member.apis
     values = {column: getattr(known, column.key) for column in (*facts, member.protocol_version, member.facts_at)}
     txn.execute(update(member).where(member.name.in_(names)).values({**values, member.cluster_uid: member.name}))
-    held = {lease.holder: member.name, lease.last_seen_at: txn.now, lease.expires_at: txn.now + txn.lease_seconds}
+    held = {lease.holder: member.name, lease.last_seen_at: txn.now, lease.expires_at: txn.now + lease_term.seconds}
     txn.execute(update(lease).where(lease.member_id == member.id, member.name.in_(names)).values(held))
     txn.execute(update(token).where(token.name.in_(names)).values({token.unused: False}))
 

@@ -17,6 +17,7 @@ from celery.worker import state as celery_state
 
 from fleet_api.errors import FleethubError
 from hub import metrics
+from hub.features.members.silence import watch_members
 from hub.jobs.active_claims import ActiveClaims
 from hub.jobs.attempts import attempt, cause_of
 from hub.jobs.broker import Broker, messages_for
@@ -145,6 +146,7 @@ class Worker:
         lost_after = _LOST_WHEN_IDLE if time.monotonic() - self._active_at > SWEEP_SECONDS else _LOST_WHEN_BUSY
         if self._broker.is_away or self._controller.consumer.connection is None:
             lost_after = 0
+        self._database.write(watch_members, SWEEP_SECONDS)
         self._run_here(sweep(self._database, lost_after=lost_after, tasks=self._tasks))
         queries = {task: slow.due for task, slow in self._slow_tasks.items() if slow.due and task in self._tasks}
         enqueue_due(self._database, queries)

@@ -13,10 +13,11 @@ from fleet_api.errors import FleethubError
 from hub.features.charts.helm import process as helm
 from hub.jobs.broker import Broker
 from hub.settings import Settings
-from hub.store import migrate
+from hub.store import migrate, placements
 from hub.store.database import Database
 from hub.store.engine import open_engine
 from hub.store.keyring import Keyring, new_key
+from hub.store.members import lease_term
 from hub.store.schema import (
     HubRow,
 )
@@ -72,7 +73,9 @@ def open_database(settings: Settings) -> Database:
         migrate.upgrade(engine, configured_keyring(settings, engine))
     keyring = configured_keyring(settings, engine) or _first_keyring(settings, engine)
     helm.caps = helm.HelmCaps(settings.helm_cpu_seconds, settings.helm_memory_mib)
-    return Database(engine, keyring, settings.lease_seconds, settings.confirm_removals)
+    lease_term.seconds = settings.lease_seconds
+    placements.default_confirm = settings.confirm_removals
+    return Database(engine, keyring)
 
 
 def tune_interpreter() -> None:

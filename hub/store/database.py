@@ -13,7 +13,6 @@ from typing import Concatenate, ParamSpec, TypeVar
 from sqlalchemy import Engine, exc, select
 
 from fleet_api.models.members import Scope
-from fleet_api.spec.strategy import Confirm
 from hub.errors import LockTimeoutError, UnavailableError
 from hub.store.engine import for_reading, upsert
 from hub.store.keyring import DIGEST_KEY, Keyring, MissingKeyError, keyed_digest
@@ -35,18 +34,10 @@ def unavailable(error: exc.SQLAlchemyError) -> UnavailableError:
 
 
 class Database:
-    def __init__(
-        self,
-        engine: Engine,
-        keyring: Keyring,
-        lease_seconds: float = 60,
-        confirm_removals: Confirm | None = None,
-    ) -> None:
+    def __init__(self, engine: Engine, keyring: Keyring) -> None:
         """Raises MissingKeyError unless the keyring opens all that is stored."""
         self.engine = engine
         self.keyring = keyring
-        self.lease_seconds = lease_seconds
-        self.confirm_removals = confirm_removals
         self.on_commit: Callable[[Hints], None] = lambda hints: None
         # Set only on a private caller's own copy.
         self.readable: Sequence[Scope] | None = None
@@ -85,14 +76,7 @@ class Database:
             committing = False
             try:
                 with engine.begin() as connection:
-                    txn = Txn(
-                        connection,
-                        self.keyring,
-                        self._digest_key,
-                        self.lease_seconds,
-                        self.confirm_removals,
-                        self.readable,
-                    )
+                    txn = Txn(connection, self.keyring, self._digest_key, self.readable)
                     result = function(txn)
                     with txn.every_row():
                         txn.before_commit()

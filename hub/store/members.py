@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Self
 
 from sqlalchemy import Select, case, delete, func, select
@@ -20,6 +21,17 @@ _TOO_OLD = case((MemberRow.protocol_version < OLDEST_PROTOCOL_VERSION, AGENT_TOO
 FREE_LEASE: Values = {LeaseRow.holder: None, LeaseRow.expires_at: 0}
 _LOCK = MemberRow.query().where(among(MemberRow.id, "ids")).order_by(MemberRow.id)
 _LOCK = _LOCK.with_for_update(key_share=True)
+
+
+@dataclass
+class LeaseTerm:
+    """How long an agent's lease lasts after its last call, and so how soon its member counts as silent."""
+
+    seconds: float = 60
+
+
+lease_term = LeaseTerm()
+"""The hub and the worker set it from their settings as they start."""
 
 
 class WithLease(Projection):
@@ -41,7 +53,7 @@ class MemberLease(WithLease):
 
 
 def silence_cutoff(txn: Txn) -> float:
-    return txn.now - txn.lease_seconds
+    return txn.now - lease_term.seconds
 
 
 def presence_now(txn: Txn, row: WithLease) -> Presence:

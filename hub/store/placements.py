@@ -23,6 +23,8 @@ from hub.store.transaction import Txn
 _NAMED = PlacementRow.query().where(PlacementRow.name == bindparam("name"))
 _LOCK_NAMED = _NAMED.with_for_update(key_share=True)
 _LOCK = PlacementRow.query().where(PlacementRow.id == bindparam("id")).with_for_update(key_share=True)
+default_confirm: Confirm | None = None
+"""The hub's own `confirm`, for placements that set none. The hub and the worker set it as they start."""
 
 
 def placement_or_none(txn: Txn, name: str, *, lock: bool = False) -> PlacementRow | None:
@@ -62,7 +64,7 @@ def load_spec(txn: Txn, digest: str) -> PlacementSpec:
 
 def confirm_of(txn: Txn, placement: PlacementRow, spec: PlacementSpec) -> Confirm | None:
     """Which removals wait for a person. None is the default: large ones that are a side effect."""
-    return confirm_setting(spec.strategy.delete_strategy.confirm, placement.confirm, txn.confirm_removals)
+    return confirm_setting(spec.strategy.delete_strategy.confirm, placement.confirm, default_confirm)
 
 
 def next_generation(txn: Txn, placement: PlacementRow, spec: PlacementSpec, changes: Values) -> PlacementRow:

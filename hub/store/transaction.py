@@ -17,7 +17,6 @@ from sqlalchemy.orm import InstrumentedAttribute
 from sqlalchemy.sql.selectable import TypedReturnsRows
 
 from fleet_api.models.members import Scope
-from fleet_api.spec.strategy import Confirm
 from hub.store import queue
 from hub.store.keyring import Keyring, keyed_digest
 from hub.store.private_reads import RowFilter
@@ -81,8 +80,6 @@ class Txn:
     connection: Connection
     keyring: Keyring
     digest_key: bytes = field(repr=False)
-    lease_seconds: float
-    confirm_removals: Confirm | None = None
     readable: Sequence[Scope] | None = None
     """The scopes of a private caller. Statements then see and change only the rows that one of them covers."""
 

@@ -24,14 +24,16 @@ from fleet_api.protocol import PROTOCOL_VERSION, Position, ReportReply, SyncRepl
 from fleet_api.spec.placement import PlacementSpec
 from hub.api.app import create_api
 from hub.features.access.tokens import set_first_admin
+from hub.features.members.silence import watch_members
 from hub.jobs.attempts import attempt
 from hub.jobs.slow_tasks import slow_tasks_of
-from hub.jobs.sweep import enqueue_due, sweep
+from hub.jobs.sweep import SWEEP_SECONDS, enqueue_due, sweep
 from hub.settings import Settings
-from hub.store import claims, migrate, queue, schema
+from hub.store import claims, migrate, placements, queue, schema
 from hub.store.database import Database
 from hub.store.engine import open_engine
 from hub.store.keyring import Keyring, new_key
+from hub.store.members import lease_term
 from tests.support.reuse import share_routes, speed_up
 
 ADMIN_TOKEN = "the-first-admin-token"
@@ -70,6 +72,9 @@ class Hub:
         self._exits.callback(engine.dispose)
         clock = self._exits.enter_context(mock.patch("hub.store.transaction.time"))
         clock.time = lambda: time.time() + self._ahead
+        # These are the process's, so what a test sets must end with its hub.
+        self._exits.enter_context(mock.patch.object(lease_term, "seconds", 60))
+        self._exits.enter_context(mock.patch.object(placements, "default_confirm", None))
         self.database = Database(engine, Keyring(self.keys))
         self.database.write(set_first_admin, ADMIN_TOKEN)
         self.app = make_app(self.database)
@@ -148,6 +153,11 @@ class Hub:
     def move_clock(self, seconds):
         self._ahead += seconds
 
+    def sweep(self):
+        """What a worker's timer does. Returns the jobs that are due."""
+        self.database.write(watch_members, SWEEP_SECONDS)
+        return sweep(self.database, lost_after=0)
+
     def pass_time(self, seconds, *, silent=()):
         """Move the hub's clock on, sweeping as it goes. Agents keep calling, except those named."""
         while seconds > 0:
@@ -155,7 +165,7 @@ class Hub:
             self._ahead, seconds = self._ahead + step, seconds - step
             for name in self.agents.keys() - set(silent):
                 self.agents[name].sync()
-            sweep(self.database, lost_after=0)
+            self.sweep()
         self.run_tasks()
 
 

@@ -11,7 +11,7 @@ from fleet_api.protocol import OLDEST_PROTOCOL_VERSION, ApiServerOutage, SyncReq
 from fleet_api.reasons import Reason
 from hub.features.access.agents import AgentRow, find_agent, find_agents, lease_taken, require_same_cluster
 from hub.store.bindings import build_again
-from hub.store.members import AGENT_TOO_OLD, FREE_LEASE, lock_members
+from hub.store.members import AGENT_TOO_OLD, FREE_LEASE, lease_term, lock_members
 from hub.store.schema import BindingRow, LeaseRow, MemberRow, ResourceRow, SurveyRow, TokenRow
 from hub.store.sets import among
 from hub.store.transaction import Txn
@@ -53,7 +53,7 @@ def renew_leases(txn: Txn, polls: Sequence[Poll]) -> dict[int, PollingAgent]:
             members.add(agent.id)
             routine[index] = PollingAgent(agent, request, lease != "Check" and agent.lease_expires_at > txn.now)
     if renewing := [each.agent.id for index, each in routine.items() if polls[index].lease != "Check"]:
-        txn.execute(_EXTEND, members=renewing, now=txn.now, until=txn.now + txn.lease_seconds)
+        txn.execute(_EXTEND, members=renewing, now=txn.now, until=txn.now + lease_term.seconds)
     return routine
 
 
@@ -73,7 +73,7 @@ def take_lease(txn: Txn, poll: Poll) -> PollingAgent:
     if _changes_member(agent, request):
         _update_member(txn, agent, request)
         agent = find_agent(txn, poll.token)
-    lease = {"member": agent.id, "instance": request.instance, "now": txn.now, "until": txn.now + txn.lease_seconds}
+    lease = {"member": agent.id, "instance": request.instance, "now": txn.now, "until": txn.now + lease_term.seconds}
     was_silent = txn.scalar(_ACQUIRE if poll.lease == "Acquire" else _EXTEND_OWN, **lease)
     if was_silent is None:  # No row was updated.
         raise lease_taken(agent)

@@ -18,6 +18,7 @@ from hub.agents.polls.works import PollResponse, TooLarge, answer_polls
 from hub.errors import UnavailableError
 from hub.features.access.tokens import hash_token
 from hub.store.database import Database
+from hub.store.members import lease_term
 
 _WAIT_SHARE_OF_LEASE = 0.4
 _TICKS_A_LEASE = 60
@@ -48,12 +49,12 @@ class LongPolls:
         self._waiters = waiters
         self._batches = Batches("syncs", database, turns, partial(answer_polls, most_objects=_OBJECTS_AT_ONCE))
         self._large = Batches("large syncs", database, turns, answer_polls, large=True)
-        self._last: TTLCache[str, _LastReply] = TTLCache(100_000, database.lease_seconds / 10)
+        self._last: TTLCache[str, _LastReply] = TTLCache(100_000, lease_term.seconds / 10)
 
     async def answer(self, token: str, request: SyncRequest) -> bytes:
         now = time.monotonic()
-        tick = self._database.lease_seconds / _TICKS_A_LEASE
-        ends = now + min(request.wait_seconds, _WAIT_SHARE_OF_LEASE * self._database.lease_seconds)
+        tick = lease_term.seconds / _TICKS_A_LEASE
+        ends = now + min(request.wait_seconds, _WAIT_SHARE_OF_LEASE * lease_term.seconds)
         gives_up = asyncio.get_running_loop().time() + request.wait_seconds + _GRACE_SECONDS
         poll = Poll(token, request, "Acquire")
         token_hash = hash_token(token)

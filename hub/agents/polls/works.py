@@ -17,6 +17,7 @@ from fleet_api.protocol import PROTOCOL_VERSION, PendingRequest, Position, SyncR
 from fleet_api.steps import events_in
 from hub.agents.polls.leases import Poll, PollingAgent, renew_leases, take_lease
 from hub.decisions.revisions.operation import events_for_agent
+from hub.store.members import lease_term
 from hub.store.resources import ITS_RESOURCES
 from hub.store.rows import Projection, computed, outer
 from hub.store.schema import BindingRow, BlobRow, HubRow, LeaseRow, MemberRow, RequestRow, ResourceRow
@@ -186,7 +187,7 @@ def _response(
         hub_id=agent.hub_id,
         member=agent.name,
         position=Position(epoch=agent.epoch, cursor=agent.cursor),
-        lease_seconds=txn.lease_seconds,
+        lease_seconds=lease_term.seconds,
         hold=agent.hold,
         full=_needs_everything(polling),
         works=works,

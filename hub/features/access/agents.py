@@ -50,7 +50,7 @@ def find_agent(txn: Txn, token: str, *, lock: bool = False) -> AgentRow:
 
 
 def find_agents(txn: Txn, tokens: Iterable[str], lock: type[MemberRow | LeaseRow] | None = None) -> dict[str, AgentRow]:
-    """The agents of a batch by token, each with its row of the table `lock` locked.
+    """Returns the agents by token hash. Unknown tokens are left out.
 
     Unknown tokens are left out, and so are agents whose row another transaction has locked.
     """

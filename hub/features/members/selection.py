@@ -18,7 +18,7 @@ from hub.decisions.status.bindings import BindingStatus
 from hub.decisions.status.members import presence
 from hub.principal import within
 from hub.store.bindings import binding_statuses
-from hub.store.members import MemberLease
+from hub.store.members import MemberLease, lease_term
 from hub.store.placements import find_placement, load_spec
 from hub.store.schema import BindingRow, HubRow, MemberRow, PlacementRow, RevisionRow
 from hub.store.transaction import Txn
@@ -133,7 +133,7 @@ def _load_candidates(txn: Txn, policy: Policy, placement_id: int, scope: Sequenc
             taints=row.taints,
             properties=row.properties,
             state="Ready" if state == "Held" else state,
-            silent_seconds=max(0, unheard - txn.lease_seconds),
+            silent_seconds=max(0, unheard - lease_term.seconds),
             cordoned=row.cordoned,
             draining=row.draining,
             load=load.get(row.id, 0),

@@ -49,7 +49,7 @@ def restore(engine: Engine, keyring: Keyring, file: IO[bytes], *, replace: bool)
         migrate.require_known(connection, header.schema_revision, "backup")
         take_lock(connection, Lock.MIGRATE)
         reached, last_event = _clear(connection, replace=replace)
-        txn = Txn(connection, keyring, digest_key=b"", lease_seconds=0)
+        txn = Txn(connection, keyring, digest_key=b"")
         try:
             copying.load(connection, header.schema_revision, batches, keyring)
             open_digest_key(txn)

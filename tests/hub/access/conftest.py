@@ -8,6 +8,7 @@ from hub.api.app import create_api
 from hub.console.app import mount_console
 from hub.console.session import SESSION, read_cookie
 from hub.settings import Settings
+from hub.store.members import lease_term
 from tests.hub.console.conftest import Visitor
 from tests.support.hub import Hub
 from tests.support.oidc import Provider
@@ -21,7 +22,8 @@ class SharedHub(Hub):
             return app
 
         super().__init__(database_url, make_app=make_app)
-        self.provider, self.database.lease_seconds = provider, 3600
+        self.provider = provider
+        lease_term.seconds = 3600
 
     def grant(self, name, role="deployer", claims=None, *, private=False, issuer=None, **scope):
         job = {"issuer": issuer, "audience": "fleethub-ci"} if issuer else {}

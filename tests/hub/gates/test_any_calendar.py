@@ -17,7 +17,6 @@ import pytest
 
 from fleet_api.models.gates import FreezeRequest
 from fleet_api.models.members import MemberPatch
-from hub.jobs.sweep import sweep
 from hub.store import blobs, schema
 from tests.support.hub import Hub, config_map
 
@@ -117,7 +116,7 @@ class History:
         self.set_clock()
         for agent in self.hub.agents.values():
             agent.sync()
-        sweep(self.hub.database, lost_after=0)
+        self.hub.sweep()
 
     def is_open(self, name):
         labels = self.members[name]

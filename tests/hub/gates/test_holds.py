@@ -14,7 +14,6 @@ from fleet_api.spec.placement import PlacementSpec
 from fleet_api.spec.selectors import LabelSelector
 from fleet_api.waiting import check_wait
 from hub.features.placements.placement_task.task import reconcile_placement
-from hub.jobs.sweep import sweep
 from hub.store import schema
 from tests.support.hub import Hub, config_map
 
@@ -68,7 +67,7 @@ def skip(hub, hours):
     hub.move_clock(hours * 3600)
     for agent in hub.agents.values():
         agent.sync()
-    sweep(hub.database, lost_after=0)
+    hub.sweep()
     hub.converge()
 
 

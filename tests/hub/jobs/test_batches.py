@@ -17,7 +17,7 @@ from hub.agents.polls.works import TooLarge, answer_polls
 from hub.agents.reports import accept
 from hub.jobs.attempts import attempt, reconcile_members
 from hub.store import schema
-from hub.store.members import lock_members
+from hub.store.members import lease_term, lock_members
 from tests.hub.jobs.test_costs import statements
 from tests.support.hub import Hub, config_map
 
@@ -178,7 +178,7 @@ def endless_tick(hub, monkeypatch):
     """A heartbeat's renewal waits until the test wakes its member."""
     clock = mock.Mock(**{"monotonic.return_value": 0})
     monkeypatch.setattr(long_polls, "time", clock)
-    monkeypatch.setattr(hub.database, "lease_seconds", 3600)
+    monkeypatch.setattr(lease_term, "seconds", 3600)
     hub.database.on_commit = lambda hints: hub.http.portal.start_task_soon(hub.app.state.waiters.wake, hints.members)
     return lambda: any(hub.app.state.waiters._parked.values())
 

@@ -5,6 +5,7 @@ import pytest
 from fleet_api.models.members import MemberPatch
 from fleet_api.models.removals import MemberPreviewRequest
 from fleet_api.spec.placement import PlacementSpec
+from hub.store import placements
 from tests.hub.placements.test_removals import (
     DATABASE,
     EIGHT,
@@ -57,7 +58,7 @@ def test_a_large_side_effect_is_held(change, count, hub):
 
 
 def test_the_hubs_setting_turns_the_default_off(hub):
-    hub.database.confirm_removals = "Never"
+    placements.default_confirm = "Never"
     assert not settle(hub, EIGHT[:1], {}).removal.needs_confirmation
     assert (len(uids(hub)), hub.status("shop").confirm) == (3, "Never")
 
@@ -168,7 +169,7 @@ def test_a_relabel_and_a_rollback_confirm_in_the_same_way(hub):
 
 @pytest.mark.parametrize(("setting", "spec"), [(None, LARGE), ("Large", {})])
 def test_no_change_confirms_itself_where_confirm_is_set(setting, spec, hub):
-    hub.database.confirm_removals = setting
+    placements.default_confirm = setting
     removal = hub.client.apply("shop", EIGHT[:2], PlacementSpec(**spec), confirm=True).removal
     hub.converge()
     assert (removal.needs_confirmation, removal.confirmable, len(held(hub))) == (True, False, 18)

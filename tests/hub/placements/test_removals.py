@@ -6,6 +6,7 @@ from fleet_api.errors import ApiError
 from fleet_api.models.members import MemberPatch
 from fleet_api.models.removals import MemberPreviewRequest
 from fleet_api.spec.placement import PlacementSpec
+from hub.store import placements
 from tests.support.hub import config_map
 
 pytestmark = [pytest.mark.slow, pytest.mark.long("postgresql")]
@@ -147,7 +148,7 @@ def test_large_is_more_than_a_quarter_or_any_stateful_set(setting, manifests, is
 
 
 def test_the_hubs_setting_is_the_default(hub):
-    hub.database.confirm_removals = "Large"
+    placements.default_confirm = "Large"
     settle(hub, spec={})
     settle(hub, EIGHT[:1], {})
     assert len(held(hub)) == 21
@@ -332,7 +333,7 @@ def test_a_selector_that_finds_no_member_does_not_release_a_held_drain(hub):
 
 
 def test_confirm_lapses_only_with_a_harmless_change_and_says_so(hub):
-    hub.database.confirm_removals = "Never"
+    placements.default_confirm = "Never"
     settle(hub)
     for _ in range(2):
         assert "which was Large. That still applies" in settle(hub, EIGHT[:2], {}).notes[-1]

@@ -9,7 +9,6 @@ from sqlalchemy import exc
 from fleet_api.errors import ApiError
 from hub.agents.polls import waiters
 from hub.jobs.attempts import attempt
-from hub.jobs.sweep import sweep
 from hub.store import schema
 from tests.support.hub import ADMIN_TOKEN, SimulatedAgent, config_map
 
@@ -159,7 +158,7 @@ def test_a_task_that_always_fails_backs_off_and_shows_its_cause(kind, broken, hu
                     attempt(hub.database, kind, [1])
             hub.move_clock(1)
             hub.agents["east"].sync()
-            hinted += (job for job in sweep(hub.database, lost_after=0) if job.task == kind)
+            hinted += (job for job in hub.sweep() if job.task == kind)
         assert attempts == 6, "after pauses of 1, 2, 4, 8 and 16 s"
     if kind == "member":
         attempt(hub.database, "placement", [1])
