@@ -10,6 +10,7 @@ from sqlalchemy import Engine, select
 
 from fleet_api.context import write_private
 from fleet_api.errors import FleethubError
+from fleet_runtime.secret_files import read_secret
 from hub.features.charts.helm import process as helm
 from hub.jobs.broker import Broker
 from hub.settings import Settings
@@ -45,7 +46,7 @@ def configured_keyring(settings: Settings, engine: Engine) -> Keyring | None:
     if settings.encryption_keys:
         return Keyring(settings.encryption_keys.get_secret_value())
     if engine.dialect.name == "sqlite" and (file := key_file(settings)).exists():
-        return Keyring(file.read_text(encoding="utf-8-sig", errors="replace"), str(file))
+        return Keyring(read_secret(file), str(file))
     return None
 
 
