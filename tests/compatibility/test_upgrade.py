@@ -65,7 +65,9 @@ def test_upgrading_the_hub_and_then_the_agent_loses_nothing_and_rewrites_nothing
     agent.start()
     let_the_agent_check_for_drift(old, cluster, stopped)
     eventually(lambda: phases(old) == PHASES)
-    check_nothing_is_lost(old, old, replies, events, CHANGING)
+    # Conditions were Unknown while the member was held.
+    moved_on = {"lastTransitionTime"} if old.release == first_release else set()
+    check_nothing_is_lost(old, old, replies, events, CHANGING | moved_on)
 
     # The object that the member refuses may be tried again.
     assert [write for write in cluster.writes(since=mark) if write.name != "broken"] == []
