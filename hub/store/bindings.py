@@ -41,7 +41,7 @@ def binding_statuses(txn: Txn, placement_id: int, heard_since: float = 0) -> lis
 
 
 def binding_statuses_where(txn: Txn, *where: ColumnElement[bool], heard_since: float = 0) -> list[BindingStatus]:
-    """The conditions may name the placement's columns too."""
+    """Returns the status of each binding that meets the conditions, which may name the placement's columns too."""
     rows = txn.tuples(_FACTS.join_from(BindingRow, PlacementRow).where(*where))
     return [BindingStatus.of(BindingFacts._make(row), heard_since) for row in rows]
 
@@ -146,13 +146,13 @@ class Transitions:
         self._set(binding.id, {BindingRow.work: work, BindingRow.built_revision: work.revision})
 
     def publish(self, counts: ResourceCounts, cursor: int) -> None:
-        """Its work has a new generation, of which nothing is known until the agent reports."""
+        """Records a new generation of the binding's work, of which nothing is known until the agent reports."""
         self._set(counts.id, {**values_of(BindingRow, counts), BindingRow.cursor: cursor})
         self._set(counts.id, {BindingRow.applied_since: None, BindingRow.available_since: None})
         self._raise(counts.id, BindingRow.generation)
 
     def fail(self, binding: BindingRow, reason: Reason, message: str, cause: str) -> None:
-        """The member keeps the work that it has."""
+        """Records a failure of the whole binding. The member keeps the work that it has."""
         group = failure_group(reason, cause)
         since = binding.failing_since if group == binding.failure_group else self._txn.now
         error = without_nul(message)
@@ -192,7 +192,7 @@ def bind(txn: Txn, placement_id: int, weights: Mapping[int, int | None]) -> None
 
 
 def install_again(txn: Txn, member_id: int) -> None:
-    """Another cluster takes the member's place, where no hook has run, and a lookup finds other things."""
+    """Has hooks run and charts rendered anew, because another cluster has taken the member's place."""
     works = txn.tuples(select(BindingRow.id, BindingRow.work).where(BindingRow.member_id == member_id))
     unrun = {id: work.model_copy(update={"run": ""}) for id, work in works if work}
     txn.update(BindingRow, {id: {BindingRow.work: work, BindingRow.installed: False} for id, work in unrun.items()})

@@ -108,7 +108,7 @@ class Inventory:
 
 
 def _is_evacuated(row: Assignment) -> bool:
-    """A drain also covers a copy that the policy had already given up, and whose removal may have been held."""
+    """Whether a drain, a failover or its member's removal takes this copy, even if its removal was held before."""
     return (
         row.removing or row.deselected_by in ("Drain", "Failover") or (row.draining and row.deselected_by is not None)
     )

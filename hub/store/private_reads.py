@@ -167,10 +167,8 @@ def _confined(connection: Connection, scopes: Sequence[Scope]) -> set[int]:
             members[id].add(name)
     if any(each.namespaces for each in scopes):
         number = RevisionRow.number
-        is_placed = or_(BindingRow.revision == number, BindingRow.built_revision == number)
-        on_a_member = (
-            select(BindingRow.id).where(BindingRow.placement_id == RevisionRow.placement_id, is_placed).exists()
-        )
+        has_it = or_(BindingRow.revision == number, BindingRow.built_revision == number)
+        on_a_member = select(BindingRow.id).where(BindingRow.placement_id == RevisionRow.placement_id, has_it).exists()
         in_use = select(RevisionRow.placement_id, RevisionRow.namespaces).join(PlacementRow)
         for id, used in connection.execute(in_use.where(or_(number == PlacementRow.revision, on_a_member))):
             namespaces[id].update(used)

@@ -148,8 +148,8 @@ def collect_revisions(txn: Txn, placement: PlacementRow, limit: int) -> None:
     """Keep the newest `limit`, the last good one, and any that a member has. Needs the placement's lock."""
     if placement.revision <= limit:
         return
-    held = BindingRow.revision, BindingRow.built_revision, BindingRow.applied_revision
-    in_use = select(*held).where(BindingRow.placement_id == placement.id)
+    columns = BindingRow.revision, BindingRow.built_revision, BindingRow.applied_revision
+    in_use = select(*columns).where(BindingRow.placement_id == placement.id)
     kept = {number for numbers in txn.tuples(in_use.distinct()) for number in numbers}
     kept.add(revision_before(txn, placement, placement.revision + 1, available=True))
     numbered = (RevisionRow, RevisionRow.number), (ApprovalRow, ApprovalRow.revision), (CheckRow, CheckRow.revision)

@@ -30,9 +30,9 @@ def require_control(txn: Txn, principal: Principal, placement: PlacementRow) -> 
                 "others. Ask an admin to change it."
             )
     if principal.scope.namespaces is not None:
-        given, rendered = (select(column).where(own) for column in (BindingRow.revision, BindingRow.built_revision))
+        assigned, built = (select(column).where(own) for column in (BindingRow.revision, BindingRow.built_revision))
         number = RevisionRow.number
-        in_use = or_(number == placement.revision, number.in_(given), number.in_(rendered))
+        in_use = or_(number == placement.revision, number.in_(assigned), number.in_(built))
         query = select(RevisionRow.namespaces).where(RevisionRow.placement_id == placement.id, in_use)
         for namespaces in txn.scalars(query):
             principal.require_namespaces(namespaces)

@@ -1,1 +1,1 @@
-"""Members: registering them, choosing among them, and asking their agents."""
+"""Members: registering them, choosing among them, asking their agents, and noticing their silence."""

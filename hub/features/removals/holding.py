@@ -27,16 +27,16 @@ class JudgedRemovals:
     def retain(
         self,
         transitions: Transitions,
-        given: KeysByMember,
+        new_objects: KeysByMember,
         withdrawn: Container[str],
         *,
         paused: bool,
         closed: Container[str],
     ) -> RemovalState | None:
-        """Have each member keep what it must. `given` is what the rollout has just given. Returns what to store."""
+        """Has each member keep what is held, and returns the state to store. `new_objects` were just assigned."""
         retains = False
         for inventory, objects in (pair for pair in self.fleet if pair[1].member not in withdrawn):
-            in_revision = given.get(objects.member, inventory.in_revision)
+            in_revision = new_objects.get(objects.member, inventory.in_revision)
             held, waits = self.held.get(objects.member, NO_KEYS), paused or objects.member in closed
             keys = removals.retained(objects, in_revision, held, paused=waits)
             retains |= bool(keys)
@@ -50,7 +50,7 @@ def judge_removals(
     placement: PlacementRow,
     spec: PlacementSpec,
     bindings: Sequence[BindingStatus],
-    given: Callable[[], Sequence[Assignment]],
+    assignments: Callable[[], Sequence[Assignment]],
     *,
     frozen: bool = False,
 ) -> JudgedRemovals:
@@ -58,7 +58,7 @@ def judge_removals(
     may_hold = confirm != "Never" and _may_lose_objects(placement, spec, bindings)
     if not may_hold and placement.removal is None and not frozen:
         return JudgedRemovals(RemovalState(), {})
-    inventories, before = inventories_of(txn, placement, given()), placement.removal or RemovalState()
+    inventories, before = inventories_of(txn, placement, assignments()), placement.removal or RemovalState()
     fleet = present_outlook(placement, inventories, contents_of(txn, find_revision(txn, placement)))
     confirm = "Never" if placement.abandon else confirm
     state = removals.decide(confirm, fleet, before)
@@ -74,8 +74,8 @@ def judge_removals(
 
 
 def _may_lose_objects(placement: PlacementRow, spec: PlacementSpec, bindings: Sequence[BindingStatus]) -> bool:
-    """False if every member is to keep exactly what it was given, which saves reading what that is."""
-    given = [each.row for each in bindings if each.row.revision is not None and not each.row.withdrawn]
+    """Whether any member may lose an object of its assigned revision. If not, none need be read."""
+    assigned = [each.row for each in bindings if each.row.revision is not None and not each.row.withdrawn]
     if placement.deleted_at is not None or spec.reads_labels:
-        return bool(given)
-    return any(row.revision != placement.revision or row.deselected_by or row.removing for row in given)
+        return bool(assigned)
+    return any(row.revision != placement.revision or row.deselected_by or row.removing for row in assigned)

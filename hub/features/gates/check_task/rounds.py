@@ -88,7 +88,7 @@ def record(txn: Txn, round: Round, readings: Mapping[str, Reading]) -> None:
     tallies, number = dict(row.tallies), row.rounds + 1
     rows: list[Values] = []
     for member, reading in readings.items():
-        # One that was given other content during the call has a new tally, which this reading says nothing about.
+        # A member that was assigned other content during the call has a new tally. This reading is not for it.
         if member in tallies and tallies[member].given_at == round.tallies[member].given_at:
             # A breach stays, with its value, even if the placement task is too late to stop the next round.
             if tallies[member].state(row.task) != "Failed":
