@@ -1,12 +1,13 @@
 """What the agents' routes share: the rate limit, and the threads that run their transactions."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager
-from typing import TypeVar
+from typing import TypeVar, get_type_hints
 
-from fastapi import APIRouter, Request
+from fastapi import APIRouter, Request, Response
+from fastapi.routing import APIRoute
 
 from hub.features.access.tokens import hash_token
 from hub.http.audited import not_audited
@@ -46,6 +47,29 @@ async def run_in_turn(turn: AbstractAsyncContextManager[None], transaction: Call
 
 class AgentRoute(GuardedRoute):
     default_auditing = not_audited
+
+
+class _DirectRoute(APIRoute):
+    """A route that calls `endpoint(body, request)` itself, without FastAPI's dependency injection."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[object, object, Response]]:
+        usual = super().get_route_handler()
+        model = get_type_hints(self.endpoint)["body"]
+
+        async def direct(request: Request) -> Response:
+            try:
+                is_json = request.headers.get("content-type") == "application/json"
+                body = model.model_validate(await request.json()) if is_json else None
+            except ValueError:
+                body = None
+            # FastAPI says what is wrong with a bad body, as for any other route.
+            return await (usual(request) if body is None else self.endpoint(body, request))
+
+        return direct
+
+
+class FrequentRoute(AgentRoute, _DirectRoute):
+    """The route of polls and reports. Injection would show in the benchmark's CPU for each member, and when idle."""
 
 
 def agent_router() -> APIRouter:

@@ -4,7 +4,7 @@ from fastapi import Request, Response
 
 from fleet_api import protocol
 from fleet_api.base import Manifest
-from hub.agents.calls import agent_router, agent_token, call_as_agent
+from hub.agents.calls import FrequentRoute, agent_router, agent_token, call_as_agent
 from hub.agents.polls import leases
 from hub.agents.polls.long_polls import LongPolls
 from hub.agents.polls.manifests import own_blobs
@@ -19,11 +19,20 @@ def _json(content: bytes) -> Response:
     return Response(content, media_type="application/json")
 
 
-@router.post("/sync", response_model=protocol.SyncReply, name="sync_work")
 async def poll(body: protocol.SyncRequest, request: Request) -> Response:
     """Renew the lease, then wait for new work. The wait holds no thread and no database connection."""
     long_polls: LongPolls = request.app.state.long_polls
     return _json(await long_polls.answer(agent_token(request), body))
+
+
+router.add_api_route(
+    "/sync",
+    poll,
+    methods=["POST"],
+    response_model=protocol.SyncReply,
+    name="sync_work",
+    route_class_override=FrequentRoute,
+)
 
 
 @router.post("/outage", status_code=204)

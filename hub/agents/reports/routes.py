@@ -6,7 +6,7 @@ from sqlalchemy import delete, select
 
 from fleet_api import protocol
 from hub.agents.batches import Batches
-from hub.agents.calls import MOST_OBJECTS_OF_SMALL_CALL, Turns, agent_router, agent_token, call_as_agent
+from hub.agents.calls import MOST_OBJECTS_OF_SMALL_CALL, FrequentRoute, Turns, agent_router, agent_token, call_as_agent
 from hub.agents.reports.accept import BRIEF_LOCK_SECONDS, ReportCall, accept_reports, record_report_error
 from hub.errors import LockTimeoutError
 from hub.features.access.agents import find_lease_holder
@@ -29,7 +29,6 @@ class ReportBatches:
         self.answers = Batches("answers", database, turns, requests.record_answers)
 
 
-@router.post("/report", response_model=protocol.ReportReply)
 async def report_work(body: protocol.Report, request: Request) -> Response:
     queues: ReportBatches = request.app.state.reports
     call = ReportCall(agent_token(request), body)
@@ -41,6 +40,11 @@ async def report_work(body: protocol.Report, request: Request) -> Response:
         # The batch's reports whose rows are free get through now. The other agents are told to try again.
         reply = await batches.run_alone(call._replace(lock_seconds=BRIEF_LOCK_SECONDS))
     return Response(reply.model_dump_json(), media_type="application/json")
+
+
+router.add_api_route(
+    "/report", report_work, methods=["POST"], response_model=protocol.ReportReply, route_class_override=FrequentRoute
+)
 
 
 @router.post("/report-error", status_code=204)
