@@ -12,9 +12,7 @@ from fleet_api.errors import FleethubError
 from fleet_api.reasons import Reason
 from fleet_runtime.programs import stopped_by
 from hub.features.charts.task import MembersFailedError
-from hub.features.placements.member_task.build import build
-from hub.features.placements.member_task.commit import commit
-from hub.features.placements.member_task.load import load
+from hub.features.placements.member_task.task import reconcile_members
 from hub.features.placements.placement_task.task import reconcile_placement
 from hub.jobs.active_claims import ActiveClaims
 from hub.jobs.slow_tasks import SLOW_TASKS, SlowTask
@@ -27,13 +25,6 @@ from hub.store.members import lock_members
 from hub.store.queue import JobKey
 from hub.store.schema import UNBUILT, BindingRow, MemberRow, PlacementRow, TaskName
 from hub.store.transaction import Txn
-
-
-def reconcile_members(database: Database, ids: Sequence[int]) -> Sequence[int]:
-    batch = database.read(load, ids)
-    if batch.jobs:
-        database.write(commit, batch.jobs, build(batch, database.digest_of))
-    return batch.left_over
 
 
 def attempt(

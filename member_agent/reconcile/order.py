@@ -4,10 +4,10 @@
 2. The pre hooks run.
 3. The steps are applied, lowest first. A step's changes wait until every earlier step is available.
 4. The objects that the revision dropped are pruned, once all others are applied and the changed workloads have rolled.
-5. The post hooks run.
+5. The post hooks run. They go ahead of pruning that waits for a workload to roll, or for a finalizer.
 
-A pass never blocks. It visits every step and the pruning even if they have to wait, so that drift is still repaired
-and each waiting object can say so. The next pass starts from the top again.
+A pass does not wait for an object to become ready. It visits every step and the pruning even if they cannot go on, so
+that drift is still repaired and each waiting object can say so. The next pass starts from the top again.
 """
 
 from __future__ import annotations
@@ -30,8 +30,8 @@ class Plan:
     """Their numbers, lowest first."""
     waits_for_steps: bool
     """False if all objects make up one step. Nothing then waits for that step to be available."""
-    is_ordered: bool
-    """Whether the work has steps or hooks. Only then does its status name plain pruning as what it is at."""
+    has_steps_or_hooks: bool
+    """Only the status of a work with steps or hooks names plain pruning as what it is at."""
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class CheckRollouts:
 @dataclass(frozen=True)
 class Prune:
     not_until: str | None
-    """What the deletions still wait for, if anything."""
+    """What the deletions still wait for, if anything, in words that follow "until"."""
 
 
 @dataclass(frozen=True)
@@ -106,9 +106,9 @@ def next_action(plan: Plan, progress: Progress) -> Action:
     all_applied = blocker is None and all(step.applied for step in progress.steps)
     if all_applied and progress.rolling is None:
         return CheckRollouts()
-    rolled_out = _rolled_out(progress.rolling) if progress.rolling else None
+    awaited_rollout = _rolled_out(progress.rolling) if progress.rolling else None
     if progress.pruning is None:
-        return Prune(not_until=rolled_out if all_applied else "the other objects are applied")
+        return Prune(not_until=awaited_rollout if all_applied else "the other objects are applied")
 
     # As in Helm, post hooks wait neither for finalizers, which a hook may be there to remove, nor for rolling
     # workloads, which may need a hook to become available. Hooks that have begun go on, whatever has failed since.
@@ -118,9 +118,9 @@ def next_action(plan: Plan, progress: Progress) -> Action:
 
     if progress.post_hooks_done is False:
         return EndPass(f"the post-{plan.operation} hooks")
-    if rolled_out and progress.pruning != "Done":
-        return EndPass(f"pruning, which waits until {rolled_out}")
-    if all_applied and progress.pruning != "Done" and plan.is_ordered:
+    if awaited_rollout and progress.pruning != "Done":
+        return EndPass(f"pruning, which waits until {awaited_rollout}")
+    if all_applied and progress.pruning != "Done" and plan.has_steps_or_hooks:
         return EndPass("pruning")
     return EndPass(blocker)
 

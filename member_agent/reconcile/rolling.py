@@ -28,7 +28,7 @@ class RollingWorkloads:
         workloads = {each for each in states if each.resource.digest and each.identity.group_kind in _WORKLOADS}
         changed = {each for each in workloads if each.is_changed}
         if not was_pruning:
-            # These replaced nothing and have no old pods, so a later revision need not wait for them.
+            # The workloads that the last version created have no old pods, so this version need not wait for them.
             self._created = set()
         if is_first and any(not each.resource.digest for each in states):
             # The agent before this one may have written any of them.

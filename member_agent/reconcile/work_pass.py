@@ -28,6 +28,7 @@ class WorkPass:
         self._worker = worker
         self._hooks = hooks
         self._rolling = rolling
+        # A resource with no digest is a tombstone: the revision has dropped its object.
         self._wanted = [state for state in states if state.resource.digest]
         self._tombstones = [state for state in states if not state.resource.digest]
         self._prerequisites = self._needed_by_pre_hooks()
@@ -42,7 +43,6 @@ class WorkPass:
         steps = _by_step(self._wanted) if waits_for_steps else {0: self._wanted}
         operation = "delete" if work.withdrawn else work.operation.lower()
         plan = order.Plan(operation, tuple(steps), waits_for_steps, work.ordered)
-        self._read_what_is_waited_for(plan)
         progress = order.Progress()
         while True:
             match order.next_action(plan, progress):
@@ -54,6 +54,9 @@ class WorkPass:
                     done = await self._run_hooks("pre")
                     progress = replace(progress, pre_hooks_done=done, post_hooks_begun=self._hooks.has_begun("post"))
                 case order.ApplyStep(number, may_change):
+                    if not progress.steps:
+                        # No sooner: running the pre hooks can show that this is an upgrade, with other post hooks.
+                        self._read_what_is_waited_for(plan)
                     result = await self._apply_step(steps[number], may_change)
                     progress = replace(progress, steps=(*progress.steps, result))
                 case order.CheckRollouts():
@@ -101,13 +104,12 @@ class WorkPass:
         return done
 
     async def _apply_step(self, states: list[ResourceState], may_change: bool) -> order.StepResult:
-        waiting = set() if may_change else {state for state in states if state.is_changed}
         # While a hook uses an object's name, to repair that object would overwrite the hook.
         pre_hooks = {hook.identity for hook in self._hooks.pending("pre")}
         post_hooks = {hook.identity for hook in self._hooks.pending("post") if self._hooks.has_begun("post")}
-        waiting.update(state for state in states if state.identity in pre_hooks)
-        waiting.difference_update(self._prerequisites)
-        waiting.update(state for state in states if state.identity in post_hooks)
+        early = {state for state in states if state.identity in pre_hooks or (state.is_changed and not may_change)}
+        in_use = {state for state in states if state.identity in post_hooks}
+        waiting = early.difference(self._prerequisites) | in_use
         for state in waiting:
             if state.shows(AWAITING):
                 state.due = NEVER

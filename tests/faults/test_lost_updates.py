@@ -9,8 +9,8 @@ from sqlalchemy import event, text
 from fleet_api.models.members import MemberPatch
 from fleet_api.models.operations import RetryRequest
 from hub.features.failures.groups import retry
+from hub.features.placements.member_task.task import reconcile_members
 from hub.features.placements.placement_task.task import reconcile_placement
-from hub.jobs.attempts import reconcile_members
 from hub.principal import Principal
 from tests.support.hub import Hub, config_map
 from tests.support.waiting import eventually

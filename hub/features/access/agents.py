@@ -50,10 +50,7 @@ def find_agent(txn: Txn, token: str, *, lock: bool = False) -> AgentRow:
 
 
 def find_agents(txn: Txn, tokens: Iterable[str], lock: type[MemberRow | LeaseRow] | None = None) -> dict[str, AgentRow]:
-    """Returns the agents by token hash. Unknown tokens are left out.
-
-    Unknown tokens are left out, and so are agents whose row another transaction has locked.
-    """
+    """Returns the agents by token, without unknown tokens and agents whose row another transaction has locked."""
     by_hash = {hash_token(token): token for token in tokens}
     found = txn.rows(_LOCK_FREE[lock] if lock else _FIND_MANY, token_hashes=list(by_hash), now=txn.now)
     return {by_hash[agent.token_hash]: agent for agent in found}

@@ -137,7 +137,7 @@ class Renderer:
         marked = self._placed_by_another_hub(member, found)
         live = dict.fromkeys(marked, 1) | {str(each): each.revision for each in found.releases}
         numbers = {name: known.get(name, live.get(name, 0) + 1) for name in map(str, revision.release_names)}
-        took_over = bool(replaced.took_over if replaced else live or member.renders.of_other_placements)
+        took_over = replaced.took_over if replaced else bool(live or member.renders.of_other_placements)
         basis = Basis(member.labels, facts.cluster.kubernetes_version, facts.apis_digest)
         try:
             inputs = HelmInputs(revision.releases(member.name, member.labels, numbers), facts.cluster)
@@ -155,7 +155,7 @@ class Renderer:
             )
             return replace(render, takeover=Takeover(helm_objects=helm_objects(found.releases)), message=told)
         if took_over and replaced and replaced.object_keys:
-            # The member may not have been sent the earlier render.
+            # The render that found the takeover may never have reached the member, so this one carries it on.
             return replace(render, takeover=self._database.read(load_keys, replaced.object_keys).takeover)
         return render
 
@@ -225,7 +225,9 @@ def _restored_or_moved(member: Member) -> Render | None:
         # A release that has been removed since is installed again.
         numbers = {name: _next_revisions(member).get(name, 1) for name in row.releases}
         return _render_of(member, row, numbers, took_over=False)
-    for row in () if renders.of_this_revision or member.installed else renders.of_other_placements:
+    if renders.of_this_revision or member.installed:
+        return None
+    for row in renders.of_other_placements:
         if row.given == member.content_digest and not row.failure_reason:
             return replace(_render_of(member, row, row.releases, took_over=True), takeover=Takeover(moved=True))
     return None

@@ -1,9 +1,9 @@
 """Running Helm for a member only if its outcome is not known already.
 
 The rule: an outcome is reused if Helm would get the same inputs again, the chart's lookups still find the same, and
-the outcome is either this member's own or one that every other member got, two of them at least. One other member is
-not enough, because only a second run shows that the chart generates no value, such as a password, that must not be
-shared.
+the outcome is either this member's own or one that all other members with those inputs and lookups got, two of them at
+least. One other member is not enough, because only a second run shows that the chart generates no value, such as a
+password, that must not be shared.
 """
 
 from __future__ import annotations
@@ -41,8 +41,11 @@ class Outcome(NamedTuple):
     """What a run of Helm produced, as digests and named as the columns of a render. A failure has no `output`."""
 
     lookups: str
+    """The digest of the queries that the chart made with `lookup`."""
     answers: str
+    """The digest of what those queries found."""
     kept_generated: bool
+    """Whether generated values were carried over from an earlier render. Such an outcome is never shared."""
     output: str | None
     sources: str | None
     error: str | None = None
@@ -75,7 +78,8 @@ class Outcomes:
             has_same_inputs = row and row.inputs == inputs_digest and not row.failure_reason
             if row and has_same_inputs and lookups.digest(self.queries(row.lookups)) == row.answers:
                 return Outcome.of(row)
-        if not (current or earlier) and (tried := self._own_trial(member, facts, inputs_digest, lookups)):
+        is_first_install = current is None and earlier is None
+        if is_first_install and (tried := self._own_trial(member, facts, inputs_digest, lookups)):
             return tried
         with self._loading:
             if inputs_digest not in self._tallies:
@@ -84,7 +88,8 @@ class Outcomes:
         others = self._tallies[inputs_digest]
         with others.first_two_in_turn():
             # This asks the member, in one request, for all that the others looked up. Helm would ask for it anyway.
-            agreed = others.agreed(lookups.digest(self.queries(others.lookups))) if others.lookups else None
+            likely = others.likely_lookups
+            agreed = others.agreed(lookups.digest(self.queries(likely))) if likely else None
             outcome = agreed or self._run_helm(inputs, lookups, earlier)
             # A failure to keep one member's generated values says nothing about the others.
             if not (earlier and outcome.error):
@@ -103,20 +108,20 @@ class Outcomes:
         stored = self._database.read(blobs.read, digests)
         output = self._add_blob(b"[%b]" % b",".join(stored.get(digest, b"") for digest in digests))
         if output != tried.output:
-            # The trial was for a diff, whose objects are not stored.
+            # The revision has not been stored, as when a diff previews it, so its manifests cannot be read.
             return None
         sources = self._add_blob(encode_with_sets(tried.sources))
         return Outcome(self._add_queries(tried.lookups), lookups.digest(tried.lookups), False, output, sources)
 
     def _run_helm(self, inputs: HelmInputs, lookups: Lookups, earlier: EarlierRender | None) -> Outcome:
         try:
-            rendered, generates = render_keeping_generated(self._revision, inputs, lookups, earlier)
+            rendered, kept_generated = render_keeping_generated(self._revision, inputs, lookups, earlier)
         except InputError as error:
             return self.failure(error, list(lookups.used))._replace(answers=lookups.digest(list(lookups.used)))
         queries = list(lookups.used)
         output = self._add_blob(canonical(rendered.manifests))
         sources = self._add_blob(encode_with_sets(rendered.sources))
-        return Outcome(self._add_queries(queries), lookups.digest(queries), generates, output, sources)
+        return Outcome(self._add_queries(queries), lookups.digest(queries), kept_generated, output, sources)
 
     def failure(self, error: InputError, queries: list[ObjectQuery]) -> Outcome:
         return Outcome(self._add_queries(queries), "", False, None, None, str(error))
@@ -147,7 +152,7 @@ class _Tally:
         self._counts = counts
         self._first_two = threading.Lock()
         self._changing = threading.Lock()
-        self.lookups = counts.most_common(1)[0][0].lookups if counts else None
+        self.likely_lookups = counts.most_common(1)[0][0].lookups if counts else None
         """The lookups that the next member's render is likely to make."""
 
     @classmethod
@@ -181,4 +186,4 @@ class _Tally:
     def add(self, outcome: Outcome) -> None:
         with self._changing:
             self._counts[outcome] += 1
-            self.lookups = outcome.lookups
+            self.likely_lookups = outcome.lookups

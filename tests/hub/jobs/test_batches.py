@@ -15,7 +15,8 @@ from hub.agents.polls import long_polls
 from hub.agents.polls.leases import Poll
 from hub.agents.polls.works import TooLarge, answer_polls
 from hub.agents.reports import accept
-from hub.jobs.attempts import attempt, reconcile_members
+from hub.features.placements.member_task.task import reconcile_members
+from hub.jobs.attempts import attempt
 from hub.store import schema
 from hub.store.members import lease_term, lock_members
 from tests.hub.jobs.test_costs import statements

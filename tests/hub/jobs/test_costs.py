@@ -4,8 +4,8 @@ import contextlib
 
 from sqlalchemy import event
 
+from hub.features.placements.member_task.task import reconcile_members
 from hub.features.placements.placement_task.task import reconcile_placement
-from hub.jobs.attempts import reconcile_members
 from hub.store import schema
 from tests.support.hub import config_map
 

@@ -7,6 +7,7 @@ from unittest import mock
 
 from hub.agents.reports import accept as reports
 from hub.errors import UnavailableError
+from hub.features.placements.member_task import task as member_task
 from hub.jobs import attempts, worker
 from hub.jobs.broker import Broker
 from hub.settings import Settings
@@ -66,7 +67,7 @@ def test_members_are_rendered_in_batches_and_one_that_always_fails_holds_up_no_o
     agents = [hub.add_member(f"m{number}") for number in range(6)]
     hub.client.apply("shop", [config_map("a")])
     attempts.attempt(hub.database, "placement", [1])
-    batches, build = [], attempts.build
+    batches, build = [], member_task.build
 
     def build_but_for_m3(batch, digest_of):
         assert hub.database.engine.pool.checkedout() == 0, "rendering holds no transaction"
@@ -75,7 +76,7 @@ def test_members_are_rendered_in_batches_and_one_that_always_fails_holds_up_no_o
             raise KeyError("m3")
         return build(batch, digest_of)
 
-    monkeypatch.setattr(attempts, "build", build_but_for_m3)
+    monkeypatch.setattr(member_task, "build", build_but_for_m3)
     broker = Broker(unique("hub"), None)
     worker.Worker(hub.database, broker, Settings(), concurrency=1)
     broker.celery.tasks["fleethub.member"](*range(1, 7))
@@ -97,7 +98,7 @@ def test_a_render_of_what_has_changed_since_it_was_loaded_is_not_committed(hub, 
     east = hub.add_member("east")
     hub.client.apply("shop", [config_map("a", "old")])
     attempts.attempt(hub.database, "placement", [1])
-    build = attempts.build
+    build = member_task.build
 
     def build_while_a_revision_arrives(*args):
         hub.client.apply("shop", [config_map("a", "new")])
@@ -105,7 +106,7 @@ def test_a_render_of_what_has_changed_since_it_was_loaded_is_not_committed(hub, 
         return build(*args)
 
     with monkeypatch.context() as patched:
-        patched.setattr(attempts, "build", build_while_a_revision_arrives)
+        patched.setattr(member_task, "build", build_while_a_revision_arrives)
         attempts.reconcile_members(hub.database, [1])
     assert east.work("shop") is None
     hub.run_tasks()

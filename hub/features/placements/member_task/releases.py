@@ -11,7 +11,7 @@ from functools import cache
 
 from sqlalchemy import select
 
-from fleet_api.protocol import PROTOCOL_VERSION, SHARED_CRDS_VERSION
+from fleet_api.protocol import SHARED_CRDS_VERSION
 from fleet_api.steps import events_in, scoped_key
 from hub.decisions.revisions.charts import ObjectSources, Takeover
 from hub.decisions.revisions.operation import shows_install
@@ -70,7 +70,8 @@ class Releases:
         unpruned = {key: each for key, each in from_helm.items() if key in retained}
         taken = {scoped_key(key, kinds): each for key, each in from_helm.items() if key not in retained}
         # An agent that has yet to poll is expected to be as new as the hub.
-        crds = sources.crds if (member.protocol_version or PROTOCOL_VERSION) >= SHARED_CRDS_VERSION else ()
+        shares_crds = member.protocol_version is None or member.protocol_version >= SHARED_CRDS_VERSION
+        crds = sources.crds if shares_crds else ()
         return work.model_copy(update={**changes, "unpruned": unpruned}), ChartObjects(releases, crds, taken)
 
     def due_at_withdrawal(self, binding: BindingRow, placed: Sequence[Placed], hooks: Sequence[Placed]) -> list[Placed]:
