@@ -13,7 +13,7 @@ from member_agent.apply import failures, field_ownership
 from member_agent.apply.marker import Marker
 from member_agent.apply.result import ApplyContext
 from member_agent.apply.scrubbing import scrub, scrub_error
-from member_agent.cluster.api import KubeError
+from member_agent.cluster.api import KubeError, suppress_status
 from member_agent.cluster.handle import Handle
 
 
@@ -54,13 +54,10 @@ class BodyBuilder:
         return marker.stamp(manifest)
 
     def warnings(self) -> list[str]:
-        said = self.handle.warnings
-        return self._ownership_warnings + (
-            [scrub(warning, self._secrets) for warning in said] if self._secrets else said
-        )
+        return self._ownership_warnings + [scrub(warning, self._secrets) for warning in self.handle.warnings]
 
     def explain(self, error: KubeError, live: Manifest | None) -> ConditionReport:
-        error = scrub_error(error, self._secrets) if self._secrets else error
+        error = scrub_error(error, self._secrets)
         return failures.classify(error, self.handle.identity, self.handle.kind.version, self.sent, live)
 
     def _prepare(self, manifest: Manifest, live: Manifest | None) -> list[str]:
@@ -82,10 +79,7 @@ class BodyBuilder:
         if not identity.namespace:
             return False
         path = f"/apis/autoscaling/v1/namespaces/{identity.namespace}/horizontalpodautoscalers"
-        try:
+        with suppress_status(403, 404):
             targets = [item["spec"]["scaleTargetRef"] for item in self.context.cluster.objects(path)]
-        except KubeError as error:
-            if error.status in (403, 404):
-                return False
-            raise
-        return any((target["kind"], target["name"]) == (identity.kind, identity.name) for target in targets)
+            return any((target["kind"], target["name"]) == (identity.kind, identity.name) for target in targets)
+        return False

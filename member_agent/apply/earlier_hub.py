@@ -11,7 +11,7 @@ from member_agent.apply.hook_record import HookRecord, RecordStore, Run
 from member_agent.apply.marker import Marker
 from member_agent.apply.ordering import phase_of
 from member_agent.apply.result import ApplyContext, Interrupted
-from member_agent.cluster.api import KubeError
+from member_agent.cluster.api import suppress_status
 from member_agent.cluster.handle import Handle
 from member_agent.cluster.member import Cluster
 
@@ -21,15 +21,11 @@ def marked_objects(cluster: Cluster, versions: Mapping[Identity, str]) -> list[M
     found = []
     for identity, version in versions.items():
         kind = cluster.discovery.find(identity.group, version, identity.kind) if identity in cluster.marked else None
-        try:
+        with suppress_status(403, 404):
             live = kind and Handle(cluster.api, kind, identity, _never).get()
-        except KubeError as error:
-            if error.status not in (403, 404):
-                raise
-            continue
-        if live and Marker.read(live["metadata"]):
-            metadata = {field: value for field, value in live["metadata"].items() if field != "managedFields"}
-            found.append({**live, "metadata": metadata})
+            if live and Marker.read(live["metadata"]):
+                metadata = {field: value for field, value in live["metadata"].items() if field != "managedFields"}
+                found.append({**live, "metadata": metadata})
     return found
 
 

@@ -113,7 +113,7 @@ class HookObject:
                     self._context.cluster.discovery.forget(resource.group, resource.version)
                 if not (races and error.is_race):
                     secrets = [each for each in (self._manifest, live) if each and handle.identity.is_secret]
-                    said = scrub_error(error, secrets) if secrets else error
+                    said = scrub_error(error, secrets)
                     raise CannotApply(
                         failures.classify(said, handle.identity, resource.version, self._manifest)
                     ) from None

@@ -21,7 +21,7 @@ from fleet_api.models.troubleshooting import (
 from fleet_api.protocol import Inspection, InspectionResult
 from member_agent.apply.marker import HOOK_RUN, Marker, hook_prefix
 from member_agent.apply.pod_state import pod_state
-from member_agent.cluster.api import KubeError
+from member_agent.cluster.api import KubeError, suppress_status
 from member_agent.cluster.member import Cluster
 from member_agent.cluster.owned import Family, Owned, family_of, is_well
 from member_agent.cluster.pod_logs import LogSource, read_logs
@@ -74,13 +74,10 @@ def _placed_object(cluster: Cluster, hub_id: str, asked: Inspection) -> Owned | 
         if not runs:
             return None
         name = max(runs, key=lambda each: (each["name"] == asked.name, each["creationTimestamp"]))["name"]
-    try:
+    with suppress_status(404):
         live = cluster.api.get(kind.path(asked.namespace, name))
-    except KubeError as error:
-        if error.status == 404:
-            return None
-        raise
-    return Owned(asked.group, asked.kind, live) if is_ours(live["metadata"]) else None
+        return Owned(asked.group, asked.kind, live) if is_ours(live["metadata"]) else None
+    return None
 
 
 def _describe(cluster: Cluster, family: Family) -> Findings:
@@ -222,12 +219,8 @@ def _events(cluster: Cluster, family: Family, objects: Sequence[Owned]) -> list[
             for each in cluster.objects(path, fieldSelector=f"involvedObject.uid={metadata['uid']}")
         ]
 
-    try:
-        with ThreadPoolExecutor(8, "events") as pool:
-            events = [each for some in pool.map(of, objects) for each in some]
-    except KubeError as error:
-        if error.status != 403:
-            raise
-        family.notes.append("The agent may not list events.")
-        return []
-    return sorted(events, key=lambda each: each.time.timestamp() if each.time else 0)
+    with suppress_status(403), ThreadPoolExecutor(8, "events") as pool:
+        events = [each for some in pool.map(of, objects) for each in some]
+        return sorted(events, key=lambda each: each.time.timestamp() if each.time else 0)
+    family.notes.append("The agent may not list events.")
+    return []

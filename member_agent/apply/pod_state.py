@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from fleet_api.base import Manifest
+from member_agent.health.conditions import mapping
 
 
 def pod_state(pod: Manifest) -> str:
@@ -26,19 +27,16 @@ def _initializing(pod: Manifest) -> str:
     specs = pod["spec"].get("initContainers", ())
     sidecars = {each["name"] for each in specs if each.get("restartPolicy") == "Always"}
     for done, each in enumerate(pod["status"].get("initContainerStatuses", ())):
-        if _ended(each).get("exitCode") != 0 and not (each["name"] in sidecars and each.get("started")):
+        if mapping(each, "state", "terminated").get("exitCode") != 0 and not (
+            each["name"] in sidecars and each.get("started")
+        ):
             why = _why_not_running(each)
             return f"Init:{done}/{len(specs)}" if why in ("", "PodInitializing") else f"Init:{why}"
     return ""
 
 
-def _ended(container: Manifest) -> Manifest:
-    ended: Manifest = container.get("state", {}).get("terminated", {})
-    return ended
-
-
 def _why_not_running(container: Manifest) -> str:
-    if ended := _ended(container):
+    if ended := mapping(container, "state", "terminated"):
         code = f"Signal:{ended['signal']}" if ended.get("signal") else f"ExitCode:{ended.get('exitCode')}"
         return str(ended.get("reason") or code)
     return str(container.get("state", {}).get("waiting", {}).get("reason", ""))

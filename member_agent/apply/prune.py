@@ -8,7 +8,7 @@ from typing import Literal
 
 from fleet_api.base import Manifest
 from fleet_api.identity import Identity
-from fleet_api.protocol import ConditionReport
+from fleet_api.protocol import ConditionReport, WorkResource
 from fleet_api.pruning import FORBIDDEN_BY_ANNOTATION, forbids_pruning, why_kept
 from member_agent.apply import failures, marker
 from member_agent.apply.marker import Marker
@@ -51,18 +51,14 @@ class WantedObjects:
 class Pruner:
     context: ApplyContext
     identity: Identity
-    version: str
+    tombstone: WorkResource
     known: KnownObject
     wanted: Callable[[], WantedObjects]
     abandon: bool
-    keep: bool
     deferred: ConditionReport | None
     """What this prune still has to wait for."""
     waited_seconds: float
     """For how long the object has been seen to be terminating."""
-    from_helm: bool = False
-    release: str | None = None
-    """The Helm release that the object belongs to. See `WorkResource` for this field and `from_helm`."""
     _secrets: list[Manifest] = field(default_factory=list)
 
     def run(self) -> ObjectResult:
@@ -75,16 +71,17 @@ class Pruner:
             except KubeError as error:
                 races -= 1
                 if error.is_unserved:
-                    discovery.forget(self.identity.group, self.version)
+                    discovery.forget(self.identity.group, self.tombstone.version)
                 if not races or not (error.is_race or error.is_unserved):
-                    said = scrub_error(error, self._secrets) if self._secrets else error
-                    condition = failures.classify(said, self.identity, self.version)
+                    condition = failures.classify(
+                        scrub_error(error, self._secrets), self.identity, self.tombstone.version
+                    )
                     return ObjectResult(condition, self.known, retry_after=error.retry_after)
 
     def _attempt(self) -> ObjectResult:
-        cluster, group, name = self.context.cluster, self.identity.group, self.identity.kind
+        cluster = self.context.cluster
         # The object outlives the version that it was written in.
-        kind = cluster.discovery.find(group, self.version, name) or cluster.discovery.find_any_version(group, name)
+        kind = cluster.discovery.find_in_any_version(self.identity.group, self.tombstone.version, self.identity.kind)
         if kind is None or not is_addressable(self.identity) or (kind.namespaced and not self.identity.namespace):
             return gone("Deleted", "It was already gone.")
         identity = kind.identity(self.identity.namespace, self.identity.name)
@@ -111,13 +108,13 @@ class Pruner:
         found, origin = Marker.read(metadata), self.known.origin_if_ours(metadata, self.context.hub_id)
         if found and origin:
             self.context.fence(found.fence)
-        elif found or not (self.from_helm and self.release == helm_release(metadata)):
+        elif found or not (self.tombstone.from_helm and self.tombstone.release == helm_release(metadata)):
             return gone("Released", "the object of that name is not the one that was placed")
         if not metadata.get("deletionTimestamp"):
-            why = why_kept(identity, metadata, adopted=origin == "Adopted" and not self.from_helm)
+            why = why_kept(identity, metadata, adopted=origin == "Adopted" and not self.tombstone.from_helm)
             if self.abandon:
                 why = "the placement abandons its objects"
-            elif self.keep and not forbids_pruning(metadata):
+            elif self.tombstone.keep and not forbids_pruning(metadata):
                 why = FORBIDDEN_BY_ANNOTATION
             elif not why and self.wanted().lives_in(identity, live):
                 why = "it holds objects that are still placed"

@@ -14,11 +14,13 @@ _GO_VALUE = re.compile(r"(?<=got )[&\w.]*[{\[].*|\[(?:\d{1,3}[ ,] ?)+\d{1,3}\]|\
 
 
 def scrub(text: str, secrets: Sequence[Manifest]) -> str:
-    return _masker(secrets).mask(text)
+    return _masker(secrets).mask(text) if secrets else text
 
 
 def scrub_error(error: KubeError, secrets: Sequence[Manifest]) -> KubeError:
     """Masks Secrets' values in an error. Call it before the text is cut, since half a value is not recognised."""
+    if not secrets:
+        return error
     mask = _masker(secrets).mask
     causes = [{**cause, "message": mask(cause.get("message", ""))} for cause in error.causes]
     return KubeError(error.status, mask(error.message), {**error.details, "causes": causes})

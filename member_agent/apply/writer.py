@@ -8,7 +8,7 @@ from fleet_api.base import Manifest
 from member_agent.apply import field_sets, managers, merging, sizes
 from member_agent.apply.failures import conflicts, refuses_result
 from member_agent.cluster import old_servers
-from member_agent.cluster.api import KubeError
+from member_agent.cluster.api import KubeError, suppress_status
 from member_agent.cluster.handle import ONLY_IF_ABSENT, Handle, pinned, with_metadata
 
 _STRATEGY_FIELDS = {
@@ -139,13 +139,10 @@ class Writer:
         return self._apply(body, live) if has_room else live
 
     def _fields_of(self, previous: Manifest, live: Manifest) -> field_sets.FieldSet:
-        try:
+        # A manifest that the member now refuses must not stand in the way of the one that corrects it.
+        with suppress_status(400, 403, 422):
             return managers.our_fields(self.dry_run_apply(previous, live, force=True)["metadata"])
-        except KubeError as error:
-            # A manifest that the member now refuses must not stand in the way of the one that corrects it.
-            if error.status in (400, 403, 422):
-                return {}
-            raise
+        return {}
 
     def _replace(self, result: Manifest, live: Manifest) -> Manifest:
         result["metadata"].pop("managedFields", None)

@@ -73,6 +73,16 @@ class KubeError(Exception):
         return self.status in (0, 401, 429, 502, 503, 504) or (self.status >= 500 and self.retry_after > 0)
 
 
+@contextlib.contextmanager
+def suppress_status(*statuses: int) -> Iterator[None]:
+    """Like `contextlib.suppress`, for a KubeError with one of these HTTP statuses."""
+    try:
+        yield
+    except KubeError as error:
+        if error.status not in statuses:
+            raise
+
+
 @dataclass(frozen=True, slots=True)
 class KubeReply:
     body: Manifest

@@ -12,7 +12,7 @@ from fleet_api.errors import InputError
 from fleet_api.helm_releases import live_record, record_selector
 from fleet_api.identity import Identity
 from fleet_api.models.charts import LiveRelease, LookupReply, ObjectQuery, ReleaseName, ServedApis, ServedResource
-from member_agent.cluster.api import KubeApi, KubeError
+from member_agent.cluster.api import KubeApi, KubeError, suppress_status
 from member_agent.cluster.helm_marker import RELEASE_ANNOTATION, objects_of_release
 from member_agent.cluster.member import Cluster
 
@@ -71,18 +71,14 @@ def find_release(
     `likely` has the API version of each object that the release is likely to have. `placed_before` says that a hub has
     placed some of them, and so may have left others of Helm's behind. Raises KubeError.
     """
-    forbidden = []
+    forbidden: list[str] = []
 
     def listed(kind: str) -> list[Manifest]:
         path = f"/api/v1/namespaces/{name.namespace}/{kind.lower()}"
-        try:
-            found = cluster.api.get(path, labelSelector=record_selector(name.name))
-        except KubeError as error:
-            if error.status != 403:
-                raise
-            forbidden.append(kind)
-            return []
-        return found.get("items") or []
+        with suppress_status(403):
+            return cluster.api.get(path, labelSelector=record_selector(name.name)).get("items") or []
+        forbidden.append(kind)
+        return []
 
     try:
         record = live_record(listed("Secrets") or listed("ConfigMaps"))

@@ -13,7 +13,7 @@ from urllib.parse import quote
 
 from fleet_api.base import Manifest
 from fleet_api.identity import Identity
-from member_agent.cluster.api import KubeApi, KubeError
+from member_agent.cluster.api import KubeApi, KubeError, suppress_status
 
 _GROUP_OR_VERSION = re.compile(r"[a-z0-9][-a-z0-9.]*")
 # Many objects of one missing kind share one look.
@@ -67,8 +67,8 @@ class Discovery:
         known = self._served.get((group, version))
         return (known and known[1].get(kind)) or self._read(group, version).get(kind)
 
-    def find_any_version(self, group: str, kind: str) -> ApiResource | None:
-        return next(self.each_version(group, kind), None)
+    def find_in_any_version(self, group: str, preferred: str, kind: str) -> ApiResource | None:
+        return self.find(group, preferred, kind) or next(self.each_version(group, kind), None)
 
     def each_version(self, group: str, kind: str) -> Iterator[ApiResource]:
         if group and not _GROUP_OR_VERSION.fullmatch(group):
@@ -116,9 +116,6 @@ class Discovery:
             return kinds
 
     def _get(self, path: str, field: str) -> list[Manifest]:
-        try:
+        with suppress_status(404):
             return self._api.request("GET", path, timeout=_TIMEOUT_SECONDS).body.get(field) or []
-        except KubeError as error:
-            if error.status == 404:
-                return []
-            raise
+        return []

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from fleet_api.base import Manifest
 from fleet_api.identity import Identity
 from fleet_api.pruning import why_kept
-from member_agent.cluster.api import KubeError
+from member_agent.cluster.api import suppress_status
 from member_agent.cluster.discovery import ApiResource
 from member_agent.cluster.handle import is_addressable
 from member_agent.cluster.member import Cluster
@@ -42,19 +42,10 @@ def objects_of_release(cluster: Cluster, release: str, likely: Mapping[Identity,
 
 def _metadata(cluster: Cluster, kind: ApiResource, namespace: str, names: list[str]) -> list[Manifest]:
     """Reads the named objects' metadata: with one list, or by name if the agent may not list them."""
-    try:
+    with suppress_status(403, 404, 405):
         return [metadata for _, metadata in cluster.metadata(kind, namespace, selector=_SELECTOR)]
-    except KubeError as error:
-        _raise_unless_refused(error)
     found = []
     for name in names:
-        try:
+        with suppress_status(403, 404, 405):
             found.append(cluster.api.get(kind.path(namespace, name))["metadata"])
-        except KubeError as error:
-            _raise_unless_refused(error)
     return found
-
-
-def _raise_unless_refused(error: KubeError) -> None:
-    if error.status not in (403, 404, 405):
-        raise error

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from fleet_api.base import Manifest
 from fleet_api.identity import Identity
 from fleet_api.models.troubleshooting import Findings
-from member_agent.cluster.api import KubeApi, KubeError
+from member_agent.cluster.api import KubeApi, suppress_status
 from member_agent.cluster.discovery import ApiResource, Discovery
 
 _METADATA_ONLY = {"Accept": "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"}
@@ -50,12 +50,8 @@ class Cluster:
 
     def probe(self, timeout: float = 10) -> None:
         """Raises KubeError unless the API server takes our credentials and reads from its etcd, or is only busy."""
-        try:
+        with suppress_status(429):
             self.replaced |= self._read_uid(timeout) != self.uid
-        except KubeError as error:
-            if error.status != 429:
-                raise
-        else:
             self._verified_at = time.monotonic()
 
     def objects(self, path: str, **query: str) -> Iterator[Manifest]:

@@ -65,7 +65,7 @@ def family_of(cluster: Cluster, root: Owned) -> Family:
     if root.group in ("apps", "batch") and (selector := root.live.get("spec", {}).get("selector")):
         query["labelSelector"] = str(LabelSelector.model_validate(selector))
     for group, name in _BELOW.get((root.group, root.kind), []) if is_built_in(root.group) else _BELOW_CUSTOM:
-        kind = cluster.discovery.find(group, "v1", name) or cluster.discovery.find_any_version(group, name)
+        kind = cluster.discovery.find_in_any_version(group, "v1", name)
         try:
             for live in cluster.objects(kind.path(metadata.get("namespace", "")), **query) if kind else ():
                 references = live["metadata"].get("ownerReferences") or ()

@@ -31,9 +31,11 @@ class Change(NamedTuple):
 
 
 class Watch:
-    def __init__(self, api: KubeApi, kind: ApiResource, namespace: str, selector: str) -> None:
+    def __init__(self, api: KubeApi, kind: ApiResource, namespace: str, selector: str, since: float) -> None:
         self._api, self._kind, self._path, self._selector = api, kind, kind.path(namespace), selector
         self.opened, self.stopped = threading.Event(), threading.Event()
+        self.since = since
+        """The time after which the watch delivers every change."""
 
     def follow(self, version: str, deliver: Callable[[Identity, Change], None]) -> None:
         """Deliver each change after a resourceVersion. Once stopped, it returns with the next event or request's end.

@@ -6,7 +6,7 @@ from fleet_api.base import Manifest
 from fleet_api.identity import Identity
 from fleet_api.protocol import ConditionReport
 from fleet_api.reasons import Reason
-from member_agent.cluster.api import KubeError
+from member_agent.cluster.api import suppress_status
 from member_agent.cluster.handle import with_metadata
 from member_agent.cluster.member import Cluster
 from member_agent.health.conditions import broken
@@ -49,13 +49,10 @@ def awaits_record(live: Manifest) -> bool:
 def health_of_removed(cluster: Cluster, identity: Identity, uid: str | None) -> Health:
     """The Job's events outlive it, by an hour on most clusters. Raises KubeError."""
     path = f"/api/v1/namespaces/{identity.namespace}/events"
-    try:
+    with suppress_status(403):
         for event in cluster.objects(path, fieldSelector=f"involvedObject.uid={uid}"):
             if event.get("reason") == "Completed":
                 return Health(_COMPLETED)
             if event.get("reason") in _FAILURES:
                 return Health(broken(identity, f"{event['reason']}: {event.get('message', '')}", Reason.JOB_FAILED))
-    except KubeError as error:
-        if error.status != 403:
-            raise
     return Health(END_UNKNOWN)

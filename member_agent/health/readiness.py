@@ -44,7 +44,7 @@ def read_health(identity: Identity, live: Manifest, checks: Sequence[HealthCheck
         return Health(AVAILABLE)
     if not named and (skipped := never_reconciled(identity, live)):
         return Health(skipped)
-    status = _status(live)
+    status = mapping(live, "status")
     if not is_current(status, live) or (identity.group == "apps" and "observedGeneration" not in status):
         return Health(waiting(identity, "its controller has yet to see the latest change"))
     if named:
@@ -71,10 +71,6 @@ def _pods(identity: Identity, live: Manifest) -> PodSource | None:
     return pods_of(identity, live)
 
 
-def _status(live: Manifest) -> Manifest:
-    return mapping(live, "status")
-
-
 def _counts(identity: Identity, wanted: int, **counts: int) -> ConditionReport:
     for what, count in counts.items():
         if count < wanted:
@@ -83,7 +79,7 @@ def _counts(identity: Identity, wanted: int, **counts: int) -> ConditionReport:
 
 
 def _deployment(identity: Identity, live: Manifest) -> ConditionReport:
-    status = _status(live)
+    status = mapping(live, "status")
     updated, old = status.get("updatedReplicas", 0), status.get("replicas", 0) - status.get("updatedReplicas", 0)
     condition = _counts(
         identity, live["spec"]["replicas"], updated=updated, available=status.get("availableReplicas", 0)
@@ -104,11 +100,11 @@ def _deployment(identity: Identity, live: Manifest) -> ConditionReport:
 def _replica_set(identity: Identity, live: Manifest) -> ConditionReport:
     if stuck := find_condition(live, "ReplicaFailure", "True"):
         return broken(identity, explanation(stuck))
-    return _counts(identity, live["spec"]["replicas"], available=_status(live).get("availableReplicas", 0))
+    return _counts(identity, live["spec"]["replicas"], available=mapping(live, "status").get("availableReplicas", 0))
 
 
 def _stateful_set(identity: Identity, live: Manifest) -> ConditionReport:
-    status, wanted, strategy = _status(live), live["spec"]["replicas"], live["spec"]["updateStrategy"]
+    status, wanted, strategy = mapping(live, "status"), live["spec"]["replicas"], live["spec"]["updateStrategy"]
     not_updated = wanted if strategy["type"] == "OnDelete" else strategy.get("rollingUpdate", {}).get("partition", 0)
     condition = _counts(identity, wanted - not_updated, updated=status.get("updatedReplicas", 0))
     if condition.status != "True":
@@ -119,7 +115,7 @@ def _stateful_set(identity: Identity, live: Manifest) -> ConditionReport:
 
 
 def _daemon_set(identity: Identity, live: Manifest) -> ConditionReport:
-    status = _status(live)
+    status = mapping(live, "status")
     wanted = status.get("desiredNumberScheduled", 0)
     rolls = live["spec"]["updateStrategy"]["type"] != "OnDelete"
     updated = status.get("updatedNumberScheduled", 0) if rolls else wanted
@@ -135,7 +131,7 @@ def _job(identity: Identity, live: Manifest) -> ConditionReport:
 
 
 def _pod(identity: Identity, live: Manifest) -> ConditionReport:
-    status = _status(live)
+    status = mapping(live, "status")
     if status.get("phase") == "Succeeded" or find_condition(live, "Ready", "True"):
         return AVAILABLE
     if status.get("phase") == "Failed":
@@ -144,13 +140,13 @@ def _pod(identity: Identity, live: Manifest) -> ConditionReport:
 
 
 def _service(identity: Identity, live: Manifest) -> ConditionReport:
-    if live["spec"].get("type") != "LoadBalancer" or _status(live).get("loadBalancer", {}).get("ingress"):
+    if live["spec"].get("type") != "LoadBalancer" or mapping(live, "status").get("loadBalancer", {}).get("ingress"):
         return AVAILABLE
     return waiting(identity, "its load balancer has no address yet")
 
 
 def _claim(identity: Identity, live: Manifest) -> ConditionReport:
-    phase = _status(live).get("phase")
+    phase = mapping(live, "status").get("phase")
     if phase == "Lost":
         return broken(identity, "its volume is lost.")
     return AVAILABLE if phase == "Bound" else waiting(identity, "it is not bound to a volume")

@@ -104,13 +104,10 @@ class ObjectWorker:
         pruner = prune.Pruner(
             self.context(),
             state.identity,
-            state.resource.version,
+            state.resource,
             state.known,
             lambda: session.wanted(),  # Looked up late: another work may claim the object in the meantime.
             abandon=self.work.abandon,
-            keep=state.resource.keep,
-            from_helm=state.resource.from_helm,
-            release=state.resource.release,
             deferred=deferred,
             waited_seconds=time.monotonic() - state.since if state.since else 0,
         )

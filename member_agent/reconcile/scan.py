@@ -81,7 +81,7 @@ def scan_markers(
 
     def marked(kind: ApiResource) -> dict[Identity, MarkedObject]:
         return {
-            identity: MarkedObject(kind, marker, _is_kept(identity, metadata, marker))
+            identity: MarkedObject(kind, marker, bool(why_kept(identity, metadata, adopted=marker.origin == "Adopted")))
             for identity, metadata in cluster.metadata(kind, selector=HUB_LABEL, timeout=timeout)
             # Operators copy labels and annotations to the objects that they make.
             if (marker := Marker.read(metadata)) and not _has_controller(metadata)
@@ -121,10 +121,6 @@ def _apply_action(resource: WorkResource, live: MarkedObject | None) -> Literal[
         return None if live.marker.digest == resource.digest else "Change"
     has_run = resource.fingerprint == jobs.REMOVED and resource.last_applied == resource.digest
     return None if has_run else "Create"
-
-
-def _is_kept(identity: Identity, metadata: Manifest, marker: Marker) -> bool:
-    return why_kept(identity, metadata, adopted=marker.origin == "Adopted") is not None
 
 
 def _has_controller(metadata: Manifest) -> bool:

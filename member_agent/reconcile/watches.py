@@ -12,7 +12,6 @@ import threading
 import time
 from collections import defaultdict, deque
 from collections.abc import Collection
-from dataclasses import dataclass
 
 from fleet_api.identity import Identity
 from member_agent import metrics
@@ -38,17 +37,10 @@ _Scope = tuple[GroupVersionKind, str]
 """What one watch covers: a kind and a namespace, or "" for all namespaces."""
 
 
-@dataclass(frozen=True, slots=True)
-class _Running:
-    watch: Watch
-    since: float
-    """The time after which the watch delivers every change."""
-
-
 class Watches:
     def __init__(self, session: Session, reconcilers: dict[int, WorkReconciler]) -> None:
         self._session, self._reconcilers, self._loop = session, reconcilers, asyncio.get_running_loop()
-        self._running: dict[_Scope, _Running] = {}
+        self._running: dict[_Scope, Watch] = {}
         self._backoffs: defaultdict[_Scope, Backoff] = defaultdict(Backoff)
         self._by_namespace: set[GroupVersionKind] = set()
         self._told_of_refusal = False
@@ -58,7 +50,7 @@ class Watches:
     def covers(self, state: ResourceState) -> bool:
         """Whether its next change will come as an event."""
         running = self._find(state)
-        return running is not None and running.watch.opened.is_set() and state.is_marked
+        return running is not None and running.opened.is_set() and state.is_marked
 
     def needs_list(self, state: ResourceState, now: float) -> bool:
         """Whether a list is needed: to start the object's watch from, or for a change made before that watch began."""
@@ -77,8 +69,8 @@ class Watches:
             self._by_namespace -= keys
             return set()
         for scope in missing:
-            watch = Watch(self._session.cluster.api, kind, scope[1], self._session.selector)
-            self._running[scope] = _Running(watch, now)
+            watch = Watch(self._session.cluster.api, kind, scope[1], self._session.selector, now)
+            self._running[scope] = watch
             threading.Thread(target=self._follow, args=(scope, watch, version), name="watch", daemon=True).start()
         return {state for state in states if self._scope(state) in missing}
 
@@ -89,10 +81,10 @@ class Watches:
 
     def keep_only(self, kinds: Collection[GroupVersionKind]) -> None:
         for scope in [scope for scope in self._running if scope[0] not in kinds]:
-            self._running.pop(scope).watch.stopped.set()
-        metrics.WATCHES.set(sum(each.watch.opened.is_set() for each in self._running.values()))
+            self._running.pop(scope).stopped.set()
+        metrics.WATCHES.set(sum(each.opened.is_set() for each in self._running.values()))
 
-    def _find(self, state: ResourceState) -> _Running | None:
+    def _find(self, state: ResourceState) -> Watch | None:
         key = state.group_version_kind
         return self._running.get((key, "")) or self._running.get((key, state.identity.namespace))
 
