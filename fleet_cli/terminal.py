@@ -74,15 +74,11 @@ def print_error(message: str) -> None:
     note((Styled("error: ", "bad"), first), *(f"  {line}" for line in rest))
 
 
-def print_json(reply: Model | Iterable[Model], *, indent: int | None = 2) -> None:
-    """Print a reply, or every page of a list as one page. Only ASCII is written, so no control character is."""
-    print(json.dumps(_data(reply), indent=indent), flush=True)
-
-
 def print_reply(reply: Model | Iterable[Model], output: str, *, streaming: bool = False) -> None:
     """Print a reply as JSON or YAML. With `streaming`, each reply is one line of JSON, or one YAML document."""
     if output == "json":
-        print_json(reply, indent=None if streaming else 2)
+        # Only ASCII is written, so no control character is.
+        print(json.dumps(_data(reply), indent=None if streaming else 2), flush=True)
         return
     if streaming:
         say("---")
@@ -90,6 +86,7 @@ def print_reply(reply: Model | Iterable[Model], output: str, *, streaming: bool 
 
 
 def _data(reply: Model | Iterable[Model]) -> object:
+    """A reply as plain data. All the items of a list make one page."""
     if hasattr(reply, "model_dump"):
         return reply.model_dump(mode="json")
     return {"items": [item.model_dump(mode="json") for item in reply], "next": None}

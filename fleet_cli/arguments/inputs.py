@@ -3,15 +3,16 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from typer import Argument, BadParameter, Option
 
-from fleet_api.base import NAME_PATTERN
+from fleet_api.base import NAME_PATTERN, Manifest
+from fleet_api.models.placements import Skipped
 from fleet_api.spec.placement import PlacementSpec
 from fleet_api.spec.policy import Policy
 from fleet_api.spec.selectors import LabelSelector
-from fleet_api.spec.sources import HelmSource
+from fleet_api.spec.sources import HelmSource, Source
 from fleet_cli.arguments.options import (
     Recursive,
     checked,
@@ -20,10 +21,23 @@ from fleet_cli.arguments.options import (
     member_names,
     placement_names,
 )
-from fleet_sources.clusters.namespace import ClusterNamespace
-from fleet_sources.combine import MissingNameError, PlacementInput, read_sources
+from fleet_sources.bundle import assemble
+from fleet_sources.clusters.namespace import from_cluster
+from fleet_sources.files import Files
+from fleet_sources.gather import Gathered
+from fleet_sources.manifests.prepare import is_placement
+from fleet_sources.paths import read_paths
 
 _LOOKS_LIKE_A_PATH = re.compile(r"/|\.(ya?ml|json)$", re.I)
+
+
+class PlacementInput(NamedTuple):
+    name: str
+    spec: PlacementSpec
+    manifests: list[Manifest]
+    skipped: list[Skipped]
+    notes: list[str]
+    charts: dict[str, bytes]
 
 
 @dataclass(frozen=True)
@@ -71,23 +85,33 @@ class Inputs:
         name, paths = self._name_and_paths()
         self._check_usage(paths)
         selector = label_selector(self.selectors) if self.selectors else None
-        cluster = ClusterNamespace(self.from_cluster, self.kubeconfig, self.context) if self.from_cluster else None
-        chart = {"chart": self.helm, "valuesFiles": self.values, "set": self.sets, "version": self.version}
-        try:
-            found = read_sources(
-                name,
-                paths=paths,
-                recursive=self.recursive,
-                kustomizations=self.kustomize or (),
-                chart=checked(HelmSource, chart) if self.helm else None,
-                cluster=cluster,
-                namespace=self.namespace,
-                include_generated=self.include_generated,
-            )
-        except MissingNameError as error:
-            raise BadParameter(str(error), param_hint="NAME") from None
-        spec, overridden = _with_member_flags(found.spec, selector, comma_separated(self.members), self.pick)
-        return found._replace(spec=spec, notes=found.notes + overridden)
+        files, gathered, notes = Files(), Gathered(), list[str]()
+        documents = read_paths(paths, recursive=self.recursive)
+        documents += [document for folder in self.kustomize or () for document in files.kustomization(folder)]
+        if self.helm:
+            chart = {"chart": self.helm, "valuesFiles": self.values, "set": self.sets, "version": self.version}
+            source = Source(helm=checked(HelmSource, chart))
+            if not (name or any(map(is_placement, documents))):
+                raise BadParameter("--helm needs it, since it is also the release's name", param_hint="NAME")
+            gathered.add([source], "", files)
+        if self.from_cluster:
+            captured, notes = from_cluster(self.from_cluster, kubeconfig=self.kubeconfig, context=self.context)
+            documents += captured
+        bundle = assemble(
+            documents,
+            name=name,
+            default_namespace=self.namespace,
+            include_generated=self.include_generated,
+            files=files,
+            gathered=gathered,
+        )
+        if not (name := name or bundle.name):
+            raise BadParameter("give the placement a name, or put a Placement among the files", param_hint="NAME")
+        members = comma_separated(self.members)
+        spec, overridden = _with_member_flags(bundle.spec or PlacementSpec(), selector, members, self.pick)
+        return PlacementInput(
+            name, spec, bundle.manifests, bundle.skipped, notes + bundle.notes + overridden, bundle.charts
+        )
 
     def _name_and_paths(self) -> tuple[str | None, list[str]]:
         """The placement's name and its files. `-f *.yaml` becomes `-f a.yaml b.yaml`, where b.yaml is no name."""

@@ -25,7 +25,6 @@ from fleet_cli.views import wording
 from fleet_cli.views.changes import ask_if_large, change_lines, diff_lines, may_ask
 from fleet_cli.waiting import follow
 from fleet_sources.clusters.namespace import ClusterNamespace
-from fleet_sources.combine import PlacementInput
 from fleet_sources.paths import read_paths
 
 if TYPE_CHECKING:
@@ -54,17 +53,18 @@ def apply(
     Example: fleethub apply monitoring -R -f manifests/ -l env=prod --pick 3
     Example: fleethub apply ingress --helm ./chart --values prod.yaml -n ingress
     """
-
-    def submit(supplied: PlacementInput) -> ApplyResult:
-        placement, generation = (supplied.name, supplied.manifests, supplied.spec), None
-        confirm: str | bool = yes
+    supplied = inputs.read()
+    name = supplied.name
+    placement, generation = (name, supplied.manifests, supplied.spec), None
+    confirm: str | bool = yes
+    with connect() as client:
         if may_ask(yes, reads_stdin="-" in (*(inputs.files or ()), *(inputs.values or ()))):
             preview = client.diff(
                 *placement, charts=supplied.charts, include_generated=inputs.include_generated, render_charts=False
             )
-            confirm = ask_if_large([preview.removal]).get(supplied.name, False)
+            confirm = ask_if_large([preview.removal]).get(name, False)
             generation = preview.generation
-        return client.apply(
+        result = client.apply(
             *placement,
             charts=supplied.charts,
             include_generated=inputs.include_generated,
@@ -72,10 +72,6 @@ def apply(
             if_generation=generation,
             confirm=confirm,
         )
-
-    supplied = inputs.read()
-    with connect() as client:
-        result, name = submit(supplied), supplied.name
         _report_left_out(result, supplied.skipped, supplied.notes)
         if output == "table":
             parts = (
@@ -111,10 +107,11 @@ def diff(
     Example: fleethub diff shop -f shop.yaml
     Example: fleethub diff shop -f shop.yaml --server
     """
-
-    def preview(supplied: PlacementInput) -> "Diff":
-        return client.diff(
-            supplied.name,
+    supplied = inputs.read()
+    name = supplied.name
+    with connect() as client:
+        result = client.diff(
+            name,
             supplied.manifests,
             supplied.spec,
             charts=supplied.charts,
@@ -122,10 +119,6 @@ def diff(
             server=server,
             timeout_seconds=timeout,
         )
-
-    supplied = inputs.read()
-    with connect() as client:
-        result, name = preview(supplied), supplied.name
     _report_left_out(result, supplied.skipped, supplied.notes)
     if output != "table":
         print_reply(result, output)

@@ -12,7 +12,7 @@ from fleet_api.models.members import Role
 from fleet_api.wording import count, moment
 from fleet_cli.arguments.options import Output, checked, connect, time_option
 from fleet_cli.commands.access import Private, describe_limits, limit_option, scope_from
-from fleet_cli.terminal import note, print_json, report, say, table
+from fleet_cli.terminal import note, print_reply, report, say, table
 from fleet_cli.views import wording
 
 grant_app = typer.Typer(
@@ -145,7 +145,7 @@ def audit(
         entries = list(itertools.islice(client.audit(actor=actor, since=since, outcome=outcome), most))
     if output == "jsonl":
         for entry in reversed(entries):
-            print_json(entry, indent=None)
+            print_reply(entry, "json", streaming=True)
         return
     rows = (
         (moment(e.time), e.actor or f"({e.address})", e.action, e.object, e.outcome, e.detail) for e in entries[::-1]

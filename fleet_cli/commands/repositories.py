@@ -17,11 +17,11 @@ from fleet_cli.arguments.options import (
     Timeout,
     WaitFor,
     checked,
-    comma_separated,
     connect,
     duration_option,
     repository_names,
 )
+from fleet_cli.commands.access import describe_limits, limit_option, scope_from
 from fleet_cli.terminal import Line, Styled, fields, note, paragraphs, remark, report, say, table
 from fleet_cli.views import wording
 from fleet_cli.waiting import TimedOutError, deadline_after, follow_all, poll, unless_gone
@@ -35,10 +35,6 @@ _Name = Annotated[str, typer.Argument(metavar="NAME", autocompletion=repository_
 
 def _file(name: str, help: str) -> Any:
     return typer.Option(f"--{name}-file", metavar="FILE", help=help)
-
-
-def _limit(what: str) -> Any:
-    return typer.Option(f"--{what}", metavar="PATTERN", help=f"Limit it to these {what}s; * matches anything.")
 
 
 @app.command()
@@ -57,9 +53,9 @@ def add(
     ssh_key: Annotated[Path | None, _file("ssh-key", "For SSH: a private key with no passphrase.")] = None,
     known_hosts: Annotated[Path | None, _file("known-hosts", "For SSH: the server's keys.")] = None,
     hook_secret: Annotated[Path | None, _file("hook-secret", "Take push hooks that are signed with this.")] = None,
-    placements: Annotated[list[str] | None, _limit("placement")] = None,
-    members: Annotated[list[str] | None, _limit("member")] = None,
-    namespaces: Annotated[list[str] | None, _limit("namespace")] = None,
+    placements: Annotated[list[str] | None, limit_option("placement")] = None,
+    members: Annotated[list[str] | None, limit_option("member")] = None,
+    namespaces: Annotated[list[str] | None, limit_option("namespace")] = None,
     replace: Annotated[bool, typer.Option("--replace", help="Replace every setting of one that exists.")] = False,
     output: Output = "table",
 ) -> None:
@@ -70,14 +66,13 @@ def add(
     """
     files = {"sopsAgeKey": sops_age_key, "password": password, "ca": ca, "sshKey": ssh_key}
     files |= {"knownHosts": known_hosts, "hookSecret": hook_secret}
-    limits = {"placements": placements, "members": members, "namespaces": namespaces}
     values = {
         "name": name,
         "url": os.path.abspath(url) if os.path.isdir(url) else url,
         "ref": ref,
         "path": path or ".",
         "intervalSeconds": interval,
-        "scope": {key: comma_separated(globs) for key, globs in limits.items() if globs},
+        "scope": scope_from(placements, members, namespaces),
         "credentials": {"username": username, **{key: _text(file) for key, file in files.items() if file}},
     }
     request = checked(RepositoryRequest, values)
@@ -174,7 +169,7 @@ def show(name: _Name, output: Output = "table") -> None:
         ("Path", found.path),
         ("Commit", str(found.commit or "")),
         ("Synced", f"{_age(found)}, and polled every {wording.span(found.interval_seconds)}"),
-        ("Limited to", "; ".join(f"{key} {','.join(each)}" for key, each in found.scope.to_json().items())),
+        ("Limited to", describe_limits(found.scope, private=False)),
         ("Credentials", ", ".join(found.credentials)),
     ]
     report(found, output, *paragraphs(headline, fields(settings), _entry_table(found.placements, messages=True)))

@@ -56,11 +56,8 @@ def resource(
     Example: fleethub resource shop configmap/settings --show last-applied
     """
     with connect() as client:
-        chosen, *others = find_resource(client, name, target, member, namespace)
+        chosen = find_resource(client, name, target, member, namespace)
         detail = client.resource(name, chosen.id, show_secrets=show_secrets)
-    if others:
-        elsewhere = some([each.cluster_name for each in others])
-        note(f"This is on {chosen.cluster_name}. Use --member to see it on {elsewhere}.")
     if output != "table":
         print_reply(detail, output)
     elif show is None:
@@ -73,8 +70,8 @@ def resource(
 
 def find_resource(
     client: Client, placement: str, target: str, member: str | None, namespace: str | None
-) -> list[PlacedResource]:
-    """The one object that the words name, on each member that has it, failures first."""
+) -> PlacedResource:
+    """The one object that the words name, on a member where it has failed if any. A note names the other members."""
     kind, _, name = target.partition("/")
     if not (kind and name):
         raise typer.BadParameter(f"{target[:100]!r} is not an object such as Deployment/web", param_hint="KIND/NAME")
@@ -90,7 +87,10 @@ def find_resource(
         raise FleethubError(
             "\n".join([f"{placement} has several such objects. Name one:", *map(_as_arguments, identities)])
         )
-    return sorted(found, key=lambda each: (each.remedy is None, each.cluster_name))
+    chosen = min(found, key=lambda each: (each.remedy is None, each.cluster_name))
+    if elsewhere := {each.cluster_name for each in found} - {chosen.cluster_name}:
+        note(f"This is on {chosen.cluster_name}. Use --member to see it on {some(elsewhere)}.")
+    return chosen
 
 
 def _as_arguments(identity: Identity) -> str:

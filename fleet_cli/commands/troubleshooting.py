@@ -9,9 +9,8 @@ import typer
 
 from fleet_api.client import Client
 from fleet_api.errors import FleethubError
-from fleet_api.models.resources import PlacedResource
 from fleet_api.models.troubleshooting import MOST_LOG_LINES, Evidence, Found, Logs
-from fleet_api.wording import count, moment, some
+from fleet_api.wording import count, moment
 from fleet_cli.arguments.options import KindFilter, MemberFilter, Output, PlacementName, connect, selector_text
 from fleet_cli.commands.resources import Namespace, Target, find_resource
 from fleet_cli.terminal import Line, Styled, note, paragraphs, print_reply, report, say, table
@@ -39,7 +38,7 @@ def describe(
     Example: fleethub describe shop Deployment/web --member eu-1
     """
     with connect() as client:
-        found = client.describe(name, _chosen(client, name, target, member, namespace).id)
+        found = client.describe(name, find_resource(client, name, target, member, namespace).id)
     title = (Styled(str(found.identity), "strong"), f" on {found.cluster_name}")
     report(found, output, *paragraphs([title], findings_lines(found)))
 
@@ -65,7 +64,7 @@ def logs(
         note(f"At most the last {MOST_LOG_LINES:,} lines of each container are read.")
         tail = MOST_LOG_LINES
     with connect() as client:
-        id = _chosen(client, name, target, member, namespace).id
+        id = find_resource(client, name, target, member, namespace).id
         # With no line at all, there would be no time to follow from.
         first = client.logs(name, id, container=container, previous=previous, tail=max(tail, int(follow)))
     after, told, several = dict[str, datetime](), set[str](), False
@@ -89,13 +88,6 @@ def logs(
         notes = [*reply.notes, *log_notes(reply.logs)]
         note(*(each for each in notes if each not in told))
         told = set(notes)
-
-
-def _chosen(client: Client, name: str, target: str, member: str | None, namespace: str | None) -> PlacedResource:
-    chosen, *others = find_resource(client, name, target, member, namespace)
-    if elsewhere := sorted({each.cluster_name for each in others} - {chosen.cluster_name}):
-        note(f"This is on {chosen.cluster_name}. Use --member to see it on {some(elsewhere)}.")
-    return chosen
 
 
 def evidence(

@@ -81,7 +81,7 @@ def _pull(files: Files, chart: str, repo: str | None, version: str | None) -> Ch
         if name := next(known, None):
             updated = _download(files, ["repo", "update", "--", name], title)
             if not updated.succeeded:
-                raise _without_credentials(updated.failure(f"Cannot fetch the chart {title}"))
+                raise InputError(without_credentials(str(updated.failure(f"Cannot fetch the chart {title}"))))
             chart = f"{name}/{chart}"
         else:
             options.append(f"--repo={repo}")
@@ -93,7 +93,7 @@ def _pull(files: Files, chart: str, repo: str | None, version: str | None) -> Ch
             pulled = _download(files, [*command, "--plain-http", "--", chart], title)
         if not pulled.succeeded:
             remedy = "If it needs credentials, give them to Helm: helm repo add, or helm registry login."
-            raise _without_credentials(InputError(f"{pulled.failure(f'Cannot fetch the chart {title}')}\n{remedy}"))
+            raise InputError(without_credentials(f"{pulled.failure(f'Cannot fetch the chart {title}')}\n{remedy}"))
         archive = next(Path(folder).iterdir())
         if archive.stat().st_size > MAX_CHART_BYTES:
             raise LimitError(f"The chart {title} is over the limit of {MAX_CHART_BYTES >> 20} MiB.")
@@ -119,7 +119,3 @@ def _repositories(files: Files) -> dict[str, str]:
 
 def _is_on_loopback(address: str) -> bool:
     return urlsplit(address).hostname in ("localhost", "127.0.0.1", "::1")
-
-
-def _without_credentials(error: InputError) -> InputError:
-    return InputError(without_credentials(str(error)))

@@ -69,7 +69,8 @@ def create_api(database: Database, settings: Settings | None = None, **options: 
     app.state.reports = reports.ReportBatches(database, app.state.agent_turns)
     app.state.authenticator = Authenticator(database, settings or Settings.model_construct())
     problems.install(app)
-    _install_metrics(app)
+    app.add_middleware(_Timed)
+    app.include_router(_metrics)
     # Routes are tried in order, so those that agents call all the time come first.
     for module in (
         polls,
@@ -110,11 +111,6 @@ def read_metrics(principal: Viewer, store: Store) -> Response:
     # The process counts every team's work.
     own = b"" if principal.private else generate_latest()
     return Response(own + generate_latest(FleetGauges(store)), media_type=CONTENT_TYPE_LATEST)
-
-
-def _install_metrics(app: FastAPI) -> None:
-    app.add_middleware(_Timed)
-    app.include_router(_metrics)
 
 
 class _Timed:

@@ -15,7 +15,7 @@ def test_following_a_log_with_no_lines_yet_says_that_it_is_following(monkeypatch
 
     client = SimpleNamespace(logs=logs)
     monkeypatch.setattr(troubleshooting, "connect", lambda: contextlib.nullcontext(client))
-    monkeypatch.setattr(troubleshooting, "_chosen", lambda *_: SimpleNamespace(id=1))
+    monkeypatch.setattr(troubleshooting, "find_resource", lambda *_: SimpleNamespace(id=1))
     monkeypatch.setattr(troubleshooting, "poll", lambda ask, **_: map(ask, [client]))
     troubleshooting.logs("shop", "Deployment/web", follow=True)
     assert asked == [[], ["web-1/main"]]

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from rich.cells import cell_len
 
 from fleet_api.models.operations import DiffGroup
-from fleet_cli.terminal import Styled, fields, formatted, print_json, printable, say, table
+from fleet_cli.terminal import Styled, fields, formatted, print_reply, printable, say, table
 from fleet_cli.views.progress import Screen
 
 HOSTILE = "[bold red]x[/] :smile: \x1b]0;title\x07\x1b[2J\x9b31m\r\u202eend\nforged"
@@ -55,7 +55,7 @@ def test_colour_can_be_turned_off(variable, value, terminal, monkeypatch):
 
 
 def test_json_holds_the_exact_text_and_no_control_character(capsys):
-    print_json([DiffGroup(members=[], error=HOSTILE + "\x7f")], indent=None)
+    print_reply([DiffGroup(members=[], error=HOSTILE + "\x7f")], "json", streaming=True)
     printed = capsys.readouterr().out
     assert printed.rstrip("\n").isprintable()
     group = {"members": [], "changes": [], "error": HOSTILE + "\x7f", "reason": None}

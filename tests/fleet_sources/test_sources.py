@@ -8,12 +8,12 @@ from pathlib import Path
 import pytest
 
 from fleet_api.errors import FleethubError, InputError
-from fleet_api.spec.sources import HelmSource
+from fleet_api.spec.sources import HelmSource, Source
 from fleet_sources.bundle import assemble
 from fleet_sources.charts.chart_files import unpack
 from fleet_sources.clusters.namespace import from_cluster
-from fleet_sources.combine import read_sources
 from fleet_sources.files import Files
+from fleet_sources.gather import Gathered
 from fleet_sources.manifests.documents import Document
 from hub.features.charts.helm.chart import Chart
 from hub.features.charts.helm.stub import NOT_FOUND
@@ -40,7 +40,9 @@ def chart(tmp_path):
 
 def helm(chart, release="hi", namespace="shop", **options):
     """What the command line reads, as the hub renders it for no member."""
-    given = read_sources(release, chart=HelmSource(chart=str(chart), **options), namespace=namespace)
+    gathered = Gathered()
+    gathered.add([Source(helm=HelmSource(chart=str(chart), **options))], "", Files())
+    given = assemble([], name=release, default_namespace=namespace, gathered=gathered)
     [source] = given.spec.helm_sources
     files = unpack(given.charts[source.chart], source.chart)
     wanted = Release(release, namespace, 1, source.values, source.settings)
