@@ -11,7 +11,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from hub import metrics
 from hub.agents.calls import Turns, run_in_turn
-from hub.errors import UnavailableError
+from hub.errors import LockTimeoutError, UnavailableError
 from hub.store.database import Database
 from hub.store.transaction import Txn
 
@@ -61,15 +61,21 @@ class Batches(Generic[_Call, _Result]):
         self._draining: asyncio.Task[None] | None = None
         self._running: set[asyncio.Task[None]] = set()
 
-    async def run(self, call: _Call, objects: int = 0) -> _Result:
+    async def run(self, call: _Call, objects: int = 0, *, after_lock_timeout: _Call | None = None) -> _Result:
+        """Queue the call, and return its result. `after_lock_timeout` runs alone if the batch times out on a lock."""
         result: asyncio.Future[_Result | None] = asyncio.get_running_loop().create_future()
         self._waiting.append(_Waiting(call, objects, result))
         if self._draining is None or self._draining.done():
             self._draining = asyncio.create_task(self._drain())
-        batched = await result
-        return await self.run_alone(call) if batched is None else batched
+        try:
+            batched = await result
+        except LockTimeoutError:
+            if after_lock_timeout is None:
+                raise
+            return await self._run_alone(after_lock_timeout)
+        return await self._run_alone(call) if batched is None else batched
 
-    async def run_alone(self, call: _Call) -> _Result:
+    async def _run_alone(self, call: _Call) -> _Result:
         (result,) = await run_in_turn(self._lone_turn, lambda: self._database.write(self._handler, [call], True))
         assert result is not None
         return result

@@ -34,8 +34,10 @@ class Turns:
 
     def __init__(self) -> None:
         self.large = asyncio.Lock()
-        """Work on many objects runs one transaction at a time, because each busy thread lengthens a small call's wait
+        """Batches of large calls run one at a time, because each busy thread lengthens a small call's wait
         for the GIL after every statement."""
+        self.large_reads = asyncio.Lock()
+        """Large fetches of manifests take turns too, but never behind a batch, which may be waiting for a lock."""
         self.lone = asyncio.Semaphore(_LONE_CALLS_AT_ONCE)
         """Calls outside a batch may wait for locks, and must leave database connections for the batches."""
 
@@ -96,5 +98,5 @@ async def call_as_agent(
     database: Database = request.app.state.database
     turns: Turns = request.app.state.agent_turns
     run = database.write if writes else database.read
-    turn = turns.large if objects > MOST_OBJECTS_OF_SMALL_CALL else turns.lone
+    turn = turns.large_reads if objects > MOST_OBJECTS_OF_SMALL_CALL else turns.lone
     return await run_in_turn(turn, lambda: run(handler, token, message))

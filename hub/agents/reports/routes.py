@@ -8,7 +8,6 @@ from fleet_api import protocol
 from hub.agents.batches import Batches
 from hub.agents.calls import MOST_OBJECTS_OF_SMALL_CALL, FrequentRoute, Turns, agent_router, agent_token, call_as_agent
 from hub.agents.reports.accept import BRIEF_LOCK_SECONDS, ReportCall, accept_reports, record_report_error
-from hub.errors import LockTimeoutError
 from hub.features.access.agents import find_lease_holder
 from hub.features.members import requests
 from hub.http.dependencies import Id
@@ -34,11 +33,9 @@ async def report_work(body: protocol.Report, request: Request) -> Response:
     call = ReportCall(agent_token(request), body)
     objects = len(body.resources)
     batches = queues.large if objects > MOST_OBJECTS_OF_SMALL_CALL else queues.small
-    try:
-        reply = await batches.run(call, objects)
-    except LockTimeoutError:
-        # The batch's reports whose rows are free get through now. The other agents are told to try again.
-        reply = await batches.run_alone(call._replace(lock_seconds=BRIEF_LOCK_SECONDS))
+    # If the batch times out on a lock, its reports whose rows are free get through alone. The others get a 503.
+    brief = call._replace(lock_seconds=BRIEF_LOCK_SECONDS)
+    reply = await batches.run(call, objects, after_lock_timeout=brief)
     return Response(reply.model_dump_json(), media_type="application/json")
 
 
