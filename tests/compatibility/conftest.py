@@ -15,6 +15,6 @@ def latest_release(tmp_path_factory):
     return extract(RELEASES[-1], tmp_path_factory.mktemp("release"))
 
 
-@pytest.fixture(params=["first_release", "latest_release"])
+@pytest.fixture(params=[pytest.param("first_release", marks=pytest.mark.long), "latest_release"])
 def release(request):
     return request.getfixturevalue(request.param)

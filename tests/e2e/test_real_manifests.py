@@ -4,6 +4,8 @@ import pytest
 
 from tests.support.fleet import Fleet
 
+pytestmark = pytest.mark.long
+
 SETS = ["arc-crds", "argo-cd", "capz-aso-crds", "ingress-nginx", "kube-prometheus", "microservices-demo"]
 
 

@@ -9,6 +9,8 @@ from tests.support.cluster import Cluster
 from tests.support.fleet import Fleet
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.long
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
 RUNNING = """\
 apiVersion: apps/v1

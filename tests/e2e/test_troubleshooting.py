@@ -14,6 +14,8 @@ from tests.support.command_line import CommandLine
 from tests.support.fleet import Fleet
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.long
+
 HOSTILE = "\x1b[2J<img src=x onerror=document.title='run'><b>bold</b>\u202e"
 ESCAPED = "\\x1b[2J<img src=x onerror=document.title='run'><b>bold</b>\\u202e"
 LAST_LINE = "[simulated] fatal: cannot connect to the database: connection refused"

@@ -18,6 +18,8 @@ from tests.support.hub import config_map
 from tests.support.members import simulated_members, wait_available
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.long
+
 _values = itertools.count()
 
 

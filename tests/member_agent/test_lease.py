@@ -65,7 +65,6 @@ def test_of_two_agents_one_writes_and_the_other_takes_over_when_it_stops(name, p
 
 
 @pytest.mark.parametrize("fleet", [{"FLEETHUB_LEASE_SECONDS": "4"}], ids=["short-lease"], indirect=True)
-@pytest.mark.long
 def test_an_agent_that_is_cut_off_stops_writing_and_never_brings_back_old_work(name, placement, fleet, cluster, ns):
     with Proxy(fleet.url) as proxy:
         fleet.add_member(cluster, name, hub_url=proxy.url, flags=FAST_RESYNC)

@@ -10,8 +10,6 @@ from tests.member_agent.harness import FAST_RESYNC, MEMBER, Placement
 from tests.member_agent.objects import config_map
 from tests.support.waiting import eventually
 
-pytestmark = pytest.mark.long
-
 
 @pytest.fixture
 def placement(make_fleet, cluster):

@@ -10,8 +10,6 @@ from tests.member_agent.objects import config_map
 from tests.member_agent.proxy import Proxy
 from tests.support.waiting import eventually
 
-pytestmark = pytest.mark.long
-
 
 def _expect(fleet, state, text=""):
     def reached():

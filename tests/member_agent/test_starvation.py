@@ -22,6 +22,8 @@ from tests.member_agent.objects import config_map, definition, manifest, pod_spe
 from tests.support.cluster import Cluster
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
@@ -139,7 +141,6 @@ def test_markers_behind_a_dead_conversion_webhook_are_read_in_the_stored_version
     assert ("Widget", ns) in {(each.kind, each.namespace) for each in scanned.found} and not scanned.unlisted
 
 
-@pytest.mark.long
 def test_a_dead_conversion_webhook_stops_neither_the_start_nor_the_restore_fence(placement, cluster, ns, tmp_path):
     fleet, agent, crd = placement.fleet, placement.fleet.agents[MEMBER], cluster.create(definition())
     hub, later = fleet.hubs[0], Placement(fleet, cluster)
@@ -220,7 +221,6 @@ def _broken_lists(cluster, statuses):
             server.shutdown()
 
 
-@pytest.mark.long
 def test_a_list_that_times_out_stops_neither_the_start_nor_the_repair_of_other_kinds(make_fleet, cluster, ns, tmp_path):
     with _broken_lists(cluster, {"serviceaccounts": None}) as url:
         write_private(tmp_path / "config", cluster.credentials.kubeconfig("proxied", url, "unused"))
@@ -235,7 +235,6 @@ def test_a_list_that_times_out_stops_neither_the_start_nor_the_repair_of_other_k
             eventually(lambda: cluster.get(config_map(ns)), 20)
 
 
-@pytest.mark.long
 def test_a_kind_whose_list_keeps_failing_is_unknown_until_it_is_listed_again(make_fleet, cluster, ns, tmp_path):
     statuses, account = {}, manifest("v1/ServiceAccount", "app", ns)
     with _broken_lists(cluster, statuses) as url:

@@ -8,6 +8,8 @@ from member_agent.health.stateful_sets import StatefulPods
 from tests.member_agent.objects import workload
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.long
+
 _FAIL = "fleethub.invalid/fail"
 _STARTED, _LATER = "2026-01-01T00:00:00Z", "2026-01-01T00:00:01Z"
 

@@ -22,6 +22,8 @@ from tests.support.hub import Hub, config_map
 from tests.support.names import unique
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.long
+
 
 class Exporter(BaseHTTPRequestHandler):
     """Each sample has a time of its own, so it stays as old as that, as if its target had stopped reporting."""

@@ -17,7 +17,7 @@ from hub.features.placements.placement_task.task import reconcile_placement
 from hub.store import schema
 from tests.support.hub import Hub, config_map
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.long("postgresql")]
 
 NOON = datetime(2040, 1, 2, 12, tzinfo=UTC)
 NIGHT = {"start": "22:00", "end": "04:00"}

@@ -15,7 +15,7 @@ from hub.store.keyring import Keyring
 from tests.support.hub import Hub, config_map, secret
 from tests.support.names import unique
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.long("postgresql")]
 
 PASSWORD = "correct-horse-battery"
 

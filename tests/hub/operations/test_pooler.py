@@ -17,6 +17,8 @@ from tests.support.hub import config_map
 from tests.support.pgbouncer import copy_pgbouncer
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.long
+
 SETTINGS = text("SELECT current_setting('idle_in_transaction_session_timeout'), current_setting('jit')")
 OURS, DEFAULTS = ("2min", "off"), ("0", "on")
 

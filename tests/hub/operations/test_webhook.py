@@ -21,6 +21,8 @@ from tests.support.forward_proxy import forward_proxy
 from tests.support.hub import config_map
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.long
+
 SECRET = "a shared secret"
 # It does not give up on a call while the test holds that.
 PATIENT_WORKER = """
