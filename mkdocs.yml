@@ -31,6 +31,7 @@ nav:
       - repositories.md
       - scheduling.md
       - overrides.md
+      - diffs.md
       - rollouts.md
       - gates.md
       - steps.md

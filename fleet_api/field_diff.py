@@ -1,46 +1,131 @@
-"""Comparing two objects field by field."""
+"""Comparing two objects field by field. Previews, history, approvals and drift all show these differences."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
+from itertools import zip_longest
+from typing import NamedTuple
 
 import orjson
+from pydantic import JsonValue
 
 from fleet_api.masking import is_secret_path, mask_values
 from fleet_api.models.resources import FieldDiff
+from fleet_api.text_diff import edits, hunks
 
-_SHOWN_CHARACTERS = 400
+# The fields by which Kubernetes' own lists know their items. The first that tells all items apart counts.
+_LIST_KEYS = ("name", "mountPath", "devicePath", "containerPort", "port", "ip", "host", "path", "key", "type")
+_LONGEST_PLAIN_TEXT = 400
+_EXCERPT_CHARACTERS = 80
 
 
-def differences(before: Any, after: Any, path: str = "") -> Iterator[tuple[str, Any, Any]]:
-    """Each differing field as (JSON pointer, before, after), with None for absent. Values are not masked."""
+class Difference(NamedTuple):
+    """One differing field, not masked. None stands for absent, which to Kubernetes is the same as null."""
+
+    path: str
+    before: JsonValue
+    after: JsonValue
+    item: str | None = None
+
+
+def differences(before: JsonValue, after: JsonValue, path: str = "", item: str | None = None) -> Iterator[Difference]:
+    """Each differing field, in order. As in a JSON patch, an index counts the insertions and removals before it."""
     if isinstance(before, dict) and isinstance(after, dict):
         for key in sorted(before.keys() | after.keys()):
             escaped = key.replace("~", "~0").replace("/", "~1")
-            yield from differences(before.get(key), after.get(key), f"{path}/{escaped}")
-    elif isinstance(before, list) and isinstance(after, list):
-        for index in range(max(len(before), len(after))):
-            old, new = (items[index] if index < len(items) else None for items in (before, after))
-            yield from differences(old, new, f"{path}/{index}")
-    elif before != after or isinstance(before, bool) != isinstance(after, bool):
-        yield path, before, after
+            yield from differences(before.get(key), after.get(key), f"{path}/{escaped}", item)
+    elif isinstance(before, list) and isinstance(after, list) and None not in before and None not in after:
+        for index, old, new, name in _paired(before, after):
+            yield from differences(old, new, f"{path}/{index}", name or item)
+    elif before != after or _kind(before) != _kind(after):
+        yield Difference(path, before, after, item)
 
 
-def presentable(path: str, before: Any, after: Any, *, secret: bool) -> FieldDiff:
-    """A difference that is safe to store and show: masked if it is a Secret's, and short."""
+def _kind(value: JsonValue) -> object:
+    """What tells two values apart that Python takes for equal, such as 1 and True."""
+    return _encoded(value) if isinstance(value, list) else isinstance(value, bool)
+
+
+def _encoded(value: JsonValue) -> bytes:
+    return orjson.dumps(value, option=orjson.OPT_SORT_KEYS)
+
+
+def _paired(before: list[JsonValue], after: list[JsonValue]) -> Iterator[tuple[int, JsonValue, JsonValue, str | None]]:
+    """The index, the old and the new item, and the item's name, for each item of two lists that may differ."""
+    old_names, new_names = _names(before, after)
+    if not (old_names and new_names):
+        for old, new in edits(list(map(_encoded, before)), list(map(_encoded, after))):
+            pairs = zip_longest(before[old.start : old.stop], after[new.start : new.stop])
+            yield from ((min(new.start + step, new.stop), *pair, None) for step, pair in enumerate(pairs))
+        return
+    old_by_name, position = dict(zip(old_names, before, strict=True)), 0
+    for old, new in (*edits(old_names, new_names), (range(0), range(len(after), len(after)))):
+        for index in range(position, new.start):
+            yield index, old_by_name[new_names[index]], after[index], new_names[index]
+        yield from ((new.start, before[index], None, old_names[index]) for index in old)
+        yield from ((index, None, after[index], new_names[index]) for index in new)
+        position = new.stop
+
+
+def _names(before: list[JsonValue], after: list[JsonValue]) -> tuple[list[str], list[str]]:
+    """The key of each item of both lists. They are empty if the items have none, or if no key is in both lists."""
+    for key in _LIST_KEYS:
+        old, new = _values_of(key, before), _values_of(key, after)
+        if (len(set(old)), len(set(new))) == (len(before), len(after)) and not set(old).isdisjoint(new):
+            return old, new
+    return [], []
+
+
+def _values_of(key: str, items: list[JsonValue]) -> list[str]:
+    return [str(each[key]) for each in items if isinstance(each, dict) and isinstance(each.get(key), str | int)]
+
+
+def presentable(difference: Difference, *, secret: bool) -> FieldDiff:
+    """A difference that is safe to store and show: masked if it is a Secret's, and as hunks if both sides are long."""
+    path, before, after, item = difference
     if secret and is_secret_path(path):
-        before, after = mask_values(before), mask_values(after)
-    start = 0
-    if isinstance(before, str) and isinstance(after, str) and max(len(before), len(after)) > _SHOWN_CHARACTERS:
-        first = next((i for i, (old, new) in enumerate(zip(before, after, strict=False)) if old != new), None)
-        start = max(0, (min(len(before), len(after)) if first is None else first) - 40)
-    return FieldDiff(path=path, before=_shortened(before, start), after=_shortened(after, start))
+        return FieldDiff(path=path, before=mask_values(before), after=mask_values(after))
+    if isinstance(before, str) and isinstance(after, str) and before != after:
+        is_long = max(len(before), len(after)) > _LONGEST_PLAIN_TEXT
+        if is_long or "\n" in before + after:
+            first, second = map(excerpt, (before, after)) if is_long else (before, after)
+            return FieldDiff(path=path, item=item, before=first, after=second, hunks=hunks(before, after))
+    return FieldDiff(path=path, item=item, before=before, after=after)
 
 
-def _shortened(value: Any, start: int) -> Any:
+def excerpt(value: JsonValue) -> JsonValue:
+    """A short value as it is, and of a long one its start and its length."""
     text = value if isinstance(value, str) else orjson.dumps(value).decode()
-    if not start and len(text) <= _SHOWN_CHARACTERS:
-        return value
-    end = start + _SHOWN_CHARACTERS
-    return f"{'…' if start else ''}{text[start:end]}{'…' if end < len(text) else ''} ({len(text):,} characters)"
+    return value if len(text) <= _EXCERPT_CHARACTERS else f"{text[:_EXCERPT_CHARACTERS]}… ({len(text):,} characters)"
+
+
+class Allowance:
+    """The bytes that one reply or report may still spend on values. Whatever does not fit is marked as left out."""
+
+    def __init__(self, size: int) -> None:
+        self._left = size
+
+    def take(self, value: JsonValue) -> bool:
+        """Whether the value fits. If it does, it is charged."""
+        size = len(orjson.dumps(value))
+        fits = size <= self._left
+        self._left -= size if fits else 0
+        return fits
+
+    def fitted(self, fields: Iterable[FieldDiff], most: int | None = None) -> tuple[list[FieldDiff], int]:
+        """The fields that fit, whole or else shortened, and how many more there are."""
+        shown, remaining = list[FieldDiff](), iter(fields)
+        for field in remaining:
+            kept = None if len(shown) == most else field if self.take(field.to_json()) else self._shortened(field)
+            if kept is None:
+                return shown, 1 + sum(1 for _ in remaining)
+            shown.append(kept)
+        return shown, 0
+
+    def _shortened(self, field: FieldDiff) -> FieldDiff | None:
+        short = field.model_copy(update={"before": excerpt(field.before), "after": excerpt(field.after), "hunks": None})
+        short.shortened = True
+        if not self.take(short.to_json()):
+            return None
+        short.hunks = [hunk for hunk in field.hunks or () if self.take(hunk.to_json())] or None
+        return short

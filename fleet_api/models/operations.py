@@ -5,7 +5,7 @@ from __future__ import annotations
 from datetime import datetime
 from typing import Literal
 
-from fleet_api.base import Model, Name, StrictModel, Text
+from fleet_api.base import Manifest, Model, Name, StrictModel, Text
 from fleet_api.models.gates import Arrival
 from fleet_api.models.placements import Skipped
 from fleet_api.models.removals import Impact
@@ -89,6 +89,15 @@ class ObjectChange(ResourceRef):
     action: Literal["Create", "Change", "Prune", "Release"]
     fields: list[FieldDiff] = []
     omitted_field_count: int = 0
+    manifest: Manifest | None = None
+    """The content of an object to create, masked. It is left out if the diff has no room for it."""
+    adopts: bool = False
+    """The object to create is on the members already, and is taken over."""
+
+
+class HookRun(ResourceRef):
+    event: str
+    """Such as pre-upgrade."""
 
 
 class DiffGroup(Model):
@@ -96,6 +105,8 @@ class DiffGroup(Model):
 
     members: list[str]
     changes: list[ObjectChange] = []
+    hooks: list[HookRun] = []
+    """The hooks that the change runs, in order, whether or not it changes them."""
     error: str | None = None
     """An override or a chart that fails on these members."""
     reason: str | None = None
@@ -114,7 +125,7 @@ class DryRun(Model):
     """False if the member's agent did not answer in time."""
     failures: list[DryRunFailure] = []
     takeovers: list[Takeover] = []
-    """The first 200 that would change a field."""
+    """The objects to create that are on the member already."""
     unchecked_count: int = 0
     """Objects that could not be tried, because the same change brings their Namespace or CRD."""
 

@@ -32,20 +32,53 @@ class ResourceRef(Model):
         return Identity(self.group, self.kind, self.namespace, self.name)
 
 
-class FieldDiff(Model):
-    """One differing field, as a JSON pointer. None means absent. Secret values are masked, long ones shortened."""
+class Hunk(Model):
+    """One place in which two texts differ: in the old one, `added` takes the place of `removed` at `offset`."""
 
+    line: int
+    offset: int
+    """In characters from the start of the old text."""
+    leading: str = ""
+    removed: str
+    added: str
+    trailing: str = ""
+    """With `leading`, a little of the unchanged text on either side."""
+
+
+class _Field(Model):
     path: str
+    """A JSON pointer. As in a JSON patch, an index counts the insertions and removals that are listed before it."""
+    item: str | None = None
+    """The name, or another key, of the list item that the field is in."""
+    hunks: list[Hunk] | None = None
+    """For a text that is long or has several lines. Of a long one, the two values are then only excerpts."""
+    shortened: bool | None = None
+    """There was no room for all hunks, or for the whole values."""
+    omitted_after: int | None = None
+    """How many more fields differ, if the list had no room for them. Only its last entry has this."""
+
+
+class FieldDiff(_Field):
+    """One differing field. None means absent, and secret values are masked."""
+
     before: Any = None
     """On the member, or in the older revision."""
     after: Any = None
     """What the hub wants."""
 
 
-class Drift(Model):
-    path: str
+class Drift(_Field):
+    """A field in which the member differs from the hub. Its hunks lead from the member's value to the hub's."""
+
     hub_value: Any = None
     member_value: Any = None
+
+    @classmethod
+    def of(cls, field: FieldDiff) -> Drift:
+        return cls(**dict(field), member_value=field.before, hub_value=field.after)
+
+    def as_diff(self) -> FieldDiff:
+        return FieldDiff(**dict(self), before=self.member_value, after=self.hub_value)
 
 
 class FailedPlacement(ResourceRef):
@@ -86,3 +119,4 @@ class Takeover(ResourceRef):
     """An object that is on the member already, and what adopting it would change there."""
 
     fields: list[FieldDiff] = []
+    omitted_field_count: int = 0

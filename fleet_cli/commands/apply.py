@@ -22,7 +22,8 @@ from fleet_cli.arguments.options import (
 )
 from fleet_cli.terminal import note, print_reply, print_yaml, remark, say
 from fleet_cli.views import wording
-from fleet_cli.views.changes import ask_if_large, change_lines, diff_lines, may_ask
+from fleet_cli.views.changes import diff_lines
+from fleet_cli.views.removals import ask_if_large, change_lines, may_ask
 from fleet_cli.waiting import follow
 from fleet_sources.clusters.namespace import ClusterNamespace
 from fleet_sources.paths import read_paths

@@ -12,9 +12,9 @@ from fleet_api.models.placements import ChangedPlacement, Placement
 from fleet_api.wording import some
 from fleet_cli.arguments.options import DEFAULT_TIMEOUT, Output, PlacementName, Timeout, connect, placement_names
 from fleet_cli.terminal import note, print_reply, remark, report, say
-from fleet_cli.views.changes import impact_lines, object_lines
 from fleet_cli.views.placement import failure_lines
 from fleet_cli.views.progress import ProgressDisplay
+from fleet_cli.views.removals import impact_lines, object_lines
 from fleet_cli.waiting import TimedOutError, poll, unless_gone
 
 _PLANNING_SECONDS = 30

@@ -7,7 +7,7 @@ from fleet_api.wording import count
 from fleet_cli.arguments.options import Output, connect
 from fleet_cli.terminal import Line, Styled, paragraphs, report
 from fleet_cli.views import wording
-from fleet_cli.views.changes import action_line
+from fleet_cli.views.wording import action_line
 
 app = typer.Typer(help="Review and resume delivery after a restore.\n\nExample: fleethub delivery status")
 

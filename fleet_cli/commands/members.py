@@ -27,9 +27,9 @@ from fleet_cli.arguments.options import (
 from fleet_cli.commands import enrolment
 from fleet_cli.terminal import Line, Styled, fields, note, paragraphs, remark, report, say, table
 from fleet_cli.views import wording
-from fleet_cli.views.changes import ask_if_large, may_ask, object_lines, removal_lines
 from fleet_cli.views.placement import binding_table
 from fleet_cli.views.progress import ProgressDisplay
+from fleet_cli.views.removals import ask_if_large, may_ask, object_lines, removal_lines
 from fleet_cli.waiting import TimedOutError, poll, unless_gone
 
 app = typer.Typer(

@@ -8,7 +8,7 @@ import typer
 from fleet_api.client import Client
 from fleet_api.errors import FleethubError
 from fleet_api.identity import Identity
-from fleet_api.models.resources import FieldDiff, PlacedResource, ResourceDetail
+from fleet_api.models.resources import PlacedResource, ResourceDetail
 from fleet_api.wording import moment, some
 from fleet_cli.arguments.options import KindFilter, MemberFilter, Output, PlacementName, ShowSecrets, connect
 from fleet_cli.terminal import Line, Styled, fields, note, paragraphs, print_reply, print_yaml, report, say, table
@@ -117,11 +117,11 @@ def _details(resource: ResourceDetail) -> list[Line]:
         ("Origin", resource.origin),
         ("UID", resource.uid),
     ]
-    drift = [FieldDiff(path=each.path, before=each.hub_value, after=each.member_value) for each in resource.drift]
+    drift = [each.as_diff() for each in resource.drift]
     return paragraphs(
         [(Styled(str(resource.identity), "strong"), f" on {resource.cluster_name}  ", state), *fields(facts, "  ")],
         _pending(resource),
-        [Styled("Drift (hub -> member)", "strong"), *field_lines(drift, "  ")] if drift else [],
+        [Styled("Drift (member -> hub)", "strong"), *field_lines(drift, "  ")] if drift else [],
         _history(resource),
     )
 

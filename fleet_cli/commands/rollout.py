@@ -9,7 +9,8 @@ from fleet_api.wording import count, some
 from fleet_cli.arguments.options import DEFAULT_TIMEOUT, Output, PlacementName, Timeout, WaitFor, Yes, connect
 from fleet_cli.terminal import Line, note, paragraphs, print_reply, remark, report, say, table
 from fleet_cli.views import wording
-from fleet_cli.views.changes import ask_if_large, change_lines, diff_lines, may_ask
+from fleet_cli.views.changes import diff_lines
+from fleet_cli.views.removals import ask_if_large, change_lines, may_ask
 from fleet_cli.waiting import follow
 
 

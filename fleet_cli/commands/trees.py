@@ -27,9 +27,10 @@ from fleet_cli.arguments.options import (
     repository_names,
 )
 from fleet_cli.commands.apply import problems_of
+from fleet_cli.dependencies import excuse_dependencies
 from fleet_cli.terminal import note, print_reply, remark, say
-from fleet_cli.views.changes import ask_if_large, change_lines, may_ask
 from fleet_cli.views.plan import plan_lines, plan_markdown
+from fleet_cli.views.removals import ask_if_large, change_lines, may_ask
 from fleet_cli.waiting import deadline_after, follow_all
 from fleet_sources.manifests.prepare import Bundle
 from fleet_sources.trees.tree import find_definitions, name_clashes, working_copy
@@ -93,9 +94,16 @@ def plan(
     Example: fleethub plan . --server -o markdown > comment.md
     """
     with connect() as client:
-        planned = [
-            _planned(client, each, server, timeout, show_decrypted=show_decrypted) for each in _read_tree(folder)
-        ]
+        planned, depends_on = [], {}
+        for read in _read_tree(folder):
+            planned.append(_planned(client, read, server, timeout, show_decrypted=show_decrypted))
+            if read.name and isinstance(read.outcome, Bundle) and read.outcome.spec:
+                depends_on[read.name] = read.outcome.spec.depends_on
+        excuse_dependencies({each.name: each.diff for each in planned if each.name and each.diff}, depends_on)
+        for each in planned:
+            # What fails already is no problem of a tree that leaves it unchanged.
+            if each.diff and each.diff.changed:
+                each.problems = [f"{each.file}: {problem}" for problem in problems_of(each.diff)]
         root, top = working_copy(folder)
         # Any other folder, such as an export of one placement, need not be the whole of a repository's tree.
         if repository or os.path.exists(f"{root.folder}/.git"):
@@ -116,7 +124,7 @@ def plan(
 def _planned(
     client: Client, read: _Read, server: bool, timeout: float | None, *, show_decrypted: bool = False
 ) -> PlannedPlacement:
-    """Without `timeout`, no member is asked. What fails already is no problem of a tree that leaves it unchanged."""
+    """Preview one placement of a tree. Without `timeout`, no member is asked."""
     file, name, bundle = read
     if isinstance(bundle, str) or name is None:
         return PlannedPlacement(name=name, file=file, action="Refuse", problems=[str(bundle)])
@@ -134,8 +142,7 @@ def _planned(
     if decrypted_of(bundle.manifests) and diff.groups and timeout is not None and not show_decrypted:
         note(f"{name}: the values that come from SOPS are hidden. To see those outside Secrets: --show-decrypted")
     action = "Create" if diff.generation is None else "Change" if diff.changed else "Keep"
-    problems = [f"{file}: {each}" for each in problems_of(diff) if diff.changed]
-    return PlannedPlacement(name=name, file=file, action=action, diff=diff, problems=problems)
+    return PlannedPlacement(name=name, file=file, action=action, diff=diff)
 
 
 def _note_left_out(name: str, reply: Diff | ApplyResult, bundle: Bundle, *, shown: bool) -> None:

@@ -1,97 +1,99 @@
-"""What a change does to the spec, the members and each object, and the prompt before a large removal."""
+"""A diff in a terminal: what a change does to the spec, the members and each object."""
 
-from __future__ import annotations
-
-import difflib
-import sys
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
 
-from fleet_api.errors import FleethubError
-from fleet_api.models.placements import ChangedPlacement
-from fleet_api.models.removals import Impact, Removal
+from fleet_api.models.operations import Diff, DiffGroup, DryRun, ObjectChange
 from fleet_api.models.resources import FieldDiff, Takeover
 from fleet_api.wording import count, some
-from fleet_cli.terminal import Line, Styled, Tone, fields, note, paragraphs
+from fleet_cli.terminal import Line, Styled, Tone, fields, paragraphs
 from fleet_cli.views import wording
+from fleet_cli.views.wording import action_line
+from fleet_sources.manifests import diff_format
 
-if TYPE_CHECKING:
-    from fleet_api.models.operations import Diff, DiffGroup, DryRun, ObjectChange
-
-_MARKS: dict[str, tuple[str, Tone]] = {
-    "Create": ("+", "good"),
-    "Change": ("~", "busy"),
-    "Prune": ("-", "bad"),
-    "Release": ("=", "faint"),
-}
-_RELEASED = " (stays on the member, no longer managed)"
-_OBJECTS_SHOWN = 20
+_TONES: dict[str, Tone] = {"+": "good", "-": "bad"}
+_IN_AN_OBJECT = " " * 6
 
 
-def diff_lines(diff: Diff) -> list[Line]:
+def diff_lines(diff: Diff, most_lines: int | None = None) -> list[Line]:
+    """With `most_lines`, no field and no new object takes more lines than that, and each cut is marked."""
     moves = (("Create", diff.members_gained), ("Prune", diff.members_lost))
     members = [action_line(action, some(names, shown=20)) for action, names in moves if names]
+    shown: dict[str, str] = {}
     return paragraphs(
-        [Styled("Spec", "strong"), *field_lines(diff.spec_changes, "  ")] if diff.spec_changes else [],
+        [Styled("Spec", "strong"), *field_lines(diff.spec_changes, "  ", most_lines)] if diff.spec_changes else [],
         [Styled("Members", "strong"), *members] if members else [],
-        *map(_group, diff.groups),
+        *(_group(each, most_lines, shown) for each in diff.groups),
         [Styled("When", "strong"), *(f"  {each.message}" for each in diff.arrivals)] if diff.arrivals else [],
-        *_takeovers(diff.dry_runs or []),
+        *_takeovers(diff.dry_runs or [], most_lines),
         *_dry_runs(diff.dry_runs or []),
     )
 
 
-def action_line(action: str, subject: str, indent: str = "  ") -> Line:
-    mark, tone = _MARKS[action]
-    return indent, Styled(f"{mark} {subject}", tone), _RELEASED if action == "Release" else ""
-
-
-def field_lines(differences: Iterable[FieldDiff], indent: str) -> list[Line]:
+def field_lines(differences: Iterable[FieldDiff], indent: str, most_lines: int | None = None) -> list[Line]:
     lines: list[Line] = []
     for each in differences:
-        path = each.path or "/"
-        if isinstance(each.before, str) and isinstance(each.after, str) and "\n" in each.before + each.after:
-            lines += [f"{indent}{path}:", *_text_diff(each.before, each.after, f"{indent}  ")]
-        else:
+        title = f"{indent}{diff_format.title_of(each)}:"
+        if diff_format.fits_one_line(each):
             before, after = Styled(wording.value(each.before), "bad"), Styled(wording.value(each.after), "good")
-            lines.append((f"{indent}{path}: ", before, " -> ", after))
+            lines.append((f"{title} ", before, " -> ", after))
+        else:
+            lines += [title, *_marked(diff_format.lines_of_field(each), f"{indent}  ", most_lines)]
+        if each.omitted_after:
+            lines.append(indent + diff_format.omitted_fields(each.omitted_after))
     return lines
 
 
-def _text_diff(before: str, after: str, indent: str) -> list[Line]:
-    """A diff of two texts, line by line. Otherwise a file in a ConfigMap would be shown as two long strings."""
-    lines = list(difflib.unified_diff(before.split("\n"), after.split("\n"), n=1, lineterm=""))[3:]
-    tones: dict[str, Tone] = {"+": "good", "-": "bad"}
-    return [(indent, Styled("..." if line[0] == "@" else line, tones.get(line[0], "faint"))) for line in lines]
+def _marked(lines: Sequence[diff_format.DiffLine], indent: str, most_lines: int | None) -> list[Line]:
+    return [
+        (indent, Styled(f"@@ {text}" if mark == "@" else f"{mark}{text}", _TONES.get(mark, "faint")))
+        for mark, text in (lines if most_lines is None else diff_format.cut(lines, most_lines))
+    ]
 
 
-def _group(group: DiffGroup) -> list[Line]:
-    if not (group.changes or group.error):
+def _group(group: DiffGroup, most_lines: int | None, shown: dict[str, str]) -> list[Line]:
+    """`shown` has the members under which each new object's content was printed, so that it is printed once."""
+    if not (group.changes or group.hooks or group.error):
         return []
-    counts = Counter[str](change.action for change in group.changes)
-    summary = ", ".join(f"{counts[action]:,} to {action.lower()}" for action in _MARKS if counts[action])
+    summary = diff_format.summary_of(group.changes)
     title = f"On {some(group.members)}" if group.members else "Objects"
     lines: list[Line] = [(Styled(title, "strong"), f": {summary}" if summary else "")]
     if group.error:
         lines.append(("  ", Styled(group.reason or "OverrideFailed", "bad"), f"  {group.error}"))
-    return lines + [line for change in group.changes for line in _object(change)]
-
-
-def _object(change: ObjectChange) -> list[Line]:
-    lines = [action_line(change.action, str(change.identity)), *field_lines(change.fields, "      ")]
-    if change.omitted_field_count:
-        lines.append(f"      and {count(change.omitted_field_count, 'more field')}")
+    lines += [("  ", Styled(f"> {each.identity}", "busy"), f" runs as a {each.event} hook") for each in group.hooks]
+    labels, changes = diff_format.fold_version_labels(group.changes)
+    for change in changes:
+        if change.manifest and shown.setdefault(key := change.model_dump_json(), title) != title:
+            heading = action_line(diff_format.action_of(change), str(change.identity))
+            lines += [heading, f"{_IN_AN_OBJECT}The same as above, under {shown[key]!r}."]
+        else:
+            lines += _object(change, most_lines)
+    for label in labels:
+        lines.append(action_line("Change", f"The same label on {some(label.objects, 3)}"))
+        lines += field_lines([label.field], _IN_AN_OBJECT)
     return lines
 
 
-def _takeovers(runs: Sequence[DryRun]) -> list[list[Line]]:
+def _object(change: ObjectChange, most_lines: int | None) -> list[Line]:
+    lines = [action_line(diff_format.action_of(change), str(change.identity))]
+    lines += field_lines(change.fields, _IN_AN_OBJECT, most_lines)
+    lines += _marked(diff_format.lines_of_content(change), _IN_AN_OBJECT, most_lines)
+    if omission := diff_format.omission_of(change):
+        lines.append(f"{_IN_AN_OBJECT}{omission}")
+    return lines
+
+
+def _takeovers(runs: Sequence[DryRun], most_lines: int | None) -> list[list[Line]]:
     alike: dict[str, tuple[Takeover, list[str]]] = {}
     for run in runs:
-        for each in run.takeovers:
+        for each in (each for each in run.takeovers if each.fields or each.omitted_field_count):
             alike.setdefault(each.model_dump_json(), (each, []))[1].append(run.cluster_name)
     return [
-        [Styled(f"Taking over {each.identity} on {some(members)} changes", "strong"), *field_lines(each.fields, "  ")]
+        [
+            Styled(f"Taking over {each.identity} on {some(members)} changes", "strong"),
+            *field_lines(each.fields, "  ", most_lines),
+            *([f"  {diff_format.omitted_fields(each.omitted_field_count)}"] if each.omitted_field_count else []),
+        ]
         for each, members in alike.values()
     ]
 
@@ -110,67 +112,3 @@ def _dry_runs(runs: Sequence[DryRun]) -> list[list[Line]]:
         title = (Styled(reason, "bad"), f"  {subject}, in the dry run on {some(members)}")
         blocks.append([title, *fields([("Cause", message), ("Remedy", remedy)], "  ")])
     return blocks
-
-
-def may_ask(yes: bool, *, reads_stdin: bool = False) -> bool:
-    """Whether a person can answer a prompt. That includes `helm template | fleethub apply -f -` on a terminal."""
-    return not yes and sys.stderr.isatty() and (reads_stdin or sys.stdin.isatty())
-
-
-def ask_if_large(removals: Iterable[Removal | None]) -> dict[str, str]:
-    """The ids of the removals that the answer confirms, by placement. Raises FleethubError if the answer is no."""
-    large = [each for each in removals if each and (each.large or each.confirmable)]
-    if not large:
-        return {}
-    try:
-        keyboard = sys.stdin if sys.stdin.isatty() else open("/dev/tty")  # noqa: SIM115
-    except OSError:
-        return {}  # The process has no terminal to read from.
-    for each in large:
-        note((Styled(each.placement, "strong"), f" would lose {each.message}:"), *object_lines(each))
-        held = ("  After yes, the hub holds this until you run: ", wording.command(f"confirm {each.placement}"))
-        stays_held = each.needs_confirmation and not each.confirmable
-        note(held if stays_held else "  Yes starts deleting these at once, with no further confirmation.")
-    print("Go on? [y/N] ", end="", file=sys.stderr, flush=True)
-    if keyboard.readline().strip().lower() not in ("y", "yes"):
-        raise FleethubError("Nothing was changed.")
-    return {each.placement: each.id for each in large if each.confirmable}
-
-
-def impact_lines(name: str, impact: Impact) -> list[Line]:
-    selection: list[Line] = [f"{name} {impact.selection.message}."] if impact.selection else []
-    return selection + removal_lines([impact.removal] if impact.removal else [])
-
-
-def change_lines(name: str, changed: ChangedPlacement, *, yes: bool) -> list[Line]:
-    """What an apply or a rollback does. With `yes` no prompt has listed the objects that it confirms, so this does."""
-    lines = impact_lines(name, changed)
-    if yes and changed.removal and changed.removal.large and not changed.removal.needs_confirmation:
-        lines += object_lines(changed.removal)
-    if held := changed.status.held_removal:
-        lines.append((f"Taking {held.message} still waits for: ", wording.command(f"confirm {name}")))
-    return lines
-
-
-def removal_lines(removals: Sequence[Removal]) -> list[Line]:
-    lines: list[Line] = []
-    for each in removals:
-        text = f"{each.placement} will lose {each.message}"
-        if each.needs_confirmation:
-            lines.append((f"{text}, once you run: ", wording.command(f"confirm {each.placement}")))
-        else:
-            lines.append(f"{text}.")
-    return lines
-
-
-def object_lines(removal: Removal, *, everything: bool = False) -> list[Line]:
-    shown = sys.maxsize if everything else _OBJECTS_SHOWN
-    lines: list[Line] = []
-    for group in removal.groups[:shown]:
-        lines.append(f"  From {some(group.members, shown)}:")
-        lines += [action_line("Prune", str(each.identity), "    ") for each in group.objects[:shown]]
-        if len(group.objects) > shown:
-            lines.append(f"    and {len(group.objects) - shown:,} more")
-    if len(removal.groups) > shown:
-        lines.append("  and more, from other members")
-    return lines

@@ -11,7 +11,7 @@ from fleet_api.models.placements import Binding, Placement, PlacementStatus
 from fleet_api.wording import count, moment, some
 from fleet_cli.terminal import Line, Styled, columns, fields, paragraphs, table
 from fleet_cli.views import wording
-from fleet_cli.views.changes import object_lines
+from fleet_cli.views.removals import object_lines
 
 if TYPE_CHECKING:
     from fleet_api.models.operations import Failure, FailureGroup

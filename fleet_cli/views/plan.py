@@ -3,9 +3,10 @@
 import html
 import re
 from collections import Counter
+from itertools import accumulate
 
 from fleet_api.models.trees import Plan, PlannedPlacement
-from fleet_api.wording import some
+from fleet_api.wording import count, some
 from fleet_cli.terminal import Line, Styled, Tone, paragraphs, printable
 from fleet_cli.views.changes import diff_lines
 
@@ -18,6 +19,12 @@ _ACTIONS: dict[str, tuple[str, str, Tone]] = {
 }
 # GitHub takes a comment of up to 65,536.
 _MARKDOWN_CHARACTERS = 60_000
+# A diff that does not fit is tried with this many lines for each field and each new object.
+_LINE_LIMITS = (200, 50, 10, 0)
+_SMALLEST_SHARE = 1000
+_ROOM_FOR_A_REMARK = 100
+_NAMES_CHARACTERS = 2000
+_WHERE_THE_REST_IS = "`fleethub plan` prints it all, when run on this commit without `-o markdown`."
 
 
 def plan_lines(plan: Plan) -> list[Line]:
@@ -29,19 +36,54 @@ def plan_lines(plan: Plan) -> list[Line]:
 
 def plan_markdown(plan: Plan) -> list[Line]:
     """The plan as a pull request's comment. Text from the tree is escaped or fenced, so it cannot pose as ours."""
-    lines, room = ["### fleethub plan", "", _summary(plan)], _MARKDOWN_CHARACTERS
-    for number, each in enumerate(shown := _shown(plan)):
-        details = [*(printable("".join(line)) for line in _details(each))]
-        details += [printable(line) for problem in each.problems for line in problem.split("\n")]
-        if sum(len(line) + 1 for line in details) > room / 2:
-            details = ["It is too long for this page. Run fleethub plan to see it."]
-        fence = "`" * max([3, *(len(run) + 1 for line in details for run in re.findall("`+", line))])
-        title = f"<details open><summary>{html.escape(printable(_title(each)))}</summary>"
-        block = ["", title, "", f"{fence}text", *details, fence, "", "</details>"]
-        if (room := room - sum(len(line) + 1 for line in block)) < 0:
-            return [*lines, "", f"And {len(shown) - number:,} more. Run `fleethub plan` to see them."]
-        lines += block
-    return [*lines]
+    shown = _shown(plan)
+    blocks = [_markdown_block(each, _plain_details(each, None)) for each in shown]
+    # The small ones go first, so that the large ones share whatever room those leave.
+    by_size = sorted(range(len(shown)), key=lambda index: _size(blocks[index]))
+    room, cut, left_out = _MARKDOWN_CHARACTERS, list[str](), list[str]()
+    for position, index in enumerate(by_size):
+        placement = shown[index]
+        share = min(room, max(room // (len(shown) - position), _SMALLEST_SHARE))
+        if _size(blocks[index]) > share:
+            blocks[index] = _cut_block(placement, share)
+            (cut if blocks[index] else left_out).append(placement.name or placement.file)
+        room -= _size(blocks[index])
+    lines = ["### fleethub plan", "", _summary(plan)]
+    if cut or left_out:
+        lines += ["", f"**This comment is not the whole plan.** {_WHERE_THE_REST_IS}", ""]
+        lines += [
+            f"- {what}: <code>{html.escape(printable(some(names, 50))[:_NAMES_CHARACTERS])}</code>"
+            for what, names in (("Cut where marked", cut), (f"Left out ({len(left_out):,})", left_out))
+            if names
+        ]
+    return [*lines, *(line for block in blocks for line in block)]
+
+
+def _cut_block(placement: PlannedPlacement, room: int) -> list[str]:
+    """The placement's part of a comment, cut to fit. It is empty if not even its title does."""
+    for most_lines in _LINE_LIMITS:
+        details = _plain_details(placement, most_lines)
+        if _size(block := _markdown_block(placement, details)) <= room:
+            return block
+    spare = room - _size(_markdown_block(placement, [])) - _ROOM_FOR_A_REMARK
+    kept = sum(size <= spare for size in accumulate(len(line) + 1 for line in details))
+    block = _markdown_block(placement, [*details[:kept], f"Cut here: {count(len(details) - kept, 'more line')}."])
+    return block if _size(block) <= room else []
+
+
+def _plain_details(placement: PlannedPlacement, most_lines: int | None) -> list[str]:
+    problems = [line for problem in placement.problems for line in problem.split("\n")]
+    return [printable("".join(line)) for line in (*problems, *_details(placement, most_lines))]
+
+
+def _markdown_block(placement: PlannedPlacement, details: list[str]) -> list[str]:
+    fence = "`" * max([3, *(len(run) + 1 for line in details for run in re.findall("`+", line))])
+    title = f"<details open><summary>{html.escape(printable(_title(placement)))}</summary>"
+    return ["", title, "", f"{fence}text", *details, fence, "", "</details>"]
+
+
+def _size(lines: list[str]) -> int:
+    return sum(len(line) + 1 for line in lines)
 
 
 def _shown(plan: Plan) -> list[PlannedPlacement]:
@@ -61,7 +103,7 @@ def _title(placement: PlannedPlacement) -> str:
     return f"{placement.name} {verb} ({placement.file})" if placement.name else f"{placement.file} {verb}"
 
 
-def _details(placement: PlannedPlacement) -> list[Line]:
+def _details(placement: PlannedPlacement, most_lines: int | None = None) -> list[Line]:
     if placement.action == "Remove":
         held = (
             f"Its {'objects' if placement.members else 'history'} would stay until: fleethub confirm {placement.name}"
@@ -70,7 +112,7 @@ def _details(placement: PlannedPlacement) -> list[Line]:
             f"It has left the tree, and is on {some(placement.members, 20) or 'no member'}.",
             held if placement.needs_confirmation else "It would be deleted at once, with no confirmation.",
         ]
-    lines = diff_lines(placement.diff) if placement.diff else []
+    lines = diff_lines(placement.diff, most_lines) if placement.diff else []
     if removal := placement.diff and placement.diff.removal:
         held = " That would wait for fleethub confirm." if removal.needs_confirmation else ""
         lines.append(f"It would lose {removal.message}.{held}")

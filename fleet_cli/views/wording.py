@@ -5,16 +5,28 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
 
-from fleet_cli.terminal import Styled, Tone
+from fleet_cli.terminal import Line, Styled, Tone
 
 _GOOD = {"Applied", "Available", "Complete", "Passed", "Ready", "Succeeded", "Synced", "True"}
 _BAD = {"Failed", "False", "Halted", "Held", "Refused", "Silent", "Unscheduled"}
 _PAST = {"Stopped", "Superseded"}
+_ACTIONS: dict[str, tuple[str, Tone, str]] = {
+    "Create": ("+", "good", ""),
+    "Adopt": ("+", "busy", " (already on the member, and taken over)"),
+    "Change": ("~", "busy", ""),
+    "Prune": ("-", "bad", ""),
+    "Release": ("=", "faint", " (stays on the member, no longer managed)"),
+}
 
 
 def state(word: str) -> Styled:
     tone: Tone = "good" if word in _GOOD else "bad" if word in _BAD else "faint" if word in _PAST else "busy"
     return Styled(word, tone)
+
+
+def action_line(action: str, subject: str, indent: str = "  ") -> Line:
+    mark, tone, remark = _ACTIONS[action]
+    return indent, Styled(f"{mark} {subject}", tone), remark
 
 
 def command(text: str) -> Styled:

@@ -13,7 +13,7 @@ from fleet_api.base import NAME_PATTERN, NAMESPACE_PATTERN
 from fleet_api.models.operations import Diff
 from fleet_api.models.placements import ApplyResult, StoredManifests
 from hub.features.members import requests
-from hub.features.placements import preview
+from hub.features.placements import dry_runs, preview
 from hub.features.placements.member_renders import outputs_for_diff
 from hub.features.placements.references import list_references, load_referenced, referable_bytes
 from hub.features.placements.submission import Submission, read_submission
@@ -152,11 +152,10 @@ async def diff_placement(
         store.read, preview.preview, principal, name, submission, outputs, show_decrypted=bool(show)
     )
     if server:
-        asked = await run_in_threadpool(store.write, preview.ask_for_dry_runs, found, timeout)
+        asked = await run_in_threadpool(store.write, dry_runs.ask_for_dry_runs, found, timeout)
         deadline = time.monotonic() + timeout
         while time.monotonic() < deadline and await run_in_threadpool(store.read, requests.any_unanswered, asked):
             await asyncio.sleep(0.1)
-        found.diff.dry_runs = preview.dry_runs(
-            found, await run_in_threadpool(store.write, requests.take_answers, asked)
-        )
+        answers = await run_in_threadpool(store.write, requests.take_answers, asked)
+        await run_in_threadpool(dry_runs.add_dry_runs, found, answers)
     return found.diff

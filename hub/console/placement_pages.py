@@ -9,6 +9,7 @@ from fleet_api.models.gates import Check
 from fleet_api.models.operations import Diff
 from fleet_api.models.placements import RollbackRequest
 from fleet_api.models.troubleshooting import EvidenceSummary
+from fleet_sources.manifests.diff_format import fold_version_labels
 from hub.console.request import ConsoleRoute, PageNumber, PageRequest, SignedIn
 from hub.features.access.approvals import why_not_approver
 from hub.features.access.control import has_control
@@ -54,7 +55,8 @@ def _tab(request: PageRequest, name: str, template: str, **values: object) -> Re
 
 
 def _changes(diff: Diff, page: int) -> dict[str, object]:
-    return {"diff": diff, "changes": Span(page, _ROWS).of([each for group in diff.groups for each in group.changes])}
+    labels, changes = fold_version_labels([each for group in diff.groups for each in group.changes])
+    return {"diff": diff, "changes": Span(page, _ROWS).of(changes), "labels": labels}
 
 
 @router.get("")

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import hashlib
-import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from http import HTTPStatus
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -17,6 +17,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, pass_context
 from markupsafe import Markup, escape
 
 from fleet_api.wording import count, moment, printable, some
+from fleet_sources.manifests import diff_format
 from fleet_sources.manifests.yaml_format import dump_yaml
 from hub.console.grid import binding_address, grid_cells
 from hub.console.plots import plot
@@ -50,9 +51,10 @@ def _here(context: Mapping[str, Any], **changes: object) -> str:
     return address_of(context["request"], **changes)
 
 
-def _field(value: object) -> str:
-    """Formats a value as JSON, so that "1" and 1 look different. Text of several lines keeps its lines."""
-    return value if isinstance(value, str) and "\n" in value else json.dumps(value, ensure_ascii=False, indent=2)
+def _runs(lines: Iterable[diff_format.DiffLine]) -> list[tuple[str, str]]:
+    """The lines of a diff, with neighbours of the same mark joined, so that a long value is one element."""
+    runs = groupby(lines, key=lambda line: line.mark)
+    return [(mark, "\n".join(printable(line.text) for line in run)) for mark, run in runs]
 
 
 def _with_commands(message: str) -> Markup:
@@ -70,6 +72,7 @@ _templates = Environment(
 _templates.globals.update(
     link=link,
     plot=plot,
+    diff_format=diff_format,
     binding_address=binding_address,
     grid_cells=grid_cells,
     here=_here,
@@ -83,7 +86,7 @@ _templates.filters.update(
     spaced=lambda state: _SPACED.get(state, state),
     yaml=lambda document: dump_yaml([document]),
     resource_state=resource_state,
-    field=_field,
+    runs=_runs,
     with_commands=_with_commands,
     printable=printable,
     utc=moment,

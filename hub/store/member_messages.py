@@ -10,8 +10,8 @@ from functools import cached_property
 from pydantic import JsonValue
 
 from fleet_api.identity import Identity
-from fleet_api.masking import Masker, is_secret_path, mask_values
-from fleet_api.models.resources import Drift
+from fleet_api.masking import MASK, Masker, is_secret_path, mask_values
+from fleet_api.models.resources import Drift, FieldDiff, Hunk
 from fleet_api.models.troubleshooting import Findings
 from hub.decisions.revisions.secret_values import ObjectSecrets, SecretValues
 from hub.store import blobs
@@ -59,13 +59,27 @@ class MessageMasker:
         return value if masked == str(value) else masked
 
     def drift(self, drift: Drift) -> Drift:
-        path, sides = drift.path, [drift.hub_value, drift.member_value]
+        return Drift.of(self.field(drift.as_diff()))
+
+    def field(self, field: FieldDiff) -> FieldDiff:
         # The agent hides these too. The hub does not depend on that.
-        if self.identity.is_secret and is_secret_path(path):
-            sides = list(map(mask_values, sides))
+        if self.identity.is_secret and is_secret_path(field.path):
+            before, after = mask_values(field.before), mask_values(field.after)
+            field = FieldDiff(path=field.path, before=before, after=after, omitted_after=field.omitted_after)
         if self.own:
-            path, *sides = self.own.from_member(path, *sides)
-        return Drift(path=path, hub_value=self.value(sides[0]), member_value=self.value(sides[1]))
+            field = self.own.from_member(field)
+        values = {"before": self.value(field.before), "after": self.value(field.after), "item": self.value(field.item)}
+        return field.model_copy(update={**values, "hunks": field.hunks and list(map(self._hunk, field.hunks))})
+
+    def _hunk(self, hunk: Hunk) -> Hunk:
+        """Mask a hunk. A secret value may begin or end in the context, so each side is searched along with that."""
+        parts = hunk.model_dump(include={"leading", "removed", "added", "trailing"})
+        masked = {name: self._in_any_object(text) for name, text in parts.items()}
+        for side in ("removed", "added"):
+            whole = self._in_any_object(hunk.leading + parts[side] + hunk.trailing)
+            if whole != masked["leading"] + masked[side] + masked["trailing"]:
+                return Hunk(line=hunk.line, offset=hunk.offset, removed=MASK, added=MASK)
+        return hunk.model_copy(update=masked)
 
     def findings(self, found: Findings) -> Findings:
         masked = found.model_copy(deep=True)

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from itertools import islice
-
 from fleet_api.base import Manifest
-from fleet_api.field_diff import differences, presentable
+from fleet_api.field_diff import Allowance, differences, presentable
 from fleet_api.models.resources import Drift, FieldDiff
 from member_agent.apply.managers import INSTALLER_ANNOTATIONS
 from member_agent.apply.marker import REMOVAL
 
+# For one object. The hub stores its drift, once for each member that has some.
 _MOST_FIELDS = 100
+_MOST_BYTES = 128 * 1024
 _BOOKKEEPING = ("managedFields", "resourceVersion", "generation")
 
 MISSING = [Drift(path="/", hub_value="the object")]
@@ -18,9 +18,11 @@ MISSING = [Drift(path="/", hub_value="the object")]
 
 def find_drift(live: Manifest, dry_run: Manifest, *, secret: bool) -> list[Drift]:
     """Lists the fields that differ. Both sides come from the server, so defaults and `0.5` against `500m` agree."""
-    found = islice(differences(_content(live), _content(dry_run)), _MOST_FIELDS)
-    shown = (presentable(*difference, secret=secret) for difference in found)
-    return [Drift(path=field.path, hub_value=field.after, member_value=field.before) for field in shown]
+    found = (presentable(each, secret=secret) for each in differences(_content(live), _content(dry_run)))
+    shown, omitted = Allowance(_MOST_BYTES).fitted(found, _MOST_FIELDS)
+    if omitted:
+        shown[-1].omitted_after = omitted
+    return [Drift.of(field) for field in shown]
 
 
 def takeover_changes(live: Manifest, result: Manifest, *, secret: bool) -> list[FieldDiff]:
@@ -33,16 +35,20 @@ def takeover_changes(live: Manifest, result: Manifest, *, secret: bool) -> list[
             metadata[field] = {key: texts[key] for key in texts.keys() - {*ours, *INSTALLER_ANNOTATIONS}}
         return {**manifest, "metadata": metadata}
 
-    found = find_drift(unmarked(live), unmarked(result), secret=secret)
-    return [FieldDiff(path=each.path, before=each.member_value, after=each.hub_value) for each in found]
+    return [each.as_diff() for each in find_drift(unmarked(live), unmarked(result), secret=secret)]
 
 
 def describe(drift: list[Drift]) -> str:
     def value(found: object) -> str:
         return "absent" if found is None else repr(found)[:80]
 
-    fields = [f"{d.path} is {value(d.member_value)} on the member and {value(d.hub_value)} on the hub" for d in drift]
-    return "; ".join(fields[:3]) + (f"; and {len(fields) - 3} more" if len(fields) > 3 else "")
+    def summary(field: Drift) -> str:
+        if field.hunks:
+            return f"{field.path} differs at line {field.hunks[0].line}" + " and further on" * (len(field.hunks) > 1)
+        return f"{field.path} is {value(field.member_value)} on the member and {value(field.hub_value)} on the hub"
+
+    more = len(drift[3:]) + sum(each.omitted_after or 0 for each in drift)
+    return "; ".join(map(summary, drift[:3])) + (f"; and {more} more" if more else "")
 
 
 def _content(manifest: Manifest) -> Manifest:

@@ -81,7 +81,7 @@ class ObjectResult:
     warnings: list[str] = field(default_factory=list)
     write_warnings: list[str] = field(default_factory=list)
     """The warnings of a write or a dry run."""
-    takeover: list[FieldDiff] = field(default_factory=list)
+    takeover: list[FieldDiff] | None = None
     """In a dry run, what would change in taking over the object, or the fields that Helm still has in it."""
     live_bytes: int | None = None
     notice: Notice | None = None

@@ -11,6 +11,7 @@ import orjson
 
 from fleet_api.base import Manifest, Model
 from fleet_api.errors import FleethubError
+from fleet_api.field_diff import Allowance
 from fleet_api.identity import Identity, version_of
 from fleet_api.models.charts import Lookup, LookupResult, ReleaseSearch, ReleaseSearchResult
 from fleet_api.models.resources import Takeover
@@ -27,7 +28,7 @@ from member_agent.reconcile.hub import HubClient
 
 log = logging.getLogger(__name__)
 _NO_DIGEST = "preview"
-_MOST_TAKEOVERS = 200
+_MOST_TAKEOVER_BYTES = 4 * 1024 * 1024
 
 
 def answer_request(hub: HubClient, cluster: Cluster, hub_id: str, request: PendingRequest) -> None:
@@ -57,6 +58,7 @@ def _preview(hub: HubClient, cluster: Cluster, hub_id: str, id: int) -> PreviewR
     defined = {kind for result in results for kind in result.defines}
 
     failures, takeovers, unchecked = [], [], 0
+    allowance = Allowance(_MOST_TAKEOVER_BYTES)
     for manifest, identity, result in zip(preview.manifests, identities, results, strict=True):
         condition, version, ref = result.applied, version_of(manifest), identity._asdict()
         # A dry run cannot see the Namespaces and CRDs that the same change brings.
@@ -68,9 +70,10 @@ def _preview(hub: HubClient, cluster: Cluster, hub_id: str, id: int) -> PreviewR
         unchecked += excused
         if condition.status != "True" and not excused:
             failures.append(PreviewFailure(**ref, version=version, reason=condition.reason, message=condition.message))
-        if result.takeover:
-            takeovers.append(Takeover(**ref, version=version, fields=result.takeover))
-    return PreviewResult(failures=failures, takeovers=takeovers[:_MOST_TAKEOVERS], unchecked=unchecked)
+        if result.takeover is not None:
+            fields, omitted = allowance.fitted(result.takeover)
+            takeovers.append(Takeover(**ref, version=version, fields=fields, omitted_field_count=omitted))
+    return PreviewResult(failures=failures, takeovers=takeovers, unchecked=unchecked)
 
 
 def _lookup(hub: HubClient, cluster: Cluster, hub_id: str, id: int) -> LookupResult:

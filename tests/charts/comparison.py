@@ -64,7 +64,7 @@ def compare_with_helm(fleet, members, third, chart, name, steps):
             found = [
                 (str(identity), path, left, right)
                 for identity in theirs
-                for path, left, right in differences(mine[identity], theirs[identity])
+                for path, left, right, _ in differences(mine[identity], theirs[identity])
                 if (identity, path) not in generated
             ]
             assert not found, f"{member} differs from Helm:\n{yaml.safe_dump(found)}"

@@ -28,7 +28,7 @@ def test_other_kinds_are_shown(other):
 
 
 def test_a_difference_in_a_secret_names_the_key_and_hides_both_values():
-    shown = [presentable(*each, secret=True) for each in differences(secret("hunter1"), secret("hunter2"))]
+    shown = [presentable(each, secret=True) for each in differences(secret("hunter1"), secret("hunter2"))]
     assert [each.path for each in shown] == ["/data/a~1b", "/metadata/annotations/copy", "/stringData/c"]
     assert {value for each in shown for value in (each.before, each.after)} == {MASK}
 

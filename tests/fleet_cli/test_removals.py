@@ -7,8 +7,8 @@ import pytest
 from fleet_api.errors import FleethubError
 from fleet_api.models.placements import Binding, Placement
 from fleet_api.models.removals import Removal
-from fleet_cli.views.changes import ask_if_large
 from fleet_cli.views.placement import binding_table, next_steps
+from fleet_cli.views.removals import ask_if_large
 
 THEN = "2030-01-01T00:00:00Z"
 

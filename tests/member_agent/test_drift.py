@@ -119,3 +119,18 @@ def test_what_the_server_normalises_or_defaults_is_not_drift(placement, cluster,
     assert [placement.expect(each, "Applied").status for each in objects] == ["True"] * 3
     container = cluster.get(objects[0])["spec"]["template"]["spec"]["containers"][0]
     assert container["resources"]["requests"] == {"cpu": "500m", "memory": "1Gi"}
+
+
+def test_drift_shows_every_edit_of_a_long_file_and_counts_the_fields_that_it_has_no_room_for(placement, cluster, ns):
+    lines = [f"setting_{number} on;\n" for number in range(45_000)]
+    wanted = config_map(ns, file="".join(lines), **{f"key{number}": "1" for number in range(120)})
+    placement.apply(wanted, whenToApply="IfNotDrifted")
+
+    lines[3], lines[40_000] = "auth_basic off;\n", "allow all;\n"
+    edited = dict.fromkeys(wanted["data"], "2") | {"file": "".join(lines)}
+    cluster.patch(wanted, {"data": edited}, manager="kubectl-edit")
+
+    assert placement.expect(wanted, "Drifted").message.endswith("; and 118 more.")
+    drift = placement.resource(wanted).drift
+    assert [(each.line, each.removed) for each in drift[0].hunks] == [(4, lines[3]), (40_001, lines[40_000])]
+    assert (len(drift), drift[-1].omitted_after) == (100, 21)

@@ -17,7 +17,7 @@ from pydantic import JsonValue
 
 from fleet_api.base import Manifest
 from fleet_api.decrypted import CHARTS, NAMING_FIELDS, OVERRIDES, place_of
-from fleet_api.field_diff import presentable
+from fleet_api.field_diff import Difference, presentable
 from fleet_api.identity import Identity
 from fleet_api.masking import MASK, Masker, mask_manifest, mask_values, scalars_in
 from fleet_api.models.resources import FieldDiff
@@ -64,6 +64,9 @@ class SecretValues:
         masker = masker_for(frozenset(self.decrypted.get(OVERRIDES, ())), short_too=True)
         return any(masker.finds(str(each)) for each in scalars_in(value))
 
+    def in_chart_values(self, text: str) -> bool:
+        return masker_for(frozenset(self.decrypted.get(CHARTS, ())), short_too=True).finds(text)
+
     def of_object(self, *manifests: Manifest) -> ObjectSecrets:
         """What is secret in one object, of which the manifests are versions."""
         place = place_of(manifests[0])
@@ -104,24 +107,30 @@ class ObjectSecrets:
         metadata = masked(manifest["metadata"], NAMING_FIELDS)
         return masked(manifest, ("apiVersion", "kind", "metadata")) | {"metadata": metadata}
 
-    def between_manifests(self, path: str, before: JsonValue, after: JsonValue) -> FieldDiff:
+    def between_manifests(self, difference: Difference) -> FieldDiff:
         """A difference between two of its manifests. If one side is secret, the other may be an earlier secret."""
+        path, before, after, item = difference
         shown = [self._masked(each, MASK) for each in (before, after)] if path != "/apiVersion" else [before, after]
         if shown != [before, after] and before is not None and after is not None:
             shown = [mask_values(each) for each in shown]
-        return presentable(self._masked_path(path), *shown, secret=self._identity.is_secret)
+        masked = Difference(self._masked_path(path), shown[0], shown[1], self._public_item(item))
+        return presentable(masked, secret=self._identity.is_secret)
 
-    def from_member(self, path: str, *sides: JsonValue) -> tuple[str, JsonValue, JsonValue]:
-        """A field's path and two values as an agent gave them: shortened, and with a list's entries in any order."""
-        first, second = sides
+    def from_member(self, field: FieldDiff) -> FieldDiff:
+        """A difference that an agent found. It may show only parts of a value, and list items in any order."""
         if not self.hides_a_field:
-            return path, first, second
-        fields = [resolve_pointer(each, path, None) for each in self._manifests] if path.startswith("/") else []
-        texts = [str(each) for each in scalars_in([first, second])]
-        doubtful = any("…" in text or self.in_messages.finds(text) for text in texts)
-        if doubtful or self._masked(fields, MASK) != fields:
-            first, second = (self._masked(mask_values(each), MASK) for each in sides)
-        return self._masked_path(path), first, second
+            return field
+        path, sides = field.path, [field.before, field.after]
+        changes: dict[str, object] = {"path": self._masked_path(path), "item": self._public_item(field.item)}
+        stored = [resolve_pointer(each, path, None) for each in self._manifests] if path.startswith("/") else []
+        doubtful = any("…" in text or self.in_messages.finds(text) for text in map(str, scalars_in(sides)))
+        if doubtful or self._masked(stored, MASK) != stored:
+            before, after = (self._masked(mask_values(each), MASK) for each in sides)
+            changes |= {"before": before, "after": after, "hunks": None}
+        return field.model_copy(update=changes)
+
+    def _public_item(self, item: str | None) -> str | None:
+        return None if item is None or self._is_secret(item) else item
 
     @cached_property
     def hides_a_field(self) -> bool:

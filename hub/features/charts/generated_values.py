@@ -107,8 +107,8 @@ def _refuse_changed_numbers(
         return
     ours, helms = by_key(manifests), by_key(released)
     for key in sorted(helms.keys() & other.keys()):
-        changed = {path for path, _, _ in differences(helms[key], ours.get(key))}
-        if only_here := changed and changed - {path for path, _, _ in differences(helms[key], other[key])}:
+        changed = {each.path for each in differences(helms[key], ours.get(key))}
+        if only_here := changed and changed - {each.path for each in differences(helms[key], other[key])}:
             where = f"{min(only_here)} of {Identity.parse(key)}".removeprefix(" of ")
             raise InputError(
                 f"{where} would change, because Helm was given a number with --set, and this chart treats one from "

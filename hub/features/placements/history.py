@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import orjson
 from sqlalchemy import delete, select
 
 from fleet_api.base import Page
-from fleet_api.field_diff import differences, presentable
-from fleet_api.identity import Identity
-from fleet_api.masking import MASK
+from fleet_api.field_diff import Allowance
 from fleet_api.models.operations import Diff, DiffGroup, ObjectChange
 from fleet_api.models.placements import PolicyVersion, Revision
-from fleet_api.models.resources import FieldDiff
 from fleet_api.spec.placement import PlacementSpec
 from hub.decisions.revisions.compare import compare
 from hub.decisions.revisions.contents import ManifestRef
-from hub.decisions.revisions.masking import mask_spec
+from hub.decisions.revisions.hooks import hooks_of_revision
 from hub.decisions.revisions.secret_values import SecretValues
+from hub.decisions.revisions.spec_diff import spec_changes
 from hub.features.access.commits import readable_commits
+from hub.features.placements.existing import Existing
 from hub.store import blobs
 from hub.store.paging import Window, page_by
 from hub.store.placements import find_placement, load_spec
@@ -44,26 +43,17 @@ def revision_diff(txn: Txn, name: str, number: int, against: int | None = None) 
     new, against = find_revision(txn, placement, number), against or revision_before(txn, placement, number)
     old = find_revision(txn, placement, against) if against else None
     secrets = secret_values_of(txn, placement.id)
-    changes = object_changes(txn, secrets, contents_of(txn, old).objects if old else {}, contents_of(txn, new).objects)
+    objects, changed = contents_of(txn, new).objects, old is None or old.content != new.content
+    changes = object_changes(txn, secrets, contents_of(txn, old).objects if old else {}, objects)
+    goes_back = old is not None and (new.rollback is not None or new.number < old.number)
+    hooks = hooks_of_revision(objects, "Rollback" if goes_back else "Upgrade" if old else "Install")
+    hooks = hooks if changed and new.apply_strategy.type != "ReportDiff" else []
     old_options = load_spec(txn, old.options) if old else PlacementSpec()
     return Diff(
-        changed=old is None or old.content != new.content,
+        changed=changed,
         spec_changes=spec_changes(old_options, load_spec(txn, new.options), secrets),
-        groups=[DiffGroup(members=[], changes=changes)] if changes else [],
+        groups=[DiffGroup(members=[], changes=changes, hooks=hooks)] if changes or hooks else [],
     )
-
-
-def spec_changes(before: PlacementSpec, after: PlacementSpec, secrets: SecretValues) -> list[FieldDiff]:
-    old, new = mask_spec(before, secrets), mask_spec(after, secrets)
-    found = differences(old.to_json(), new.to_json())
-    changes = [presentable(*change, secret=False) for change in found if not change[0].endswith("/hiddenFrom")]
-    if before.overrides != after.overrides and old.overrides == new.overrides:
-        changes.append(FieldDiff(path="/overrides", before=MASK, after=MASK))
-    for index, (was, now) in enumerate(zip(before.helm_sources, after.helm_sources, strict=False)):
-        shown = {change.path for change in changes}
-        hidden = (path for path, *_ in differences(was.to_json(), now.to_json(), f"/sources/{index}/helm"))
-        changes += [FieldDiff(path=path, before=MASK, after=MASK) for path in hidden if path not in shown]
-    return changes
 
 
 def object_changes(
@@ -72,7 +62,8 @@ def object_changes(
     before: Mapping[str, ManifestRef],
     after: Mapping[str, ManifestRef],
     unstored: Mapping[str, bytes] | None = None,
-    adopted: Container[Identity] = (),
+    existing: Existing | None = None,
+    allowance: Allowance | None = None,
 ) -> list[ObjectChange]:
     """The changes from `before` to `after`. Only manifests that differ are read, from `unstored` or the database."""
     old = {key: ref.digest for key, ref in before.items() if _differs(ref, after.get(key))}
@@ -80,7 +71,8 @@ def object_changes(
     contents = {**(unstored or {})}
     contents |= blobs.read(txn, {*old.values(), *new.values()} - contents.keys())
     sides = ({key: orjson.loads(contents[digest]) for key, digest in side.items()} for side in (old, new))
-    return compare(*sides, adopted=adopted, secrets=secrets)
+    existing = existing or Existing()
+    return compare(*sides, adopted=existing.staying, present=existing.present, secrets=secrets, allowance=allowance)
 
 
 def _differs(ref: ManifestRef, other: ManifestRef | None) -> bool:

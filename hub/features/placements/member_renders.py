@@ -11,7 +11,8 @@ import orjson
 from fleet_api.errors import InputError
 from fleet_api.models.placements import ReleaseValues, Rendered
 from fleet_api.reasons import Reason
-from hub.decisions.revisions.charts import ObjectSources
+from fleet_api.steps import events_in
+from hub.decisions.revisions.charts import ObjectSources, Takeover
 from hub.decisions.revisions.overrides import OverrideError
 from hub.decisions.scheduling.replicas import replica_shares
 from hub.errors import ConflictError, UnsupportedError
@@ -45,6 +46,10 @@ class ChartOutputs:
     notes: list[str] = field(default_factory=list)
     looked_up: LookedUp = field(default_factory=LookedUp)
     """For the renders that are not stored."""
+    takeovers: dict[str, Takeover] = field(default_factory=dict)
+    """By member, what it has of the releases already. A member that has none of them is missing."""
+    installing: dict[str, frozenset[str]] = field(default_factory=dict)
+    """By member, the keys of the hooks whose release is at its first revision."""
 
 
 def outputs_for_diff(
@@ -78,6 +83,10 @@ def _outputs(database: Database, revision: ChartRevision, members: Sequence[Memb
             if render.outcome.sources:
                 sources = ObjectSources.model_validate_json(renderer.outcomes.blob(render.outcome.sources))
                 outputs.looked_up.values |= sources.looked_up
+                first = (key for key, release in sources.releases.items() if render.releases.get(release) == 1)
+                outputs.installing[name] = frozenset(filter(events_in, first))
+            if render.took_over:
+                outputs.takeovers[name] = render.takeover or Takeover()
             outputs.notes += [f"{name}: {render.message}"] if render.message else []
         if renderer.errors:
             raise next(iter(renderer.errors.values()))

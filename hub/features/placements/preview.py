@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
@@ -10,39 +9,37 @@ from functools import cache
 import orjson
 from sqlalchemy import select
 
+from fleet_api.field_diff import Allowance
 from fleet_api.identity import Identity
-from fleet_api.models.operations import Diff, DiffGroup, DryRun, DryRunFailure
-from fleet_api.models.resources import Drift, FieldDiff, ResourceRef
-from fleet_api.protocol import Preview, PreviewResult
-from fleet_api.reasons import Reason, known_reason
-from fleet_api.steps import events_in
+from fleet_api.models.operations import Diff, DiffGroup
+from fleet_api.protocol import Preview
+from fleet_api.reasons import Reason
+from hub.decisions.revisions.compare import MOST_BYTES
 from hub.decisions.revisions.contents import BuiltObjects, Contents
 from hub.decisions.revisions.overrides import OverrideError
 from hub.decisions.revisions.secret_values import NO_SECRET_VALUES, SecretValues
+from hub.decisions.revisions.spec_diff import IsPlain, plain_helm_values, spec_changes
 from hub.decisions.scheduling.replicas import replica_shares
 from hub.features.access.managers import previewer
 from hub.features.gates.endpoints import endpoint_notes
-from hub.features.members import requests
 from hub.features.members.selection import choose_members, selected_members, stored_weights, weigh
 from hub.features.placements.arrivals import arrivals
 from hub.features.placements.decrypted import secret_values_with
 from hub.features.placements.dropped import dropped_chart_notes
-from hub.features.placements.history import object_changes, spec_changes
+from hub.features.placements.existing import Existing, load_existing
+from hub.features.placements.history import object_changes
 from hub.features.placements.kept_values import with_kept_values
 from hub.features.placements.member_renders import NOT_RENDERED, ChartOutputs
 from hub.features.placements.submission import Submission
-from hub.features.placements.submit import propose, refuse_cycle
+from hub.features.placements.submit import Proposal, propose, refuse_cycle
 from hub.features.removals.impact import predict
 from hub.principal import Principal
-from hub.store import blobs
 from hub.store.bindings import binding_statuses
 from hub.store.charts import read_blob
 from hub.store.inventories import effective_labels, load_assignments
-from hub.store.member_messages import MessageMasker
 from hub.store.placements import load_spec
 from hub.store.revisions import contents_of, find_revision
-from hub.store.schema import BindingRow, MemberRow, PlacementRow, RenderRow, ResourceRow
-from hub.store.secret_values import masker_for_secrets
+from hub.store.schema import BindingRow, PlacementRow, RenderRow
 from hub.store.transaction import Txn
 
 _NOTHING = BuiltObjects({}, {})
@@ -93,7 +90,9 @@ def preview(
         **(dict(predict(txn, old, spec, contents, scope.members)) if old else {}),
         changed=proposal.changes_anything or (planned and choice.selected != current),
         generation=old.generation if old else None,
-        spec_changes=spec_changes(old_spec, spec, secrets) if old_spec else [],
+        spec_changes=spec_changes(old_spec, spec, secrets, _plain_values(submission, secrets, outputs))
+        if old_spec
+        else [],
         members_gained=sorted(choice.selected - current),
         members_lost=sorted(current - choice.selected),
         skipped=submission.skipped,
@@ -106,8 +105,8 @@ def preview(
 
     labels = {each.name: each.labels for each in candidates.values()}
     shares = replica_shares(submission.replicas, weigh(spec, candidates.values(), stored_weights(bindings), old_spec))
-    sent, adopted = (_sent(txn, old), _adopted(txn, old)) if old else ({}, {})
-    alike: dict[object, tuple[list[str], BuiltObjects, BuiltObjects]] = {}
+    sent = _sent(txn, old) if old else {}
+    works: dict[str, BuiltObjects | None] = {}
     with_render = cache(lambda output: contents.with_render(output, txn.digest_of))
 
     def contents_for(member: str) -> Contents:
@@ -118,22 +117,14 @@ def preview(
 
     diff.notes += outputs.notes if outputs else []
     for member in sorted({*labels, *current}) if outputs or not contents.charts else ():
-        before, after = sent.get(member, _NOTHING), _NOTHING
-        if member in labels:
-            try:
-                after = contents_for(member).build(member, labels[member], shares.get(member, {}), txn.digest_of)
-            except OverrideError as error:
-                _join_group(diff, DiffGroup(members=[member], error=error.cause, reason=error.reason.value))
-                continue
-        signature = tuple(before.objects.values()), tuple(after.objects.values()), adopted.get(member)
-        alike.setdefault(signature, ([], before, after))[0].append(member)
-    for names, before, after in alike.values():
-        result.manifests |= {**before.new_blobs, **after.new_blobs}
-        adopted_there = adopted.get(names[0], ())
-        if changes := object_changes(txn, secrets, before.objects, after.objects, result.manifests, adopted_there):
-            _join_group(diff, DiffGroup(members=names, changes=changes))
-        if after.objects:
-            result.works.append((names, after))
+        if member not in labels:
+            works[member] = None
+            continue
+        try:
+            works[member] = contents_for(member).build(member, labels[member], shares.get(member, {}), txn.digest_of)
+        except OverrideError as error:
+            _join_group(diff, DiffGroup(members=[member], error=error.cause, reason=error.reason.value))
+    _compare_works(txn, result, proposal, sent, works, outputs or ChartOutputs())
     if not labels and not current:
         stored = contents_of(txn, find_revision(txn, old)).objects if old else {}
         if changes := object_changes(txn, secrets, stored, contents.objects, result.manifests):
@@ -143,66 +134,52 @@ def preview(
     return result
 
 
-def ask_for_dry_runs(txn: Txn, previewed: Previewed, timeout: float) -> dict[int, str]:
-    bodies: dict[str, str] = {}
-    for names, work in previewed.works:
-        # A hook replaces its earlier object, so a dry run against that one would predict nothing.
-        plain = [ref for key, ref in work.objects.items() if not events_in(key)]
-        manifests = [orjson.Fragment(previewed.manifests[ref.digest]) for ref in plain]
-        bodies |= dict.fromkeys(names, blobs.put_value(txn, {**previewed.request.to_json(), "manifests": manifests}))
-    return requests.ask(txn, "Preview", bodies, timeout)
-
-
-def dry_runs(previewed: Previewed, answers: Mapping[str, bytes]) -> list[DryRun]:
-    works = {name: work for names, work in previewed.works for name in names}
-    results = {
-        member: _masked(PreviewResult.model_validate_json(answer), previewed, works[member])
-        for member, answer in answers.items()
-    }
-    return [
-        DryRun(
-            cluster_name=member,
-            answered=member in results,
-            unchecked_count=(result := results.get(member, PreviewResult())).unchecked,
-            takeovers=result.takeovers,
-            failures=[DryRunFailure(**dict(each), remedy=known_reason(each.reason).remedy) for each in result.failures],
+def _compare_works(
+    txn: Txn,
+    result: Previewed,
+    proposal: Proposal,
+    sent: Mapping[str, BuiltObjects],
+    works: Mapping[str, BuiltObjects | None],
+    outputs: ChartOutputs,
+) -> None:
+    """Add to the diff what changes on each member. A work of None stands for a withdrawal."""
+    keys = {key for work in (*sent.values(), *works.values()) if work for key in work.objects}
+    content, strategy = proposal.content_digest, proposal.spec.strategy
+    known = load_existing(txn, proposal.old, keys, content, makes_revision=proposal.makes_revision)
+    alike: dict[object, tuple[list[str], BuiltObjects, BuiltObjects | None, Existing]] = {}
+    for member, after in works.items():
+        before = sent.get(member, _NOTHING)
+        existing = known[member].with_render(outputs.takeovers.get(member), outputs.installing.get(member, frozenset()))
+        signature = tuple(before.objects.values()), after and tuple(after.objects.values()), existing
+        alike.setdefault(signature, ([], before, after, existing))[0].append(member)
+    allowance = Allowance(MOST_BYTES)
+    for names, before, after, existing in alike.values():
+        wanted = after or _NOTHING
+        result.manifests |= {**before.new_blobs, **wanted.new_blobs}
+        changes = object_changes(
+            txn, result.secrets, before.objects, wanted.objects, result.manifests, existing, allowance
         )
-        for member in sorted(name for names, _ in previewed.works for name in names)
-    ]
+        hooks = existing.hooks(before.objects, after.objects if after else None)
+        hooks = [] if strategy.apply_strategy.type == "ReportDiff" else hooks
+        if changes or hooks:
+            _join_group(result.diff, DiffGroup(members=names, changes=changes, hooks=hooks))
+        if wanted.objects:
+            result.works.append((names, wanted))
 
 
-def _masked(result: PreviewResult, previewed: Previewed, work: BuiltObjects) -> PreviewResult:
-    """Hide the placement's secret values in a dry run's result. An agent hides only those of the Secret at hand."""
-    if not (result.failures or result.takeovers):
-        return result
-    # An agent drops the namespace of an object whose kind has none.
-    named = {(each.kind, each.name) for each in (*result.failures, *result.takeovers)}
-    manifests = defaultdict(list)
-    for key, ref in work.objects.items():
-        if (identity := Identity.parse(key)).is_secret or (identity.kind, identity.name) in named:
-            manifests[identity.kind, identity.name].append(orjson.loads(previewed.manifests[ref.digest]))
-    secrets = masker_for_secrets(each for (kind, _), alike in manifests.items() if kind == "Secret" for each in alike)
-
-    def masker(ref: ResourceRef) -> MessageMasker:
-        own = manifests.get((ref.kind, ref.name))
-        return MessageMasker(
-            ref.identity, previewed.secrets, secrets, previewed.secrets.of_object(*own) if own else None
-        )
-
-    for failure in result.failures:
-        failure.message = masker(failure).text(failure.message)
-    for takeover in result.takeovers:
-        mask = masker(takeover).drift
-        shown = (
-            mask(Drift(path=each.path, hub_value=each.after, member_value=each.before)) for each in takeover.fields
-        )
-        takeover.fields = [FieldDiff(path=each.path, before=each.member_value, after=each.hub_value) for each in shown]
-    return result
+def _plain_values(submission: Submission, secrets: SecretValues, outputs: ChartOutputs | None) -> IsPlain | None:
+    """The Helm values that the diff may show. Without the renders, it is unknown which of them go into a Secret."""
+    if outputs is None:
+        return None
+    sample = [each.content for key, each in submission.objects.items() if Identity.parse(key).is_secret]
+    renders = {output for output in outputs.by_member.values() if isinstance(output, bytes)}
+    rendered = (each for output in renders for each in orjson.loads(output) if Identity.of(each).is_secret)
+    return plain_helm_values(submission.spec, secrets, [*map(orjson.loads, sample), *rendered])
 
 
 def _join_group(diff: Diff, new: DiffGroup) -> None:
     for group in diff.groups:
-        if (group.error, group.changes) == (new.error, new.changes):
+        if (group.error, group.changes, group.hooks) == (new.error, new.changes, new.hooks):
             group.members = sorted([*group.members, *new.members])
             return
     diff.groups.append(new)
@@ -227,13 +204,3 @@ def _sent(txn: Txn, placement: PlacementRow) -> dict[str, BuiltObjects]:
             except OverrideError:
                 sent[row.member] = BuiltObjects(contents.objects, contents.unstored)
     return sent
-
-
-def _adopted(txn: Txn, placement: PlacementRow) -> dict[str, frozenset[Identity]]:
-    found = defaultdict(set)
-    query = select(MemberRow.name, ResourceRow.key).join_from(ResourceRow, BindingRow).join_from(BindingRow, MemberRow)
-    for member, key in txn.tuples(
-        query.where(BindingRow.placement_id == placement.id, ResourceRow.origin == "Adopted")
-    ):
-        found[member].add(Identity.parse(key))
-    return {member: frozenset(identities) for member, identities in found.items()}

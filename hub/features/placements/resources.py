@@ -27,8 +27,6 @@ from hub.store.schema import BindingRow, BlobRow, MemberRow, PlacementRow, Resou
 from hub.store.secret_values import secret_values_of
 from hub.store.transaction import Txn
 
-_SHOWN_CHANGES = 200
-
 
 @dataclass(frozen=True)
 class ResourceFilter:
@@ -65,7 +63,7 @@ def get_resource(txn: Txn, name: str, id: int, reveal_to: Principal | None = Non
         raise NotFoundError(f"{name} has no resource {id}. See fleethub resources {name}.")
     manifests = blobs.load_manifests(txn, filter(None, (row.desired, row.last_applied)))
     desired, last_applied = manifests.get(row.desired or ""), manifests.get(row.last_applied or "")
-    changed = list(differences(last_applied, desired))[:_SHOWN_CHANGES] if desired and last_applied else []
+    changed = differences(last_applied, desired) if desired and last_applied else ()
     # A last-applied manifest can have been inherited from another placement, so it is never revealed unless ours.
     reveal_last = reveal_to and row.last_applied == row.desired
     own = secret_values_of(txn, placement.id).of_object(*manifests.values()) if manifests else None
@@ -73,7 +71,7 @@ def get_resource(txn: Txn, name: str, id: int, reveal_to: Principal | None = Non
         **dict(_views(txn, placement, [row])[0]),
         desired=own.mask_manifest(desired) if own and desired and not reveal_to else desired,
         last_applied=own.mask_manifest(last_applied) if own and last_applied and not reveal_last else last_applied,
-        changes=[own.between_manifests(*change) for change in changed] if own else [],
+        changes=[own.between_manifests(change) for change in changed] if own else [],
         history=row.state.get("history", []),
     )
 

@@ -1,6 +1,8 @@
 import pytest
 
+from fleet_api.field_diff import Allowance
 from fleet_api.identity import Identity
+from fleet_sources.manifests.diff_format import omission_of
 from hub.decisions.revisions.compare import compare
 
 
@@ -49,7 +51,11 @@ def test_a_secrets_changed_keys_show_but_never_its_values():
         assert "hush" not in changes[0].model_dump_json()
 
 
-def test_a_long_list_of_fields_is_cut_and_counted():
+def test_every_field_is_listed_and_those_without_room_are_counted():
     old, new = (manifest("ConfigMap", "x", data={f"k{number}": value for number in range(130)}) for value in "ab")
     (change,) = compare(index(old), index(new))
-    assert (len(change.fields), change.omitted_field_count) == (100, 30)
+    assert (len(change.fields), change.omitted_field_count) == (130, 0)
+    change, created = compare(index(old), index(new, manifest("ConfigMap", "y")), allowance=Allowance(1000))
+    assert len(change.fields) + change.omitted_field_count == 130 > len(change.fields) > 0
+    assert omission_of(change).startswith(f"And {change.omitted_field_count} more fields")
+    assert "content is not shown" in omission_of(created)

@@ -1,0 +1,43 @@
+"""Predicting which hooks a change runs on one member."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+
+from fleet_api.identity import Identity
+from fleet_api.models.operations import HookRun
+from fleet_api.steps import Operation, events_in
+from hub.decisions.revisions.contents import ManifestRef
+from hub.decisions.revisions.operation import events_for_agent
+
+
+def hooks_of_revision(
+    objects: Mapping[str, ManifestRef], operation: Operation, installing: Collection[str] = ()
+) -> list[HookRun]:
+    """The hooks that an operation runs. `installing` has the keys of the releases that an upgrade adds."""
+    runs = []
+    for stage in ("pre", "post"):
+        event = f"{stage}-{operation.lower()}"
+        for key in _in_order(objects):
+            if event in events_for_agent(events_in(key), operation, installing=key in installing, moved=False):
+                runs.append(_run(key, objects[key], f"{stage}-install" if key in installing else event))
+    return runs
+
+
+def delete_hooks(objects: Mapping[str, ManifestRef]) -> list[HookRun]:
+    keys = _in_order(objects)
+    return [
+        _run(key, objects[key], event)
+        for event in ("pre-delete", "post-delete")
+        for key in keys
+        if event in events_in(key)
+    ]
+
+
+def _in_order(objects: Mapping[str, ManifestRef]) -> list[str]:
+    """The keys of the hooks, by weight and then by name."""
+    return sorted(filter(events_in, objects), key=lambda key: (objects[key].step or 0, Identity.parse(key).name))
+
+
+def _run(key: str, ref: ManifestRef, event: str) -> HookRun:
+    return HookRun(**Identity.parse(key)._asdict(), version=ref.version, event=event)

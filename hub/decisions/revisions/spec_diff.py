@@ -1,0 +1,89 @@
+"""How two specs differ, with the values of overrides and charts hidden."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+from pydantic import JsonValue
+
+from fleet_api.base import Manifest
+from fleet_api.field_diff import Difference, differences, presentable
+from fleet_api.masking import Masker, scalars_in, values_of_secret
+from fleet_api.models.resources import FieldDiff
+from fleet_api.spec.placement import PlacementSpec
+from hub.decisions.revisions.contents import canonical
+from hub.decisions.revisions.masking import mask_spec
+from hub.decisions.revisions.secret_values import SecretValues
+
+# In a merge patch and in Helm's values, null removes something, so it is not the same as absent.
+_NULL = "(null)"
+# No text of a spec has a NUL.
+_STAND_IN = "\0"
+
+IsPlain = Callable[[JsonValue], bool]
+
+
+def spec_changes(
+    before: PlacementSpec, after: PlacementSpec, secrets: SecretValues, is_plain: IsPlain | None = None
+) -> list[FieldDiff]:
+    """Each differing field, hidden ones included. A new Helm value is shown if `is_plain` says so; an old one never."""
+    hidden = _HiddenValues()
+    old, new = (hidden.replaced(each.to_json(), mask_spec(each, secrets).to_json()) for each in (before, after))
+    changes = []
+    for path, was, now, item in differences(old, new):
+        shown = hidden.shown(now, is_plain if path.startswith("/sources") else None)
+        name = None if item is None or item.startswith(_STAND_IN) else item
+        changes.append(presentable(Difference(path, hidden.shown(was, None), shown, name), secret=False))
+    return changes
+
+
+class _HiddenValues:
+    """Gives each hidden value a stand-in, so that comparing two specs shows whether it changed, but not what it is."""
+
+    def __init__(self) -> None:
+        self._stand_ins: dict[bytes, str] = {}
+        self._originals: dict[str, tuple[JsonValue, JsonValue]] = {}
+
+    def replaced(self, real: JsonValue, masked: JsonValue) -> JsonValue:
+        if isinstance(real, dict) and isinstance(masked, dict):
+            return {key: self.replaced(item, masked.get(key)) for key, item in real.items()}
+        if isinstance(real, list) and isinstance(masked, list):
+            return [self.replaced(*pair) for pair in zip(real, masked, strict=True)]
+        if real == masked:
+            return _NULL if real is None else real
+        stand_in = self._stand_ins.setdefault(canonical([real, masked]), f"{_STAND_IN}{len(self._stand_ins)}")
+        self._originals[stand_in] = real, masked
+        return stand_in
+
+    def shown(self, value: JsonValue, is_plain: IsPlain | None) -> JsonValue:
+        if isinstance(value, dict):
+            return {key: self.shown(item, is_plain) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self.shown(item, is_plain) for item in value]
+        if not (isinstance(value, str) and value in self._originals):
+            return value
+        real, masked = self._originals[value]
+        return real if is_plain and is_plain(real) else masked
+
+
+def plain_helm_values(submitted: PlacementSpec, secrets: SecretValues, rendered: Iterable[Manifest]) -> IsPlain:
+    """A test for the Helm values that a diff may show to the person who submitted this spec.
+
+    Those are the values that they sent in plain text, except for any that a chart puts into one of the `rendered`
+    Secrets: a diff often ends up in a pipeline's log or a pull request.
+    """
+    sources = submitted.helm_sources
+    layers = [[each.values, each.settings, *(entry.values for entry in each.member_values)] for each in sources]
+    sent = set(map(str, scalars_in(layers)))
+    in_secrets = "\n".join({str(value) for each in rendered for value in values_of_secret({"data": each.get("data")})})
+    settings = {setting for each in sources for setting in each.settings}
+
+    def is_plain(value: JsonValue) -> bool:
+        texts = set(map(str, scalars_in(value)))
+        if not texts <= sent:
+            return False
+        values = {part.partition("=")[2] or part for text in texts & settings for part in text.split(",")}
+        values |= texts - settings
+        return not (Masker(short_values=values).finds(in_secrets) or any(map(secrets.in_chart_values, texts)))
+
+    return is_plain
