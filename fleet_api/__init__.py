@@ -69,6 +69,7 @@ __all__ = [
     "Revision",
     "RollbackPreview",
     "Session",
+    "StageDiff",
     "Token",
     "TokenRequest",
     "read_bundle",
@@ -82,7 +83,7 @@ _MODULES = {
     "models.gates": "Allowance Check Endpoint EndpointRequest Freeze FreezeRequest",
     "models.members": "IssuedToken Member MemberPatch MemberRequest MemberWithToken Token TokenRequest",
     "models.channels": "Channel ChannelRequest",
-    "models.operations": "Delivery Diff Event Failure FailureGroup RetryResult",
+    "models.operations": "Delivery Diff Event Failure FailureGroup RetryResult StageDiff",
     "models.placements": "ApplyResult Approval Binding ChangedPlacement Explanation "
     "Placement PlacementSummary PolicyVersion Rendered Revision RollbackPreview",
     "models.removals": "MemberPreview MemberPreviewRequest Removal",

@@ -97,14 +97,20 @@ class PlacementCalls(Connection):
         policy: int | None = None,
         revision: int | None = None,
         if_generation: int | None = None,
+        review_id: str | None = None,
         confirm: str | bool = False,
     ) -> ChangedPlacement:
-        """Roll back. With `revision` or `if_generation`, the hub refuses unless that is still the current one.
+        """Roll back. With `revision`, `if_generation` or `review_id`, the hub refuses unless that is still current.
 
         `confirm` lets a large removal go ahead: the one with that id in the preview, or with True the result's.
         """
         body: dict[str, object] = {"to": to, "withPolicy": with_policy, "policy": policy}
-        body |= {"revision": revision, "generation": if_generation, "confirm": removal_id(confirm)}
+        body |= {
+            "revision": revision,
+            "generation": if_generation,
+            "reviewId": review_id,
+            "confirm": removal_id(confirm),
+        }
         return self._call(ChangedPlacement, "POST", path_of("placements", name, "rollback"), body)
 
     def preview_rollback(
@@ -117,12 +123,18 @@ class PlacementCalls(Connection):
         """Release the held removal. With `id`, the hub refuses if that is no longer what is held."""
         return self._call(Removal, "POST", path_of("placements", name, "confirm"), {"id": id})
 
-    def approve(self, name: str, stage: str, *, revision: int | None = None) -> Approval:
-        body = {"stage": stage, "revision": revision}
+    def stage_diff(self, name: str, stage: str) -> fleet_api.StageDiff:
+        """What approving the stage would let through, compared with what the members behind the gate run."""
+        return self._call(fleet_api.StageDiff, "GET", path_of("placements", name, "stages", stage, "diff"))
+
+    def approve(self, name: str, stage: str, *, revision: int | None = None, review_id: str | None = None) -> Approval:
+        """With `revision` or `review_id`, the hub refuses unless that is still the current one."""
+        body = {"stage": stage, "revision": revision, "reviewId": review_id}
         return self._call(Approval, "POST", path_of("placements", name, "approve"), body)
 
     def pause(self, name: str) -> Placement:
         return self._call(Placement, "POST", path_of("placements", name, "pause"))
 
-    def resume(self, name: str) -> Placement:
-        return self._call(Placement, "POST", path_of("placements", name, "resume"))
+    def resume(self, name: str, *, revision: int | None = None, review_id: str | None = None) -> Placement:
+        body = {"revision": revision, "reviewId": review_id}
+        return self._call(Placement, "POST", path_of("placements", name, "resume"), body)

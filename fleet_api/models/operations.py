@@ -150,6 +150,17 @@ class PendingChange(ResourceRef):
     action: Literal["Create", "Change", "Prune", "Release"]
 
 
+class StageDiff(Diff):
+    """What an approval lets through. To approve exactly that, send `gate` and `review_id` with the approval."""
+
+    stage: str
+    gate: Literal["Before", "After"]
+    revision: int
+    review_id: str
+    members: list[str]
+    """Those that the approval opens the way to, up to the next approval."""
+
+
 class MemberSurvey(Model):
     """What a member's agent found by comparing its cluster with the hub's work."""
 

@@ -151,6 +151,8 @@ class PlacementStatus(StatusSummary):
     repository: ManagedBy | None = None
     commit: Commit | None = None
     """Where the latest revision's content came from, if a repository manages the placement."""
+    review_id: str | None = None
+    """While it is paused or waits for an approval: a digest of its content, its members and their stages."""
     confirm: Confirm | None = None
     """The `deleteStrategy.confirm` in force, which may be the hub's. None is the default: large side effects wait."""
 
@@ -246,11 +248,17 @@ class Rendered(Model):
     """Given in place of the manifests, when asked for."""
 
 
-class RollbackRequest(StrictModel):
+class Reviewed(StrictModel):
+    """What the caller was shown. The hub refuses to act on anything else."""
+
+    revision: int | None = Field(default=None, ge=1, description="Refuse unless this is the current revision.")
+    review_id: Text | None = Field(default=None, description="Refuse unless this is the current review id.")
+
+
+class RollbackRequest(Reviewed):
     to: int | None = Field(default=None, ge=1, le=2**31 - 1, description="By default, the previous revision.")
     with_policy: bool = Field(default=False, description="Bring the choice of members back too.")
     policy: int | None = Field(default=None, ge=1, le=2**31 - 1, description="Bring this version of the policy back.")
-    revision: int | None = Field(default=None, ge=1, description="Refuse unless this is the current revision.")
     generation: int | None = Field(default=None, ge=1, description="Refuse unless this is the current generation.")
     confirm: Text | None = Field(default=None, description="The id of the previewed removal, to confirm it too.")
 
@@ -260,10 +268,11 @@ class RollbackPreview(Impact):
 
     revision: int
     generation: int
+    review_id: str
     to: int | None
     policy: PolicyVersion | None
 
 
-class ApprovalRequest(StrictModel):
+class ApprovalRequest(Reviewed):
     stage: Name
-    revision: int | None = Field(default=None, ge=1, description="Refuse unless this is the current revision.")
+    gate: Literal["Before", "After"] | None = Field(default=None, description="Refuse unless this gate is next.")

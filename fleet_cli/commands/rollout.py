@@ -13,6 +13,11 @@ from fleet_cli.views.changes import diff_lines
 from fleet_cli.views.removals import ask_if_large, change_lines, may_ask
 from fleet_cli.waiting import follow
 
+_Revision = Annotated[int | None, typer.Option(min=1, metavar="N", help="Refuse unless this is the current revision.")]
+_ReviewId = Annotated[
+    str | None, typer.Option(metavar="ID", help="Refuse unless the content and the members still have this review id.")
+]
+
 
 def history(
     name: PlacementName,
@@ -53,9 +58,7 @@ def rollback(
     policy: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Bring this policy back; see history --policies.")
     ] = None,
-    revision: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Refuse unless this is the current revision.")
-    ] = None,
+    revision: _Revision = None,
     yes: Yes = False,
     wait: WaitFor = None,
     timeout: Timeout = DEFAULT_TIMEOUT,
@@ -99,17 +102,23 @@ def rollback(
 def approve(
     name: PlacementName,
     stage: Annotated[str, typer.Argument(metavar="STAGE", help="The stage that awaits approval.")],
-    revision: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Refuse unless this is the revision being rolled out.")
-    ] = None,
+    show_diff: Annotated[bool, typer.Option("--diff", help="Only show what the approval would let through.")] = False,
+    revision: _Revision = None,
+    review_id: _ReviewId = None,
     output: Output = "table",
 ) -> None:
     """Let the current revision pass a stage's approval. Your token's name is recorded.
 
     Example: fleethub approve shop canary
+    Example: fleethub approve shop canary --diff
     """
     with connect() as client:
-        approval = client.approve(name, stage, revision=revision)
+        if show_diff:
+            diff = client.stage_diff(name, stage)
+            report(diff, output, *(diff_lines(diff) or ["Nothing changes on the members behind this approval."]))
+            note(("To approve exactly this: ", wording.command(f"approve {name} {stage} --review-id {diff.review_id}")))
+            return
+        approval = client.approve(name, stage, revision=revision, review_id=review_id)
     where = "into" if approval.when == "Before" else "past"
     report(approval, output, f"Revision {approval.revision} of {name} may go {where} stage {approval.stage}.")
 
@@ -123,13 +132,15 @@ def pause(name: PlacementName, output: Output = "table") -> None:
         report(client.pause(name), output, (f"{name} is paused. To go on: ", wording.command(f"resume {name}")))
 
 
-def resume(name: PlacementName, output: Output = "table") -> None:
+def resume(
+    name: PlacementName, revision: _Revision = None, review_id: _ReviewId = None, output: Output = "table"
+) -> None:
     """Continue a paused rollout.
 
     Example: fleethub resume shop
     """
     with connect() as client:
-        report(client.resume(name), output, f"{name} is resumed.")
+        report(client.resume(name, revision=revision, review_id=review_id), output, f"{name} is resumed.")
 
 
 def _policy_table(versions: list[PolicyVersion]) -> list[Line]:

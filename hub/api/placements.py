@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Header, Path, Query, Response
 
 from fleet_api.base import Page
-from fleet_api.models.operations import Diff
+from fleet_api.models.operations import Diff, StageDiff
 from fleet_api.models.placements import (
     Approval,
     ApprovalRequest,
@@ -17,6 +17,7 @@ from fleet_api.models.placements import (
     PlacementSummary,
     PolicyVersion,
     Rendered,
+    Reviewed,
     Revision,
     RollbackPreview,
     RollbackRequest,
@@ -28,6 +29,7 @@ from fleet_api.waiting import Goal
 from hub.api import awaiting
 from hub.features.members import selection
 from hub.features.placements import actions, export, history, member_renders, resources, rollback, views
+from hub.features.placements.stage_diff import stage_diff
 from hub.http.audited import audited
 from hub.http.bodies import GuardedRoute
 from hub.http.dependencies import Deployer, Id, Paging, Store, Viewer
@@ -174,7 +176,13 @@ def confirm_removal(name: str, principal: Deployer, store: Store, request: Confi
 @router.post("/{name}/approve")
 @audited("approve_stage")
 def approve_stage(name: str, request: ApprovalRequest, principal: Deployer, store: Store) -> Approval:
-    return store.write(actions.approve, principal, name, request.stage, request.revision)
+    return store.write(actions.approve, principal, name, request)
+
+
+@router.get("/{name}/stages/{stage}/diff")
+def get_stage_diff(name: str, stage: str, _: Viewer, store: Store) -> StageDiff:
+    """What approving this stage would let through, compared with what the members behind the gate run."""
+    return stage_diff(store, name, stage)
 
 
 @router.post("/{name}/pause")
@@ -185,5 +193,5 @@ def pause_rollout(name: str, principal: Deployer, store: Store) -> Placement:
 
 @router.post("/{name}/resume")
 @audited("resume_rollout")
-def resume_rollout(name: str, principal: Deployer, store: Store) -> Placement:
-    return store.write(actions.set_paused, principal, name, paused=False)
+def resume_rollout(name: str, principal: Deployer, store: Store, request: Reviewed | None = None) -> Placement:
+    return store.write(actions.set_paused, principal, name, request, paused=False)

@@ -10,32 +10,33 @@ from fleet_api.base import Model, Name, Text, describe_invalid
 from fleet_api.errors import InputError
 from fleet_api.models.gates import AllowanceRequest, FreezeRequest, ReasonText
 from fleet_api.models.operations import RetryRequest
-from fleet_api.models.placements import RollbackRequest
+from fleet_api.models.placements import ApprovalRequest, Reviewed, RollbackRequest
 from fleet_api.spec.selectors import LabelSelector
 from fleet_api.wording import count
 from hub.console.request import ConsoleRoute, Form, PageRequest, SignedIn, go_to
 from hub.console.session import NOTICE, require_own_form, set_cookie
-from hub.errors import ConflictError
 from hub.features.failures import groups
 from hub.features.gates import freezes
 from hub.features.placements import actions, rollback
 from hub.features.recovery import delivery
 from hub.features.repositories import registry
 from hub.http.audited import audited
-from hub.store.transaction import Txn
 
 _Fields = TypeVar("_Fields", bound=Model)
 _Revision = Annotated[int, Field(ge=1, lt=2**31)]
 
 
-class _Approval(Model):
-    stage: Name
+class _Reviewed(Reviewed):
+    revision: _Revision
+    review_id: Text
+
+
+class _Approval(_Reviewed, ApprovalRequest):
     gate: Literal["Before", "After"]
-    revision: _Revision
 
 
-class _Rollback(RollbackRequest):
-    revision: _Revision
+class _Rollback(_Reviewed, RollbackRequest):
+    pass
 
 
 class _Confirmation(Model):
@@ -86,14 +87,7 @@ Posted = Annotated[_Post, Depends()]
 @audited("approve_stage")
 def approve(name: str, post: Posted) -> Response:
     shown = post.fields(_Approval)
-
-    def approve_gate(txn: Txn) -> None:
-        if actions.approve(txn, post.request.principal, name, shown.stage, shown.revision).when != shown.gate:
-            raise ConflictError(
-                f"The stage {shown.stage} is at another approval than the page showed. Review it first."
-            )
-
-    post.request.store.write(approve_gate)
+    post.request.store.write(actions.approve, post.request.principal, name, shown)
     return post.done(f"Approved revision {shown.revision} {shown.gate.lower()} stage {shown.stage}.")
 
 
@@ -107,7 +101,7 @@ def pause(name: str, post: Posted) -> Response:
 @router.post("/placements/{name}/resume", name="resume_rollout")
 @audited("resume_rollout")
 def resume(name: str, post: Posted) -> Response:
-    post.request.store.write(actions.set_paused, post.request.principal, name, paused=False)
+    post.request.store.write(actions.set_paused, post.request.principal, name, post.fields(_Reviewed), paused=False)
     return post.done(f"Resumed the rollout of {name}.")
 
 

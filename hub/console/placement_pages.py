@@ -21,6 +21,7 @@ from hub.features.monitoring.overview import list_events, rank_bindings
 from hub.features.placements.history import list_policies, list_revisions, revision_diff
 from hub.features.placements.resources import ResourceFilter, get_resource, list_resources
 from hub.features.placements.rollback import preview_rollback
+from hub.features.placements.stage_diff import stage_diff
 from hub.features.placements.views import bindings_of_placement, placement_view
 from hub.features.troubleshooting.evidence import list_evidence
 from hub.http.dependencies import Id
@@ -55,7 +56,10 @@ def _tab(request: PageRequest, name: str, template: str, **values: object) -> Re
 
 
 def _changes(diff: Diff, page: int) -> dict[str, object]:
-    labels, changes = fold_version_labels([each for group in diff.groups for each in group.changes])
+    """The page's objects and the folded labels, each with the members that it is about."""
+    folded = [(group.members, *fold_version_labels(group.changes)) for group in diff.groups]
+    changes = [(members, each) for members, _, rest in folded for each in rest]
+    labels = [(members, each) for members, shared, _ in folded for each in shared]
     return {"diff": diff, "changes": Span(page, _ROWS).of(changes), "labels": labels}
 
 
@@ -145,6 +149,11 @@ def show_revision(
     against = against or next((each for each in kept if each < number), None)
     diff = request.store.read(revision_diff, name, number, against)
     return _tab(request, name, "revision", number=number, against=against, kept=kept, **_changes(diff, page))
+
+
+@router.get("/stages/{stage}")
+def show_approval(request: SignedIn, name: str, stage: str, page: PageNumber = 1) -> Response:
+    return _tab(request, name, "approval", **_changes(stage_diff(request.store, name, stage), page))
 
 
 @router.get("/rollback")

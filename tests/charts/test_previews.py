@@ -127,3 +127,20 @@ def test_a_reviewer_sees_all_of_the_reported_plan(cli, shared, tmp_path):
     assert '"auth": false}' in text and f"values/replicas: {json.dumps('(hidden)')} -> 2" in text
     assert text.count("/rules/") == 1
     cli("delete", "review", "--wait")
+
+
+def test_an_approvals_diff_renders_the_chart_for_the_members_behind_the_gate(fleet, cli, cluster, write_chart):
+    name, namespace, chart = unique("app"), cluster.namespace(), write_chart(_TEMPLATES)
+
+    def apply(replicas, *stages):
+        source = {"helm": {"chart": str(chart), "namespace": namespace, "values": {"replicas": replicas}}}
+        document = placement(name, policy=_ONLY_EAST, sources=[source], strategy={"stages": list(stages)})
+        cli("apply", "-f", "-", *(() if stages else ("--wait", "available")), input=[document])
+
+    apply(1)
+    apply(2, {"name": "prod", "beforeStageTasks": [{"type": "Approval"}]})
+    shown = cli("approve", name, "prod", "--diff")
+    assert '/data/replicas: "1" -> "2"' in shown.stdout and "runs as a pre-upgrade hook" in shown.stdout
+    assert not fleet.client.placement(name).status.rollout.approvals
+    cli("approve", name, "prod", "--review-id", "stale", status=1)
+    cli("approve", name, "prod", "--review-id", shown.stderr.split()[-1])

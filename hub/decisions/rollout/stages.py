@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import dropwhile
 
-from fleet_api.spec.strategy import Stage, StageTask, resolve_amount
+from fleet_api.spec.strategy import Stage, StageTask, Strategy, resolve_amount
 from hub.decisions.rollout.checks import CheckRun, When, check_key, tallies_for
 from hub.decisions.rollout.inputs import Rollout, RolloutBinding
 from hub.decisions.rollout.state import RolloutState
@@ -131,6 +131,23 @@ def _sort_into_stages(rollout: Rollout) -> list[StageProgress]:
     return [stage for stage in stages if stage.spec or stage.bindings]
 
 
+def stages_behind(strategy: Strategy, name: str, gate: When) -> list[Stage | None]:
+    """The stages that an approval opens, up to the next approval. None stands for the members in no stage."""
+    start = [each.name for each in strategy.stages].index(name) + (gate == "After")
+    behind: list[Stage | None] = []
+    for stage in strategy.stages[start:]:
+        if stage.name != name and asks_approval(stage.before_stage_tasks):
+            return behind
+        behind.append(stage)
+        if asks_approval(stage.after_stage_tasks):
+            return behind
+    return [*behind, None]
+
+
+def asks_approval(tasks: Sequence[StageTask]) -> bool:
+    return any(task.type == "Approval" for task in tasks)
+
+
 def _rank(label: str) -> float:
     try:
         return int(label)
@@ -181,7 +198,7 @@ def _gate(rollout: Rollout, state: RolloutState, stage: StageProgress, when: Whe
         reached_at = state.relabel_gates.setdefault(key, rollout.now)
     opens_at = reached_at + max(task.wait_seconds for task in tasks)
     approved = rollout.approvals.get((stage.name, when)) not in (None, state.stale_approvals.get(key))
-    needs_approval = any(task.type == "Approval" for task in tasks) and not approved
+    needs_approval = asks_approval(tasks) and not approved
     runs = _check_runs(rollout, state, stage, when, reached_at if again else None)
     stage.checks += runs
     checks = [run for run in runs if run.state != "Passed"]

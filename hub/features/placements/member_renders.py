@@ -64,10 +64,12 @@ def outputs_for_diff(
         labels = {each.name: each.labels for each in chosen.values()}
         return revision, load_members(txn, revision, labels, number, None)
 
-    return _outputs(database, *database.read(load), seconds) if submission.charts else ChartOutputs()
+    return render_for(database, *database.read(load), seconds) if submission.charts else ChartOutputs()
 
 
-def _outputs(database: Database, revision: ChartRevision, members: Sequence[Member], seconds: float) -> ChartOutputs:
+def render_for(
+    database: Database, revision: ChartRevision, members: Sequence[Member], seconds: float = _RENDER_SECONDS
+) -> ChartOutputs:
     renderer, outputs = Renderer(database, revision), ChartOutputs()
     for member in members:
         row = member.renders.of_this_revision
@@ -127,7 +129,7 @@ def render_placement(
         return Rendered(revision=number, cluster_name=member_name, manifests=[], values=merged)
     try:
         if members:
-            outputs = _outputs(database, revision, members, _RENDER_SECONDS)
+            outputs = render_for(database, revision, members)
             output = outputs.by_member.get(member_name)
             if not isinstance(output, bytes):
                 raise output or ConflictError(f"{member_name}: {NOT_RENDERED}")

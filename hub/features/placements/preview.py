@@ -2,21 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from functools import cache
+from dataclasses import dataclass
 
 import orjson
-from sqlalchemy import select
 
-from fleet_api.field_diff import Allowance
 from fleet_api.identity import Identity
 from fleet_api.models.operations import Diff, DiffGroup
 from fleet_api.protocol import Preview
-from fleet_api.reasons import Reason
-from hub.decisions.revisions.compare import MOST_BYTES
-from hub.decisions.revisions.contents import BuiltObjects, Contents
-from hub.decisions.revisions.overrides import OverrideError
+from hub.decisions.revisions.contents import BuiltObjects
 from hub.decisions.revisions.secret_values import NO_SECRET_VALUES, SecretValues
 from hub.decisions.revisions.spec_diff import IsPlain, plain_helm_values, spec_changes
 from hub.decisions.scheduling.replicas import replica_shares
@@ -26,23 +19,18 @@ from hub.features.members.selection import choose_members, selected_members, sto
 from hub.features.placements.arrivals import arrivals
 from hub.features.placements.decrypted import secret_values_with
 from hub.features.placements.dropped import dropped_chart_notes
-from hub.features.placements.existing import Existing, load_existing
 from hub.features.placements.history import object_changes
 from hub.features.placements.kept_values import with_kept_values
-from hub.features.placements.member_renders import NOT_RENDERED, ChartOutputs
+from hub.features.placements.member_diffs import MemberDiffs, Target, compare_members
+from hub.features.placements.member_renders import ChartOutputs
 from hub.features.placements.submission import Submission
-from hub.features.placements.submit import Proposal, propose, refuse_cycle
+from hub.features.placements.submit import propose, refuse_cycle
 from hub.features.removals.impact import predict
 from hub.principal import Principal
 from hub.store.bindings import binding_statuses
-from hub.store.charts import read_blob
-from hub.store.inventories import effective_labels, load_assignments
 from hub.store.placements import load_spec
 from hub.store.revisions import contents_of, find_revision
-from hub.store.schema import BindingRow, PlacementRow, RenderRow
 from hub.store.transaction import Txn
-
-_NOTHING = BuiltObjects({}, {})
 
 
 @dataclass
@@ -53,7 +41,7 @@ class Previewed:
     manifests: dict[str, bytes]
     """The manifests that the works name, by digest."""
     secrets: SecretValues
-    works: list[tuple[list[str], BuiltObjects]] = field(default_factory=list)
+    works: list[tuple[list[str], BuiltObjects]]
     """What would be sent, with the members that would get it."""
 
 
@@ -101,70 +89,22 @@ def preview(
     limited = scope.namespaces is not None
     request = Preview(placement=name, strategy=spec.strategy.apply_strategy, namespaced_only=limited, manifests=[])
     submitted = {contents.objects[key].digest: each.content for key, each in submission.objects.items()}
-    result = Previewed(diff, request, submitted, secrets)
-
     labels = {each.name: each.labels for each in candidates.values()}
     shares = replica_shares(submission.replicas, weigh(spec, candidates.values(), stored_weights(bindings), old_spec))
-    sent = _sent(txn, old) if old else {}
-    works: dict[str, BuiltObjects | None] = {}
-    with_render = cache(lambda output: contents.with_render(output, txn.digest_of))
-
-    def contents_for(member: str) -> Contents:
-        output = outputs.by_member.get(member) if outputs else None
-        if isinstance(output, bytes) or not contents.charts:
-            return with_render(output) if output else contents
-        raise output or OverrideError(member, NOT_RENDERED, Reason.RENDER_FAILED)
-
-    diff.notes += outputs.notes if outputs else []
-    for member in sorted({*labels, *current}) if outputs or not contents.charts else ():
-        if member not in labels:
-            works[member] = None
-            continue
-        try:
-            works[member] = contents_for(member).build(member, labels[member], shares.get(member, {}), txn.digest_of)
-        except OverrideError as error:
-            _join_group(diff, DiffGroup(members=[member], error=error.cause, reason=error.reason.value))
-    _compare_works(txn, result, proposal, sent, works, outputs or ChartOutputs())
+    compared = MemberDiffs(submitted)
+    if outputs or not contents.charts:
+        strategy, renders = spec.strategy.apply_strategy, outputs or ChartOutputs()
+        target = Target(contents, proposal.content_digest, proposal.makes_revision, strategy, renders, labels, shares)
+        compared = compare_members(txn, old, target, secrets, losing=current - labels.keys(), unstored=submitted)
+        diff.groups = compared.groups
+        diff.notes += renders.notes
     if not labels and not current:
         stored = contents_of(txn, find_revision(txn, old)).objects if old else {}
-        if changes := object_changes(txn, secrets, stored, contents.objects, result.manifests):
+        if changes := object_changes(txn, secrets, stored, contents.objects, submitted):
             diff.groups.append(DiffGroup(members=[], changes=changes))
     diff.arrivals = arrivals(txn, proposal, diff, labels)
     diff.notes += endpoint_notes(txn, spec.strategy)
-    return result
-
-
-def _compare_works(
-    txn: Txn,
-    result: Previewed,
-    proposal: Proposal,
-    sent: Mapping[str, BuiltObjects],
-    works: Mapping[str, BuiltObjects | None],
-    outputs: ChartOutputs,
-) -> None:
-    """Add to the diff what changes on each member. A work of None stands for a withdrawal."""
-    keys = {key for work in (*sent.values(), *works.values()) if work for key in work.objects}
-    content, strategy = proposal.content_digest, proposal.spec.strategy
-    known = load_existing(txn, proposal.old, keys, content, makes_revision=proposal.makes_revision)
-    alike: dict[object, tuple[list[str], BuiltObjects, BuiltObjects | None, Existing]] = {}
-    for member, after in works.items():
-        before = sent.get(member, _NOTHING)
-        existing = known[member].with_render(outputs.takeovers.get(member), outputs.installing.get(member, frozenset()))
-        signature = tuple(before.objects.values()), after and tuple(after.objects.values()), existing
-        alike.setdefault(signature, ([], before, after, existing))[0].append(member)
-    allowance = Allowance(MOST_BYTES)
-    for names, before, after, existing in alike.values():
-        wanted = after or _NOTHING
-        result.manifests |= {**before.new_blobs, **wanted.new_blobs}
-        changes = object_changes(
-            txn, result.secrets, before.objects, wanted.objects, result.manifests, existing, allowance
-        )
-        hooks = existing.hooks(before.objects, after.objects if after else None)
-        hooks = [] if strategy.apply_strategy.type == "ReportDiff" else hooks
-        if changes or hooks:
-            _join_group(result.diff, DiffGroup(members=names, changes=changes, hooks=hooks))
-        if wanted.objects:
-            result.works.append((names, wanted))
+    return Previewed(diff, request, compared.manifests, secrets, compared.works)
 
 
 def _plain_values(submission: Submission, secrets: SecretValues, outputs: ChartOutputs | None) -> IsPlain | None:
@@ -175,32 +115,3 @@ def _plain_values(submission: Submission, secrets: SecretValues, outputs: ChartO
     renders = {output for output in outputs.by_member.values() if isinstance(output, bytes)}
     rendered = (each for output in renders for each in orjson.loads(output) if Identity.of(each).is_secret)
     return plain_helm_values(submission.spec, secrets, [*map(orjson.loads, sample), *rendered])
-
-
-def _join_group(diff: Diff, new: DiffGroup) -> None:
-    for group in diff.groups:
-        if (group.error, group.changes, group.hooks) == (new.error, new.changes, new.hooks):
-            group.members = sorted([*group.members, *new.members])
-            return
-    diff.groups.append(new)
-
-
-def _sent(txn: Txn, placement: PlacementRow) -> dict[str, BuiltObjects]:
-    """What each member has been sent."""
-    revision, sent = cache(lambda number: contents_of(txn, find_revision(txn, placement, number))), {}
-    with_render = cache(lambda number, output: revision(number).with_render(read_blob(txn, output), txn.digest_of))
-    renders = select(RenderRow.binding_id, RenderRow.output).join_from(RenderRow, BindingRow)
-    conditions = RenderRow.placement_id == placement.id, RenderRow.revision == BindingRow.built_revision
-    outputs = dict(txn.tuples(renders.where(*conditions)))
-    for row in load_assignments(txn, placement):
-        if row.built_revision is not None and not row.withdrawn:
-            contents, labels = revision(row.built_revision), effective_labels(row.assigned_labels, row.member_labels)
-            if contents.charts:
-                if not (output := outputs.get(row.id)):
-                    continue
-                contents = with_render(row.built_revision, output)
-            try:
-                sent[row.member] = contents.build(row.member, labels, row.replicas, txn.digest_of)
-            except OverrideError:
-                sent[row.member] = BuiltObjects(contents.objects, contents.unstored)
-    return sent

@@ -11,6 +11,7 @@ from fleet_api.spec.placement import PlacementSpec
 from hub.errors import ConflictError, NotFoundError
 from hub.features.access.control import lock_for_change, require_live
 from hub.features.placements.history import last_policy_of, policy_history, policy_view, record_policy
+from hub.features.placements.reviews import require_reviewed, review_id
 from hub.features.placements.views import placement_view
 from hub.features.removals.consent import record_consent
 from hub.features.removals.impact import predict
@@ -38,6 +39,7 @@ def preview_rollback(txn: Txn, principal: Principal, name: str, request: Rollbac
         **dict(target.impact),
         revision=placement.revision,
         generation=placement.generation,
+        review_id=review_id(txn, placement),
         to=target.revision.number if target.revision else None,
         policy=policy_view(txn, target.policy) if target.policy else None,
     )
@@ -45,8 +47,7 @@ def preview_rollback(txn: Txn, principal: Principal, name: str, request: Rollbac
 
 def rollback(txn: Txn, principal: Principal, name: str, request: RollbackRequest) -> ChangedPlacement:
     old = lock_for_change(txn, principal, name)
-    if request.revision not in (None, old.revision):
-        raise ConflictError(f"{name} is at revision {old.revision}, not {request.revision}. Review that one first.")
+    require_reviewed(txn, old, request.revision, request.review_id)
     if request.generation not in (None, old.generation):
         raise ConflictError(f"{name} has changed since you looked. Review it first.")
     target = _find_target(txn, principal, old, request)

@@ -27,6 +27,7 @@ from hub.decisions.status.placements import overriding_phase, summarize
 from hub.features.access.commits import readable_commits
 from hub.features.access.control import require_control
 from hub.features.failures.instances import first_failures
+from hub.features.placements.reviews import review_id
 from hub.principal import Principal
 from hub.store.bindings import binding_statuses, binding_statuses_where
 from hub.store.members import find_member, silence_cutoff
@@ -91,6 +92,8 @@ def placement_view(txn: Txn, placement: PlacementRow, *, show_secrets: bool = Fa
         commit=readable_commits(txn, [find_revision(txn, placement)])[0] if placement.repository else None,
         confirm=confirm,
     )
+    if placement.paused or any(stage.gate for stage in summary.rollout.stages):
+        status.review_id = review_id(txn, placement)
     if not show_secrets:
         spec = mask_spec(spec, secret_values_of(txn, placement.id) if spec.overrides else NO_SECRET_VALUES)
     return Placement(metadata=_metadata(placement), spec=spec, status=status)

@@ -37,7 +37,8 @@ def test_the_author_cannot_approve_by_api_console_token_job_or_new_name(hub, pro
     hub.grant("ci", claims=["sub=repo:*"], issuer=provider.url)
     hub.apply("shop", [config_map("a")], TWO, client=hub.ada.api)
     assert "from a second person" in hub.status("shop").rollout.message
-    assert hub.ada.submit("/placements/shop/approve", stage="prod", gate="Before", revision=1).status_code == 403
+    shown = {"stage": "prod", "gate": "Before", "revision": 1, "review_id": hub.status("shop").review_id}
+    assert hub.ada.submit("/placements/shop/approve", **shown).status_code == 403
     assert "Approve revision" not in hub.ada.read("/placements/shop")
     renamed = hub.person("ada", "admins", email="new@example.com").api
     minted = hub.client_for(renamed.create_token(TokenRequest(name="other", role="admin")).token)

@@ -1,3 +1,4 @@
+import html
 import re
 
 import pytest
@@ -30,6 +31,11 @@ class Visitor(TestClient):
 
     def submit(self, path, **fields):
         return self.post(path, data={"csrf_token": self.csrf_token(), **fields})
+
+    def form(self, page, action):
+        """The hidden fields of a page's form, to be sent later with `submit`."""
+        form = re.search(rf'<form[^>]* action="{re.escape(action)}".*?</form>', self.read(page), re.S)[0]
+        return {name: html.unescape(value) for name, value in re.findall(r'name="(\w+)" value="([^"]*)"', form)}
 
     def read(self, path):
         reply = self.get(path)

@@ -25,9 +25,10 @@ def test_buttons_and_actions_follow_the_role_and_scope_of_the_token(small_hub):
     assert not any(forms(outsider, page) for page in pages)
     for visitor in (viewer, outsider):
         assert visitor.submit("/placements/shop/pause").status_code == 403
-        assert visitor.submit("/placements/shop/resume").status_code == 403
-        assert visitor.submit("/placements/shop/rollback", revision=2, to=1).status_code == 403
-        assert visitor.submit("/placements/gated/approve", stage="all", gate="Before", revision=1).status_code == 403
+        assert visitor.submit("/placements/shop/resume", revision=2, review_id="x").status_code == 403
+        assert visitor.submit("/placements/shop/rollback", revision=2, review_id="x", to=1).status_code == 403
+        approval = {"stage": "all", "gate": "Before", "revision": 1, "review_id": "x"}
+        assert visitor.submit("/placements/gated/approve", **approval).status_code == 403
         assert visitor.submit("/failures/retry", placement="shop").status_code == 403
     assert owner.submit("/failures/retry", placement="shop").is_redirect
     small_hub.run_tasks()
@@ -40,11 +41,13 @@ def test_an_outdated_page_approves_and_rolls_back_nothing(small_hub):
         small_hub.apply("shop", [config_map("a", value)], _GATED)
     visitor = small_hub.visitor("deployer")
 
+    shown = visitor.form("/placements/shop", "/placements/shop/approve")
+
     def approve(revision):
-        return visitor.submit("/placements/shop/approve", stage="all", gate="Before", revision=revision)
+        return visitor.submit("/placements/shop/approve", **shown | {"revision": revision})
 
     assert "shop is at revision 3, not 2" in approve(2).text
-    assert visitor.submit("/placements/shop/rollback", revision=2, to=1).status_code == 409
+    assert visitor.submit("/placements/shop/rollback", revision=2, review_id="x", to=1).status_code == 409
     assert approve(3).is_redirect
     small_hub.converge()
     assert approve(3).status_code == 409
@@ -84,8 +87,9 @@ def test_the_console_offers_the_rollback_that_the_api_would_make(small_hub):
     assert "It takes 1 of its 2 objects from east" in page
 
     assert "The policy goes back to PickAll" in visitor.read("/placements/shop/rollback?policy=1")
-    assert visitor.submit("/placements/shop/rollback", revision=3, generation=2, policy=1).status_code == 409
-    assert visitor.submit("/placements/shop/rollback", revision=3, generation=3, policy=1).is_redirect
+    shown = visitor.form("/placements/shop/rollback?policy=1", "/placements/shop/rollback")
+    assert visitor.submit("/placements/shop/rollback", **shown, generation=2).status_code == 409
+    assert visitor.submit("/placements/shop/rollback", **shown, generation=3).is_redirect
     assert "Policy 3" in visitor.read("/placements/shop/revisions")
 
 
@@ -117,7 +121,8 @@ def test_a_rollback_lists_a_large_removal_and_its_button_confirms_that(small_hub
     visitor, shown = small_hub.visitor("deployer"), small_hub.client.preview_rollback("shop").removal.id
     page = visitor.read("/placements/shop/rollback")
     assert f'name="confirm" value="{shown}"' in page and "once that is confirmed" not in page
-    assert visitor.submit("/placements/shop/rollback", revision=2, to=1, confirm=shown).is_redirect
+    address = "/placements/shop/rollback"
+    assert visitor.submit(address, **visitor.form(address, address)).is_redirect
     small_hub.converge()
     assert [each.name for each in small_hub.client.resources("shop")] == ["a"]
 
