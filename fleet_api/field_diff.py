@@ -13,10 +13,13 @@ from fleet_api.masking import is_secret_path, mask_values
 from fleet_api.models.resources import FieldDiff
 from fleet_api.text_diff import edits, hunks
 
-# The fields by which Kubernetes' own lists know their items. The first that tells all items apart counts.
-_LIST_KEYS = ("name", "mountPath", "devicePath", "containerPort", "port", "ip", "host", "path", "key", "type")
-_LONGEST_PLAIN_TEXT = 400
-_EXCERPT_CHARACTERS = 80
+# The fields by which lists in Kubernetes and Prometheus know their items. The first that tells all apart counts.
+LIST_KEYS = (
+    *("name", "mountPath", "devicePath", "containerPort", "port", "ip", "host", "path", "key", "type"),
+    *("alert", "record"),
+)
+_EXCERPT_CHARACTERS = 400
+_BEFORE_THE_FIRST_HUNK = 40
 
 
 class Difference(NamedTuple):
@@ -69,7 +72,7 @@ def _paired(before: list[JsonValue], after: list[JsonValue]) -> Iterator[tuple[i
 
 def _names(before: list[JsonValue], after: list[JsonValue]) -> tuple[list[str], list[str]]:
     """The key of each item of both lists. They are empty if the items have none, or if no key is in both lists."""
-    for key in _LIST_KEYS:
+    for key in LIST_KEYS:
         old, new = _values_of(key, before), _values_of(key, after)
         if (len(set(old)), len(set(new))) == (len(before), len(after)) and not set(old).isdisjoint(new):
             return old, new
@@ -86,17 +89,21 @@ def presentable(difference: Difference, *, secret: bool) -> FieldDiff:
     if secret and is_secret_path(path):
         return FieldDiff(path=path, before=mask_values(before), after=mask_values(after))
     if isinstance(before, str) and isinstance(after, str) and before != after:
-        is_long = max(len(before), len(after)) > _LONGEST_PLAIN_TEXT
+        is_long = max(len(before), len(after)) > _EXCERPT_CHARACTERS
         if is_long or "\n" in before + after:
-            first, second = map(excerpt, (before, after)) if is_long else (before, after)
-            return FieldDiff(path=path, item=item, before=first, after=second, hunks=hunks(before, after))
+            found = hunks(before, after)
+            start = max(0, found[0].offset - _BEFORE_THE_FIRST_HUNK) if is_long else 0
+            return FieldDiff(
+                path=path, item=item, before=_excerpt(before, start), after=_excerpt(after, start), hunks=found
+            )
     return FieldDiff(path=path, item=item, before=before, after=after)
 
 
-def excerpt(value: JsonValue) -> JsonValue:
-    """A short value as it is, and of a long one its start and its length."""
-    text = value if isinstance(value, str) else orjson.dumps(value).decode()
-    return value if len(text) <= _EXCERPT_CHARACTERS else f"{text[:_EXCERPT_CHARACTERS]}… ({len(text):,} characters)"
+def _excerpt(text: str, start: int) -> str:
+    end = start + _EXCERPT_CHARACTERS
+    if not start and len(text) <= end:
+        return text
+    return f"{'…' if start else ''}{text[start:end]}{'…' if end < len(text) else ''} ({len(text):,} characters)"
 
 
 class Allowance:
@@ -123,8 +130,9 @@ class Allowance:
         return shown, 0
 
     def _shortened(self, field: FieldDiff) -> FieldDiff | None:
-        short = field.model_copy(update={"before": excerpt(field.before), "after": excerpt(field.after), "hunks": None})
-        short.shortened = True
+        # No part of a value is kept, because a secret that is cut in two could no longer be found and masked.
+        before, after = (None if each is None else "…" for each in (field.before, field.after))
+        short = field.model_copy(update={"before": before, "after": after, "hunks": None, "shortened": True})
         if not self.take(short.to_json()):
             return None
         short.hunks = [hunk for hunk in field.hunks or () if self.take(hunk.to_json())] or None

@@ -16,6 +16,7 @@ _MOST_PAIRS = 20_000_000_000
 _CONTEXT_LINES = 2
 _LONG_LINE = 200
 _CONTEXT_IN_A_LONG_LINE = 40
+_WINDOW = _CONTEXT_LINES * _LONG_LINE + 1
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 # A long line, such as a whole JSON document, is compared in the pieces between these characters.
 _PIECE = re.compile(r"[^,; \n]*[,; \n]|[^,; \n]+")
@@ -70,7 +71,8 @@ def hunks(before: str, after: str) -> list[Hunk]:
         line += before.count("\n", counted_up_to, old.start)
         counted_up_to = old.start
         leading = _leading_context(before, old.start, shown_up_to)
-        trailing = _trailing_context(before, old.stop, next_start)
+        ends_within_line = any(end and text[end - 1] != "\n" for text, end in ((before, old.stop), (after, new.stop)))
+        trailing = _trailing_context(before[old.stop : min(next_start, old.stop + _WINDOW)], ends_within_line)
         shown_up_to = old.stop + len(trailing) if trailing.endswith("\n") else old.stop
         removed, added = before[old.start : old.stop], after[new.start : new.stop]
         result.append(
@@ -107,16 +109,15 @@ def _narrowed(edit: Edit, before: str, after: str) -> Iterator[Edit]:
 
 
 def _leading_context(text: str, position: int, earliest: int) -> str:
-    window = text[max(earliest, position - _CONTEXT_LINES * _LONG_LINE - 1) : position]
+    window = text[max(earliest, position - _WINDOW) : position]
     if position and text[position - 1] != "\n":
         return window.rpartition("\n")[2][-_CONTEXT_IN_A_LONG_LINE:]
     lines = _LINE.findall(window)[-_CONTEXT_LINES:]
     return "".join(lines) if all(len(line) <= _LONG_LINE for line in lines) else ""
 
 
-def _trailing_context(text: str, position: int, latest: int) -> str:
-    window = text[position : min(latest, position + _CONTEXT_LINES * _LONG_LINE + 1)]
+def _trailing_context(window: str, starts_within_line: bool) -> str:
     lines = _LINE.findall(window)
-    if position and text[position - 1] != "\n":
+    if starts_within_line:
         return "".join(lines[:1])[:_CONTEXT_IN_A_LONG_LINE]
     return "".join(lines[:_CONTEXT_LINES]) if all(len(line) <= _LONG_LINE for line in lines[:_CONTEXT_LINES]) else ""

@@ -127,9 +127,17 @@ class PlacementCalls(Connection):
         """What approving the stage would let through, compared with what the members behind the gate run."""
         return self._call(fleet_api.StageDiff, "GET", path_of("placements", name, "stages", stage, "diff"))
 
-    def approve(self, name: str, stage: str, *, revision: int | None = None, review_id: str | None = None) -> Approval:
-        """With `revision` or `review_id`, the hub refuses unless that is still the current one."""
-        body = {"stage": stage, "revision": revision, "reviewId": review_id}
+    def approve(
+        self,
+        name: str,
+        stage: str,
+        *,
+        revision: int | None = None,
+        review_id: str | None = None,
+        gate: str | None = None,
+    ) -> Approval:
+        """With `revision`, `review_id` or `gate`, the hub refuses unless that is still the current one."""
+        body = {"stage": stage, "revision": revision, "reviewId": review_id, "gate": gate}
         return self._call(Approval, "POST", path_of("placements", name, "approve"), body)
 
     def pause(self, name: str) -> Placement:

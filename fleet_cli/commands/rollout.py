@@ -1,6 +1,6 @@
 """`fleethub history`, `rollback`, `approve`, `pause` and `resume`."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -105,6 +105,9 @@ def approve(
     show_diff: Annotated[bool, typer.Option("--diff", help="Only show what the approval would let through.")] = False,
     revision: _Revision = None,
     review_id: _ReviewId = None,
+    gate: Annotated[
+        Literal["Before", "After"] | None, typer.Option(help="Refuse unless this approval of the stage is next.")
+    ] = None,
     output: Output = "table",
 ) -> None:
     """Let the current revision pass a stage's approval. Your token's name is recorded.
@@ -116,9 +119,10 @@ def approve(
         if show_diff:
             diff = client.stage_diff(name, stage)
             report(diff, output, *(diff_lines(diff) or ["Nothing changes on the members behind this approval."]))
-            note(("To approve exactly this: ", wording.command(f"approve {name} {stage} --review-id {diff.review_id}")))
+            command = f"approve {name} {stage} --gate {diff.gate} --review-id {diff.review_id}"
+            note(*diff.notes, ("To approve exactly this: ", wording.command(command)))
             return
-        approval = client.approve(name, stage, revision=revision, review_id=review_id)
+        approval = client.approve(name, stage, revision=revision, review_id=review_id, gate=gate)
     where = "into" if approval.when == "Before" else "past"
     report(approval, output, f"Revision {approval.revision} of {name} may go {where} stage {approval.stage}.")
 

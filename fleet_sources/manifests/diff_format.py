@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
@@ -79,12 +80,16 @@ def _lines_of_hunk(hunk: Hunk) -> Iterator[DiffLine]:
     yield DiffLine("@", f"line {hunk.line:,}")
     # Context that is no whole line belongs to the changed line, which is then shown only in part.
     head = "" if hunk.leading.endswith("\n") else hunk.leading
-    ends_within_line = not (hunk.removed or hunk.leading or "\n").endswith("\n")
+    ends_within_line = any(not (side or hunk.leading or "\n").endswith("\n") for side in (hunk.removed, hunk.added))
     tail = hunk.trailing if ends_within_line else ""
-    removed, added = _split(head + hunk.removed + tail), _split(head + hunk.added + tail)
-    if [printable(each).rstrip() for each in removed] == [printable(each).rstrip() for each in added]:
-        # Only white space differs, which could not be seen otherwise.
-        removed, added = ([json.dumps(head + each + tail, ensure_ascii=False)] for each in (hunk.removed, hunk.added))
+    old, new = (re.findall(r".*\n|.+", head + side + tail) for side in (hunk.removed, hunk.added))
+    # A line in which only white space differs would look unchanged, so then all of them are quoted.
+    looks = [{printable(line).rstrip() for line in set(one) - set(other)} for one, other in ((old, new), (new, old))]
+    is_quoted = not looks[0].isdisjoint(looks[1])
+    removed, added = (
+        [json.dumps(line, ensure_ascii=False) if is_quoted else line.removesuffix("\n") for line in lines]
+        for lines in (old, new)
+    )
     start, end = "…" if head else "", "…" if tail and not tail.endswith("\n") else ""
     yield from (DiffLine(" ", text) for text in _split("" if head else hunk.leading))
     yield from (DiffLine("-", f"{start}{text}{end}") for text in removed)

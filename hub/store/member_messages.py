@@ -69,7 +69,11 @@ class MessageMasker:
         if self.own:
             field = self.own.from_member(field)
         values = {"before": self.value(field.before), "after": self.value(field.after), "item": self.value(field.item)}
-        return field.model_copy(update={**values, "hunks": field.hunks and list(map(self._hunk, field.hunks))})
+        hunks = field.hunks and list(map(self._hunk, field.hunks))
+        if hunks != field.hunks:
+            # The values are excerpts, which may have a part of the secret that is too short to be found.
+            values |= {"before": MASK, "after": MASK}
+        return field.model_copy(update={**values, "hunks": hunks})
 
     def _hunk(self, hunk: Hunk) -> Hunk:
         """Mask a hunk. A secret value may begin or end in the context, so each side is searched along with that."""

@@ -72,6 +72,7 @@ def _preview(hub: HubClient, cluster: Cluster, hub_id: str, id: int) -> PreviewR
             failures.append(PreviewFailure(**ref, version=version, reason=condition.reason, message=condition.message))
         if result.takeover is not None:
             fields, omitted = allowance.fitted(result.takeover)
+            omitted += (result.takeover[-1].omitted_after or 0) if omitted else 0
             takeovers.append(Takeover(**ref, version=version, fields=fields, omitted_field_count=omitted))
     return PreviewResult(failures=failures, takeovers=takeovers, unchecked=unchecked)
 

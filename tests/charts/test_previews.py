@@ -143,4 +143,5 @@ def test_an_approvals_diff_renders_the_chart_for_the_members_behind_the_gate(fle
     assert '/data/replicas: "1" -> "2"' in shown.stdout and "runs as a pre-upgrade hook" in shown.stdout
     assert not fleet.client.placement(name).status.rollout.approvals
     cli("approve", name, "prod", "--review-id", "stale", status=1)
-    cli("approve", name, "prod", "--review-id", shown.stderr.split()[-1])
+    cli("approve", name, "prod", "--review-id", shown.stderr.split()[-1], "--gate", "After", status=1)
+    cli(*shown.stderr.split("fleethub ")[-1].split())

@@ -163,7 +163,7 @@ def test_fields_that_helm_kept_in_an_earlier_takeover_go_with_the_next_change_an
 
     cli = CommandLine(placement.fleet)
     shown = cli("diff", placement.name, "-f", "-", "--server", input=[workload(ns, image="web:2")], status=1).stdout
-    assert f"Taking over Deployment {ns}/web on member" in shown and "containers/0/env: " in shown
+    assert f"Taking over Deployment {ns}/web on member" in shown and "containers/0/env (main): " in shown
     placement.apply(workload(ns, image="web:2"))
 
     assert (container(cluster, ns)["image"], container(cluster, ns).get("env")) == ("web:2", None)

@@ -17,7 +17,7 @@ from pydantic import JsonValue
 
 from fleet_api.base import Manifest
 from fleet_api.decrypted import CHARTS, NAMING_FIELDS, OVERRIDES, place_of
-from fleet_api.field_diff import Difference, presentable
+from fleet_api.field_diff import LIST_KEYS, Difference, presentable
 from fleet_api.identity import Identity
 from fleet_api.masking import MASK, Masker, mask_manifest, mask_values, scalars_in
 from fleet_api.models.resources import FieldDiff
@@ -32,6 +32,14 @@ _SHORTEST_IN_A_KEY = 8
 
 def words_in(text: str) -> set[str]:
     return set(_WORD.findall(text.lower()))
+
+
+def _list_items(value: object) -> Iterator[dict[str, JsonValue]]:
+    """The mappings that are items of a list, at any depth."""
+    for child in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        if isinstance(value, list) and isinstance(child, dict):
+            yield child
+        yield from _list_items(child)
 
 
 @lru_cache(64)
@@ -111,7 +119,8 @@ class ObjectSecrets:
         """A difference between two of its manifests. If one side is secret, the other may be an earlier secret."""
         path, before, after, item = difference
         shown = [self._masked(each, MASK) for each in (before, after)] if path != "/apiVersion" else [before, after]
-        if shown != [before, after] and before is not None and after is not None:
+        is_replaced = shown != [before, after] and before is not None and after is not None
+        if is_replaced or self._is_hidden_item(item, before, after):
             shown = [mask_values(each) for each in shown]
         masked = Difference(self._masked_path(path), shown[0], shown[1], self._public_item(item))
         return presentable(masked, secret=self._identity.is_secret)
@@ -124,10 +133,21 @@ class ObjectSecrets:
         changes: dict[str, object] = {"path": self._masked_path(path), "item": self._public_item(field.item)}
         stored = [resolve_pointer(each, path, None) for each in self._manifests] if path.startswith("/") else []
         doubtful = any("…" in text or self.in_messages.finds(text) for text in map(str, scalars_in(sides)))
-        if doubtful or self._masked(stored, MASK) != stored:
+        if doubtful or self._is_hidden_item(field.item, *sides) or self._masked(stored, MASK) != stored:
             before, after = (self._masked(mask_values(each), MASK) for each in sides)
             changes |= {"before": before, "after": after, "hunks": None}
         return field.model_copy(update=changes)
+
+    def _is_hidden_item(self, item: str | None, before: JsonValue, after: JsonValue) -> bool:
+        """Whether a whole list item comes or goes, and one of its name has a secret. It may only have moved."""
+        if item is None or not isinstance(before or after, dict) or not (self._values or self._public_words):
+            return False
+        return item in self._names_of_hidden_items
+
+    @cached_property
+    def _names_of_hidden_items(self) -> set[str]:
+        hidden = (each for each in _list_items(list(self._manifests)) if self._masked(each, MASK) != each)
+        return {str(each[key]) for each in hidden for key in LIST_KEYS if key in each}
 
     def _public_item(self, item: str | None) -> str | None:
         return None if item is None or self._is_secret(item) else item

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+import re
+from collections.abc import Callable, Iterable, Sequence
 
 from pydantic import JsonValue
 
 from fleet_api.base import Manifest
 from fleet_api.field_diff import Difference, differences, presentable
-from fleet_api.masking import Masker, scalars_in, values_of_secret
+from fleet_api.masking import Masker, is_secret_path, scalars_in, values_of_secret
+from fleet_api.models.operations import ObjectChange
 from fleet_api.models.resources import FieldDiff
 from fleet_api.spec.placement import PlacementSpec
 from hub.decisions.revisions.contents import canonical
@@ -19,6 +21,7 @@ from hub.decisions.revisions.secret_values import SecretValues
 _NULL = "(null)"
 # No text of a spec has a NUL.
 _STAND_IN = "\0"
+_SMALL_NUMBER_OR_BOOLEAN = re.compile(r"\d{1,3}|true|false")
 
 IsPlain = Callable[[JsonValue], bool]
 
@@ -66,24 +69,40 @@ class _HiddenValues:
         return real if is_plain and is_plain(real) else masked
 
 
-def plain_helm_values(submitted: PlacementSpec, secrets: SecretValues, rendered: Iterable[Manifest]) -> IsPlain:
+def plain_helm_values(
+    submitted: PlacementSpec, secrets: SecretValues, rendered: Iterable[Manifest], changes: Sequence[ObjectChange]
+) -> IsPlain:
     """A test for the Helm values that a diff may show to the person who submitted this spec.
 
-    Those are the values that they sent in plain text, except for any that a chart puts into one of the `rendered`
-    Secrets: a diff often ends up in a pipeline's log or a pull request.
+    Those are the values that they sent in plain text, except for any that may go into one of the `rendered` Secrets:
+    a diff often ends up in a pipeline's log or a pull request. A template can hash a value. So if the `changes`
+    include a Secret's data, a value is shown only if the other changes show it too.
     """
     sources = submitted.helm_sources
     layers = [[each.values, each.settings, *(entry.values for entry in each.member_values)] for each in sources]
-    sent = set(map(str, scalars_in(layers)))
-    in_secrets = "\n".join({str(value) for each in rendered for value in values_of_secret({"data": each.get("data")})})
+    sent = set(scalars_in(layers))
     settings = {setting for each in sources for setting in each.settings}
+    in_secrets = "\n".join({str(value) for each in rendered for value in values_of_secret(each)})
+    changes_a_secret = any(map(_changes_secret_data, changes))
+    shown = [
+        [each.manifest, *(field.after for field in each.fields)] for each in changes if not each.identity.is_secret
+    ]
+    shown_elsewhere = "\n".join(map(str, scalars_in(shown))) if changes_a_secret else ""
 
     def is_plain(value: JsonValue) -> bool:
-        texts = set(map(str, scalars_in(value)))
-        if not texts <= sent:
+        scalars = set(scalars_in(value))
+        if not scalars <= sent or any(secrets.in_chart_values(str(each)) for each in scalars):
             return False
-        values = {part.partition("=")[2] or part for text in texts & settings for part in text.split(",")}
-        values |= texts - settings
-        return not (Masker(short_values=values).finds(in_secrets) or any(map(secrets.in_chart_values, texts)))
+        parts = [part.partition("=")[2] or part for text in settings & scalars for part in str(text).split(",")]
+        values = [*parts, *scalars - settings]
+        texts = [str(each) for each in values if not _SMALL_NUMBER_OR_BOOLEAN.fullmatch(str(each))]
+        if changes_a_secret and not all(text in shown_elsewhere for text in texts):
+            return False
+        return not Masker(short_values=values).finds(in_secrets)
 
     return is_plain
+
+
+def _changes_secret_data(change: ObjectChange) -> bool:
+    is_changed = change.omitted_field_count > 0 or any(is_secret_path(each.path) for each in change.fields)
+    return change.identity.is_secret and (change.action == "Create" or is_changed)

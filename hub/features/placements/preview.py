@@ -78,9 +78,6 @@ def preview(
         **(dict(predict(txn, old, spec, contents, scope.members)) if old else {}),
         changed=proposal.changes_anything or (planned and choice.selected != current),
         generation=old.generation if old else None,
-        spec_changes=spec_changes(old_spec, spec, secrets, _plain_values(submission, secrets, outputs))
-        if old_spec
-        else [],
         members_gained=sorted(choice.selected - current),
         members_lost=sorted(current - choice.selected),
         skipped=submission.skipped,
@@ -102,16 +99,21 @@ def preview(
         stored = contents_of(txn, find_revision(txn, old)).objects if old else {}
         if changes := object_changes(txn, secrets, stored, contents.objects, submitted):
             diff.groups.append(DiffGroup(members=[], changes=changes))
+    if old_spec:
+        diff.spec_changes = spec_changes(old_spec, spec, secrets, _plain_values(submission, secrets, outputs, diff))
     diff.arrivals = arrivals(txn, proposal, diff, labels)
     diff.notes += endpoint_notes(txn, spec.strategy)
     return Previewed(diff, request, compared.manifests, secrets, compared.works)
 
 
-def _plain_values(submission: Submission, secrets: SecretValues, outputs: ChartOutputs | None) -> IsPlain | None:
-    """The Helm values that the diff may show. Without the renders, it is unknown which of them go into a Secret."""
-    if outputs is None:
+def _plain_values(
+    submission: Submission, secrets: SecretValues, outputs: ChartOutputs | None, diff: Diff
+) -> IsPlain | None:
+    """The Helm values that the diff may show. Without all renders, it is unknown which of them go into a Secret."""
+    if outputs is None or any(group.error for group in diff.groups):
         return None
     sample = [each.content for key, each in submission.objects.items() if Identity.parse(key).is_secret]
     renders = {output for output in outputs.by_member.values() if isinstance(output, bytes)}
     rendered = (each for output in renders for each in orjson.loads(output) if Identity.of(each).is_secret)
-    return plain_helm_values(submission.spec, secrets, [*map(orjson.loads, sample), *rendered])
+    changes = [change for group in diff.groups for change in group.changes]
+    return plain_helm_values(submission.spec, secrets, [*map(orjson.loads, sample), *rendered], changes)

@@ -181,7 +181,7 @@ def test_a_new_helm_value_is_shown_to_its_sender_unless_it_is_decrypted_or_goes_
     secret = manifest("Secret", data={"url": base64.b64encode(b"db://app:new-password@host?pin=2222").decode()})
     secrets = SecretValues({"charts": {"new-key"}})
 
-    found = spec_changes(old, new, secrets, plain_helm_values(sent, secrets, [secret]))
+    found = spec_changes(old, new, secrets, plain_helm_values(sent, secrets, [secret], []))
     assert {each.path.removeprefix("/sources/0/helm/"): (each.before, each.after) for each in found} == {
         "set/0": (f"tag={MASK}", "tag=v2"),
         "set/1": (f"pin={MASK}", f"pin={MASK}"),
@@ -193,3 +193,46 @@ def test_a_new_helm_value_is_shown_to_its_sender_unless_it_is_decrypted_or_goes_
         "values/moved": (None, MASK),
     }
     assert [each.path for each in spec_changes(old, new, secrets) if each.after in (2, "tag=v2")] == []
+
+
+def test_while_a_secrets_data_changes_only_the_values_that_show_elsewhere_are_shown():
+    def spec(**values):
+        return PlacementSpec.model_validate({"sources": [{"helm": {"chart": "c", "values": values}}]})
+
+    def objects(version):
+        return [manifest("Secret", data={"hash": f"aGFzaA{version}="}), manifest(spec={"image": f"web:v{version}"})]
+
+    old, new = spec(password="hunter1", tag="v1", replicas=1), spec(password="hunter2", tag="v2", replicas=2)
+    is_plain = plain_helm_values(new, NO_SECRET_VALUES, objects(2)[:1], changes(objects(1), objects(2)))
+    assert [each.after for each in spec_changes(old, new, NO_SECRET_VALUES, is_plain)] == [MASK, 2, "v2"]
+
+
+def test_an_item_that_moves_and_becomes_secret_does_not_show_its_earlier_value():
+    others = [{"name": name, "value": "1"} for name in "AB"]
+    old = manifest(env=[*others, {"name": "PASSWORD", "value": "theEarlierOne"}])
+    new = manifest(env=[{"name": "PASSWORD", "value": "decrypted"}, *others])
+    secrets = SecretValues({"Widget/w": {"decrypted"}})
+    masker = MessageMasker(Identity.of(new), secrets, Masker(), secrets.of_object(new))
+    found = [*changes([old], [new], secrets=secrets), *map(masker.field, shown(old, new))]
+    assert len(found) == 3 and not any("theEarlierOne" in each.model_dump_json() for each in found)
+
+
+def test_no_excerpt_of_a_drifted_file_has_part_of_a_secrets_value():
+    token, lines = "Zq8vK2mXw9Lp4Rt7Yb3Nc6Hd1Fg5Js0Aa1Bb2Cc3", "a line\n" * 100
+    masker = MessageMasker(Identity.of(manifest()), NO_SECRET_VALUES, Masker([token]), None)
+    for padding in range(340, 400, 10):
+        [field] = shown(f"{'x' * padding}{token}\n{lines}", lines)
+        assert token[:6] not in masker.field(field).model_dump_json()
+
+
+def test_a_long_line_that_is_commented_out_is_shown_and_so_is_a_tab_beside_another_edit():
+    header = "add_header Content-Security-Policy " + "default-src self; " * 15
+    [field] = shown(f"server {{\n{header}\n}}\n", f"server {{\n# {header}\n}}\n")
+    assert [text[:12] for mark, text in lines_of_field(field) if mark in "+-"] == ["add_header C", "# add_header"]
+    [field] = shown("\techo a\n\techo b\n", " echo a\n\techo c\n")
+    assert ("-", '"\\techo a\\n"') in lines_of_field(field)
+
+
+def test_the_excerpts_of_a_long_text_are_from_its_first_edit_for_clients_that_read_no_hunks():
+    [field] = shown(*(f"{'a line' * 500}\n{value}\n" for value in ("10s", "30s")))
+    assert "10s" in field.before and "30s" in field.after
