@@ -50,6 +50,7 @@ def password(cluster, name):
     return base64.b64decode(cluster.get("Secret", name, name)["data"]["password"]).decode()
 
 
+@pytest.mark.long
 def test_members_get_what_helm_installs_and_upgrades_on_a_third_cluster(fleet, members, clusters, store_archive):
     steps = [
         {"east": {"cluster": "east", "extras": {"size": None}}, "west": {"replicas": 2, "cache": {"enabled": False}}},

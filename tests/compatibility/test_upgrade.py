@@ -85,6 +85,7 @@ def test_upgrading_the_hub_and_then_the_agent_loses_nothing_and_rewrites_nothing
     assert "Traceback" not in old.logs()
 
 
+@pytest.mark.long("postgresql")
 def test_a_backup_of_the_release_restores_whole_into_either_database(old, cluster, postgres, tmp_path, first_release):
     replies, events, mark = read(old), read_events(old), cluster.audit_mark()
     by_release, by_this_version = tmp_path / "release.backup", tmp_path / "this.backup"

@@ -6,6 +6,8 @@ import re
 import shlex
 from pathlib import Path
 
+import pytest
+
 from localfleet.product import FLEETHUB
 from tests.docs.test_tutorial import STEP
 from tests.support.fleet import run_command
@@ -15,6 +17,7 @@ ROOT = Path(__file__).resolve().parents[2]
 LABELS = [("canary", "west"), ("prod", "east"), ("prod", "north")]
 
 
+@pytest.mark.long
 def test_the_example_goes_from_git_init_to_three_members_and_back(make_fleet, clusters, programs, tmp_path):
     fleet, members = make_fleet(), clusters(3)
     for number, (cluster, (env, region)) in enumerate(zip(members, LABELS, strict=True), 1):

@@ -45,6 +45,7 @@ def values(cluster, ns):
     }
 
 
+@pytest.mark.long
 def test_a_worker_killed_in_mid_sync_loses_no_change_and_deletes_nothing(fleet, cluster, http_git, ssh_git):
     """Both syncs are held between their first placement and their second, by a lock on the second."""
     remotes, cli = {cluster.namespace(): server.new_remote() for server in (http_git, ssh_git)}, CommandLine(fleet)

@@ -207,6 +207,7 @@ def metric_canary(name, image):
     return text.replace("checkout", name).replace(GOOD, image)
 
 
+@pytest.mark.long
 def test_a_good_revision_outlasts_an_outage_of_prometheus_and_one_with_errors_is_rolled_back(
     fleet, members, prometheus
 ):

@@ -20,6 +20,7 @@ def _expect(fleet, state, text=""):
     eventually(reached)
 
 
+@pytest.mark.long
 def test_each_kind_of_outage_is_reported_with_its_cause_and_ends_by_itself(make_fleet, fresh_cluster, tmp_path):
     cluster, fleet = fresh_cluster(controllers=False), make_fleet(env={"FLEETHUB_LEASE_SECONDS": "4"})
     kubeconfig, good = tmp_path / "kubeconfig", cluster.agent_kubeconfig.read_text()
