@@ -8,6 +8,7 @@ import pytest
 from tests.compatibility.released_hub import MEMBER, OVERRIDDEN, PHASES, ReleasedHub, call, losses, phases, read_events
 from tests.compatibility.released_hub import read_everything as read
 from tests.support.fleet import Fleet
+from tests.support.hub import config_map
 from tests.support.names import unique
 from tests.support.waiting import eventually
 
@@ -119,3 +120,17 @@ def test_a_backup_of_the_release_restores_whole_into_either_database(old, cluste
     eventually(lambda: phases(old) == PHASES)
     let_the_agent_check_for_drift(old, cluster, resumed)
     assert [write for write in cluster.writes(since=mark) if write.name != "broken"] == []
+
+
+@pytest.mark.long
+def test_an_agent_that_is_newer_than_its_hub_says_so_and_works_once_the_hub_is_upgraded(release, cluster, tmp_path):
+    namespace = cluster.namespace()
+    with ReleasedHub(release, tmp_path, None) as fleet:
+        agent = fleet.add_member(cluster, MEMBER, wait=False)
+        call(fleet, "PUT", "/placements/shop", {"manifests": [config_map("settings", "1", namespace)]})
+        eventually(lambda: "Upgrade the hub first" in agent.output())
+        assert cluster.get("ConfigMap", "settings", namespace) is None
+
+        fleet.hubs[0].stop()
+        fleet.upgrade_hub()
+        eventually(lambda: cluster.get("ConfigMap", "settings", namespace))
