@@ -259,8 +259,7 @@ class _Applier:
         return drift.find_drift(live, stored, secret=self._identity.is_secret)
 
     def _new_marker(self, origin: Origin, live: Manifest | None = None) -> Marker:
-        reported = self._known.reported_uid
-        replaces = None if live and live["metadata"]["uid"] == reported else reported
+        replaces = self._known.replaced_by(live["metadata"]["uid"] if live else None)
         return Marker(self._context.hub_id, self._digest, origin, self._context.fence(Fence()), replaces)
 
     def _written(self, live: Manifest, origin: Origin, notice: Notice | None = None) -> ObjectResult:

@@ -39,8 +39,8 @@ class Marker:
     digest: str
     origin: Origin
     fence: Fence
-    replaces: str | None = None
-    """The UID that the hub had on record when this object took its place.
+    replaces: tuple[str, ...] = ()
+    """The UIDs that the hub may have had on record when this object took its place.
 
     It tells an object that we recreated, but could not report, from somebody's copy of ours, marker and all.
     """
@@ -52,13 +52,14 @@ class Marker:
         if not (hub_id and fence and DIGEST in annotations and annotations.get(_SUBJECT) == _subject(metadata)):
             return None
         origin: Origin = "Created" if annotations.get(_ORIGIN) == "Created" else "Adopted"
-        return cls(hub_id, annotations[DIGEST], origin, Fence(int(fence[1]), int(fence[2])), annotations.get(_REPLACES))
+        replaces = tuple(annotations[_REPLACES].split(",")) if annotations.get(_REPLACES) else ()
+        return cls(hub_id, annotations[DIGEST], origin, Fence(int(fence[1]), int(fence[2])), replaces)
 
     def stamp(self, body: Manifest) -> Manifest:
         ours = {DIGEST: self.digest, _ORIGIN: self.origin, _POSITION: f"{self.fence.epoch}.{self.fence.cursor}"}
         ours[_SUBJECT] = _subject(body["metadata"])
         if self.replaces:
-            ours[_REPLACES] = self.replaces
+            ours[_REPLACES] = ",".join(self.replaces)
         labels, annotations = (body["metadata"].get(field) or {} for field in ("labels", "annotations"))
         theirs = {key: value for key, value in annotations.items() if key not in _ANNOTATIONS}
         return with_metadata(body, labels={**labels, HUB_LABEL: self.hub_id}, annotations=theirs | ours)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from fleet_api.base import Manifest
@@ -15,6 +15,8 @@ from member_agent.cluster.discovery import ApiResource
 from member_agent.cluster.member import Cluster
 from member_agent.health.readiness import Health
 
+# It bounds the marker, however often an object is deleted while the hub is away.
+_EARLIER_UIDS_KEPT = 8
 RACES = 5
 """How often in one attempt an object may change between our read and our write."""
 
@@ -49,6 +51,21 @@ class KnownObject:
     fingerprint: str | None = None
     reported_uid: str | None = None
     """The UID that the hub has on record, which lags behind `uid` until a report is accepted."""
+    earlier_uids: tuple[str, ...] = ()
+    """Those that the object has had since then. The hub may have one, from a report whose reply was lost."""
+
+    def followed_by(self, later: KnownObject) -> KnownObject:
+        earlier = self.earlier_uids
+        if self.uid not in (None, later.uid, self.reported_uid, *earlier):
+            earlier = (*earlier, str(self.uid))[:_EARLIER_UIDS_KEPT]
+        return replace(later, reported_uid=self.reported_uid, earlier_uids=earlier)
+
+    def replaced_by(self, live_uid: str | None) -> tuple[str, ...]:
+        """The other UIDs that the hub may have on record for this object. None stands for one about to be created."""
+        if live_uid and live_uid == self.reported_uid:
+            return ()
+        possible = dict.fromkeys((self.reported_uid, *self.earlier_uids, self.uid))
+        return tuple(uid for uid in possible if uid and uid != live_uid)
 
     def origin_if_ours(self, metadata: Manifest, hub_id: str) -> Origin | None:
         """Returns how we got the object, or None if it is somebody else's, even with our name or a copied marker."""
@@ -58,7 +75,7 @@ class KnownObject:
             if (metadata.get("annotations") or {}).get(HOOK_RUN, "").startswith(f"{hub_id}/"):
                 return "Created"
             return self.origin if metadata["uid"] == self.uid else None
-        if marker.hub_id != hub_id or (known and not known & {metadata["uid"], marker.replaces}):
+        if marker.hub_id != hub_id or (known and not known & {metadata["uid"], *marker.replaces}):
             return None
         return "Adopted" if (metadata["uid"], "Adopted") == (self.uid, self.origin) else marker.origin
 

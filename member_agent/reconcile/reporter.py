@@ -86,7 +86,8 @@ class Reporter:
                 return
             for state, sent in part:
                 state.sent = sent
-                state.known = replace(state.known, reported_uid=sent.uid or state.known.reported_uid)
+                if sent.uid:
+                    state.known = replace(state.known, reported_uid=sent.uid, earlier_uids=())
             del changes[: len(part)], self.notices[: len(notices)]
             self.owes_complete = not report.complete
             self.retries.succeeded()

@@ -229,7 +229,7 @@ class ResourceState:
             # Only a write or a dry run brings the server's warnings, and they stand until the next one.
             result.write_warnings = result.write_warnings or earlier.write_warnings
         self.result, self.version, self.rerun = result, result.version, self.rerun and reason is not None
-        self.known = replace(result.known, reported_uid=self.known.reported_uid)
+        self.known = self.known.followed_by(result.known)
         has_pods = result.health and result.health.pods and reason_of(result.health.condition) is not Reason.JOB_FAILED
         self.pods_due, self.diagnosis = (now, self.diagnosis) if has_pods else (NEVER, None)
 

@@ -90,6 +90,33 @@ def test_a_restarted_agent_finds_what_was_removed_while_it_was_down(placement, a
     assert cluster.get(config_map(ns))["data"] == {"a": "1", "b": "2"} and cluster.get(config_map(ns, "deleted"))
 
 
+def test_an_object_that_was_created_again_after_a_reply_was_lost_is_pruned(placement, agent, fleet, cluster, ns):
+    def lose_the_reply(body):
+        if not fleet.proxy.dropped:
+            headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
+            httpx.post(f"{fleet.url}/api/v1/agent/report", content=body, headers=headers, trust_env=False)
+        return 502, b""
+
+    settings, token = config_map(ns), (fleet.directory / f"{MEMBER}.token").read_text()
+    fleet.proxy.answers["report"] = lose_the_reply
+    try:
+        placement.apply(settings)
+        fleet.proxy.dropped.add("report")
+        for _ in range(2):
+            cluster.delete(settings)
+            eventually(lambda: cluster.get(settings))
+        agent.kill()
+    finally:
+        fleet.proxy.answers.clear(), fleet.proxy.dropped.clear()
+    placement.submit(config_map(ns, "next"))
+    eventually(lambda: placement.resource(settings).withdrawing)
+
+    agent.start()
+
+    placement.wait("applied")
+    assert cluster.get(settings) is None
+
+
 def test_objects_that_were_written_but_never_reported_are_pruned(placement, agent, fleet, cluster, ns):
     new, recreated = config_map(ns, "new"), config_map(ns, "recreated")
     placement.apply(recreated)
