@@ -92,6 +92,7 @@ def _addresses(fleet, template, *, changes=False):
         "freezes": lambda: [_spare_freeze(fleet)],
         "resources": lambda: [each.id for each in fleet.client.resources(PLACEMENT)],
         "revisions": lambda: [each.number for each in fleet.client.revisions(PLACEMENT)],
+        "stages": lambda: ["all"],
         "channels": lambda: [SPARE],
         "evidence": lambda: [1],
         "grants": lambda: [SPARE],

@@ -72,7 +72,7 @@ def test_one_large_allocation_in_go_is_capped_too(programs, tmp_path):
     assert 0 < peak[0] < 10**9
 
 
-@pytest.mark.parametrize("name", ["KILL", "TERM", "HUP"])
+@pytest.mark.parametrize("name", ["KILL", "TERM", "USR1"])
 def test_a_signal_from_outside_is_not_the_fault_of_the_input(name):
     with pytest.raises(ProgramStoppedError, match="stopped from outside") as raised:
         shell(f"echo half; kill -{name} $$")
