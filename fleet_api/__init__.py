@@ -65,6 +65,7 @@ __all__ = [
     "RepositoryRequest",
     "RepositorySummary",
     "ResourceDetail",
+    "RetryPreview",
     "RetryResult",
     "Revision",
     "RollbackPreview",
@@ -83,7 +84,7 @@ _MODULES = {
     "models.gates": "Allowance Check Endpoint EndpointRequest Freeze FreezeRequest",
     "models.members": "IssuedToken Member MemberPatch MemberRequest MemberWithToken Token TokenRequest",
     "models.channels": "Channel ChannelRequest",
-    "models.operations": "Delivery Diff Event Failure FailureGroup RetryResult StageDiff",
+    "models.operations": "Delivery Diff Event Failure FailureGroup RetryPreview RetryResult StageDiff",
     "models.placements": "ApplyResult Approval Binding ChangedPlacement Explanation "
     "Placement PlacementSummary PolicyVersion Rendered Revision RollbackPreview",
     "models.removals": "MemberPreview MemberPreviewRequest Removal",

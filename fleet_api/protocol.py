@@ -45,6 +45,7 @@ PROTOCOL_VERSION = 2
 OLDEST_PROTOCOL_VERSION = 1
 """The hub holds the member of an older agent, which would apply all steps and hooks at once."""
 SHARED_CRDS_VERSION = 2
+RESOURCE_RETRIES_VERSION = 2
 RAN_AS_PLAIN_OBJECT = "ran-as-plain-object"
 """With a run after a colon, the fingerprint that the hub gives a hook which is not to run in it."""
 
@@ -130,6 +131,8 @@ class WorkResource(ResourceRef):
     """With `from_helm`, as namespace/name. An object that was never adopted must bear Helm's marker for it."""
     pending: bool = False
     """The hub has no report on this resource as it now stands, so one is due even if nothing changed."""
+    retry: int = 0
+    """Rises with `fleethub retry`: forget its backoff, and try it again even if its failure is permanent."""
 
 
 class WorkSpec(Model):
@@ -148,7 +151,7 @@ class WorkSpec(Model):
     ordered: bool = False
     """It has hooks or several steps."""
     retry: int = 0
-    """Rises with `fleethub retry`: forget backoff, and try permanent failures again."""
+    """A retry of every resource, for an agent from before RESOURCE_RETRIES_VERSION."""
     strategy: ApplyStrategy = Field(default_factory=ApplyStrategy)
     namespaced_only: bool = False
     """Its author is limited to namespaces: an object whose kind is cluster-scoped is Forbidden."""
@@ -168,6 +171,9 @@ class Work(WorkSpec):
     sequence: int = 0
     """That of the last report accepted. The next must be higher."""
     resources: list[WorkResource] = []
+
+    def retries_of(self, resource: WorkResource) -> int:
+        return self.retry + resource.retry
 
 
 class PendingRequest(Model):

@@ -41,10 +41,29 @@ class TroubleshootingCalls(Connection):
         *,
         member: str | None = None,
         group: str | None = None,
+        reason: str | None = None,
+        kind: str | None = None,
+        selector: str | None = None,
+        review_id: str | None = None,
         skip_delete_hooks: bool = False,
     ) -> fleet_api.RetryResult:
-        body = {"placement": placement, "member": member, "group": group, "skipDeleteHooks": skip_delete_hooks}
+        """Try the failures again that `failure_instances` lists with the same filters."""
+        filters = {"placement": placement, "group": group, "member": member, "reason": reason, "kind": kind}
+        body = {**filters, "selector": selector, "reviewId": review_id, "skipDeleteHooks": skip_delete_hooks}
         return self._call(fleet_api.RetryResult, "POST", "/failures/retry", body)
+
+    def preview_retry(
+        self,
+        placement: str | None = None,
+        *,
+        member: str | None = None,
+        group: str | None = None,
+        reason: str | None = None,
+        kind: str | None = None,
+        selector: str | None = None,
+    ) -> fleet_api.RetryPreview:
+        query = {"placement": placement, "group": group, "member": member, "reason": reason, "kind": kind}
+        return self._call(fleet_api.RetryPreview, "GET", "/failures/retry", query={**query, "selector": selector})
 
     def events(
         self,

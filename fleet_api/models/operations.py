@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 from datetime import datetime
-from typing import Literal
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
 
 from fleet_api.base import Manifest, Model, Name, StrictModel, Text
 from fleet_api.models.gates import Arrival
 from fleet_api.models.placements import Skipped
 from fleet_api.models.removals import Impact
 from fleet_api.models.resources import FailedPlacement, FieldDiff, ResourceRef, Takeover
+from fleet_api.wording import count, some
+
+_Id = Annotated[int, Field(ge=1, lt=2**63)]
 
 
 class Failure(FailedPlacement):
@@ -51,6 +56,8 @@ class FailureGroup(Model):
     kinds: list[str]
     since: datetime
     sample: Failure
+    review_id: str | None = None
+    """Ties a retry with the same filters to these failures."""
     change: Change | None = None
     distinguished_by: list[str] = []
     """What the failing members share and the others lack, such as `values prod.yaml` or `region=eu`."""
@@ -65,14 +72,58 @@ class RetryRequest(StrictModel):
     placement: Name | None = None
     member: Name | None = None
     group: Text | None = None
+    reason: Text | None = None
+    kind: Text | None = None
+    selector: Text | None = None
+    """A selector for placements' labels."""
+    resource: _Id | None = None
+    review_id: Text | None = None
+    """Refuse unless the failures that match are still those that had this review id."""
     skip_delete_hooks: bool = False
     """Where the placement is being withdrawn, go on without its delete hooks."""
+    restart_checks: bool = True
+    """If a placement is the only filter, its failed checks start again too."""
+    check: _Id | None = None
+    """Start this failed check of the placement again, and retry nothing else."""
+
+    @model_validator(mode="after")
+    def _check_has_placement(self) -> Self:
+        if self.check and not self.placement:
+            raise ValueError("a check needs its placement")
+        return self
+
+    @property
+    def covers_checks(self) -> bool:
+        narrowed = any((self.member, self.group, self.reason, self.kind, self.selector, self.resource))
+        return self.restart_checks and self.placement is not None and not narrowed
+
+
+class RetryPreview(Model):
+    review_id: str
+    failure_count: int
+    job_count: int
+    jobs: list[Failure]
+    """The first 100 of the Jobs and hooks that would run again."""
 
 
 class RetryResult(Model):
     binding_count: int
     check_count: int = 0
     """Failed checks that start again."""
+    job_count: int = 0
+    """Failed Jobs and hooks that run again."""
+    waiting_members: list[str] = []
+    """Those that are silent or held. Nothing is tried there until that ends."""
+
+    def describe(self, noun: str) -> str:
+        """`noun` is what a binding is to the reader: a member of one placement, or a placement on one member."""
+        jobs = f", which runs {count(self.job_count, 'Job')} again" if self.job_count else ""
+        if not self.waiting_members:
+            return f"Trying again: {count(self.binding_count, noun)}{jobs}."
+        return (
+            f"Asked for a retry: {count(self.binding_count, noun)}{jobs}. "
+            f"Nothing is tried on {some(self.waiting_members)} while silent or held."
+        )
 
 
 class Event(Model):

@@ -271,6 +271,8 @@ class RollbackPreview(Impact):
     review_id: str
     to: int | None
     policy: PolicyVersion | None
+    notes: list[str] = []
+    """The freezes that it would go through, or wait for."""
 
 
 class ApprovalRequest(Reviewed):

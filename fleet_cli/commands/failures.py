@@ -1,6 +1,7 @@
 """`fleethub failures` and `fleethub retry`."""
 
 import difflib
+import sys
 from typing import Annotated
 
 import typer
@@ -19,6 +20,7 @@ from fleet_cli.arguments.options import (
 from fleet_cli.terminal import note, paragraphs, print_reply, report, say
 from fleet_cli.views import wording
 from fleet_cli.views.placement import failure_group, failure_table
+from fleet_cli.views.removals import may_ask, require_yes
 
 _Group = Annotated[str | None, typer.Option(metavar="ID", help="Only this group, by the id that failures prints.")]
 
@@ -27,13 +29,15 @@ def _reason_names(incomplete: str) -> list[str]:
     return [reason.value for reason in Reason if reason.startswith(incomplete)]
 
 
+_Reason = Annotated[
+    str | None, typer.Option("--reason", metavar="REASON", autocompletion=_reason_names, help="Such as QuotaExceeded.")
+]
+
+
 def failures(
     name: PlacementFilter = None,
     member: MemberFilter = None,
-    reason: Annotated[
-        str | None,
-        typer.Option("--reason", metavar="REASON", autocompletion=_reason_names, help="Such as QuotaExceeded."),
-    ] = None,
+    reason: _Reason = None,
     kind: KindFilter = None,
     group: _Group = None,
     selectors: PlacementSelector = None,
@@ -61,30 +65,42 @@ def failures(
 def retry(
     name: PlacementFilter = None,
     member: MemberFilter = None,
+    reason: _Reason = None,
+    kind: KindFilter = None,
     group: _Group = None,
+    selectors: PlacementSelector = None,
     everything: Annotated[bool, typer.Option("--all", help="Every failure in the fleet.")] = False,
     skip_delete_hooks: Annotated[
         bool, typer.Option("--skip-delete-hooks", help="Let a withdrawal go on without its delete hooks.")
     ] = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before running a failed Job again.")] = False,
     output: Output = "table",
 ) -> None:
-    """Try failed objects again now, those that are not retried by themselves included. With a placement's name alone, a
-    check that has failed starts again too.
+    """Try the objects again now that `failures` lists with the same filters, those that are not retried by themselves
+    included. With a placement's name alone, a check that has failed starts again too.
 
     Example: fleethub retry shop
-    Example: fleethub retry --member eu-1
+    Example: fleethub retry --member eu-1 --reason ImagePullFailed
     """
-    if bool(name or member or group) == everything:
-        raise typer.BadParameter("give a placement, --member or --group; or --all alone, for the whole fleet")
+    filters = {"member": member, "reason": _known_reason(reason) if reason else None, "kind": kind, "group": group}
+    filters["selector"] = selector_text(selectors)
+    if bool(name or any(filters.values())) == everything:
+        raise typer.BadParameter("give a placement or a filter, such as --member; or --all alone, for the whole fleet")
     with connect() as client:
-        result = client.retry(name, member=member, group=group, skip_delete_hooks=skip_delete_hooks)
+        preview = client.preview_retry(name, **filters) if may_ask(yes) else None
+        if preview and preview.job_count and not skip_delete_hooks:
+            more = preview.job_count - len(preview.jobs)
+            note(f"This deletes {count(preview.job_count, 'failed Job')}, to run again:", *failure_table(preview.jobs))
+            note(*([f"and {more:,} more"] if more else []))
+            require_yes(sys.stdin)
+        review_id = preview.review_id if preview else None
+        result = client.retry(name, **filters, review_id=review_id, skip_delete_hooks=skip_delete_hooks)
     if output != "table":
         print_reply(result, output)
     elif result.check_count and not result.binding_count:
         say(f"Starting {count(result.check_count, 'failed check')} again.")
     elif result.binding_count:
-        where = count(result.binding_count, "member" if name else "placement" if member else "binding")
-        say(f"Trying again: {where}.")
+        say(result.describe("member" if name else "placement" if member else "binding"))
         note(("See how it went: ", wording.command(f"failures {name or ''}".strip())))
     else:
         say("There is no such failure to retry.")

@@ -53,7 +53,9 @@ def history(
 
 def rollback(
     name: PlacementName,
-    to: Annotated[int | None, typer.Option(min=1, metavar="N", help="The revision; by default, the previous.")] = None,
+    to: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="The revision; by default, the last that did not fail.")
+    ] = None,
     with_policy: Annotated[bool, typer.Option("--with-policy", help="Bring the choice of members back too.")] = False,
     policy: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Bring this policy back; see history --policies.")
@@ -74,6 +76,7 @@ def rollback(
     """
     with connect() as client:
         preview = client.preview_rollback(name, to=to, with_policy=with_policy, policy=policy)
+        note(*preview.notes)
         confirmed = ask_if_large([preview.removal]) if may_ask(yes) else {}
         confirms_any = yes and preview.removal is not None and preview.removal.confirmable
         placement = client.rollback(

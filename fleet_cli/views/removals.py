@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Sequence
+from typing import TextIO
 
 from fleet_api.errors import FleethubError
 from fleet_api.models.placements import ChangedPlacement
@@ -33,10 +34,14 @@ def ask_if_large(removals: Iterable[Removal | None]) -> dict[str, str]:
         held = ("  After yes, the hub holds this until you run: ", wording.command(f"confirm {each.placement}"))
         stays_held = each.needs_confirmation and not each.confirmable
         note(held if stays_held else "  Yes starts deleting these at once, with no further confirmation.")
+    require_yes(keyboard)
+    return {each.placement: each.id for each in large if each.confirmable}
+
+
+def require_yes(keyboard: TextIO) -> None:
     print("Go on? [y/N] ", end="", file=sys.stderr, flush=True)
     if keyboard.readline().strip().lower() not in ("y", "yes"):
         raise FleethubError("Nothing was changed.")
-    return {each.placement: each.id for each in large if each.confirmable}
 
 
 def impact_lines(name: str, impact: Impact) -> list[Line]:

@@ -1,12 +1,13 @@
 """Routes for the fleet as a whole: failures, events and delivery."""
 
+from dataclasses import asdict
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Query
 
 from fleet_api.base import Page
-from fleet_api.models.operations import Delivery, Event, Failure, FailureGroup, RetryRequest, RetryResult
-from hub.features.failures import groups, instances
+from fleet_api.models.operations import Delivery, Event, Failure, FailureGroup, RetryPreview, RetryRequest, RetryResult
+from hub.features.failures import groups, instances, retry
 from hub.features.monitoring import overview
 from hub.features.recovery import delivery
 from hub.http.audited import audited
@@ -31,10 +32,16 @@ def list_failures(_: Viewer, store: Store, wanted: _Filter, window: Paging) -> P
     return store.read(instances.list_failures, wanted, window)
 
 
+@router.get("/failures/retry")
+def preview_retry(principal: Deployer, store: Store, wanted: _Filter) -> RetryPreview:
+    """What a retry with these filters would cover, and which Jobs it would run again."""
+    return store.read(retry.preview_retry, principal, RetryRequest.model_construct(**asdict(wanted)))
+
+
 @router.post("/failures/retry")
 @audited("retry_failures")
 def retry_failures(request: RetryRequest, principal: Deployer, store: Store) -> RetryResult:
-    return store.write(groups.retry, principal, request)
+    return store.write(retry.retry, principal, request)
 
 
 @router.get("/events")

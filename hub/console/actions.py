@@ -9,13 +9,11 @@ from pydantic import AwareDatetime, Field, ValidationError
 from fleet_api.base import Model, Name, Text, describe_invalid
 from fleet_api.errors import InputError
 from fleet_api.models.gates import AllowanceRequest, FreezeRequest, ReasonText
-from fleet_api.models.operations import RetryRequest
 from fleet_api.models.placements import ApprovalRequest, Reviewed, RollbackRequest
 from fleet_api.spec.selectors import LabelSelector
 from fleet_api.wording import count
-from hub.console.request import ConsoleRoute, Form, PageRequest, SignedIn, go_to
+from hub.console.request import ConsoleRoute, Form, PageRequest, SignedIn, go_to, local_address
 from hub.console.session import NOTICE, require_own_form, set_cookie
-from hub.features.failures import groups
 from hub.features.gates import freezes
 from hub.features.placements import actions, rollback
 from hub.features.recovery import delivery
@@ -64,7 +62,7 @@ class _Post:
     def __init__(self, request: SignedIn, form: Form) -> None:
         require_own_form(request.http, form.pop("csrf_token", ""), request.session_token)
         self.request: PageRequest = request
-        self._back = form.pop("back", "/")
+        self.back = local_address(form.pop("back", "/"))
         self._form = form
 
     def fields(self, model: type[_Fields]) -> _Fields:
@@ -74,7 +72,7 @@ class _Post:
             raise InputError(describe_invalid(error.errors())) from None
 
     def done(self, notice: str) -> Response:
-        response = go_to(self._back)
+        response = go_to(self.back)
         set_cookie(self.request.http, response, NOTICE, notice)
         return response
 
@@ -114,7 +112,8 @@ def roll_back(name: str, post: Posted) -> Response:
     content = f"Revision {revision} goes back to the content of revision {shown.to}. " if shown.to else ""
     policy = f"The policy goes back to version {shown.policy}." if shown.policy else ""
     held = f" Taking {removal.message} waits for confirmation." if removal and removal.needs_confirmation else ""
-    return post.done(((content + policy).strip() or "Rolled back.") + held)
+    paused = f" {name} is paused, so no member goes back until it is resumed." if changed.metadata.paused else ""
+    return post.done(((content + policy).strip() or "Rolling back.") + held + paused)
 
 
 @router.post("/placements/{name}/confirm")
@@ -124,17 +123,6 @@ def confirm_removal(name: str, post: Posted) -> Response:
         actions.confirm_removal, post.request.principal, name, post.fields(_Confirmation).id
     )
     return post.done(f"Taking {removal.message}.")
-
-
-@router.post("/failures/retry", name="retry_failures")
-@audited("retry_failures")
-def retry(post: Posted) -> Response:
-    result = post.request.store.write(groups.retry, post.request.principal, post.fields(RetryRequest))
-    if result.check_count:
-        return post.done(f"Starting {count(result.check_count, 'failed check')} again.")
-    if not (retried := result.binding_count):
-        return post.done("Nothing there that your token may retry is failing.")
-    return post.done(f"Trying again in {count(retried, 'place')}.")
 
 
 @router.post("/freezes")

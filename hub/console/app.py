@@ -15,6 +15,7 @@ from hub.console import (
     fleet_pages,
     placement_pages,
     repository_pages,
+    retry_pages,
     sign_in,
     single_sign_on,
     troubleshooting_pages,
@@ -32,6 +33,7 @@ def mount_console(app: FastAPI) -> None:
         troubleshooting_pages,
         access_pages,
         actions,
+        retry_pages,
         sign_in,
     ):
         app.include_router(module.router, include_in_schema=False)

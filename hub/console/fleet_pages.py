@@ -1,5 +1,7 @@
 """Pages about the whole fleet, and about one member."""
 
+from dataclasses import asdict
+
 from fastapi import APIRouter, Response
 
 from fleet_api.reasons import Reason
@@ -63,6 +65,7 @@ def show_failures(
     return request.page(
         "failures.html",
         wanted=wanted,
+        filters=asdict(wanted),
         evidence=wanted.group and request.store.read(evidence_of_cause, wanted.group),
         reasons=sorted(each.value for each in Reason),
         groups=request.store.read(list_groups, wanted, Window(20, None if wanted.group else cursor)),

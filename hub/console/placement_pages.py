@@ -5,7 +5,6 @@ from typing import Annotated
 from fastapi import APIRouter, Path, Query, Response
 
 from fleet_api.base import Page
-from fleet_api.models.gates import Check
 from fleet_api.models.operations import Diff
 from fleet_api.models.placements import RollbackRequest
 from fleet_api.models.troubleshooting import EvidenceSummary
@@ -13,14 +12,15 @@ from fleet_sources.manifests.diff_format import fold_version_labels
 from hub.console.request import ConsoleRoute, PageNumber, PageRequest, SignedIn
 from hub.features.access.approvals import why_not_approver
 from hub.features.access.control import has_control
+from hub.features.failures.counts import count_failures, review_id_of
 from hub.features.failures.groups import list_groups
-from hub.features.failures.instances import FailureFilter
-from hub.features.gates.checks import list_checks
+from hub.features.failures.instances import FailureFilter, FailureRow
+from hub.features.gates.checks import list_checks, urgent_checks
 from hub.features.members.selection import explain_placement
 from hub.features.monitoring.overview import list_events, rank_bindings
 from hub.features.placements.history import list_policies, list_revisions, revision_diff
 from hub.features.placements.resources import ResourceFilter, get_resource, list_resources
-from hub.features.placements.rollback import preview_rollback
+from hub.features.placements.rollback import NoDefaultTargetError, preview_rollback
 from hub.features.placements.stage_diff import stage_diff
 from hub.features.placements.views import bindings_of_placement, placement_view
 from hub.features.troubleshooting.evidence import list_evidence
@@ -45,6 +45,7 @@ def _heading(txn: Txn, request: PageRequest, name: str) -> dict[str, object]:
             for stage in row.rollout.stages
             if stage.gate
         },
+        "failures_review_id": controls and review_id_of(count_failures(txn, FailureRow.placement_id == row.id)),
         "paused": row.paused,
         "controls": controls,
         "may_act": controls and row.deleted_at is None,
@@ -67,8 +68,10 @@ def _changes(diff: Diff, page: int) -> dict[str, object]:
 def show_placement(request: SignedIn, name: str, search: str = "", state: str = "", page: PageNumber = 1) -> Response:
     ranking = rank_bindings(request.store.read(bindings_of_placement, name), Span(page, _ROWS), search, state)
     causes = request.store.read(list_groups, FailureFilter(name), Window(3))
-    checks, evidence = request.store.read(_recent_checks, name), request.store.read(_evidence_of_rollback, name)
-    return _tab(request, name, "status", ranking=ranking, causes=causes, checks=checks, evidence=evidence)
+    checks, failed_checks = request.store.read(lambda txn: urgent_checks(txn, find_placement(txn, name), 3))
+    evidence = request.store.read(_evidence_of_rollback, name)
+    values = {"ranking": ranking, "causes": causes, "evidence": evidence}
+    return _tab(request, name, "status", **values, checks=checks, failed_checks=failed_checks)
 
 
 def _evidence_of_rollback(txn: Txn, name: str) -> Page[EvidenceSummary]:
@@ -81,14 +84,6 @@ def _evidence_of_rollback(txn: Txn, name: str) -> Page[EvidenceSummary]:
 @router.get("/evidence")
 def show_kept_evidence(request: SignedIn, name: str) -> Response:
     return _tab(request, name, "evidence", evidence=request.store.read(list_evidence, name, Window()))
-
-
-def _recent_checks(txn: Txn, name: str) -> list[Check]:
-    """The checks of the current revision or, after an automatic rollback, of the revision that failed."""
-    placement = find_placement(txn, name)
-    rollback = placement.rollout.rollback
-    revision = rollback.from_revision if rollback and rollback.automatic else placement.revision
-    return list_checks(txn, name, Window(3), revision).items
 
 
 @router.get("/checks")
@@ -117,7 +112,8 @@ def show_resources(
 def show_resource(request: SignedIn, name: str, id: Id) -> Response:
     def read(txn: Txn) -> dict[str, object]:
         may_act = bool(request.csrf_token) and has_control(txn, request.principal, find_placement(txn, name))
-        return {"resource": get_resource(txn, name, id), "may_act": may_act}
+        review_id = review_id_of(count_failures(txn, FailureRow.id == id))
+        return {"resource": get_resource(txn, name, id), "may_act": may_act, "review_id": review_id}
 
     return request.page("resource.html", **request.store.read(read))
 
@@ -167,10 +163,13 @@ def show_rollback(
 ) -> Response:
     def read(txn: Txn) -> dict[str, object]:
         wanted = RollbackRequest(to=to, with_policy=with_policy, policy=policy)
-        preview = preview_rollback(txn, request.principal, name, wanted)
+        values = {**_heading(txn, request, name), "earlier": list_revisions(txn, name, Window()).items[1:]}
+        try:
+            preview = preview_rollback(txn, request.principal, name, wanted)
+        except NoDefaultTargetError as error:
+            return {**values, "preview": None, "cause": error.cause}
         diff = revision_diff(txn, name, preview.to or preview.revision, preview.revision)
-        earlier = list_revisions(txn, name, Window()).items[1:]
-        return {**_heading(txn, request, name), **_changes(diff, page), "preview": preview, "earlier": earlier}
+        return {**values, **_changes(diff, page), "preview": preview}
 
     return request.page("placement/rollback.html", **request.store.read(read))
 

@@ -18,10 +18,11 @@ from starlette.requests import ClientDisconnect
 
 from fleet_api.base import describe_invalid
 from fleet_api.errors import FleethubError, LimitError
-from hub.console.session import NOTICE, SESSION, SIGN_IN, csrf_token_of, read_cookie, set_cookie
+from hub.console.session import NOTICE, SESSION, SIGN_IN, csrf_token_of, open_cookie, read_cookie, set_cookie
 from hub.console.templating import address_of, error_page, link, page_response
 from hub.errors import UnauthenticatedError
 from hub.features.access.grants import NoGrantError
+from hub.features.access.sessions import is_revoked
 from hub.features.monitoring.overview import DeliveryHold, current_hold
 from hub.http.audited import AuditedRoute
 from hub.http.bodies import name_audited_object, refuse_nul
@@ -36,8 +37,8 @@ _MAX_FORM_BYTES = 16 * 1024
 _LOCAL_ADDRESS = re.compile(r"/(?![/\\])[!-~]*")
 
 
-class _SignedOutError(Exception):
-    pass
+class SignedOutError(Exception):
+    """The request has no session, and is sent to the sign-in page."""
 
 
 @dataclass(frozen=True)
@@ -66,11 +67,12 @@ class PageRequest:
 
 
 def _page_request(request: Request) -> PageRequest:
-    store, session_token = database_of(request), read_cookie(request, SESSION)
+    store, cookie = database_of(request), open_cookie(request, SESSION)
+    session_token = cookie.text if cookie and not store.read(is_revoked, cookie.id) else None
     scripted = request.method == "GET" and request.headers.get("authorization", "").lower().startswith("bearer ")
     token = session_token or (bearer_token(request) if scripted else None)
     if token is None:
-        raise _SignedOutError
+        raise SignedOutError
     try:
         principal = admit(request, token).principal
     except NoGrantError:
@@ -79,7 +81,7 @@ def _page_request(request: Request) -> PageRequest:
         raise
     except UnauthenticatedError:
         if session_token:
-            raise _SignedOutError from None
+            raise SignedOutError from None
         raise
     request.state.signed_in = signed_in = PageRequest(
         request, store, principal, store.read(current_hold), session_token
@@ -103,9 +105,13 @@ Form = Annotated[dict[str, str], Depends(_form)]
 PageNumber = Annotated[int, Query(ge=1, le=10**9)]
 
 
+def local_address(address: str) -> str:
+    """The address if it is one of this console's, and never another site's."""
+    return address if _LOCAL_ADDRESS.fullmatch(address) else "/"
+
+
 def go_to(address: str) -> Response:
-    """Redirects to an address of this console, and never to another site."""
-    return RedirectResponse(address if _LOCAL_ADDRESS.fullmatch(address) else "/", 303)
+    return RedirectResponse(local_address(address), 303)
 
 
 def sign_in_page(request: Request, next: str, refusal: str | None = None, status: int = 200) -> Response:
@@ -129,7 +135,7 @@ class ConsoleRoute(AuditedRoute):
             try:
                 refuse_nul(request)
                 return await handle(request)
-            except _SignedOutError:
+            except SignedOutError:
                 wanted = address_of(request) if request.method == "GET" else "/"
                 return go_to(link("/sign-in", next=wanted != "/" and wanted))
             except FleethubError as error:

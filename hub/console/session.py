@@ -1,7 +1,7 @@
 """What the browser keeps, and the CSRF token that shows that a form came from one of our pages.
 
 The session is the token itself, a hub token or that of a session in SQL, sealed with the hub's key.
-So every replica can read it, and it ends with the token.
+So every replica can read it, and it ends with the token, or when it is signed out.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ import hashlib
 import hmac
 import math
 import time
+from typing import NamedTuple
 
 import orjson
 from fastapi import Request, Response
@@ -35,14 +36,29 @@ def set_cookie(request: Request, response: Response, cookie: str, text: str, sec
     response.set_cookie(cookie, value, max_age=math.ceil(seconds), httponly=True, samesite="lax", secure=secure)
 
 
+class Cookie(NamedTuple):
+    text: str
+    expires_at: float
+
+    @property
+    def id(self) -> str:
+        """Tells this cookie from any other that holds the same text, however its sealed form is spelled."""
+        return hashlib.sha256(orjson.dumps([self.text, self.expires_at])).hexdigest()
+
+
 def read_cookie(request: Request, cookie: str) -> str | None:
-    """Returns a cookie's value, or None if it is absent, expired, or not sealed with a key of this hub."""
+    opened = open_cookie(request, cookie)
+    return opened.text if opened else None
+
+
+def open_cookie(request: Request, cookie: str) -> Cookie | None:
+    """Returns None if the cookie is absent, expired, or not sealed with a key of this hub."""
     try:
         sealed = base64.urlsafe_b64decode(request.cookies[cookie] + "==")
         text, expires_at = orjson.loads(database_of(request).keyring.open(sealed, cookie))
     except (KeyError, ValueError, FleethubError):
         return None
-    return str(text) if time.time() < expires_at else None
+    return Cookie(str(text), expires_at) if time.time() < expires_at else None
 
 
 def csrf_token_of(secret: str) -> str:

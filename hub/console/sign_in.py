@@ -1,12 +1,15 @@
 """Signing in and out."""
 
+import contextlib
+
 from fastapi import APIRouter, Request, Response
 
-from hub.console.request import ConsoleRoute, Form, SignedIn, go_to, sign_in_page
-from hub.console.session import SESSION, SIGN_IN, read_cookie, require_own_form, set_cookie
+from hub.console.request import ConsoleRoute, Form, SignedOutError, go_to, sign_in_page
+from hub.console.session import SESSION, SIGN_IN, open_cookie, read_cookie, require_own_form, set_cookie
+from hub.errors import RefusedError
 from hub.features.access import sessions
 from hub.http.audited import audited
-from hub.http.dependencies import admit
+from hub.http.dependencies import admit, database_of
 
 router = APIRouter(route_class=ConsoleRoute)
 
@@ -30,9 +33,16 @@ def sign_in(request: Request, form: Form) -> Response:
 
 @router.post("/sign-out")
 @audited("sign_out")
-def sign_out(request: SignedIn, form: Form) -> Response:
-    require_own_form(request.http, form.get("csrf_token", ""), request.session_token)
-    request.store.write(sessions.sign_out, str(request.session_token))
+def sign_out(request: Request, form: Form) -> Response:
+    """Needs no rights. A session that has lost its grants must end too, or a later grant would revive it."""
+    cookie, store = open_cookie(request, SESSION), database_of(request)
+    if cookie is None:
+        raise SignedOutError
+    with contextlib.suppress(RefusedError):
+        admit(request, cookie.text)
+    require_own_form(request, form.get("csrf_token", ""), cookie.text)
+    store.write(sessions.sign_out, cookie.text)
+    store.write(sessions.revoke_cookie, cookie.id, cookie.expires_at)
     response = go_to("/sign-in")
     response.delete_cookie(SESSION)
     return response

@@ -21,6 +21,7 @@ from hub.store.schema import (
     RepositoryRow,
     RequestRow,
     SessionRow,
+    SignOutRow,
     TokenRow,
 )
 from hub.store.transaction import Txn
@@ -52,6 +53,7 @@ def _drop_expired(txn: Txn) -> None:
     txn.execute(delete(RequestRow).where(RequestRow.expires_at < txn.now - 60))
     # Until its sign-in's cookie has expired, the row is what refuses a replay.
     txn.execute(delete(SessionRow).where(SessionRow.expires_at < txn.now, SessionRow.created_at < txn.now - 3600))
+    txn.execute(delete(SignOutRow).where(SignOutRow.expires_at < txn.now - 3600))
     # A person's token stays listed after it expires, so that it can be rotated.
     txn.execute(delete(TokenRow).where(TokenRow.expires_at < txn.now, TokenRow.handle.is_(None)))
     for kind, table in (

@@ -133,11 +133,13 @@ class Transitions:
         if not binding.withdrawn:
             self._set(binding.id, {BindingRow.skip_delete_hooks: False})
 
-    def retry(self, binding: _Binding, *, skip_delete_hooks: bool = False) -> None:
+    def retry(self, binding: _Binding, *, whole: bool, skip_delete_hooks: bool) -> None:
+        """Sends the work again. The agent retries the resources whose own counts have risen or, with `whole`, all."""
         self._desire(binding, {BindingRow.assigned_at: self._txn.now})
         if skip_delete_hooks:
             self._set(binding.id, {BindingRow.skip_delete_hooks: True})
-        self._raise(binding.id, BindingRow.retry)
+        if whole:
+            self._raise(binding.id, BindingRow.retry)
 
     # With the member's lock.
 

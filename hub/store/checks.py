@@ -44,9 +44,13 @@ def save_checks(
         txn.insert(CheckRow, [{**new, CheckRow.started_at: txn.now, CheckRow.due_at: txn.now}])
 
 
-def restart_failed_checks(txn: Txn, placement: PlacementRow) -> int:
+def failed_checks(placement: PlacementRow, rows: Sequence[CheckRow]) -> list[int]:
+    """The ids of the checks that halt the current revision, and can start again."""
+    return [row.id for row in rows if row.key and row.revision == placement.revision and run_of(row).state == "Failed"]
+
+
+def restart_failed_checks(txn: Txn, placement: PlacementRow, only_id: int | None = None) -> int:
     """Starts the failed checks again, and returns how many there were. Their measurements stay on record."""
-    current = (row for row in lock_checks(txn, placement) if row.key and row.revision == placement.revision)
-    failed = [row.id for row in current if run_of(row).state == "Failed"]
+    failed = [id for id in failed_checks(placement, lock_checks(txn, placement)) if only_id in (None, id)]
     txn.update(CheckRow, {id: {CheckRow.key: None, CheckRow.due_at: None} for id in failed})
     return len(failed)

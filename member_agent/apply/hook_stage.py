@@ -107,8 +107,8 @@ class HookStage:
             attempt = run.attempts.get(_key(hook))
             if attempt and attempt.failure:
                 # A restored hub counts retries from an earlier number.
-                attempt.retry = min(attempt.retry, self._work.retry)
-                if (attempt.retry, attempt.digest) != (self._work.retry, hook.digest):
+                attempt.retry = min(attempt.retry, self._work.retries_of(hook))
+                if (attempt.retry, attempt.digest) != (self._work.retries_of(hook), hook.digest):
                     run.attempts[_key(hook)] = Attempt(number=attempt.number + 1)
                     for other in self._hooks:
                         if other.identity.group_kind not in RUNNING_KINDS:
@@ -127,7 +127,8 @@ class HookStage:
             record.generated[_key(hook)] = hook_object.name
         attempt.uid, attempt.succeeded = progress.uid, not (progress.waiting or progress.failure)
         if progress.failure:
-            attempt.failure, attempt.retry, attempt.digest = progress.failure, self._work.retry, hook.digest
+            attempt.failure, attempt.digest = progress.failure, hook.digest
+            attempt.retry = self._work.retries_of(hook)
         if hook.identity.group_kind in RUNNING_KINDS:
             self._save(record)
         return progress.waiting

@@ -130,7 +130,8 @@ class WorkReconciler:
         options = [(each.strategy, each.namespaced_only, each.abandon) for each in (earlier, work)]
         for resource in (each for each in work.resources if not (each.hook and each.digest)):
             if state := self.resources.get(resource.id):
-                state.update(resource, options_changed=options[0] != options[1], retried=work.retry != earlier.retry)
+                retried = work.retries_of(resource) != earlier.retries_of(state.resource)
+                state.update(resource, options_changed=options[0] != options[1], retried=retried)
             resources[resource.id] = state or ResourceState.of(resource)
         self._rolling.take_in(resources.values(), is_first=self._taken_in is None, was_pruning=was_pruning)
         self.work = self.worker.work = self._taken_in = work

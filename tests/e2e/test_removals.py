@@ -8,6 +8,7 @@ import subprocess
 import pytest
 
 from localfleet.product import FLEETHUB
+from tests.member_agent.objects import job
 from tests.support.command_line import CommandLine
 from tests.support.fleet import Fleet
 from tests.support.hub import config_map
@@ -186,3 +187,14 @@ def test_yes_confirms_the_removal_that_a_relabel_causes(fleet, members):
     assert f"- ConfigMap default/{name}-3" in cli("member", "label", "member-2", "tier=edge", "--yes").stdout
     eventually(lambda: {member for member, _ in uids(members, name)} == {"member-1"})
     cli("member", "label", "member-2", "tier-")
+
+
+def test_a_terminal_is_asked_before_a_failed_job_runs_again(fleet, members):
+    name = unique("job")
+    fleet.client.apply(name, [job("default", name, image="fleethub.invalid/crash", backoffLimit=0)])
+    eventually(lambda: len(list(fleet.client.failure_instances(name, reason="JobFailed"))) == len(members))
+
+    status, output = on_a_terminal(fleet, "retry", name, typed="n\n")
+    assert (status, f"default/{name}" in output, "Nothing was changed" in output) == (1, True, True), output
+    status, output = on_a_terminal(fleet, "retry", name, "--member", "member-1", typed="y\n")
+    assert (status, "runs 1 Job again" in output) == (0, True), output

@@ -8,7 +8,7 @@ from sqlalchemy import event, text
 
 from fleet_api.models.members import MemberPatch
 from fleet_api.models.operations import RetryRequest
-from hub.features.failures.groups import retry
+from hub.features.failures.retry import retry
 from hub.features.placements.member_task.task import reconcile_members
 from hub.features.placements.placement_task.task import reconcile_placement
 from hub.principal import Principal
@@ -61,7 +61,7 @@ def test_a_retry_is_not_lost_to_a_rejoin(hub):
     due = before_first(hub, "UPDATE bindings", lambda: rejoin_and_render(hub))
     hub.database.write(retry, Principal("admin", "admin"), RetryRequest(placement="shop"))
     hub.run_tasks()
-    assert (due, east.work("shop").retry) == ([], 1)
+    assert (due, east.resources("shop")["a"].retry) == ([], 1)
 
 
 def test_the_last_two_reports_at_once_record_the_revision_as_available(hub):

@@ -94,6 +94,20 @@ def test_a_failed_job_is_a_failure_and_retry_runs_it_again(placement, cluster, n
     assert uid_of(cluster, job(ns)) != uid
 
 
+def test_a_retry_runs_only_the_job_that_it_names_again(placement, cluster, ns):
+    named, other = job(ns, "named", image=_CRASH), job(ns, "other", image=_CRASH)
+    placement.apply(named, other)
+    for each in (named, other):
+        placement.expect(each, "JobFailed", "Available")
+    before = [uid_of(cluster, each) for each in (named, other)]
+
+    placement.client._transport.request("POST", "/failures/retry", {"resource": placement.resource(named).id})
+
+    eventually(lambda: placement.events("Recreated"))
+    placement.resyncs("jobs", 1)
+    assert [uid_of(cluster, each) == uid for each, uid in zip((named, other), before, strict=True)] == [False, True]
+
+
 @pytest.mark.kubernetes(22)
 def test_a_custom_resource_follows_its_conditions_and_observed_generation(placement, cluster, ns):
     def report(generation, **conditions):

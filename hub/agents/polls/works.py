@@ -54,6 +54,7 @@ class _WorkRow(Projection):
     from_helm = ResourceRow.from_helm
     from_crds = ResourceRow.from_crds
     pending = ResourceRow.pending
+    retry = ResourceRow.retry
     inline_manifest = outer(BlobRow.sealed)
 
 
@@ -233,6 +234,7 @@ def _resource(row: _WorkRow, id: int, spec: Manifest) -> WorkResource:
         from_helm=(from_helm := row.from_helm and not (row.desired or spec.get("withdrawn"))),
         release=row.release if from_helm else None,
         pending=row.pending,
+        retry=row.retry,
     )
 
 

@@ -56,11 +56,17 @@
     const reply = await fetch(location.href, { headers: { "If-None-Match": etag }, signal: AbortSignal.timeout(20000) });
     if (reply.redirected) return location.reload(); // The session has ended.
     if (reply.status === 304 || paused) return;
-    if (!reply.ok && reply.status !== 404) throw new Error(`The hub answered ${reply.status}.`);
+    // Each refusal goes into the audit trail, so the page shows it once and stops asking.
+    const refused = [403, 404].includes(reply.status);
+    if (!reply.ok && !refused) throw new Error(`The hub answered ${reply.status}.`);
     const fresh = new DOMParser().parseFromString(await reply.text(), "text/html").querySelector("main");
     tellTimes(fresh);
     morph(main, fresh);
     etag = reply.headers.get("ETag") ?? '"none"';
+    if (refused) {
+      paused = true;
+      show("paused");
+    }
   }
 
   function show(state) {

@@ -16,7 +16,7 @@ from hub.features.access.tokens import hash_token
 from hub.principal import Principal
 from hub.store.paging import Window, page_by
 from hub.store.rows import Values, view_of
-from hub.store.schema import SessionRow
+from hub.store.schema import SessionRow, SignOutRow
 from hub.store.transaction import Txn
 
 PREFIX = "fhs_"
@@ -89,3 +89,14 @@ def sign_out(txn: Txn, token: str) -> None:
     # A private caller sees no session, not even their own.
     with txn.every_row():
         txn.execute(update(SessionRow).where(SessionRow.hash == hash_token(token)).values({SessionRow.expires_at: 0}))
+
+
+def revoke_cookie(txn: Txn, cookie: str, expires_at: float) -> None:
+    with txn.every_row():
+        if not is_revoked(txn, cookie):
+            txn.insert(SignOutRow, [{SignOutRow.cookie: cookie, SignOutRow.expires_at: expires_at}])
+
+
+def is_revoked(txn: Txn, cookie: str) -> bool:
+    with txn.every_row():
+        return txn.scalar(select(SignOutRow.cookie).where(SignOutRow.cookie == cookie)) is not None

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, SQLColumnExpression, Text, cast, func, select
 
+from hub.decisions.revisions.contents import canonical
 from hub.features.failures.instances import FailureRow
 from hub.store.placement_cache import PlacementCache
 from hub.store.transaction import Txn
@@ -21,6 +23,7 @@ class FailureCount(NamedTuple):
     reason: str
     kind: str
     since: float
+    latest_since: float
     first_id: int
     member_ids: Sequence[int]
     """The id of each failure's member."""
@@ -36,13 +39,27 @@ def split_ids(joined: str) -> list[int]:
 
 
 _KEY = FailureRow.placement_id, FailureRow.group, FailureRow.reason, FailureRow.kind
-_COUNT = select(*_KEY, func.min(FailureRow.since), func.min(FailureRow.id), joined_ids(FailureRow.member_id))
+_TIMES = func.min(FailureRow.since), func.max(FailureRow.since)
+_COUNT = select(*_KEY, *_TIMES, func.min(FailureRow.id), joined_ids(FailureRow.member_id))
 
 
 def count_failures(txn: Txn, *where: ColumnElement[bool]) -> list[FailureCount]:
     """Count the failures that match, from their own rows and not from the cache."""
     rows = txn.tuples(_COUNT.where(*where).group_by(*_KEY))
     return [FailureCount(*row[:-1], split_ids(row[-1])) for row in rows]
+
+
+def failures_review_id(places: Iterable[tuple[int, int]], start_times: Iterable[float]) -> str:
+    """A digest that changes when a failure joins or leaves a list. A place is a placement's id and a member's.
+
+    A failure that takes the place of another began later, so the latest start time tells the two apart.
+    """
+    return hashlib.sha256(canonical([sorted(places), max(start_times, default=0)])).hexdigest()[:16]
+
+
+def review_id_of(counts: Sequence[FailureCount]) -> str:
+    places = ((each.placement_id, member_id) for each in counts for member_id in each.member_ids)
+    return failures_review_id(places, (each.latest_since for each in counts))
 
 
 def _by_placement(txn: Txn, ids: Sequence[int]) -> dict[int, list[FailureCount]]:

@@ -1,4 +1,4 @@
-"""Failures grouped by cause across the fleet, and trying them again."""
+"""Failures grouped by cause across the fleet."""
 
 from __future__ import annotations
 
@@ -10,21 +10,22 @@ from typing import NamedTuple
 from sqlalchemy import ColumnElement, bindparam, select, tuple_
 
 from fleet_api.base import Page
-from fleet_api.models.operations import Change, EvidenceRef, FailureGroup, RetryRequest, RetryResult
-from fleet_api.reasons import Reason, known_reason
-from fleet_api.wording import count
-from hub.errors import NotFoundError
-from hub.features.access.control import has_control, require_control
-from hub.features.failures.counts import FailureCount, count_failures, failure_counts, joined_ids, split_ids
+from fleet_api.models.operations import Change, EvidenceRef, FailureGroup
+from fleet_api.reasons import known_reason
+from hub.features.failures.counts import (
+    FailureCount,
+    count_failures,
+    failure_counts,
+    joined_ids,
+    review_id_of,
+    split_ids,
+)
 from hub.features.failures.instances import DETAILS, FailureDetail, FailureFilter, FailureRow, failure_view
 from hub.features.failures.repositories import repository_groups
 from hub.features.failures.traits import member_traits, set_apart, spec_traits
-from hub.principal import Principal
-from hub.store.bindings import Transitions
-from hub.store.checks import restart_failed_checks
 from hub.store.evidence import MEMBERS_A_CAUSE
 from hub.store.paging import Window
-from hub.store.placements import find_placement, load_spec, lock_placement
+from hub.store.placements import load_spec
 from hub.store.rows import Projection
 from hub.store.schema import BindingRow, EvidenceRow, MemberRow, PlacementRow, RevisionRow
 from hub.store.transaction import Txn, chunks
@@ -44,13 +45,6 @@ class _MemberTraits(Projection):
     id = MemberRow.id
     labels = MemberRow.labels
     kubernetes_version = MemberRow.kubernetes_version
-
-
-class _FailingBinding(Projection):
-    id = FailureRow.binding_id
-    member_id = FailureRow.member_id
-    placement_id = FailureRow.placement_id
-    reason = FailureRow.reason
 
 
 class _Cause(NamedTuple):
@@ -123,6 +117,7 @@ def _of_members(
                 kinds=sorted({each.kind for each in counts})[:_NAMED],
                 since=min(each.since for each in counts),
                 sample=sample,
+                review_id=None if brief else review_id_of(counts),
                 change=changes.get((row.placement_id, row.revision)),
                 distinguished_by=set_apart(
                     member_ids, spared, traits(tuple(specs[each] for each in compared[id] if each in specs))
@@ -193,40 +188,3 @@ def _evidence(txn: Txn, where: Sequence[ColumnElement[bool]], causes: Sequence[s
     ):
         found[cause].append(EvidenceRef(id=id, placement=placement, cluster_name=member))
     return found
-
-
-def retry(txn: Txn, principal: Principal, request: RetryRequest) -> RetryResult:
-    """Have the matching failures tried again. Unless a placement is named, those beyond the scope are skipped."""
-    principal.require("deployer")
-    where = FailureFilter(placement=request.placement, member=request.member, group=request.group).conditions(txn)
-    if request.placement:
-        require_control(txn, principal, find_placement(txn, request.placement))
-    whole_placement = None if request.member or request.group else request.placement
-    restarted = _retry_checks(txn, principal, whole_placement) if whole_placement else 0
-    by_placement = defaultdict(list)
-    for row in txn.rows(_FailingBinding.query().where(*where).distinct()):
-        by_placement[row.placement_id].append(row)
-    if request.group and not by_placement:
-        raise NotFoundError(f"Nothing is failing in the group {request.group}. See fleethub failures.")
-    transitions, retried = Transitions(txn), 0
-    for id, bindings in sorted(by_placement.items()):
-        if (placement := lock_placement(txn, id)) and has_control(txn, principal, placement):
-            for binding in bindings:
-                transitions.retry(binding, skip_delete_hooks=request.skip_delete_hooks)
-                if binding.reason == Reason.RENDER_FAILED:
-                    transitions.await_render(binding)
-            txn.enqueue("placement", [id], urgent=False)
-            without = ", without delete hooks" if request.skip_delete_hooks else ""
-            message = f"Trying again on {count(len(bindings), 'member')}{without}."
-            txn.log("Retried", message, actor=principal.name, placement=placement.name)
-            retried += len(bindings)
-    transitions.save()
-    return RetryResult(binding_count=retried, check_count=restarted)
-
-
-def _retry_checks(txn: Txn, principal: Principal, name: str) -> int:
-    placement = find_placement(txn, name, lock=True)
-    if restarted := restart_failed_checks(txn, placement):
-        txn.enqueue("placement", [placement.id])
-        txn.log("Retried", f"Starting {count(restarted, 'failed check')} again.", actor=principal.name, placement=name)
-    return restarted

@@ -7,11 +7,11 @@ from collections import defaultdict
 from fleet_api.base import Page
 from fleet_api.models.gates import Check, Measurement, MemberCheck
 from fleet_api.models.holds import CheckState
-from hub.store.checks import run_of
+from hub.store.checks import failed_checks, run_of
 from hub.store.paging import Window, page_by
 from hub.store.placements import find_placement
 from hub.store.rows import view_of
-from hub.store.schema import CheckRow, MeasurementRow
+from hub.store.schema import CheckRow, MeasurementRow, PlacementRow
 from hub.store.transaction import Txn
 
 _MEMBERS_SHOWN = 20
@@ -26,6 +26,21 @@ def list_checks(txn: Txn, name: str, window: Window, revision: int | None = None
     short = Window(min(window.limit, _CHECKS_A_PAGE), window.cursor)
     rows, cursor = page_by(txn, query, CheckRow.id, short, descending=True)
     return Page[Check](items=[_view(txn, row) for row in rows], next=cursor)
+
+
+def urgent_checks(txn: Txn, placement: PlacementRow, limit: int) -> tuple[Page[Check], list[int]]:
+    """The checks that a status page shows, and the ids of those that can start again. No failed one is left out.
+
+    They are the current revision's or, after an automatic rollback, those of the revision that failed.
+    """
+    rollback = placement.rollout.rollback
+    revision = rollback.from_revision if rollback and rollback.automatic else placement.revision
+    own = CheckRow.query().where(CheckRow.placement_id == placement.id, CheckRow.revision == revision)
+    rows = txn.rows(own.order_by(CheckRow.id.desc()))
+    failed = [row for row in rows if row.key and run_of(row).state == "Failed"]
+    shown = [*failed, *(row for row in rows if row not in failed)][: max(limit, len(failed))]
+    more = str(shown[-1].id) if len(shown) < len(rows) else None
+    return Page[Check](items=[_view(txn, row) for row in shown], next=more), failed_checks(placement, rows)
 
 
 def _view(txn: Txn, row: CheckRow) -> Check:

@@ -12,14 +12,23 @@ from hub.errors import ConflictError, NotFoundError
 from hub.features.access.control import lock_for_change, require_live
 from hub.features.placements.history import last_policy_of, policy_history, policy_view, record_policy
 from hub.features.placements.reviews import require_reviewed, review_id
+from hub.features.placements.rollback_scope import freeze_notes
 from hub.features.placements.views import placement_view
 from hub.features.removals.consent import record_consent
 from hub.features.removals.impact import predict
 from hub.principal import Principal
 from hub.store.placements import find_placement, load_spec, next_generation
-from hub.store.revisions import contents_of, find_revision, restore_revision, revision_before, with_options_of
+from hub.store.revisions import contents_of, find_revision, restore_revision, with_options_of
 from hub.store.schema import PlacementRow, PolicyRow, RevisionRow
 from hub.store.transaction import Txn
+
+
+class NoDefaultTargetError(ConflictError):
+    """There are earlier revisions, but none to go back to unless someone names it."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"{cause} Name the revision you want with --to, or pick it from the console's history.")
+        self.cause = cause
 
 
 @dataclass(frozen=True)
@@ -42,6 +51,7 @@ def preview_rollback(txn: Txn, principal: Principal, name: str, request: Rollbac
         review_id=review_id(txn, placement),
         to=target.revision.number if target.revision else None,
         policy=policy_view(txn, target.policy) if target.policy else None,
+        notes=freeze_notes(txn, placement, target.spec, target.revision) if target.revision else [],
     )
 
 
@@ -101,18 +111,25 @@ def _find_target(txn: Txn, principal: Principal, placement: PlacementRow, reques
 
 
 def _earlier_revision(txn: Txn, placement: PlacementRow, number: int | None) -> RevisionRow:
-    """The revision to go back to: the one with this number, or by default the previous one."""
-    found = number or revision_before(txn, placement, placement.revision)
-    if found is None:
+    """The revision to go back to: the one with this number, or by default the newest earlier one that did not fail."""
+    name = placement.name
+    if number == placement.revision:
+        raise ConflictError(f"{name} is at revision {number} already.")
+    if number:
+        return find_revision(txn, placement, number)
+    own = RevisionRow.query().where(RevisionRow.placement_id == placement.id)
+    current, *earlier = txn.rows(own.order_by(RevisionRow.number.desc()))
+    if not earlier:
         hint = " To undo a change to the choice of members, add --with-policy."
         changed = len(policy_history(txn, placement)) > 1
-        raise ConflictError(f"{placement.name} has no earlier revision to go back to.{hint if changed else ''}")
-    if found == placement.revision:
-        raise ConflictError(f"{placement.name} is at revision {found} already.")
-    revision = find_revision(txn, placement, found)
-    if number is None and revision.content in placement.rejected:
-        raise ConflictError(
-            f"Revision {found} failed and was rolled back. Name the revision you want with --to, or pick it from the "
-            "console's history."
+        raise ConflictError(f"{name} has no earlier revision to go back to.{hint if changed else ''}")
+    sound = next((row for row in earlier if row.outcome != "Failed" and row.content not in placement.rejected), None)
+    if sound is None:
+        raise NoDefaultTargetError(f"Every earlier revision of {name} failed.")
+    if sound is not earlier[0] and sound.content == current.content:
+        # Whoever asks may not have seen that yet, and would not expect to go back twice.
+        raise NoDefaultTargetError(
+            f"Revision {earlier[0].number} failed and was rolled back, so {name} has the content of revision "
+            f"{sound.number} already."
         )
-    return revision
+    return sound

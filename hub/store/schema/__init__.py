@@ -1,7 +1,7 @@
 """The tables. Times are seconds since 1970. A change here needs a migration."""
 
 from hub.store.rows import Row
-from hub.store.schema.access import AuditRow, GrantRow, SessionRow, TokenRow
+from hub.store.schema.access import AuditRow, GrantRow, SessionRow, SignOutRow, TokenRow
 from hub.store.schema.bindings import UNBUILT, BindingRow, RenderRow, ResourceRow, StoredWork
 from hub.store.schema.columns import Labels
 from hub.store.schema.failures import AnnouncedCause, ChannelRow, EvidenceRow
@@ -52,6 +52,7 @@ __all__ = [
     "RevisionRow",
     "Row",
     "SessionRow",
+    "SignOutRow",
     "StoredWork",
     "SurveyRow",
     "TaskName",

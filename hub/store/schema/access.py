@@ -54,6 +54,14 @@ class SessionRow(Row):
     expires_at: Mapped[float]
 
 
+class SignOutRow(Row):
+    """A console cookie that no longer counts. The token in it may still be good, and in use elsewhere."""
+
+    __tablename__ = "sign_outs"
+    cookie: Mapped[str] = mapped_column(primary_key=True)  # a hash of its content
+    expires_at: Mapped[float]  # the cookie's own end
+
+
 class AuditRow(Row):
     __tablename__, __table_args__ = "audit_entries", (Index(None, "actor", "id"), NEVER_REUSE_IDS)
     id: Mapped[Id]

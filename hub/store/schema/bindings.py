@@ -150,6 +150,7 @@ class ResourceRow(Row):
     from_helm: Mapped[bool] = mapped_column(default=False, server_default=false())  # Helm had it in that release
     from_crds: Mapped[bool] = mapped_column(default=False, server_default=false())  # the chart has it in crds/
     blocked_by: Mapped[str | None]
+    retry: Mapped[int] = mapped_column(default=0, server_default="0")  # how often someone has had it retried
     pending: Mapped[bool] = mapped_column(default=True)
     applied: Mapped[bool] = mapped_column(default=False)
     available: Mapped[bool] = mapped_column(default=False)

@@ -45,6 +45,16 @@ def test_a_session_follows_the_grants_and_ends_by_time_by_an_admin_or_by_signing
     assert "login http://hub.test --sso" in refusal(ada.api.apply, "shop", [config_map("a", "x" * 300_000)])
 
 
+def test_someone_who_has_lost_their_grant_can_sign_out_for_good(hub):
+    hub.grant("shop")
+    ada = hub.person("ada", "shop")
+    form = ada.form("/", "/sign-out")
+    hub.client.remove_grant("shop")
+    assert ada.post("/sign-out", data=form).headers["location"] == "/sign-in"
+    hub.grant("shop")
+    assert "401 Your session" in refusal(ada.api.whoami) and not list(hub.client.sessions())
+
+
 def test_someone_with_no_grant_gets_no_session_and_is_told_whom_to_ask(hub, provider):
     hub.grant("staff", claims=["email=*@example.com"])
     provider.add_person("eve", email_verified=False)

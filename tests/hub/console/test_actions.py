@@ -29,10 +29,10 @@ def test_buttons_and_actions_follow_the_role_and_scope_of_the_token(small_hub):
         assert visitor.submit("/placements/shop/rollback", revision=2, review_id="x", to=1).status_code == 403
         approval = {"stage": "all", "gate": "Before", "revision": 1, "review_id": "x"}
         assert visitor.submit("/placements/gated/approve", **approval).status_code == 403
-        assert visitor.submit("/failures/retry", placement="shop").status_code == 403
-    assert owner.submit("/failures/retry", placement="shop").is_redirect
+        assert visitor.submit("/failures/retry", placement="shop", review_id="x").status_code == 403
+    assert owner.submit("/failures/retry", **owner.form("/placements/shop", "/failures/retry")).is_redirect
     small_hub.run_tasks()
-    assert east.work("shop").retry == 1
+    assert east.resources("shop")["a"].retry == 1
 
 
 def test_an_outdated_page_approves_and_rolls_back_nothing(small_hub):

@@ -94,7 +94,7 @@ def test_two_clicks_lead_from_the_overview_to_the_cause_and_a_third_retries(page
     assert page.texts("main img, main b") == []
     page.click("button", "Retry on west")
     page.wait_for_text("[role=status]", "Trying again")
-    eventually(lambda: hub.west.work("shop").retry == 1)
+    eventually(lambda: hub.west.resources("shop")["shop-settings"].retry == 1)
     hub.west.report("shop")
     page.wait_for_text("#heading", "Available")
     eventually(lambda: page.texts("#cause") == [])
@@ -232,3 +232,11 @@ def test_a_repository_shows_its_commit_and_refusals_and_can_be_synced_and_paused
     page.open("/failures?placement=from-git")
     page.wait_for_text(".cause", "In the repository fleet")
     hub.client.remove_repository("fleet")
+
+
+def test_a_page_that_is_refused_stops_asking(page, hub):
+    hub.apply("short-lived", policy={"placementType": "PickFixed", "clusterNames": ["nowhere"]})
+    page.open("/placements/short-lived")
+    hub.client.delete("short-lived")
+    page.wait_for_text("main", "no placement named short-lived")
+    page.wait_for_text("#live", "Updates paused")

@@ -14,7 +14,7 @@ def test_signing_in_leads_back_to_the_page_that_was_asked_for_and_never_to_anoth
     assert visitor.sign_in(f" {ADMIN_TOKEN}\n", next="/members?search=a").headers["location"] == "/members?search=a"
     for elsewhere in ("https://a.invalid/", "//a.invalid", "/\\a.invalid", "/\t/a.invalid", "/\r\nX: y", "a.invalid"):
         assert visitor.sign_in(next=elsewhere).headers["location"] == "/"
-        assert visitor.submit("/failures/retry", back=elsewhere).headers["location"] == "/"
+        assert visitor.submit("/delivery/resume", back=elsewhere).headers["location"] == "/"
 
 
 def test_the_cookie_hides_the_token_and_is_secure_over_https(small_hub):
@@ -28,12 +28,13 @@ def test_the_cookie_hides_the_token_and_is_secure_over_https(small_hub):
 
 
 def test_a_session_works_on_another_replica_and_ends_with_its_token(small_hub, open_hub):
+    small_hub.apply("shop", [config_map("a")])
     visitor = small_hub.visitor("deployer")
     with open_hub(str(small_hub.database.engine.url), small_hub.keys) as replica:
         elsewhere = replica.stranger()
         elsewhere.cookies = visitor.cookies
         assert elsewhere.post(
-            "/failures/retry", data={"csrf_token": visitor.csrf_token(), "back": "/events"}
+            "/placements/shop/pause", data={"csrf_token": visitor.csrf_token(), "back": "/events"}
         ).is_redirect
         assert visitor.name in elsewhere.read("/")
         small_hub.client.revoke_token(visitor.name)
@@ -47,6 +48,7 @@ def test_a_session_ends_after_twelve_hours_on_signing_out_or_when_its_cookie_is_
         assert visitor.get("/").is_redirect
     assert visitor.submit("/sign-out").headers["location"] == "/sign-in"
     assert visitor.get("/").is_redirect
+    assert small_hub.stranger().get("/", headers={"Cookie": f"fleethub_session={cookie}"}).is_redirect
     for damaged in (
         "",
         "x",
@@ -58,6 +60,17 @@ def test_a_session_ends_after_twelve_hours_on_signing_out_or_when_its_cookie_is_
         visitor.cookies["fleethub_sign_in"],
     ):
         assert small_hub.stranger().get("/", headers={"Cookie": f"fleethub_session={damaged}"}).is_redirect
+
+
+def test_signing_out_ends_every_copy_of_that_cookie_and_no_other_use_of_its_token(hub):
+    leaving, staying = hub.stranger(), hub.stranger()
+    leaving.sign_in(), staying.sign_in()
+    cookie = leaving.cookies["fleethub_session"]
+    leaving.submit("/sign-out")
+    for copy in (cookie, f"{cookie}=", f"{cookie[:5]}.{cookie[5:]}"):
+        assert hub.stranger().get("/", headers={"Cookie": f"fleethub_session={copy}"}).is_redirect
+    assert "Fleet overview" in staying.read("/")
+    assert leaving.sign_in().is_redirect and "Fleet overview" in leaving.read("/")
 
 
 def test_sign_in_refuses_wrong_tokens_and_large_bodies(small_hub):

@@ -19,6 +19,7 @@ from hub.jobs.worker import Worker
 from hub.settings import Settings
 from hub.store import schema
 from localfleet.credentials import Credentials
+from tests.hub.console.conftest import ConsoleHub
 from tests.support.endpoint import Endpoint
 from tests.support.hub import Hub, config_map
 from tests.support.names import unique
@@ -331,3 +332,15 @@ def test_an_endpoint_that_hangs_on_more_checks_than_it_has_threads_delays_no_oth
         finally:
             worker.stop()
     eventually(lambda: not any(thread.name.startswith("check") for thread in threading.enumerate()))
+
+
+def test_the_failed_one_of_several_checks_is_shown_and_starts_again_alone(tmp_path, endpoint):
+    endpoint.answer = lambda call: {"value": 0.5}
+    with ConsoleHub(f"sqlite:///{tmp_path / 'console.db'}") as hub:
+        lenient = [CHECK | {"max": limit} for limit in (1, 2, 3, 4)]
+        submit(prepare(hub, endpoint), spec(CHECK, *lenient, onFailure="Halt"))
+        measure(hub, 2)
+        visitor, action = hub.visitor("deployer"), "/placements/shop/measure"
+        page, form = visitor.read("/placements/shop"), visitor.form("/placements/shop", action)
+        assert (page.count("Measure again"), "See the other checks" in page) == (1, True)
+        assert [visitor.submit(action, **form).status_code for _ in range(2)] == [303, 409]

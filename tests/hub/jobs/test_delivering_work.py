@@ -82,7 +82,7 @@ def test_status_is_stuck_only_when_no_retry_can_help(hub):
     assert hub.client.retry("shop").binding_count == 1
     assert not hub.status("shop").stuck
     hub.run_tasks()
-    assert (east.work("shop").retry, east.resources("shop")["a"].pending) == (1, True)
+    assert (east.resources("shop")["a"].retry, east.resources("shop")["a"].pending) == (1, True)
     hub.converge()
     assert {"Failed", "Retried", "Recovered"} <= {event.type for event in hub.client.events("shop")}
     history = hub.client.resource("shop", east.resources("shop")["a"].id).history

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from functools import cache
 
 from sqlalchemy import select
@@ -13,17 +13,18 @@ from hub.decisions.rollout.holds import ActiveFreeze, causes
 from hub.decisions.rollout.inputs import Plan, Rollout, RolloutBinding
 from hub.decisions.rollout.plan import plan
 from hub.decisions.rollout.removals import KeysByMember
-from hub.decisions.rollout.rollback import PastRevision, RollbackScope, restricted_gates, rollback_scope
+from hub.decisions.rollout.rollback import RollbackScope
 from hub.decisions.scheduling.replicas import replica_shares
 from hub.decisions.status.bindings import BindingFacts, BindingStatus
 from hub.features.members.selection import stored_weights
 from hub.features.placements.placement_task.renders import accept_renders, await_renders, changed_capabilities
+from hub.features.placements.rollback_scope import load_rollback_scope
 from hub.store.bindings import Transitions, binding_statuses_where
 from hub.store.checks import lock_checks, save_checks
 from hub.store.inventories import Assignment, has_new_capabilities
 from hub.store.placements import list_approvals, load_spec
 from hub.store.revisions import contents_of, revision_before
-from hub.store.schema import ApprovalRow, BindingRow, PlacementRow, RevisionRow
+from hub.store.schema import BindingRow, PlacementRow, RevisionRow
 from hub.store.transaction import Txn
 
 
@@ -93,6 +94,7 @@ def next_step(
     checks = lock_checks(txn, placement) if spec.strategy.has_checks or placement.rollout.checks else []
     removing = [row for row in assignments.values() if row.removing and row.revision and not row.withdrawn]
     selected = (assignments[each.row.id].member_labels for each in bindings if assignments and each.selected)
+    scope = load_rollback_scope(txn, placement, spec, selected) if revision.rollback else RollbackScope()
     step = plan(
         Rollout(
             name=placement.name,
@@ -108,7 +110,7 @@ def next_step(
             approvals={(each.stage, each.when): each.approved_at.timestamp() for each in approvals},
             last_good=revision_before(txn, placement, revision.number, available=True) if revision.number > 1 else None,
             restores=revision.rollback.to_revision if revision.rollback else None,
-            rollback_scope=_rollback_scope(txn, placement, spec, selected) if revision.rollback else RollbackScope(),
+            rollback_scope=scope,
             state=placement.rollout_state,
             divided=divided,
             freezes=freezes,
@@ -227,19 +229,6 @@ def _resize(
         if allowed != has:
             transitions.resize(row, allowed)
     return kept
-
-
-def _rollback_scope(
-    txn: Txn, placement: PlacementRow, spec: PlacementSpec, labels: Iterable[Mapping[str, str]]
-) -> RollbackScope:
-    history = select(RevisionRow.number, RevisionRow.content, RevisionRow.outcome == "Available")
-    rows = txn.tuples(history.where(RevisionRow.placement_id == placement.id).order_by(RevisionRow.number))
-    numbers = select(ApprovalRow.revision).where(ApprovalRow.placement_id == placement.id)
-    approved = [
-        txn.scalars(numbers.where(ApprovalRow.stage == stage, ApprovalRow.gate == gate))
-        for stage, gate in restricted_gates(spec.strategy, labels)
-    ]
-    return rollback_scope([PastRevision(*row) for row in rows], approved)
 
 
 def _unmet_dependencies(txn: Txn, spec: PlacementSpec, bindings: Sequence[BindingStatus]) -> dict[int, str]:

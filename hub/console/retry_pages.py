@@ -1,0 +1,72 @@
+"""The Retry and Measure again buttons, and the page that asks before a Job runs again."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
+from pydantic import Field
+
+from fleet_api.base import Model, Name, Text
+from fleet_api.models.operations import RetryRequest
+from fleet_api.wording import count
+from hub.console.actions import Posted
+from hub.console.request import ConsoleRoute, SignedIn, go_to, local_address
+from hub.console.templating import link
+from hub.features.failures import retry
+from hub.http.audited import audited
+
+router = APIRouter(route_class=ConsoleRoute)
+_Id = Annotated[int, Field(ge=1, lt=2**63)]
+
+
+class _Filters(Model):
+    placement: Name | None = None
+    member: Name | None = None
+    group: Text | None = None
+    reason: Text | None = None
+    kind: Text | None = None
+    selector: Text | None = None
+    resource: _Id | None = None
+
+    @property
+    def filters(self) -> dict[str, str | int]:
+        return self.model_dump(include=set(_Filters.model_fields), exclude_none=True)
+
+
+class _Question(_Filters):
+    back: str = "/failures"
+
+
+class _Retry(_Filters):
+    review_id: Text
+    jobs_shown: bool = False
+
+
+class _Check(Model):
+    check: _Id
+
+
+@router.get("/failures/retry")
+def show_retry(request: SignedIn, asked: Annotated[_Question, Query()]) -> Response:
+    preview = request.store.read(retry.preview_retry, request.principal, RetryRequest.model_validate(asked.filters))
+    return request.page("retry.html", preview=preview, filters=asked.filters, back=local_address(asked.back))
+
+
+@router.post("/failures/retry")
+@audited("retry_failures")
+def retry_failures(post: Posted) -> Response:
+    form, store, principal = post.fields(_Retry), post.request.store, post.request.principal
+    request = RetryRequest.model_validate({**form.filters, "review_id": form.review_id, "restart_checks": False})
+    if not form.jobs_shown and store.read(retry.preview_retry, principal, request).job_count:
+        return go_to(link("/failures/retry", **form.filters, back=post.back))
+    result = store.write(retry.retry, principal, request)
+    if not result.binding_count:
+        return post.done("Nothing there that your token may retry is failing.")
+    return post.done(result.describe("place"))
+
+
+@router.post("/placements/{name}/measure")
+@audited("retry_failures")
+def measure_again(name: Name, post: Posted) -> Response:
+    request = RetryRequest(placement=name, check=post.fields(_Check).check)
+    result = post.request.store.write(retry.retry, post.request.principal, request)
+    return post.done(f"Starting {count(result.check_count, 'failed check')} again.")
