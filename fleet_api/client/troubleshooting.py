@@ -61,9 +61,11 @@ class TroubleshootingCalls(Connection):
         reason: str | None = None,
         kind: str | None = None,
         selector: str | None = None,
+        skip_delete_hooks: bool = False,
     ) -> fleet_api.RetryPreview:
-        query = {"placement": placement, "group": group, "member": member, "reason": reason, "kind": kind}
-        return self._call(fleet_api.RetryPreview, "GET", "/failures/retry", query={**query, "selector": selector})
+        filters = {"placement": placement, "group": group, "member": member, "reason": reason, "kind": kind}
+        query = {**filters, "selector": selector, "skipDeleteHooks": skip_delete_hooks}
+        return self._call(fleet_api.RetryPreview, "GET", "/failures/retry", query=query)
 
     def events(
         self,

@@ -84,7 +84,7 @@ class RetryRequest(StrictModel):
     restart_checks: bool = True
     """If a placement is the only filter, its failed checks start again too."""
     check: _Id | None = None
-    """Start this failed check of the placement again, and retry nothing else."""
+    """Start the placement's failed checks again, and retry nothing else. Refuse unless this check is one of them."""
 
     @model_validator(mode="after")
     def _check_has_placement(self) -> Self:
@@ -94,7 +94,7 @@ class RetryRequest(StrictModel):
 
     @property
     def covers_checks(self) -> bool:
-        narrowed = any((self.member, self.group, self.reason, self.kind, self.selector, self.resource))
+        narrowed = {self.member, self.group, self.reason, self.kind, self.selector, self.resource} != {None}
         return self.restart_checks and self.placement is not None and not narrowed
 
 
@@ -103,7 +103,7 @@ class RetryPreview(Model):
     failure_count: int
     job_count: int
     jobs: list[Failure]
-    """The first 100 of the Jobs and hooks that would run again."""
+    """The first 100 of the failed Jobs and hooks. Each would run again, unless it is a Job that pruning would keep."""
 
 
 class RetryResult(Model):
@@ -111,13 +111,13 @@ class RetryResult(Model):
     check_count: int = 0
     """Failed checks that start again."""
     job_count: int = 0
-    """Failed Jobs and hooks that run again."""
+    """How many of the failures are of Jobs and hooks."""
     waiting_members: list[str] = []
     """Those that are silent or held. Nothing is tried there until that ends."""
 
     def describe(self, noun: str) -> str:
         """`noun` is what a binding is to the reader: a member of one placement, or a placement on one member."""
-        jobs = f", which runs {count(self.job_count, 'Job')} again" if self.job_count else ""
+        jobs = f", including {count(self.job_count, 'failed Job')}" if self.job_count else ""
         if not self.waiting_members:
             return f"Trying again: {count(self.binding_count, noun)}{jobs}."
         return (

@@ -87,10 +87,11 @@ def retry(
     if bool(name or any(filters.values())) == everything:
         raise typer.BadParameter("give a placement or a filter, such as --member; or --all alone, for the whole fleet")
     with connect() as client:
-        preview = client.preview_retry(name, **filters) if may_ask(yes) else None
-        if preview and preview.job_count and not skip_delete_hooks:
+        preview = client.preview_retry(name, **filters, skip_delete_hooks=skip_delete_hooks) if may_ask(yes) else None
+        if preview and preview.job_count:
             more = preview.job_count - len(preview.jobs)
-            note(f"This deletes {count(preview.job_count, 'failed Job')}, to run again:", *failure_table(preview.jobs))
+            note("These failed Jobs and hooks will run again, except a Job that was adopted or is marked to be kept:")
+            note(*failure_table(preview.jobs))
             note(*([f"and {more:,} more"] if more else []))
             require_yes(sys.stdin)
         review_id = preview.review_id if preview else None

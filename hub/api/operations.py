@@ -33,9 +33,16 @@ def list_failures(_: Viewer, store: Store, wanted: _Filter, window: Paging) -> P
 
 
 @router.get("/failures/retry")
-def preview_retry(principal: Deployer, store: Store, wanted: _Filter) -> RetryPreview:
+def preview_retry(
+    principal: Deployer,
+    store: Store,
+    wanted: _Filter,
+    resource: Annotated[int | None, Query(ge=1, lt=2**63)] = None,
+    skip_delete_hooks: Annotated[bool, Query(alias="skipDeleteHooks")] = False,
+) -> RetryPreview:
     """What a retry with these filters would cover, and which Jobs it would run again."""
-    return store.read(retry.preview_retry, principal, RetryRequest.model_construct(**asdict(wanted)))
+    request = RetryRequest.model_construct(**asdict(wanted), resource=resource, skip_delete_hooks=skip_delete_hooks)
+    return store.read(retry.preview_retry, principal, request)
 
 
 @router.post("/failures/retry")

@@ -118,6 +118,9 @@ def sign_in_page(request: Request, next: str, refusal: str | None = None, status
     # Kept from one page to the next, so that the form works in several tabs.
     secret = read_cookie(request, SIGN_IN) or secrets.token_urlsafe()
     values = {"csrf_token": csrf_token_of(secret), "next": next, "refusal": refusal}
+    # Someone who has lost their grants still has a session to end.
+    session_token = read_cookie(request, SESSION) if hasattr(request.state, "offers_sign_in") else None
+    values["sign_out_token"] = session_token and csrf_token_of(session_token)
     response = page_response(
         request, "sign_in.html", {**values, "sso": bool(authenticator_of(request).provider)}, status
     )

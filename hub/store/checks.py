@@ -49,8 +49,8 @@ def failed_checks(placement: PlacementRow, rows: Sequence[CheckRow]) -> list[int
     return [row.id for row in rows if row.key and row.revision == placement.revision and run_of(row).state == "Failed"]
 
 
-def restart_failed_checks(txn: Txn, placement: PlacementRow, only_id: int | None = None) -> int:
+def restart_failed_checks(txn: Txn, placement: PlacementRow) -> int:
     """Starts the failed checks again, and returns how many there were. Their measurements stay on record."""
-    failed = [id for id in failed_checks(placement, lock_checks(txn, placement)) if only_id in (None, id)]
+    failed = failed_checks(placement, lock_checks(txn, placement))
     txn.update(CheckRow, {id: {CheckRow.key: None, CheckRow.due_at: None} for id in failed})
     return len(failed)

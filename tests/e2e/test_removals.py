@@ -194,7 +194,7 @@ def test_a_terminal_is_asked_before_a_failed_job_runs_again(fleet, members):
     fleet.client.apply(name, [job("default", name, image="fleethub.invalid/crash", backoffLimit=0)])
     eventually(lambda: len(list(fleet.client.failure_instances(name, reason="JobFailed"))) == len(members))
 
-    status, output = on_a_terminal(fleet, "retry", name, typed="n\n")
+    status, output = on_a_terminal(fleet, "retry", name, "--skip-delete-hooks", typed="n\n")
     assert (status, f"default/{name}" in output, "Nothing was changed" in output) == (1, True, True), output
     status, output = on_a_terminal(fleet, "retry", name, "--member", "member-1", typed="y\n")
-    assert (status, "runs 1 Job again" in output) == (0, True), output
+    assert (status, "including 1 failed Job" in output) == (0, True), output

@@ -58,7 +58,8 @@ def test_a_retry_is_not_lost_to_a_rejoin(hub):
     hub.apply("shop", [config_map("a")])
     east.report("shop", failing={"a": "Forbidden"})
 
-    due = before_first(hub, "UPDATE bindings", lambda: rejoin_and_render(hub))
+    # The retry has read its failures, and is about to lock the member.
+    due = before_first(hub, "SELECT members.", lambda: rejoin_and_render(hub))
     hub.database.write(retry, Principal("admin", "admin"), RetryRequest(placement="shop"))
     hub.run_tasks()
     assert (due, east.resources("shop")["a"].retry) == ([], 1)

@@ -18,10 +18,10 @@ from hub.features.failures.counts import failures_review_id
 from hub.features.failures.instances import DETAILS, FailureFilter, FailureRow, failure_view
 from hub.principal import Principal
 from hub.store.bindings import Transitions
-from hub.store.checks import restart_failed_checks
+from hub.store.checks import failed_checks, lock_checks, restart_failed_checks
 from hub.store.members import MemberLease, lock_members, presence_now
 from hub.store.placements import find_placement, lock_placement
-from hub.store.schema import MemberRow, PlacementRow, ResourceRow
+from hub.store.schema import BindingRow, MemberRow, PlacementRow, ResourceRow
 from hub.store.sets import among
 from hub.store.transaction import Txn
 
@@ -41,7 +41,7 @@ def preview_retry(txn: Txn, principal: Principal, request: RetryRequest) -> Retr
     placements = txn.rows(PlacementRow.query().where(among(PlacementRow.id, "ids")), ids=_placement_ids(listed))
     controlled = {each.id for each in placements if has_control(txn, principal, each)}
     failures = [each for each in listed if each.placement_id in controlled]
-    jobs = sorted(each.id for each in failures if each.reason in _RUN_AGAIN)
+    jobs = _job_ids(txn, failures, request)
     details = txn.rows(DETAILS.where(FailureRow.id.in_(jobs[:_JOBS_LISTED])).order_by(FailureRow.id))
     return RetryPreview(
         review_id=_review_id(listed),
@@ -83,7 +83,7 @@ def retry(txn: Txn, principal: Principal, request: RetryRequest) -> RetryResult:
     return RetryResult(
         binding_count=sum(map(len, bindings_of.values())),
         check_count=restarted,
-        job_count=sum(each.reason in _RUN_AGAIN for each in failures),
+        job_count=len(_job_ids(txn, failures, request)),
         waiting_members=sorted(each.name for each in leases if presence_now(txn, each).state != "Ready"),
     )
 
@@ -117,6 +117,16 @@ def _placement_ids(failures: Sequence[FailureRow]) -> list[int]:
     return sorted({each.placement_id for each in failures})
 
 
+def _job_ids(txn: Txn, failures: Sequence[FailureRow], request: RetryRequest) -> list[int]:
+    """The failed Jobs and hooks that the retry is for. The delete hooks that it skips are not among them."""
+    jobs = [each for each in failures if each.reason in _RUN_AGAIN]
+    skipping: Sequence[int] = ()
+    if jobs and request.skip_delete_hooks:
+        withdrawn = select(BindingRow.id).where(among(BindingRow.id, "ids"), BindingRow.withdrawn)
+        skipping = txn.scalars(withdrawn, ids=sorted({each.binding_id for each in jobs}))
+    return sorted(each.id for each in jobs if each.binding_id not in skipping)
+
+
 def _refuse_unlisted_jobs(txn: Txn, failures: Sequence[FailureRow]) -> None:
     """An older agent retries all of a binding's failures at once, so a Job that was not listed would run again too."""
     if not failures:
@@ -134,10 +144,11 @@ def _refuse_unlisted_jobs(txn: Txn, failures: Sequence[FailureRow]) -> None:
 
 def _restart_checks(txn: Txn, principal: Principal, request: RetryRequest) -> int:
     placement = find_placement(txn, str(request.placement), lock=True)
-    if restarted := restart_failed_checks(txn, placement, request.check):
+    if request.check not in (None, *failed_checks(placement, lock_checks(txn, placement))):
+        raise ConflictError(f"That check no longer holds {placement.name} up. Review its status first.")
+    # All of them, since nothing is measured while any check has failed.
+    if restarted := restart_failed_checks(txn, placement):
         txn.enqueue("placement", [placement.id])
         message = f"Starting {count(restarted, 'failed check')} again."
         txn.log("Retried", message, actor=principal.name, placement=placement.name)
-    elif request.check:
-        raise ConflictError(f"That check no longer holds {placement.name} up. Review its status first.")
     return restarted

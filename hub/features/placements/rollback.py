@@ -110,6 +110,11 @@ def _find_target(txn: Txn, principal: Principal, placement: PlacementRow, reques
     )
 
 
+def _has_failed(placement: PlacementRow, revision: RevisionRow) -> bool:
+    """Content that was once rolled back may have become available in a later revision, and is good from then on."""
+    return revision.outcome == "Failed" or (revision.outcome != "Available" and revision.content in placement.rejected)
+
+
 def _earlier_revision(txn: Txn, placement: PlacementRow, number: int | None) -> RevisionRow:
     """The revision to go back to: the one with this number, or by default the newest earlier one that did not fail."""
     name = placement.name
@@ -123,7 +128,7 @@ def _earlier_revision(txn: Txn, placement: PlacementRow, number: int | None) -> 
         hint = " To undo a change to the choice of members, add --with-policy."
         changed = len(policy_history(txn, placement)) > 1
         raise ConflictError(f"{name} has no earlier revision to go back to.{hint if changed else ''}")
-    sound = next((row for row in earlier if row.outcome != "Failed" and row.content not in placement.rejected), None)
+    sound = next((row for row in earlier if not _has_failed(placement, row)), None)
     if sound is None:
         raise NoDefaultTargetError(f"Every earlier revision of {name} failed.")
     if sound is not earlier[0] and sound.content == current.content:

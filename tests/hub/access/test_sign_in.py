@@ -50,6 +50,7 @@ def test_someone_who_has_lost_their_grant_can_sign_out_for_good(hub):
     ada = hub.person("ada", "shop")
     form = ada.form("/", "/sign-out")
     hub.client.remove_grant("shop")
+    assert f'value="{form["csrf_token"]}"' in ada.get("/").text
     assert ada.post("/sign-out", data=form).headers["location"] == "/sign-in"
     hub.grant("shop")
     assert "401 Your session" in refusal(ada.api.whoami) and not list(hub.client.sessions())

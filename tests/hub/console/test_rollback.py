@@ -30,6 +30,13 @@ def test_after_two_bad_revisions_the_default_is_the_one_before_them(hub):
     assert hub.visitor().form(PAGE, PAGE)["to"] == "1"
 
 
+def test_content_that_was_rolled_back_is_a_default_again_once_it_has_been_available(hub):
+    fail(hub, "mended", "Rollback")
+    hub.converge(), hub.client.rollback("shop", to=2), hub.converge()
+    hub.apply("shop", [config_map("a", "later")])
+    assert hub.client.preview_rollback("shop").to == 4
+
+
 def test_after_an_automatic_rollback_the_page_offers_a_choice_and_the_api_goes_back_no_further(hub):
     fail(hub, "bad", "Rollback")
     hub.converge()

@@ -334,13 +334,17 @@ def test_an_endpoint_that_hangs_on_more_checks_than_it_has_threads_delays_no_oth
     eventually(lambda: not any(thread.name.startswith("check") for thread in threading.enumerate()))
 
 
-def test_the_failed_one_of_several_checks_is_shown_and_starts_again_alone(tmp_path, endpoint):
+def test_the_failed_ones_of_several_checks_are_shown_and_measured_again(tmp_path, endpoint):
     endpoint.answer = lambda call: {"value": 0.5}
     with ConsoleHub(f"sqlite:///{tmp_path / 'console.db'}") as hub:
         lenient = [CHECK | {"max": limit} for limit in (1, 2, 3, 4)]
-        submit(prepare(hub, endpoint), spec(CHECK, *lenient, onFailure="Halt"))
+        submit(prepare(hub, endpoint), spec(CHECK, CHECK | {"max": 0.02}, *lenient, onFailure="Halt"))
         measure(hub, 2)
         visitor, action = hub.visitor("deployer"), "/placements/shop/measure"
         page, form = visitor.read("/placements/shop"), visitor.form("/placements/shop", action)
-        assert (page.count("Measure again"), "See the other checks" in page) == (1, True)
+        assert (page.count("Measure again"), "See the other checks" in page) == (2, True)
         assert [visitor.submit(action, **form).status_code for _ in range(2)] == [303, 409]
+        endpoint.answer = lambda call: {"value": 0}
+        hub.run_tasks()
+        measure(hub, 4)
+        assert revisions(hub) == [2, 2]
