@@ -14,7 +14,7 @@ from fleet_api.models.removals import Impact
 from fleet_api.models.resources import FailedPlacement, FieldDiff, ResourceRef, Takeover
 from fleet_api.wording import count, some
 
-_Id = Annotated[int, Field(ge=1, lt=2**63)]
+RowId = Annotated[int, Field(ge=1, lt=2**63)]
 
 
 class Failure(FailedPlacement):
@@ -66,8 +66,8 @@ class FailureGroup(Model):
     """Set if the failure is in following a repository. It is then on no member."""
 
 
-class RetryRequest(StrictModel):
-    """Which failures to try again now. Every field that is given must match."""
+class RetryFilters(Model):
+    """The filters that choose the failures of a retry."""
 
     placement: Name | None = None
     member: Name | None = None
@@ -76,14 +76,23 @@ class RetryRequest(StrictModel):
     kind: Text | None = None
     selector: Text | None = None
     """A selector for placements' labels."""
-    resource: _Id | None = None
+    resource: RowId | None = None
+
+    @property
+    def filters(self) -> dict[str, str | int]:
+        return self.model_dump(include=set(RetryFilters.model_fields), exclude_none=True)
+
+
+class RetryRequest(RetryFilters, StrictModel):
+    """Which failures to try again now, and how. Every filter that is given must match."""
+
     review_id: Text | None = None
     """Refuse unless the failures that match are still those that had this review id."""
     skip_delete_hooks: bool = False
     """Where the placement is being withdrawn, go on without its delete hooks."""
     restart_checks: bool = True
     """If a placement is the only filter, its failed checks start again too."""
-    check: _Id | None = None
+    check: RowId | None = None
     """Start the placement's failed checks again, and retry nothing else. Refuse unless this check is one of them."""
 
     @model_validator(mode="after")
@@ -94,8 +103,7 @@ class RetryRequest(StrictModel):
 
     @property
     def covers_checks(self) -> bool:
-        narrowed = {self.member, self.group, self.reason, self.kind, self.selector, self.resource} != {None}
-        return self.restart_checks and self.placement is not None and not narrowed
+        return self.restart_checks and self.filters.keys() == {"placement"}
 
 
 class RetryPreview(Model):

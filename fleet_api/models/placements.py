@@ -256,7 +256,7 @@ class Reviewed(StrictModel):
 
 
 class RollbackRequest(Reviewed):
-    to: int | None = Field(default=None, ge=1, le=2**31 - 1, description="By default, the previous revision.")
+    to: int | None = Field(default=None, ge=1, le=2**31 - 1, description="By default, the last that did not fail.")
     with_policy: bool = Field(default=False, description="Bring the choice of members back too.")
     policy: int | None = Field(default=None, ge=1, le=2**31 - 1, description="Bring this version of the policy back.")
     generation: int | None = Field(default=None, ge=1, description="Refuse unless this is the current generation.")

@@ -37,15 +37,17 @@ _Revision = Annotated[int | None, Query(ge=1, lt=2**31)]
 def _heading(txn: Txn, request: PageRequest, name: str) -> dict[str, object]:
     row = find_placement(txn, name)
     controls = bool(request.csrf_token) and has_control(txn, request.principal, row)
+    placement = placement_view(txn, row)
+    may_retry = controls and placement.status.failed_placement_count
     return {
         "name": name,
-        "placement": placement_view(txn, row),
+        "placement": placement,
         "not_approver": {
             stage.name: why_not_approver(txn, request.principal, row, stage.name, stage.gate)
             for stage in row.rollout.stages
             if stage.gate
         },
-        "failures_review_id": controls and review_id_of(count_failures(txn, FailureRow.placement_id == row.id)),
+        "failures_review_id": may_retry and review_id_of(count_failures(txn, FailureRow.placement_id == row.id)),
         "paused": row.paused,
         "controls": controls,
         "may_act": controls and row.deleted_at is None,
@@ -112,7 +114,7 @@ def show_resources(
 def show_resource(request: SignedIn, name: str, id: Id) -> Response:
     def read(txn: Txn) -> dict[str, object]:
         may_act = bool(request.csrf_token) and has_control(txn, request.principal, find_placement(txn, name))
-        review_id = review_id_of(count_failures(txn, FailureRow.id == id))
+        review_id = may_act and review_id_of(count_failures(txn, FailureRow.id == id))
         return {"resource": get_resource(txn, name, id), "may_act": may_act, "review_id": review_id}
 
     return request.page("resource.html", **request.store.read(read))

@@ -3,10 +3,9 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
-from pydantic import Field
 
 from fleet_api.base import Model, Name, Text
-from fleet_api.models.operations import RetryRequest
+from fleet_api.models.operations import RetryFilters, RetryRequest, RowId
 from fleet_api.wording import count
 from hub.console.actions import Posted
 from hub.console.request import ConsoleRoute, SignedIn, go_to, local_address
@@ -15,34 +14,19 @@ from hub.features.failures import retry
 from hub.http.audited import audited
 
 router = APIRouter(route_class=ConsoleRoute)
-_Id = Annotated[int, Field(ge=1, lt=2**63)]
 
 
-class _Filters(Model):
-    placement: Name | None = None
-    member: Name | None = None
-    group: Text | None = None
-    reason: Text | None = None
-    kind: Text | None = None
-    selector: Text | None = None
-    resource: _Id | None = None
-
-    @property
-    def filters(self) -> dict[str, str | int]:
-        return self.model_dump(include=set(_Filters.model_fields), exclude_none=True)
-
-
-class _Question(_Filters):
+class _Question(RetryFilters):
     back: str = "/failures"
 
 
-class _Retry(_Filters):
+class _Retry(RetryFilters):
     review_id: Text
     jobs_shown: bool = False
 
 
 class _Check(Model):
-    check: _Id
+    check: RowId
 
 
 @router.get("/failures/retry")

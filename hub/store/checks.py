@@ -49,8 +49,6 @@ def failed_checks(placement: PlacementRow, rows: Sequence[CheckRow]) -> list[int
     return [row.id for row in rows if row.key and row.revision == placement.revision and run_of(row).state == "Failed"]
 
 
-def restart_failed_checks(txn: Txn, placement: PlacementRow) -> int:
-    """Starts the failed checks again, and returns how many there were. Their measurements stay on record."""
-    failed = failed_checks(placement, lock_checks(txn, placement))
-    txn.update(CheckRow, {id: {CheckRow.key: None, CheckRow.due_at: None} for id in failed})
-    return len(failed)
+def restart_checks(txn: Txn, ids: Sequence[int]) -> None:
+    """Starts these checks again, which must be locked. Their measurements stay on record."""
+    txn.update(CheckRow, {id: {CheckRow.key: None, CheckRow.due_at: None} for id in ids})

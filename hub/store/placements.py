@@ -62,7 +62,7 @@ def load_spec(txn: Txn, digest: str) -> PlacementSpec:
     return PlacementSpec.model_validate(orjson.loads(blobs.read(txn, [digest])[digest]), context=LENIENT)
 
 
-def confirm_of(txn: Txn, placement: PlacementRow, spec: PlacementSpec) -> Confirm | None:
+def confirm_of(placement: PlacementRow, spec: PlacementSpec) -> Confirm | None:
     """Which removals wait for a person. None is the default: large ones that are a side effect."""
     return confirm_setting(spec.strategy.delete_strategy.confirm, placement.confirm, default_confirm)
 

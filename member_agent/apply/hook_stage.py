@@ -20,8 +20,12 @@ from member_agent.cluster.api import KubeError
 from member_agent.cluster.handle import Handle
 
 
+def operation_of(work: Work) -> str:
+    return "delete" if work.withdrawn else work.operation.lower()
+
+
 def event_of(work: Work, stage: Stage) -> str:
-    return f"{stage}-{'delete' if work.withdrawn else work.operation.lower()}"
+    return f"{stage}-{operation_of(work)}"
 
 
 def run_of(work: Work) -> str:

@@ -12,6 +12,7 @@ from itertools import groupby
 from fleet_api.reasons import Reason
 from member_agent.apply import prune
 from member_agent.apply.hook_record import Stage
+from member_agent.apply.hook_stage import operation_of
 from member_agent.apply.ordering import is_unused_crd, phase_of
 from member_agent.apply.result import ObjectResult
 from member_agent.reconcile import order
@@ -41,8 +42,7 @@ class WorkPass:
         has_several_steps = len({state.resource.step for state in self._wanted}) > 1
         waits_for_steps = work.ordered and has_several_steps and work.strategy.type != "ReportDiff"
         steps = _by_step(self._wanted) if waits_for_steps else {0: self._wanted}
-        operation = "delete" if work.withdrawn else work.operation.lower()
-        plan = order.Plan(operation, tuple(steps), waits_for_steps, work.ordered)
+        plan = order.Plan(operation_of(work), tuple(steps), waits_for_steps, work.ordered)
         progress = order.Progress()
         while True:
             match order.next_action(plan, progress):

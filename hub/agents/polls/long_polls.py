@@ -45,7 +45,6 @@ class LongPolls:
     """
 
     def __init__(self, database: Database, turns: Turns, waiters: Waiters) -> None:
-        self._database = database
         self._waiters = waiters
         self._batches = Batches("syncs", database, turns, partial(answer_polls, most_objects=_OBJECTS_AT_ONCE))
         self._large = Batches("large syncs", database, turns, answer_polls, large=True)

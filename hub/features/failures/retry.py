@@ -18,7 +18,7 @@ from hub.features.failures.counts import failures_review_id
 from hub.features.failures.instances import DETAILS, FailureFilter, FailureRow, failure_view
 from hub.principal import Principal
 from hub.store.bindings import Transitions
-from hub.store.checks import failed_checks, lock_checks, restart_failed_checks
+from hub.store.checks import failed_checks, lock_checks, restart_checks
 from hub.store.members import MemberLease, lock_members, presence_now
 from hub.store.placements import find_placement, lock_placement
 from hub.store.schema import BindingRow, MemberRow, PlacementRow, ResourceRow
@@ -144,11 +144,13 @@ def _refuse_unlisted_jobs(txn: Txn, failures: Sequence[FailureRow]) -> None:
 
 def _restart_checks(txn: Txn, principal: Principal, request: RetryRequest) -> int:
     placement = find_placement(txn, str(request.placement), lock=True)
-    if request.check not in (None, *failed_checks(placement, lock_checks(txn, placement))):
+    failed = failed_checks(placement, lock_checks(txn, placement))
+    if request.check not in (None, *failed):
         raise ConflictError(f"That check no longer holds {placement.name} up. Review its status first.")
-    # All of them, since nothing is measured while any check has failed.
-    if restarted := restart_failed_checks(txn, placement):
+    if failed:
+        # All of them, since nothing is measured while any check has failed.
+        restart_checks(txn, failed)
         txn.enqueue("placement", [placement.id])
-        message = f"Starting {count(restarted, 'failed check')} again."
+        message = f"Starting {count(len(failed), 'failed check')} again."
         txn.log("Retried", message, actor=principal.name, placement=placement.name)
-    return restarted
+    return len(failed)

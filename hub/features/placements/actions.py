@@ -44,7 +44,7 @@ def delete_placement(
     removal = None if abandon else predict_deletion(txn, placement)
     # The command names what it removes, so by default it is its own confirmation.
     state = (placement.removal or RemovalState()).model_copy(update={"holds_history": False})
-    if removal and confirm_of(txn, placement, spec) is None:
+    if removal and confirm_of(placement, spec) is None:
         state = with_consent(state, removal, confirmed=True).model_copy(update={"held": []})
         removal.needs_confirmation = removal.confirmable = False
     if state != (placement.removal or RemovalState()):

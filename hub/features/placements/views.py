@@ -83,7 +83,7 @@ def placement_view(txn: Txn, placement: PlacementRow, *, show_secrets: bool = Fa
     if spec.strategy.stages:
         summary.rollout.approvals = current_approvals(txn, placement)
     first = heapq.nsmallest(_SHOWN, bindings, key=lambda b: (BINDING_STATES_BY_URGENCY.index(b.state), b.row.member))
-    confirm = confirm_of(txn, placement, spec)
+    confirm = confirm_of(placement, spec)
     status = PlacementStatus(
         **dict(summary),
         failed_placements=first_failures(txn, placement.id, _SHOWN) if summary.failed_placement_count else [],

@@ -54,7 +54,7 @@ def judge_removals(
     *,
     frozen: bool = False,
 ) -> JudgedRemovals:
-    confirm = confirm_of(txn, placement, spec)
+    confirm = confirm_of(placement, spec)
     may_hold = confirm != "Never" and _may_lose_objects(placement, spec, bindings)
     if not may_hold and placement.removal is None and not frozen:
         return JudgedRemovals(RemovalState(), {})

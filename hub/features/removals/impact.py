@@ -86,7 +86,7 @@ def _added_removal(
     lost = {old.member: new.dropped - old.dropped for old, new in pairs}
     if not (added := removals.grouped(lost)):
         return None
-    confirm, state = confirm_of(txn, placement, spec), placement.removal or RemovalState()
+    confirm, state = confirm_of(placement, spec), placement.removal or RemovalState()
     state = state.model_copy(update={"confirmed": removals.without(state.confirmed, added)})
     will_hold = removals.by_member(removals.decide(confirm, after, state).held)
     held = any(not keys.isdisjoint(will_hold.get(member, NO_KEYS)) for member, keys in lost.items())
