@@ -17,6 +17,7 @@ from hub.decisions.revisions.charts import Takeover, capabilities_of
 from hub.decisions.revisions.contents import Contents
 from hub.errors import UnavailableError
 from hub.features.charts.cut_over import recheck_reconcilers
+from hub.features.charts.forecasts import store_forecasts
 from hub.features.charts.lookups import ANSWER_SECONDS
 from hub.features.charts.members import Member, load_members
 from hub.features.charts.recheck import recheck_capabilities
@@ -66,6 +67,9 @@ def render_charts(database: Database, claim: Claim) -> float | None:
     """Takes one turn for a placement. Returns in how many seconds the next is due, if there is more to do."""
     turn = database.read(_load, claim.id)
     done, waiting = (_render(database, turn), turn.waiting) if turn else (0, 0)
+    if not done:
+        done, unknown = store_forecasts(database, claim.id)
+        waiting += unknown
     if not done:
         # After any render the placement task runs, and queues this task again. The recheck can wait for that turn.
         done, unchecked = recheck_capabilities(database, claim.id)

@@ -1,62 +1,103 @@
-"""How much of a placement each member runs already, because a hub that was lost had placed it there."""
+"""How much of a placement each member runs already, because a hub that was lost had placed it there.
+
+A chart may name its objects after the member, so they are known only from a render for that member. The chart task
+makes those, in features/charts/forecasts.py.
+"""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Container, Mapping, Set
+from collections.abc import Mapping, Sequence, Set
+from typing import NamedTuple
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 
-from fleet_api.identity import Identity
 from fleet_api.steps import shows_install
 from hub.decisions.revisions.contents import Contents
+from hub.decisions.revisions.refs import canonical
 from hub.decisions.scheduling.candidate import Candidate
 from hub.store.revisions import contents_of, find_revision
-from hub.store.schema import PlacementRow, ResourceRow, SurveyRow
+from hub.store.rows import Projection
+from hub.store.schema import ForecastRow, MemberRow, PlacementRow, ResourceRow, SurveyRow
 from hub.store.sets import among
 from hub.store.transaction import Txn
 
-_SURVEYS = select(SurveyRow.member_id, SurveyRow.inherited).where(SurveyRow.inherited_count > 0)
+
+class _Survey(Projection):
+    member_id = SurveyRow.member_id
+    inherited = SurveyRow.inherited
+    kubernetes_version = MemberRow.kubernetes_version
+    apis = MemberRow.apis
+
+
+_SURVEYS = _Survey.query().join_from(SurveyRow, MemberRow).where(SurveyRow.inherited_count > 0)
+_ANY = select(SurveyRow.member_id).where(SurveyRow.inherited_count > 0).limit(1)
+_FORECASTS = ForecastRow.query().where(ForecastRow.placement_id == bindparam("placement"))
 _PLACED = select(ResourceRow.member_id, ResourceRow.key).where(
     among(ResourceRow.member_id, "members"), among(ResourceRow.key, "keys")
 )
 
 
-def inherited_shares(
-    txn: Txn, placement: PlacementRow | None, contents: Contents | None, candidates: Mapping[int, Candidate]
-) -> dict[int, float]:
-    """By member id, the share of its objects that the member has, from 0 to 1. `contents` default to the latest."""
+class Forecast(NamedTuple):
+    inputs: str
+    object_keys: Sequence[str] | None
+    """None if the charts cannot be rendered for the member."""
+
+
+class Inherited(NamedTuple):
+    """Both are by member id."""
+
+    shares: Mapping[int, float] = {}
+    """The share of its objects that the member has, from 0 to 1."""
+    unrendered: Mapping[int, str] = {}
+    """The members whose share is in doubt until the charts are rendered for them, with a digest of the inputs."""
+
+
+def any_inherited(txn: Txn) -> bool:
     with txn.every_row():
-        inherited = {id: set(keys) for id, keys in txn.tuples(_SURVEYS) if id in candidates}
-    if inherited and placement and contents is None:
+        return txn.scalar(_ANY) is not None
+
+
+def inherited_by(
+    txn: Txn,
+    placement: PlacementRow | None,
+    contents: Contents | None,
+    candidates: Mapping[int, Candidate],
+    unstored: Mapping[int, Forecast] | None = None,
+) -> Inherited:
+    """A preview gives its own `contents`, in place of the latest revision's, and the forecasts that it has made."""
+    with txn.every_row():
+        surveys = {row.member_id: row for row in txn.rows(_SURVEYS) if row.member_id in candidates}
+    if surveys and placement and contents is None:
         contents = contents_of(txn, find_revision(txn, placement))
-    if not (inherited and contents):
-        return {}
-    own = {id: contents.keys_for(candidates[id].labels) for id in inherited}
-    wanted = {id: set(filter(shows_install, keys.placed)) for id, keys in own.items() if keys}
+    if not (surveys and contents):
+        return Inherited()
+    own = {id: keys.placed for id in surveys if (keys := contents.keys_for(candidates[id].labels))}
+    unrendered = {}
+    if contents.charts:
+        stored = txn.rows(_FORECASTS, placement=placement.id) if placement else ()
+        forecasts = {row.member_id: Forecast(row.inputs, row.object_keys) for row in stored} | dict(unstored or {})
+        for id in own:
+            given = [contents.charts.content, candidates[id].labels, surveys[id].kubernetes_version, surveys[id].apis]
+            inputs = txn.digest_of(canonical(given))
+            if id not in forecasts or forecasts[id].inputs != inputs:
+                unrendered[id] = inputs
+            elif (rendered := forecasts[id].object_keys) is not None:
+                own[id] = frozenset(rendered)
+    wanted = {id: set(filter(shows_install, keys)) for id, keys in own.items()}
     taken_over = defaultdict(set)
     with txn.every_row():
         for id, key in txn.tuples(_PLACED, members=list(wanted), keys=list(set[str]().union(*wanted.values()))):
             taken_over[id].add(key)
-    from_charts = contents.charts.sample if contents.charts else ()
-    shares = {id: _share(keys, inherited[id], taken_over[id], from_charts) for id, keys in wanted.items()}
-    return {id: share for id, share in shares.items() if share}
+    shares = {id: _share(keys, set(surveys[id].inherited), taken_over[id]) for id, keys in wanted.items()}
+    # With no sample, the objects that are known may be a small part.
+    certain = {id for id, share in shares.items() if share == 1 and contents.charts and contents.charts.sample}
+    return Inherited(
+        {id: share for id, share in shares.items() if share},
+        {id: inputs for id, inputs in unrendered.items() if id not in certain},
+    )
 
 
-def _share(wanted: Set[str], inherited: Set[str], taken_over: Set[str], from_charts: Container[str]) -> float:
-    """`taken_over` are those of `wanted` that another placement has there by now.
-
-    A chart may name an object after its member, and has not been rendered for this one. So an object of the same kind
-    and namespace counts as half of one that is missing.
-    """
-    missing = wanted - inherited - taken_over
-    unnamed = [_without_name(key) for key in missing if key in from_charts]
-    others = set(map(_without_name, inherited - wanted)) if unnamed else set()
-    alike = sum(each in others for each in unnamed)
-    if not alike and wanted.isdisjoint(inherited):
-        return 0
-    return (len(wanted) - len(missing) + alike / 2) / len(wanted)
-
-
-def _without_name(key: str) -> Identity:
-    return Identity.parse(key)._replace(name="")
+def _share(wanted: Set[str], inherited: Set[str], taken_over: Set[str]) -> float:
+    """`taken_over` are those of `wanted` that another placement has there by now."""
+    return 0 if wanted.isdisjoint(inherited) else len(wanted & (inherited | taken_over)) / len(wanted)

@@ -16,11 +16,12 @@ from hub.decisions.revisions.contents import Contents
 from hub.decisions.revisions.refs import canonical
 from hub.decisions.scheduling.candidate import Candidate
 from hub.decisions.scheduling.explain import explain
+from hub.decisions.scheduling.filters import filter_members
 from hub.decisions.scheduling.replicas import member_weights
 from hub.decisions.scheduling.schedule import Schedule, schedule
 from hub.decisions.status.bindings import BindingStatus
 from hub.decisions.status.members import presence
-from hub.features.members.inherited import inherited_shares
+from hub.features.members.inherited import Forecast, any_inherited, inherited_by
 from hub.principal import within
 from hub.store.bindings import binding_statuses
 from hub.store.members import MemberLease, lease_term
@@ -57,16 +58,19 @@ def choose_members(
     bindings: Sequence[BindingStatus],
     *,
     contents: Contents | None = None,
+    forecasts: Mapping[int, Forecast] | None = None,
     declared: Sequence[DeclaredMember] = (),
 ) -> tuple[Schedule, dict[int, Candidate]]:
     """The scheduler's choice under this spec, and the chosen members by id.
 
-    A preview gives the `contents` that would be placed, or the members as they would be `declared`.
+    A preview gives its `contents` and their `forecasts`, or the members as they would be `declared`.
     """
     candidates = _load_candidates(txn, spec.policy, placement, scope)
     if declared:
         candidates = _as_declared(txn, candidates, [each for each in declared if within(scope, each.name)])
-    candidates = _after_lost_hub(txn, candidates, spec.policy, selected_members(bindings), placement, contents)
+    candidates = _after_lost_hub(
+        txn, candidates, spec.policy, selected_members(bindings), placement, contents, forecasts
+    )
     changed = placement is None or placement.scheduled_policy != policy_digest(txn, spec, scope)
     current, rows = selected_members(bindings), (each.row for each in bindings)
     if changed:
@@ -96,14 +100,15 @@ def _after_lost_hub(
     policy: Policy,
     current: set[str],
     placement: PlacementRow | None,
-    contents: Contents | None,
+    contents: Contents | None = None,
+    forecasts: Mapping[int, Forecast] | None = None,
 ) -> dict[int, Candidate]:
     """The candidates for a PickN placement's vacancies, marked by whether a lost hub had given them a copy."""
     if len(current) >= (policy.number_of_clusters or 0):
         return candidates
     with txn.every_row():
         rebuilding = txn.scalar(select(HubRow.rebuilding))
-    shares, marked = inherited_shares(txn, placement, contents, candidates), dict(candidates)
+    shares, marked = inherited_by(txn, placement, contents, candidates, forecasts).shares, dict(candidates)
     for id, each in candidates.items():
         # Placements may share an object, so a part of them is no proof of a copy.
         awaits = bool(rebuilding) and shares.get(id, 0) < 1 and each.name not in current
@@ -112,12 +117,36 @@ def _after_lost_hub(
     return marked
 
 
+def awaited_forecasts(
+    txn: Txn,
+    placement: PlacementRow | None,
+    spec: PlacementSpec,
+    scope: Sequence[str] | None,
+    contents: Contents | None = None,
+) -> list[tuple[int, Candidate, str]]:
+    """The members that could fill a vacancy, and may have a lost hub's copy under names that only a render shows.
+
+    Each comes with its id, and a digest of that render's inputs.
+    """
+    if not (spec.is_rendered and spec.policy.placement_type == "PickN" and any_inherited(txn)):
+        return []
+    current = selected_members(binding_statuses(txn, placement.id) if placement else ())
+    fleet = _load_candidates(txn, spec.policy, placement, scope)
+    ruled_out = {*current, *filter_members(spec.policy, list(fleet.values()))}
+    free = {id: each for id, each in fleet.items() if each.name not in ruled_out and each.state == "Ready"}
+    inherited = inherited_by(txn, placement, contents, free)
+    found = sum(share == 1 for id, share in inherited.shares.items() if id not in inherited.unrendered)
+    if len(current) + found >= (spec.policy.number_of_clusters or 0):
+        return []
+    return [(id, free[id], inputs) for id, inputs in inherited.unrendered.items()]
+
+
 def explain_placement(txn: Txn, name: str) -> Explanation:
     placement = find_placement(txn, name)
     spec = load_spec(txn, placement.spec)
     loaded = _load_candidates(txn, spec.policy, placement, placement.member_scope)
     current = selected_members(binding_statuses(txn, placement.id))
-    candidates = list(_after_lost_hub(txn, loaded, spec.policy, current, placement, None).values())
+    candidates = list(_after_lost_hub(txn, loaded, spec.policy, current, placement).values())
     explanation = explain(spec.policy, candidates, current, failover=spec.failover, seed=name)
     for member, removing in txn.tuples(select(MemberRow.name, MemberRow.removing).order_by(MemberRow.name)):
         if removing:

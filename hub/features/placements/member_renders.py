@@ -14,6 +14,7 @@ from fleet_api.models.placements import ReleaseValues, Rendered
 from fleet_api.protocol import OrderedRelease
 from fleet_api.reasons import Reason
 from fleet_api.steps import events_in
+from fleet_api.wording import some
 from hub.decisions.revisions.charts import ObjectSources, Takeover
 from hub.decisions.revisions.hooks import releases_of_hooks
 from hub.decisions.revisions.overrides import OverrideError
@@ -21,13 +22,15 @@ from hub.decisions.revisions.variables import ObjectData
 from hub.decisions.scheduling.replicas import replica_shares
 from hub.errors import ConflictError, UnsupportedError
 from hub.features.access.control import require_control
+from hub.features.charts.forecasts import Heir, forecast, load_heirs
 from hub.features.charts.helm.process import HelmMissingError
 from hub.features.charts.helm.template import Cluster
 from hub.features.charts.lookups import NoAnswerError, NotPlacedError
 from hub.features.charts.members import Member, load_members
 from hub.features.charts.renderer import Renderer
 from hub.features.charts.revision import ChartRevision, load_chart_revision
-from hub.features.members.selection import choose_members, stored_weights
+from hub.features.members.inherited import Forecast
+from hub.features.members.selection import awaited_forecasts, choose_members, stored_weights
 from hub.features.placements.submission import Submission
 from hub.features.placements.trial import chart_revision, propose_for_rendering
 from hub.principal import Principal
@@ -57,6 +60,7 @@ class ChartOutputs:
     """By member, what it has of the releases already. A member that has none of them is missing."""
     installing: dict[str, frozenset[str]] = field(default_factory=dict)
     """By member, the keys of the hooks whose release is at its first revision."""
+    forecasts: Mapping[int, Forecast] = field(default_factory=dict)
     releases_of_hooks: dict[str, dict[str, OrderedRelease]] = field(default_factory=dict)
     """By member, and then by the hook's key."""
 
@@ -64,17 +68,33 @@ class ChartOutputs:
 def outputs_for_diff(
     database: Database, principal: Principal, name: str, submission: Submission, seconds: float
 ) -> ChartOutputs:
+    def prepare(txn: Txn) -> tuple[ChartRevision, list[Heir]] | None:
+        if submission.spec.policy.placement_type != "PickN":
+            return None
+        proposal = propose_for_rendering(txn, principal, name, submission)
+        awaited = awaited_forecasts(txn, proposal.old, proposal.spec, principal.scope.members, proposal.contents)
+        return (chart_revision(txn, principal, name, submission), load_heirs(txn, awaited)) if awaited else None
+
     def load(txn: Txn) -> tuple[ChartRevision, list[Member]]:
         proposal = propose_for_rendering(txn, principal, name, submission)
         old, revision = proposal.old, chart_revision(txn, principal, name, submission)
         bindings = binding_statuses(txn, old.id) if old else []
         scope = principal.scope.members
-        _, chosen = choose_members(txn, name, old, proposal.spec, scope, bindings, contents=proposal.contents)
+        _, chosen = choose_members(
+            txn, name, old, proposal.spec, scope, bindings, contents=proposal.contents, forecasts=made
+        )
         number = old.revision if old and not proposal.makes_revision else None
         labels = {each.name: each.labels for each in chosen.values()}
         return revision, load_members(txn, revision, labels, number, None)
 
-    return render_for(database, *database.read(load), seconds) if submission.charts else ChartOutputs()
+    if not submission.charts:
+        return ChartOutputs()
+    prepared = database.read(prepare)
+    made = forecast(database, *prepared, seconds) if prepared else {}
+    outputs = render_for(database, *database.read(load), seconds)
+    if unknown := [each.name for each in prepared[1] if each.id not in made] if prepared else []:
+        outputs.notes.append(f"A lost hub's copy on {some(unknown, 10)} may be chosen instead: {NOT_RENDERED}")
+    return replace(outputs, forecasts=made)
 
 
 def render_for(

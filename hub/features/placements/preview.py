@@ -66,7 +66,10 @@ def preview(
     looked_up = outputs.looked_up if outputs else None
     secrets = NO_SECRET_VALUES if show_decrypted else secret_values_with(txn, old, submission, spec, looked_up)
     old_spec, bindings = (load_spec(txn, old.spec), binding_statuses(txn, old.id)) if old else (None, [])
-    choice, candidates = choose_members(txn, name, old, spec, scope.members, bindings, contents=contents)
+    forecasts = outputs.forecasts if outputs else None
+    choice, candidates = choose_members(
+        txn, name, old, spec, scope.members, bindings, contents=contents, forecasts=forecasts
+    )
     current, notes = selected_members(bindings), [*submission.notes, *([] if choice.fulfilled else [choice.message])]
     if current and not (choice.selected or choice.fulfilled):
         notes.append("With no member selected, the copies that are running would stay as they are.")

@@ -56,9 +56,7 @@ def judge_removals(
     assignments: Callable[[], Sequence[Assignment]],
     *,
     frozen: bool = False,
-    waited_in_vain: bool = False,
 ) -> JudgedRemovals:
-    """With `waited_in_vain`, the rest of the change that the placement has waited for never came."""
     confirm = confirm_of(placement, spec)
     may_hold = confirm != "Never" and _may_lose_objects(placement, spec, bindings)
     if not may_hold and placement.removal is None and not frozen:
@@ -70,7 +68,8 @@ def judge_removals(
     drops = confirm in (None, "Large") and any(each.dropped for each in fleet)
     # What a chart drops may show only in a member's own render.
     is_new = placement.observed_generation != placement.generation or any(each.row.render_wanted for each in bindings)
-    in_doubt = drops and (waited_in_vain or has_half_a_commit(txn, placement, is_new=is_new))
+    is_cut_short = placement.cut_short_at_revision == placement.revision and placement.deleted_at is None
+    in_doubt = drops and (is_cut_short or has_half_a_commit(txn, placement, is_new=is_new))
     state = removals.decide(confirm, fleet, before, in_doubt=in_doubt)
     if placement.deleted_at is not None and confirm != "Never":
         # Held objects can go without a confirmation, as when their members are removed. The history must not.

@@ -20,7 +20,7 @@ from hub.principal import Principal
 from hub.store import blobs, claims
 from hub.store.members import lock_members
 from hub.store.queue import JobKey
-from hub.store.repositories import find_repository, repository_or_none
+from hub.store.repositories import entries_of, find_repository, repository_or_none
 from hub.store.rows import Values
 from hub.store.schema import MemberRow, PlacementRow, RepositoryRow, SyncedCommitRow, TreeEntryRow
 from hub.store.transaction import Txn
@@ -142,8 +142,13 @@ def remove_repository(txn: Txn, principal: Principal, name: str) -> None:
     row = find_repository(txn, name, lock=True)
     managed = PlacementRow.query().where(PlacementRow.repository == name).order_by(PlacementRow.id)
     placements = txn.rows(managed.with_for_update(key_share=True))
+    is_whole = row.complete and not any(entry.error for entry in entries_of(txn, row))
     for placement in placements:
-        txn.update(PlacementRow, {placement.id: {PlacementRow.repository: None, PlacementRow.synced: None}})
+        columns: Values = {PlacementRow.repository: None, PlacementRow.synced: None}
+        is_rolled_out = placement.observed_generation == placement.generation and placement.rollout.state == "Complete"
+        if not (is_whole or is_rolled_out):
+            columns = {**columns, PlacementRow.cut_short_at_revision: placement.revision}
+        txn.update(PlacementRow, {placement.id: columns})
     # The rest of their commit will never come, so their time is up.
     waiting = [each.id for each in placements if each.awaits_change_until is not None]
     txn.update_guarded(PlacementRow, {id: {PlacementRow.awaits_change_until: txn.now} for id in waiting})

@@ -26,7 +26,15 @@ from hub.store.schema.hub_state import (
     WebhookRow,
 )
 from hub.store.schema.members import LeaseRow, MemberRow, RequestRow, SurveyRow
-from hub.store.schema.placements import DependencyRow, InputRow, PlacementRow, PolicyRow, RevisionObjectRow, RevisionRow
+from hub.store.schema.placements import (
+    DependencyRow,
+    ForecastRow,
+    InputRow,
+    PlacementRow,
+    PolicyRow,
+    RevisionObjectRow,
+    RevisionRow,
+)
 from hub.store.schema.repositories import RemoteRow, RepositoryRow, SyncedCommitRow, SyncPartRow, TreeEntryRow
 
 __all__ = [
@@ -47,6 +55,7 @@ __all__ = [
     "EnrolmentRow",
     "EventRow",
     "EvidenceRow",
+    "ForecastRow",
     "FreezeRow",
     "GrantRow",
     "HubRow",

@@ -10,7 +10,7 @@ from hub.decisions.rollout.state import RolloutState
 from hub.decisions.status.placements import StoredSummary
 from hub.decisions.status.removals import RemovalState
 from hub.store.rows import ID, Json, Row
-from hub.store.schema.columns import NEVER_REUSE_IDS, Big, Digest, Id, Labels, PlacementId
+from hub.store.schema.columns import NEVER_REUSE_IDS, Big, Digest, Id, Labels, MemberId, PlacementId
 
 
 class PlacementRow(Row):
@@ -32,6 +32,7 @@ class PlacementRow(Row):
     repository: Mapped[str | None]  # the name of the one that manages it
     synced: Mapped[str | None]  # a digest of what that last submitted. A rollback keeps it, and so is not undone
     awaits_change_until: Mapped[float | None]  # members were relabelled along with a change to it that has yet to come
+    cut_short_at_revision: Mapped[int | None]  # the rest of that change never came. Cleared once it is rolled out
     past_authors: Mapped[dict[str, int] | None] = mapped_column(Json())  # name -> their last revision that is collected
     labels: Mapped[Labels | None] = mapped_column(Json())  # its spec's, so that a selector reads no blob
     # What the placement task made of it.
@@ -44,6 +45,7 @@ class PlacementRow(Row):
     fulfilled: Mapped[bool] = mapped_column(default=False)
     schedule_message: Mapped[str] = mapped_column(default="")
     reschedule_at: Mapped[float | None]
+    awaits_forecasts: Mapped[bool] = mapped_column(default=False, server_default=false())
     removal: Mapped[RemovalState | None] = mapped_column(Json(RemovalState))
     rollout_state: Mapped[RolloutState] = mapped_column(
         "rollout_memory", Json(RolloutState), key="rollout_state", default=dict
@@ -61,6 +63,16 @@ class InputRow(Row):
     digest: Mapped[str]
     details: Mapped[Digest]
     recorded_at: Mapped[float]
+
+
+class ForecastRow(Row):
+    """What a placement's charts would give a member that it is not on. See features/members/inherited.py."""
+
+    __tablename__ = "forecasts"
+    placement_id: Mapped[PlacementId] = mapped_column(primary_key=True)
+    member_id: Mapped[MemberId] = mapped_column(primary_key=True, index=True)
+    inputs: Mapped[str]
+    object_keys: Mapped[list[str] | None] = mapped_column(Json())  # None if they cannot be rendered for it
 
 
 class DependencyRow(Row):

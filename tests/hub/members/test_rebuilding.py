@@ -6,6 +6,7 @@ import pytest
 
 from fleet_api import EnrolmentRequest, MemberDeclaration
 from fleet_sources.bundle import read_bundle
+from hub.store.schema import ForecastRow
 from tests.support.git import placement, write_files
 from tests.support.hub import config_map
 
@@ -69,22 +70,21 @@ def test_an_object_that_placements_share_is_no_proof_of_a_copy(hub):
 
 
 @pytest.mark.parametrize(
-    ("source", "files", "is_certain"),
+    ("source", "files"),
     [
-        ({"files": "by/${MEMBER-CLUSTER-NAME}"}, {f"by/{m}/own.yaml": config_map(f"own-{m}") for m in "abcd"}, True),
-        ({"files": "own"}, {"own/own.yaml": config_map("own-${MEMBER-CLUSTER-NAME}")}, True),
+        ({"files": "by/${MEMBER-CLUSTER-NAME}"}, {f"by/{m}/own.yaml": config_map(f"own-{m}") for m in "abcd"}),
+        ({"files": "own"}, {"own/own.yaml": config_map("own-${MEMBER-CLUSTER-NAME}")}),
         (
             {"helm": {"chart": "./chart", "values": {"site": "${MEMBER-CLUSTER-NAME}"}}},
             {
                 "chart/Chart.yaml": {"apiVersion": "v2", "name": "own", "version": "1.0.0"},
                 "chart/templates/own.yaml": config_map("own-{{ .Values.site }}"),
             },
-            False,
         ),
     ],
     ids=["folders", "variables", "chart"],
 )
-def test_a_copy_is_found_though_members_get_different_objects(sqlite_hub, tmp_path, source, files, is_certain):
+def test_a_copy_is_found_though_members_get_different_objects(sqlite_hub, tmp_path, source, files):
     hub, variables = sqlite_hub, {"variables": {}} if source == {"files": "own"} else {}
     write_files(tmp_path, files | {"placement.yaml": placement("shop", sources=[source], **PICK_ONE, **variables)})
     enrol(hub, secrets.token_urlsafe(32))
@@ -92,9 +92,44 @@ def test_a_copy_is_found_though_members_get_different_objects(sqlite_hub, tmp_pa
         come_back(hub, member, *(["own-c"] if member == "c" else []))
     bundle = read_bundle(tmp_path / "placement.yaml")
     hub.client.apply("shop", bundle.manifests, bundle.spec, charts=bundle.charts), hub.run_tasks()
-    assert chosen(hub, "shop") == (["c"] if is_certain else [])
-    hub.client.resume_delivery(), hub.run_tasks()
     assert chosen(hub, "shop") == ["c"]
+
+
+def apply_chart(hub, folder, name, template, **spec):
+    source = {"helm": {"chart": "./chart", "values": {"site": "${MEMBER-CLUSTER-NAME}"}}}
+    chart = {"apiVersion": "v2", "name": name, "version": "1.0.0"}
+    own = placement(name, sources=[source], **(PICK_ONE | spec))
+    write_files(folder / name, {"chart/Chart.yaml": chart, "chart/templates/own.yaml": template, "placement.yaml": own})
+    bundle = read_bundle(folder / name / "placement.yaml")
+    diff = hub.client.diff(name, bundle.manifests, bundle.spec, charts=bundle.charts)
+    hub.client.apply(name, bundle.manifests, bundle.spec, charts=bundle.charts), hub.run_tasks()
+    assert diff.members_gained == chosen(hub, name)
+
+
+@pytest.mark.parametrize("has_ended", [False, True])
+def test_charts_that_name_their_objects_after_the_member_are_told_apart(hub, tmp_path, has_ended):
+    enrol(hub, secrets.token_urlsafe(32))
+    holders = {"shop": "c", "mail": "a", "wiki": "d", "blog": "b"}
+    for name, member in holders.items():
+        come_back(hub, member, f"{name}-{member}")
+    if has_ended:
+        hub.client.resume_delivery()
+    for name in holders:
+        apply_chart(hub, tmp_path, name, config_map(name + "-{{ .Values.site }}"))
+    assert {name: chosen(hub, name) for name in holders} == {name: [member] for name, member in holders.items()}
+    assert not hub.rows(ForecastRow) and not list(hub.client.events(type="Unfulfilled"))
+
+
+def test_a_chart_is_rendered_for_a_member_that_comes_back_later_though_it_fails_for_another(sqlite_hub, tmp_path):
+    hub = sqlite_hub
+    enrol(hub, secrets.token_urlsafe(32))
+    come_back(hub, "other", "mail-other"), come_back(hub, "broken", "mail-broken")
+    fails = '{{ if eq .Values.site "broken" }}{{ fail "not here" }}{{ end }}'
+    head = "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: shop-{{ .Values.site }}\n"
+    apply_chart(hub, tmp_path, "shop", head + fails)
+    assert (chosen(hub, "shop"), hub.status("shop").phase) == ([], "Unscheduled")
+    come_back(hub, "late", "shop-late")
+    assert chosen(hub, "shop") == ["late"]
 
 
 def test_what_pick_n_chose_before_the_hub_had_the_token_is_taken_back(hub):

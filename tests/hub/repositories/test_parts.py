@@ -191,6 +191,37 @@ def test_an_object_stays_if_the_placement_that_it_moves_to_never_gets_it(fleet, 
     assert meanwhile == "accepted" or (not fleet.deleted and "moves" in fleet.east.resources("a"))
 
 
+@pytest.mark.parametrize("meanwhile", ["removed", "accepted"])
+def test_an_object_that_only_a_members_own_render_drops_stays_too(sqlite_hub, local_git, make_renderable, meanwhile):
+    manifest = "{apiVersion: v1, kind: ConfigMap, metadata: {name: {{ . | quote }}}}"
+    names = '{{ range list "x" "y" "z" .Values.site }}\n---\n' + manifest
+    source = {"helm": {"chart": "./chart", "values": {"site": "of-${MEMBER-CLUSTER-NAME}"}}}
+    chart = {"a/chart/Chart.yaml": {"apiVersion": "v2", "name": "a", "version": "1.0.0"}}
+    chart |= {"a/placement.yaml": placement("a", sources=[source]), "a/chart/templates/all.yaml": names + "\n{{ end }}"}
+    # The trial is for the member whose name comes first.
+    sqlite_hub.add_member("central"), sqlite_hub.add_member("east")
+    make_renderable(sqlite_hub)
+    fleet = following(sqlite_hub, local_git, chart | every("1", "bcdef"))
+    fleet.settle(), sqlite_hub.converge()
+
+    def is_placed():
+        return any(each.digest for each in fleet.east.work("a").resources if each.name == "of-east")
+
+    assert is_placed()
+    dropped = names.replace("}}\n", '}}{{ if ne . "of-east" }}\n', 1) + "\n{{ end }}{{ end }}"
+    fleet.begin(every("2", "bcdef") | {"f/moves.yaml": config_map("of-east")})
+    fleet.begin({"a/chart/templates/all.yaml": dropped})
+    if meanwhile == "removed":
+        fleet.client.remove_repository("fleet")
+    sqlite_hub.converge()
+    assert bool(sqlite_hub.status("a").held_removal) == (meanwhile == "removed")
+    assert is_placed() == (meanwhile == "removed")
+    if meanwhile == "removed":
+        fleet.client.confirm("a"), sqlite_hub.converge()
+        assert not is_placed()
+    assert not any(row.cut_short_at_revision for row in sqlite_hub.rows(PlacementRow) if row.name == "a")
+
+
 def test_a_dependent_waits_for_a_change_to_its_dependency_that_is_unread(fleet):
     fleet.begin(every("2", "bcdef"))
     fleet.begin(app("a", "2", dependsOn=["f"]))

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 
-from sqlalchemy import bindparam, func, select, update
+from sqlalchemy import bindparam, delete, func, select, update
 
 from fleet_api.spec.placement import PlacementSpec
 from fleet_api.wording import some
 from hub.decisions.scheduling.schedule import Schedule
 from hub.decisions.status.bindings import BindingStatus
 from hub.features.members.selection import (
+    awaited_forecasts,
     choose_members,
     policy_digest,
     reads_properties,
@@ -23,9 +24,11 @@ from hub.store.bindings import Transitions, bind, lock_bindings
 from hub.store.placements import load_spec
 from hub.store.revisions import lock_unproven
 from hub.store.rows import Values
-from hub.store.schema import PlacementRow, PolicyRow, RevisionRow
+from hub.store.schema import ForecastRow, PlacementRow, PolicyRow, RevisionRow
 from hub.store.transaction import Lock, Txn
 
+# A forecast wakes the task. This is for a member that stops being a candidate instead.
+_RECHECK_SECONDS = 5
 _NEWEST_POLICY = select(func.max(PolicyRow.id)).where(PolicyRow.placement_id == bindparam("placement"))
 _RECORD_SELECTED = update(PolicyRow.__table__).where(
     PolicyRow.id == _NEWEST_POLICY.scalar_subquery(), PolicyRow.selected.is_(None)
@@ -37,6 +40,7 @@ def may_move(placement: PlacementRow, spec: PlacementSpec, bindings: Sequence[Bi
     selected = [each.row for each in bindings if each.selected]
     return (
         placement.observed_generation != placement.generation
+        or placement.awaits_forecasts
         or placement.wants_members
         or spec.failover is not None
         or spec.policy.selector is not None
@@ -48,7 +52,14 @@ def may_move(placement: PlacementRow, spec: PlacementSpec, bindings: Sequence[Bi
 def select_members(
     txn: Txn, placement: PlacementRow, spec: PlacementSpec, bindings: Sequence[BindingStatus]
 ) -> PlacementRow:
-    """Save the new choice, and return the placement with the columns that describe it."""
+    """Save the new choice, and return the placement with the columns that describe it.
+
+    If the result `awaits_forecasts`, no choice has been made.
+    """
+    if awaited_forecasts(txn, placement, spec, placement.member_scope):
+        txn.enqueue("chart", [placement.id])
+        waiting: Values = {PlacementRow.awaits_forecasts: True, PlacementRow.reschedule_at: txn.now + _RECHECK_SECONDS}
+        return txn.change(PlacementRow, placement.id, waiting)
     if spec.policy.placement_type == "PickN":
         # One at a time, so that each counts what the last has placed.
         txn.lock(Lock.PICK)
@@ -68,6 +79,8 @@ def select_members(
     bound = {each.row.member_id for each in bindings}
     bind(txn, placement.id, {id: weights.get(each.name) for id, each in chosen.items() if id not in bound})
     _record(txn, placement, selected_members(bindings), choice)
+    if choice.fulfilled and spec.is_rendered and spec.policy.placement_type == "PickN":
+        txn.execute(delete(ForecastRow).where(ForecastRow.placement_id == placement.id))
 
     wants_members = (
         spec.policy.placement_type == "PickAll"
@@ -84,6 +97,7 @@ def select_members(
         PlacementRow.wants_members: wants_members,
         PlacementRow.reads_properties: reads_properties(spec.policy) or spec.replica_scheduling is not None,
         PlacementRow.evicted: sorted(choice.evicted) or None,
+        PlacementRow.awaits_forecasts: False,
         PlacementRow.wanted: choice.wanted,
         PlacementRow.fulfilled: choice.fulfilled,
         PlacementRow.schedule_message: choice.message,

@@ -62,13 +62,17 @@ def reconcile_placement(txn: Txn, id: int) -> None:
             spec, bindings = load_spec(txn, placement.spec), binding_statuses(txn, id)
             # The change that it waits for would have cleared this.
             if has_waited := placement.awaits_change_until is not None:
-                placement = txn.change(PlacementRow, id, {PlacementRow.awaits_change_until: None})
+                placement = txn.change(
+                    PlacementRow,
+                    id,
+                    {PlacementRow.awaits_change_until: None, PlacementRow.cut_short_at_revision: placement.revision},
+                )
             if job.replan or job.polls or has_waited:
                 log_pending_events(txn, placement)
             if job.replan and spec.depends_on:
                 wake_dependencies(txn, placement)
             if placement.deleted_at is None:
-                run = _advance(txn, placement, spec, bindings, replan=job.replan, waited_in_vain=has_waited)
+                run = _advance(txn, placement, spec, bindings, replan=job.replan or has_waited)
             else:
                 run = _withdraw(txn, placement, spec, bindings)
             is_awaited = dependents or (spec.depends_on and placement.deleted_at is not None)
@@ -87,14 +91,16 @@ def _advance(
     bindings: Sequence[BindingStatus],
     *,
     replan: bool,
-    waited_in_vain: bool,
 ) -> _Run:
     """Schedule, judge removals and take a step of the rollout."""
     new_generation = placement.observed_generation != placement.generation
     timer_due = placement.reschedule_at is not None and placement.reschedule_at <= txn.now
-    if (replan or waited_in_vain or new_generation or timer_due) and may_move(placement, spec, bindings):
+    if (replan or new_generation or timer_due) and may_move(placement, spec, bindings):
         placement = select_members(txn, placement, spec, bindings)
         bindings = binding_statuses(txn, placement.id)
+    if placement.awaits_forecasts and (new_generation or not bindings):
+        # The rollout would go to the members of the old policy, or end a caller's wait as Unscheduled.
+        return _Run(placement.reschedule_at)
 
     revision, transitions = find_revision(txn, placement), Transitions(txn)
     is_crashing = any(each.crashed_after is not None for each in bindings)
@@ -104,7 +110,7 @@ def _advance(
     freezes, allowances = freezes_for(txn, placement)
     # A rollback goes through a freeze, but what it would prune has to stay.
     frozen = bool(freezes and revision.rollback)
-    removals = judge_removals(txn, placement, spec, bindings, assignments, frozen=frozen, waited_in_vain=waited_in_vain)
+    removals = judge_removals(txn, placement, spec, bindings, assignments, frozen=frozen)
     plans, new_objects = next_step(
         txn, placement, spec, revision, bindings, assignments, removals.held, transitions, freezes, crashing_since
     )
@@ -125,8 +131,10 @@ def _advance(
     removal = removals.retain(transitions, new_objects, plan.withdraw, paused=placement.paused, closed=closed)
     if allowances and plan.status.state == "Complete" and not removals.held:
         use_allowances(txn, allowances)
-    planned = {PlacementRow.rollout: plan.status, PlacementRow.rollout_state: plan.state, PlacementRow.removal: removal}
-    polls = _save(txn, placement, bindings, transitions, planned)
+    planned: Values = {PlacementRow.rollout: plan.status, PlacementRow.rollout_state: plan.state}
+    if placement.cut_short_at_revision and plan.status.state == "Complete" and not transitions:
+        planned = {**planned, PlacementRow.cut_short_at_revision: None}
+    polls = _save(txn, placement, bindings, transitions, {**planned, PlacementRow.removal: removal})
     if new_generation or plan.state.proven != placement.rollout_state.proven:
         collect_revisions(txn, placement, spec.revision_history_limit, kept_revisions(plan.state, spec.strategy))
     timers = (plan.due_at, placement.reschedule_at, *(each.due_at for each in plans.earlier.values()))
