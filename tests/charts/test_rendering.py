@@ -125,6 +125,17 @@ def test_a_generated_value_is_never_shared_and_a_rollback_brings_each_members_ow
     assert (hub.values("key"), hub.helm_runs()) == (first, 0)
 
 
+def test_a_lone_members_upgrade_is_one_run_of_helm_too(hub, write_chart):
+    hub.join("a")
+    chart = write_chart({"map": config_map("map", "{{ .Values.n }} {{ .Release.IsUpgrade }} {{ .Release.Revision }}")})
+    for number, expected in enumerate(["0 false 1", "1 true 2", "2 true 3"]):
+        hub.place(chart, values={"n": number})
+        assert (hub.values("map")["a"], hub.helm_runs()) == (expected, 1)
+
+    hub.join("b")
+    assert hub.values("map") == {"a": "2 true 3", "b": "2 false 1"}
+
+
 KEPT_KEY = '{{ with lookup "v1" "Secret" "default" "key" }}{{ b64dec .data.value }}{{ else }}{{ uuidv4 }}{{ end }}'
 
 

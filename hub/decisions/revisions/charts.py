@@ -54,7 +54,7 @@ def capabilities_of(kubernetes_version: str | None, apis_digest: str | None) -> 
 
 
 class TrialRender(Model):
-    """The trial was an install on this one cluster, so it may have that render instead of another run of Helm."""
+    """The trial was for this one cluster, so it may have that render instead of another run of Helm."""
 
     member: str
     cluster_uid: str

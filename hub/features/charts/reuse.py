@@ -84,8 +84,7 @@ class Outcomes:
             has_same_inputs = row and row.inputs == inputs_digest and not row.failure_reason
             if row and has_same_inputs and lookups.digest(self.queries(row.lookups)) == row.answers:
                 return Outcome.of(row)
-        is_first_install = current is None and earlier is None
-        if is_first_install and (tried := self._own_trial(member, facts, inputs_digest, lookups)):
+        if earlier is None and (tried := self._own_trial(member, facts, inputs_digest, lookups)):
             return tried
         with self._loading:
             if inputs_digest not in self._tallies:

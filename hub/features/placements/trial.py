@@ -28,7 +28,7 @@ from hub.features.charts.helm.chart import Chart
 from hub.features.charts.helm.process import HelmMissingError
 from hub.features.charts.helm.template import Cluster
 from hub.features.charts.lookups import Lookups, NoAnswerError
-from hub.features.charts.members import MemberFacts, inputs_of, load_facts
+from hub.features.charts.members import MemberFacts, inputs_of, load_facts, load_members
 from hub.features.charts.references import read_references
 from hub.features.charts.revision import ChartOutput, ChartRevision, MissingFileError, release_name
 from hub.features.members.selection import choose_members
@@ -55,6 +55,8 @@ class _Candidate:
     labels: Mapping[str, str]
     facts: MemberFacts
     bound: bool = False
+    upgrade: Mapping[str, int] | None = None
+    """The next Helm revision number of each release, if the trial is to be this member's upgrade."""
 
 
 def try_charts(database: Database, principal: Principal, name: str, submission: Submission) -> Submission:
@@ -83,7 +85,7 @@ def try_charts(database: Database, principal: Principal, name: str, submission: 
             )
         sample = {object_key(each): each for each in manifests} | sample
     # Where two renders have an object of one name, the sample holds the first one's.
-    render = trial.installs.get(samples[0][0].name) if samples else None
+    render = trial.renders.get(samples[0][0].name) if samples else None
     ordered = {each.name: each for _, output in reversed(samples) for each in output.sources.helm_releases or ()}
     found = ChartTrial(releases=releases, helm_releases=[*ordered.values()] or None, forecasts=forecasts, render=render)
     unmanaged = frozenset(place for _, each in samples for place in each.unmanaged)
@@ -130,9 +132,25 @@ def _prepare(
     _, chosen = choose_members(txn, name, old, spec, principal.scope.members, bindings)
     labels, bound = {each.name: each.labels for each in chosen.values()}, {each.row.member for each in bindings}
     facts = load_facts(txn, labels)
-    candidates = [_Candidate(member, labels[member], facts[member], member in bound) for member in sorted(labels)]
+    revision = chart_revision(txn, principal, name, submission)
+    upgrades = _upgrades(txn, revision, labels) if labels.keys() <= bound else {}
+    candidates = [
+        _Candidate(each, labels[each], facts[each], each in bound, upgrades.get(each)) for each in sorted(labels)
+    ]
     nobody = _Candidate(None, {NAME_LABEL: "member"}, MemberFacts(Cluster(), None, ready=False))
-    return submission, chart_revision(txn, principal, name, submission), candidates or [nobody]
+    return submission, revision, candidates or [nobody]
+
+
+def _upgrades(
+    txn: Txn, revision: ChartRevision, labels: Mapping[str, Mapping[str, str]]
+) -> dict[str, Mapping[str, int]]:
+    """The next Helm revision numbers of the member that is tried first, if it could keep that run as its render."""
+    for member in load_members(txn, revision, dict(sorted(labels.items())[:1]), None, None) if labels else ():
+        current, releases = member.renders.current, set(map(str, revision.release_names(member.labels)))
+        # With nothing to look up, the upgrade of a chart that keeps a password may well fail.
+        if current and current.found is None and releases <= member.installed.keys() - member.unchanged_releases:
+            return {member.name: {each: member.installed[each] + 1 for each in releases}}
+    return {}
 
 
 def _stored_chart(txn: Txn, name: str, submission: Submission, position: int) -> ChartFiles:
@@ -174,7 +192,7 @@ class _Trial:
         self._names_capabilities = any(word in text for text in texts for word in (b"Capabilities", b"kubeVersion"))
         self._looks_up = False
         """Whether any run so far has called `lookup`."""
-        self.installs: dict[str | None, TrialRender] = {}
+        self.renders: dict[str | None, TrialRender] = {}
         """By member."""
 
     def samples(self, candidates: Sequence[_Candidate]) -> list[tuple[_Candidate, ChartOutput]]:
@@ -229,7 +247,7 @@ class _Trial:
         return (unknown and not isinstance(error, LimitError)) or nobody
 
     def _render(self, candidate: _Candidate) -> ChartOutput:
-        """As an install that finds nothing, if that works: then no member is asked, and none has to be there."""
+        """With lookups that find nothing, if that works: then no member is asked, and none has to be there."""
         revision, facts = self._revision, candidate.facts
         references = revision.references(candidate.labels)
         asked = Lookups(self._database, candidate.name if facts.ready else None, revision.namespace_limits)
@@ -241,8 +259,10 @@ class _Trial:
         if any(read[each.title] is None and not each.optional for each in references):
             raise NoAnswerError
 
-        def run(number: int, member: str | None) -> ChartOutput:
-            numbers = {str(release_name(source)): number for source in revision.described.sources}
+        def every(number: int) -> dict[str, int]:
+            return {str(release_name(source)): number for source in revision.described.sources}
+
+        def run(numbers: Mapping[str, int], member: str | None) -> ChartOutput:
             inputs = revision.inputs(candidate.labels, numbers, facts.cluster, read)
             lookups = Lookups(self._database, member, revision.namespace_limits)
             try:
@@ -250,7 +270,7 @@ class _Trial:
             finally:
                 self._looks_up |= bool(lookups.used)
             if candidate.name and facts.cluster_uid and member is None and not references:
-                self.installs[candidate.name] = TrialRender(
+                self.renders[candidate.name] = TrialRender(
                     member=candidate.name,
                     cluster_uid=facts.cluster_uid,
                     made_at=facts.read_at,
@@ -262,8 +282,14 @@ class _Trial:
                 )
             return output
 
+        if candidate.upgrade:
+            try:
+                return run(candidate.upgrade, None)
+            except InputError as error:
+                if isinstance(error, LimitError) or _is_syntax_error(error):
+                    raise
         try:
-            return run(1, None)
+            return run(every(1), None)
         except InputError as error:
             if isinstance(error, LimitError) or not (self._looks_up or candidate.bound):
                 raise
@@ -271,7 +297,7 @@ class _Trial:
                 if _is_syntax_error(error):
                     raise
                 raise NoAnswerError from None
-        return run(2 if candidate.bound else 1, candidate.name)
+        return run(every(2 if candidate.bound else 1), candidate.name)
 
 
 def _is_syntax_error(error: InputError) -> bool:
