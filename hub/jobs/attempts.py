@@ -13,7 +13,7 @@ from fleet_api.reasons import Reason
 from fleet_runtime.programs import stopped_by
 from hub.features.charts.task import MembersFailedError
 from hub.features.placements.member_task.task import reconcile_members
-from hub.features.placements.placement_task.task import reconcile_placement
+from hub.features.placements.placement_task.batches import reconcile_placements
 from hub.jobs.active_claims import ActiveClaims
 from hub.jobs.slow_tasks import SLOW_TASKS, SlowTask
 from hub.store import claims, queue
@@ -45,13 +45,11 @@ def attempt(
     try:
         if task == "member":
             return reconcile_members(database, ids)
-        for id in ids:
-            database.write(reconcile_placement, id)
+        return reconcile_placements(database, ids) if ids else ()
     except Exception as error:
         if len(ids) == 1:
             database.write(_record_failure, JobKey(task, ids[0]), error)
         raise
-    return ()
 
 
 def _attempt_under_claim(database: Database, task: SlowTask, job: JobKey, active_claims: ActiveClaims) -> None:

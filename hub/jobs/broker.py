@@ -28,8 +28,8 @@ _REST_SECONDS = 2
 _SHORT_DELAY = 0.1
 # A fan-out of any size is this many messages at most, which take turns with all others.
 _MESSAGES_PER_FAN_OUT = 4
-# Fewer members than this are done sooner in one batch than in two.
-_MEMBERS_A_MESSAGE = 50
+# Fewer jobs than this are done sooner in one batch than in two.
+_JOBS_A_MESSAGE: dict[TaskName, int] = {"member": 50, "placement": 12}
 
 
 class Broker:
@@ -143,7 +143,7 @@ def messages_for(jobs: Sequence[JobKey]) -> Iterator[tuple[TaskName, list[int]]]
     """The jobs, shared out among messages. A slow job has one to itself, so that any thread can take it."""
     for task, same in groupby(jobs, lambda job: job.task):
         ids = [job.id for job in same]
-        messages = math.ceil(len(ids) / _MEMBERS_A_MESSAGE) if task == "member" else len(ids)
-        if task in ("member", "placement"):
-            messages = min(messages, _MESSAGES_PER_FAN_OUT)
+        messages = len(ids)
+        if size := _JOBS_A_MESSAGE.get(task):
+            messages = min(math.ceil(len(ids) / size), _MESSAGES_PER_FAN_OUT)
         yield from ((task, ids[first::messages]) for first in range(messages))

@@ -118,9 +118,9 @@ class Worker:
     def _take_turn(self, task: TaskName, ids: Sequence[int]) -> None:
         """Works on the ids for one turn. The rest go to the back of the queue, so that small work gets by."""
         with self._turns:
-            turn_ends, size = time.monotonic() + _TURN_SECONDS, _LARGEST_BATCH if task == "member" else 1
+            turn_ends = time.monotonic() + _TURN_SECONDS
             while ids and not self._stopping.is_set():
-                ids = [*self._attempt(task, ids[:size]), *ids[size:]]
+                ids = [*self._attempt(task, ids[:_LARGEST_BATCH]), *ids[_LARGEST_BATCH:]]
                 if ids and time.monotonic() > turn_ends and self._broker.requeue(task, ids):
                     return
 

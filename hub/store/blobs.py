@@ -41,7 +41,8 @@ def put(txn: Txn, contents: Sequence[bytes], masks: Mapping[bytes, MaskManifest]
     Search terms are not encrypted, so those of a manifest are taken from what its entry in `masks` gives.
     """
     digests = [txn.digest_of(content) for content in contents]
-    missing = dict(zip(digests, contents, strict=True))
+    missing = {digest: data for digest, data in zip(digests, contents, strict=True) if digest not in txn.blobs_put}
+    txn.blobs_put.update(digests)
     for digest in txn.scalars(_PIN, digests=list(missing)) if missing else ():
         del missing[digest]
     for batch in chunks(sorted(missing.items()), 500):
@@ -72,7 +73,7 @@ def mask_search_terms(txn: Txn, digests: Iterable[str], mask: MaskManifest) -> N
 
 def require_same_hub(txn: Txn) -> None:
     """Raises ReplacedError if a restore has brought another hub's digest key since this process started."""
-    sealed = txn.scalar(_DIGEST_KEY)
+    sealed, txn.is_same_hub = None if txn.is_same_hub else txn.scalar(_DIGEST_KEY), True
     if sealed is not None and txn.keyring.open(sealed, DIGEST_KEY) != txn.digest_key:
         raise ReplacedError("The database was restored from another hub's backup. Start this process again.")
 

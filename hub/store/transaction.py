@@ -94,6 +94,9 @@ class Txn:
         self.dialect = self.connection.dialect.name
         self.now = time.time()
         self.hints = Hints()
+        self.blobs_put: set[str] = set()
+        """The digests of the blobs that this transaction has stored, or has locked against collection."""
+        self.is_same_hub = False
         self._filter = None if self.readable is None else RowFilter(self.connection, self.readable)
         self._replans: dict[JobKey, bool] = {}
         self._urgent: set[JobKey] = set()

@@ -13,7 +13,7 @@ from fleet_api.spec.placement import PlacementSpec
 from hub.agents.polls import leases
 from hub.agents.reports import accept
 from hub.errors import ConflictError
-from hub.features.placements.placement_task import task
+from hub.features.placements.placement_task import batches, task
 from hub.jobs.attempts import attempt
 from hub.store import queue, schema
 from hub.store.bindings import lock_bindings
@@ -91,6 +91,29 @@ def test_a_batch_locks_no_revision_that_its_reports_do_not_name(hub, beside):
     batch = run_task_with(hub, task, "collect_revisions", lambda: beside(accept.accept_reports, calls, False))
 
     assert [reply.accepted for (reply,) in batch.result()] == [True, True]
+
+
+def test_small_placements_share_a_transaction_unless_one_has_to_wait_for_a_lock(hub):
+    east, transactions = hub.add_member("east"), []
+    event.listen(hub.database.engine, "commit", transactions.append)
+
+    def submit(value):
+        for name in "abc":
+            hub.client.apply(name, [config_map(name, value)])
+        transactions.clear()
+
+    def planned():
+        return {row.name: row.observed_generation for row in hub.rows(schema.PlacementRow)}
+
+    submit("1")
+    with mock.patch.object(batches, "_BATCH_SECONDS", 60):
+        assert (attempt(hub.database, "placement", [1, 2, 3]), len(transactions)) == ([], 1)
+        hub.converge(), submit("2")
+        # The batch would wait for the bindings of b while it has those of a.
+        left = hub.database.write(lambda txn: lock_bindings(txn, 2) or attempt(hub.database, "placement", [1, 2, 3]))
+    assert (left, planned()) == ([2, 3], {"a": 2, "b": 1, "c": 1})
+    hub.converge()
+    assert [east.work(name).revision for name in "abc"] == [2, 2, 2]
 
 
 def test_two_batches_do_not_wait_for_each_others_slots_of_evidence(hub):

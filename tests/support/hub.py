@@ -125,8 +125,14 @@ class Hub:
             if not (jobs := self.database.read(lambda txn: txn.tuples(lagging))):
                 return
             for task in tasks:
-                attempt(self.database, task, [id for kind, id in jobs if kind == task], self.slow_tasks)
+                self.attempt_all(task, [id for kind, id in jobs if kind == task])
         raise AssertionError(f"the tasks keep asking for more: {jobs}")
+
+    def attempt_all(self, task, ids):
+        """As a worker does, which goes on with those that did not fit a batch."""
+        for _ in range(len(ids)):
+            if not (ids := attempt(self.database, task, ids, self.slow_tasks)):
+                return
 
     def run_due(self, task):
         """Runs the jobs that the task's own timers say are due: checks, notifications or the webhook."""

@@ -10,7 +10,7 @@ from hub.store import schema
 from tests.support.hub import config_map
 
 BUDGET = {
-    "submit": 20,
+    "submit": 17,
     "placement task": 22,
     "member task": 11,
     "sync": 6,

@@ -6,7 +6,6 @@ from fleet_api import MemberDeclaration, MemberPatch
 from fleet_api.errors import ApiError
 from fleet_api.waiting import check_wait
 from hub.features.repositories import saving
-from hub.jobs.attempts import attempt
 from hub.store.schema import MemberRow, PlacementRow
 from tests.support.git import app, members_file
 
@@ -141,7 +140,7 @@ def test_a_commit_that_changes_a_label_and_its_selector_takes_no_copy_away(fleet
 
     def submit_after_a_worker_has_run(*arguments):
         for task, table in (("member", MemberRow), ("placement", PlacementRow)):
-            attempt(hub.database, task, [row.id for row in hub.rows(table)], hub.slow_tasks)
+            hub.attempt_all(task, [row.id for row in hub.rows(table)])
         submit(*arguments)
 
     monkeypatch.setattr(saving, "save_alone", submit_after_a_worker_has_run)

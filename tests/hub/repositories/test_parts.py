@@ -45,7 +45,7 @@ class Sharing(Following):
         for _ in range(3):
             for task in ("placement", "member"):
                 ids = [row.id for row in self.hub.rows(QueueRow) if row.kind == task]
-                attempt(self.hub.database, task, ids, self.hub.slow_tasks)
+                self.hub.attempt_all(task, ids)
             for name in self.east.unreported():
                 self.deleted |= {each.name for each in self.east.work(name).resources if each.digest is None}
                 self.east.report(name, run_tasks=False)

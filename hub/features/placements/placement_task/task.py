@@ -43,45 +43,46 @@ from hub.store.transaction import Txn
 _DEPENDENTS = select(DependencyRow.placement_id).where(DependencyRow.needs == bindparam("name"))
 
 
-class _Run(NamedTuple):
+class Run(NamedTuple):
     due_at: float | None = None
     """When to run again even if nothing changes."""
-    may_poll: bool = False
+    polls: bool = False
 
 
 def reconcile_placement(txn: Txn, id: int) -> None:
     started = time.monotonic()
     placement = lock_placement(txn, id)
     for job in queue.waiting(txn.connection, "placement", [id]):
-        due_at, polls = None, False
-        if placement is not None and (placement.awaits_change_until or 0) > txn.now:
-            # New labels under the old spec could take a copy away that the new spec keeps.
-            due_at = placement.awaits_change_until
-        elif placement is not None:
-            txn.enqueue("placement", dependents := txn.scalars(_DEPENDENTS, name=placement.name), urgent=False)
-            spec, bindings = load_spec(txn, placement.spec), binding_statuses(txn, id)
-            # The change that it waits for would have cleared this.
-            if has_waited := placement.awaits_change_until is not None:
-                placement = txn.change(
-                    PlacementRow,
-                    id,
-                    {PlacementRow.awaits_change_until: None, PlacementRow.cut_short_at_revision: placement.revision},
-                )
-            if job.replan or job.polls or has_waited:
-                log_pending_events(txn, placement)
-            if job.replan and spec.depends_on:
-                wake_dependencies(txn, placement)
-            if placement.deleted_at is None:
-                run = _advance(txn, placement, spec, bindings, replan=job.replan or has_waited)
-            else:
-                run = _withdraw(txn, placement, spec, bindings)
-            is_awaited = dependents or (spec.depends_on and placement.deleted_at is not None)
-            timers = [run.due_at, next_end(bindings, txn.now)]
-            if polls := run.may_poll and not is_awaited:
-                polling = queue.count_polling(txn.connection, "placement") + (not job.polls)
-                timers.append(txn.now + (took := time.monotonic() - started) + poll_interval(took, polling))
-            due_at = min(filter(None, timers), default=None)
-        txn.finish(job, due_at, rest=rest_after(time.monotonic() - started), polls=polls)
+        run = run_job(txn, job, placement) if placement else Run()
+        txn.finish(job, run.due_at, rest=rest_after(time.monotonic() - started), polls=run.polls)
+
+
+def run_job(txn: Txn, job: queue.Job, placement: PlacementRow) -> Run:
+    """The caller has locked the placement, has read the job after that, and has to finish it."""
+    started, id = time.monotonic(), placement.id
+    if (placement.awaits_change_until or 0) > txn.now:
+        # New labels under the old spec could take a copy away that the new spec keeps.
+        return Run(placement.awaits_change_until)
+    txn.enqueue("placement", dependents := txn.scalars(_DEPENDENTS, name=placement.name), urgent=False)
+    spec, bindings = load_spec(txn, placement.spec), binding_statuses(txn, id)
+    # The change that it waits for would have cleared this.
+    if has_waited := placement.awaits_change_until is not None:
+        cut_short = {PlacementRow.awaits_change_until: None, PlacementRow.cut_short_at_revision: placement.revision}
+        placement = txn.change(PlacementRow, id, cut_short)
+    if job.replan or job.polls or has_waited:
+        log_pending_events(txn, placement)
+    if job.replan and spec.depends_on:
+        wake_dependencies(txn, placement)
+    if placement.deleted_at is None:
+        run = _advance(txn, placement, spec, bindings, replan=job.replan or has_waited)
+    else:
+        run = _withdraw(txn, placement, spec, bindings)
+    is_awaited = dependents or (spec.depends_on and placement.deleted_at is not None)
+    timers = [run.due_at, next_end(bindings, txn.now)]
+    if polls := run.polls and not is_awaited:
+        polling = queue.count_polling(txn.connection, "placement") + (not job.polls)
+        timers.append(txn.now + (took := time.monotonic() - started) + poll_interval(took, polling))
+    return Run(min(filter(None, timers), default=None), polls)
 
 
 def _advance(
@@ -91,7 +92,7 @@ def _advance(
     bindings: Sequence[BindingStatus],
     *,
     replan: bool,
-) -> _Run:
+) -> Run:
     """Schedule, judge removals and take a step of the rollout."""
     new_generation = placement.observed_generation != placement.generation
     timer_due = placement.reschedule_at is not None and placement.reschedule_at <= txn.now
@@ -100,7 +101,7 @@ def _advance(
         bindings = binding_statuses(txn, placement.id)
     if placement.awaits_forecasts and (new_generation or not bindings):
         # The rollout would go to the members of the old policy, or end a caller's wait as Unscheduled.
-        return _Run(placement.reschedule_at)
+        return Run(placement.reschedule_at)
 
     revision, transitions = find_revision(txn, placement), Transitions(txn)
     is_crashing = any(each.crashed_after is not None for each in bindings)
@@ -123,7 +124,7 @@ def _advance(
     if new_generation and revision.generation != placement.generation:
         send_new_settings(txn, spec.strategy, bindings, transitions)
     if record_outcomes(txn, placement, spec, revision, plans):
-        return _Run()
+        return Run()
     # A chart's objects are known once they are rendered, which may be after the window has closed.
     closed = {
         name for name, each in plan.schedules.items() if each.freezes or (each.closed and name not in new_objects)
@@ -139,16 +140,16 @@ def _advance(
         collect_revisions(txn, placement, spec.revision_history_limit, kept_revisions(plan.state, spec.strategy))
     timers = (plan.due_at, placement.reschedule_at, *(each.due_at for each in plans.earlier.values()))
     # A stage's checks and timers start when its own members are done.
-    return _Run(min(filter(None, timers), default=None), polls and not spec.strategy.stages)
+    return Run(min(filter(None, timers), default=None), polls and not spec.strategy.stages)
 
 
-def _withdraw(txn: Txn, placement: PlacementRow, spec: PlacementSpec, bindings: Sequence[BindingStatus]) -> _Run:
+def _withdraw(txn: Txn, placement: PlacementRow, spec: PlacementSpec, bindings: Sequence[BindingStatus]) -> Run:
     """Take a deleted placement off its members, unless a freeze or a successor delays that."""
     removals = judge_removals(txn, placement, spec, bindings, lambda: load_assignments(txn, placement))
     if not bindings and not removals.state.holds_history:
         txn.execute(delete(PlacementRow).where(PlacementRow.id == placement.id))
         txn.log("PlacementDeleted", "Withdrawn from every member.", placement=placement.name)
-        return _Run()
+        return Run()
     transitions = Transitions(txn)
     frozen = _frozen(txn, placement)
     # One that left its repository lacks the flag, so that it is held: its history would go with it.
@@ -179,9 +180,9 @@ def _withdraw(txn: Txn, placement: PlacementRow, spec: PlacementSpec, bindings: 
     planned = {PlacementRow.removal: removal, PlacementRow.rollout: status}
     polls = _save(txn, placement, bindings, transitions, planned)
     if awaited:
-        return _Run(txn.now + RECHECK_SECONDS)
+        return Run(txn.now + RECHECK_SECONDS)
     thaws = (freeze.until for each in frozen.values() for freeze in each.freezes if freeze.until)
-    return _Run(min(thaws, default=None), polls)
+    return Run(min(thaws, default=None), polls)
 
 
 def _frozen(txn: Txn, placement: PlacementRow) -> dict[str, Schedule]:
