@@ -109,6 +109,8 @@ class OpenRoute(AuditedRoute):
                     raise LimitError("The request needs more memory than the hub has. Send less at once.") from None
                 finally:
                     limited.drop_body()
+                    # The reader refers to the request, which would otherwise wait for the garbage collector.
+                    del request.state.body_reader
 
         return guarded
 

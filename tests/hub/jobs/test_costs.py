@@ -1,11 +1,15 @@
 """The counts that make the hub fast: SQL statements and bytes for each operation. The agents are simulated."""
 
 import contextlib
+import gc
 
 from sqlalchemy import event
 
+from hub.features.placements.member_task.releases import Releases
+from hub.features.placements.member_task.resources import PlacedResources
 from hub.features.placements.member_task.task import reconcile_members
 from hub.features.placements.placement_task.task import reconcile_placement
+from hub.http.body_reading import BodyReader
 from hub.store import schema
 from tests.support.hub import config_map
 
@@ -91,3 +95,18 @@ def test_a_manifest_is_stored_once_and_sent_only_when_it_is_new(hub):
         assert list(reply.blobs.values()) == [changed]
         assert [each.name for each in reply.works[0].resources if each.pending] == ["c0"]
         assert len(agent.sync().model_dump_json(exclude_defaults=True)) < 200
+
+
+def test_a_request_and_a_batch_of_work_are_freed_without_the_garbage_collector(sqlite_hub):
+    """A busy hub collects seldom, so whatever waits for that is most of its memory."""
+    hub, large = sqlite_hub, (BodyReader, PlacedResources, Releases)
+    hub.add_member("east")
+    gc.collect()
+    before = {id(each) for each in gc.get_objects() if type(each) in large}
+    gc.disable()
+    try:
+        hub.apply("shop", [config_map("a")]), hub.converge()
+        assert [each for each in gc.get_objects() if type(each) in large and id(each) not in before] == []
+    finally:
+        gc.enable()
+    assert hub.status("shop").phase == "Available"

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 
 from sqlalchemy import select
 
@@ -34,8 +34,9 @@ class Releases:
     """For a batch of locked members."""
 
     def __init__(self, txn: Txn, member_ids: Collection[int]) -> None:
-        self._txn, self._member_ids = txn, list(member_ids)
-        self._with_hooks, self._with_releases = cache(self._read_hooks), cache(self._read_releases)
+        self._txn = txn
+        self._with_hooks = cache(partial(_read_hooks, txn, list(member_ids)))
+        self._with_releases = cache(partial(_read_releases, txn, list(member_ids)))
 
     def order(self, source: ChangedBinding) -> list[OrderedRelease] | None:
         """The order of the HelmReleases in a binding's render, if they have one."""
@@ -112,19 +113,21 @@ class Releases:
             sharing = sharing.where(BindingRow.installed)
         return self._txn.scalar(sharing.limit(1), keys=list(filter(shows_install, keys)))
 
-    def _read_hooks(self, keys: frozenset[str]) -> Mapping[int, list[tuple[int, str]]]:
-        found = defaultdict(list)
-        for member_id, binding_id, key in self._txn.tuples(_HOOKS, members=self._member_ids, keys=list(keys)):
-            found[member_id].append((binding_id, key))
-        return found
 
-    def _read_releases(self, releases: frozenset[str]) -> Mapping[int, list[tuple[int, str | None]]]:
-        found = defaultdict(list)
-        for member_id, binding_id, each in self._txn.tuples(
-            _RELEASES, members=self._member_ids, releases=list(releases)
-        ):
-            found[member_id].append((binding_id, each))
-        return found
+def _read_hooks(txn: Txn, member_ids: list[int], keys: frozenset[str]) -> Mapping[int, list[tuple[int, str]]]:
+    found = defaultdict(list)
+    for member_id, binding_id, key in txn.tuples(_HOOKS, members=member_ids, keys=list(keys)):
+        found[member_id].append((binding_id, key))
+    return found
+
+
+def _read_releases(
+    txn: Txn, member_ids: list[int], releases: frozenset[str]
+) -> Mapping[int, list[tuple[int, str | None]]]:
+    found = defaultdict(list)
+    for member_id, binding_id, each in txn.tuples(_RELEASES, members=member_ids, releases=list(releases)):
+        found[member_id].append((binding_id, each))
+    return found
 
 
 def _installed_releases(binding: BindingRow, placed: Sequence[Placed]) -> set[str]:

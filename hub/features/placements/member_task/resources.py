@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache, cached_property, lru_cache
+from functools import cache, lru_cache, partial
 
 from sqlalchemy import select, tuple_
 
@@ -79,8 +79,9 @@ class PlacedResources:
         self._changes: dict[int, Values] = {}
         self._new: list[Values] = []
         self._changed_claims: dict[int, set[str]] = defaultdict(set)
-        self._placement_ids = list({each.placement_id for each in bindings})
-        self._kept = cache(self._kept_on)
+        # Neither refers to this object, so its rows are freed with it and do not wait for the garbage collector.
+        ever_kept = cache(partial(_ever_kept, txn, list({each.placement_id for each in bindings})))
+        self._kept = cache(lambda placement_id, *kinds: _kept_on(ever_kept()[placement_id], kinds))
 
     def of(self, binding: BindingRow) -> Sequence[Placed]:
         return self._placed[binding.id]
@@ -177,17 +178,18 @@ class PlacedResources:
             placed[row.binding_id].append(row)
         return placed
 
-    def _kept_on(self, placement_id: int, *cluster_kinds: str) -> set[str]:
-        """The objects whose newest manifest forbids pruning. The member may never have been sent that one."""
-        return {scoped_key(key, cluster_kinds) for key, kept in self._ever_kept[placement_id].items() if kept}
 
-    @cached_property
-    def _ever_kept(self) -> defaultdict[int, dict[str, bool]]:
-        """By placement and key, whether the newest manifest forbids pruning, for the objects of which any has."""
-        newest: defaultdict[int, dict[str, bool]] = defaultdict(dict)
-        for placement_id, key, kept in self._txn.tuples(_HISTORY_OF_KEPT, placements=self._placement_ids):
-            newest[placement_id][key] = kept
-        return newest
+def _ever_kept(txn: Txn, placement_ids: list[int]) -> defaultdict[int, dict[str, bool]]:
+    """By placement and key, whether the newest manifest forbids pruning, for the objects of which any has."""
+    newest: defaultdict[int, dict[str, bool]] = defaultdict(dict)
+    for placement_id, key, kept in txn.tuples(_HISTORY_OF_KEPT, placements=placement_ids):
+        newest[placement_id][key] = kept
+    return newest
+
+
+def _kept_on(ever_kept: Mapping[str, bool], cluster_kinds: Sequence[str]) -> set[str]:
+    """The objects whose newest manifest forbids pruning. The member may never have been sent that one."""
+    return {scoped_key(key, cluster_kinds) for key, kept in ever_kept.items() if kept}
 
 
 @lru_cache(4096)
