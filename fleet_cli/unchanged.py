@@ -51,6 +51,7 @@ def result_of(unchanged: UnchangedInput) -> ApplyResult | None:
     """The reply that an apply would have got, if the hub has given the placement."""
     if unchanged.placement is None:
         return None
-    return ApplyResult(
+    # Its parts have been validated, and building another validator would be a tenth of the command's time.
+    return ApplyResult.model_construct(
         **dict(unchanged.placement), result="Unchanged", skipped=unchanged.skipped, notes=unchanged.notes
     )
