@@ -104,6 +104,7 @@ def _restart(results: Results, fleet: SimulatedFleet, width: int) -> None:
 
 
 def _idle(results: Results, fleet: SimulatedFleet, seconds: float, *, goal: float | None) -> None:
+    fleet.vacuum()
     groups = (fleet.hub.processes, fleet.backends)
     before = [sum(map(cpu_seconds, group)) for group in groups]
     time.sleep(seconds)

@@ -117,6 +117,11 @@ class SimulatedFleet:
         lagging = select(func.count()).select_from(schema.QueueRow).where(queue.LAGGING)
         self.wait(lambda: len(self.members.connected) == self.size and not self.scalar(lagging), "the fleet to settle")
 
+    def vacuum(self) -> None:
+        """Does now what autovacuum would do once within the next minute, for the tables that have just been filled."""
+        with self._database.engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
+            connection.execute(text("VACUUM ANALYZE"))
+
     def scalar(self, query: Executable) -> Any:
         with self._database.engine.connect() as connection:
             return connection.scalar(query)
