@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Container, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 from sqlalchemy import bindparam, exists
@@ -89,6 +89,8 @@ class Inventory:
     row: Assignment
     in_revision: Keys
     newest_render: MemberKeys | None = None
+    replaced_render: MemberKeys | None = None
+    """The one that it has, if the newest is ready but has not been accepted."""
 
     def _about_to_take_over(self) -> Collection[str]:
         """The objects of the Helm releases that it takes over. Dropping one of them is a removal like any other."""
@@ -113,7 +115,17 @@ class Inventory:
         # Objects that never became work must not make the loss of those that are running look small.
         placed_count = min(len(placed), self.row.resource_count + len(from_helm))
         evacuated = contents is None and _is_evacuated(self.row)
-        return MemberObjects(self.row.member, placed, wanted, placed_count, evacuated)
+        objects = MemberObjects(self.row.member, placed, wanted, placed_count, evacuated)
+        return self._with_doubts(objects, contents, labels) if contents and contents.charts else objects
+
+    def _with_doubts(self, objects: MemberObjects, contents: Contents, labels: Mapping[str, str]) -> MemberObjects:
+        if not (self.newest_render and contents.is_rendered_as(labels, self.newest_render)):
+            untried = self.newest_render.unforeseen & objects.placed if self.newest_render else NO_KEYS
+            return replace(objects, is_forecast=True, untried_count=len(untried))
+        if self.replaced_render and objects.dropped:
+            expected = contents.forecast(labels, self.replaced_render)
+            return replace(objects, defies_forecast=not objects.dropped.isdisjoint(expected))
+        return objects
 
 
 def _is_evacuated(row: Assignment) -> bool:
@@ -135,7 +147,10 @@ def inventories_of(txn: Txn, placement: PlacementRow, rows: Sequence[Assignment]
     def newest_render(row: Assignment) -> MemberKeys | None:
         return load_keys(txn, digest) if (digest := upcoming_keys(row) or row.chart_keys) else None
 
-    return [Inventory(row, in_revision(row), newest_render(row)) for row in rows]
+    def replaced_render(row: Assignment) -> MemberKeys | None:
+        return load_keys(txn, row.chart_keys) if row.chart_keys and upcoming_keys(row) else None
+
+    return [Inventory(row, in_revision(row), newest_render(row), replaced_render(row)) for row in rows]
 
 
 def outlook(

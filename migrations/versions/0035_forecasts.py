@@ -16,7 +16,8 @@ def upgrade() -> None:
         sa.Column("placement_id", id, nullable=False),
         sa.Column("member_id", id, nullable=False),
         sa.Column("inputs", sa.Text(), nullable=False),
-        sa.Column("object_keys", sa.JSON()),
+        sa.Column("object_keys", sa.JSON(), nullable=False),
+        sa.Column("error", sa.Text()),
         sa.PrimaryKeyConstraint("placement_id", "member_id", name="pk_forecasts"),
         sa.ForeignKeyConstraint(
             ["placement_id"], ["placements.id"], name="fk_forecasts_placement_id", ondelete="CASCADE"

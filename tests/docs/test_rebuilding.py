@@ -17,7 +17,7 @@ URL = "https://git.example.com/fleet.git"
 TEMPLATES = """\
 apiVersion: v1
 kind: Secret
-metadata: {name: db}
+metadata: {name: "db-{{ .Values.site }}"}
 stringData: {password: {{ randAlphaNum 20 | quote }}}
 ---
 apiVersion: apps/v1
@@ -29,7 +29,7 @@ spec:
     metadata:
       labels: {app: db}
       annotations: {generated: {{ randAlphaNum 20 | quote }}}
-    spec: {containers: [{name: db, image: db, envFrom: [{secretRef: {name: db}}]}]}
+    spec: {containers: [{name: db, image: db, envFrom: [{secretRef: {name: "db-{{ .Values.site }}"}}]}]}
 ---
 apiVersion: batch/v1
 kind: Job
@@ -48,17 +48,23 @@ def steps():
 
 def tree(namespace, *picked):
     stages = [{"name": env, "selector": f"env={env}"} for env in ("canary", "prod")]
-    source = {"helm": {"chart": "../chart", "namespace": namespace}}
+    helm = {"chart": "../chart", "namespace": namespace, "values": {"site": "${MEMBER-CLUSTER-NAME}"}}
+    source, pick_one = {"helm": helm}, {"placementType": "PickN", "numberOfClusters": 1}
     files = members_file(**{"eu-1": {"env": "prod"}, "eu-2": {"env": "canary"}}) | {
         "chart/Chart.yaml": "apiVersion: v2\nname: db\nversion: 1.0.0\n",
         "chart/templates/all.yaml": TEMPLATES,
         "db/placement.yaml": placement("db", sources=[source], strategy={"stages": stages, "minAvailableSeconds": 0}),
     }
     for name in picked:
-        files[f"{name}/placement.yaml"] = placement(name, policy={"placementType": "PickN", "numberOfClusters": 1})
+        files[f"{name}/placement.yaml"] = placement(name, policy=pick_one)
         files[f"{name}/map.yaml"] = (
             f"apiVersion: v1\nkind: ConfigMap\nmetadata: {{name: {name}, namespace: {namespace}}}"
         )
+        # All that this chart has is named after its member.
+        own = {"helm": helm | {"chart": "../named"}}
+        files[f"named-{name}/placement.yaml"] = placement(f"named-{name}", sources=[own], policy=pick_one)
+        files["named/Chart.yaml"] = "apiVersion: v2\nname: named\nversion: 1.0.0\n"
+        files["named/templates/key.yaml"] = TEMPLATES.partition("---")[0].replace("db-", "{{ .Release.Name }}-")
     return files
 
 
@@ -83,7 +89,7 @@ def test_a_lost_hub_is_rebuilt_with_no_pod_restarted_and_no_hook_run(
     remote.commit(tree(namespace))
     cli("repo", "add", "fleet", remote.url, "--allow-members")
     cli("repo", "sync", "fleet", "--wait", "available")
-    # Both go to one member, where a new hub that looked only at the load would put one on each.
+    # All go to one member, where a new hub that looked only at the load would spread them.
     cli("member", "cordon", "eu-2")
     remote.commit(tree(namespace, "one", "two"))
     cli("repo", "sync", "fleet", "--wait", "available")
@@ -108,7 +114,7 @@ def test_a_lost_hub_is_rebuilt_with_no_pod_restarted_and_no_hook_run(
     for words in steps():
         cli(*(remote.url if word == URL else word for word in words))
         if words[:2] == ["member", "list"]:
-            eventually(lambda: members("inherited_count") == [4, 2], 120)
+            eventually(lambda: members("inherited_count") == [6, 2], 120)
 
     assert running() == before
     for name, cluster in clusters.items():

@@ -242,10 +242,15 @@ class Contents:
         found = {"content": self.charts.content, "selection": self.whole_selection(labels), "unforeseen": unforeseen}
         return keys.model_copy(update=found)
 
+    def is_rendered_as(self, labels: Mapping[str, str], known: MemberKeys) -> bool:
+        """Whether `known` is of a render of these very charts, for a member with these labels."""
+        assert self.charts
+        return (known.content, known.selection) == (self.charts.content, self.whole_selection(labels))
+
     def forecast(self, labels: Mapping[str, str], known: MemberKeys) -> frozenset[str]:
         """The objects that the charts will give a member whose newest render has `known`."""
         assert self.charts
-        if (known.content, known.selection) == (self.charts.content, self.whole_selection(labels)):
+        if self.is_rendered_as(labels, known):
             return known.wanted
         forecast = self.charts.trial.forecasts.get(self.selection(labels))
         if forecast is None or self._without_render.keys_for(labels) is None:

@@ -9,7 +9,7 @@ from functools import lru_cache
 
 from fleet_api.spec.strategy import Confirm
 from hub.decisions.rollout.large_removals import Loss, is_large_by_default, replaced
-from hub.decisions.status.removals import KeyGroup, RemovalState, is_large, object_count
+from hub.decisions.status.removals import KeyGroup, RemovalState, is_large, is_over_a_quarter, object_count
 
 Keys = frozenset[str]
 KeysByMember = Mapping[str, Keys]
@@ -28,6 +28,12 @@ class MemberObjects:
     """How many of `placed` are in the work that was built for it."""
     evacuated: bool = False
     """Its copy goes by a drain, an eviction, a failover or the member's removal, and so not as a side effect."""
+    is_forecast: bool = False
+    """`wanted` is what a trial of the charts suggests, since they have yet to be rendered for this member."""
+    untried_count: int = 0
+    """How many of `placed` that trial says nothing of, such as those that are named after the member."""
+    defies_forecast: bool = False
+    """Its own render drops an object that the trial kept."""
 
     @property
     def dropped(self) -> Keys:
@@ -100,6 +106,7 @@ def decide(
         large = (in_doubt and any(counted.values())) or is_large_by_default(losses.values(), placed_count)
     else:
         counted, large = pending, in_doubt or is_large(unconfirmed, placed_count)
+    large = large or is_large_so_far(confirm, fleet, counted)
     state = RemovalState(
         confirmed=confirmed,
         replaced=grouped({member: _difference(pending[member], keys) for member, keys in counted.items()}),
@@ -109,6 +116,22 @@ def decide(
         state.held, state.large = unconfirmed, confirm is None
         state.placed_count = before.placed_count if unconfirmed == before.held else placed_count
     return state
+
+
+def is_large_so_far(confirm: Confirm | None, fleet: Sequence[MemberObjects], lost: KeysByMember) -> bool:
+    """Whether charts drop a large part of the objects whose fate is known.
+
+    They are rendered for a few members at a time, and each loss by itself would look small beside the whole fleet.
+    """
+    staying = [each for each in fleet if each.wanted]
+    trusts_trial = not any(each.defies_forecast for each in staying)
+    known = [each for each in staying if trusts_trial or not each.is_forecast]
+    if len(known) == len(staying) and not any(each.untried_count for each in staying):
+        return False
+    counts = [len(lost.get(each.member, NO_KEYS)) for each in known]
+    if confirm is None and max(counts, default=0) <= 1:
+        return False
+    return is_over_a_quarter(sum(counts), sum(max(each.placed_count - each.untried_count, 0) for each in known))
 
 
 def losses_of(fleet: Sequence[MemberObjects], lost: KeysByMember, before: RemovalState) -> dict[str, Loss]:

@@ -6,11 +6,20 @@ import hashlib
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from fleet_api.protocol import AVAILABLE_CPU, AVAILABLE_MEMORY
 from fleet_api.quantity import parse_quantity
 from fleet_api.spec.policy import Failover, Taint
+
+
+class Doubt(NamedTuple):
+    """A member may have a lost hub's copy, under names that only a render of the charts would show."""
+
+    inputs: str
+    """A digest of that render's inputs."""
+    error: str | None
+    """Why it has failed. None if it has yet to be tried."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,7 +42,8 @@ class Candidate:
     inherited_share: float = 0
     """How much of the placement it runs already, from a hub that was lost. At 1 it has every object."""
     awaits_rebuild: bool = False
-    """The hub is being rebuilt, and the copy that this member lacks may be on one that has yet to come back."""
+    """The copy that this member lacks may be on one that has yet to come back after a lost hub, or is in doubt."""
+    doubt: Doubt | None = None
 
     def quantity(self, name: str) -> float | None:
         """A property's value, less what is reserved; None if the member does not report it."""

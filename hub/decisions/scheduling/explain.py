@@ -11,7 +11,7 @@ from fleet_api.spec.selectors import ClusterSelectorTerm, long_form
 from hub.decisions.scheduling.affinity import describe_mismatch
 from hub.decisions.scheduling.candidate import Candidate, FleetSilence
 from hub.decisions.scheduling.filters import Rejection, filter_members, unschedulable_reason, untolerated
-from hub.decisions.scheduling.schedule import describe_selection, is_fulfilled
+from hub.decisions.scheduling.schedule import describe_doubt, describe_selection, is_fulfilled
 from hub.decisions.scheduling.selection import Selection, select
 
 _SELECTED = {
@@ -27,7 +27,7 @@ _REJECTED: dict[Rejection, str] = {
     "Cordoned": "It is cordoned, so it takes no new placement.",
     "Silent": "Its agent is silent.",
     "NotJoined": "Its agent has not joined, so it cannot replace another member.",
-    "Rebuilding": "It lacks the objects, and the hub is being rebuilt. `fleethub delivery resume` ends that.",
+    "Rebuilding": "It lacks the objects, and a lost hub's copy may be on another member.",
 }
 
 
@@ -59,7 +59,7 @@ def explain(
         decisions.append(decision)
     return Explanation(
         fulfilled=is_fulfilled(policy, selection),
-        message=describe_selection(policy, selection, silence),
+        message=describe_selection(policy, selection, silence, candidates),
         members=sorted(decisions, key=lambda decision: (not decision.selected, decision.cluster_name)),
     )
 
@@ -90,6 +90,8 @@ def _why_not(policy: Policy, member: Candidate, selection: Selection) -> tuple[s
 
 
 def _describe(rejection: Rejection, policy: Policy, member: Candidate) -> str:
+    if member.doubt:
+        return describe_doubt(member)
     if rejection == "Selector":
         term = ClusterSelectorTerm(label_selector=long_form(policy.selector or ""))
         return f"The policy requires {describe_mismatch([term], member)}."

@@ -74,7 +74,7 @@ def schedule(
         dropped={name: moved.get(name, "Policy") for name in sorted(current - selected)},
         wanted=selection.wanted,
         fulfilled=is_fulfilled(policy, selection),
-        message=describe_selection(policy, selection, silence),
+        message=describe_selection(policy, selection, silence, candidates),
         recheck_seconds=min(filter(None, map(silence.seconds_left, selection.members)), default=None),
         evicted=selection.evicted,
     )
@@ -84,7 +84,7 @@ def is_fulfilled(policy: Policy, selection: Selection) -> bool:
     return len(selection.members) == selection.wanted and (selection.wanted > 0 or policy.number_of_clusters == 0)
 
 
-def describe_selection(policy: Policy, selection: Selection, silence: FleetSilence) -> str:
+def describe_selection(policy: Policy, selection: Selection, silence: FleetSilence, fleet: Sequence[Candidate]) -> str:
     """The decision in a line. It names no time and no property value, so it changes only when the decision does."""
     kind, picked = policy.placement_type, len(selection.members)
     if picked < selection.wanted:
@@ -104,13 +104,24 @@ def describe_selection(policy: Policy, selection: Selection, silence: FleetSilen
             why, stuck = _NO_REPLACEMENT[kind], silent
         sentences.append(f"No failover from {some(silent, _NAMES_SHOWN)}: {why}.")
 
-    if not is_fulfilled(policy, selection) and not selection.rejected:
+    if doubted := sorted((each for each in fleet if each.doubt), key=lambda each: each.name):
+        sentences.append(
+            f"It waits for {some([each.name for each in doubted], _NAMES_SHOWN)}. {describe_doubt(doubted[0])}"
+        )
+    elif not is_fulfilled(policy, selection) and not selection.rejected:
         sentences.append(f"The fleet has no {'other ' if picked else ''}member; add one with `fleethub member add`.")
     elif stuck or not is_fulfilled(policy, selection):
         sentences += _rejections(policy, selection.rejected)
     else:
         sentences += _rejections(policy, dict.fromkeys(selection.evicted, "Evicted"))
     return " ".join(sentences)
+
+
+def describe_doubt(member: Candidate) -> str:
+    unknown = f"{member.name} has objects from another hub that may be its copy, and"
+    if not (member.doubt and member.doubt.error):
+        return f"{unknown} the charts have yet to be rendered for it."
+    return f"{unknown} the charts cannot be rendered for it. Fix that, or cordon it: {member.doubt.error}"
 
 
 def _rejections(policy: Policy, rejected: Mapping[str, Rejection]) -> list[str]:

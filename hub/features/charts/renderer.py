@@ -3,6 +3,7 @@
 1. A rollback, a renamed placement, or a revision that changes only other members' sources takes a stored render as it
    is, and that is all.
 2. Otherwise the member is asked whether Helm, Argo CD or a lost hub has already installed a release that is new here.
+   It is asked again after step 4 if its render has objects that the question did not name.
 3. Each release gets its Helm revision number, which tells the chart whether this is an install or an upgrade.
 4. `reuse.py` finds an outcome for those inputs, or runs Helm. `generated_values.py` then keeps the passwords and the
    like that the member has from an earlier render.
@@ -17,7 +18,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextvars import copy_context
 from dataclasses import dataclass, replace
-from functools import cache, lru_cache, partial
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import orjson
@@ -25,7 +26,7 @@ import orjson
 from fleet_api.base import Manifest
 from fleet_api.errors import InputError
 from fleet_api.member_variables import with_name
-from fleet_api.models.charts import LiveRelease, ReleaseSearchResult
+from fleet_api.models.charts import LiveRelease, ReleaseSearch, ReleaseSearchResult
 from fleet_api.models.resources import still_reconciled
 from fleet_api.reasons import Reason
 from fleet_api.steps import object_key
@@ -39,8 +40,15 @@ from hub.features.charts.lookups import ANSWER_SECONDS, Lookups, NoAnswerError
 from hub.features.charts.members import Member, MemberFacts, inputs_of, load_facts, placed_keys
 from hub.features.charts.references import read_references
 from hub.features.charts.reuse import Outcome, Outcomes
-from hub.features.charts.revision import ChartRevision, HelmInputs, MissingFileError, release_name
-from hub.features.charts.takeover import describe_takeover, helm_objects, released_manifests, search_for
+from hub.features.charts.revision import ChartRevision, HelmInputs, MissingFileError
+from hub.features.charts.takeover import (
+    describe_takeover,
+    helm_objects,
+    released_manifests,
+    search_for,
+    unsought_objects,
+    widened,
+)
 from hub.features.members.requests import ask_and_wait
 from hub.store.charts import load_apis, load_keys, load_sources
 from hub.store.database import Database
@@ -83,6 +91,7 @@ class Renderer:
         self._revision = revision
         self.outcomes = Outcomes(database, revision)
         self._texts_by_release = lru_cache(8)(self._load_texts_by_release)
+        self._searches: dict[tuple[str, ...], ReleaseSearch] = {}
         self.errors: dict[str, Exception] = {}
         """By member, an unexpected error. Such a member is left out, so that the others can go on."""
 
@@ -95,7 +104,7 @@ class Renderer:
 
         def in_time(member: Member, facts: MemberFacts, found: ReleaseSearchResult) -> Render | None:
             try:
-                return self._render(member, facts, found) if time.monotonic() < deadline else None
+                return self._render_and_search(member, facts, found) if time.monotonic() < deadline else None
             except NoAnswerError:
                 return None
             except Exception as error:
@@ -130,12 +139,7 @@ class Renderer:
         """
         by_name = {each.name: each for each in members}
         facts = self._database.read(load_facts, by_name)
-        searches = {}
-        search = cache(lambda new: search_for(self._revision, [each for each in every_name if str(each) in new]))
-        every_name = [release_name(each) for each in self._revision.described.sources]
-        for name in (name for name, each in facts.items() if each.ready):
-            names = self._revision.release_names(by_name[name].labels)
-            searches[name] = search(frozenset(map(str, names)).difference(_next_revisions(by_name[name])))
+        searches = {name: self._first_search(by_name[name]) for name, each in facts.items() if each.ready}
         with contextlib.closing(ask_and_wait(self._database, "ReleaseSearch", searches, ANSWER_SECONDS)) as asked:
             for answers in asked:
                 fresh = self._database.read(load_facts, answers) if answers else {}
@@ -143,6 +147,32 @@ class Renderer:
                     (by_name[name], each, ReleaseSearchResult.model_validate_json(answers[name]))
                     for name, each in fresh.items()
                 ]
+
+    def _first_search(self, member: Member) -> ReleaseSearch:
+        known = _next_revisions(member)
+        new = [each for each in self._revision.release_names(member.labels) if str(each) not in known]
+        if (names := tuple(map(str, new))) not in self._searches:
+            self._searches[names] = search_for(self._revision, new)
+        return self._searches[names]
+
+    def _render_and_search(self, member: Member, facts: MemberFacts, found: ReleaseSearchResult) -> Render:
+        """Asks the member again if its render has objects that the search lacked, and renders with what that finds."""
+        search, render = self._first_search(member), self._render(member, facts, found)
+        # An install's objects may show that it is an upgrade, which may have further objects.
+        for _ in range(2 if search.releases else 0):
+            if not (render.outcome.output and render.outcome.sources):
+                break
+            release_of = self.outcomes.sources(render.outcome.sources).releases
+            if not (unsought := unsought_objects(search, release_of)):
+                break
+            wider = widened(search, self.outcomes.manifests(render.outcome), unsought)
+            asked = ask_and_wait(self._database, "ReleaseSearch", {member.name: wider}, ANSWER_SECONDS)
+            if not (answers := list(filter(None, asked))):
+                raise NoAnswerError
+            if (more := ReleaseSearchResult.model_validate_json(answers[0][member.name])) == found:
+                break
+            search, found, render = wider, more, self._render(member, facts, more)
+        return render
 
     def _render(self, member: Member, facts: MemberFacts, found: ReleaseSearchResult) -> Render:
         revision = self._revision

@@ -141,7 +141,10 @@ class Outcomes:
     def read(self, outcome: RenderRow | Outcome) -> ObjectData:
         """What a render read for `variables`."""
         has_read = outcome.sources and self._revision.contents.variables
-        return ObjectSources.model_validate_json(self.blob(str(outcome.sources))).read if has_read else {}
+        return self.sources(str(outcome.sources)).read if has_read else {}
+
+    def sources(self, digest: str) -> ObjectSources:
+        return ObjectSources.model_validate_json(self.blob(digest))
 
     def manifests(self, render: RenderRow | Outcome | None) -> list[Manifest]:
         return orjson.loads(self.blob(render.output)) if render and render.output else []

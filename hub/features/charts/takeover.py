@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from fleet_api.base import Manifest
 from fleet_api.errors import InputError
@@ -35,6 +35,22 @@ def search_for(revision: ChartRevision, releases: Sequence[ReleaseName]) -> Rele
     samples = {str(each): sorted(filter(shows_install, revision.described.sample_of(str(each)))) for each in releases}
     versions = {release: {key: objects[key].version for key in keys} for release, keys in samples.items()}
     return ReleaseSearch(releases=list(releases), objects=versions)
+
+
+def unsought_objects(search: ReleaseSearch, release_of: Mapping[str, str]) -> dict[str, str]:
+    """The release of each object of a render that the search lacks, as it lacks one that is named after the member."""
+    sought = search.objects
+    return {
+        key: its for key, its in release_of.items() if its in sought and key not in sought[its] and shows_install(key)
+    }
+
+
+def widened(search: ReleaseSearch, manifests: Iterable[Manifest], unsought: Mapping[str, str]) -> ReleaseSearch:
+    objects = {release: dict(versions) for release, versions in search.objects.items()}
+    for manifest in manifests:
+        if (key := object_key(manifest)) in unsought:
+            objects[unsought[key]][key] = version_of(manifest)
+    return search.model_copy(update={"objects": objects})
 
 
 def helm_objects(releases: Sequence[LiveRelease]) -> dict[str, HelmObject]:

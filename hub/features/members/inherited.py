@@ -12,10 +12,11 @@ from typing import NamedTuple
 
 from sqlalchemy import bindparam, select
 
+from fleet_api.identity import Identity
 from fleet_api.steps import shows_install
 from hub.decisions.revisions.contents import Contents
 from hub.decisions.revisions.refs import canonical
-from hub.decisions.scheduling.candidate import Candidate
+from hub.decisions.scheduling.candidate import Candidate, Doubt
 from hub.store.revisions import contents_of, find_revision
 from hub.store.rows import Projection
 from hub.store.schema import ForecastRow, MemberRow, PlacementRow, ResourceRow, SurveyRow
@@ -40,8 +41,8 @@ _PLACED = select(ResourceRow.member_id, ResourceRow.key).where(
 
 class Forecast(NamedTuple):
     inputs: str
-    object_keys: Sequence[str] | None
-    """None if the charts cannot be rendered for the member."""
+    object_keys: Sequence[str] = ()
+    error: str | None = None
 
 
 class Inherited(NamedTuple):
@@ -49,8 +50,7 @@ class Inherited(NamedTuple):
 
     shares: Mapping[int, float] = {}
     """The share of its objects that the member has, from 0 to 1."""
-    unrendered: Mapping[int, str] = {}
-    """The members whose share is in doubt until the charts are rendered for them, with a digest of the inputs."""
+    doubts: Mapping[int, Doubt] = {}
 
 
 def any_inherited(txn: Txn) -> bool:
@@ -73,17 +73,20 @@ def inherited_by(
     if not (surveys and contents):
         return Inherited()
     own = {id: keys.placed for id in surveys if (keys := contents.keys_for(candidates[id].labels))}
-    unrendered = {}
+    doubts = {}
     if contents.charts:
         stored = txn.rows(_FORECASTS, placement=placement.id) if placement else ()
-        forecasts = {row.member_id: Forecast(row.inputs, row.object_keys) for row in stored} | dict(unstored or {})
+        forecasts = {row.member_id: Forecast(row.inputs, row.object_keys, row.error) for row in stored}
+        forecasts.update(unstored or {})
         for id in own:
             given = [contents.charts.content, candidates[id].labels, surveys[id].kubernetes_version, surveys[id].apis]
             inputs = txn.digest_of(canonical(given))
             if id not in forecasts or forecasts[id].inputs != inputs:
-                unrendered[id] = inputs
-            elif (rendered := forecasts[id].object_keys) is not None:
-                own[id] = frozenset(rendered)
+                doubts[id] = Doubt(inputs, None)
+            elif forecasts[id].error is None:
+                own[id] = frozenset(forecasts[id].object_keys)
+            elif _may_be_among(contents.charts.sample, surveys[id].inherited):
+                doubts[id] = Doubt(inputs, forecasts[id].error)
     wanted = {id: set(filter(shows_install, keys)) for id, keys in own.items()}
     taken_over = defaultdict(set)
     with txn.every_row():
@@ -94,8 +97,14 @@ def inherited_by(
     certain = {id for id, share in shares.items() if share == 1 and contents.charts and contents.charts.sample}
     return Inherited(
         {id: share for id, share in shares.items() if share},
-        {id: inputs for id, inputs in unrendered.items() if id not in certain},
+        {id: doubt for id, doubt in doubts.items() if id not in certain},
     )
+
+
+def _may_be_among(sample: Set[str], inherited: Sequence[str]) -> bool:
+    """Whether a member has an object of a kind that the trial has. Without a sample, any object counts."""
+    kinds, found = ({Identity.parse(key)[:2] for key in keys} for keys in (filter(shows_install, sample), inherited))
+    return not (kinds and kinds.isdisjoint(found))
 
 
 def _share(wanted: Set[str], inherited: Set[str], taken_over: Set[str]) -> float:

@@ -14,14 +14,14 @@ from fleet_api.spec.placement import PlacementSpec
 from fleet_api.spec.policy import Policy, ReplicaScheduling
 from hub.decisions.revisions.contents import Contents
 from hub.decisions.revisions.refs import canonical
-from hub.decisions.scheduling.candidate import Candidate
+from hub.decisions.scheduling.candidate import Candidate, Doubt
 from hub.decisions.scheduling.explain import explain
-from hub.decisions.scheduling.filters import filter_members
+from hub.decisions.scheduling.filters import filter_members, unschedulable_reason
 from hub.decisions.scheduling.replicas import member_weights
 from hub.decisions.scheduling.schedule import Schedule, schedule
 from hub.decisions.status.bindings import BindingStatus
 from hub.decisions.status.members import presence
-from hub.features.members.inherited import Forecast, any_inherited, inherited_by
+from hub.features.members.inherited import Forecast, Inherited, any_inherited, inherited_by
 from hub.principal import within
 from hub.store.bindings import binding_statuses
 from hub.store.members import MemberLease, lease_term
@@ -108,37 +108,45 @@ def _after_lost_hub(
         return candidates
     with txn.every_row():
         rebuilding = txn.scalar(select(HubRow.rebuilding))
-    shares, marked = inherited_by(txn, placement, contents, candidates, forecasts).shares, dict(candidates)
+    inherited, marked = inherited_by(txn, placement, contents, candidates, forecasts), dict(candidates)
+    doubts = _deciding_doubts(inherited, candidates, policy, current)
     for id, each in candidates.items():
         # Placements may share an object, so a part of them is no proof of a copy.
-        awaits = bool(rebuilding) and shares.get(id, 0) < 1 and each.name not in current
-        if awaits or id in shares:
-            marked[id] = replace(each, inherited_share=shares.get(id, 0), awaits_rebuild=awaits)
+        share = 0 if id in doubts else inherited.shares.get(id, 0)
+        awaits = bool(rebuilding or doubts) and share < 1 and each.name not in current
+        if awaits or share:
+            marked[id] = replace(each, inherited_share=share, awaits_rebuild=awaits, doubt=doubts.get(id))
     return marked
 
 
-def awaited_forecasts(
+def _deciding_doubts(
+    inherited: Inherited, candidates: Mapping[int, Candidate], policy: Policy, current: set[str]
+) -> dict[int, Doubt]:
+    """The doubts about members that could fill a vacancy, unless enough others are known to have a copy."""
+    if not inherited.doubts:
+        return {}
+    ruled_out = {*current, *filter_members(policy, list(candidates.values()))}
+    ruled_out.update(each.name for each in candidates.values() if each.evicted or unschedulable_reason(policy, each))
+    free = {id for id, each in candidates.items() if each.name not in ruled_out and each.state == "Ready"}
+    copies = sum(inherited.shares.get(id) == 1 for id in free - inherited.doubts.keys())
+    is_open = len(current) + copies < (policy.number_of_clusters or 0)
+    return {id: doubt for id, doubt in inherited.doubts.items() if is_open and id in free}
+
+
+def members_in_doubt(
     txn: Txn,
     placement: PlacementRow | None,
     spec: PlacementSpec,
     scope: Sequence[str] | None,
     contents: Contents | None = None,
-) -> list[tuple[int, Candidate, str]]:
-    """The members that could fill a vacancy, and may have a lost hub's copy under names that only a render shows.
-
-    Each comes with its id, and a digest of that render's inputs.
-    """
+) -> dict[int, Candidate]:
+    """By id, the members whose `doubt` keeps a vacancy open."""
     if not (spec.is_rendered and spec.policy.placement_type == "PickN" and any_inherited(txn)):
-        return []
+        return {}
     current = selected_members(binding_statuses(txn, placement.id) if placement else ())
     fleet = _load_candidates(txn, spec.policy, placement, scope)
-    ruled_out = {*current, *filter_members(spec.policy, list(fleet.values()))}
-    free = {id: each for id, each in fleet.items() if each.name not in ruled_out and each.state == "Ready"}
-    inherited = inherited_by(txn, placement, contents, free)
-    found = sum(share == 1 for id, share in inherited.shares.items() if id not in inherited.unrendered)
-    if len(current) + found >= (spec.policy.number_of_clusters or 0):
-        return []
-    return [(id, free[id], inputs) for id, inputs in inherited.unrendered.items()]
+    marked = _after_lost_hub(txn, fleet, spec.policy, current, placement, contents)
+    return {id: each for id, each in marked.items() if each.doubt}
 
 
 def explain_placement(txn: Txn, name: str) -> Explanation:

@@ -14,8 +14,7 @@ from fleet_api.models.placements import ReleaseValues, Rendered
 from fleet_api.protocol import OrderedRelease
 from fleet_api.reasons import Reason
 from fleet_api.steps import events_in
-from fleet_api.wording import some
-from hub.decisions.revisions.charts import ObjectSources, Takeover
+from hub.decisions.revisions.charts import Takeover
 from hub.decisions.revisions.hooks import releases_of_hooks
 from hub.decisions.revisions.overrides import OverrideError
 from hub.decisions.revisions.variables import ObjectData
@@ -30,7 +29,7 @@ from hub.features.charts.members import Member, load_members
 from hub.features.charts.renderer import Renderer
 from hub.features.charts.revision import ChartRevision, load_chart_revision
 from hub.features.members.inherited import Forecast
-from hub.features.members.selection import awaited_forecasts, choose_members, stored_weights
+from hub.features.members.selection import choose_members, members_in_doubt, stored_weights
 from hub.features.placements.submission import Submission
 from hub.features.placements.trial import chart_revision, propose_for_rendering
 from hub.principal import Principal
@@ -72,8 +71,8 @@ def outputs_for_diff(
         if submission.spec.policy.placement_type != "PickN":
             return None
         proposal = propose_for_rendering(txn, principal, name, submission)
-        awaited = awaited_forecasts(txn, proposal.old, proposal.spec, principal.scope.members, proposal.contents)
-        return (chart_revision(txn, principal, name, submission), load_heirs(txn, awaited)) if awaited else None
+        doubted = members_in_doubt(txn, proposal.old, proposal.spec, principal.scope.members, proposal.contents)
+        return (chart_revision(txn, principal, name, submission), load_heirs(txn, doubted)) if doubted else None
 
     def load(txn: Txn) -> tuple[ChartRevision, list[Member]]:
         proposal = propose_for_rendering(txn, principal, name, submission)
@@ -91,10 +90,7 @@ def outputs_for_diff(
         return ChartOutputs()
     prepared = database.read(prepare)
     made = forecast(database, *prepared, seconds) if prepared else {}
-    outputs = render_for(database, *database.read(load), seconds)
-    if unknown := [each.name for each in prepared[1] if each.id not in made] if prepared else []:
-        outputs.notes.append(f"A lost hub's copy on {some(unknown, 10)} may be chosen instead: {NOT_RENDERED}")
-    return replace(outputs, forecasts=made)
+    return replace(render_for(database, *database.read(load), seconds), forecasts=made)
 
 
 def render_for(
@@ -107,7 +103,7 @@ def render_for(
             outputs.by_member[member.name] = renderer.outcomes.blob(row.output)
             outputs.read[member.name] = renderer.outcomes.read(row)
             if row.sources:
-                sources = ObjectSources.model_validate_json(renderer.outcomes.blob(row.sources))
+                sources = renderer.outcomes.sources(row.sources)
                 outputs.releases_of_hooks[member.name] = releases_of_hooks(sources)
     try:
         unknown = [each for each in members if each.name not in outputs.by_member]
@@ -117,7 +113,7 @@ def render_for(
             outputs.by_member[name] = renderer.outcomes.blob(output) if output else failure
             outputs.looked_up.queries.update(renderer.outcomes.queries(render.outcome.lookups))
             if render.outcome.sources:
-                sources = ObjectSources.model_validate_json(renderer.outcomes.blob(render.outcome.sources))
+                sources = renderer.outcomes.sources(render.outcome.sources)
                 outputs.looked_up.add(sources)
                 outputs.read[name] = sources.read
                 outputs.releases_of_hooks[name] = releases_of_hooks(sources)

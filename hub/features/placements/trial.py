@@ -12,6 +12,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from sqlalchemy import bindparam, select
+
 from fleet_api.base import Manifest
 from fleet_api.errors import InputError, LimitError
 from fleet_api.member_variables import NAME_LABEL, PREFIX
@@ -42,8 +44,18 @@ from hub.store.charts import charts_of, encode_charts
 from hub.store.database import Database
 from hub.store.placements import load_spec, placement_or_none
 from hub.store.revisions import contents_of, find_revision
+from hub.store.schema import BindingRow, MemberRow
 from hub.store.transaction import Txn
 
+_HAS_APPLIED = (
+    select(MemberRow.name)
+    .join_from(BindingRow, MemberRow)
+    .where(
+        BindingRow.placement_id == bindparam("placement"),
+        BindingRow.applied_revision.is_not(None),
+        ~BindingRow.withdrawn,
+    )
+)
 _MOST_SAMPLES = 16
 _MOST_FAILURES = 6
 
@@ -133,7 +145,8 @@ def _prepare(
     labels, bound = {each.name: each.labels for each in chosen.values()}, {each.row.member for each in bindings}
     facts = load_facts(txn, labels)
     revision = chart_revision(txn, principal, name, submission)
-    upgrades = _upgrades(txn, revision, labels) if labels.keys() <= bound else {}
+    has_applied = set(txn.scalars(_HAS_APPLIED, placement=old.id)) if old else set()
+    upgrades = _upgrades(txn, revision, labels) if labels.keys() <= has_applied else {}
     candidates = [
         _Candidate(each, labels[each], facts[each], each in bound, upgrades.get(each)) for each in sorted(labels)
     ]
@@ -141,16 +154,15 @@ def _prepare(
     return submission, revision, candidates or [nobody]
 
 
-def _upgrades(
-    txn: Txn, revision: ChartRevision, labels: Mapping[str, Mapping[str, str]]
-) -> dict[str, Mapping[str, int]]:
-    """The next Helm revision numbers of the member that is tried first, if it could keep that run as its render."""
-    for member in load_members(txn, revision, dict(sorted(labels.items())[:1]), None, None) if labels else ():
+def _upgrades(txn: Txn, revision: ChartRevision, labels: Mapping[str, Mapping[str, str]]) -> dict[str, dict[str, int]]:
+    """The next Helm revision numbers of each selection's first member, if the trial can be its upgrade."""
+    firsts = {revision.contents.selection(labels[name]): name for name in sorted(labels, reverse=True)}
+    tried, upgrades = {name: labels[name] for name in sorted(firsts.values())[:_MOST_SAMPLES]}, {}
+    for member in load_members(txn, revision, tried, None, None) if tried else ():
         current, releases = member.renders.current, set(map(str, revision.release_names(member.labels)))
-        # With nothing to look up, the upgrade of a chart that keeps a password may well fail.
-        if current and current.found is None and releases <= member.installed.keys() - member.unchanged_releases:
-            return {member.name: {each: member.installed[each] + 1 for each in releases}}
-    return {}
+        if current and current.found is None and releases <= member.installed.keys():
+            upgrades[member.name] = {each: member.installed[each] + 1 for each in releases}
+    return upgrades
 
 
 def _stored_chart(txn: Txn, name: str, submission: Submission, position: int) -> ChartFiles:
@@ -282,11 +294,14 @@ class _Trial:
                 )
             return output
 
-        if candidate.upgrade:
+        if candidate.upgrade and not self._looks_up:
+            # An upgrade whose lookups find nothing is one that no member gets, so its outcome is dropped.
             try:
-                return run(candidate.upgrade, None)
+                upgraded = run(candidate.upgrade, None)
+                if not self._looks_up:
+                    return upgraded
             except InputError as error:
-                if isinstance(error, LimitError) or _is_syntax_error(error):
+                if isinstance(error, LimitError) or not self._looks_up:
                     raise
         try:
             return run(every(1), None)

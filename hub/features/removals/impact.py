@@ -108,9 +108,12 @@ def added_removal(
     held = any(not keys.isdisjoint(will_hold.get(member, NO_KEYS)) for member, keys in lost.items())
     placed_count = max(sum(each.placed_count for each in before), object_count(added))
     if confirm is None:
-        large = is_large_by_default(removals.losses_of(after, lost, state).values(), placed_count)
+        losses = removals.losses_of(after, lost, state)
+        large = is_large_by_default(losses.values(), placed_count)
+        lost = {member: loss.keys for member, loss in losses.items()}
     else:
         large = is_large(added, placed_count)
+    large = large or removals.is_large_so_far(confirm, after, lost)
     removal = describe_removal(placement.name, added, placed_count, held=held, large=large)
     removal.confirmable = held and confirm is None
     return removal

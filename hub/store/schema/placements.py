@@ -72,7 +72,8 @@ class ForecastRow(Row):
     placement_id: Mapped[PlacementId] = mapped_column(primary_key=True)
     member_id: Mapped[MemberId] = mapped_column(primary_key=True, index=True)
     inputs: Mapped[str]
-    object_keys: Mapped[list[str] | None] = mapped_column(Json())  # None if they cannot be rendered for it
+    object_keys: Mapped[list[str]] = mapped_column(Json())
+    error: Mapped[str | None]  # why they cannot be rendered for it
 
 
 class DependencyRow(Row):

@@ -4,9 +4,10 @@ import secrets
 
 import pytest
 
-from fleet_api import EnrolmentRequest, MemberDeclaration
+from fleet_api import EnrolmentRequest, MemberDeclaration, MemberPatch
 from fleet_sources.bundle import read_bundle
 from hub.store.schema import ForecastRow
+from tests.charts.test_rendering import Hub as RenderingHub
 from tests.support.git import placement, write_files
 from tests.support.hub import config_map
 
@@ -95,14 +96,18 @@ def test_a_copy_is_found_though_members_get_different_objects(sqlite_hub, tmp_pa
     assert chosen(hub, "shop") == ["c"]
 
 
-def apply_chart(hub, folder, name, template, **spec):
+def chart_placement(folder, name, template):
     source = {"helm": {"chart": "./chart", "values": {"site": "${MEMBER-CLUSTER-NAME}"}}}
     chart = {"apiVersion": "v2", "name": name, "version": "1.0.0"}
-    own = placement(name, sources=[source], **(PICK_ONE | spec))
+    own = placement(name, sources=[source], **PICK_ONE)
     write_files(folder / name, {"chart/Chart.yaml": chart, "chart/templates/own.yaml": template, "placement.yaml": own})
     bundle = read_bundle(folder / name / "placement.yaml")
-    diff = hub.client.diff(name, bundle.manifests, bundle.spec, charts=bundle.charts)
-    hub.client.apply(name, bundle.manifests, bundle.spec, charts=bundle.charts), hub.run_tasks()
+    return {"manifests": bundle.manifests, "spec": bundle.spec, "charts": bundle.charts}
+
+
+def apply_chart(hub, folder, name, template):
+    diff = hub.client.diff(name, **(submitted := chart_placement(folder, name, template)))
+    hub.client.apply(name, **submitted), hub.run_tasks()
     assert diff.members_gained == chosen(hub, name)
 
 
@@ -130,6 +135,41 @@ def test_a_chart_is_rendered_for_a_member_that_comes_back_later_though_it_fails_
     assert (chosen(hub, "shop"), hub.status("shop").phase) == ([], "Unscheduled")
     come_back(hub, "late", "shop-late")
     assert chosen(hub, "shop") == ["late"]
+
+
+@pytest.mark.parametrize("remedy", ["mended", "cordoned", "unlike"])
+def test_a_member_that_may_have_the_copy_and_cannot_be_rendered_for_keeps_the_vacancy_open(tmp_path, remedy):
+    needs = (
+        "{{ if and (eq .Values.site `old`) (not (lookup `v1` `Secret` `default` `key`)) }}{{ fail `no key` }}{{ end }}"
+    )
+    with RenderingHub(f"sqlite:///{tmp_path / 'hub.db'}") as hub:
+        hub.join("new", "old")
+        left = ["/Service/default/other"] if remedy == "unlike" else keys("shop-old")
+        hub.agents["old"].post("survey", {"instance": "first", "inherited": left})
+        apply_chart(hub, tmp_path, "shop", config_map("shop-{{ .Values.site }}", needs))
+        if remedy == "unlike":
+            assert len(chosen(hub, "shop")) == 1
+            return
+        hub.pass_time(40)
+        status, explained = hub.status("shop"), hub.client.explain("shop")
+        assert (status.phase, "cordon it" in status.message, "no key" in status.message) == ("Unscheduled", True, True)
+        assert not explained.fulfilled and "no key" in explained.members[1].message
+
+        if remedy == "mended":
+            hub.live["old", "key"] = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "key"}}
+        else:
+            hub.client.update_member("old", MemberPatch(cordoned=True))
+        hub.pass_time(20)
+        assert chosen(hub, "shop") == ["old" if remedy == "mended" else "new"]
+
+
+def test_a_copy_is_found_of_a_chart_that_fails_as_an_upgrade(sqlite_hub, tmp_path):
+    hub = sqlite_hub
+    for member in "abcd":
+        come_back(hub, member, f"{'shop' if member == 'c' else 'mail'}-{member}")
+    fails = "{{ if .Release.IsUpgrade }}{{ fail `no` }}{{ end }}"
+    apply_chart(hub, tmp_path, "shop", config_map("shop-{{ .Values.site }}", fails))
+    assert chosen(hub, "shop") == ["c"]
 
 
 def test_what_pick_n_chose_before_the_hub_had_the_token_is_taken_back(hub):

@@ -12,8 +12,8 @@ from fleet_api.wording import some
 from hub.decisions.scheduling.schedule import Schedule
 from hub.decisions.status.bindings import BindingStatus
 from hub.features.members.selection import (
-    awaited_forecasts,
     choose_members,
+    members_in_doubt,
     policy_digest,
     reads_properties,
     selected_members,
@@ -27,8 +27,8 @@ from hub.store.rows import Values
 from hub.store.schema import ForecastRow, PlacementRow, PolicyRow, RevisionRow
 from hub.store.transaction import Lock, Txn
 
-# A forecast wakes the task. This is for a member that stops being a candidate instead.
-_RECHECK_SECONDS = 5
+# How soon a forecast that has failed is made again.
+_RECHECK_SECONDS = 15
 _NEWEST_POLICY = select(func.max(PolicyRow.id)).where(PolicyRow.placement_id == bindparam("placement"))
 _RECORD_SELECTED = update(PolicyRow.__table__).where(
     PolicyRow.id == _NEWEST_POLICY.scalar_subquery(), PolicyRow.selected.is_(None)
@@ -56,9 +56,11 @@ def select_members(
 
     If the result `awaits_forecasts`, no choice has been made.
     """
-    if awaited_forecasts(txn, placement, spec, placement.member_scope):
-        txn.enqueue("chart", [placement.id])
-        waiting: Values = {PlacementRow.awaits_forecasts: True, PlacementRow.reschedule_at: txn.now + _RECHECK_SECONDS}
+    doubts = [each.doubt for each in members_in_doubt(txn, placement, spec, placement.member_scope).values()]
+    recheck_at = txn.now + _RECHECK_SECONDS if doubts else None
+    txn.enqueue("chart", [placement.id] if doubts else [])
+    if any(each and not each.error for each in doubts):
+        waiting: Values = {PlacementRow.awaits_forecasts: True, PlacementRow.reschedule_at: recheck_at}
         return txn.change(PlacementRow, placement.id, waiting)
     if spec.policy.placement_type == "PickN":
         # One at a time, so that each counts what the last has placed.
@@ -92,6 +94,7 @@ def select_members(
     if wants_members and not placement.wants_members:
         # A member that joined during this run did not know to ask for another.
         txn.enqueue("placement", [placement.id], replan=True, urgent=False)
+    failover_at = None if choice.recheck_seconds is None else txn.now + choice.recheck_seconds
     scheduled: Values = {
         PlacementRow.scheduled_policy: policy_digest(txn, spec, placement.member_scope),
         PlacementRow.wants_members: wants_members,
@@ -101,7 +104,7 @@ def select_members(
         PlacementRow.wanted: choice.wanted,
         PlacementRow.fulfilled: choice.fulfilled,
         PlacementRow.schedule_message: choice.message,
-        PlacementRow.reschedule_at: None if choice.recheck_seconds is None else txn.now + choice.recheck_seconds,
+        PlacementRow.reschedule_at: min(filter(None, (failover_at, recheck_at)), default=None),
     }
     return txn.change(PlacementRow, placement.id, scheduled)
 
