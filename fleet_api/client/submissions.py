@@ -115,6 +115,9 @@ class SubmissionCalls(Connection):
     def unchanged_inputs(self, digests: Mapping[str, str], *, with_status: bool = False) -> dict[str, UnchangedInput]:
         """The inputs for which `apply` would change nothing, by key."""
         listed, unchanged = list(digests.items()), dict[str, UnchangedInput]()
+        if listed:
+            # The reply's validator reuses this one, and so do those of the calls that follow for a changed input.
+            PlacementSpec.model_rebuild()
         size = _STATUSES_AT_ONCE if with_status else MOST_INPUTS
         for start in range(0, len(listed), size):
             body = {"digests": dict(listed[start : start + size]), "withStatus": with_status}
