@@ -92,6 +92,11 @@ class Inventory:
     replaced_render: MemberKeys | None = None
     """The one that it has, if the newest is ready but has not been accepted."""
 
+    @property
+    def untried_count(self) -> int:
+        """How many objects of its newest render the trial of that revision lacked."""
+        return len(self.newest_render.unforeseen) if self.newest_render else 0
+
     def _about_to_take_over(self) -> Collection[str]:
         """The objects of the Helm releases that it takes over. Dropping one of them is a removal like any other."""
         is_first = upcoming_keys(self.row) and self.row.built_revision != self.row.revision
@@ -120,8 +125,7 @@ class Inventory:
 
     def _with_doubts(self, objects: MemberObjects, contents: Contents, labels: Mapping[str, str]) -> MemberObjects:
         if not (self.newest_render and contents.is_rendered_as(labels, self.newest_render)):
-            untried = self.newest_render.unforeseen & objects.placed if self.newest_render else NO_KEYS
-            return replace(objects, is_forecast=True, untried_count=len(untried))
+            return replace(objects, is_forecast=True, has_untried=bool(self.untried_count))
         if self.replaced_render and objects.dropped:
             expected = contents.forecast(labels, self.replaced_render)
             return replace(objects, defies_forecast=not objects.dropped.isdisjoint(expected))

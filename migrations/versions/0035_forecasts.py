@@ -1,4 +1,4 @@
-"""What a chart would render on a lost hub's member, and the revision whose commit was cut short. It only adds."""
+"""What a chart would render on a lost hub's member, and what the judging of removals remembers. It only adds."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -10,6 +10,8 @@ down_revision = "0034"
 def upgrade() -> None:
     op.add_column("placements", sa.Column("cut_short_at_revision", sa.Integer()))
     op.add_column("placements", sa.Column("awaits_forecasts", sa.Boolean, nullable=False, server_default=sa.false()))
+    op.add_column("placements", sa.Column("unforeseen_losses", sa.JSON()))
+    op.add_column("renders", sa.Column("search", sa.JSON()))
     id = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
     op.create_table(
         "forecasts",

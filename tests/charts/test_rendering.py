@@ -143,43 +143,6 @@ def test_a_lone_members_upgrade_that_fails_is_refused(hub, write_chart):
         hub.place(chart, values={"changed": True})
 
 
-@pytest.mark.parametrize(
-    ("name", "kept_if"),
-    [
-        ("{{ . }}", "or $.Release.IsInstall (lookup `v1` `Secret` `default` `absent`)"),
-        ("{{ . }}", "or (not $.Values.drop) (eq $.Values.site `a`)"),
-        ("{{ . }}-{{ $.Values.site }}", "not $.Values.drop"),
-    ],
-    ids=["lookup", "not on the first member", "named after the member"],
-)
-def test_a_large_removal_that_the_trial_does_not_show_is_held_before_any_member_loses_it(
-    hub, write_chart, name, kept_if
-):
-    hub.join(*"abcdefgh")
-    account = f"{{apiVersion: v1, kind: ServiceAccount, metadata: {{name: '{name}'}}}}"
-    many = "{{ range list `p` `q` `r` }}{{ if " + kept_if + " }}\n---\n" + account + "\n{{ end }}{{ end }}"
-    chart, site = write_chart({"many": many, "map": config_map("map", "1")}), {"site": "${MEMBER-CLUSTER-NAME}"}
-    hub.place(chart, values=site)
-
-    hub.place(chart, values=site | {"drop": True})
-
-    assert hub.status("app").held_removal and {len(hub.objects(member)) for member in hub.agents} == {4}
-    for _ in hub.agents:
-        if hub.status("app").held_removal:
-            hub.client.confirm("app"), hub.converge()
-    assert {len(hub.objects(member)) for member in "bcdefgh"} == {1}
-
-
-def test_a_chart_that_gains_a_lookup_is_not_said_to_lose_what_that_finds(hub, write_chart):
-    hub.join("a")
-    hub.live["a", "key"] = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "key"}}
-    accounts = "".join(f"\n---\n{{apiVersion: v1, kind: ServiceAccount, metadata: {{name: {each}}}}}" for each in "pq")
-    hub.place(write_chart({"many": accounts, "map": config_map("map", "1")}))
-    found = "{{ if or .Release.IsInstall (lookup `v1` `Secret` `default` `key`) }}" + accounts + "\n{{ end }}"
-    assert hub.place(write_chart({"many": found, "map": config_map("map", "1")})).removal is None
-    assert (len(hub.objects("a")), hub.status("app").phase) == (3, "Available")
-
-
 KEPT_KEY = '{{ with lookup "v1" "Secret" "default" "key" }}{{ b64dec .data.value }}{{ else }}{{ uuidv4 }}{{ end }}'
 
 

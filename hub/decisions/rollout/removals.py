@@ -30,10 +30,12 @@ class MemberObjects:
     """Its copy goes by a drain, an eviction, a failover or the member's removal, and so not as a side effect."""
     is_forecast: bool = False
     """`wanted` is what a trial of the charts suggests, since they have yet to be rendered for this member."""
-    untried_count: int = 0
-    """How many of `placed` that trial says nothing of, such as those that are named after the member."""
+    has_untried: bool = False
+    """That trial says nothing of some of its objects, such as those that are named after the member."""
     defies_forecast: bool = False
     """Its own render drops an object that the trial kept."""
+    lost_count: int = 0
+    """How many objects such a render of this revision has taken from it already, unheld."""
 
     @property
     def dropped(self) -> Keys:
@@ -119,19 +121,29 @@ def decide(
 
 
 def is_large_so_far(confirm: Confirm | None, fleet: Sequence[MemberObjects], lost: KeysByMember) -> bool:
-    """Whether charts drop a large part of the objects whose fate is known.
+    """Whether charts drop a large part of the objects of the members whose outcome is known.
 
     They are rendered for a few members at a time, and each loss by itself would look small beside the whole fleet.
     """
-    staying = [each for each in fleet if each.wanted]
-    trusts_trial = not any(each.defies_forecast for each in staying)
-    known = [each for each in staying if trusts_trial or not each.is_forecast]
-    if len(known) == len(staying) and not any(each.untried_count for each in staying):
+    staying = [each for each in fleet if each.wanted or each.defies_forecast or each.lost_count]
+    trusts_trial = not any(each.defies_forecast or each.lost_count for each in staying)
+    known = [each for each in staying if not (each.has_untried if trusts_trial else each.is_forecast)]
+    if trusts_trial and len(known) == len(staying):
         return False
     counts = [len(lost.get(each.member, NO_KEYS)) for each in known]
-    if confirm is None and max(counts, default=0) <= 1:
+    if max(counts, default=0) <= (1 if confirm is None else 0):
         return False
-    return is_over_a_quarter(sum(counts), sum(max(each.placed_count - each.untried_count, 0) for each in known))
+    lost_before = sum(each.lost_count for each in known)
+    return is_over_a_quarter(sum(counts) + lost_before, sum(each.placed_count for each in known) + lost_before)
+
+
+def unforeseen_losses(fleet: Sequence[MemberObjects], state: RemovalState) -> dict[str, int]:
+    """By member, how many objects a render that defies the trial takes away with nobody's confirmation."""
+    counted = {each.member: each.dropped for each in fleet if each.defies_forecast}
+    for groups in (state.held, state.confirmed, state.replaced) if counted else ():
+        excused = by_member(groups)
+        counted = {member: _difference(keys, excused.get(member, NO_KEYS)) for member, keys in counted.items()}
+    return {member: len(keys) for member, keys in counted.items() if keys}
 
 
 def losses_of(fleet: Sequence[MemberObjects], lost: KeysByMember, before: RemovalState) -> dict[str, Loss]:

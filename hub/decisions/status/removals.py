@@ -23,6 +23,13 @@ class KeyGroup(BaseModel):
     keys: list[str]
 
 
+class UnforeseenLosses(BaseModel):
+    """How many objects each member has lost, unheld, to a render of this revision that differed from its trial."""
+
+    revision: int
+    counts: dict[str, int] = {}
+
+
 class RemovalState(BaseModel):
     """A placement's held and confirmed removals, as they are stored with it."""
 

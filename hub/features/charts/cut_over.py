@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from functools import cache
 
 from sqlalchemy import select
@@ -24,7 +24,7 @@ from hub.store.transaction import Txn
 
 INTERVAL_SECONDS = 10.0
 _WAITING = (
-    select(BindingRow.id)
+    select(BindingRow.id, RenderRow.search)
     .join(RenderRow, ITS_RENDER)
     .where(RenderRow.failure_reason == Reason.RELEASE_STILL_RECONCILED.value, ~BindingRow.withdrawn)
 )
@@ -44,15 +44,15 @@ def recheck_reconcilers(database: Database, placement_id: int) -> float | None:
 
 def _load(txn: Txn, placement_id: int) -> Mapping[str, ReleaseSearch] | None:
     """The question for each member that can be asked now. None if no member waits."""
-    if not (ids := txn.scalars(_WAITING.where(BindingRow.placement_id == placement_id))):
+    if not (waiting := dict(txn.tuples(_WAITING.where(BindingRow.placement_id == placement_id)))):
         return None
     placement = txn.one(PlacementRow.query().where(PlacementRow.id == placement_id))
     revision = cache(lambda number: load_chart_revision(txn, find_revision(txn, placement, number)))
-    rows = _settled(txn, placement, ids)
+    rows = _settled(txn, placement, waiting)
     facts, searches = load_facts(txn, [row.member for row in rows]), {}
     for row in (each for each in rows if facts[each.member].ready):
         releases = revision(row.revision).release_names(effective_labels(row.assigned_labels, row.member_labels))
-        searches[row.member] = search_for(revision(row.revision), releases)
+        searches[row.member] = waiting[row.id] or search_for(revision(row.revision), releases)
     return searches
 
 
@@ -60,14 +60,13 @@ def _render_again(txn: Txn, placement_id: int, members: Sequence[str]) -> None:
     if (placement := lock_placement(txn, placement_id)) is None:
         return
     transitions = Transitions(txn)
-    for row in _settled(txn, placement, txn.scalars(_WAITING.where(BindingRow.placement_id == placement_id))):
+    for row in _settled(txn, placement, dict(txn.tuples(_WAITING.where(BindingRow.placement_id == placement_id)))):
         if row.member in members:
             transitions.await_render(row)
     transitions.save()
     txn.enqueue("placement", [placement_id])
 
 
-def _settled(txn: Txn, placement: PlacementRow, ids: Sequence[int]) -> list[Assignment]:
+def _settled(txn: Txn, placement: PlacementRow, waiting: Container[int]) -> list[Assignment]:
     """Those of these bindings for which no other render is on its way."""
-    waiting = set(ids)
     return [row for row in load_assignments(txn, placement) if row.id in waiting and not row.render_wanted]

@@ -82,6 +82,8 @@ class Render:
     message: str | None = None
     """What a person is told of the takeover of a Helm release."""
     read_digest: str | None = None
+    search: ReleaseSearch | None = None
+    """While another tool still reconciles a release, the question that tells."""
 
 
 class Renderer:
@@ -172,7 +174,7 @@ class Renderer:
             if (more := ReleaseSearchResult.model_validate_json(answers[0][member.name])) == found:
                 break
             search, found, render = wider, more, self._render(member, facts, more)
-        return render
+        return replace(render, search=search) if render.failure_reason == Reason.RELEASE_STILL_RECONCILED else render
 
     def _render(self, member: Member, facts: MemberFacts, found: ReleaseSearchResult) -> Render:
         revision = self._revision

@@ -224,6 +224,7 @@ def _save(txn: Txn, turn: _Turn, finished: Sequence[_Finished]) -> None:
             RenderRow.kubernetes_version: basis.kubernetes_version,
             RenderRow.apis: basis.apis,
             RenderRow.failure_reason: render.failure_reason and render.failure_reason.value,
+            RenderRow.search: render.search,
             RenderRow.error: render.outcome.error,
         }
         if render.message:

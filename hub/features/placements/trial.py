@@ -7,6 +7,7 @@ no unchanged apply. The member that the first run was for may keep it as its ren
 
 from __future__ import annotations
 
+import math
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -42,9 +43,10 @@ from hub.store import blobs
 from hub.store.bindings import binding_statuses
 from hub.store.charts import charts_of, encode_charts
 from hub.store.database import Database
+from hub.store.inventories import inventories_of, load_assignments
 from hub.store.placements import load_spec, placement_or_none
 from hub.store.revisions import contents_of, find_revision
-from hub.store.schema import BindingRow, MemberRow
+from hub.store.schema import BindingRow, MemberRow, PlacementRow
 from hub.store.transaction import Txn
 
 _HAS_APPLIED = (
@@ -142,21 +144,27 @@ def _prepare(
     submission = _with_sample(submission, ChartTrial(), [])
     bindings = binding_statuses(txn, old.id) if old else []
     _, chosen = choose_members(txn, name, old, spec, principal.scope.members, bindings)
-    labels, bound = {each.name: each.labels for each in chosen.values()}, {each.row.member for each in bindings}
+    untried, bound = _untried_counts(txn, old) if old else {}, {each.row.member for each in bindings}
+    # The member of the last trial comes first. Its objects may be named after it, and would seem to go otherwise.
+    in_order = sorted(chosen.values(), key=lambda each: (untried.get(each.name, math.inf), each.name))
+    labels = {each.name: each.labels for each in in_order}
     facts = load_facts(txn, labels)
     revision = chart_revision(txn, principal, name, submission)
     has_applied = set(txn.scalars(_HAS_APPLIED, placement=old.id)) if old else set()
     upgrades = _upgrades(txn, revision, labels) if labels.keys() <= has_applied else {}
-    candidates = [
-        _Candidate(each, labels[each], facts[each], each in bound, upgrades.get(each)) for each in sorted(labels)
-    ]
+    candidates = [_Candidate(each, labels[each], facts[each], each in bound, upgrades.get(each)) for each in labels]
     nobody = _Candidate(None, {NAME_LABEL: "member"}, MemberFacts(Cluster(), None, ready=False))
     return submission, revision, candidates or [nobody]
 
 
+def _untried_counts(txn: Txn, placement: PlacementRow) -> dict[str, int]:
+    inventories = inventories_of(txn, placement, load_assignments(txn, placement))
+    return {each.row.member: each.untried_count for each in inventories if each.newest_render}
+
+
 def _upgrades(txn: Txn, revision: ChartRevision, labels: Mapping[str, Mapping[str, str]]) -> dict[str, dict[str, int]]:
     """The next Helm revision numbers of each selection's first member, if the trial can be its upgrade."""
-    firsts = {revision.contents.selection(labels[name]): name for name in sorted(labels, reverse=True)}
+    firsts = {revision.contents.selection(labels[name]): name for name in reversed(list(labels))}
     tried, upgrades = {name: labels[name] for name in sorted(firsts.values())[:_MOST_SAMPLES]}, {}
     for member in load_members(txn, revision, tried, None, None) if tried else ():
         current, releases = member.renders.current, set(map(str, revision.release_names(member.labels)))

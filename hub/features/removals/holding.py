@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fleet_api.spec.placement import PlacementSpec
 from hub.decisions.rollout import removals
@@ -11,7 +11,7 @@ from hub.decisions.rollout.releases import released, stage_names
 from hub.decisions.rollout.removals import NO_KEYS, Keys, KeysByMember, MemberObjects
 from hub.decisions.rollout.state import UNMATCHED
 from hub.decisions.status.bindings import BindingStatus
-from hub.decisions.status.removals import RemovalState, waiting_message
+from hub.decisions.status.removals import RemovalState, UnforeseenLosses, waiting_message
 from hub.store.bindings import Transitions
 from hub.store.inventories import Assignment, Inventory, inventories_of, present_outlook
 from hub.store.placements import confirm_of
@@ -70,7 +70,13 @@ def judge_removals(
     is_new = placement.observed_generation != placement.generation or any(each.row.render_wanted for each in bindings)
     is_cut_short = placement.cut_short_at_revision == placement.revision and placement.deleted_at is None
     in_doubt = drops and (is_cut_short or has_half_a_commit(txn, placement, is_new=is_new))
+    stored = placement.unforeseen_losses
+    lost = stored.counts if stored and stored.revision == placement.revision else {}
+    fleet = [replace(it, lost_count=lost[it.member]) if it.member in lost and not it.dropped else it for it in fleet]
     state = removals.decide(confirm, fleet, before, in_doubt=in_doubt)
+    if more := removals.unforeseen_losses(fleet, state):
+        losses = UnforeseenLosses(revision=placement.revision, counts=lost | more)
+        txn.update(PlacementRow, {placement.id: {PlacementRow.unforeseen_losses: losses}})
     if placement.deleted_at is not None and confirm != "Never":
         # Held objects can go without a confirmation, as when their members are removed. The history must not.
         state.holds_history = before.holds_history or bool(state.held and placement.repository)

@@ -4,6 +4,7 @@ from pydantic import Field
 from sqlalchemy import ForeignKey, Index, Text, UniqueConstraint, false, text
 from sqlalchemy.orm import Mapped, mapped_column
 
+from fleet_api.models.charts import ReleaseSearch
 from fleet_api.protocol import Origin, WorkSpec
 from hub.decisions.revisions.charts import HelmObject
 from hub.decisions.status.bindings import Deselection
@@ -141,6 +142,7 @@ class RenderRow(Row):
     labels: Mapped[Labels | None] = mapped_column(Json())  # with the next two, what the output was made for
     kubernetes_version: Mapped[str | None]
     apis: Mapped[Digest | None]
+    search: Mapped[ReleaseSearch | None] = mapped_column(Json(ReleaseSearch))  # whose answer the render waits on
     failure_reason: Mapped[str | None]
     error: Mapped[str | None]
 

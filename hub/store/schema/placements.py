@@ -8,7 +8,7 @@ from fleet_api.spec.strategy import ApplyStrategy, Confirm
 from hub.decisions.revisions.credit import CreditedCommit
 from hub.decisions.rollout.state import RolloutState
 from hub.decisions.status.placements import StoredSummary
-from hub.decisions.status.removals import RemovalState
+from hub.decisions.status.removals import RemovalState, UnforeseenLosses
 from hub.store.rows import ID, Json, Row
 from hub.store.schema.columns import NEVER_REUSE_IDS, Big, Digest, Id, Labels, MemberId, PlacementId
 
@@ -47,6 +47,7 @@ class PlacementRow(Row):
     reschedule_at: Mapped[float | None]
     awaits_forecasts: Mapped[bool] = mapped_column(default=False, server_default=false())
     removal: Mapped[RemovalState | None] = mapped_column(Json(RemovalState))
+    unforeseen_losses: Mapped[UnforeseenLosses | None] = mapped_column(Json(UnforeseenLosses))
     rollout_state: Mapped[RolloutState] = mapped_column(
         "rollout_memory", Json(RolloutState), key="rollout_state", default=dict
     )

@@ -1,0 +1,140 @@
+"""Charts whose members get other objects than the trial shows. The agents are simulated."""
+
+import base64
+
+import pytest
+
+from fleet_api.models.charts import ReleaseSearch
+from hub.features.members import requests
+from hub.store import blobs, schema
+from tests.charts import test_rendering
+from tests.charts.writing import config_map, secret
+
+SITE = {"site": "${MEMBER-CLUSTER-NAME}"}
+
+
+class Hub(test_rendering.Hub):
+    """A search finds the objects in `applied`, by member and key, as ones that `reconcilers` have."""
+
+    applied, reconcilers = {}, ()
+
+    def _answer(self):
+        names = {row.id: row.name for row in self.rows(schema.MemberRow)}
+        for row in self.rows(schema.RequestRow):
+            if row.kind == "ReleaseSearch" and not row.answer and (own := self.applied.get(names[row.member_id])):
+                search = ReleaseSearch.model_validate_json(self.database.read(blobs.read, [row.body])[row.body])
+                found = {name: [own[key] for key in keys if key in own] for name, keys in search.objects.items()}
+                answer = {"applied": found, "reconcilers": self.reconcilers} if any(found.values()) else {}
+                token = self.agents[names[row.member_id]].token
+                self.database.write(
+                    requests.record_answers, [requests.Answer(token, row.id, {"releases": [], **answer})], True
+                )
+        super()._answer()
+
+
+@pytest.fixture
+def hub(tmp_path):
+    with Hub(f"sqlite:///{tmp_path / 'hub.db'}") as hub:
+        yield hub
+
+
+def accounts(*names):
+    return "".join(f"\n---\n{{apiVersion: v1, kind: ServiceAccount, metadata: {{name: '{each}'}}}}\n" for each in names)
+
+
+def sizes(hub):
+    return [len(hub.objects(member)) for member in hub.agents]
+
+
+@pytest.mark.parametrize(
+    ("name", "kept_if"),
+    [
+        ("{{ . }}", "or $.Release.IsInstall (lookup `v1` `Secret` `default` `absent`)"),
+        ("{{ . }}", "or (not $.Values.drop) (eq $.Values.site `a`)"),
+        ("{{ . }}-{{ $.Values.site }}", "not $.Values.drop"),
+    ],
+    ids=["lookup", "not on the first member", "named after the member"],
+)
+def test_a_large_removal_that_the_trial_does_not_show_is_held_before_any_member_loses_it(
+    hub, write_chart, name, kept_if
+):
+    hub.join(*"abcdefgh")
+    account = f"{{apiVersion: v1, kind: ServiceAccount, metadata: {{name: '{name}'}}}}"
+    many = "{{ range list `p` `q` `r` }}{{ if " + kept_if + " }}\n---\n" + account + "\n{{ end }}{{ end }}"
+    chart, site = write_chart({"many": many, "map": config_map("map", "1")}), {"site": "${MEMBER-CLUSTER-NAME}"}
+    hub.place(chart, values=site)
+
+    hub.place(chart, values=site | {"drop": True})
+
+    assert hub.status("app").held_removal and {len(hub.objects(member)) for member in hub.agents} == {4}
+    for _ in hub.agents:
+        if hub.status("app").held_removal:
+            hub.client.confirm("app"), hub.converge()
+    assert {len(hub.objects(member)) for member in "bcdefgh"} == {1}
+
+
+def test_a_chart_that_gains_a_lookup_is_not_said_to_lose_what_that_finds(hub, write_chart):
+    hub.join("a")
+    hub.live["a", "key"] = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "key"}}
+    accounts = "".join(f"\n---\n{{apiVersion: v1, kind: ServiceAccount, metadata: {{name: {each}}}}}" for each in "pq")
+    hub.place(write_chart({"many": accounts, "map": config_map("map", "1")}))
+    found = "{{ if or .Release.IsInstall (lookup `v1` `Secret` `default` `key`) }}" + accounts + "\n{{ end }}"
+    assert hub.place(write_chart({"many": found, "map": config_map("map", "1")})).removal is None
+    assert (len(hub.objects("a")), hub.status("app").phase) == (3, "Available")
+
+
+def test_a_render_with_no_objects_is_held_like_any_other_loss(hub, write_chart):
+    hub.join(*"abcdefgh")
+    chart = write_chart(
+        {"all": "{{ if or (not .Values.drop) (eq .Values.site `a`) }}" + accounts(*"pqrs") + "{{ end }}"}
+    )
+    hub.place(chart, values=SITE), hub.place(chart, values=SITE | {"drop": True})
+    assert hub.status("app").held_removal and sizes(hub) == [4] * 8
+
+
+def test_what_a_revision_has_taken_already_counts_towards_a_large_removal(hub, write_chart):
+    hub.join(*"abcdefgh")
+    kept = "{{ if or (not .Values.drop) (has .Values.site (list `a` `b` `c`)) }}" + accounts(*"pqr") + "{{ end }}"
+    chart = write_chart({"many": kept, "map": config_map("map", "{{ .Values.drop }}")})
+    one_at_a_time = {"strategy": {"rollingUpdate": {"maxUnavailable": 1}}}
+    hub.place(chart, one_at_a_time, values=SITE), hub.place(chart, one_at_a_time, values=SITE | {"drop": True})
+    assert hub.status("app").held_removal and sum(sizes(hub)) >= 32 - 32 / 4
+
+
+@pytest.mark.parametrize("confirm", [None, "Large"])
+def test_a_few_renames_beside_objects_that_are_named_after_the_member_are_not_held(hub, write_chart, confirm):
+    hub.join(*"abcd")
+    own, renamed = (
+        (f"{each}-{{{{ .Values.site }}}}" for each in "pqrstuvwxy"),
+        ("m-{{ .Values.n }}", "n-{{ .Values.n }}"),
+    )
+    chart, spec = write_chart({"all": accounts(*own, *renamed)}), {"strategy": {"deleteStrategy": {"confirm": confirm}}}
+    hub.place(chart, spec, values=SITE | {"n": 1})
+    assert not hub.place(chart, spec, values=SITE | {"n": 2}).removal.needs_confirmation
+    assert (hub.status("app").held_removal, sizes(hub)) == (None, [12] * 4)
+
+
+def test_a_member_that_joins_does_not_make_anothers_objects_seem_to_go(hub, write_chart):
+    hub.join(*"bcd")
+    own = accounts(*(f"{each}-{{{{ .Values.site }}}}" for each in "pqr"))
+    hub.place(chart := write_chart({"own": own, "map": config_map("map", "{{ .Values.n }}")}), values=SITE | {"n": 1})
+    hub.join("a"), hub.converge()
+    assert hub.place(chart, values=SITE | {"n": 2}).removal is None
+
+
+def test_a_password_that_is_named_after_the_member_is_taken_over_and_the_wait_for_that_runs_no_helm(hub, write_chart):
+    hub.join("a", "b")
+    data = {"value": base64.b64encode(b"old").decode()}
+    live = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "key-b", "namespace": "default"}, "data": data}
+    hub.applied = {"b": {"/Secret/default/key-b": live}}
+    hub.reconcilers = [{"name": "Application argocd/app", "command": "stop it"}]
+
+    def ask_again():
+        hub.database.write(lambda txn: txn.enqueue("chart", [1])), hub.converge()
+
+    hub.place(write_chart({"key": secret("key-{{ .Values.site }}", "{{ randAlphaNum 20 }}")}), values=SITE)
+    hub.helm_runs(), ask_again()
+    assert (hub.helm_runs(), hub.objects("b")) == (0, {})
+    hub.reconcilers = []
+    ask_again()
+    assert hub.objects("b")["key-b"]["data"] == data
