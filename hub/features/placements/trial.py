@@ -308,6 +308,7 @@ class _Trial:
                 upgraded = run(candidate.upgrade, None)
                 if not self._looks_up:
                     return upgraded
+                self.renders.pop(candidate.name, None)
             except InputError as error:
                 if isinstance(error, LimitError) or not self._looks_up:
                     raise
