@@ -155,13 +155,13 @@ def test_a_program_that_a_sync_runs_is_stopped_along_with_it(fleet, local_git, s
 def test_a_helm_that_is_killed_from_outside_is_run_again(fleet, tmp_path, number):
     worker, name = start_worker(fleet), unique("killed")
     chart = write_files(tmp_path, slow_chart(name))
-    fleet.cli("apply", name, "--helm", chart, "--set", "value=1", "--member", "east", "--wait", "available")
-    fleet.cli("apply", name, "--helm", chart, "--set", "value=2", "--member", "east")
+    # The first member keeps the hub's trial, so the worker runs Helm for the second.
+    fleet.cli("apply", name, "--helm", chart, "--set", "value=2", "--member", "east", "--member", "west")
     [helm] = eventually(lambda: [each for each in programs_of(worker, "template") if each.cpu_times().user > 0.3])
     helm.send_signal(number)
 
-    wait_available(fleet, name, 2)
-    assert fleet.client.render(name, "east").manifests[0]["data"] == {"value": "2"}
+    wait_available(fleet, name)
+    assert fleet.client.render(name, "west").manifests[0]["data"] == {"value": "2"}
     assert "stopped from outside" in worker.output()
 
 
