@@ -127,7 +127,7 @@ class HeldChart(BaseHTTPRequestHandler):
 
 
 def slow_chart(name):
-    """It takes a few seconds to render, and differs for each member, so that a worker has to render it."""
+    """Its upgrade takes a few seconds to render."""
     loop = "{{ if .Release.IsUpgrade }}{{ range until 4000 }}{{ range until 9999 }}{{ end }}{{ end }}{{ end }}"
     return CHART | {"templates/map.yaml": loop + writing.config_map(name, "{{ .Values.value }}")}
 
@@ -156,11 +156,13 @@ def test_a_helm_that_is_killed_from_outside_is_run_again(fleet, tmp_path, number
     worker, name = start_worker(fleet), unique("killed")
     chart = write_files(tmp_path, slow_chart(name))
     # The first member keeps the hub's trial, so the worker runs Helm for the second.
-    fleet.cli("apply", name, "--helm", chart, "--set", "value=2", "--member", "east", "--member", "west")
+    apply = "apply", name, "--helm", chart, "--member", "east", "--member", "west"
+    fleet.cli(*apply, "--set", "value=1", "--wait", "available")
+    fleet.cli(*apply, "--set", "value=2")
     [helm] = eventually(lambda: [each for each in programs_of(worker, "template") if each.cpu_times().user > 0.3])
     helm.send_signal(number)
 
-    wait_available(fleet, name)
+    wait_available(fleet, name, 2)
     assert fleet.client.render(name, "west").manifests[0]["data"] == {"value": "2"}
     assert "stopped from outside" in worker.output()
 
