@@ -73,9 +73,12 @@ def mask_search_terms(txn: Txn, digests: Iterable[str], mask: MaskManifest) -> N
 
 def require_same_hub(txn: Txn) -> None:
     """Raises ReplacedError if a restore has brought another hub's digest key since this process started."""
-    sealed, txn.is_same_hub = None if txn.is_same_hub else txn.scalar(_DIGEST_KEY), True
+    if txn.is_same_hub:
+        return
+    sealed = txn.scalar(_DIGEST_KEY)
     if sealed is not None and txn.keyring.open(sealed, DIGEST_KEY) != txn.digest_key:
         raise ReplacedError("The database was restored from another hub's backup. Start this process again.")
+    txn.is_same_hub = True
 
 
 def put_value(txn: Txn, value: object) -> str:

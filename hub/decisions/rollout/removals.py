@@ -102,13 +102,8 @@ def decide(
         return RemovalState(confirmed=confirmed)
 
     placed_count = max(sum(each.placed_count for each in fleet) - object_count(confirmed), object_count(unconfirmed))
-    if confirm is None:
-        losses = losses_of(fleet, pending, before)
-        counted = {member: loss.keys for member, loss in losses.items()}
-        large = (in_doubt and any(counted.values())) or is_large_by_default(losses.values(), placed_count)
-    else:
-        counted, large = pending, in_doubt or is_large(unconfirmed, placed_count)
-    large = large or is_large_so_far(confirm, fleet, counted)
+    counted, large = measure(confirm, fleet, pending, before, placed_count)
+    large = large or (in_doubt and any(counted.values()))
     state = RemovalState(
         confirmed=confirmed,
         replaced=grouped({member: _difference(pending[member], keys) for member, keys in counted.items()}),
@@ -120,7 +115,20 @@ def decide(
     return state
 
 
-def is_large_so_far(confirm: Confirm | None, fleet: Sequence[MemberObjects], lost: KeysByMember) -> bool:
+def measure(
+    confirm: Confirm | None, fleet: Sequence[MemberObjects], lost: KeysByMember, before: RemovalState, placed_count: int
+) -> tuple[KeysByMember, bool]:
+    """The part of `lost` that counts under this setting, and whether that is large."""
+    if confirm is None:
+        losses = losses_of(fleet, lost, before)
+        counted: KeysByMember = {member: loss.keys for member, loss in losses.items()}
+        large = is_large_by_default(losses.values(), placed_count)
+    else:
+        counted, large = lost, is_large(grouped(lost), placed_count)
+    return counted, large or _is_large_so_far(confirm, fleet, counted)
+
+
+def _is_large_so_far(confirm: Confirm | None, fleet: Sequence[MemberObjects], lost: KeysByMember) -> bool:
     """Whether charts drop a large part of the objects of the members whose outcome is known.
 
     They are rendered for a few members at a time, and each loss by itself would look small beside the whole fleet.
@@ -139,11 +147,9 @@ def is_large_so_far(confirm: Confirm | None, fleet: Sequence[MemberObjects], los
 
 def unforeseen_losses(fleet: Sequence[MemberObjects], state: RemovalState) -> dict[str, int]:
     """By member, how many objects a render that defies the trial takes away with nobody's confirmation."""
-    counted = {each.member: each.dropped for each in fleet if each.defies_forecast}
-    for groups in (state.held, state.confirmed, state.replaced) if counted else ():
-        excused = by_member(groups)
-        counted = {member: _difference(keys, excused.get(member, NO_KEYS)) for member, keys in counted.items()}
-    return {member: len(keys) for member, keys in counted.items() if keys}
+    dropped = grouped({each.member: each.dropped for each in fleet if each.defies_forecast})
+    unheld = without(dropped, [*state.held, *state.confirmed, *state.replaced]) if dropped else []
+    return {member: len(keys) for member, keys in by_member(unheld).items()}
 
 
 def losses_of(fleet: Sequence[MemberObjects], lost: KeysByMember, before: RemovalState) -> dict[str, Loss]:

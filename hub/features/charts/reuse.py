@@ -68,6 +68,7 @@ class Outcomes:
         self._database = database
         self._revision = revision
         self._blobs: dict[str, bytes] = {}
+        self._sources: dict[str, ObjectSources] = {}
         self._tallies: dict[str, _Tally] = {}
         self._loading = threading.Lock()
 
@@ -144,7 +145,10 @@ class Outcomes:
         return self.sources(str(outcome.sources)).read if has_read else {}
 
     def sources(self, digest: str) -> ObjectSources:
-        return ObjectSources.model_validate_json(self.blob(digest))
+        """Members that share a render share the result, so do not change it."""
+        if digest not in self._sources:
+            self._sources[digest] = ObjectSources.model_validate_json(self.blob(digest))
+        return self._sources[digest]
 
     def manifests(self, render: RenderRow | Outcome | None) -> list[Manifest]:
         return orjson.loads(self.blob(render.output)) if render and render.output else []

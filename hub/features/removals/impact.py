@@ -12,9 +12,8 @@ from fleet_api.spec.selectors import matches_selector
 from fleet_api.wording import count, some
 from hub.decisions.revisions.contents import Contents
 from hub.decisions.rollout import removals
-from hub.decisions.rollout.large_removals import is_large_by_default
 from hub.decisions.rollout.removals import NO_KEYS, MemberObjects
-from hub.decisions.status.removals import RemovalState, describe_removal, is_large, object_count
+from hub.decisions.status.removals import RemovalState, describe_removal, object_count
 from hub.features.members.registry import patched_labels
 from hub.features.members.selection import choose_members, policy_digest, selected_members
 from hub.store.bindings import binding_statuses
@@ -107,13 +106,7 @@ def added_removal(
     will_hold = removals.by_member(removals.decide(confirm, after, state).held)
     held = any(not keys.isdisjoint(will_hold.get(member, NO_KEYS)) for member, keys in lost.items())
     placed_count = max(sum(each.placed_count for each in before), object_count(added))
-    if confirm is None:
-        losses = removals.losses_of(after, lost, state)
-        large = is_large_by_default(losses.values(), placed_count)
-        lost = {member: loss.keys for member, loss in losses.items()}
-    else:
-        large = is_large(added, placed_count)
-    large = large or removals.is_large_so_far(confirm, after, lost)
+    _, large = removals.measure(confirm, after, lost, state, placed_count)
     removal = describe_removal(placement.name, added, placed_count, held=held, large=large)
     removal.confirmable = held and confirm is None
     return removal
