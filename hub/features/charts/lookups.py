@@ -12,7 +12,7 @@ from fleet_api.models.charts import Lookup, LookupReply, LookupResult, ObjectQue
 from fleet_api.steps import object_key
 from hub.decisions.revisions.refs import canonical
 from hub.features.charts.helm.stub import NOT_FOUND
-from hub.features.members.requests import ask_and_wait
+from hub.features.members.requests import ask_one
 from hub.principal import within
 from hub.store.database import Database
 
@@ -87,9 +87,8 @@ class Lookups:
         """Returns no replies if the member does not answer."""
         if not (queries and self._member):
             return [NOT_FOUND] * len(queries)
-        asked = ask_and_wait(self._database, "Lookup", {self._member: Lookup(queries=queries)}, ANSWER_SECONDS)
-        answers = list(filter(None, asked))
-        return LookupResult.model_validate_json(answers[0][self._member]).replies if answers else []
+        answer = ask_one(self._database, "Lookup", self._member, Lookup(queries=queries), ANSWER_SECONDS)
+        return LookupResult.model_validate_json(answer).replies if answer else []
 
     def _on_its_way(self, query: ObjectQuery) -> LookupReply | None:
         """Returns a Secret or ConfigMap that the agent has yet to write, so that the chart makes no second password."""

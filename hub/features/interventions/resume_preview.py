@@ -26,7 +26,7 @@ from hub.features.interventions.suspensions import (
     resume_review_id,
     suspension_of,
 )
-from hub.features.members.requests import ask_and_wait
+from hub.features.members.requests import ask_one
 from hub.principal import Principal
 from hub.store import blobs
 from hub.store.database import Database
@@ -57,20 +57,18 @@ def preview_resume(database: Database, principal: Principal, name: str, member: 
             raise ConflictError(f"The hub has yet to prepare the latest change to {name} for {member}. Try again.")
         time.sleep(_PAUSE_SECONDS)
     preview, (group,) = loaded.preview, loaded.preview.groups
-    answers = [
-        each[member] for each in ask_and_wait(database, "Preview", {member: loaded.request}, _ANSWER_SECONDS) if each
-    ]
-    failures = PreviewResult.model_validate_json(answers[0]).failures if answers else []
+    answer = ask_one(database, "Preview", member, loaded.request, _ANSWER_SECONDS)
+    failures = PreviewResult.model_validate_json(answer).failures if answer else []
     drifted = (each for each in failures if each.reason == Reason.DRIFTED)
     group.changes[:0] = filter(None, (_overwritten(each, loaded) for each in drifted))
     refused = [_refusal(each, loaded) for each in failures if each.reason != Reason.DRIFTED]
-    preview.dry_runs = [DryRun(cluster_name=member, answered=bool(answers), failures=refused)] if refused else None
+    preview.dry_runs = [DryRun(cluster_name=member, answered=bool(answer), failures=refused)] if refused else None
     preview.groups = [group] if group.changes or group.hooks else []
-    preview.answered, preview.changed = bool(answers) and not refused, bool(preview.groups or preview.members_lost)
+    preview.answered, preview.changed = bool(answer) and not refused, bool(preview.groups or preview.members_lost)
     if refused:
         objects = count(len(refused), "object")
         preview.notes.append(f"{member} could not compare {objects}, so edits that are not shown may be overwritten.")
-    if not answers:
+    if not answer:
         preview.notes.append(f"{member} does not answer, so it is not known which edits would be overwritten.")
     shown = database.digest_of(canonical([each.to_json() for each in preview.groups]))
     preview.review_id += f"-{shown[:8]}"

@@ -84,6 +84,12 @@ def ask_and_wait(
             database.write(take_answers, waiting)
 
 
+def ask_one(database: Database, kind: RequestKind, member: str, body: Model, timeout: float) -> bytes | None:
+    """The member's answer, or None if it gives none in time. It blocks."""
+    answers = [each[member] for each in ask_and_wait(database, kind, {member: body}, timeout) if each]
+    return answers[0] if answers else None
+
+
 def _answered(txn: Txn, ids: Collection[int]) -> list[int]:
     return list(txn.scalars(_WITH_ANSWER, ids=list(ids)))
 

@@ -13,7 +13,7 @@ from fleet_api.protocol import Inspection, InspectionResult, LogOptions
 from fleet_api.steps import events_in
 from hub.errors import ConflictError, NotFoundError
 from hub.features.access.control import require_control
-from hub.features.members.requests import WAITING_THREADS, ask_and_wait
+from hub.features.members.requests import WAITING_THREADS, ask_one
 from hub.principal import Principal
 from hub.store.database import Database
 from hub.store.evidence import inspection_of
@@ -83,12 +83,11 @@ def _target(txn: Txn, principal: Principal, name: str, id: int, kind: str) -> tu
 
 
 def _ask(database: Database, kind: Literal["Describe", "Logs"], member: str, asked: Inspection) -> Findings:
-    answers = [each[member] for each in ask_and_wait(database, kind, {member: asked}, ANSWER_SECONDS) if each]
-    if not answers:
+    if not (body := ask_one(database, kind, member, asked, ANSWER_SECONDS)):
         raise ConflictError(
             f"{member} did not answer in {ANSWER_SECONDS} s. Check its agent, its API server and its path to the hub."
         )
-    answer = InspectionResult.model_validate_json(answers[0])
+    answer = InspectionResult.model_validate_json(body)
     if answer.refusal:
         raise ConflictError(f"{member}: {answer.refusal}")
     return answer.findings
