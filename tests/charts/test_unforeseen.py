@@ -14,9 +14,12 @@ SITE = {"site": "${MEMBER-CLUSTER-NAME}"}
 
 
 class Hub(test_rendering.Hub):
-    """A search finds the objects in `applied`, by member and key, as ones that `reconcilers` have."""
+    """A search finds the objects in `applied`, by member and key, as ones that `reconcilers` have.
 
-    applied, reconcilers = {}, ()
+    With `found_as` "marked", they are ones that a lost hub has placed.
+    """
+
+    applied, reconcilers, found_as = {}, (), "applied"
 
     def _answer(self):
         names = {row.id: row.name for row in self.rows(schema.MemberRow)}
@@ -24,7 +27,7 @@ class Hub(test_rendering.Hub):
             if row.kind == "ReleaseSearch" and not row.answer and (own := self.applied.get(names[row.member_id])):
                 search = ReleaseSearch.model_validate_json(self.database.read(blobs.read, [row.body])[row.body])
                 found = {name: [own[key] for key in keys if key in own] for name, keys in search.objects.items()}
-                answer = {"applied": found, "reconcilers": self.reconcilers} if any(found.values()) else {}
+                answer = {self.found_as: found, "reconcilers": self.reconcilers} if any(found.values()) else {}
                 token = self.agents[names[row.member_id]].token
                 self.database.write(
                     requests.record_answers, [requests.Answer(token, row.id, {"releases": [], **answer})], True
@@ -138,3 +141,22 @@ def test_a_password_that_is_named_after_the_member_is_taken_over_and_the_wait_fo
     hub.reconcilers = []
     ask_again()
     assert hub.objects("b")["key-b"]["data"] == data
+
+
+def test_a_chart_that_refuses_to_be_installed_over_its_own_objects_is_upgraded_where_a_lost_hub_left_them(
+    hub, write_chart
+):
+    hub.join("a", "b", "c")
+    data = {"value": base64.b64encode(b"old").decode()}
+    for member in "bc":
+        metadata = {"name": f"key-{member}", "namespace": "default"}
+        hub.live[member, f"key-{member}"] = {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data}
+    hub.applied, hub.found_as = {"b": {"/Secret/default/key-b": hub.live["b", "key-b"]}}, "marked"
+    exists = "lookup `v1` `Secret` `default` (print `key-` .Values.site)"
+    guard = "{{ if and .Release.IsInstall (" + exists + ") }}{{ fail `installed already` }}{{ end }}"
+
+    hub.place(write_chart({"key": secret("key-{{ .Values.site }}", "{{ randAlphaNum 20 }}") + guard}), values=SITE)
+
+    assert hub.objects("b")["key-b"]["data"] == data
+    (failure,) = hub.client.failures()
+    assert "installed already" in failure.message and sizes(hub) == [1, 1, 0], "no hub has placed the one on c"

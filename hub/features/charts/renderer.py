@@ -49,7 +49,7 @@ from hub.features.charts.takeover import (
     unsought_objects,
     widened,
 )
-from hub.features.members.requests import ask_and_wait
+from hub.features.members.requests import ask_and_wait, ask_one
 from hub.store.charts import load_apis, load_keys, load_sources
 from hub.store.database import Database
 from hub.store.schema import RenderRow
@@ -162,19 +162,32 @@ class Renderer:
         search, render = self._first_search(member), self._render(member, facts, found)
         # An install's objects may show that it is an upgrade, which may have further objects.
         for _ in range(2 if search.releases else 0):
-            if not (render.outcome.output and render.outcome.sources):
+            if (wider := self._wider_search(search, render, facts)) is None:
                 break
-            release_of = self.outcomes.sources(render.outcome.sources).releases
-            if not (unsought := unsought_objects(search, release_of)):
-                break
-            wider = widened(search, self.outcomes.manifests(render.outcome), unsought)
-            asked = ask_and_wait(self._database, "ReleaseSearch", {member.name: wider}, ANSWER_SECONDS)
-            if not (answers := list(filter(None, asked))):
+            if not (answer := ask_one(self._database, "ReleaseSearch", member.name, wider, ANSWER_SECONDS)):
                 raise NoAnswerError
-            if (more := ReleaseSearchResult.model_validate_json(answers[0][member.name])) == found:
+            if (more := ReleaseSearchResult.model_validate_json(answer)) == found:
                 break
             search, found, render = wider, more, self._render(member, facts, more)
         return replace(render, search=search) if render.failure_reason == Reason.RELEASE_STILL_RECONCILED else render
+
+    def _wider_search(self, search: ReleaseSearch, render: Render, facts: MemberFacts) -> ReleaseSearch | None:
+        """Returns None if the search names all of the render's objects."""
+        if render.outcome.output and render.outcome.sources:
+            unsought = unsought_objects(search, self.outcomes.sources(render.outcome.sources).releases)
+            return widened(search, self.outcomes.manifests(render.outcome), unsought) if unsought else None
+        # A chart may refuse to be installed where a lookup finds its objects. An upgrade shows which those are.
+        revision, member = self._revision, render.member
+        lookups = Lookups(self._database, member.name, revision.namespace_limits, allowed=member.may_look_up)
+        try:
+            if 1 not in render.releases.values() or lookups.find_nothing(self.outcomes.queries(render.outcome.lookups)):
+                return None
+            numbers = {name: max(number, 2) for name, number in render.releases.items()}
+            upgrade = revision.run(revision.inputs(member.labels, numbers, facts.cluster, self.read(member)), lookups)
+        except InputError:
+            return None
+        unsought = unsought_objects(search, upgrade.sources.releases)
+        return widened(search, upgrade.manifests, unsought) if unsought else None
 
     def _render(self, member: Member, facts: MemberFacts, found: ReleaseSearchResult) -> Render:
         revision = self._revision
