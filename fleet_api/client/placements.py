@@ -161,6 +161,10 @@ class PlacementCalls(Connection):
         body = {"stage": stage, "revision": revision, "reviewId": review_id, "gate": gate}
         return self._call(Approval, "POST", path_of("placements", name, "approve"), body)
 
+    def end_sync(self, name: str, *, complete: bool = True) -> Placement:
+        """Rolls out a change that was applied with `more_follows`. Unless `complete`, its removal is held."""
+        return self._call(Placement, "POST", path_of("placements", name, "synced"), query={"complete": complete})
+
     def pause(self, name: str) -> Placement:
         return self._call(Placement, "POST", path_of("placements", name, "pause"))
 

@@ -60,16 +60,19 @@ class SubmissionCalls(Connection):
         if_generation: int | None = None,
         confirm: str | bool = False,
         record: InputRecord | None = None,
+        more_follows: bool = False,
     ) -> ApplyResult:
         """Create or replace a placement. `charts` has an archive for each helm source, as `Bundle.charts` does.
 
         `confirm` lets a large removal go ahead: the one with that id in `diff`, or with True the one in the result.
+        With `more_follows`, a change that removes an object waits for `end_sync`, as it may be moving.
         `record` is for the command line, as are `input_reads` and `unchanged_inputs`.
         """
         query = {
             "includeGenerated": include_generated,
             "allowRolledBack": allow_rolled_back,
             "confirm": removal_id(confirm),
+            "moreFollows": more_follows,
         }
         headers = {} if if_generation is None else {"If-Match": f'"{if_generation}"'}
         body = placement_body(manifests, spec, charts) | ({"input": record.to_json()} if record else {})

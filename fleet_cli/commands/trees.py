@@ -275,10 +275,13 @@ def sync(
         problems = _sync_members(client, files, top, tree, members, yes, output) if members else []
         previews = [_planned(client, each, False, None).diff for each in tree] if may_ask(yes) else [None] * len(tree)
         confirmed = ask_if_large(each.removal for each in previews if each)
-        synced = [
-            _apply(client, each, diff.generation if diff else None, confirmed.get(each.name or "", yes), output)
-            for each, diff in zip(tree, previews, strict=True)
-        ]
+        synced: list[SyncedPlacement] = []
+        try:
+            for each, diff in zip(tree, previews, strict=True):
+                confirm = confirmed.get(each.name or "", yes)
+                synced.append(_apply(client, each, diff.generation if diff else None, confirm, output))
+        finally:
+            _end_sync(client, synced, complete=len(synced) == len(tree) and not any(each.error for each in synced))
     problems += [each.error for each in synced if each.error]
     if wait:
         problems += follow_all((each.result for each in synced if each.result), wait, deadline, output)
@@ -286,6 +289,15 @@ def sync(
         print_reply(synced, output)
     if problems:
         raise FleethubError("\n".join(problems))
+
+
+def _end_sync(client: Client, synced: list[SyncedPlacement], *, complete: bool) -> None:
+    """Lets the changes that remove objects roll out, now that the hub knows which placements those may move to."""
+    for each in synced:
+        if each.name and each.result and each.result.removal:
+            client.end_sync(each.name, complete=complete)
+            if not complete:
+                note(f"{each.name}: not every placement was applied, so its removal may need fleethub confirm.")
 
 
 def _unchanged(client: Client, files: Tree, with_status: bool) -> dict[str, UnchangedInput]:
@@ -323,7 +335,12 @@ def _apply(client: Client, read: _Read, generation: int | None, confirm: str | b
         placement = name, outcome.manifests, outcome.spec
         try:
             result = client.apply(
-                *placement, charts=outcome.charts, if_generation=generation, confirm=confirm, record=record
+                *placement,
+                charts=outcome.charts,
+                if_generation=generation,
+                confirm=confirm,
+                record=record,
+                more_follows=True,
             )
         except ApiError as error:
             return SyncedPlacement(name=name, file=file, error=refusal(file, error))

@@ -170,6 +170,20 @@ def confirm_removal(name: str, principal: Deployer, store: Store, request: Confi
     return store.write(actions.confirm_removal, principal, name, request.id if request else None)
 
 
+@router.post("/{name}/synced")
+@audited("end_sync")
+def end_sync(
+    name: str,
+    principal: Deployer,
+    store: Store,
+    complete: Annotated[
+        bool, Query(description="With false, some of the rest was refused, so its removal is held.")
+    ] = True,
+) -> Placement:
+    """Roll out a change that was applied with `moreFollows`."""
+    return store.write(actions.end_sync, principal, name, complete=complete)
+
+
 @router.post("/{name}/pause")
 @audited("pause_rollout")
 def pause_rollout(name: str, principal: Deployer, store: Store) -> Placement:

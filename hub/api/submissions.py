@@ -21,6 +21,8 @@ from hub.features.placements.references import list_references, load_referenced,
 from hub.features.placements.submission import Submission, read_submission
 from hub.features.placements.submit import require_within_scope, submit
 from hub.features.placements.trial import try_charts
+from hub.features.removals.relabels import await_changes
+from hub.features.repositories.runs import LONGEST_WAIT_SECONDS
 from hub.http.audited import audited, not_audited
 from hub.http.bodies import GuardedRoute, reader_of
 from hub.http.dependencies import Deployer, Store, bearer_token
@@ -144,11 +146,17 @@ def apply_placement(
     confirm: Annotated[
         str | None, Query(description="Confirm the removal that the diff gave with this id, or with * whichever it is.")
     ] = None,
+    more_follows: Annotated[
+        bool,
+        Query(alias="moreFollows", description="A change that removes an object waits for `synced`, up to 10 minutes."),
+    ] = False,
 ) -> ApplyResult:
     """Create or replace a placement. The same content again makes no new revision."""
 
     def save(txn: Txn) -> ApplyResult:
         result = submit(txn, principal, name, submission, if_match, allow_rolled_back, confirm)
+        if more_follows and result.removal:
+            await_changes(txn, [name], LONGEST_WAIT_SECONDS)
         inputs.remember_input(txn, principal, credential, name, submission)
         return result
 

@@ -134,10 +134,14 @@ class Transitions:
     def retain(self, binding: _Binding, keys: Collection[str]) -> None:
         self._desire(binding, {BindingRow.retained: sorted(keys) or None})
 
+    def yield_objects(self, binding: _Binding, keys: Collection[str]) -> None:
+        """Lets the next placement that claims one of these objects have it at once."""
+        self._set(binding.id, {BindingRow.yielded: sorted(keys) or None})
+
     def withdraw(self, binding: BindingFacts, *, abandon: bool = False) -> None:
         self._desire(binding, {BindingRow.withdrawn: True, BindingRow.abandon: abandon, BindingRow.retained: None})
         self._set(binding.id, {BindingRow.deselected_by: binding.deselected_by or "Policy"})
-        self._set(binding.id, {BindingRow.render_wanted: None, BindingRow.chart_keys: None})
+        self._set(binding.id, {BindingRow.render_wanted: None, BindingRow.chart_keys: None, BindingRow.yielded: None})
         self._set(binding.id, {BindingRow.awaits_dependencies: False, BindingRow.suspension: None})
         self._set(binding.id, {BindingRow.restarts_due: None, BindingRow.restarts: None})
         if not binding.withdrawn:

@@ -34,6 +34,7 @@ class Assignment(Projection):
     assigned_labels = BindingRow.labels
     replicas = BindingRow.replicas
     retained = BindingRow.retained
+    yielded = BindingRow.yielded
     member = MemberRow.name
     member_labels = SELECTABLE_LABELS
     draining = MemberRow.draining

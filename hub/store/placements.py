@@ -6,7 +6,7 @@ from threading import Lock
 
 import orjson
 from cachetools import LRUCache, cached
-from sqlalchemy import bindparam, select
+from sqlalchemy import bindparam, exists, or_, select
 
 from fleet_api.base import LENIENT
 from fleet_api.models.placements import Approval
@@ -16,13 +16,18 @@ from fleet_api.spec.strategy import Confirm
 from hub.decisions.rollout.removals import confirm_setting
 from hub.errors import NotFoundError
 from hub.store import blobs
+from hub.store.queue import REPLANNING
 from hub.store.rows import Values, view_of
-from hub.store.schema import ApprovalRow, PlacementRow
+from hub.store.schema import ApprovalRow, PlacementRow, QueueRow
 from hub.store.transaction import Txn
 
 _NAMED = PlacementRow.query().where(PlacementRow.name == bindparam("name"))
 _LOCK_NAMED = _NAMED.with_for_update(key_share=True)
 _LOCK = PlacementRow.query().where(PlacementRow.id == bindparam("id")).with_for_update(key_share=True)
+IS_UNPLANNED = or_(
+    PlacementRow.observed_generation != PlacementRow.generation,
+    exists().where(QueueRow.kind == "placement", QueueRow.id == PlacementRow.id, REPLANNING),
+)
 default_confirm: Confirm | None = None
 """The hub's own `confirm`, for placements that set none. The hub and the worker set it as they start."""
 

@@ -15,6 +15,8 @@ from tests.charts.comparison import helm
 from tests.charts.writing import config_map, secret
 from tests.support.command_line import CommandLine
 from tests.support.fleet import Fleet
+from tests.support.git import placement as placement_file
+from tests.support.git import write_files
 from tests.support.names import unique
 from tests.support.waiting import eventually
 
@@ -111,6 +113,32 @@ def test_plain_manifests_that_move_to_another_placement_run_no_install_or_delete
         cli("apply", placement, "-f", "-", *flags, input=hooks("db") + config_map("map"))
     delete(fleet, cli, name)
     assert (ran(cluster, name), names(cluster, name)) == ([], {"map"})
+
+
+def test_a_password_that_moves_between_two_charts_of_a_tree_is_never_deleted(fleet, cli, cluster, tmp_path):
+    namespace = cluster.namespace()
+    live = '{{ $live := lookup "v1" "Secret" .Release.Namespace (print "key-" .Values.site) }}'
+    password = "{{ if $live }}{{ b64dec $live.data.value }}{{ else }}{{ randAlphaNum 20 }}{{ end }}"
+    key = annotated(secret("key-{{ .Values.site }}", password), "release: {{ .Release.Name }}")
+    chart = config_map("{{ .Release.Name }}") + "{{ if .Values.key }}" + live + key + "{{ end }}"
+    write_files(tmp_path, {"chart/Chart.yaml": {"apiVersion": "v2", "name": "it", "version": "1.0.0"}})
+    write_files(tmp_path, {"chart/templates/all.yaml": chart})
+    seen = []
+    for holder in "abab":
+        for each in "ab":
+            values = {"site": "${MEMBER-CLUSTER-NAME}", "key": each == holder}
+            source = {"helm": {"chart": "../chart", "namespace": namespace, "releaseName": each, "values": values}}
+            own = placement_file(f"{namespace}-{each}", sources=[source], policy={"selector": "site=east"})
+            write_files(tmp_path, {f"{each}/placement.yaml": own})
+        cli("sync", str(tmp_path))
+        for each in "ab":
+            eventually(lambda it=each: fleet.client.placement(f"{namespace}-{it}").status.phase == "Available")
+        found = cluster.get("Secret", "key-east", namespace)
+        seen.append((found["metadata"]["annotations"]["release"], found["metadata"]["uid"], found["data"]))
+    assert seen == [(holder, *seen[0][1:]) for holder in "abab"]
+    for each in "ab":
+        delete(fleet, cli, f"{namespace}-{each}")
+    assert cluster.get("Secret", "key-east", namespace) is None, "it still counts as created by a placement"
 
 
 @pytest.mark.long

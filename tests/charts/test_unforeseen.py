@@ -8,7 +8,9 @@ from fleet_api.models.charts import ReleaseSearch
 from hub.features.members import requests
 from hub.store import blobs, schema
 from tests.charts import test_rendering
+from tests.charts.comparison import member_values
 from tests.charts.writing import config_map, secret
+from tests.hub.rollout.test_moves import GATED, settle
 
 SITE = {"site": "${MEMBER-CLUSTER-NAME}"}
 
@@ -54,9 +56,9 @@ def sizes(hub):
     [
         ("{{ . }}", "or $.Release.IsInstall (lookup `v1` `Secret` `default` `absent`)"),
         ("{{ . }}", "or (not $.Values.drop) (eq $.Values.site `a`)"),
-        ("{{ . }}-{{ $.Values.site }}", "not $.Values.drop"),
+        ("{{ . }}-{{ sha256sum $.Values.site }}", "not $.Values.drop"),
     ],
-    ids=["lookup", "not on the first member", "named after the member"],
+    ids=["lookup", "not on the first member", "named after a digest of the member"],
 )
 def test_a_large_removal_that_the_trial_does_not_show_is_held_before_any_member_loses_it(
     hub, write_chart, name, kept_if
@@ -160,3 +162,75 @@ def test_a_chart_that_refuses_to_be_installed_over_its_own_objects_is_upgraded_w
     assert hub.objects("b")["key-b"]["data"] == data
     (failure,) = hub.client.failures()
     assert "installed already" in failure.message and sizes(hub) == [1, 1, 0], "no hub has placed the one on c"
+
+
+@pytest.mark.parametrize("name", ["key", "key-{{ .Values.site }}"])
+def test_a_secret_that_moves_between_two_charts_stays_until_the_second_is_rendered(hub, write_chart, name):
+    hub.join("a", "b", "c")
+    key, others = secret(name, "{{ .Release.Name }}"), accounts(*"wxyz")
+    hub.place(write_chart({"others": others, "key": key}), values=SITE)
+    hub.client.apply(
+        **hub.submitted(write_chart({"key": key}), GATED, values=SITE, releaseName="new") | {"name": "new"}
+    )
+    hub.client.apply(**hub.submitted(write_chart({"others": others}), values=SITE))
+    assert settle(hub) == (set(), set())
+    hub.client.approve("new", "all")
+    assert settle(hub) == (set(), set())
+    assert [(len(each.resources("app")), len(each.resources("new"))) for each in hub.agents.values()] == [(4, 1)] * 3
+
+
+def numbered(name="{{ $.Values.site }}", kind="ServiceAccount", values="own"):
+    head = f"{{apiVersion: v1, kind: {kind}, metadata: {{name: '{name}-{{{{ . }}}}'}}}}"
+    return f"{{{{ range until (int .Values.{values}) }}}}\n---\n{head}\n{{{{ end }}}}"
+
+
+@pytest.mark.parametrize("site", ["${MEMBER-CLUSTER-NAME}", "${MEMBER-CLUSTER-LABEL-KEY-site}"])
+def test_the_loss_of_objects_that_are_named_after_the_member_is_told_and_confirmed_whole(hub, write_chart, site):
+    hub.join("a", site="north"), hub.join("b", site="south"), hub.join("c", site="west")
+    chart = write_chart({"own": numbered(), "map": config_map("map")})
+    hub.place(chart, values={"site": site, "own": 8})
+    fewer = hub.submitted(chart, values={"site": site, "own": 3})
+    diff = hub.client.diff(**fewer)
+    assert (diff.removal.object_count, diff.removal.needs_confirmation, diff.notes) == (15, True, [])
+    hub.client.apply(**fewer, confirm=diff.removal.id), hub.converge()
+    assert (hub.status("app").held_removal, sizes(hub)) == (None, [4] * 3)
+
+
+@pytest.mark.parametrize("name", ["{{ $.Values.site }}", "{{ sha256sum $.Values.site }}"])
+def test_what_the_member_of_the_trial_has_lost_counts_towards_a_large_removal(hub, write_chart, name):
+    hub.join("a"), hub.join("b", "c", site="prod")
+    chart = write_chart({"own": numbered(name), "map": config_map("one") + config_map("two")})
+    for own in (8, 3):
+        hub.place(chart, values=SITE | {"own": 8}, memberValues=member_values({"prod": {"own": own}}))
+    assert hub.status("app").held_removal and sum(sizes(hub)) >= 30 - 30 / 4
+
+
+def test_a_small_loss_on_one_member_is_judged_beside_the_whole_fleet(hub, write_chart):
+    hub.join("a", site="canary"), hub.join("b", "c")
+    chart = write_chart({"own": numbered(), "map": config_map("one") + config_map("two")})
+    for own in (8, 2):
+        hub.place(chart, values=SITE | {"own": 8}, memberValues=member_values({"canary": {"own": own}}))
+    assert (hub.status("app").held_removal, sizes(hub)) == (None, [4, 10, 10])
+
+
+def test_a_member_that_had_a_trial_of_its_own_is_not_said_to_lose_its_objects(hub, write_chart):
+    hub.join("a", "b")
+    chart, values = write_chart({"own": numbered(), "map": config_map("map", "{{ .Values.n }}")}), SITE | {"own": 4}
+    hub.place(chart, values=values, memberValues=member_values({"b": {"n": 1}}))
+    assert hub.place(chart, values=values).removal is None
+
+
+def test_the_trials_own_config_maps_replace_none_on_other_members(hub, write_chart):
+    hub.join("a", "b", "c")
+    chart = write_chart({"own": numbered(kind="ConfigMap"), "shared": numbered("shared", "ConfigMap", "shared")})
+    hub.place(chart, values=SITE | {"own": 6, "shared": 6})
+    assert hub.place(chart, values=SITE | {"own": 6, "shared": 0}).removal.needs_confirmation
+
+
+def test_a_diff_says_that_members_own_renders_remove_more_than_the_trial_shows(hub, write_chart):
+    hub.join("a", "b")
+    hub.live["b", "key"] = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "key"}}
+    found = "{{ if lookup `v1` `Secret` `default` `key` }}" + numbered("found") + "{{ end }}"
+    hub.place(chart := write_chart({"found": found, "map": config_map("map")}), values={"own": 3})
+    diff = hub.client.diff(**hub.submitted(chart, values={"own": 0}))
+    assert diff.removal is None and "own renders remove 3 objects" in diff.notes[0]

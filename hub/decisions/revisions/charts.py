@@ -10,7 +10,7 @@ from functools import cached_property
 from pydantic import Field
 
 from fleet_api.base import Model
-from fleet_api.member_variables import label_keys
+from fleet_api.member_variables import NAME_LABEL, VARIABLE, label_keys
 from fleet_api.models.charts import ObjectQuery
 from fleet_api.protocol import OrderedRelease
 from fleet_api.spec.sources import HelmSource
@@ -78,6 +78,8 @@ class ChartTrial(Model):
     """The order of the sample's HelmReleases."""
     forecasts: dict[str, frozenset[str]] = {}
     """By `Contents.selection`, the keys that a member is likely to get."""
+    labels: dict[str, dict[str, str]] = {}
+    """Likewise, what the charts could read of the labels of the member that was tried, with its name."""
     render: TrialRender | None = None
 
 
@@ -123,10 +125,19 @@ class Charts:
         return frozenset(key for key, each in self.trial.releases.items() if each == release)
 
     @cached_property
+    def member_variables(self) -> frozenset[str]:
+        """The labels that any values read. NAME_LABEL stands for the member's name."""
+        return frozenset(match["key"] or NAME_LABEL for text in self._values for match in VARIABLE.finditer(text))
+
+    @cached_property
     def _read(self) -> list[list[str]]:
+        return list(map(label_keys, self._values))
+
+    @cached_property
+    def _values(self) -> list[str]:
         own = ([source.values, source.settings, [each.patch for each in source.patches]] for source in self.sources)
         entries = (each for source in self.sources for each in source.member_values)
         for_members = (
             [each.values, each.settings, each.helm_release and each.helm_release.to_json()] for each in entries
         )
-        return [label_keys(json.dumps(values)) for values in (*own, *for_members)]
+        return [json.dumps(values) for values in (*own, *for_members)]

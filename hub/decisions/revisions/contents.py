@@ -23,6 +23,7 @@ from fleet_api.steps import events_in, object_key
 from fleet_sources.manifests.namespaces import is_created_namespace
 from fleet_sources.manifests.substitution import Substitution
 from hub.decisions.revisions.charts import Charts, MemberKeys
+from hub.decisions.revisions.member_names import as_named_on
 from hub.decisions.revisions.overrides import OverrideError, apply_overrides, has_overrides
 from hub.decisions.revisions.refs import ManifestRef, canonical
 from hub.decisions.revisions.templates import expanded, head_of, is_template
@@ -237,7 +238,7 @@ class Contents:
         assert self.charts
         if (keys := rendered.keys_for(labels)) is None:
             return None
-        expected = self.charts.trial.forecasts.get(self.selection(labels), ())
+        expected = self._tried_keys(labels, keys.wanted) or ()
         unforeseen = keys.wanted.difference(expected, self.listed, self.keys_outside_render(labels))
         found = {"content": self.charts.content, "selection": self.whole_selection(labels), "unforeseen": unforeseen}
         return keys.model_copy(update=found)
@@ -252,10 +253,22 @@ class Contents:
         assert self.charts
         if self.is_rendered_as(labels, known):
             return known.wanted
-        forecast = self.charts.trial.forecasts.get(self.selection(labels))
+        forecast = self._tried_keys(labels, known.wanted)
         if forecast is None or self._without_render.keys_for(labels) is None:
             return known.wanted.union(self.listed)
         return forecast | known.unforeseen | self.keys_outside_render(labels)
+
+    def _tried_keys(self, labels: Mapping[str, str], existing: frozenset[str]) -> frozenset[str] | None:
+        """The trial's objects for this member, under the names that they have there. None if it had no trial."""
+        assert self.charts
+        trial, selection = self.charts.trial, self.selection(labels)
+        keys = trial.forecasts.get(selection)
+        return keys and as_named_on(keys, trial.labels.get(selection, {}), labels, existing)
+
+    def labels_in_values(self, labels: Mapping[str, str]) -> dict[str, str]:
+        """Those of a member's labels that its charts may be given. Any may come through `variables`."""
+        read = self.charts.member_variables if self.charts else ()
+        return {key: value for key, value in labels.items() if self.variables or key in read}
 
     def keys_outside_render(self, labels: Mapping[str, str]) -> frozenset[str]:
         """A member's objects that come from no chart, if members differ in those. A forecast leaves them out."""

@@ -61,6 +61,8 @@ class RolloutBinding:
     """A dependsOn placement that is not available on the member. A colon and the cause may follow its name."""
     awaits_dependents: bool = False
     """It is no longer selected, and neither is a placement that depends on it, which has yet to leave the member."""
+    awaits_successor: bool = False
+    """It loses an object that another placement is about to claim."""
     relabelled_to: str | None = None
     """What overrides and charts now read from its labels, if that has changed since it was assigned the revision."""
     removal_held: bool = False
@@ -283,6 +285,8 @@ class Plan:
     busy: frozenset[str]
     """The stages that have members, timed waits or checks of this revision to finish."""
     withdraw: frozenset[str]
+    yielding: frozenset[str]
+    """The members that would be withdrawn from, if another placement had claimed the objects that move to it."""
     restart: frozenset[str]
     resume: frozenset[str]
     """The members whose suspension ends now."""

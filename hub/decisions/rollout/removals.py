@@ -35,7 +35,7 @@ class MemberObjects:
     defies_forecast: bool = False
     """Its own render drops an object that the trial kept."""
     lost_count: int = 0
-    """How many objects such a render of this revision has taken from it already, unheld."""
+    """How many objects this revision has taken from it already, unheld, if the trial did not show the whole removal."""
 
     @property
     def dropped(self) -> Keys:
@@ -146,8 +146,10 @@ def _is_large_so_far(confirm: Confirm | None, fleet: Sequence[MemberObjects], lo
 
 
 def unforeseen_losses(fleet: Sequence[MemberObjects], state: RemovalState) -> dict[str, int]:
-    """By member, how many objects a render that defies the trial takes away with nobody's confirmation."""
-    dropped = grouped({each.member: each.dropped for each in fleet if each.defies_forecast})
+    """By member, how many objects a render takes away with nobody's confirmation, where more may follow unforeseen."""
+    is_open = any(each.has_untried for each in fleet)
+    rendered = (each for each in fleet if each.defies_forecast or (is_open and each.wanted and not each.is_forecast))
+    dropped = grouped({each.member: each.dropped for each in rendered})
     unheld = without(dropped, [*state.held, *state.confirmed, *state.replaced]) if dropped else []
     return {member: len(keys) for member, keys in by_member(unheld).items()}
 

@@ -16,6 +16,7 @@ WaitReason = Literal[
     "Confirmation",
     "Closed",
     "Dependents",
+    "Successor",
     "Replacement",
     "NoReplacement",
     "NoMember",
@@ -47,9 +48,9 @@ def choose_withdrawals(rollout: Rollout, replacements: AbstractSet[str], blocked
     """The copies to withdraw now. `rollout` already shows this plan's updates, so both never spend the same budget."""
     old = [binding for binding in rollout.bindings if not binding.selected and not binding.withdrawn]
     withdrawals = Withdrawals({binding.member for binding in old if not binding.placed})
-    # The least useful go first, and those that are closed last.
+    # The least useful go first, and those that have to wait last.
     old = [binding for binding in old if binding.placed]
-    old.sort(key=lambda binding: (binding.schedule.closed, binding.available, binding.silent, binding.member))
+    old.sort(key=lambda it: (it.schedule.closed, it.awaits_successor, it.available, it.silent, it.member))
     if not old:
         return withdrawals
 
@@ -73,7 +74,10 @@ def choose_withdrawals(rollout: Rollout, replacements: AbstractSet[str], blocked
         elif binding.awaits_dependents:
             withdrawals.waiting.setdefault("Dependents", []).append(binding)
         elif binding.down or ready - rollout.ready(binding) >= floor:
-            withdrawals.members.add(binding.member)
+            if binding.awaits_successor:
+                withdrawals.waiting.setdefault("Successor", []).append(binding)
+            else:
+                withdrawals.members.add(binding.member)
             ready -= rollout.ready(binding)
         else:
             withdrawals.waiting.setdefault(reason, []).append(binding)

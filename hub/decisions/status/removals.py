@@ -24,7 +24,7 @@ class KeyGroup(BaseModel):
 
 
 class UnforeseenLosses(BaseModel):
-    """How many objects each member has lost, unheld, to a render of this revision that differed from its trial."""
+    """How many objects each member has lost, unheld, to a revision whose trial did not show the whole removal."""
 
     revision: int
     counts: dict[str, int] = {}

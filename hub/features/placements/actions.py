@@ -11,7 +11,7 @@ from hub.decisions.status.removals import RemovalState
 from hub.errors import ConflictError
 from hub.features.access.approvals import require_deletable
 from hub.features.access.control import lock_for_change
-from hub.features.access.managers import allow_direct_deletion
+from hub.features.access.managers import allow_direct_change, allow_direct_deletion
 from hub.features.gates.freezes import add_allowance, find_freeze
 from hub.features.placements.reviews import require_reviewed
 from hub.features.placements.submit import require_match
@@ -60,6 +60,17 @@ def set_paused(txn: Txn, principal: Principal, name: str, shown: Reviewed | None
         txn.enqueue("placement", [placement.id])
         verb = "Paused" if paused else "Resumed"
         txn.log(verb, f"{verb} at revision {placement.revision}.", actor=principal.name, placement=name)
+    return placement_view(txn, placement)
+
+
+def end_sync(txn: Txn, principal: Principal, name: str, *, complete: bool) -> Placement:
+    """Ends a placement's wait for the rest of a working copy. One whose time is up has its removal held."""
+    placement = lock_for_change(txn, principal, name)
+    if placement.awaits_change_until is not None:
+        allow_direct_change(txn, principal, placement)
+        until = None if complete else txn.now
+        placement = txn.change(PlacementRow, placement.id, {PlacementRow.awaits_change_until: until})
+        txn.enqueue("placement", [placement.id], replan=True)
     return placement_view(txn, placement)
 
 

@@ -9,6 +9,7 @@ import orjson
 from fleet_api.identity import Identity
 from fleet_api.models.operations import Diff, DiffGroup
 from fleet_api.protocol import Preview
+from fleet_api.wording import count
 from hub.decisions.revisions.contents import BuiltObjects
 from hub.decisions.revisions.secret_values import NO_SECRET_VALUES, SecretValues
 from hub.decisions.revisions.spec_diff import IsPlain, plain_helm_values, spec_changes
@@ -104,6 +105,8 @@ def preview(
         compared = compare_members(txn, old, target, secrets, losing=current - labels.keys(), unstored=submitted)
         diff.groups = compared.groups
         diff.notes += renders.notes
+        if contents.charts and old and not old.removal:
+            diff.notes += _unforeseen_notes(diff)
     if not labels and not current:
         stored = contents_of(txn, find_revision(txn, old)) if old else None
         if changes := object_changes(txn, secrets, stored.objects if stored else {}, contents.objects, submitted):
@@ -116,6 +119,17 @@ def preview(
     diff.arrivals = arrivals(txn, proposal, diff, labels)
     diff.notes += endpoint_notes(txn, spec.strategy)
     return Previewed(diff, request, compared.manifests, secrets, compared.works, compared.installing)
+
+
+def _unforeseen_notes(diff: Diff) -> list[str]:
+    """The diff's `removal` is the one that `apply` would give, which knows only the trial of the charts."""
+    pruned = sum(len(group.members) for group in diff.groups for each in group.changes if each.action == "Prune")
+    if (more := pruned - (diff.removal.object_count if diff.removal else 0)) <= 0:
+        return []
+    return [
+        f"The members' own renders remove {count(more, 'object')} that apply cannot foresee. "
+        "That is judged during the rollout, and may need fleethub confirm."
+    ]
 
 
 def _plain_values(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from fleet_api.spec.placement import PlacementSpec
 from hub.decisions.rollout import removals
@@ -12,6 +12,7 @@ from hub.decisions.rollout.removals import NO_KEYS, Keys, KeysByMember, MemberOb
 from hub.decisions.rollout.state import UNMATCHED
 from hub.decisions.status.bindings import BindingStatus
 from hub.decisions.status.removals import RemovalState, UnforeseenLosses, waiting_message
+from hub.features.removals.successors import describe_wait, moving_objects
 from hub.store.bindings import Transitions
 from hub.store.inventories import Assignment, Inventory, inventories_of, present_outlook
 from hub.store.placements import confirm_of
@@ -26,6 +27,11 @@ class JudgedRemovals:
     state: RemovalState
     held: KeysByMember
     fleet: Sequence[tuple[Inventory, MemberObjects]] = ()
+    moving: KeysByMember = field(default_factory=dict)
+    """The dropped objects that stay until another placement has claimed them."""
+
+    def waits_for(self, member: str) -> str | None:
+        return describe_wait(self.moving[member]) if member in self.moving and member not in self.held else None
 
     def retain(
         self,
@@ -35,16 +41,27 @@ class JudgedRemovals:
         *,
         paused: bool,
         closed: Container[str],
+        yielding: Container[str],
     ) -> RemovalState | None:
-        """Has each member keep what is held, and returns the state to store. `new_objects` were just assigned."""
+        """Has each member keep what is held, and returns the state to store.
+
+        `new_objects` were just assigned. The members in `yielding` would be withdrawn but for what is `moving`.
+        """
         retains = False
         for inventory, objects in (pair for pair in self.fleet if pair[1].member not in withdrawn):
             in_revision = new_objects.get(objects.member, inventory.in_revision)
             held, waits = self.held.get(objects.member, NO_KEYS), paused or objects.member in closed
-            keys = removals.retained(objects, in_revision, held, paused=waits)
-            retains |= bool(keys)
+            moving, kept = (
+                self.moving.get(objects.member, NO_KEYS),
+                removals.retained(objects, in_revision, held, paused=waits),
+            )
+            keys = kept | (moving - in_revision)
+            yielded = moving if objects.member in yielding else keys - kept
+            retains |= bool(keys or yielded)
             if keys != Keys(inventory.row.retained or ()):
                 transitions.retain(inventory.row, keys)
+            if yielded != Keys(inventory.row.yielded or ()):
+                transitions.yield_objects(inventory.row, yielded)
         return self.state if self.state.waits or self.state.confirmed or retains else None
 
 
@@ -58,12 +75,15 @@ def judge_removals(
     frozen: bool = False,
 ) -> JudgedRemovals:
     confirm = confirm_of(placement, spec)
-    may_hold = confirm != "Never" and _may_lose_objects(placement, spec, bindings)
-    if not may_hold and placement.removal is None and not frozen:
+    keeps_nothing = placement.removal is None and not frozen
+    if keeps_nothing and not _may_lose_objects(placement, spec, bindings):
         return JudgedRemovals(RemovalState(), {})
     inventories, before = inventories_of(txn, placement, assignments()), placement.removal or RemovalState()
     fleet = present_outlook(placement, inventories, contents_of(txn, find_revision(txn, placement)))
     fleet = _with_stage_rollbacks(txn, placement, spec, inventories, fleet)
+    moving = moving_objects(txn, placement, list(zip(inventories, fleet, strict=True)))
+    if confirm == "Never" and keeps_nothing and not moving:
+        return JudgedRemovals(RemovalState(), {})
     confirm = "Never" if placement.abandon else confirm
     drops = confirm in (None, "Large") and any(each.dropped for each in fleet)
     # What a chart drops may show only in a member's own render.
@@ -85,7 +105,7 @@ def judge_removals(
         held = state.describe_held(placement.name)
         message = waiting_message(held) if held else "No removal waits for confirmation any more."
         txn.log("RemovalHeld" if held else "RemovalNoLongerHeld", message, placement=placement.name)
-    return JudgedRemovals(state, removals.by_member(state.held), list(zip(inventories, fleet, strict=True)))
+    return JudgedRemovals(state, removals.by_member(state.held), list(zip(inventories, fleet, strict=True)), moving)
 
 
 def _with_stage_rollbacks(

@@ -62,6 +62,7 @@ class BindingRow(Row):
     labels: Mapped[Labels | None] = mapped_column(Json())  # the member's, when a revision with overrides came
     relabelled: Mapped[bool] = mapped_column(default=False, server_default=false())
     retained: Mapped[list[str] | None] = mapped_column(Json())  # objects that its revision lacks, not to be pruned yet
+    yielded: Mapped[list[str] | None] = mapped_column(Json())  # objects that it keeps only until another claims them
     withdrawn: Mapped[bool] = mapped_column(default=False)
     abandon: Mapped[bool] = mapped_column(default=False)
     skip_delete_hooks: Mapped[bool] = mapped_column(default=False, server_default=false())

@@ -164,7 +164,7 @@ class PlacedResources:
         for key in sorted(dropped):
             new = _new_resource(key, ManifestRef(charts.from_helm[key].version, ""), claims)
             self._new.append({**owner, **new, **charts.columns(key), ResourceRow.desired: None})
-        keys.update(missing, dropped)
+        keys.update(missing, dropped, binding.yielded or ())
 
     def save(self) -> dict[int, int]:
         """Returns the member of each binding whose work has changed because a claim on an object has."""

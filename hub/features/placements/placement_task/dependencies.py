@@ -4,26 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
-from sqlalchemy import exists, or_, select
+from sqlalchemy import or_, select
 
 from fleet_api.spec.dependencies import Dependency
 from fleet_api.spec.placement import PlacementSpec
 from hub.decisions.status.bindings import BindingStatus
 from hub.store.bindings import binding_statuses
-from hub.store.placements import placement_or_none
-from hub.store.queue import REPLANNING
-from hub.store.schema import BindingRow, DependencyRow, MemberRow, PlacementRow, QueueRow
+from hub.store.placements import IS_UNPLANNED, placement_or_none
+from hub.store.schema import BindingRow, DependencyRow, MemberRow, PlacementRow
 from hub.store.transaction import Txn
 
 DEPENDENTS_FIRST = "the placements that depend on it to leave first"
 
-_IS_UNPLANNED = or_(
-    PlacementRow.observed_generation != PlacementRow.generation,
-    exists().where(QueueRow.kind == "placement", QueueRow.id == PlacementRow.id, REPLANNING),
-)
 # The change that takes a placement off a member may reach its dependent a moment later.
 _MAY_BE_LEAVING = or_(
-    BindingRow.deselected_by.is_not(None), MemberRow.removing, PlacementRow.deleted_at.is_not(None), _IS_UNPLANNED
+    BindingRow.deselected_by.is_not(None), MemberRow.removing, PlacementRow.deleted_at.is_not(None), IS_UNPLANNED
 )
 _STANDSTILLS = {
     "AwaitingApproval": "waits for an approval",

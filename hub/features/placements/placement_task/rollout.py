@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache, partial
 
@@ -29,6 +29,7 @@ from hub.features.placements.placement_task.shares import (
 )
 from hub.features.placements.placement_task.suspensions import end_suspension, is_over
 from hub.features.placements.rollback_scope import load_history
+from hub.features.removals.holding import JudgedRemovals
 from hub.store.bindings import Transitions
 from hub.store.checks import lock_checks, save_checks
 from hub.store.freezes import freezes_for
@@ -46,7 +47,7 @@ def next_step(
     revision: RevisionRow,
     bindings: Sequence[BindingStatus],
     load_assignments: Callable[[], Sequence[Assignment]],
-    removal_held: Container[str],
+    removals: JudgedRemovals,
     transitions: Transitions,
     freezes: Sequence[ActiveFreeze],
     crashing_since: int | None,
@@ -79,7 +80,8 @@ def next_step(
         *(txn, placement, spec, revision, bindings, assignments),
         waits=unmet_dependencies(txn, spec, bindings),
         awaiting_dependents=members_with_leaving_dependents(txn, placement, copies),
-        removal_held=removal_held,
+        removal_held=removals.held,
+        awaiting_successors=removals.moving,
         resized=resized,
         handing_over=handing_over,
         may_close=may_close,
@@ -112,6 +114,7 @@ def next_step(
         held_by = ", and ".join(causes(plans.held[row.member])) if row.member in plans.held else kept.get(row.member)
         held_by = held_by or step.not_resumed.get(row.member)
         held_by = held_by or (DEPENDENTS_FIRST if row.member in inputs.awaiting_dependents else None)
+        held_by = held_by or removals.waits_for(row.member)
         if held_by != row.held_by:
             transitions.hold(row, held_by)
         if row.member in step.restart:

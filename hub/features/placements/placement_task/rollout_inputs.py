@@ -34,6 +34,7 @@ class RolloutInputs:
     waits: Mapping[int, str]
     awaiting_dependents: Container[str]
     removal_held: Container[str]
+    awaiting_successors: Container[str]
     resized: Container[int]
     """The bindings that are due another share of the replicas."""
     handing_over: bool
@@ -119,6 +120,7 @@ class RolloutInputs:
             unchanged=row.member in unchanged,
             waits_for=self.waits.get(row.member_id),
             awaits_dependents=row.member in self.awaiting_dependents,
+            awaits_successor=row.member in self.awaiting_successors,
             relabelled_to=self.relabelled_to(row.id) if follows_labels else None,
             joined=status.presence.state != "NotJoined",
             suspension=_suspension(status),

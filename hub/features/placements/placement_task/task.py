@@ -25,9 +25,9 @@ from hub.features.placements.placement_task.outcomes import fail_earlier_revisio
 from hub.features.placements.placement_task.pacing import may_poll, poll_interval, rest_after
 from hub.features.placements.placement_task.rollout import next_step
 from hub.features.placements.placement_task.selection import may_move, select_members
-from hub.features.placements.placement_task.successors import RECHECK_SECONDS, awaited_successors
 from hub.features.placements.placement_task.suspensions import end_suspension, is_over, next_end
 from hub.features.removals.holding import judge_removals
+from hub.features.removals.successors import RECHECK_SECONDS, awaited_releases
 from hub.store import queue
 from hub.store.bindings import Transitions, binding_statuses
 from hub.store.checks import lock_checks, save_checks
@@ -113,7 +113,7 @@ def _advance(
     frozen = bool(freezes and revision.rollback)
     removals = judge_removals(txn, placement, spec, bindings, assignments, frozen=frozen)
     plans, new_objects = next_step(
-        txn, placement, spec, revision, bindings, assignments, removals.held, transitions, freezes, crashing_since
+        txn, placement, spec, revision, bindings, assignments, removals, transitions, freezes, crashing_since
     )
     plan = plans.latest
     for number, each in (*plans.earlier.items(), (revision.number, plan)):
@@ -129,7 +129,9 @@ def _advance(
     closed = {
         name for name, each in plan.schedules.items() if each.freezes or (each.closed and name not in new_objects)
     }
-    removal = removals.retain(transitions, new_objects, plan.withdraw, paused=placement.paused, closed=closed)
+    removal = removals.retain(
+        transitions, new_objects, plan.withdraw, paused=placement.paused, closed=closed, yielding=plan.yielding
+    )
     if allowances and plan.status.state == "Complete" and not removals.held:
         use_allowances(txn, allowances)
     planned: Values = {PlacementRow.rollout: plan.status, PlacementRow.rollout_state: plan.state}
@@ -138,7 +140,8 @@ def _advance(
     polls = _save(txn, placement, bindings, transitions, {**planned, PlacementRow.removal: removal})
     if new_generation or plan.state.proven != placement.rollout_state.proven:
         collect_revisions(txn, placement, spec.revision_history_limit, kept_revisions(plan.state, spec.strategy))
-    timers = (plan.due_at, placement.reschedule_at, *(each.due_at for each in plans.earlier.values()))
+    timers = [plan.due_at, placement.reschedule_at, *(each.due_at for each in plans.earlier.values())]
+    timers.append(txn.now + RECHECK_SECONDS if removals.moving else None)
     # A stage's checks and timers start when its own members are done.
     return Run(min(filter(None, timers), default=None), polls and not spec.strategy.stages)
 
@@ -158,10 +161,12 @@ def _withdraw(txn: Txn, placement: PlacementRow, spec: PlacementSpec, bindings: 
     staying = {*removals.held, *frozen, *(() if abandon else suspended)}
     free = [each.row for each in bindings if each.row.member not in staying]
     awaited = (
-        {} if placement.abandon else awaited_successors(txn, spec, {row.member for row in free if not row.withdrawn})
+        {} if placement.abandon else awaited_releases(txn, spec, {row.member for row in free if not row.withdrawn})
     )
     leaving = set() if abandon else {row.member for row in free if row.revision and not row.withdrawn}
     ordered = members_with_leaving_dependents(txn, placement, leaving)
+    yielding = leaving.intersection(removals.moving).difference(ordered)
+    awaited = {member: str(removals.waits_for(member)) for member in yielding} | awaited
     free = [row for row in free if row.member not in awaited and row.member not in ordered]
     for row in (each.row for each in bindings):
         held_by = ", and ".join(causes(frozen.get(row.member, ALWAYS_OPEN))) or awaited.get(row.member)
@@ -173,7 +178,9 @@ def _withdraw(txn: Txn, placement: PlacementRow, spec: PlacementSpec, bindings: 
     for row in free:
         if not row.withdrawn or row.abandon != abandon:
             transitions.withdraw(row, abandon=abandon)
-    removal = removals.retain(transitions, {}, {row.member for row in free}, paused=placement.paused, closed=frozen)
+    removal = removals.retain(
+        transitions, {}, {row.member for row in free}, paused=placement.paused, closed=frozen, yielding=yielding
+    )
     if placement.rollout.checks:
         save_checks(txn, placement, lock_checks(txn, placement), {})
     status = placement.rollout.model_copy(update={"holds": describe_holds(placement.name, frozen), "checks": []})

@@ -1,0 +1,119 @@
+"""An object that moves to another placement is not deleted on the way. The agents are simulated."""
+
+import pytest
+
+from fleet_api import MemberPatch
+from fleet_api.spec.placement import PlacementSpec
+from tests.support.hub import config_map
+
+OTHERS = [config_map(name) for name in "wxyz"]
+GATED = {"strategy": {"stages": [{"name": "all", "beforeStageTasks": [{"type": "Approval"}]}]}}
+
+
+def settle(hub):
+    """Returns the names of the objects that an agent was told to delete, and of those that were blocked."""
+    deleted, blocked = set(), set()
+    for _ in range(12):
+        hub.pass_time(2)
+        for agent in hub.agents.values():
+            for name in agent.unreported():
+                deleted |= {each.name for each in agent.work(name).resources if each.digest is None}
+                blocked |= {each.name for each in agent.work(name).resources if each.blocked_by}
+                agent.report(name)
+    return deleted, blocked
+
+
+def submit(hub, name, manifests, spec=None, **options):
+    """No task runs."""
+    return hub.client.apply(name, manifests, PlacementSpec.model_validate(spec or {}), **options)
+
+
+@pytest.mark.parametrize("confirm", [None, "Never"])
+@pytest.mark.parametrize("value", ["1", "changed"])
+def test_a_dropped_object_stays_until_the_placement_that_wants_it_arrives(hub, confirm, value):
+    east, own = hub.add_member("east"), {"strategy": {"deleteStrategy": {"confirm": confirm}}}
+    hub.apply("old", [*OTHERS, config_map("moves")], own), hub.converge()
+    uid = f"uid-{east.resources('old')['moves'].id}"
+    hub.apply("new", [config_map("moves", value)], GATED), hub.apply("old", OTHERS, own)
+
+    assert settle(hub) == (set(), set()) and "moves" in east.resources("old")
+    assert "take over ConfigMap default/moves" in next(iter(hub.client.bindings("old"))).message
+    hub.client.approve("new", "all")
+    assert settle(hub) == (set(), set())
+    assert ("moves" in east.resources("old"), east.resources("new")["moves"].uid) == (False, uid)
+    assert [(each.state, each.held_by) for each in hub.client.bindings("old")] == [("Available", None)]
+
+
+@pytest.mark.parametrize("change", ["deleted", "dropped", "elsewhere"])
+def test_it_is_pruned_once_that_placement_no_longer_wants_it_there(sqlite_hub, change):
+    hub = sqlite_hub
+    hub.add_member("east"), hub.add_member("west", {"site": "west"})
+    hub.apply("old", [*OTHERS, config_map("moves")], {"policy": {"selector": "!site"}}), hub.converge()
+    hub.apply("new", [config_map("moves")], GATED), hub.apply("old", OTHERS, {"policy": {"selector": "!site"}})
+    assert settle(hub) == (set(), set())
+    if change == "deleted":
+        hub.client.delete("new")
+    elif change == "dropped":
+        hub.apply("new", [config_map("other")], GATED)
+    else:
+        hub.apply("new", [config_map("moves")], GATED | {"policy": {"selector": "site"}})
+    assert settle(hub) == ({"moves"}, set())
+
+
+def test_an_object_that_both_have_already_holds_nothing_back(sqlite_hub):
+    hub, east = sqlite_hub, sqlite_hub.add_member("east")
+    hub.apply("old", [config_map("shared"), config_map("own")]), hub.apply("new", [config_map("shared")])
+    hub.converge()
+    hub.apply("new", [config_map("shared"), config_map("more")], GATED), hub.client.delete("old")
+    assert settle(hub) == ({"own"}, set()) and east.work("old") is None
+
+
+@pytest.mark.parametrize("first", ["old", "new"])
+def test_a_deleted_placement_waits_for_one_that_has_yet_to_be_planned(hub, first):
+    east = hub.add_member("east")
+    hub.apply("old", [config_map("moves"), config_map("own")]), hub.converge()
+    submit(hub, "new", [config_map("moves")]), hub.client.delete("old")
+    hub.attempt_all("placement", [1 if first == "old" else 2]), hub.attempt_all("member", [1])
+    assert settle(hub) == ({"own"}, set()) and east.work("old") is None
+
+
+def test_a_member_whose_label_moves_it_between_two_placements_keeps_what_both_have(hub):
+    for name in "abcdefghij":
+        hub.add_member(name, {"env": "canary" if name < "f" else "prod"})
+    for env in ("canary", "prod"):
+        hub.apply(env, [config_map("app", env), config_map(env)], {"policy": {"selector": f"env={env}"}})
+    hub.converge()
+    hub.client.update_member("a", MemberPatch(labels={"env": "prod"}))
+    hub.attempt_all("member", [1]), hub.attempt_all("placement", [1]), hub.attempt_all("member", [1])
+    assert settle(hub) == ({"canary"}, set())
+    assert (hub.agents["a"].work("canary"), set(hub.agents["a"].resources("prod"))) == (None, {"app", "prod"})
+
+
+def test_two_placements_can_swap_all_their_members(sqlite_hub):
+    hub, never = sqlite_hub, {"strategy": {"deleteStrategy": {"confirm": "Never"}}}
+    for index, name in enumerate("abcdefgh"):
+        hub.add_member(name, {"side": str(index % 2)})
+    for sides in ("01", "10"):
+        for name, side in zip(("blue", "green"), sides, strict=True):
+            submit(hub, name, [config_map("app")], never | {"policy": {"selector": f"side={side}"}})
+        assert settle(hub) == (set(), set())
+    assert [each.cluster_name for each in hub.client.bindings("blue")] == list("bdfh")
+    assert (hub.status("blue").phase, hub.status("green").phase) == ("Available", "Available")
+
+
+def test_a_held_object_is_not_given_to_a_placement_that_wants_it(sqlite_hub):
+    hub, east = sqlite_hub, sqlite_hub.add_member("east")
+    hub.apply("old", [*OTHERS, config_map("moves")]), hub.converge()
+    hub.apply("new", [config_map("moves", "changed")], GATED), hub.apply("old", OTHERS[:1])
+    hub.client.approve("new", "all")
+    assert settle(hub) == (set(), {"moves"}) and "moves" in east.resources("old")
+
+
+@pytest.mark.parametrize("complete", [True, False])
+def test_a_removal_waits_for_the_rest_of_a_working_copy(hub, complete):
+    hub.add_member("east")
+    hub.apply("old", [*OTHERS, config_map("moves")]), hub.converge()
+    submit(hub, "old", OTHERS, more_follows=True)
+    assert settle(hub) == (set(), set()) and hub.status("old").phase == "Pending"
+    hub.client.end_sync("old", complete=complete)
+    assert (settle(hub)[0], bool(hub.status("old").held_removal)) == ({"moves"} if complete else set(), not complete)
