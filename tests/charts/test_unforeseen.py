@@ -4,6 +4,7 @@ import base64
 
 import pytest
 
+from fleet_api import MemberPatch
 from fleet_api.models.charts import ReleaseSearch
 from hub.features.members import requests
 from hub.store import blobs, schema
@@ -234,3 +235,21 @@ def test_a_diff_says_that_members_own_renders_remove_more_than_the_trial_shows(h
     hub.place(chart := write_chart({"found": found, "map": config_map("map")}), values={"own": 3})
     diff = hub.client.diff(**hub.submitted(chart, values={"own": 0}))
     assert diff.removal is None and "own renders remove 3 objects" in diff.notes[0]
+
+
+@pytest.mark.parametrize("change", ["other label", "password", "hashed label"])
+def test_a_checksum_of_a_password_from_the_install_stays_unless_what_it_stands_for_changes(hub, write_chart, change):
+    hub.join("a")
+    password = "dig `data` `value` (randAlphaNum 21 | b64enc) (lookup `v1` `Secret` `default` `key`)"
+    pod = "{metadata: {annotations: {checksum: '{{ print (" + password + ") .Values.site | sha256sum }}'}}}"
+    workload = "{apiVersion: apps/v1, kind: Deployment, metadata: {name: web}, spec: {template: " + pod + "}}"
+    key = secret("key", "{{ " + password + " | b64dec }}")
+    hub.client.update_member("a", MemberPatch(labels={"tier": "old"}))
+    values = {key: f"${{MEMBER-CLUSTER-LABEL-KEY-{key}}}" for key in ("site", "tier")}
+    hub.place(write_chart({"web": workload, "key": key, "account": accounts("{{ .Values.tier }}")}), values=values)
+    before = hub.objects("a")
+    hub.live["a", "key"] = before["key"] | ({"data": {"value": "bmV3"}} if change == "password" else {})
+    hub.client.update_member("a", MemberPatch(labels={"tier": "new"} | ({"site": "b"} if "hashed" in change else {})))
+    hub.converge()
+    after = hub.objects("a")
+    assert "new" in after and (after["web"] == before["web"]) == (change == "other label")

@@ -20,6 +20,12 @@ kind: Secret
 metadata: {name: "db-{{ .Values.site }}"}
 stringData: {password: {{ randAlphaNum 20 | quote }}}
 ---
+{{- define "token" }}{{ dig "data" "token" (randAlphaNum 21 | b64enc) (lookup "v1" "Secret" "default" "api") }}{{ end }}
+apiVersion: v1
+kind: Secret
+metadata: {name: api}
+data: {token: {{ include "token" . }}}
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata: {name: db}
@@ -28,7 +34,7 @@ spec:
   template:
     metadata:
       labels: {app: db}
-      annotations: {generated: {{ randAlphaNum 20 | quote }}}
+      annotations: {generated: {{ randAlphaNum 20 | quote }}, checksum: {{ include "token" . | sha256sum | quote }}}
     spec: {containers: [{name: db, image: db, envFrom: [{secretRef: {name: "db-{{ .Values.site }}"}}]}]}
 ---
 apiVersion: batch/v1
@@ -114,7 +120,7 @@ def test_a_lost_hub_is_rebuilt_with_no_pod_restarted_and_no_hook_run(
     for words in steps():
         cli(*(remote.url if word == URL else word for word in words))
         if words[:2] == ["member", "list"]:
-            eventually(lambda: members("inherited_count") == [6, 2], 120)
+            eventually(lambda: members("inherited_count") == [7, 3], 120)
 
     assert running() == before
     for name, cluster in clusters.items():

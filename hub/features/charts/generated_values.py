@@ -41,6 +41,15 @@ def render_keeping_generated(
         return output, False
     if earlier.from_helm:
         _refuse_changed_numbers(revision, inputs, lookups, output.manifests, earlier.manifests)
+    output, generates = _with_generated_values(revision, inputs, lookups, earlier, output)
+    if checksums := _checksums_from_install(revision, inputs, lookups, earlier, output.manifests):
+        return output._replace(manifests=with_earlier_values(output.manifests, checksums)), True
+    return output, generates
+
+
+def _with_generated_values(
+    revision: ChartRevision, inputs: HelmInputs, lookups: Lookups, earlier: EarlierRender, output: ChartOutput
+) -> tuple[ChartOutput, bool]:
     again = revision.run(inputs, lookups).manifests
     if again == output.manifests:
         return output, False
@@ -58,6 +67,33 @@ def render_keeping_generated(
         # Such an annotation is often a checksum of both generated and changed values.
         manifests = with_earlier_values(output.manifests, (each for each in fields if not each.restarts_pods))
     return output._replace(manifests=manifests), True
+
+
+def _checksums_from_install(
+    revision: ChartRevision, inputs: HelmInputs, lookups: Lookups, earlier: EarlierRender, manifests: Sequence[Manifest]
+) -> list[GeneratedField]:
+    """Returns the pod annotations that differ only because they were generated before a lookup had anything to find.
+
+    Many charts hash their Secret's template. At an install, that hashes a second random password, which is never used.
+    """
+    has_found = any(reply.status == 200 for reply in lookups.used.values())
+    differing = generated_fields(manifests, earlier.manifests, earlier.manifests) if has_found else []
+    paths = {each.path for each in differing if each.restarts_pods}
+    if not paths or _changes_configuration(manifests, earlier.manifests):
+        return []
+    install, empty = _as_install(inputs), lookups.of_empty_cluster()
+    try:
+        first, second = (revision.run(install, empty).manifests for _ in range(2))
+    except InputError:
+        return []
+    fields = [each for each in generated_fields(first, second, earlier.manifests) if each.path in paths]
+    before = replace(earlier, inputs=earlier.inputs and _as_install(earlier.inputs))
+    mixed = _mixed(revision, install, empty, before, fields) if fields and before.inputs != install else ()
+    return [each for each in fields if each not in mixed]
+
+
+def _as_install(inputs: HelmInputs) -> HelmInputs:
+    return inputs._replace(releases=[replace(each, revision=1) for each in inputs.releases])
 
 
 def _mixed(

@@ -68,6 +68,9 @@ class Lookups:
         self.fetch([query])
         return self.used.setdefault(query, self._known[query])
 
+    def of_empty_cluster(self) -> Lookups:
+        return Lookups(self._database, None, self._limits)
+
     def fetch(self, queries: Sequence[ObjectQuery]) -> None:
         """Asks the member, in one request, the queries that have no answer yet. Raises NoAnswerError."""
         new = [each for each in queries if each not in self._known]
