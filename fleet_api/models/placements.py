@@ -228,6 +228,8 @@ class StoredManifests(Model):
 
 class ApplyResult(ChangedPlacement):
     result: Literal["Created", "Changed", "Unchanged"]
+    awaits_sync: bool = False
+    """It was applied with `moreFollows`, and rolls out only after `synced`."""
     skipped: list[Skipped] = []
     notes: list[str] = []
 

@@ -294,7 +294,7 @@ def sync(
 def _end_sync(client: Client, synced: list[SyncedPlacement], *, complete: bool) -> None:
     """Lets the changes that remove objects roll out, now that the hub knows which placements those may move to."""
     for each in synced:
-        if each.name and each.result and each.result.removal:
+        if each.name and each.result and each.result.awaits_sync:
             client.end_sync(each.name, complete=complete)
             if not complete:
                 note(f"{each.name}: not every placement was applied, so its removal may need fleethub confirm.")

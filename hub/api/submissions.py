@@ -19,7 +19,7 @@ from hub.features.placements import dry_runs, inputs, preview
 from hub.features.placements.member_renders import outputs_for_diff
 from hub.features.placements.references import list_references, load_referenced, referable_bytes
 from hub.features.placements.submission import Submission, read_submission
-from hub.features.placements.submit import require_within_scope, submit
+from hub.features.placements.submit import may_remove, require_within_scope, submit
 from hub.features.placements.trial import try_charts
 from hub.features.removals.relabels import await_changes
 from hub.features.repositories.runs import LONGEST_WAIT_SECONDS
@@ -27,6 +27,7 @@ from hub.http.audited import audited, not_audited
 from hub.http.bodies import GuardedRoute, reader_of
 from hub.http.dependencies import Deployer, Store, bearer_token
 from hub.principal import Principal
+from hub.store.placements import placement_or_none
 from hub.store.transaction import Txn
 
 router = APIRouter(route_class=GuardedRoute, tags=["placements"])
@@ -154,9 +155,12 @@ def apply_placement(
     """Create or replace a placement. The same content again makes no new revision."""
 
     def save(txn: Txn) -> ApplyResult:
+        old = placement_or_none(txn, name, lock=True) if more_follows else None
         result = submit(txn, principal, name, submission, if_match, allow_rolled_back, confirm)
-        if more_follows and result.removal:
+        is_changed = result.result == "Changed"
+        if old and (old.awaits_change_until or (is_changed and may_remove(txn, old, submission, result))):
             await_changes(txn, [name], LONGEST_WAIT_SECONDS)
+            result.awaits_sync = True
         inputs.remember_input(txn, principal, credential, name, submission)
         return result
 

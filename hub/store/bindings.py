@@ -102,6 +102,8 @@ class Transitions:
 
     def reselect(self, binding: _Binding, deselected_by: Deselection | None, weight: int | None) -> None:
         self._set(binding.id, {BindingRow.deselected_by: deselected_by, BindingRow.weight: weight})
+        if deselected_by is None:
+            self._set(binding.id, {BindingRow.yielded: None})
 
     def wait(self, binding: _Binding, dependency: str | None, *, relabelled: bool) -> None:
         self._set(binding.id, {BindingRow.waits_for: dependency, BindingRow.relabelled: relabelled})
@@ -134,14 +136,17 @@ class Transitions:
     def retain(self, binding: _Binding, keys: Collection[str]) -> None:
         self._desire(binding, {BindingRow.retained: sorted(keys) or None})
 
-    def yield_objects(self, binding: _Binding, keys: Collection[str]) -> None:
-        """Lets the next placement that claims one of these objects have it at once."""
+    def yield_objects(self, binding: _Binding, keys: Collection[str], *, to_blocked_claim: bool) -> None:
+        """Lets any other placement that claims one of these objects have it."""
         self._set(binding.id, {BindingRow.yielded: sorted(keys) or None})
+        if to_blocked_claim:
+            # The member task settles claims as it builds.
+            self.rebuild(binding)
 
     def withdraw(self, binding: BindingFacts, *, abandon: bool = False) -> None:
         self._desire(binding, {BindingRow.withdrawn: True, BindingRow.abandon: abandon, BindingRow.retained: None})
         self._set(binding.id, {BindingRow.deselected_by: binding.deselected_by or "Policy"})
-        self._set(binding.id, {BindingRow.render_wanted: None, BindingRow.chart_keys: None, BindingRow.yielded: None})
+        self._set(binding.id, {BindingRow.render_wanted: None, BindingRow.chart_keys: None})
         self._set(binding.id, {BindingRow.awaits_dependencies: False, BindingRow.suspension: None})
         self._set(binding.id, {BindingRow.restarts_due: None, BindingRow.restarts: None})
         if not binding.withdrawn:

@@ -82,9 +82,7 @@ _CONTESTED = (
     .where(ResourceRow.blocked_by.is_not(None) | exists().where(*_SAME_OBJECT))
     .order_by(ResourceRow.id)
 )
-_YIELDING = BindingRow.query().where(
-    among(BindingRow.id, "ids"), BindingRow.yielded.is_not(None), BindingRow.suspension.is_(None)
-)
+_YIELDED = select(BindingRow.id, BindingRow.yielded).where(among(BindingRow.id, "ids"), BindingRow.suspension.is_(None))
 
 
 def count_resources(txn: Txn, binding_ids: Collection[int]) -> list[ResourceCounts]:
@@ -111,7 +109,7 @@ def settle_claims(txn: Txn, keys: Mapping[int, Set[str]]) -> dict[int, int]:
         return {}
     named = select(PlacementRow.id, PlacementRow.name).where(PlacementRow.id.in_({row.placement_id for row in rows}))
     names, contested = dict(txn.tuples(named)), defaultdict(list)
-    yielded = {each.id: _yielded_by(each) for each in txn.rows(_YIELDING, ids=list({row.binding_id for row in rows}))}
+    yielded = dict(txn.tuples(_YIELDED, ids=list({row.binding_id for row in rows})))
     for row in rows:
         contested[row.member_id, row.key].append(row)
     changes: dict[int, Values] = {}
@@ -119,19 +117,16 @@ def settle_claims(txn: Txn, keys: Mapping[int, Set[str]]) -> dict[int, int]:
     txn.update_guarded(ResourceRow, changes)
     delete_resources(txn, dropped)
     touched = [row for row in rows if row.id in changes or row.id in dropped]
-    txn.enqueue("placement", {row.placement_id for row in touched}, urgent=False)
+    # An owner that has dropped the object yields it once it sees that a claim is blocked.
+    blockers = {values.get(ResourceRow.blocked_by) for values in changes.values()}
+    concerned = {row.placement_id for row in touched}.union(id for id, name in names.items() if name in blockers)
+    txn.enqueue("placement", concerned, urgent=False)
     return {row.binding_id: row.member_id for row in touched}
 
 
-def _yielded_by(binding: BindingRow) -> Set[str]:
-    keys = set(binding.yielded or ())
-    # A withdrawal skips its delete hooks only if it still shares an object with the placement that took over.
-    return keys.intersection(binding.retained or ()) if binding.work and binding.work.ordered else keys
-
-
-def _yielding(rivals: Sequence[ResourceRow], yielded: Mapping[int, Set[str]]) -> Sequence[ResourceRow]:
-    """The same rows, with a tombstone in place of each that was only waiting for another's claim."""
-    waiting = {row.id for row in rivals if row.key in yielded.get(row.binding_id, ())}
+def _yielding(rivals: Sequence[ResourceRow], yielded: Mapping[int, Sequence[str] | None]) -> Sequence[ResourceRow]:
+    """The same rows, with a tombstone in place of each that is yielded, if another claims the object."""
+    waiting = {row.id for row in rivals if row.key in (yielded.get(row.binding_id) or ())}
     if not any(row.desired and row.claims and row.id not in waiting for row in rivals):
         return rivals
     return [with_values(row, {ResourceRow.desired: None}) if row.id in waiting else row for row in rivals]

@@ -11,7 +11,6 @@ def upgrade() -> None:
     op.add_column("placements", sa.Column("cut_short_at_revision", sa.Integer()))
     op.add_column("placements", sa.Column("awaits_forecasts", sa.Boolean, nullable=False, server_default=sa.false()))
     op.add_column("placements", sa.Column("unforeseen_losses", sa.JSON()))
-    op.add_column("bindings", sa.Column("yielded", sa.JSON()))
     op.add_column("renders", sa.Column("search", sa.JSON()))
     id = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
     op.create_table(

@@ -165,19 +165,45 @@ def test_a_chart_that_refuses_to_be_installed_over_its_own_objects_is_upgraded_w
     assert "installed already" in failure.message and sizes(hub) == [1, 1, 0], "no hub has placed the one on c"
 
 
-@pytest.mark.parametrize("name", ["key", "key-{{ .Values.site }}"])
-def test_a_secret_that_moves_between_two_charts_stays_until_the_second_is_rendered(hub, write_chart, name):
+def test_a_chart_that_waits_at_a_gate_holds_back_no_other_charts_objects(hub, write_chart):
+    hub.join("a", "b")
+    chart = write_chart({"map": config_map("{{ .Release.Name }}-{{ .Values.site }}")})
+    hub.place(chart, values=SITE)
+    hub.client.apply(**hub.submitted(chart, GATED, values=SITE, releaseName="new") | {"name": "new"})
+    hub.client.delete("app")
+    assert len(settle(hub)[0]) == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "is_there"),
+    [
+        ("key", "true"),
+        ("key-{{ .Values.site }}", "true"),
+        ("key-{{ sha256sum .Values.site }}", "true"),
+        ("key", "lookup `v1` `Secret` `default` `flag`"),
+    ],
+)
+def test_a_secret_that_moves_between_two_charts_stays_until_the_second_is_rendered(hub, write_chart, name, is_there):
     hub.join("a", "b", "c")
-    key, others = secret(name, "{{ .Release.Name }}"), accounts(*"wxyz")
+    hub.live = {(each, "flag"): {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "flag"}} for each in "abc"}
+    key = (
+        config_map("{{ .Release.Name }}")
+        + "{{ if "
+        + is_there
+        + " }}"
+        + secret(name, "{{ .Release.Name }}")
+        + "{{ end }}"
+    )
+    others = accounts(*"wxyz")
     hub.place(write_chart({"others": others, "key": key}), values=SITE)
     hub.client.apply(
         **hub.submitted(write_chart({"key": key}), GATED, values=SITE, releaseName="new") | {"name": "new"}
     )
-    hub.client.apply(**hub.submitted(write_chart({"others": others}), values=SITE))
+    hub.client.apply(**hub.submitted(write_chart({"others": others + config_map("{{ .Release.Name }}")}), values=SITE))
     assert settle(hub) == (set(), set())
     hub.client.approve("new", "all")
     assert settle(hub) == (set(), set())
-    assert [(len(each.resources("app")), len(each.resources("new"))) for each in hub.agents.values()] == [(4, 1)] * 3
+    assert [(len(each.resources("app")), len(each.resources("new"))) for each in hub.agents.values()] == [(5, 2)] * 3
 
 
 def numbered(name="{{ $.Values.site }}", kind="ServiceAccount", values="own"):

@@ -238,7 +238,7 @@ class Contents:
         assert self.charts
         if (keys := rendered.keys_for(labels)) is None:
             return None
-        expected = self._tried_keys(labels, keys.wanted) or ()
+        expected = self.tried_keys(labels, keys.wanted) or ()
         unforeseen = keys.wanted.difference(expected, self.listed, self.keys_outside_render(labels))
         found = {"content": self.charts.content, "selection": self.whole_selection(labels), "unforeseen": unforeseen}
         return keys.model_copy(update=found)
@@ -253,12 +253,12 @@ class Contents:
         assert self.charts
         if self.is_rendered_as(labels, known):
             return known.wanted
-        forecast = self._tried_keys(labels, known.wanted)
+        forecast = self.tried_keys(labels, known.wanted)
         if forecast is None or self._without_render.keys_for(labels) is None:
             return known.wanted.union(self.listed)
         return forecast | known.unforeseen | self.keys_outside_render(labels)
 
-    def _tried_keys(self, labels: Mapping[str, str], existing: frozenset[str]) -> frozenset[str] | None:
+    def tried_keys(self, labels: Mapping[str, str], existing: frozenset[str]) -> frozenset[str] | None:
         """The trial's objects for this member, under the names that they have there. None if it had no trial."""
         assert self.charts
         trial, selection = self.charts.trial, self.selection(labels)

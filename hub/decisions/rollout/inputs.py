@@ -285,8 +285,6 @@ class Plan:
     busy: frozenset[str]
     """The stages that have members, timed waits or checks of this revision to finish."""
     withdraw: frozenset[str]
-    yielding: frozenset[str]
-    """The members that would be withdrawn from, if another placement had claimed the objects that move to it."""
     restart: frozenset[str]
     resume: frozenset[str]
     """The members whose suspension ends now."""

@@ -102,7 +102,6 @@ def plan(rollout: Rollout) -> Plan:
         joined=joined,
         busy=frozenset() if failed or is_latest else busy_stages(rollout, state, stages),
         withdraw=frozenset(withdrawals.members),
-        yielding=frozenset(binding.member for binding in withdrawals.waiting.get("Successor", ())),
         restart=restarts.members,
         resume=frozenset(resumptions.members - withdrawals.members),
         not_resumed=resumptions.waiting,

@@ -73,11 +73,10 @@ def choose_withdrawals(rollout: Rollout, replacements: AbstractSet[str], blocked
             withdrawals.waiting.setdefault("Closed", []).append(binding)
         elif binding.awaits_dependents:
             withdrawals.waiting.setdefault("Dependents", []).append(binding)
+        elif binding.awaits_successor:
+            withdrawals.waiting.setdefault("Successor", []).append(binding)
         elif binding.down or ready - rollout.ready(binding) >= floor:
-            if binding.awaits_successor:
-                withdrawals.waiting.setdefault("Successor", []).append(binding)
-            else:
-                withdrawals.members.add(binding.member)
+            withdrawals.members.add(binding.member)
             ready -= rollout.ready(binding)
         else:
             withdrawals.waiting.setdefault(reason, []).append(binding)

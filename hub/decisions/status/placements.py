@@ -157,6 +157,8 @@ def _phase(
         if absent:
             deleting += f" No word from {_members(absent)}; for one that is gone for good, run fleethub member remove."
         awaited = "the rest of its commit to be read" if placement.awaits_change_until else "a worker to plan it"
+        if placement.awaits_change_until and not placement.repository:
+            awaited = "`fleethub sync` to end. If that was stopped, run it again"
         if placement.awaits_forecasts:
             awaited = "its charts to be rendered for the members that have objects from another hub, to find its copy"
         message = deleting if overriding == "Deleting" else f"Waiting for {awaited}."

@@ -113,7 +113,11 @@ def find_unchanged(
         if placement is None or placement.deleted_at is not None or placement.repository is not None:
             continue
         author = _author(txn, principal, placement, details)
-        if author is None or record.digest != _stored_digest(txn, author, placement, digests[key]):
+        if (
+            author is None
+            or placement.awaits_change_until
+            or record.digest != _stored_digest(txn, author, placement, digests[key])
+        ):
             continue
         warnings = strategy_notes(txn, load_spec(txn, placement.spec).strategy) if details.has_stages else []
         unchanged[key] = UnchangedInput(

@@ -41,6 +41,7 @@ from hub.features.removals.impact import predict
 from hub.principal import Principal, within
 from hub.store import blobs
 from hub.store.charts import encode_with_sets
+from hub.store.inventories import inventories_of, load_assignments
 from hub.store.placements import is_readable, load_spec, next_generation, placement_or_none
 from hub.store.revisions import add_revision, authors_of, find_revision
 from hub.store.rows import Values
@@ -204,6 +205,14 @@ def store(
         what += f" {submission.credit}" if submission.credit else ""
         txn.log(f"Placement{result}", what, actor=principal.name, placement=name)
     return Submitted(placement, result, impact, notes)
+
+
+def may_remove(txn: Txn, old: PlacementRow, submission: Submission, impact: Impact) -> bool:
+    """Whether a change takes an object off a member, or its trial cannot tell."""
+    if impact.removal or (submission.spec.helm_sources and submission.charts and not submission.charts.sample):
+        return True
+    has_charts = bool(load_spec(txn, old.spec).helm_sources)
+    return has_charts and any(each.untried_count for each in inventories_of(txn, old, load_assignments(txn, old)))
 
 
 def strategy_notes(txn: Txn, strategy: Strategy) -> list[str]:

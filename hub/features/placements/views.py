@@ -30,6 +30,7 @@ from hub.features.access.commits import newest_commit
 from hub.features.access.control import require_control
 from hub.features.failures.instances import first_failures
 from hub.features.placements.reviews import review_id
+from hub.features.removals.successors import is_blocked_for_now
 from hub.principal import Principal
 from hub.store.bindings import binding_statuses, binding_statuses_where
 from hub.store.members import find_member, silence_cutoff
@@ -94,6 +95,7 @@ def get_placement(txn: Txn, name: str, *, reveal_to: Principal | None = None) ->
 def placement_view(txn: Txn, placement: PlacementRow, *, show_secrets: bool = False) -> Placement:
     spec, bindings = load_spec(txn, placement.spec), binding_statuses(txn, placement.id, silence_cutoff(txn))
     summary = summarize(placement, bindings, txn.now)
+    summary.stuck = summary.stuck and not is_blocked_for_now(txn, placement)
     if spec.strategy.stages:
         summary.rollout.approvals = current_approvals(txn, placement)
     first = heapq.nsmallest(_SHOWN, bindings, key=lambda b: (BINDING_STATES_BY_URGENCY.index(b.state), b.row.member))

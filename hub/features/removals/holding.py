@@ -12,7 +12,7 @@ from hub.decisions.rollout.removals import NO_KEYS, Keys, KeysByMember, MemberOb
 from hub.decisions.rollout.state import UNMATCHED
 from hub.decisions.status.bindings import BindingStatus
 from hub.decisions.status.removals import RemovalState, UnforeseenLosses, waiting_message
-from hub.features.removals.successors import describe_wait, moving_objects
+from hub.features.removals.successors import blocked_claims, describe_wait, moving_objects
 from hub.store.bindings import Transitions
 from hub.store.inventories import Assignment, Inventory, inventories_of, present_outlook
 from hub.store.placements import confirm_of
@@ -29,6 +29,9 @@ class JudgedRemovals:
     fleet: Sequence[tuple[Inventory, MemberObjects]] = ()
     moving: KeysByMember = field(default_factory=dict)
     """The dropped objects that stay until another placement has claimed them."""
+    blocked: KeysByMember = field(default_factory=dict)
+    """The dropped objects that another placement has claimed, with other content."""
+    has_stages: bool = False
 
     def waits_for(self, member: str) -> str | None:
         return describe_wait(self.moving[member]) if member in self.moving and member not in self.held else None
@@ -41,28 +44,30 @@ class JudgedRemovals:
         *,
         paused: bool,
         closed: Container[str],
-        yielding: Container[str],
     ) -> RemovalState | None:
-        """Has each member keep what is held, and returns the state to store.
-
-        `new_objects` were just assigned. The members in `yielding` would be withdrawn but for what is `moving`.
-        """
+        """Has each member keep what is held or moving. Returns the state to store. `new_objects` were just assigned."""
         retains = False
         for inventory, objects in (pair for pair in self.fleet if pair[1].member not in withdrawn):
-            in_revision = new_objects.get(objects.member, inventory.in_revision)
+            row, in_revision = inventory.row, new_objects.get(objects.member, inventory.in_revision)
             held, waits = self.held.get(objects.member, NO_KEYS), paused or objects.member in closed
-            moving, kept = (
-                self.moving.get(objects.member, NO_KEYS),
-                removals.retained(objects, in_revision, held, paused=waits),
-            )
-            keys = kept | (moving - in_revision)
-            yielded = moving if objects.member in yielding else keys - kept
+            keys = removals.retained(objects, in_revision, held, paused=waits)
+            keys |= self.moving.get(objects.member, NO_KEYS) - in_revision
+            if keys != Keys(row.retained or ()):
+                transitions.retain(row, keys)
+            before = Keys(row.yielded or ())
+            yielded = NO_KEYS if waits else self._yielded(row, objects, in_revision) - held
+            if yielded != before:
+                is_awaited = not (yielded - before).isdisjoint(self.blocked.get(objects.member, ()))
+                transitions.yield_objects(row, yielded, to_blocked_claim=is_awaited)
             retains |= bool(keys or yielded)
-            if keys != Keys(inventory.row.retained or ()):
-                transitions.retain(inventory.row, keys)
-            if yielded != Keys(inventory.row.yielded or ()):
-                transitions.yield_objects(inventory.row, yielded)
         return self.state if self.state.waits or self.state.confirmed or retains else None
+
+    def _yielded(self, row: Assignment, objects: MemberObjects, in_revision: Keys) -> Keys:
+        """Another placement need not wait for this one's turn on the member, which may be waiting for that one."""
+        before = Keys(row.yielded or ())
+        keys = before.union(self.moving.get(objects.member, ()), self.blocked.get(objects.member, ())) & objects.dropped
+        # Moving an object must be no way round a stage's approval.
+        return keys - in_revision if self.has_stages and row.deselected_by is None else keys
 
 
 def judge_removals(
@@ -81,8 +86,9 @@ def judge_removals(
     inventories, before = inventories_of(txn, placement, assignments()), placement.removal or RemovalState()
     fleet = present_outlook(placement, inventories, contents_of(txn, find_revision(txn, placement)))
     fleet = _with_stage_rollbacks(txn, placement, spec, inventories, fleet)
-    moving = moving_objects(txn, placement, list(zip(inventories, fleet, strict=True)))
-    if confirm == "Never" and keeps_nothing and not moving:
+    pairs = list(zip(inventories, fleet, strict=True))
+    moving, blocked = moving_objects(txn, placement, pairs), blocked_claims(txn, placement, pairs)
+    if confirm == "Never" and keeps_nothing and not (moving or blocked):
         return JudgedRemovals(RemovalState(), {})
     confirm = "Never" if placement.abandon else confirm
     drops = confirm in (None, "Large") and any(each.dropped for each in fleet)
@@ -105,7 +111,8 @@ def judge_removals(
         held = state.describe_held(placement.name)
         message = waiting_message(held) if held else "No removal waits for confirmation any more."
         txn.log("RemovalHeld" if held else "RemovalNoLongerHeld", message, placement=placement.name)
-    return JudgedRemovals(state, removals.by_member(state.held), list(zip(inventories, fleet, strict=True)), moving)
+    has_stages = bool(spec.strategy.stages) and placement.deleted_at is None
+    return JudgedRemovals(state, removals.by_member(state.held), pairs, moving, blocked, has_stages)
 
 
 def _with_stage_rollbacks(

@@ -23,7 +23,7 @@ from hub.features.access.approvals import has_restricted_approval
 from hub.features.access.managers import principal_of
 from hub.features.placements.decrypted import learn_decrypted
 from hub.features.placements.submission import Submission, read_submission
-from hub.features.placements.submit import Submitted, store
+from hub.features.placements.submit import Submitted, may_remove, store
 from hub.features.placements.trial import try_charts
 from hub.features.repositories.entries import Outcome, Reading, audited, save_entries
 from hub.features.repositories.runs import LONGEST_WAIT_SECONDS, Run
@@ -133,7 +133,7 @@ def save(txn: Txn, run: Run, batch: Sequence[Prepared], unsaved: Collection[str]
             raise ConflictError(f"{name} was changed meanwhile.")
         submitted = _submit(txn, repository, name, old, each.submission)
         columns: Values = {PlacementRow.repository: repository.name, PlacementRow.synced: each.digest}
-        if _awaits_rest(old, each.submission, submitted, unsaved):
+        if _awaits_rest(txn, old, each.submission, submitted, unsaved):
             columns = {**columns, PlacementRow.awaits_change_until: txn.now + LONGEST_WAIT_SECONDS}
         changes[submitted.placement.id] = columns
     txn.update_guarded(PlacementRow, changes)
@@ -164,7 +164,7 @@ def _submit(
 
 
 def _awaits_rest(
-    old: PlacementRow | None, submission: Submission, submitted: Submitted, unsaved: Collection[str]
+    txn: Txn, old: PlacementRow | None, submission: Submission, submitted: Submitted, unsaved: Collection[str]
 ) -> bool:
     """Whether a change must not be rolled out before the rest of the commit has been saved.
 
@@ -177,8 +177,7 @@ def _awaits_rest(
     if old is None:
         return False
     waits_already = old.awaits_change_until is not None and old.observed_generation != old.generation
-    is_untried_chart = bool(submission.spec.helm_sources and submission.charts and not submission.charts.sample)
-    return submitted.impact.removal is not None or is_untried_chart or waits_already
+    return waits_already or may_remove(txn, old, submission, submitted.impact)
 
 
 def departed(txn: Txn, run: Run) -> list[str]:

@@ -16,6 +16,7 @@ from hub.store.schema.columns import FAILING, NEVER_REUSE_IDS, Big, Digest, Id, 
 # The member task has yet to build this binding's work. PostgreSQL would expect `>` to match a third of the rows.
 UNBUILT = text("sign(intent - rendered_intent) = 1")
 _SUSPENDED = text("suspension IS NOT NULL")
+_BLOCKED = text("blocked_by IS NOT NULL")
 _OTHER_IMAGES = text("other_images IS NOT NULL")
 
 
@@ -62,7 +63,7 @@ class BindingRow(Row):
     labels: Mapped[Labels | None] = mapped_column(Json())  # the member's, when a revision with overrides came
     relabelled: Mapped[bool] = mapped_column(default=False, server_default=false())
     retained: Mapped[list[str] | None] = mapped_column(Json())  # objects that its revision lacks, not to be pruned yet
-    yielded: Mapped[list[str] | None] = mapped_column(Json())  # objects that it keeps only until another claims them
+    yielded: Mapped[list[str] | None] = mapped_column(Json())  # dropped objects that any other claim may have
     withdrawn: Mapped[bool] = mapped_column(default=False)
     abandon: Mapped[bool] = mapped_column(default=False)
     skip_delete_hooks: Mapped[bool] = mapped_column(default=False, server_default=false())
@@ -153,6 +154,7 @@ class ResourceRow(Row):
     __table_args__ = (
         Index(None, "member_id", "key"),
         Index("ix_resources_failure_group", "failure_group", sqlite_where=FAILING, postgresql_where=FAILING),
+        Index("ix_resources_blocked_by", "blocked_by", sqlite_where=_BLOCKED, postgresql_where=_BLOCKED),
         Index("ix_resources_other_images", "id", sqlite_where=_OTHER_IMAGES, postgresql_where=_OTHER_IMAGES),
         Index("ix_resources_failing", "placement_id", sqlite_where=FAILING, postgresql_where=FAILING),
         NEVER_REUSE_IDS,

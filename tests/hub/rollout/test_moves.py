@@ -109,6 +109,73 @@ def test_a_held_object_is_not_given_to_a_placement_that_wants_it(sqlite_hub):
     assert settle(hub) == (set(), {"moves"}) and "moves" in east.resources("old")
 
 
+def test_the_new_placement_may_get_there_first_even_if_the_old_one_depends_on_it(hub):
+    east, depends = hub.add_member("east"), {"dependsOn": ["new"]}
+    hub.apply("new", [config_map("own")]), hub.apply("old", [*OTHERS, config_map("moves")], depends), hub.converge()
+    hub.apply("new", [config_map("own"), config_map("moves", "changed")]), hub.converge()
+    assert hub.status("new").stuck
+    submit(hub, "old", OTHERS, depends)
+    assert not hub.status("new").stuck, "a wait for it goes on, since the owner is changing"
+    assert settle(hub) == (set(), set()) and "moves" not in east.resources("old")
+    assert (hub.status("old").phase, hub.status("new").phase) == ("Available", "Available")
+
+
+@pytest.mark.parametrize("hold", ["approval", "pause"])
+def test_a_move_is_no_way_round_what_holds_the_old_placement(sqlite_hub, hold):
+    hub, spec = sqlite_hub, GATED if hold == "approval" else {}
+    hub.add_member("east"), hub.apply("old", [*OTHERS, config_map("moves")], spec)
+    hub.client.approve("old", "all") if spec else None
+    hub.converge()
+    hub.client.pause("old") if not spec else None
+    hub.apply("old", OTHERS, spec), hub.apply("new", [config_map("moves", "changed")])
+    assert settle(hub) == (set(), {"moves"}) and hub.status("new").phase == "Failed"
+    hub.client.approve("old", "all") if spec else hub.client.resume("old")
+    assert settle(hub)[0] == set() and hub.status("new").phase == "Available"
+
+
+@pytest.mark.parametrize("change", ["relabel", "rename"])
+def test_a_placement_and_its_dependent_can_both_be_replaced(hub, change):
+    east, never = hub.add_member("east", {"side": "a"}), {"strategy": {"deleteStrategy": {"confirm": "Never"}}}
+    hub.add_member("a", {"side": "a"}), hub.add_member("b", {"side": "b"})
+    hook = config_map("cleanup")
+    hook["metadata"]["annotations"] = {"helm.sh/hook": "pre-delete"}
+
+    def pair(side, selected):
+        spec = never | {"policy": {"selector": f"side={selected}"}}
+        submit(hub, f"base-{side}", [config_map("settings", side), hook], spec)
+        submit(hub, f"app-{side}", [config_map("app")], spec | {"dependsOn": [f"base-{side}"]})
+
+    pair("a", "a"), settle(hub)
+    if change == "relabel":
+        pair("b", "b"), settle(hub), hub.client.update_member("east", MemberPatch(labels={"side": "b"}))
+    else:
+        pair("b", "a"), hub.client.delete("app-a"), hub.client.delete("base-a")
+    ran = []
+    report = east.report
+    east.report = lambda name: (
+        ran.extend(it.name for it in east.work(name).resources if it.digest and east.work(name).withdrawn),
+        report(name),
+    )
+    assert settle(hub)[0] <= {"cleanup"} and not ran, "no delete hook runs"
+    assert (set(east.works), hub.status("app-b").phase) == ({"base-b", "app-b"}, "Available")
+
+
+def test_a_confirmation_lapses_if_the_rest_of_the_working_copy_is_refused(hub):
+    hub.add_member("east"), hub.apply("old", OTHERS), hub.converge()
+    assert submit(hub, "old", OTHERS[:1], more_follows=True, confirm=True).awaits_sync
+    hub.client.end_sync("old", complete=False)
+    assert settle(hub) == (set(), set()) and hub.status("old").held_removal
+
+
+@pytest.mark.parametrize("again", [OTHERS, [*OTHERS, config_map("more")]], ids=["the same", "changed"])
+def test_the_next_sync_takes_up_the_wait_of_one_that_was_killed(sqlite_hub, again):
+    hub = sqlite_hub
+    hub.add_member("east"), hub.apply("old", [*OTHERS, config_map("moves")]), hub.converge()
+    submit(hub, "old", OTHERS, more_follows=True)
+    assert "run it again" in hub.status("old").message
+    assert submit(hub, "old", again, more_follows=True).awaits_sync and settle(hub) == (set(), set())
+
+
 @pytest.mark.parametrize("complete", [True, False])
 def test_a_removal_waits_for_the_rest_of_a_working_copy(hub, complete):
     hub.add_member("east")

@@ -94,6 +94,7 @@ class Releases:
             others = self._with_releases(releases)[binding.member_id]
             living.update(release for id, release in others if id != binding.id)
         loose = [row.key for row in placed if not (row.release and events_in(row.key))]
+        loose += binding.yielded or ()
         has_moved = any(not row.release for row in hooks) and self._other_placement(binding, loose)
         return [row for row in hooks if not (row.release in living if row.release else has_moved)]
 

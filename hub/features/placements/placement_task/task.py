@@ -27,7 +27,7 @@ from hub.features.placements.placement_task.rollout import next_step
 from hub.features.placements.placement_task.selection import may_move, select_members
 from hub.features.placements.placement_task.suspensions import end_suspension, is_over, next_end
 from hub.features.removals.holding import judge_removals
-from hub.features.removals.successors import RECHECK_SECONDS, awaited_releases
+from hub.features.removals.successors import RECHECK_SECONDS, awaited_releases, is_blocked_for_now
 from hub.store import queue
 from hub.store.bindings import Transitions, binding_statuses
 from hub.store.checks import lock_checks, save_checks
@@ -67,8 +67,10 @@ def run_job(txn: Txn, job: queue.Job, placement: PlacementRow) -> Run:
     spec, bindings = load_spec(txn, placement.spec), binding_statuses(txn, id)
     # The change that it waits for would have cleared this.
     if has_waited := placement.awaits_change_until is not None:
+        # A confirmation was for the whole change.
+        removal = placement.removal and placement.removal.model_copy(update={"confirmed": []})
         cut_short = {PlacementRow.awaits_change_until: None, PlacementRow.cut_short_at_revision: placement.revision}
-        placement = txn.change(PlacementRow, id, cut_short)
+        placement = txn.change(PlacementRow, id, {**cut_short, PlacementRow.removal: removal})
     if job.replan or job.polls or has_waited:
         log_pending_events(txn, placement)
     if job.replan and spec.depends_on:
@@ -129,9 +131,7 @@ def _advance(
     closed = {
         name for name, each in plan.schedules.items() if each.freezes or (each.closed and name not in new_objects)
     }
-    removal = removals.retain(
-        transitions, new_objects, plan.withdraw, paused=placement.paused, closed=closed, yielding=plan.yielding
-    )
+    removal = removals.retain(transitions, new_objects, plan.withdraw, paused=placement.paused, closed=closed)
     if allowances and plan.status.state == "Complete" and not removals.held:
         use_allowances(txn, allowances)
     planned: Values = {PlacementRow.rollout: plan.status, PlacementRow.rollout_state: plan.state}
@@ -165,8 +165,7 @@ def _withdraw(txn: Txn, placement: PlacementRow, spec: PlacementSpec, bindings: 
     )
     leaving = set() if abandon else {row.member for row in free if row.revision and not row.withdrawn}
     ordered = members_with_leaving_dependents(txn, placement, leaving)
-    yielding = leaving.intersection(removals.moving).difference(ordered)
-    awaited = {member: str(removals.waits_for(member)) for member in yielding} | awaited
+    awaited = {member: cause for member in leaving if (cause := removals.waits_for(member))} | awaited
     free = [row for row in free if row.member not in awaited and row.member not in ordered]
     for row in (each.row for each in bindings):
         held_by = ", and ".join(causes(frozen.get(row.member, ALWAYS_OPEN))) or awaited.get(row.member)
@@ -178,9 +177,7 @@ def _withdraw(txn: Txn, placement: PlacementRow, spec: PlacementSpec, bindings: 
     for row in free:
         if not row.withdrawn or row.abandon != abandon:
             transitions.withdraw(row, abandon=abandon)
-    removal = removals.retain(
-        transitions, {}, {row.member for row in free}, paused=placement.paused, closed=frozen, yielding=yielding
-    )
+    removal = removals.retain(transitions, {}, {row.member for row in free}, paused=placement.paused, closed=frozen)
     if placement.rollout.checks:
         save_checks(txn, placement, lock_checks(txn, placement), {})
     status = placement.rollout.model_copy(update={"holds": describe_holds(placement.name, frozen), "checks": []})
@@ -212,6 +209,7 @@ def _save(
     planned = {**planned, PlacementRow.observed_generation: placement.generation, PlacementRow.task_error: None}
     stored, placement = placement, with_values(placement, planned)
     summary = StoredSummary(**dict(summarize(placement, bindings, txn.now)), alarmed=placement.summary.alarmed)
+    summary.stuck = summary.stuck and not is_blocked_for_now(txn, placement)
     if summary.held_removal:
         summary.held_removal.groups = []
     if summary.member_counts.failed and not summary.alarmed:
