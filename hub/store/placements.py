@@ -72,12 +72,17 @@ def confirm_of(placement: PlacementRow, spec: PlacementSpec) -> Confirm | None:
     return confirm_setting(spec.strategy.delete_strategy.confirm, placement.confirm, default_confirm)
 
 
+def has_waiting_change(placement: PlacementRow) -> bool:
+    return placement.awaits_change_until is not None and placement.observed_generation != placement.generation
+
+
 def next_generation(txn: Txn, placement: PlacementRow, spec: PlacementSpec, changes: Values) -> PlacementRow:
     """Change the locked placement, and have it planned."""
     txn.enqueue("placement", [placement.id], replan=True)
     changes = {**changes, PlacementRow.spec: blobs.put_value(txn, spec.to_json()), PlacementRow.wants_members: True}
     changes[PlacementRow.labels] = spec.labels
-    changes[PlacementRow.awaits_change_until] = None
+    # An earlier change that still waits for the rest of its commit or sync goes out with this one, but cut short.
+    changes[PlacementRow.awaits_change_until] = txn.now if has_waiting_change(placement) else None
     return txn.change(PlacementRow, placement.id, {**changes, PlacementRow.generation: placement.generation + 1})
 
 

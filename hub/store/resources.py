@@ -82,6 +82,9 @@ _CONTESTED = (
     .where(ResourceRow.blocked_by.is_not(None) | exists().where(*_SAME_OBJECT))
     .order_by(ResourceRow.id)
 )
+_RIVALS = select(PlacementRow.id, PlacementRow.name, PlacementRow.removal.is_not(None)).where(
+    among(PlacementRow.id, "ids")
+)
 _YIELDED = select(BindingRow.id, BindingRow.yielded).where(among(BindingRow.id, "ids"), BindingRow.suspension.is_(None))
 
 
@@ -107,8 +110,8 @@ def settle_claims(txn: Txn, keys: Mapping[int, Set[str]]) -> dict[int, int]:
     found = txn.rows(_CONTESTED, member_ids=list(keys), keys=all_keys) if all_keys else ()
     if not (rows := [row for row in found if row.key in keys[row.member_id]]):
         return {}
-    named = select(PlacementRow.id, PlacementRow.name).where(PlacementRow.id.in_({row.placement_id for row in rows}))
-    names, contested = dict(txn.tuples(named)), defaultdict(list)
+    placements = txn.tuples(_RIVALS, ids=list({row.placement_id for row in rows}))
+    names, contested = {id: name for id, name, _ in placements}, defaultdict(list)
     yielded = dict(txn.tuples(_YIELDED, ids=list({row.binding_id for row in rows})))
     for row in rows:
         contested[row.member_id, row.key].append(row)
@@ -117,9 +120,10 @@ def settle_claims(txn: Txn, keys: Mapping[int, Set[str]]) -> dict[int, int]:
     txn.update_guarded(ResourceRow, changes)
     delete_resources(txn, dropped)
     touched = [row for row in rows if row.id in changes or row.id in dropped]
-    # An owner that has dropped the object yields it once it sees that a claim is blocked.
+    # An owner that has dropped the object yields it, or stops holding it, once it sees another claim.
     blockers = {values.get(ResourceRow.blocked_by) for values in changes.values()}
-    concerned = {row.placement_id for row in touched}.union(id for id, name in names.items() if name in blockers)
+    owners = (id for id, name, is_removing in placements if is_removing or name in blockers)
+    concerned = {row.placement_id for row in touched}.union(owners)
     txn.enqueue("placement", concerned, urgent=False)
     return {row.binding_id: row.member_id for row in touched}
 

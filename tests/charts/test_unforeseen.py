@@ -206,6 +206,60 @@ def test_a_secret_that_moves_between_two_charts_stays_until_the_second_is_render
     assert [(len(each.resources("app")), len(each.resources("new"))) for each in hub.agents.values()] == [(5, 2)] * 3
 
 
+FLAG = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "flag"}}
+
+
+def if_flagged(template):
+    return "{{ if lookup `v1` `Secret` `default` `flag` }}" + template + "{{ end }}"
+
+
+def second_chart(hub, chart, spec=GATED):
+    hub.client.apply(**hub.submitted(chart, spec, values=SITE, releaseName="new") | {"name": "new"})
+
+
+@pytest.mark.parametrize("spec", [{}, GATED], ids=["at once", "gated"])
+def test_an_object_that_moves_behind_a_lookup_stays_only_where_that_finds_something(hub, write_chart, spec):
+    hub.join("a", "b", "c")
+    hub.live = {(each, "flag"): FLAG for each in "bc"}
+    hub.place(write_chart({"others": accounts(*"wxyz", "moves")}))
+    second_chart(hub, write_chart({"own": config_map("own"), "moves": if_flagged(accounts("moves"))}), spec)
+    hub.client.apply(**hub.submitted(write_chart({"others": accounts(*"wxyz")})))
+    deleted_on = []
+    for member, agent in hub.agents.items():
+
+        def report(name, member=member, agent=agent, real=agent.report):
+            deleted_on.extend(member for each in agent.work(name).resources if each.digest is None)
+            real(name)
+
+        agent.report = report
+    settle(hub)
+    if spec:
+        assert sizes(hub) == [4, 5, 5]
+        hub.client.approve("new", "all"), settle(hub)
+    assert (deleted_on, sizes(hub)) == (["a"], [4, 4, 4])
+    assert [len(each.resources("new")) for each in hub.agents.values()] == [1, 2, 2]
+
+
+def test_a_chart_with_lookups_is_deleted_while_another_waits_at_a_gate(hub, write_chart):
+    hub.join("a", "b")
+    hub.live = {(each, "flag"): FLAG for each in "ab"}
+    chart = write_chart({"map": config_map("{{ .Release.Name }}") + if_flagged(config_map("{{ .Release.Name }}-2"))})
+    hub.place(chart), second_chart(hub, chart), hub.client.delete("app")
+    assert settle(hub)[0] == {"app", "app-2"}
+    assert [each.name for each in hub.rows(schema.PlacementRow)] == ["new"]
+
+
+def test_an_object_stays_while_a_chart_that_may_want_it_cannot_be_rendered(hub, write_chart):
+    hub.join("a", "b")
+    hub.live = {("b", "flag"): FLAG}
+    hub.place(write_chart({"others": accounts(*"wxyz", "moves")}))
+    second_chart(hub, write_chart({"own": config_map("own") + if_flagged("{{ fail `broken` }}")}))
+    hub.client.apply(**hub.submitted(write_chart({"others": accounts(*"wxyz")}))), settle(hub)
+    assert sizes(hub) == [4, 5] and "cannot be rendered for this member" in list(hub.client.bindings("app"))[1].message
+    second_chart(hub, write_chart({"own": config_map("own")})), settle(hub)
+    assert sizes(hub) == [4, 4]
+
+
 def numbered(name="{{ $.Values.site }}", kind="ServiceAccount", values="own"):
     head = f"{{apiVersion: v1, kind: {kind}, metadata: {{name: '{name}-{{{{ . }}}}'}}}}"
     return f"{{{{ range until (int .Values.{values}) }}}}\n---\n{head}\n{{{{ end }}}}"

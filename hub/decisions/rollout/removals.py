@@ -84,12 +84,18 @@ def confirm_setting(in_spec: Confirm | None, earlier: Confirm | None, hub_settin
 
 
 def decide(
-    confirm: Confirm | None, fleet: Sequence[MemberObjects], before: RemovalState, *, in_doubt: bool = False
+    confirm: Confirm | None,
+    fleet: Sequence[MemberObjects],
+    before: RemovalState,
+    *,
+    in_doubt: bool = False,
+    taken_over: KeysByMember | None = None,
 ) -> RemovalState:
     """Judge all that the rollout has yet to remove as one removal, however many members it does at a time.
 
     What is held stays held until it is confirmed or wanted again. Otherwise the members that a mistyped selector
-    gains would soon make the loss of the right ones look small. With `in_doubt`, a small removal counts as large.
+    gains would soon make the loss of the right ones look small. With `in_doubt`, a small removal is held too,
+    except for the objects that are pruned from a member where another placement has `taken_over` them, or will.
     """
     if confirm is None:
         fleet = [each for each in fleet if not each.evacuated]
@@ -103,15 +109,20 @@ def decide(
 
     placed_count = max(sum(each.placed_count for each in fleet) - object_count(confirmed), object_count(unconfirmed))
     counted, large = measure(confirm, fleet, pending, before, placed_count)
-    large = large or (in_doubt and any(counted.values()))
     state = RemovalState(
         confirmed=confirmed,
         replaced=grouped({member: _difference(pending[member], keys) for member, keys in counted.items()}),
     )
     still_held = any(not keys.isdisjoint(counted.get(member, NO_KEYS)) for member, keys in was_held.items())
-    if confirm == "Always" or still_held or large:
-        state.held, state.large = unconfirmed, confirm is None
-        state.placed_count = before.placed_count if unconfirmed == before.held else placed_count
+    if confirm == "Always" or (still_held and not before.in_doubt) or large:
+        state.held = unconfirmed
+    elif still_held or (in_doubt and any(counted.values())):
+        moved = {each.member: (taken_over or {}).get(each.member, NO_KEYS) for each in fleet if each.wanted}
+        if any(keys - moved.get(member, NO_KEYS) for member, keys in counted.items()):
+            state.held, state.in_doubt = without(unconfirmed, grouped(moved)), True
+    if state.held:
+        state.large = confirm is None
+        state.placed_count = before.placed_count if state.held == before.held else placed_count
     return state
 
 

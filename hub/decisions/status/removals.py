@@ -40,6 +40,8 @@ class RemovalState(BaseModel):
     """The placed resources that the held ones are a share of."""
     large: bool = False
     """What is held was judged large, whatever its share."""
+    in_doubt: bool = False
+    """What is held is small, and is held only because a part of its commit or `sync` was missing."""
     replaced: list[KeyGroup] = []
     """The dropped ConfigMaps and Secrets that have a successor, which cannot be told once that is placed."""
     holds_history: bool = False

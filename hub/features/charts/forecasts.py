@@ -1,10 +1,14 @@
-"""Finding which objects a PickN placement's charts would give the members that a lost hub has left objects on."""
+"""Finding which objects a placement's charts would give a member, ahead of its turn.
+
+A PickN placement needs that for the members that a lost hub has left objects on. So does another placement that drops
+an object, which may be moving to this one.
+"""
 
 from __future__ import annotations
 
 import random
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -18,28 +22,23 @@ from hub.features.charts.lookups import ANSWER_SECONDS, Lookups, NoAnswerError
 from hub.features.charts.members import MemberFacts, inputs_of, load_facts
 from hub.features.charts.references import read_references
 from hub.features.charts.revision import ChartRevision, load_chart_revision
-from hub.features.members.inherited import Forecast
 from hub.features.members.selection import members_in_doubt
 from hub.store.database import Database
+from hub.store.forecasts import Forecast, forecast_inputs, requested_members, save_forecasts
+from hub.store.inventories import inventories_of, load_assignments
 from hub.store.placements import load_spec, lock_placement
-from hub.store.revisions import find_revision
-from hub.store.rows import Values
+from hub.store.revisions import contents_of, find_revision
 from hub.store.schema import ForecastRow, PlacementRow
 from hub.store.sets import among
 from hub.store.transaction import Txn
 
-_WITH_VACANCY = PlacementRow.query().where(
-    PlacementRow.id == bindparam("id"),
-    PlacementRow.deleted_at.is_(None),
-    PlacementRow.awaits_forecasts | ~PlacementRow.fulfilled,
-)
+_LIVE = PlacementRow.query().where(PlacementRow.id == bindparam("id"), PlacementRow.deleted_at.is_(None))
+_NO_ANSWER = "It does not answer the chart's lookup."
 # Helm's revision numbers. A member that has the release gets it as an upgrade.
 _INSTALL, _UPGRADE = 1, 2
 
 
-class Heir(NamedTuple):
-    """A member that has objects from a lost hub."""
-
+class ForecastMember(NamedTuple):
     id: int
     name: str
     labels: Mapping[str, str]
@@ -47,49 +46,81 @@ class Heir(NamedTuple):
     doubt: Doubt
 
 
-def load_heirs(txn: Txn, doubted: Mapping[int, Candidate]) -> list[Heir]:
+class _Turn(NamedTuple):
+    revision: ChartRevision
+    heirs: list[ForecastMember]
+    requested: list[ForecastMember]
+    """Those that another placement has asked about."""
+    obsolete: Collection[int]
+    """The members of the requests that a render has answered, or that the placement has left."""
+
+
+def load_heirs(txn: Txn, doubted: Mapping[int, Candidate]) -> list[ForecastMember]:
+    """The members that have objects from a lost hub."""
     facts = load_facts(txn, [each.name for each in doubted.values()])
-    heirs = [Heir(id, it.name, it.labels, facts[it.name], it.doubt) for id, it in doubted.items() if it.doubt]
+    heirs = [ForecastMember(id, it.name, it.labels, facts[it.name], it.doubt) for id, it in doubted.items() if it.doubt]
     # Members that keep failing must not take every turn.
     return sorted(heirs, key=lambda each: (each.doubt.error is not None, random.random()))
 
 
-def forecast(database: Database, revision: ChartRevision, heirs: Sequence[Heir], seconds: float) -> dict[int, Forecast]:
+def forecast(
+    database: Database, revision: ChartRevision, members: Sequence[ForecastMember], seconds: float
+) -> dict[int, Forecast]:
     """By member id. A member is left out if it gets no turn within `seconds`."""
     deadline, outputs, made = time.monotonic() + seconds, dict[bytes, bytes](), {}
-    for heir in takewhile(lambda _: time.monotonic() < deadline, heirs):
+    for member in takewhile(lambda _: time.monotonic() < deadline, members):
         try:
             try:
-                keys = _keys_of(database, revision, heir, _UPGRADE, outputs)
+                keys = _keys_of(database, revision, member, _UPGRADE, outputs)
             except InputError:
-                keys = _keys_of(database, revision, heir, _INSTALL, outputs)
-            made[heir.id] = Forecast(heir.doubt.inputs, keys)
-        except (InputError, NoAnswerError) as error:
-            made[heir.id] = Forecast(heir.doubt.inputs, error=without_nul(str(error))[:1000] or "It does not answer.")
+                keys = _keys_of(database, revision, member, _INSTALL, outputs)
+            made[member.id] = Forecast(member.doubt.inputs, keys)
+        except NoAnswerError:
+            made[member.id] = Forecast(member.doubt.inputs, error=_NO_ANSWER)
+        except InputError as error:
+            made[member.id] = Forecast(member.doubt.inputs, error=without_nul(str(error))[:1000])
     return made
 
 
 def store_forecasts(database: Database, placement_id: int) -> tuple[int, int]:
     """Takes one turn. Of the members that had no forecast, returns how many have one now, and how many there were."""
-    if (loaded := database.read(_load, placement_id)) is None:
+    if (turn := database.read(_load, placement_id)) is None:
         return 0, 0
-    revision, heirs = loaded
-    made, untried = forecast(database, revision, heirs, ANSWER_SECONDS), {it.id for it in heirs if not it.doubt.error}
+    members = [*turn.requested, *turn.heirs]
+    made = forecast(database, turn.revision, members, ANSWER_SECONDS)
+    for member in turn.requested:
+        if member.id in made and made[member.id].error == _NO_ANSWER:
+            # Its request stays.
+            del made[member.id]
     # The placement task has a failure tried again. It is not woken for one, whose text may differ each time.
-    if news := {id: each for id, each in made.items() if id in untried or not each.error}:
-        database.write(_save, placement_id, news)
+    untried = {each.id for each in members if not each.doubt.error}
+    if (news := {id: each for id, each in made.items() if id in untried or not each.error}) or turn.obsolete:
+        database.write(_save, placement_id, turn, news)
     return len(untried & made.keys()), len(untried)
 
 
-def _load(txn: Txn, placement_id: int) -> tuple[ChartRevision, list[Heir]] | None:
-    if (placement := txn.row(_WITH_VACANCY, id=placement_id)) is None:
+def _load(txn: Txn, placement_id: int) -> _Turn | None:
+    if (placement := txn.row(_LIVE, id=placement_id)) is None:
         return None
-    doubted = members_in_doubt(txn, placement, load_spec(txn, placement.spec), placement.member_scope)
-    return (load_chart_revision(txn, find_revision(txn, placement)), load_heirs(txn, doubted)) if doubted else None
+    doubted: Mapping[int, Candidate] = {}
+    if placement.awaits_forecasts or not placement.fulfilled:
+        doubted = members_in_doubt(txn, placement, load_spec(txn, placement.spec), placement.member_scope)
+    if not ((ids := set(requested_members(txn, placement_id))) or doubted):
+        return None
+    row = find_revision(txn, placement)
+    contents, rows = contents_of(txn, row), [it for it in load_assignments(txn, placement) if it.member_id in ids]
+    rows = [each.row for each in inventories_of(txn, placement, rows) if each.towards(contents).is_forecast]
+    facts, requested = load_facts(txn, [each.member for each in rows]), []
+    for each in (each for each in rows if facts[each.member].ready or each.apis is None):
+        doubt = Doubt(forecast_inputs(txn, contents, each.member_labels, each), None)
+        requested.append(ForecastMember(each.member_id, each.member, each.member_labels, facts[each.member], doubt))
+    random.shuffle(requested)
+    obsolete = ids.difference(each.member_id for each in rows)
+    return _Turn(load_chart_revision(txn, row), load_heirs(txn, doubted), requested, obsolete)
 
 
 def _keys_of(
-    database: Database, revision: ChartRevision, member: Heir, number: int, outputs: dict[bytes, bytes]
+    database: Database, revision: ChartRevision, member: ForecastMember, number: int, outputs: dict[bytes, bytes]
 ) -> list[str]:
     """`outputs` has, by their inputs, the earlier renders that looked nothing up."""
     limits, contents = revision.namespace_limits, revision.contents
@@ -107,20 +138,11 @@ def _keys_of(
     return sorted(keys.placed) if keys else []
 
 
-def _save(txn: Txn, placement_id: int, made: Mapping[int, Forecast]) -> None:
+def _save(txn: Txn, placement_id: int, turn: _Turn, made: Mapping[int, Forecast]) -> None:
     if lock_placement(txn, placement_id) is None:
         return
-    earlier = ForecastRow.placement_id == placement_id, among(ForecastRow.member_id, "ids")
-    txn.execute(delete(ForecastRow).where(*earlier), ids=list(made))
-    rows: list[Values] = [
-        {
-            ForecastRow.placement_id: placement_id,
-            ForecastRow.member_id: id,
-            ForecastRow.inputs: inputs,
-            ForecastRow.object_keys: keys,
-            ForecastRow.error: error,
-        }
-        for id, (inputs, keys, error) in made.items()
-    ]
-    txn.insert(ForecastRow, rows)
-    txn.enqueue("placement", [placement_id], replan=True)
+    obsolete = ForecastRow.placement_id == placement_id, among(ForecastRow.member_id, "ids")
+    txn.execute(delete(ForecastRow).where(*obsolete), ids=list(turn.obsolete))
+    save_forecasts(txn, placement_id, made)
+    if any(each.id in made for each in turn.heirs):
+        txn.enqueue("placement", [placement_id], replan=True)

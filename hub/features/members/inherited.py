@@ -10,16 +10,16 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence, Set
 from typing import NamedTuple
 
-from sqlalchemy import bindparam, select
+from sqlalchemy import select
 
 from fleet_api.identity import Identity
 from fleet_api.steps import shows_install
 from hub.decisions.revisions.contents import Contents
-from hub.decisions.revisions.refs import canonical
 from hub.decisions.scheduling.candidate import Candidate, Doubt
+from hub.store.forecasts import Forecast, forecast_inputs, load_forecasts
 from hub.store.revisions import contents_of, find_revision
 from hub.store.rows import Projection
-from hub.store.schema import ForecastRow, MemberRow, PlacementRow, ResourceRow, SurveyRow
+from hub.store.schema import MemberRow, PlacementRow, ResourceRow, SurveyRow
 from hub.store.sets import among
 from hub.store.transaction import Txn
 
@@ -33,16 +33,9 @@ class _Survey(Projection):
 
 _SURVEYS = _Survey.query().join_from(SurveyRow, MemberRow).where(SurveyRow.inherited_count > 0)
 _ANY = select(SurveyRow.member_id).where(SurveyRow.inherited_count > 0).limit(1)
-_FORECASTS = ForecastRow.query().where(ForecastRow.placement_id == bindparam("placement"))
 _PLACED = select(ResourceRow.member_id, ResourceRow.key).where(
     among(ResourceRow.member_id, "members"), among(ResourceRow.key, "keys")
 )
-
-
-class Forecast(NamedTuple):
-    inputs: str
-    object_keys: Sequence[str] = ()
-    error: str | None = None
 
 
 class Inherited(NamedTuple):
@@ -75,12 +68,10 @@ def inherited_by(
     own = {id: keys.placed for id in surveys if (keys := contents.keys_for(candidates[id].labels))}
     doubts = {}
     if contents.charts:
-        stored = txn.rows(_FORECASTS, placement=placement.id) if placement else ()
-        forecasts = {row.member_id: Forecast(row.inputs, row.object_keys, row.error) for row in stored}
+        forecasts = load_forecasts(txn, placement.id) if placement else {}
         forecasts.update(unstored or {})
         for id in own:
-            given = [contents.charts.content, candidates[id].labels, surveys[id].kubernetes_version, surveys[id].apis]
-            inputs = txn.digest_of(canonical(given))
+            inputs = forecast_inputs(txn, contents, candidates[id].labels, surveys[id])
             if id not in forecasts or forecasts[id].inputs != inputs:
                 doubts[id] = Doubt(inputs, None)
             elif forecasts[id].error is None:

@@ -21,9 +21,10 @@ from hub.decisions.scheduling.replicas import member_weights
 from hub.decisions.scheduling.schedule import Schedule, schedule
 from hub.decisions.status.bindings import BindingStatus
 from hub.decisions.status.members import presence
-from hub.features.members.inherited import Forecast, Inherited, any_inherited, inherited_by
+from hub.features.members.inherited import Inherited, any_inherited, inherited_by
 from hub.principal import within
 from hub.store.bindings import binding_statuses
+from hub.store.forecasts import Forecast
 from hub.store.members import MemberLease, lease_term
 from hub.store.placements import find_placement, load_spec
 from hub.store.schema import BindingRow, HubRow, MemberRow, PlacementRow, RevisionRow

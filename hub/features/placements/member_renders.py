@@ -21,14 +21,13 @@ from hub.decisions.revisions.variables import ObjectData
 from hub.decisions.scheduling.replicas import replica_shares
 from hub.errors import ConflictError, UnsupportedError
 from hub.features.access.control import require_control
-from hub.features.charts.forecasts import Heir, forecast, load_heirs
+from hub.features.charts.forecasts import ForecastMember, forecast, load_heirs
 from hub.features.charts.helm.process import HelmMissingError
 from hub.features.charts.helm.template import Cluster
 from hub.features.charts.lookups import NoAnswerError, NotPlacedError
 from hub.features.charts.members import Member, load_members
 from hub.features.charts.renderer import Renderer
 from hub.features.charts.revision import ChartRevision, load_chart_revision
-from hub.features.members.inherited import Forecast
 from hub.features.members.selection import choose_members, members_in_doubt, stored_weights
 from hub.features.placements.submission import Submission
 from hub.features.placements.trial import chart_revision, propose_for_rendering
@@ -36,6 +35,7 @@ from hub.principal import Principal
 from hub.store import blobs
 from hub.store.bindings import binding_statuses
 from hub.store.database import Database
+from hub.store.forecasts import Forecast
 from hub.store.members import find_member
 from hub.store.placements import find_placement
 from hub.store.revisions import find_revision
@@ -67,7 +67,7 @@ class ChartOutputs:
 def outputs_for_diff(
     database: Database, principal: Principal, name: str, submission: Submission, seconds: float
 ) -> ChartOutputs:
-    def prepare(txn: Txn) -> tuple[ChartRevision, list[Heir]] | None:
+    def prepare(txn: Txn) -> tuple[ChartRevision, list[ForecastMember]] | None:
         if submission.spec.policy.placement_type != "PickN":
             return None
         proposal = propose_for_rendering(txn, principal, name, submission)

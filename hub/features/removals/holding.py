@@ -12,7 +12,7 @@ from hub.decisions.rollout.removals import NO_KEYS, Keys, KeysByMember, MemberOb
 from hub.decisions.rollout.state import UNMATCHED
 from hub.decisions.status.bindings import BindingStatus
 from hub.decisions.status.removals import RemovalState, UnforeseenLosses, waiting_message
-from hub.features.removals.successors import blocked_claims, describe_wait, moving_objects
+from hub.features.removals.successors import RECHECK_SECONDS, Moves, blocked_claims, claimed_objects, moving_objects
 from hub.store.bindings import Transitions
 from hub.store.inventories import Assignment, Inventory, inventories_of, present_outlook
 from hub.store.placements import confirm_of
@@ -21,20 +21,23 @@ from hub.store.revisions import contents_of, find_revision
 from hub.store.schema import PlacementRow
 from hub.store.transaction import Txn
 
+_OFFLINE_RECHECK_SECONDS = 30
+
 
 @dataclass(frozen=True)
 class JudgedRemovals:
     state: RemovalState
     held: KeysByMember
     fleet: Sequence[tuple[Inventory, MemberObjects]] = ()
-    moving: KeysByMember = field(default_factory=dict)
-    """The dropped objects that stay until another placement has claimed them."""
+    moves: Moves = field(default_factory=Moves)
     blocked: KeysByMember = field(default_factory=dict)
     """The dropped objects that another placement has claimed, with other content."""
     has_stages: bool = False
+    recheck_seconds: float | None = None
+    """How soon to look again at the placements that it waits for."""
 
     def waits_for(self, member: str) -> str | None:
-        return describe_wait(self.moving[member]) if member in self.moving and member not in self.held else None
+        return None if member in self.held else self.moves.causes.get(member)
 
     def retain(
         self,
@@ -51,7 +54,7 @@ class JudgedRemovals:
             row, in_revision = inventory.row, new_objects.get(objects.member, inventory.in_revision)
             held, waits = self.held.get(objects.member, NO_KEYS), paused or objects.member in closed
             keys = removals.retained(objects, in_revision, held, paused=waits)
-            keys |= self.moving.get(objects.member, NO_KEYS) - in_revision
+            keys |= self.moves.keys.get(objects.member, NO_KEYS) - in_revision
             if keys != Keys(row.retained or ()):
                 transitions.retain(row, keys)
             before = Keys(row.yielded or ())
@@ -65,7 +68,10 @@ class JudgedRemovals:
     def _yielded(self, row: Assignment, objects: MemberObjects, in_revision: Keys) -> Keys:
         """Another placement need not wait for this one's turn on the member, which may be waiting for that one."""
         before = Keys(row.yielded or ())
-        keys = before.union(self.moving.get(objects.member, ()), self.blocked.get(objects.member, ())) & objects.dropped
+        keys = (
+            before.union(self.moves.keys.get(objects.member, ()), self.blocked.get(objects.member, ()))
+            & objects.dropped
+        )
         # Moving an object must be no way round a stage's approval.
         return keys - in_revision if self.has_stages and row.deselected_by is None else keys
 
@@ -87,8 +93,9 @@ def judge_removals(
     fleet = present_outlook(placement, inventories, contents_of(txn, find_revision(txn, placement)))
     fleet = _with_stage_rollbacks(txn, placement, spec, inventories, fleet)
     pairs = list(zip(inventories, fleet, strict=True))
-    moving, blocked = moving_objects(txn, placement, pairs), blocked_claims(txn, placement, pairs)
-    if confirm == "Never" and keeps_nothing and not (moving or blocked):
+    ready = {each.row.member for each in bindings if each.presence.state == "Ready"}
+    moves, blocked = moving_objects(txn, placement, pairs, ready), blocked_claims(txn, placement, pairs)
+    if confirm == "Never" and keeps_nothing and not (moves.keys or blocked):
         return JudgedRemovals(RemovalState(), {})
     confirm = "Never" if placement.abandon else confirm
     drops = confirm in (None, "Large") and any(each.dropped for each in fleet)
@@ -99,7 +106,9 @@ def judge_removals(
     stored = placement.unforeseen_losses
     lost = stored.counts if stored and stored.revision == placement.revision else {}
     fleet = [replace(it, lost_count=lost[it.member]) if it.member in lost and not it.dropped else it for it in fleet]
-    state = removals.decide(confirm, fleet, before, in_doubt=in_doubt)
+    claimed = claimed_objects(txn, placement, pairs) if in_doubt or before.in_doubt else {}
+    taken = {it.member: claimed.get(it.member, NO_KEYS) | moves.certain.get(it.member, NO_KEYS) for it in fleet}
+    state = removals.decide(confirm, fleet, before, in_doubt=in_doubt, taken_over=taken)
     if more := removals.unforeseen_losses(fleet, state):
         losses = UnforeseenLosses(revision=placement.revision, counts=lost | more)
         txn.update(PlacementRow, {placement.id: {PlacementRow.unforeseen_losses: losses}})
@@ -112,7 +121,8 @@ def judge_removals(
         message = waiting_message(held) if held else "No removal waits for confirmation any more."
         txn.log("RemovalHeld" if held else "RemovalNoLongerHeld", message, placement=placement.name)
     has_stages = bool(spec.strategy.stages) and placement.deleted_at is None
-    return JudgedRemovals(state, removals.by_member(state.held), pairs, moving, blocked, has_stages)
+    recheck = (_OFFLINE_RECHECK_SECONDS if ready.isdisjoint(moves.keys) else RECHECK_SECONDS) if moves.keys else None
+    return JudgedRemovals(state, removals.by_member(state.held), pairs, moves, blocked, has_stages, recheck)
 
 
 def _with_stage_rollbacks(

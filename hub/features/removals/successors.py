@@ -5,13 +5,16 @@ Without a wait for them, the object would be deleted and created again, and woul
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Container, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from sqlalchemy import bindparam, exists, or_, select
 
 from fleet_api.identity import Identity
 from fleet_api.spec.placement import PlacementSpec
 from hub.decisions.rollout.removals import NO_KEYS, Keys, KeysByMember, MemberObjects
+from hub.store.forecasts import forecast_inputs, load_forecasts, request_forecasts
 from hub.store.inventories import Inventory, inventories_of, load_assignments
 from hub.store.placements import IS_UNPLANNED, load_spec
 from hub.store.queue import REPLANNING
@@ -72,28 +75,39 @@ _BLOCKED_BY = select(ResourceRow.member_id, ResourceRow.key).where(
 _IS_BEING_SYNCED = exists().where(
     RepositoryRow.name == PlacementRow.repository, ~RepositoryRow.complete, RepositoryRow.error.is_(None)
 )
-_BLOCKED_BY_A_CHANGE = (
-    select(ResourceRow.id)
-    .join(PlacementRow, PlacementRow.name == ResourceRow.blocked_by)
+_IS_CHANGING = or_(
+    IS_UNPLANNED,
+    _IS_BEING_SYNCED,
+    _IS_BEHIND,
+    UNBUILT,
+    BindingRow.deselected_by.is_not(None),
+    PlacementRow.deleted_at.is_not(None),
+)
+_OWNERS = (
+    select(_IS_CHANGING, PlacementRow.removal)
+    .join_from(ResourceRow, PlacementRow, PlacementRow.name == ResourceRow.blocked_by)
     .join(BindingRow, (BindingRow.placement_id == PlacementRow.id) & (BindingRow.member_id == ResourceRow.member_id))
     .where(ResourceRow.placement_id == bindparam("id"), ResourceRow.blocked_by.is_not(None))
-    .where(
-        or_(
-            IS_UNPLANNED,
-            _IS_BEING_SYNCED,
-            _IS_BEHIND,
-            UNBUILT,
-            BindingRow.deselected_by.is_not(None),
-            PlacementRow.deleted_at.is_not(None),
-        )
-    )
-    .limit(1)
+    .where(_IS_CHANGING | PlacementRow.removal.is_not(None))
 )
 _Fleet = Sequence[tuple[Inventory, MemberObjects]]
+_Losing = Mapping[int, tuple[Inventory, MemberObjects]]
+"""The members that drop objects, by id."""
+_WANTS = "another placement, which is about to take over"
+_MAY_WANT = "a render of another placement's charts, to see whether they take over"
+_CANNOT_TELL = "another placement, whose charts cannot be rendered for this member and may take over"
 
 
-def describe_wait(keys: Collection[str]) -> str:
-    return f"another placement, which is about to take over {Identity.parse(min(keys))}"
+@dataclass
+class Moves:
+    """The dropped objects that stay until another placement has claimed them, or is known not to want them."""
+
+    keys: dict[str, Keys] = field(default_factory=dict)
+    """By member, as are the others."""
+    certain: dict[str, Keys] = field(default_factory=dict)
+    """Those that a placement which has selected the member wants there."""
+    causes: dict[str, str] = field(default_factory=dict)
+    """What its status says that it waits for."""
 
 
 def awaited_releases(txn: Txn, spec: PlacementSpec, members: Collection[str]) -> dict[str, str]:
@@ -123,73 +137,105 @@ def blocked_claims(txn: Txn, placement: PlacementRow, fleet: _Fleet) -> KeysByMe
 
 
 def is_blocked_for_now(txn: Txn, placement: PlacementRow) -> bool:
-    """Whether the owner of an object that this placement wants is changing, and so may be about to give it up."""
+    """Whether the owner of an object that this placement wants may be about to give it up."""
     with txn.every_row():
-        return txn.scalar(_BLOCKED_BY_A_CHANGE, id=placement.id) is not None
+        owners = txn.tuples(_OWNERS, id=placement.id)
+    return any(is_changing or (removal and removal.in_doubt) for is_changing, removal in owners)
 
 
-def _losing(fleet: _Fleet) -> dict[int, tuple[Inventory, MemberObjects]]:
+def claimed_objects(txn: Txn, placement: PlacementRow, fleet: _Fleet) -> KeysByMember:
+    """By member, the dropped objects that another placement has claimed."""
+    losing, claimed = _losing(fleet), dict[str, Keys]()
+    for member_id, key in txn.tuples(_CLAIMED, **_given(placement, losing)) if losing else ():
+        objects = losing[member_id][1]
+        claimed[objects.member] = claimed.get(objects.member, NO_KEYS) | (objects.dropped & {key})
+    return claimed
+
+
+def _losing(fleet: _Fleet) -> _Losing:
     return {it.row.member_id: (it, objects) for it, objects in fleet if objects.dropped and not objects.evacuated}
 
 
-def moving_objects(txn: Txn, placement: PlacementRow, fleet: _Fleet) -> KeysByMember:
-    """By member, the dropped objects that another placement wants there, and has yet to claim.
+def _dropped(losing: _Losing) -> list[str]:
+    return list(NO_KEYS.union(*{objects.dropped for _, objects in losing.values()}))
 
-    The reads follow the order in which that placement gets on, so it is never missed between two of them.
-    """
+
+def _given(placement: PlacementRow, losing: _Losing) -> dict[str, object]:
+    return {"placement": placement.id, "members": list(losing), "keys": _dropped(losing)}
+
+
+def moving_objects(txn: Txn, placement: PlacementRow, fleet: _Fleet, ready: Container[str]) -> Moves:
+    """The reads follow the order in which another placement gets on, so it is never missed between two of them."""
+    moves = Moves()
     if not (losing := _losing(fleet)) or placement.abandon:
-        return {}
-    dropped = {key for keys in {objects.dropped for _, objects in losing.values()} for key in keys}
-    given = {"placement": placement.id, "members": list(losing), "keys": list(dropped)}
-    if not (others := txn.tuples(_UNDER_WAY, **given)):
-        return {}
+        return moves
+    if not (others := txn.tuples(_UNDER_WAY, **_given(placement, losing))):
+        return moves
     # A chart's namespace may be named after the member, and a trial has only one member's.
     namespaces = {*filter(None, find_revision(txn, placement).namespaces)}
-    namespaces.update(Identity.parse(key).namespace for key in dropped)
-    moving, untried = dict.fromkeys(losing, NO_KEYS), _untried(fleet, dropped)
-    for id, may_select, may_list_one, its_namespaces in others:
-        if may_list_one or not namespaces.isdisjoint(its_namespaces):
-            for member_id, keys in _wanted_by(txn, id, losing, untried, may_select=may_select).items():
-                moving[member_id] |= keys
-    for member_id, key in txn.tuples(_CLAIMED, **given) if any(moving.values()) else ():
-        moving[member_id] -= {key}
-    return {losing[id][1].member: keys for id, keys in moving.items() if keys}
+    namespaces.update(Identity.parse(key).namespace for key in _dropped(losing))
+    wishes = [
+        wish
+        for id, may_select, may_list_one, its_namespaces in sorted(others, key=lambda each: each[0])
+        if may_list_one or not namespaces.isdisjoint(its_namespaces)
+        for wish in _wishes_of(txn, id, losing, ready, may_select=may_select)
+    ]
+    claimed = claimed_objects(txn, placement, fleet) if wishes else {}
+    for member, wanted, cause, is_certain in sorted(wishes, key=lambda each: each.cause != _WANTS):
+        if keys := wanted - claimed.get(member, NO_KEYS):
+            moves.keys[member] = moves.keys.get(member, NO_KEYS) | keys
+            moves.causes.setdefault(member, f"{cause} {Identity.parse(min(keys))}")
+            if is_certain:
+                moves.certain[member] = moves.certain.get(member, NO_KEYS) | keys
+    return moves
 
 
-def _untried(fleet: _Fleet, dropped: Iterable[str]) -> Keys:
-    """The dropped objects of the kinds that a trial of this placement has missed. Another's trial may miss them too.
+class _Wish(NamedTuple):
+    """Some of the objects that a member is losing, which another placement wants there, or may want."""
 
-    One that has been yielded stays among them, since the render that had it may be gone by now.
-    """
-    renders = (render for each, _ in fleet for render in (each.newest_render, each.replaced_render) if render)
-    missed = {key for render in renders for key in render.unforeseen}
-    kinds, yielded = (
-        {Identity.parse(key)[:2] for key in missed},
-        {key for it, _ in fleet for key in it.row.yielded or ()},
-    )
-    return Keys(key for key in dropped if key in yielded or Identity.parse(key)[:2] in kinds)
+    member: str
+    keys: Keys
+    cause: str
+    is_certain: bool = False
 
 
-def _wanted_by(
-    txn: Txn, id: int, losing: Mapping[int, tuple[Inventory, MemberObjects]], untried: Keys, *, may_select: bool
-) -> dict[int, Keys]:
-    """By member id, those of the dropped objects that this placement's latest revision has, or may have."""
+def _wishes_of(txn: Txn, id: int, losing: _Losing, ready: Container[str], *, may_select: bool) -> list[_Wish]:
+    """By this placement's latest revision. It requests a forecast where only a trial tells what its charts hold."""
     if (other := txn.row(_PLACEMENT, id=id)) is None:
-        return {}
+        return []
     if (revision := find_revision(txn, other)).apply_strategy.type == "ReportDiff":
-        return {}
+        return []
     rows = [row for row in load_assignments(txn, other) if row.member_id in losing and not row.deselected_by]
     bound = {each.row.member_id: each for each in inventories_of(txn, other, rows)}
     coming = {each: bound[each] for each in txn.scalars(_MEMBERS_TO_COME, id=id, members=list(bound)) if each in bound}
     for member_id in losing.keys() - bound.keys() if may_select else ():
         coming[member_id] = Inventory(with_values(losing[member_id][0].row, {BindingRow.retained: None}), NO_KEYS)
-    contents, wanted = contents_of(txn, revision), {}
+    contents, wishes, missing = contents_of(txn, revision), [], []
+    forecasts = load_forecasts(txn, id) if contents.charts else {}
     for member_id, inventory in coming.items():
-        dropped, outlook = losing[member_id][1].dropped, inventory.towards(contents)
-        wanted[member_id] = dropped & outlook.wanted
-        if outlook.is_forecast:
-            tried = contents.tried_keys(inventory.row.member_labels, dropped)
-            unknown = dropped if tried is None else dropped & untried
-            in_reach = (key for key in unknown if Identity.parse(key).namespace in ("", *revision.namespaces))
-            wanted[member_id] |= dropped.intersection(tried or ()).union(in_reach)
-    return wanted
+        row, dropped, outlook = inventory.row, losing[member_id][1].dropped, inventory.towards(contents)
+        wanted = dropped & outlook.wanted
+        # An agent that has never reported its version has placed nothing.
+        if outlook.is_forecast and row.kubernetes_version:
+            tried = contents.tried_keys(row.member_labels, dropped) or NO_KEYS
+            wanted |= dropped & tried
+            forecast = forecasts.get(member_id)
+            if forecast is None or forecast.inputs != forecast_inputs(txn, contents, row.member_labels, row):
+                wishes.append(_Wish(row.member, dropped, _MAY_WANT))
+                missing += [member_id] if member_id in bound and row.member in ready else []
+            elif forecast.error is None:
+                wanted |= dropped.intersection(forecast.object_keys)
+            else:
+                wishes.append(_Wish(row.member, _within_reach(dropped, revision, tried), _CANNOT_TELL))
+        wishes.append(_Wish(row.member, wanted, _WANTS, member_id in bound))
+    if missing:
+        request_forecasts(txn, id, missing)
+    return [each for each in wishes if each.keys]
+
+
+def _within_reach(dropped: Keys, revision: RevisionRow, tried: Keys) -> Keys:
+    """Those in the revision's namespaces, and the cluster-scoped ones of a kind that its trial has."""
+    kinds, objects = {Identity.parse(key)[:2] for key in tried}, {key: Identity.parse(key) for key in dropped}
+    return Keys(
+        key for key, it in objects.items() if (it.namespace in revision.namespaces if it.namespace else it[:2] in kinds)
+    )

@@ -28,7 +28,7 @@ from hub.features.placements.trial import try_charts
 from hub.features.repositories.entries import Outcome, Reading, audited, save_entries
 from hub.features.repositories.runs import LONGEST_WAIT_SECONDS, Run
 from hub.store.database import Database
-from hub.store.placements import load_spec, next_generation, placement_or_none
+from hub.store.placements import has_waiting_change, load_spec, next_generation, placement_or_none
 from hub.store.rows import Values
 from hub.store.schema import PlacementRow, RepositoryRow, TreeEntryRow
 from hub.store.sets import among
@@ -135,6 +135,8 @@ def save(txn: Txn, run: Run, batch: Sequence[Prepared], unsaved: Collection[str]
         columns: Values = {PlacementRow.repository: repository.name, PlacementRow.synced: each.digest}
         if _awaits_rest(txn, old, each.submission, submitted, unsaved):
             columns = {**columns, PlacementRow.awaits_change_until: txn.now + LONGEST_WAIT_SECONDS}
+        elif submitted.result == "Changed":
+            columns = {**columns, PlacementRow.awaits_change_until: None}
         changes[submitted.placement.id] = columns
     txn.update_guarded(PlacementRow, changes)
     save_entries(
@@ -176,8 +178,7 @@ def _awaits_rest(
         return True
     if old is None:
         return False
-    waits_already = old.awaits_change_until is not None and old.observed_generation != old.generation
-    return waits_already or may_remove(txn, old, submission, submitted.impact)
+    return has_waiting_change(old) or may_remove(txn, old, submission, submitted.impact)
 
 
 def departed(txn: Txn, run: Run) -> list[str]:

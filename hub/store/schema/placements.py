@@ -67,7 +67,7 @@ class InputRow(Row):
 
 
 class ForecastRow(Row):
-    """What a placement's charts would give a member that it is not on. See features/members/inherited.py."""
+    """What a placement's charts would give a member that they have not been rendered for."""
 
     __tablename__ = "forecasts"
     placement_id: Mapped[PlacementId] = mapped_column(primary_key=True)

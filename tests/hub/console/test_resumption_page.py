@@ -8,9 +8,7 @@ PAGE = "/placements/shop/members/east/resume"
 
 def test_it_promises_no_match_for_what_was_not_compared_or_is_to_be_removed(hub, monkeypatch):
     answer = PreviewResult()
-    monkeypatch.setattr(
-        "hub.features.interventions.resume_preview.ask_and_wait", lambda *_: [{"east": answer.model_dump_json()}]
-    )
+    monkeypatch.setattr("hub.features.interventions.resume_preview.ask_one", lambda *_: answer.model_dump_json())
     hub.add_member("east")
     hub.apply("shop", [config_map("a")])
     hub.converge()

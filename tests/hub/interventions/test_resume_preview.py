@@ -25,9 +25,7 @@ def preview(fleet, monkeypatch):
 
     def preview(*failures):
         answer = PreviewResult(failures=[PreviewFailure(**WEB, message="", **each) for each in failures])
-        monkeypatch.setattr(
-            "hub.features.interventions.resume_preview.ask_and_wait", lambda *_: [{"east": answer.model_dump_json()}]
-        )
+        monkeypatch.setattr("hub.features.interventions.resume_preview.ask_one", lambda *_: answer.model_dump_json())
         return fleet.client.preview_resume("shop", "east")
 
     return preview

@@ -72,5 +72,6 @@ def make_renderable(monkeypatch):
         facts = {MemberRow.kubernetes_version: "v1.31.0", MemberRow.apis: blobs.put_value(txn, {})}
         txn.update(MemberRow, {row.id: facts for row in txn.rows(MemberRow.query())})
 
-    monkeypatch.setattr("hub.features.charts.renderer.ask_and_wait", answer)
+    for module in ("charts.renderer", "members.requests"):
+        monkeypatch.setattr(f"hub.features.{module}.ask_and_wait", answer)
     return lambda hub: hub.database.write(report_apis)

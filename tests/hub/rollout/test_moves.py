@@ -184,3 +184,30 @@ def test_a_removal_waits_for_the_rest_of_a_working_copy(hub, complete):
     assert settle(hub) == (set(), set()) and hub.status("old").phase == "Pending"
     hub.client.end_sync("old", complete=complete)
     assert (settle(hub)[0], bool(hub.status("old").held_removal)) == ({"moves"} if complete else set(), not complete)
+
+
+@pytest.mark.parametrize("value", ["1", "changed"])
+@pytest.mark.parametrize("also_dropped", [[], ["gone"]])
+def test_a_move_that_was_held_for_half_a_sync_ends_when_the_other_half_comes(hub, value, also_dropped):
+    hub.add_member("east"), hub.add_member("west")
+    kept = [*OTHERS, *map(config_map, "stuv")]
+    hub.apply("old", [*kept, *map(config_map, ["moves", *also_dropped])]), hub.converge()
+    submit(hub, "old", kept, more_follows=True), hub.client.end_sync("old", complete=False)
+    assert settle(hub) == (set(), set()) and hub.status("old").held_removal
+
+    submit(hub, "new", [config_map("moves", value)])
+    hub.attempt_all("placement", [2]), hub.attempt_all("member", [1, 2]), hub.attempt_all("placement", [2])
+    assert not hub.status("new").stuck
+    assert settle(hub)[0] == set() and hub.status("new").phase == "Available"
+    held = hub.status("old").held_removal
+    assert (held.object_count if held else 0) == 2 * len(also_dropped)
+    assert not any("moves" in each.resources("old") for each in hub.agents.values())
+
+
+def test_a_change_after_a_killed_sync_does_not_let_its_removal_through(hub):
+    hub.add_member("east"), hub.apply("old", [*OTHERS, config_map("moves")]), hub.converge()
+    submit(hub, "old", OTHERS, more_follows=True)
+    submit(hub, "old", [*OTHERS[1:], config_map("w", "changed")])
+    assert settle(hub) == (set(), set()) and hub.status("old").held_removal
+    hub.client.confirm("old")
+    assert settle(hub)[0] == {"moves"}

@@ -81,7 +81,7 @@ def next_step(
         waits=unmet_dependencies(txn, spec, bindings),
         awaiting_dependents=members_with_leaving_dependents(txn, placement, copies),
         removal_held=removals.held,
-        awaiting_successors=removals.moving,
+        awaiting_successors=removals.moves.keys,
         resized=resized,
         handing_over=handing_over,
         may_close=may_close,

@@ -141,7 +141,7 @@ def _advance(
     if new_generation or plan.state.proven != placement.rollout_state.proven:
         collect_revisions(txn, placement, spec.revision_history_limit, kept_revisions(plan.state, spec.strategy))
     timers = [plan.due_at, placement.reschedule_at, *(each.due_at for each in plans.earlier.values())]
-    timers.append(txn.now + RECHECK_SECONDS if removals.moving else None)
+    timers.append(removals.recheck_seconds and txn.now + removals.recheck_seconds)
     # A stage's checks and timers start when its own members are done.
     return Run(min(filter(None, timers), default=None), polls and not spec.strategy.stages)
 
@@ -163,6 +163,7 @@ def _withdraw(txn: Txn, placement: PlacementRow, spec: PlacementSpec, bindings: 
     awaited = (
         {} if placement.abandon else awaited_releases(txn, spec, {row.member for row in free if not row.withdrawn})
     )
+    recheck = RECHECK_SECONDS if awaited else removals.recheck_seconds
     leaving = set() if abandon else {row.member for row in free if row.revision and not row.withdrawn}
     ordered = members_with_leaving_dependents(txn, placement, leaving)
     awaited = {member: cause for member in leaving if (cause := removals.waits_for(member))} | awaited
@@ -183,8 +184,8 @@ def _withdraw(txn: Txn, placement: PlacementRow, spec: PlacementSpec, bindings: 
     status = placement.rollout.model_copy(update={"holds": describe_holds(placement.name, frozen), "checks": []})
     planned = {PlacementRow.removal: removal, PlacementRow.rollout: status}
     polls = _save(txn, placement, bindings, transitions, planned)
-    if awaited:
-        return Run(txn.now + RECHECK_SECONDS)
+    if awaited and recheck:
+        return Run(txn.now + recheck)
     thaws = (freeze.until for each in frozen.values() for freeze in each.freezes if freeze.until)
     return Run(min(thaws, default=None), polls)
 
