@@ -3,6 +3,7 @@
 import base64
 
 import pytest
+import yaml
 
 from fleet_api import MemberPatch
 from fleet_api.models.charts import ReleaseSearch
@@ -11,7 +12,7 @@ from hub.store import blobs, schema
 from tests.charts import test_rendering
 from tests.charts.comparison import member_values
 from tests.charts.writing import config_map, secret
-from tests.hub.rollout.test_moves import GATED, settle
+from tests.hub.rollout.test_moves import GATED, OTHERS, settle
 
 SITE = {"site": "${MEMBER-CLUSTER-NAME}"}
 
@@ -238,6 +239,24 @@ def test_an_object_that_moves_behind_a_lookup_stays_only_where_that_finds_someth
         hub.client.approve("new", "all"), settle(hub)
     assert (deleted_on, sizes(hub)) == (["a"], [4, 4, 4])
     assert [len(each.resources("new")) for each in hub.agents.values()] == [1, 2, 2]
+
+
+@pytest.mark.parametrize(
+    "head",
+    ["kind: Namespace\nmetadata: {name: moves}", "kind: ConfigMap\nmetadata: {name: moves, namespace: other}"],
+    ids=["cluster-scoped", "in another namespace"],
+)
+def test_an_object_stays_for_a_chart_whose_trial_has_nothing_in_its_namespace(hub, write_chart, head):
+    hub.join("a", "b")
+    hub.live = {(each, "flag"): FLAG for each in "ab"}
+    moves = f"\n---\napiVersion: v1\n{head}\n"
+    others = [each | {"metadata": each["metadata"] | {"namespace": "other"}} for each in OTHERS]
+    hub.apply("old", [*others, yaml.safe_load(moves)]), hub.converge()
+    second_chart(hub, write_chart({"own": config_map("own"), "moves": if_flagged(moves)})), hub.apply("old", others)
+    assert settle(hub) == (set(), set())
+    hub.client.approve("new", "all")
+    assert settle(hub) == (set(), set())
+    assert [(len(each.resources("old")), len(each.resources("new"))) for each in hub.agents.values()] == [(4, 2)] * 2
 
 
 def test_a_chart_with_lookups_is_deleted_while_another_waits_at_a_gate(hub, write_chart):

@@ -80,6 +80,8 @@ class ChartTrial(Model):
     """By `Contents.selection`, the keys that a member is likely to get."""
     labels: dict[str, dict[str, str]] = {}
     """Likewise, what the charts could read of the labels of the member that was tried, with its name."""
+    mentions: frozenset[str] = frozenset()
+    """The kinds and the namespaces that the charts' files name, also where the trial's conditions left them out."""
     render: TrialRender | None = None
 
 
@@ -123,6 +125,10 @@ class Charts:
         if len(self.sources) == 1:
             return self.sample
         return frozenset(key for key, each in self.trial.releases.items() if each == release)
+
+    def mention(self, word: str) -> bool:
+        """Whether the charts' files or values name a kind or a namespace. A template can build any, so it is a hint."""
+        return word in self.trial.mentions or any(json.dumps(word) in text for text in self._values)
 
     @cached_property
     def member_variables(self) -> frozenset[str]:

@@ -5,7 +5,7 @@ Without a wait for them, the object would be deleted and created again, and woul
 
 from __future__ import annotations
 
-from collections.abc import Collection, Container, Mapping, Sequence
+from collections.abc import Collection, Container, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -35,6 +35,8 @@ from hub.store.sets import among
 from hub.store.transaction import Txn
 
 RECHECK_SECONDS = 1
+_MOST_REQUESTS = 4
+"""Of how many placements forecasts are requested at once. In a large commit, most get their turn before that."""
 _UNSCHEDULED = PlacementRow.observed_generation != PlacementRow.generation
 _IS_BEHIND = BindingRow.built_revision.is_distinct_from(PlacementRow.revision)
 _AWAITED = BindingRow.placement_id == PlacementRow.id, BindingRow.deselected_by.is_(None), _IS_BEHIND
@@ -52,13 +54,14 @@ _MAY_LIST_ONE = or_(
 )
 _ITS_LATEST = (RevisionRow.placement_id == PlacementRow.id) & (RevisionRow.number == PlacementRow.revision)
 _UNDER_WAY = (
-    select(PlacementRow.id, _MAY_SELECT, _MAY_LIST_ONE, RevisionRow.namespaces)
+    select(PlacementRow.id, _MAY_SELECT, _MAY_LIST_ONE, RevisionRow.id)
     .join_from(PlacementRow, RevisionRow, _ITS_LATEST)
     .where(PlacementRow.id != bindparam("placement"), PlacementRow.deleted_at.is_(None))
     .where(RevisionRow.trial.is_not(None) | _MAY_LIST_ONE)
     .where(_MAY_SELECT | exists().where(BindingRow.placement_id == PlacementRow.id, *_HAS_YET_TO_COME))
 )
 _PLACEMENT = PlacementRow.query().where(PlacementRow.id == bindparam("id"))
+_REVISIONS = RevisionRow.query().where(among(RevisionRow.id, "ids"))
 _MEMBERS_TO_COME = (
     select(BindingRow.member_id).join(PlacementRow).where(PlacementRow.id == bindparam("id"), *_HAS_YET_TO_COME)
 )
@@ -171,15 +174,23 @@ def moving_objects(txn: Txn, placement: PlacementRow, fleet: _Fleet, ready: Cont
         return moves
     if not (others := txn.tuples(_UNDER_WAY, **_given(placement, losing))):
         return moves
+    identities = list(map(Identity.parse, _dropped(losing)))
+    places = {each.namespace or each.kind for each in identities}
     # A chart's namespace may be named after the member, and a trial has only one member's.
-    namespaces = {*filter(None, find_revision(txn, placement).namespaces)}
-    namespaces.update(Identity.parse(key).namespace for key in _dropped(losing))
-    wishes = [
-        wish
-        for id, may_select, may_list_one, its_namespaces in sorted(others, key=lambda each: each[0])
-        if may_list_one or not namespaces.isdisjoint(its_namespaces)
-        for wish in _wishes_of(txn, id, losing, ready, may_select=may_select)
-    ]
+    namespaces = {*filter(None, find_revision(txn, placement).namespaces), *(each.namespace for each in identities)}
+    revisions = {row.id: row for row in txn.rows(_REVISIONS, ids=[each[-1] for each in others])}
+    wishes: list[_Wish] = []
+    undecided, requests = dict(losing), 0
+    for id, may_select, may_list_one, revision_id in sorted(others, key=lambda each: each[0]):
+        revision = revisions.get(revision_id)
+        if may_list_one or revision is None or _may_reach(txn, revision, namespaces, places):
+            wishes += (own := _wishes_of(txn, id, undecided, ready, may_select=may_select))
+            requests += any(each.cause == _MAY_WANT for each in own)
+        if requests >= _MOST_REQUESTS:
+            # Those members keep all for now, whatever the other placements want.
+            waiting = {each.member for each in wishes if each.cause == _MAY_WANT}
+            if not (undecided := {id: it for id, it in undecided.items() if it[1].member not in waiting}):
+                break
     claimed = claimed_objects(txn, placement, fleet) if wishes else {}
     for member, wanted, cause, is_certain in sorted(wishes, key=lambda each: each.cause != _WANTS):
         if keys := wanted - claimed.get(member, NO_KEYS):
@@ -188,6 +199,14 @@ def moving_objects(txn: Txn, placement: PlacementRow, fleet: _Fleet, ready: Cont
             if is_certain:
                 moves.certain[member] = moves.certain.get(member, NO_KEYS) | keys
     return moves
+
+
+def _may_reach(txn: Txn, revision: RevisionRow, namespaces: Set[str], places: Set[str]) -> bool:
+    """Whether its charts have objects in these namespaces, or name one of these namespaces or cluster-scoped kinds."""
+    if not namespaces.isdisjoint(revision.namespaces):
+        return True
+    charts = contents_of(txn, revision).charts
+    return bool(charts and any(map(charts.mention, places)))
 
 
 class _Wish(NamedTuple):

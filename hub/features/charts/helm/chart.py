@@ -26,6 +26,7 @@ _FIRST_TEMPLATE = "templates/" + "_/" * 40 + "revision.yaml"
 _LAST_TEMPLATE = "templates/ "
 # `helm template` always says that it is revision 1. All templates share .Release.
 _SET_REVISION = b'{{- $_ := set .Release "Revision" %d -}}'
+_KIND_OR_NAMESPACE = re.compile(rb"""(?:ind|amespace)"?: {0,8}["']?([A-Za-z0-9-]{1,63})""")
 _SIGNAL_END = b'{{- $_ := lookup "%b" "End" "" "end" -}}' % END_OF_RENDERING.encode()
 
 
@@ -78,6 +79,10 @@ class Chart:
     def text(self) -> bytes:
         """The text of all files but crds/. A template can build any word, so a search of it is only a hint."""
         return b"\n".join(data for name, data in self.files.items() if not _CRD_FILE.fullmatch(name))
+
+    @cached_property
+    def kinds_and_namespaces(self) -> frozenset[str]:
+        return frozenset(word.decode() for word in _KIND_OR_NAMESPACE.findall(self.text))
 
     @cached_property
     def capitalised_words(self) -> frozenset[bytes]:
