@@ -16,6 +16,7 @@ from hub.store.transaction import Txn
 
 _REQUESTED = ""
 """In place of the inputs, until the chart task has made the forecast."""
+IS_MADE = ForecastRow.inputs != _REQUESTED
 _OF_PLACEMENT = ForecastRow.placement_id == bindparam("placement")
 _FORECASTS = ForecastRow.query().where(_OF_PLACEMENT)
 _REQUESTS = select(ForecastRow.member_id).where(_OF_PLACEMENT, ForecastRow.inputs == _REQUESTED)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Sequence, Set
 from dataclasses import dataclass, field, replace
 
 from fleet_api.spec.placement import PlacementSpec
@@ -12,7 +12,8 @@ from hub.decisions.rollout.removals import NO_KEYS, Keys, KeysByMember, MemberOb
 from hub.decisions.rollout.state import UNMATCHED
 from hub.decisions.status.bindings import BindingStatus
 from hub.decisions.status.removals import RemovalState, UnforeseenLosses, waiting_message
-from hub.features.removals.successors import RECHECK_SECONDS, Moves, blocked_claims, claimed_objects, moving_objects
+from hub.features.removals.moves import Moves, moving_objects
+from hub.features.removals.successors import RECHECK_SECONDS, blocked_claims, claimed_objects
 from hub.store.bindings import Transitions
 from hub.store.inventories import Assignment, Inventory, inventories_of, present_outlook
 from hub.store.placements import confirm_of
@@ -21,7 +22,7 @@ from hub.store.revisions import contents_of, find_revision
 from hub.store.schema import PlacementRow
 from hub.store.transaction import Txn
 
-_OFFLINE_RECHECK_SECONDS = 30
+_SLOWEST_RECHECK_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,7 @@ def judge_removals(
     fleet = _with_stage_rollbacks(txn, placement, spec, inventories, fleet)
     pairs = list(zip(inventories, fleet, strict=True))
     ready = {each.row.member for each in bindings if each.presence.state == "Ready"}
-    moves, blocked = moving_objects(txn, placement, pairs, ready), blocked_claims(txn, placement, pairs)
+    moves, blocked = moving_objects(txn, placement, spec, pairs, ready), blocked_claims(txn, placement, pairs)
     if confirm == "Never" and keeps_nothing and not (moves.keys or blocked):
         return JudgedRemovals(RemovalState(), {})
     confirm = "Never" if placement.abandon else confirm
@@ -121,8 +122,14 @@ def judge_removals(
         message = waiting_message(held) if held else "No removal waits for confirmation any more."
         txn.log("RemovalHeld" if held else "RemovalNoLongerHeld", message, placement=placement.name)
     has_stages = bool(spec.strategy.stages) and placement.deleted_at is None
-    recheck = (_OFFLINE_RECHECK_SECONDS if ready.isdisjoint(moves.keys) else RECHECK_SECONDS) if moves.keys else None
+    recheck = _recheck_seconds(moves, ready) if moves.keys else None
     return JudgedRemovals(state, removals.by_member(state.held), pairs, moves, blocked, has_stages, recheck)
+
+
+def _recheck_seconds(moves: Moves, ready: Set[str]) -> float:
+    """Where many placements are under way, each of them may be waiting for all the others."""
+    slowed = RECHECK_SECONDS * max(1, moves.under_way / 10)
+    return _SLOWEST_RECHECK_SECONDS if ready.isdisjoint(moves.keys) else min(slowed, _SLOWEST_RECHECK_SECONDS)
 
 
 def _with_stage_rollbacks(
