@@ -12,7 +12,9 @@ from hub.store import blobs, schema
 from tests.charts import test_rendering
 from tests.charts.comparison import member_values
 from tests.charts.writing import config_map, secret
-from tests.hub.rollout.test_moves import GATED, OTHERS, settle
+from tests.hub.jobs.test_costs import statements
+from tests.hub.rollout.test_moves import GATED, OTHERS, settle, submit
+from tests.support.hub import config_map as plain_config_map
 
 SITE = {"site": "${MEMBER-CLUSTER-NAME}"}
 
@@ -266,6 +268,21 @@ def test_a_chart_with_lookups_is_deleted_while_another_waits_at_a_gate(hub, writ
     hub.place(chart), second_chart(hub, chart), hub.client.delete("app")
     assert settle(hub)[0] == {"app", "app-2"}
     assert [each.name for each in hub.rows(schema.PlacementRow)] == ["new"]
+
+
+def test_a_prune_costs_the_same_however_many_charts_are_changing(hub, write_chart):
+    hub.join("a")
+    hub.apply("old", [*OTHERS, *map(plain_config_map, ("one", "two"))]), hub.converge()
+    chart, counts = write_chart({"map": config_map("{{ .Release.Name }}")}), []
+    for names, kept in (("pq", ["two"]), ("rstuv", [])):
+        for name in names:
+            hub.client.apply(**hub.submitted(chart, releaseName=f"new-{name}") | {"name": name})
+        submit(hub, "old", [*OTHERS, *map(plain_config_map, kept)])
+        with statements(hub) as seen:
+            hub.attempt_all("placement", [1])
+        counts.append(sum("FROM forecasts" in each for each in seen))
+        assert len(settle(hub)[0]) == 1
+    assert counts == [2, 2], "one for the whole list, and one for the first placement in it"
 
 
 def test_an_object_stays_while_a_chart_that_may_want_it_cannot_be_rendered(hub, write_chart):
