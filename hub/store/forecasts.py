@@ -14,18 +14,19 @@ from hub.store.engine import upsert
 from hub.store.schema import ForecastRow
 from hub.store.transaction import Txn
 
-_REQUESTED = ""
-"""In place of the inputs, until the chart task has made the forecast."""
-IS_MADE = ForecastRow.inputs != _REQUESTED
+IS_MADE = ForecastRow.made_at.is_not(None)
 _OF_PLACEMENT = ForecastRow.placement_id == bindparam("placement")
 _FORECASTS = ForecastRow.query().where(_OF_PLACEMENT)
-_REQUESTS = select(ForecastRow.member_id).where(_OF_PLACEMENT, ForecastRow.inputs == _REQUESTED)
+_REQUESTS = select(ForecastRow.member_id).where(_OF_PLACEMENT, ~IS_MADE)
 
 
 class Forecast(NamedTuple):
     inputs: str
     object_keys: Sequence[str] = ()
     error: str | None = None
+    obstacle: str | None = None
+    """With an error, the key of an object that the charts do not hold, and without which they render."""
+    made_at: float | None = None
 
 
 class _Capabilities(Protocol):
@@ -43,18 +44,25 @@ def forecast_inputs(txn: Txn, contents: Contents, labels: Mapping[str, str], mem
 def load_forecasts(txn: Txn, placement_id: int) -> dict[int, Forecast]:
     """By member id. One counts only while its inputs are the present ones."""
     rows = txn.rows(_FORECASTS, placement=placement_id)
-    return {row.member_id: Forecast(row.inputs, row.object_keys, row.error) for row in rows}
+    return {row.member_id: Forecast(row.inputs, row.object_keys, row.error, row.obstacle, row.made_at) for row in rows}
 
 
 def save_forecasts(txn: Txn, placement_id: int, forecasts: Mapping[int, Forecast]) -> None:
+    statement = _replacing(txn.dialect, Forecast._fields)
     for member_id, each in sorted(forecasts.items()):
-        txn.execute(_replacing(txn.dialect), placement_id=placement_id, member_id=member_id, **each._asdict())
+        txn.execute(
+            statement, placement_id=placement_id, member_id=member_id, **each._replace(made_at=txn.now)._asdict()
+        )
 
 
 def request_forecasts(txn: Txn, placement_id: int, member_ids: Collection[int]) -> None:
-    """Asks the chart task for them. A member that is not ready gets its forecast from a later request."""
-    new = set(member_ids).difference(requested_members(txn, placement_id))
-    save_forecasts(txn, placement_id, dict.fromkeys(new, Forecast(_REQUESTED, [])))
+    """Asks the chart task for new ones. A member that is not ready gets its own from a later request."""
+    new, statement = (
+        set(member_ids).difference(requested_members(txn, placement_id)),
+        _replacing(txn.dialect, ("made_at",)),
+    )
+    for member_id in sorted(new):
+        txn.execute(statement, placement_id=placement_id, member_id=member_id, **Forecast("", [])._asdict())
     txn.enqueue("chart", [placement_id], urgent=bool(new))
 
 
@@ -63,7 +71,7 @@ def requested_members(txn: Txn, placement_id: int) -> Sequence[int]:
 
 
 @cache
-def _replacing(dialect: str) -> Executable:
+def _replacing(dialect: str, columns: tuple[str, ...]) -> Executable:
     added = upsert(dialect, ForecastRow.__table__)
-    replaced = {each: added.excluded[each] for each in Forecast._fields}
+    replaced = {each: added.excluded[each] for each in columns}
     return added.on_conflict_do_update(index_elements=["placement_id", "member_id"], set_=replaced)

@@ -7,6 +7,7 @@ import yaml
 
 from fleet_api import MemberPatch
 from fleet_api.models.charts import ReleaseSearch
+from hub.features.charts.helm.chart import Chart
 from hub.features.members import requests
 from hub.store import blobs, schema
 from tests.charts import test_rendering
@@ -294,6 +295,53 @@ def test_an_object_stays_while_a_chart_that_may_want_it_cannot_be_rendered(hub, 
     assert sizes(hub) == [4, 5] and "cannot be rendered for this member" in list(hub.client.bindings("app"))[1].message
     second_chart(hub, write_chart({"own": config_map("own")})), settle(hub)
     assert sizes(hub) == [4, 4]
+
+
+def test_a_failed_forecast_is_made_again(hub, write_chart):
+    hub.join("a", "b")
+    hub.live = {("b", "flag"): FLAG}
+    hub.place(write_chart({"others": accounts(*"wxyz", "gone")}))
+    second_chart(hub, write_chart({"own": config_map("own") + if_flagged("{{ fail `broken` }}")}))
+    hub.client.apply(**hub.submitted(write_chart({"others": accounts(*"wxyz")}))), settle(hub)
+    assert sizes(hub) == [4, 5]
+    hub.live = {}
+    settle(hub), settle(hub)
+    assert sizes(hub) == [4, 4]
+
+
+def test_a_forecast_from_before_a_removal_does_not_decide_it(hub, write_chart):
+    hub.join("a")
+    hub.place(write_chart({"others": accounts(*"vwxyz", "gone", "moves")}))
+    second_chart(hub, write_chart({"own": config_map("own"), "moves": if_flagged(accounts("moves"))}))
+    hub.client.apply(**hub.submitted(write_chart({"others": accounts(*"vwxyz", "moves")})))
+    assert settle(hub)[0] == {"gone"}
+    hub.live = {("a", "flag"): FLAG}
+    hub.client.apply(**hub.submitted(write_chart({"others": accounts(*"vwxyz")})))
+    assert settle(hub)[0] == set()
+
+
+@pytest.mark.parametrize("holds_it", [False, True])
+def test_an_object_is_not_kept_for_a_chart_that_fails_because_it_exists(hub, write_chart, holds_it):
+    hub.join("a")
+    hub.live = {("a", "flag"): FLAG | {"metadata": {"name": "flag", "namespace": "default"}}}
+    hub.place(write_chart({"others": accounts(*"wxyz"), "flag": secret("flag", "1")}))
+    own = config_map("own") + if_flagged("{{ fail `remove it first` }}") + (secret("flag", "2") if holds_it else "")
+    second_chart(hub, write_chart({"own": own}))
+    hub.client.apply(**hub.submitted(write_chart({"others": accounts(*"wxyz")})))
+    assert settle(hub)[0] == (set() if holds_it else {"flag"})
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"values.yaml": b"namespaceOverride: other"},
+        {"charts/sub/values.yaml": b"targets:\n- 'other' # not unnamed"},
+        {"templates/a.yaml": b'namespace: {{ .Values.where | default "other" }}\nname: unnamed'},
+    ],
+)
+def test_a_chart_mentions_the_namespaces_that_its_files_name(files):
+    mentions = Chart({"Chart.yaml": b"{name: a, version: 1.0.0}", **files}).kinds_and_namespaces
+    assert "other" in mentions and "unnamed" not in mentions
 
 
 def numbered(name="{{ $.Values.site }}", kind="ServiceAccount", values="own"):

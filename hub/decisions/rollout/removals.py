@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from hub.decisions.status.removals import KeyGroup, RemovalState, is_large, is_o
 Keys = frozenset[str]
 KeysByMember = Mapping[str, Keys]
 NO_KEYS = Keys()
+_KUSTOMIZE_HASH = re.compile(r"-[2456789bcdfghkmt]{10}$")
 _LEAST_STRICT_FIRST: tuple[Confirm | None, ...] = ("Never", None, "Large", "Always")
 
 
@@ -113,17 +115,27 @@ def decide(
         confirmed=confirmed,
         replaced=grouped({member: _difference(pending[member], keys) for member, keys in counted.items()}),
     )
-    still_held = any(not keys.isdisjoint(counted.get(member, NO_KEYS)) for member, keys in was_held.items())
+    # Any ConfigMap or Secret may be moving, even if another has taken its place, unless it is named after its content.
+    doubtful = {
+        member: keys | _without_hash(left) if (left := _difference(pending[member], keys)) else keys
+        for member, keys in counted.items()
+    }
+    stay_held = doubtful if before.in_doubt else counted
+    still_held = any(not keys.isdisjoint(stay_held.get(member, NO_KEYS)) for member, keys in was_held.items())
     if confirm == "Always" or (still_held and not before.in_doubt) or large:
         state.held = unconfirmed
-    elif still_held or (in_doubt and any(counted.values())):
+    elif still_held or in_doubt:
         moved = {each.member: (taken_over or {}).get(each.member, NO_KEYS) for each in fleet if each.wanted}
-        if any(keys - moved.get(member, NO_KEYS) for member, keys in counted.items()):
+        if any(keys - moved.get(member, NO_KEYS) for member, keys in doubtful.items()):
             state.held, state.in_doubt = without(unconfirmed, grouped(moved)), True
     if state.held:
         state.large = confirm is None
         state.placed_count = before.placed_count if state.held == before.held else placed_count
     return state
+
+
+def _without_hash(keys: Keys) -> Keys:
+    return Keys(key for key in keys if not _KUSTOMIZE_HASH.search(key))
 
 
 def measure(

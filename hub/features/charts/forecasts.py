@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import random
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -44,6 +45,8 @@ class ForecastMember(NamedTuple):
     labels: Mapping[str, str]
     facts: MemberFacts
     doubt: Doubt
+    numbers: Sequence[int] = (_UPGRADE, _INSTALL)
+    """The revision numbers to try, in order."""
 
 
 class _Turn(NamedTuple):
@@ -69,17 +72,28 @@ def forecast(
     """By member id. A member is left out if it gets no turn within `seconds`."""
     deadline, outputs, made = time.monotonic() + seconds, dict[bytes, bytes](), {}
     for member in takewhile(lambda _: time.monotonic() < deadline, members):
+        lookups = Lookups(database, member.name, revision.namespace_limits)
+        render = partial(_keys_of, database, revision, member, lookups, outputs)
         try:
-            try:
-                keys = _keys_of(database, revision, member, _UPGRADE, outputs)
-            except InputError:
-                keys = _keys_of(database, revision, member, _INSTALL, outputs)
-            made[member.id] = Forecast(member.doubt.inputs, keys)
+            made[member.id] = _forecast(member, render, lookups)
         except NoAnswerError:
             made[member.id] = Forecast(member.doubt.inputs, error=_NO_ANSWER)
-        except InputError as error:
-            made[member.id] = Forecast(member.doubt.inputs, error=without_nul(str(error))[:1000])
     return made
+
+
+def _forecast(member: ForecastMember, render: Callable[[int], list[str]], lookups: Lookups) -> Forecast:
+    for number in member.numbers:
+        try:
+            return Forecast(member.doubt.inputs, render(number))
+        except InputError as error:
+            cause = without_nul(str(error))[:1000]
+    # A chart may refuse to render until an old object has gone, so that one must not be kept for it.
+    obstacle = lookups.hide_last_found()
+    try:
+        is_obstacle = obstacle is not None and obstacle not in render(member.numbers[0])
+    except InputError:
+        is_obstacle = False
+    return Forecast(member.doubt.inputs, error=cause, obstacle=obstacle if is_obstacle else None)
 
 
 def store_forecasts(database: Database, placement_id: int) -> tuple[int, int]:
@@ -112,15 +126,23 @@ def _load(txn: Txn, placement_id: int) -> _Turn | None:
     rows = [each.row for each in inventories_of(txn, placement, rows) if each.towards(contents).is_forecast]
     facts, requested = load_facts(txn, [each.member for each in rows]), []
     for each in (each for each in rows if facts[each.member].ready or each.apis is None):
+        numbers = (_UPGRADE, _INSTALL) if each.built_revision else (_INSTALL, _UPGRADE)
         doubt = Doubt(forecast_inputs(txn, contents, each.member_labels, each), None)
-        requested.append(ForecastMember(each.member_id, each.member, each.member_labels, facts[each.member], doubt))
+        requested.append(
+            ForecastMember(each.member_id, each.member, each.member_labels, facts[each.member], doubt, numbers)
+        )
     random.shuffle(requested)
     obsolete = ids.difference(each.member_id for each in rows)
     return _Turn(load_chart_revision(txn, row), load_heirs(txn, doubted), requested, obsolete)
 
 
 def _keys_of(
-    database: Database, revision: ChartRevision, member: ForecastMember, number: int, outputs: dict[bytes, bytes]
+    database: Database,
+    revision: ChartRevision,
+    member: ForecastMember,
+    lookups: Lookups,
+    outputs: dict[bytes, bytes],
+    number: int,
 ) -> list[str]:
     """`outputs` has, by their inputs, the earlier renders that looked nothing up."""
     limits, contents = revision.namespace_limits, revision.contents
@@ -130,7 +152,6 @@ def _keys_of(
     inputs = revision.inputs(member.labels, numbers, member.facts.cluster, read)
     given = inputs_of(revision, inputs, member.facts.capabilities)
     if (output := outputs.get(given)) is None:
-        lookups = Lookups(database, member.name, limits)
         output = canonical(revision.run(inputs, lookups).manifests)
         if not lookups.used:
             outputs[given] = output

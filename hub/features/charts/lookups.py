@@ -71,6 +71,13 @@ class Lookups:
     def of_empty_cluster(self) -> Lookups:
         return Lookups(self._database, None, self._limits)
 
+    def hide_last_found(self) -> str | None:
+        """From now on, the last object that was found by name is not. Returns its key, if there is one."""
+        for query in (each for each, reply in reversed(self.used.items()) if each.name and reply.status == 200):
+            self._known[query] = NOT_FOUND
+            return object_key(self.used.pop(query).body)
+        return None
+
     def fetch(self, queries: Sequence[ObjectQuery]) -> None:
         """Asks the member, in one request, the queries that have no answer yet. Raises NoAnswerError."""
         new = [each for each in queries if each not in self._known]

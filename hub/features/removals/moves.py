@@ -23,7 +23,7 @@ from hub.features.removals.successors import (
     losing_members,
     query_parameters,
 )
-from hub.store.forecasts import IS_MADE, forecast_inputs, load_forecasts, request_forecasts
+from hub.store.forecasts import IS_MADE, Forecast, forecast_inputs, load_forecasts, request_forecasts
 from hub.store.inventories import Inventory, inventories_of, load_assignments, render_is_ready
 from hub.store.placements import IS_UNPLANNED
 from hub.store.queue import LAGGING, REPLANNING
@@ -41,6 +41,8 @@ from hub.store.schema import (
 from hub.store.sets import among
 from hub.store.transaction import Txn, chunks
 
+# What a chart's lookups find may change.
+_FORECAST_SECONDS, _FAILED_FORECAST_SECONDS = 600, 60
 _JUST_CHANGED = exists().where(QueueRow.kind == "member", among(QueueRow.id, "members"), REPLANNING)
 _MAY_SELECT = IS_UNPLANNED | (PlacementRow.wants_members & _JUST_CHANGED)
 _HAS_YET_TO_COME = (
@@ -123,9 +125,11 @@ def moving_objects(
     if not losing or placement.abandon or not (others := _under_way(txn, placement, losing)):
         return Moves()
     expected, undecided = list[_ExpectedClaim](), set(losing)
-    for other in _within_reach_of(txn, placement, losing, others):
+    revision = find_revision(txn, placement)
+    changed_at = placement.deleted_at or revision.created_at
+    for other in _within_reach_of(txn, revision, losing, others):
         if members := {id: losing[id] for id in (undecided if other.may_select else undecided & other.members)}:
-            expected += (own := _expected_claims(txn, other, members, ready))
+            expected += (own := _expected_claims(txn, other, members, ready, changed_at))
             # Such a member keeps all for now. So in a large commit, not every placement has to read every other.
             undecided -= {each.member_id for each in own if each.cause == _MAY_WANT and other.has_work_queued}
         if not undecided:
@@ -160,12 +164,12 @@ def _under_way(txn: Txn, placement: PlacementRow, losing: Losing) -> list[_Other
     return sorted(others.values(), key=lambda each: (not (each.has_work_queued and each.lacks_forecast), each.id))
 
 
-def _within_reach_of(txn: Txn, placement: PlacementRow, losing: Losing, others: Sequence[_Other]) -> Iterator[_Other]:
+def _within_reach_of(txn: Txn, own: RevisionRow, losing: Losing, others: Sequence[_Other]) -> Iterator[_Other]:
     """Those that list a dropped object, or whose charts name its namespace or its cluster-scoped kind."""
     dropped = list(map(Identity.parse, dropped_keys(losing)))
     words = {each.namespace or each.kind for each in dropped}
     # A chart's namespace may be named after the member, and a trial has only one member's.
-    namespaces = {*filter(None, find_revision(txn, placement).namespaces), *(each.namespace for each in dropped)}
+    namespaces = {*filter(None, own.namespaces), *(each.namespace for each in dropped)}
     for some in chunks(others, 20):
         latest = {row.placement_id: row for row in txn.rows(_LATEST, ids=[each.id for each in some])}
         for other in (each for each in some if each.id in latest):
@@ -177,7 +181,9 @@ def _within_reach_of(txn: Txn, placement: PlacementRow, losing: Losing, others: 
                 yield other
 
 
-def _expected_claims(txn: Txn, other: _Other, losing: Losing, ready: Container[str]) -> list[_ExpectedClaim]:
+def _expected_claims(
+    txn: Txn, other: _Other, losing: Losing, ready: Container[str], changed_at: float
+) -> list[_ExpectedClaim]:
     """By its latest revision. It requests a forecast where only a trial tells what its charts hold."""
     if (placement := txn.row(_PLACEMENT, id=other.id)) is None:
         return []
@@ -196,18 +202,24 @@ def _expected_claims(txn: Txn, other: _Other, losing: Losing, ready: Container[s
         # An agent that has never reported its version has placed nothing.
         if outlook.is_forecast and row.kubernetes_version:
             tried, forecast = contents.tried_keys(row.member_labels, dropped) or NO_KEYS, forecasts.get(id)
-            wanted |= dropped & tried
-            if forecast is None or forecast.inputs != forecast_inputs(txn, contents, row.member_labels, row):
+            if forecast and forecast.inputs != forecast_inputs(txn, contents, row.member_labels, row):
+                forecast = None
+            wanted |= dropped & tried.union(forecast.object_keys if forecast else ())
+            if not (forecast and _is_fresh(forecast, changed_at, txn.now)):
                 claims.append(_ExpectedClaim(id, dropped, _MAY_WANT))
                 missing += [id] if id in bound and row.member in ready else []
-            elif forecast.error is None:
-                wanted |= dropped.intersection(forecast.object_keys)
-            else:
-                claims.append(_ExpectedClaim(id, _beside_trial(dropped, revision, tried), _CANNOT_TELL))
+            elif forecast.error is not None:
+                doubtful = _beside_trial(dropped, revision, tried) - {forecast.obstacle}
+                claims.append(_ExpectedClaim(id, doubtful, _CANNOT_TELL))
         claims.append(_ExpectedClaim(id, wanted, _WANTS, id in bound))
     if missing and not other.has_work_queued:
         request_forecasts(txn, other.id, missing)
     return [each for each in claims if each.keys]
+
+
+def _is_fresh(forecast: Forecast, changed_at: float, now: float) -> bool:
+    lasts = _FORECAST_SECONDS if forecast.error is None else _FAILED_FORECAST_SECONDS
+    return forecast.made_at is not None and forecast.made_at >= max(changed_at, now - lasts)
 
 
 def _beside_trial(dropped: Keys, revision: RevisionRow, tried: Keys) -> Keys:

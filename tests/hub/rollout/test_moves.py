@@ -211,3 +211,13 @@ def test_a_change_after_a_killed_sync_does_not_let_its_removal_through(hub):
     assert settle(hub) == (set(), set()) and hub.status("old").held_removal
     hub.client.confirm("old")
     assert settle(hub)[0] == {"moves"}
+
+
+@pytest.mark.parametrize(("old", "new", "is_held"), [("db", "tls", True), ("env-g2h4k5m6t7", "env-b8c9d2f4g5", False)])
+def test_a_new_config_map_is_no_reason_to_prune_one_that_may_be_moving(sqlite_hub, old, new, is_held):
+    hub = sqlite_hub
+    hub.add_member("east"), hub.apply("old", [*OTHERS, config_map(old)]), hub.converge()
+    submit(hub, "old", [*OTHERS, config_map(new)], more_follows=True), hub.client.end_sync("old", complete=False)
+    assert (settle(hub)[0], bool(hub.status("old").held_removal)) == (set() if is_held else {old}, is_held)
+    hub.apply("old", [*OTHERS, config_map(new, "changed")])
+    assert (settle(hub)[0], bool(hub.status("old").held_removal)) == (set(), is_held)

@@ -26,7 +26,9 @@ _FIRST_TEMPLATE = "templates/" + "_/" * 40 + "revision.yaml"
 _LAST_TEMPLATE = "templates/ "
 # `helm template` always says that it is revision 1. All templates share .Release.
 _SET_REVISION = b'{{- $_ := set .Release "Revision" %d -}}'
-_KIND_OR_NAMESPACE = re.compile(rb"""(?:ind|amespace)"?: {0,8}["']?([A-Za-z0-9-]{1,63})""")
+_KIND = re.compile(rb"""kind"?: {0,8}["']?([A-Z]\w{0,62})""")
+_NAMESPACE = re.compile(rb"(?<![\w-])[a-z0-9][a-z0-9-]{0,62}(?![\w-])")
+_UNCOMMENTED = re.compile(rb"^[^#\n]{1,300}", re.MULTILINE)
 _SIGNAL_END = b'{{- $_ := lookup "%b" "End" "" "end" -}}' % END_OF_RENDERING.encode()
 
 
@@ -82,7 +84,15 @@ class Chart:
 
     @cached_property
     def kinds_and_namespaces(self) -> frozenset[str]:
-        return frozenset(word.decode() for word in _KIND_OR_NAMESPACE.findall(self.text))
+        """Any word of the default values may be a namespace, and so may any on a template's line that speaks of one."""
+        lines = (
+            line
+            for name, data in self.files.items()
+            if not (_CRD_FILE.fullmatch(name) or name.endswith(".md"))
+            for line in _UNCOMMENTED.findall(data)
+            if name.endswith("values.yaml") or b"amespace" in line
+        )
+        return frozenset(map(bytes.decode, {*_KIND.findall(self.text), *_NAMESPACE.findall(b"\n".join(lines))}))
 
     @cached_property
     def capitalised_words(self) -> frozenset[bytes]:
