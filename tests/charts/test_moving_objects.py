@@ -92,15 +92,19 @@ def test_an_object_that_moves_behind_a_lookup_stays_only_where_that_finds_someth
 
 @pytest.mark.parametrize(
     "head",
-    ["kind: Namespace\nmetadata: {name: moves}", "kind: ConfigMap\nmetadata: {name: moves, namespace: other}"],
-    ids=["cluster-scoped", "in another namespace"],
+    [
+        "kind: Namespace\nmetadata: {name: moves}",
+        "kind: ConfigMap\nmetadata: {name: moves, namespace: other}",
+        "kind: ConfigMap\nmetadata:\n  name: moves\n  namespace: oth{{ `er` }}",
+    ],
+    ids=["cluster-scoped", "in another namespace", "in a computed namespace"],
 )
 def test_an_object_stays_for_a_chart_whose_trial_has_nothing_in_its_namespace(hub, write_chart, head):
     hub.join("a", "b")
     hub.live = {(each, "flag"): FLAG for each in "ab"}
     moves = f"\n---\napiVersion: v1\n{head}\n"
     others = [each | {"metadata": each["metadata"] | {"namespace": "other"}} for each in OTHERS]
-    hub.apply("old", [*others, yaml.safe_load(moves)]), hub.converge()
+    hub.apply("old", [*others, yaml.safe_load(moves.replace("{{ `er` }}", "er"))]), hub.converge()
     second_chart(hub, write_chart({"own": config_map("own"), "moves": if_flagged(moves)})), hub.apply("old", others)
     assert settle(hub) == (set(), set())
     hub.client.approve("new", "all")
@@ -182,3 +186,23 @@ def test_an_object_is_not_kept_for_a_chart_that_fails_because_it_exists(hub, wri
 def test_a_chart_mentions_the_namespaces_that_its_files_name(files):
     mentions = Chart({"Chart.yaml": b"{name: a, version: 1.0.0}", **files}).kinds_and_namespaces
     assert "other" in mentions and "unnamed" not in mentions
+
+
+@pytest.mark.parametrize(
+    ("field", "is_computed"),
+    [
+        ("namespace: {{ .metadata.name }}", True),
+        ("namespace: {{ $each.metadata.name }}", True),
+        ("namespace: {{ . }}", True),
+        ("namespace: {{ .Release.Name }}-system", True),
+        ('namespace: {{ printf "%s-system" .Release.Name }}', True),
+        ("kind: {{ if .Values.wide }}Cluster{{ end }}Role", True),
+        ("metadata: {name: a, namespace: team-{{ .Values.team }} }", True),
+        ("namespace: {{ $.Release.Namespace | quote }}", False),
+        ('namespace: {{ include "common.names.namespace" . }}', False),
+        ("namespace: fixed", False),
+    ],
+)
+def test_a_chart_that_computes_a_namespace_or_a_kind_may_reach_any(field, is_computed):
+    chart = Chart({"Chart.yaml": b"{name: a, version: 1.0.0}", "templates/a.yaml": f"  {field}".encode()})
+    assert (chart.kinds_and_namespaces == {"*"}) == is_computed

@@ -16,6 +16,9 @@ from fleet_api.protocol import OrderedRelease
 from fleet_api.spec.sources import HelmSource
 from hub.decisions.revisions.variables import ObjectData
 
+ANY_WORD = "*"
+"""Stands for the kinds and the namespaces that a template computes."""
+
 
 class ObjectSources(Model):
     """Where each object of a render comes from, by its key."""
@@ -127,8 +130,9 @@ class Charts:
         return frozenset(key for key, each in self.trial.releases.items() if each == release)
 
     def mention(self, word: str) -> bool:
-        """Whether the charts' files or values name a kind or a namespace. A template can build any, so it is a hint."""
-        return word in self.trial.mentions or any(json.dumps(word) in text for text in self._values)
+        """Whether the charts' files or values name a kind or a namespace, or may compute it."""
+        is_in_files = not self.trial.mentions.isdisjoint((word, ANY_WORD))
+        return is_in_files or any(json.dumps(word) in text for text in self._values)
 
     @cached_property
     def member_variables(self) -> frozenset[str]:

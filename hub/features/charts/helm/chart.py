@@ -16,6 +16,7 @@ from fleet_sources.charts.schemas import with_local_schemas
 from fleet_sources.manifests.cleaning import mappings_in
 from fleet_sources.manifests.documents import Document, flatten, read_stream
 from fleet_sources.manifests.yaml_format import dump_yaml
+from hub.decisions.revisions.charts import ANY_WORD
 from hub.decisions.revisions.refs import canonical
 from hub.features.charts.helm.generators import fixed_files
 from hub.features.charts.helm.stub import END_OF_RENDERING
@@ -28,6 +29,12 @@ _LAST_TEMPLATE = "templates/ "
 _SET_REVISION = b'{{- $_ := set .Release "Revision" %d -}}'
 _KIND = re.compile(rb"""kind"?: {0,8}["']?([A-Z]\w{0,62})""")
 _NAMESPACE = re.compile(rb"(?<![\w-])[a-z0-9][a-z0-9-]{0,62}(?![\w-])")
+# Such a field has a variable, the dot or print in it, or joins an action to other text.
+_COMPUTED = re.compile(
+    rb"^[ {,]*(?:metadata: \{.{0,200})?(?:kind|namespace): .{0,200}?"
+    rb"(?:\$\w|\{\{-? ?\.(?:[a-z]| )|print|tpl |\}\}[\w-]|[\w-]\{\{)",
+    re.MULTILINE,
+)
 _UNCOMMENTED = re.compile(rb"^[^#\n]{1,300}", re.MULTILINE)
 _SIGNAL_END = b'{{- $_ := lookup "%b" "End" "" "end" -}}' % END_OF_RENDERING.encode()
 
@@ -92,7 +99,8 @@ class Chart:
             for line in _UNCOMMENTED.findall(data)
             if name.endswith("values.yaml") or b"amespace" in line
         )
-        return frozenset(map(bytes.decode, {*_KIND.findall(self.text), *_NAMESPACE.findall(b"\n".join(lines))}))
+        words = frozenset(map(bytes.decode, {*_KIND.findall(self.text), *_NAMESPACE.findall(b"\n".join(lines))}))
+        return frozenset([ANY_WORD]) if _COMPUTED.search(self.text) else words
 
     @cached_property
     def capitalised_words(self) -> frozenset[bytes]:
