@@ -206,3 +206,16 @@ def test_a_chart_mentions_the_namespaces_that_its_files_name(files):
 def test_a_chart_that_computes_a_namespace_or_a_kind_may_reach_any(field, is_computed):
     chart = Chart({"Chart.yaml": b"{name: a, version: 1.0.0}", "templates/a.yaml": f"  {field}".encode()})
     assert (chart.kinds_and_namespaces == {"*"}) == is_computed
+
+
+def test_small_removals_that_wait_for_a_render_do_not_add_up_to_a_large_one(hub, write_chart):
+    hub.join("a")
+    hub.live = {("a", "flag"): FLAG}
+    items = [plain_config_map(name) for name in "stuv"]
+    hub.apply("old", [*OTHERS, *items]), hub.converge()
+    second_chart(hub, write_chart({"own": config_map("own") + if_flagged("{{ fail `broken` }}")}))
+    for count in (3, 2, 1, 0):
+        hub.apply("old", [*OTHERS, *items[:count]])
+        assert (settle(hub)[0], hub.status("old").held_removal) == (set(), None)
+    hub.client.delete("new")
+    assert settle(hub)[0] == set("stuv")

@@ -109,7 +109,9 @@ def judge_removals(
     fleet = [replace(it, lost_count=lost[it.member]) if it.member in lost and not it.dropped else it for it in fleet]
     claimed = claimed_objects(txn, placement, pairs) if in_doubt or before.in_doubt else {}
     taken = {it.member: claimed.get(it.member, NO_KEYS) | moves.certain.get(it.member, NO_KEYS) for it in fleet}
-    state = removals.decide(confirm, fleet, before, in_doubt=in_doubt, taken_over=taken)
+    state = removals.decide(
+        confirm, fleet, _with_overdue_prunes(before, inventories), in_doubt=in_doubt, taken_over=taken
+    )
     if more := removals.unforeseen_losses(fleet, state):
         losses = UnforeseenLosses(revision=placement.revision, counts=lost | more)
         txn.update(PlacementRow, {placement.id: {PlacementRow.unforeseen_losses: losses}})
@@ -124,6 +126,13 @@ def judge_removals(
     has_stages = bool(spec.strategy.stages) and placement.deleted_at is None
     recheck = _recheck_seconds(moves, ready) if moves.keys else None
     return JudgedRemovals(state, removals.by_member(state.held), pairs, moves, blocked, has_stages, recheck)
+
+
+def _with_overdue_prunes(state: RemovalState, inventories: Sequence[Inventory]) -> RemovalState:
+    """An object that stays only for another placement's sake has been judged, and must not add to later removals."""
+    rows = (each.row for each in inventories if each.row.retained and each.row.yielded)
+    overdue = removals.grouped({row.member: Keys(row.retained or ()) & Keys(row.yielded or ()) for row in rows})
+    return state.model_copy(update={"confirmed": [*state.confirmed, *overdue]}) if overdue else state
 
 
 def _recheck_seconds(moves: Moves, ready: Set[str]) -> float:
