@@ -106,12 +106,13 @@ def judge_removals(
     in_doubt = drops and (is_cut_short or has_half_a_commit(txn, placement, is_new=is_new))
     stored = placement.unforeseen_losses
     lost = stored.counts if stored and stored.revision == placement.revision else {}
-    fleet = [replace(it, lost_count=lost[it.member]) if it.member in lost and not it.dropped else it for it in fleet]
+    overdue = _overdue_prunes(inventories)
+    has_lost = {it.member for it in fleet if it.member in lost and it.dropped <= overdue.get(it.member, NO_KEYS)}
+    fleet = [replace(it, lost_count=lost[it.member]) if it.member in has_lost else it for it in fleet]
+    judged = before.model_copy(update={"confirmed": [*before.confirmed, *removals.grouped(overdue)]})
     claimed = claimed_objects(txn, placement, pairs) if in_doubt or before.in_doubt else {}
     taken = {it.member: claimed.get(it.member, NO_KEYS) | moves.certain.get(it.member, NO_KEYS) for it in fleet}
-    state = removals.decide(
-        confirm, fleet, _with_overdue_prunes(before, inventories), in_doubt=in_doubt, taken_over=taken
-    )
+    state = removals.decide(confirm, fleet, judged, in_doubt=in_doubt, taken_over=taken)
     if more := removals.unforeseen_losses(fleet, state):
         losses = UnforeseenLosses(revision=placement.revision, counts=lost | more)
         txn.update(PlacementRow, {placement.id: {PlacementRow.unforeseen_losses: losses}})
@@ -128,11 +129,10 @@ def judge_removals(
     return JudgedRemovals(state, removals.by_member(state.held), pairs, moves, blocked, has_stages, recheck)
 
 
-def _with_overdue_prunes(state: RemovalState, inventories: Sequence[Inventory]) -> RemovalState:
-    """An object that stays only for another placement's sake has been judged, and must not add to later removals."""
+def _overdue_prunes(inventories: Sequence[Inventory]) -> KeysByMember:
+    """The objects that stay only for another placement's sake. They have been judged, and add to no later removal."""
     rows = (each.row for each in inventories if each.row.retained and each.row.yielded)
-    overdue = removals.grouped({row.member: Keys(row.retained or ()) & Keys(row.yielded or ()) for row in rows})
-    return state.model_copy(update={"confirmed": [*state.confirmed, *overdue]}) if overdue else state
+    return {row.member: Keys(row.retained or ()) & Keys(row.yielded or ()) for row in rows}
 
 
 def _recheck_seconds(moves: Moves, ready: Set[str]) -> float:
