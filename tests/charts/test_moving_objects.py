@@ -199,7 +199,8 @@ def test_a_chart_mentions_the_namespaces_that_its_files_name(files):
         ("kind: {{ if .Values.wide }}Cluster{{ end }}Role", True),
         ("metadata: {name: a, namespace: team-{{ .Values.team }} }", True),
         ("namespace: {{ $.Release.Namespace | quote }}", False),
-        ('namespace: {{ include "common.names.namespace" . }}', False),
+        ('namespace: {{ include "common.names.namespace" . }}', True),
+        ("namespace: {{ .Release.Name }}", True),
         ("namespace: fixed", False),
     ],
 )

@@ -29,10 +29,10 @@ _LAST_TEMPLATE = "templates/ "
 _SET_REVISION = b'{{- $_ := set .Release "Revision" %d -}}'
 _KIND = re.compile(rb"""kind"?: {0,8}["']?([A-Z]\w{0,62})""")
 _NAMESPACE = re.compile(rb"(?<![\w-])[a-z0-9][a-z0-9-]{0,62}(?![\w-])")
-# Such a field has a variable, the dot or print in it, or joins an action to other text.
+# Such a field has a variable, the dot, a helper or a name that is not in the values, or joins an action to other text.
 _COMPUTED = re.compile(
     rb"^[ {,]*(?:metadata: \{.{0,200})?(?:kind|namespace): .{0,200}?"
-    rb"(?:\$\w|\{\{-? ?\.(?:[a-z]| )|print|tpl |\}\}[\w-]|[\w-]\{\{)",
+    rb"(?:\$\w|\{\{-? ?\.(?:[a-z]| )|print|tpl |include |template |\.Release\.Name\b|\.Chart\.|\}\}[\w-]|[\w-]\{\{)",
     re.MULTILINE,
 )
 _UNCOMMENTED = re.compile(rb"^[^#\n]{1,300}", re.MULTILINE)
