@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
+from functools import cache
 from typing import Any
 
 import orjson
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 from pydantic import BaseModel
-from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, make_url
+from sqlalchemy import URL, Connection, Engine, Executable, Table, create_engine, event, make_url
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.engine import ExceptionContext
 from sqlalchemy.exc import ArgumentError
@@ -138,3 +139,11 @@ def for_reading(engine: Engine) -> Engine:
 def upsert(dialect: str, table: Table) -> postgresql.Insert | sqlite.Insert:
     """An INSERT that takes an ON CONFLICT clause."""
     return sqlite.insert(table) if dialect == "sqlite" else postgresql.insert(table)
+
+
+@cache
+def insert_or_replace(dialect: str, table: Table, columns: tuple[str, ...]) -> Executable:
+    """An INSERT that replaces these columns if a row has the same primary key."""
+    insert = upsert(dialect, table)
+    replaced = {each: insert.excluded[each] for each in columns}
+    return insert.on_conflict_do_update(index_elements=table.primary_key.columns, set_=replaced)

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from functools import cache
 from typing import NamedTuple, Protocol
 
-from sqlalchemy import Executable, bindparam, select
+from sqlalchemy import bindparam, select
 
 from hub.decisions.revisions.contents import Contents
 from hub.decisions.revisions.refs import canonical
-from hub.store.engine import upsert
+from hub.store.engine import insert_or_replace
 from hub.store.schema import ForecastRow
 from hub.store.transaction import Txn
 
@@ -48,7 +47,7 @@ def load_forecasts(txn: Txn, placement_id: int) -> dict[int, Forecast]:
 
 
 def save_forecasts(txn: Txn, placement_id: int, forecasts: Mapping[int, Forecast]) -> None:
-    statement = _replacing(txn.dialect, Forecast._fields)
+    statement = insert_or_replace(txn.dialect, ForecastRow.__table__, Forecast._fields)
     for member_id, each in sorted(forecasts.items()):
         txn.execute(
             statement, placement_id=placement_id, member_id=member_id, **each._replace(made_at=txn.now)._asdict()
@@ -57,10 +56,8 @@ def save_forecasts(txn: Txn, placement_id: int, forecasts: Mapping[int, Forecast
 
 def request_forecasts(txn: Txn, placement_id: int, member_ids: Collection[int]) -> None:
     """Asks the chart task for new ones. A member that is not ready gets its own from a later request."""
-    new, statement = (
-        set(member_ids).difference(requested_members(txn, placement_id)),
-        _replacing(txn.dialect, ("made_at",)),
-    )
+    new = set(member_ids).difference(requested_members(txn, placement_id))
+    statement = insert_or_replace(txn.dialect, ForecastRow.__table__, ("made_at",))
     for member_id in sorted(new):
         txn.execute(statement, placement_id=placement_id, member_id=member_id, **Forecast("", [])._asdict())
     txn.enqueue("chart", [placement_id], urgent=bool(new))
@@ -68,10 +65,3 @@ def request_forecasts(txn: Txn, placement_id: int, member_ids: Collection[int]) 
 
 def requested_members(txn: Txn, placement_id: int) -> Sequence[int]:
     return txn.scalars(_REQUESTS, placement=placement_id)
-
-
-@cache
-def _replacing(dialect: str, columns: tuple[str, ...]) -> Executable:
-    added = upsert(dialect, ForecastRow.__table__)
-    replaced = {each: added.excluded[each] for each in columns}
-    return added.on_conflict_do_update(index_elements=["placement_id", "member_id"], set_=replaced)

@@ -3,7 +3,6 @@
 import pytest
 import yaml
 
-from hub.features.charts.helm.chart import Chart
 from hub.store import schema
 from tests.charts import test_unforeseen
 from tests.charts.test_unforeseen import SITE, accounts, sizes
@@ -175,38 +174,68 @@ def test_an_object_is_not_kept_for_a_chart_that_fails_because_it_exists(hub, wri
     assert settle(hub)[0] == (set() if holds_it else {"flag"})
 
 
-@pytest.mark.parametrize(
-    "files",
-    [
-        {"values.yaml": b"namespaceOverride: other"},
-        {"charts/sub/values.yaml": b"targets:\n- 'other' # not unnamed"},
-        {"templates/a.yaml": b'namespace: {{ .Values.where | default "other" }}\nname: unnamed'},
-    ],
-)
-def test_a_chart_mentions_the_namespaces_that_its_files_name(files):
-    mentions = Chart({"Chart.yaml": b"{name: a, version: 1.0.0}", **files}).kinds_and_namespaces
-    assert "other" in mentions and "unnamed" not in mentions
+ELSEWHERE = [plain_config_map(name) | {"metadata": {"name": name, "namespace": "a"}} for name in (*"stuvwxyz", "moves")]
+FAILS_IF_FLAGGED = {"own": config_map("own") + if_flagged("{{ fail `broken` }}")}
 
 
-@pytest.mark.parametrize(
-    ("field", "is_computed"),
-    [
-        ("namespace: {{ .metadata.name }}", True),
-        ("namespace: {{ $each.metadata.name }}", True),
-        ("namespace: {{ . }}", True),
-        ("namespace: {{ .Release.Name }}-system", True),
-        ('namespace: {{ printf "%s-system" .Release.Name }}', True),
-        ("kind: {{ if .Values.wide }}Cluster{{ end }}Role", True),
-        ("metadata: {name: a, namespace: team-{{ .Values.team }} }", True),
-        ("namespace: {{ $.Release.Namespace | quote }}", False),
-        ('namespace: {{ include "common.names.namespace" . }}', True),
-        ("namespace: {{ .Release.Name }}", True),
-        ("namespace: fixed", False),
-    ],
-)
-def test_a_chart_that_computes_a_namespace_or_a_kind_may_reach_any(field, is_computed):
-    chart = Chart({"Chart.yaml": b"{name: a, version: 1.0.0}", "templates/a.yaml": f"  {field}".encode()})
-    assert (chart.kinds_and_namespaces == {"*"}) == is_computed
+def test_an_object_stays_for_a_chart_whose_namespace_is_a_member_variable(hub, write_chart):
+    hub.join("a")
+    hub.live = {("a", "flag"): FLAG}
+    hub.apply("old", ELSEWHERE), hub.converge()
+    moves = "\n---\napiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: moves\n  namespace: {{ .Values.site }}\n"
+    second_chart(hub, write_chart({"own": config_map("own"), "moves": if_flagged(moves)}))
+    hub.apply("old", ELSEWHERE[:-1])
+    assert settle(hub) == (set(), set())
+    hub.client.approve("new", "all")
+    assert settle(hub) == (set(), set()) and set(hub.agents["a"].resources("new")) == {"own", "moves"}
+
+
+@pytest.mark.parametrize("spec", [{}, GATED], ids=["at once", "gated"])
+def test_an_object_in_any_namespace_stays_for_a_chart_that_fails_in_the_same_change(hub, write_chart, spec):
+    hub.join("a")
+    hub.live = {("a", "flag"): FLAG}
+    hub.apply("old", ELSEWHERE), hub.converge()
+    second_chart(hub, write_chart(FAILS_IF_FLAGGED), spec), hub.apply("old", ELSEWHERE[:-1])
+    assert settle(hub)[0] == set()
+    hub.pass_time(660)
+    hub.apply("old", [*ELSEWHERE[:-1], plain_config_map("later")])
+    assert settle(hub)[0] == set()
+    [event] = hub.client.events(type="PruningBlocked")
+    assert (event.placement, event.member) == ("new", "a")
+    hub.client.delete("new")
+    assert settle(hub)[0] == {"moves"}
+
+
+@pytest.mark.parametrize("removal", ["prune", "withdrawal", "deselection"])
+def test_a_chart_that_has_long_been_failing_keeps_only_objects_in_its_own_namespaces(hub, write_chart, removal):
+    hub.join("a", "b")
+    hub.live = {("a", "flag"): FLAG}
+    never = {"strategy": {"deleteStrategy": {"confirm": "Never"}}}
+    hub.apply("near", [*OTHERS, plain_config_map("stays")]), hub.apply("old", ELSEWHERE, never), hub.converge()
+    second_chart(hub, write_chart(FAILS_IF_FLAGGED), {}), settle(hub)
+    hub.pass_time(660)
+    hub.apply("near", OTHERS)
+    if removal == "prune":
+        hub.apply("old", ELSEWHERE[:-1], never)
+    elif removal == "withdrawal":
+        hub.client.delete("old")
+    else:
+        hub.apply("old", ELSEWHERE, never | {"policy": {"placementType": "PickFixed", "clusterNames": ["b"]}})
+    settle(hub)
+    agent = hub.agents["a"]
+    placed = {
+        each.name for name in ("near", "old") if agent.work(name) for each in agent.work(name).resources if each.digest
+    }
+    assert placed & {"stays", "moves"} == {"stays"}
+
+
+def test_a_failing_chart_keeps_nothing_outside_the_namespaces_of_its_author(hub, write_chart):
+    hub.join("a")
+    hub.live = {("a", "flag"): FLAG}
+    hub.apply("old", ELSEWHERE), hub.converge()
+    hub.client_with("deployer", namespaces=["default"]).apply(**hub.submitted(write_chart(FAILS_IF_FLAGGED)))
+    hub.apply("old", ELSEWHERE[:-1])
+    assert settle(hub)[0] == {"moves"}
 
 
 def test_small_removals_that_wait_for_a_render_do_not_add_up_to_a_large_one(hub, write_chart):

@@ -16,9 +16,6 @@ from fleet_api.protocol import OrderedRelease
 from fleet_api.spec.sources import HelmSource
 from hub.decisions.revisions.variables import ObjectData
 
-ANY_WORD = "*"
-"""Stands for the kinds and the namespaces that a template computes."""
-
 
 class ObjectSources(Model):
     """Where each object of a render comes from, by its key."""
@@ -83,8 +80,6 @@ class ChartTrial(Model):
     """By `Contents.selection`, the keys that a member is likely to get."""
     labels: dict[str, dict[str, str]] = {}
     """Likewise, what the charts could read of the labels of the member that was tried, with its name."""
-    mentions: frozenset[str] = frozenset()
-    """The kinds and the namespaces that the charts' files name, also where the trial's conditions left them out."""
     render: TrialRender | None = None
 
 
@@ -128,11 +123,6 @@ class Charts:
         if len(self.sources) == 1:
             return self.sample
         return frozenset(key for key, each in self.trial.releases.items() if each == release)
-
-    def mention(self, word: str) -> bool:
-        """Whether the charts' files or values name a kind or a namespace, or may compute it."""
-        is_in_files = not self.trial.mentions.isdisjoint((word, ANY_WORD))
-        return is_in_files or any(json.dumps(word) in text for text in self._values)
 
     @cached_property
     def member_variables(self) -> frozenset[str]:

@@ -46,6 +46,8 @@ class RemovalState(BaseModel):
     """The dropped ConfigMaps and Secrets that have a successor, which cannot be told once that is placed."""
     holds_history: bool = False
     """The placement has left its tree, and is not forgotten until that is confirmed, even if it is on no member."""
+    dropped_at: float | None = None
+    """When it dropped the objects that stay for a chart which cannot be rendered. Its later changes keep this."""
 
     @property
     def waits(self) -> bool:

@@ -16,7 +16,7 @@ from typing import NamedTuple
 from sqlalchemy import bindparam, delete
 
 from fleet_api.errors import InputError
-from fleet_api.wording import without_nul
+from fleet_api.wording import some, without_nul
 from hub.decisions.revisions.refs import canonical
 from hub.decisions.scheduling.candidate import Candidate, Doubt
 from hub.features.charts.lookups import ANSWER_SECONDS, Lookups, NoAnswerError
@@ -25,7 +25,7 @@ from hub.features.charts.references import read_references
 from hub.features.charts.revision import ChartRevision, load_chart_revision
 from hub.features.members.selection import members_in_doubt
 from hub.store.database import Database
-from hub.store.forecasts import Forecast, forecast_inputs, requested_members, save_forecasts
+from hub.store.forecasts import Forecast, forecast_inputs, load_forecasts, requested_members, save_forecasts
 from hub.store.inventories import inventories_of, load_assignments
 from hub.store.placements import load_spec, lock_placement
 from hub.store.revisions import contents_of, find_revision
@@ -160,10 +160,22 @@ def _keys_of(
 
 
 def _save(txn: Txn, placement_id: int, turn: _Turn, made: Mapping[int, Forecast]) -> None:
-    if lock_placement(txn, placement_id) is None:
+    if (placement := lock_placement(txn, placement_id)) is None:
         return
+    _log_new_failures(txn, placement, [it for it in turn.requested if it.id in made and made[it.id].error])
     obsolete = ForecastRow.placement_id == placement_id, among(ForecastRow.member_id, "ids")
     txn.execute(delete(ForecastRow).where(*obsolete), ids=list(turn.obsolete))
     save_forecasts(txn, placement_id, made)
     if any(each.id in made for each in turn.heirs):
         txn.enqueue("placement", [placement_id], replan=True)
+
+
+def _log_new_failures(txn: Txn, placement: PlacementRow, failed: Sequence[ForecastMember]) -> None:
+    """The placements that wait do not name this one, since their readers may not be allowed to see it."""
+    before = load_forecasts(txn, placement.id) if failed else {}
+    if names := sorted(each.name for each in failed if not (each.id in before and before[each.id].error)):
+        message = (
+            f"Its charts cannot be rendered for {some(names)}, so other placements may wait to prune there. "
+            f"`fleethub render {placement.name} --member {names[0]}` shows the cause."
+        )
+        txn.log("PruningBlocked", message, placement=placement.name, member=names)

@@ -33,10 +33,14 @@ class NotPlacedError(FleethubError):
     """The chart calls `lookup` for a member that its placement is not on."""
 
 
+def is_within(limits: Sequence[Sequence[str]], namespace: str) -> bool:
+    """The empty namespace stands for all, and for what is cluster-scoped."""
+    return all(namespace and within(globs, namespace) for globs in limits)
+
+
 def require_within(limits: Sequence[Sequence[str]], namespace: str, what: str) -> None:
-    """Refuses a namespace outside the limits. The empty one stands for all, and for what is cluster-scoped."""
     for globs in limits:
-        if not (namespace and within(globs, namespace)):
+        if not is_within([globs], namespace):
             raise BeyondLimitsError(
                 f"{what}, but whoever submitted it is limited to the namespaces {', '.join(globs)}. "
                 "Turn that off in the values, or ask an admin to apply it."

@@ -8,11 +8,10 @@ out, and also covers all on the hub's side that could make the same input a chan
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from functools import cache
 from itertools import accumulate
 
 import orjson
-from sqlalchemy import Executable, select
+from sqlalchemy import select
 
 from fleet_api.base import Model
 from fleet_api.masking import MASK
@@ -28,7 +27,7 @@ from hub.features.placements.submit import require_within_scope, strategy_notes
 from hub.features.placements.views import placement_view
 from hub.principal import Principal
 from hub.store import blobs
-from hub.store.engine import upsert
+from hub.store.engine import insert_or_replace
 from hub.store.placements import load_spec, placement_or_none
 from hub.store.schema import BlobRow, InputRow, PlacementRow
 from hub.store.sets import among
@@ -87,14 +86,7 @@ def remember_input(txn: Txn, principal: Principal, credential: str, name: str, s
         "details": blobs.put(txn, [canonical(details.to_json())])[0],
         "recorded_at": txn.now,
     }
-    txn.execute(_replacing(txn.dialect, tuple(values)), placement_id=placement.id, **values)
-
-
-@cache
-def _replacing(dialect: str, columns: tuple[str, ...]) -> Executable:
-    added = upsert(dialect, InputRow.__table__)
-    replaced = {each: added.excluded[each] for each in columns}
-    return added.on_conflict_do_update(index_elements=["placement_id"], set_=replaced)
+    txn.execute(insert_or_replace(txn.dialect, InputRow.__table__, tuple(values)), placement_id=placement.id, **values)
 
 
 def list_reads(txn: Txn, credential: str, keys: Collection[str]) -> InputReads:

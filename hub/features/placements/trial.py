@@ -103,7 +103,6 @@ def try_charts(database: Database, principal: Principal, name: str, submission: 
     ordered = {each.name: each for _, output in reversed(samples) for each in output.sources.helm_releases or ()}
     found = ChartTrial(releases=releases, helm_releases=[*ordered.values()] or None, forecasts=forecasts, render=render)
     found.labels = {contents.selection(each.labels): contents.labels_in_values(each.labels) for each, _ in samples}
-    found.mentions = frozenset(word for chart in revision.charts for word in chart.kinds_and_namespaces)
     unmanaged = frozenset(place for _, each in samples for place in each.unmanaged)
     tried = _with_sample(untried, found, [*sample.values()], unmanaged)
     if samples and not (tried.objects or contents.has_member_sources):

@@ -110,9 +110,11 @@ def judge_removals(
     has_lost = {it.member for it in fleet if it.member in lost and it.dropped <= overdue.get(it.member, NO_KEYS)}
     fleet = [replace(it, lost_count=lost[it.member]) if it.member in has_lost else it for it in fleet]
     judged = before.model_copy(update={"confirmed": [*before.confirmed, *removals.grouped(overdue)]})
-    claimed = claimed_objects(txn, placement, pairs) if in_doubt or before.in_doubt else {}
+    if (claimed := moves.claimed) is None:
+        claimed = claimed_objects(txn, placement, pairs) if in_doubt or before.in_doubt else {}
     taken = {it.member: claimed.get(it.member, NO_KEYS) | moves.certain.get(it.member, NO_KEYS) for it in fleet}
     state = removals.decide(confirm, fleet, judged, in_doubt=in_doubt, taken_over=taken)
+    state.dropped_at = (moves.dropped_at or before.dropped_at) if moves.keys else None
     if more := removals.unforeseen_losses(fleet, state):
         losses = UnforeseenLosses(revision=placement.revision, counts=lost | more)
         txn.update(PlacementRow, {placement.id: {PlacementRow.unforeseen_losses: losses}})

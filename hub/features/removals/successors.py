@@ -107,9 +107,6 @@ def losing_members(fleet: Fleet) -> Losing:
     return {it.row.member_id: (it, objects) for it, objects in fleet if objects.dropped and not objects.evacuated}
 
 
-def dropped_keys(losing: Losing) -> list[str]:
-    return list(NO_KEYS.union(*{objects.dropped for _, objects in losing.values()}))
-
-
 def query_parameters(placement: PlacementRow, losing: Losing) -> dict[str, object]:
-    return {"placement": placement.id, "members": list(losing), "keys": dropped_keys(losing)}
+    dropped = NO_KEYS.union(*{objects.dropped for _, objects in losing.values()})
+    return {"placement": placement.id, "members": list(losing), "keys": list(dropped)}

@@ -16,7 +16,6 @@ from fleet_sources.charts.schemas import with_local_schemas
 from fleet_sources.manifests.cleaning import mappings_in
 from fleet_sources.manifests.documents import Document, flatten, read_stream
 from fleet_sources.manifests.yaml_format import dump_yaml
-from hub.decisions.revisions.charts import ANY_WORD
 from hub.decisions.revisions.refs import canonical
 from hub.features.charts.helm.generators import fixed_files
 from hub.features.charts.helm.stub import END_OF_RENDERING
@@ -27,15 +26,6 @@ _FIRST_TEMPLATE = "templates/" + "_/" * 40 + "revision.yaml"
 _LAST_TEMPLATE = "templates/ "
 # `helm template` always says that it is revision 1. All templates share .Release.
 _SET_REVISION = b'{{- $_ := set .Release "Revision" %d -}}'
-_KIND = re.compile(rb"""kind"?: {0,8}["']?([A-Z]\w{0,62})""")
-_NAMESPACE = re.compile(rb"(?<![\w-])[a-z0-9][a-z0-9-]{0,62}(?![\w-])")
-# Such a field has a variable, the dot, a helper or a name that is not in the values, or joins an action to other text.
-_COMPUTED = re.compile(
-    rb"^[ {,]*(?:metadata: \{.{0,200})?(?:kind|namespace): .{0,200}?"
-    rb"(?:\$\w|\{\{-? ?\.(?:[a-z]| )|print|tpl |include |template |\.Release\.Name\b|\.Chart\.|\}\}[\w-]|[\w-]\{\{)",
-    re.MULTILINE,
-)
-_UNCOMMENTED = re.compile(rb"^[^#\n]{1,300}", re.MULTILINE)
 _SIGNAL_END = b'{{- $_ := lookup "%b" "End" "" "end" -}}' % END_OF_RENDERING.encode()
 
 
@@ -88,19 +78,6 @@ class Chart:
     def text(self) -> bytes:
         """The text of all files but crds/. A template can build any word, so a search of it is only a hint."""
         return b"\n".join(data for name, data in self.files.items() if not _CRD_FILE.fullmatch(name))
-
-    @cached_property
-    def kinds_and_namespaces(self) -> frozenset[str]:
-        """Any word of the default values may be a namespace, and so may any on a template's line that speaks of one."""
-        lines = (
-            line
-            for name, data in self.files.items()
-            if not (_CRD_FILE.fullmatch(name) or name.endswith(".md"))
-            for line in _UNCOMMENTED.findall(data)
-            if name.endswith("values.yaml") or b"amespace" in line
-        )
-        words = frozenset(map(bytes.decode, {*_KIND.findall(self.text), *_NAMESPACE.findall(b"\n".join(lines))}))
-        return frozenset([ANY_WORD]) if _COMPUTED.search(self.text) else words
 
     @cached_property
     def capitalised_words(self) -> frozenset[bytes]:
