@@ -18,6 +18,11 @@ def within(globs: Sequence[str] | None, name: str) -> bool:
     return globs is None or any(fnmatchcase(name, glob) for glob in globs)
 
 
+def within_limits(limits: Sequence[Sequence[str]], namespace: str) -> bool:
+    """Whether every list of globs allows it. The empty namespace stands for all, and for what is cluster-scoped."""
+    return all(namespace and within(globs, namespace) for globs in limits)
+
+
 class Rights(NamedTuple):
     role: Role
     scope: Scope

@@ -13,7 +13,7 @@ from fleet_api.steps import object_key
 from hub.decisions.revisions.refs import canonical
 from hub.features.charts.helm.stub import NOT_FOUND
 from hub.features.members.requests import ask_one
-from hub.principal import within
+from hub.principal import within_limits
 from hub.store.database import Database
 
 ANSWER_SECONDS = 10
@@ -33,14 +33,10 @@ class NotPlacedError(FleethubError):
     """The chart calls `lookup` for a member that its placement is not on."""
 
 
-def is_within(limits: Sequence[Sequence[str]], namespace: str) -> bool:
-    """The empty namespace stands for all, and for what is cluster-scoped."""
-    return all(namespace and within(globs, namespace) for globs in limits)
-
-
 def require_within(limits: Sequence[Sequence[str]], namespace: str, what: str) -> None:
+    """Refuses a namespace outside the limits."""
     for globs in limits:
-        if not is_within([globs], namespace):
+        if not within_limits([globs], namespace):
             raise BeyondLimitsError(
                 f"{what}, but whoever submitted it is limited to the namespaces {', '.join(globs)}. "
                 "Turn that off in the values, or ask an admin to apply it."

@@ -14,7 +14,6 @@ from sqlalchemy import bindparam, exists, or_, select
 from fleet_api.identity import Identity
 from fleet_api.spec.placement import PlacementSpec
 from hub.decisions.rollout.removals import NO_KEYS, Keys, KeysByMember, MemberObjects
-from hub.features.charts.lookups import is_within
 from hub.features.removals.successors import (
     IS_BEHIND,
     Fleet,
@@ -23,6 +22,7 @@ from hub.features.removals.successors import (
     losing_members,
     query_parameters,
 )
+from hub.principal import within_limits
 from hub.store.forecasts import IS_MADE, Forecast, forecast_inputs, load_forecasts, request_forecasts
 from hub.store.inventories import Inventory, inventories_of, load_assignments, render_is_ready
 from hub.store.placements import IS_UNPLANNED
@@ -206,7 +206,7 @@ def _expected_claims(
         row, dropped, outlook = inventory.row, losing[id][1].dropped, inventory.towards(contents)
         wanted = dropped & outlook.wanted
         # An agent that has never reported its version has placed nothing.
-        if outlook.is_forecast and row.kubernetes_version and (allowed := _within_limits(dropped, revision)):
+        if outlook.is_forecast and row.kubernetes_version and (allowed := _allowed_to_author(dropped, revision)):
             tried, forecast = contents.tried_keys(row.member_labels, dropped) or NO_KEYS, forecasts.get(id)
             if forecast and forecast.inputs != forecast_inputs(txn, contents, row.member_labels, row):
                 forecast = None
@@ -224,10 +224,9 @@ def _expected_claims(
     return [each for each in claims if each.keys]
 
 
-def _within_limits(dropped: Keys, revision: RevisionRow) -> Keys:
-    """Those that its author may place."""
+def _allowed_to_author(dropped: Keys, revision: RevisionRow) -> Keys:
     limits = revision.namespace_limits
-    return Keys(key for key in dropped if is_within(limits, Identity.parse(key).namespace)) if limits else dropped
+    return Keys(key for key in dropped if within_limits(limits, Identity.parse(key).namespace)) if limits else dropped
 
 
 def _failed_long_before(removal: _Removal, revision: RevisionRow, failing_since: float | None) -> bool:
