@@ -9,7 +9,7 @@
     POST /facts           Facts
     POST /survey          Survey
     POST /intervention    ForgottenIntervention
-    GET  /requests/{id}   -> what the hub asks: the model that its kind names, such as Preview
+    GET  /requests/{id}   -> what the hub asks: the model in member_requests.py that its kind names
     POST /requests/{id}   the answer, as ANSWERS has it.
     POST /release         AgentMessage: gives the lease up on shutdown
     POST /join            JoinRequest, with a join token
@@ -23,14 +23,12 @@ from __future__ import annotations
 
 from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import AwareDatetime, BeforeValidator, FailFast, Field, model_validator
+from pydantic import BeforeValidator, FailFast, Field, model_validator
 
 from fleet_api.base import TOKEN_PATTERN, Manifest, Model, Text
-from fleet_api.models.agent_upgrades import UpgradeResult
-from fleet_api.models.charts import LookupResult, ReleaseSearchResult, ServedApis
+from fleet_api.models.charts import ServedApis
 from fleet_api.models.operations import PendingChange
-from fleet_api.models.resources import Drift, Reconciler, ResourceRef, Status, Takeover
-from fleet_api.models.troubleshooting import MOST_LOG_LINES, Findings
+from fleet_api.models.resources import Drift, ResourceRef, Status
 from fleet_api.spec.selectors import LabelKey, Quantity
 from fleet_api.spec.strategy import ApplyStrategy, Strategy
 from fleet_api.steps import Operation
@@ -60,7 +58,7 @@ RAN_AS_PLAIN_OBJECT = "ran-as-plain-object"
 Counter = Annotated[int, Field(ge=0, lt=2**63)]
 _Item = TypeVar("_Item")
 # Each error takes far more memory than the value that causes it, so a long list is refused at its first.
-_Many = Annotated[list[_Item], FailFast()]
+Many = Annotated[list[_Item], FailFast()]
 Origin = Literal["Created", "Adopted"]
 RequestKind = Literal["Preview", "Lookup", "ReleaseSearch", "Describe", "Logs", "Evidence", "Upgrade"]
 
@@ -347,8 +345,8 @@ class Report(AgentMessage):
     """False while a long pass is still under way."""
     step: Text | None = None
     """What an ordered work is at, such as "step 2" or "the pre-upgrade hooks". None once it is through."""
-    resources: _Many[ResourceReport] = []
-    notices: _Many[Notice] = []
+    resources: Many[ResourceReport] = []
+    notices: Many[Notice] = []
 
 
 class ReportReply(Model):
@@ -364,7 +362,7 @@ MOST_REPORTS = 100
 class Reports(Model):
     """The hub takes all of these in one transaction, or none. If it refuses them, send each by itself."""
 
-    reports: _Many[Report] = Field(min_length=1, max_length=MOST_REPORTS)
+    reports: Many[Report] = Field(min_length=1, max_length=MOST_REPORTS)
 
     @model_validator(mode="after")
     def _on_different_works(self) -> Self:
@@ -419,67 +417,10 @@ class Facts(AgentMessage):
 class Survey(AgentMessage):
     """Sent at start, when the findings change, and for every held reply."""
 
-    changes: _Many[PendingChange] = []
-    orphans: _Many[ResourceRef] = []
-    inherited: _Many[Text] = []
+    changes: Many[PendingChange] = []
+    orphans: Many[ResourceRef] = []
+    inherited: Many[Text] = []
     """The keys of the objects that bear another hub's marker, as after that hub was lost."""
-
-
-class Preview(Model):
-    """Manifests to dry-run. Nothing is written."""
-
-    placement: str
-    strategy: ApplyStrategy
-    namespaced_only: bool = False
-    obeys_tool_marks: bool = False
-    manifests: list[Manifest]
-
-
-class PreviewFailure(ResourceRef):
-    reason: Text
-    message: Message
-    drift: list[Drift] = Field(default_factory=list, max_length=100)
-
-
-class PreviewResult(Model):
-    protocol_version: Counter = 0
-    """The agent's. One from before CUT_OVER_VERSION sends none."""
-    failures: _Many[PreviewFailure] = []
-    takeovers: _Many[Takeover] = []
-    reconcilers: _Many[Reconciler] = []
-    unchecked: Counter = 0
-
-
-class LogOptions(Model):
-    container: Text | None = None
-    previous: bool = False
-    tail: int = Field(default=200, ge=0, le=MOST_LOG_LINES)
-    after: dict[Text, AwareDatetime] = Field(default={}, max_length=100)
-    """By POD/CONTAINER, the time of the last line that the caller has."""
-
-
-class Inspection(ResourceRef, LogOptions):
-    """The placed object that a Describe, Logs or Evidence request is about."""
-
-    uid: str | None = None
-    hook_of: str | None = None
-    """For a hook, its placement. A hook is found by name, and another placement's may have the same one."""
-
-
-class InspectionResult(Model):
-    findings: Findings = Field(default_factory=Findings)
-    refusal: Message | None = None
-    """Why there are no findings."""
-
-
-ANSWERS: dict[str, type[Model]] = {
-    "Preview": PreviewResult,
-    "Lookup": LookupResult,
-    "ReleaseSearch": ReleaseSearchResult,
-    "Upgrade": UpgradeResult,
-    **dict.fromkeys(("Describe", "Logs", "Evidence"), InspectionResult),
-}
-"""By kind of request."""
 
 
 class JoinRequest(Model):

@@ -7,9 +7,9 @@ from pydantic import ValidationError
 
 from fleet_api.base import Page, describe_invalid
 from fleet_api.errors import InputError
+from fleet_api.member_requests import LogOptions
 from fleet_api.models.channels import Channel, ChannelRequest
 from fleet_api.models.troubleshooting import MOST_LOG_LINES, Description, Evidence, EvidenceSummary, Found, Logs
-from fleet_api.protocol import LogOptions
 from hub.features.notifications import channels
 from hub.features.troubleshooting import evidence, find, live
 from hub.http.audited import audited

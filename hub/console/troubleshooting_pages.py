@@ -5,8 +5,8 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Response
 from fastapi.concurrency import run_in_threadpool
 
+from fleet_api.member_requests import LogOptions
 from fleet_api.models.troubleshooting import MOST_LOG_LINES
-from fleet_api.protocol import LogOptions
 from hub.console.placement_pages import resource_heading
 from hub.console.request import ConsoleRoute, FilterText, PageNumber, SignedIn
 from hub.errors import ConflictError

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from sqlalchemy import delete, select, update
 
 from fleet_api.identity import Identity
+from fleet_api.member_requests import Inspection, InspectionResult
 from fleet_api.models.troubleshooting import MOST_EVIDENCE_BYTES
-from fleet_api.protocol import Inspection, InspectionResult
 from fleet_api.reasons import Reason
 from fleet_api.steps import events_in
 from hub.decisions.revisions.refs import canonical

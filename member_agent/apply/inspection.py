@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import orjson
 
 from fleet_api.base import Manifest
+from fleet_api.member_requests import Inspection, InspectionResult
 from fleet_api.models.troubleshooting import (
     MOST_EVENTS,
     MOST_LOG_BYTES,
@@ -18,7 +19,6 @@ from fleet_api.models.troubleshooting import (
     LiveObject,
     MemberEvent,
 )
-from fleet_api.protocol import Inspection, InspectionResult
 from member_agent.apply.marker import HOOK_RUN, Marker, hook_prefix
 from member_agent.apply.pod_state import pod_state
 from member_agent.cluster.api import KubeError, suppress_status

@@ -13,17 +13,10 @@ from fleet_api.base import Manifest, Model
 from fleet_api.errors import FleethubError
 from fleet_api.field_diff import Allowance
 from fleet_api.identity import Identity, version_of
+from fleet_api.member_requests import Inspection, InspectionResult, Preview, PreviewFailure, PreviewResult
 from fleet_api.models.charts import Lookup, LookupResult, ReleaseSearch, ReleaseSearchResult
 from fleet_api.models.resources import Drift, FieldDiff, Takeover
-from fleet_api.protocol import (
-    PROTOCOL_VERSION,
-    Inspection,
-    InspectionResult,
-    PendingRequest,
-    Preview,
-    PreviewFailure,
-    PreviewResult,
-)
+from fleet_api.protocol import PROTOCOL_VERSION, PendingRequest
 from fleet_api.reasons import Reason
 from member_agent.apply.applier import apply_object
 from member_agent.apply.earlier_install import from_gitops, live_objects, reconcilers_of_all

@@ -12,7 +12,7 @@ from hub.features.placements.member_task import load
 from hub.features.placements.placement_task.task import reconcile_placement
 from hub.jobs.attempts import attempt
 from hub.store import blobs, schema
-from tests.charts.test_rendering import Hub
+from tests.charts.rendering_hub import Hub
 from tests.charts.writing import config_map
 from tests.hub.jobs.test_costs import statements
 

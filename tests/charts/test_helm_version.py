@@ -5,7 +5,7 @@ import pytest
 from fleet_api.errors import ApiError
 from fleet_runtime import programs
 from fleet_runtime.pinned_programs import find_old_helm
-from tests.charts.test_rendering import ALARMS, CORE, Hub
+from tests.charts.rendering_hub import ALARMS, CORE, Hub
 from tests.charts.writing import config_map
 
 

@@ -8,8 +8,8 @@ import pytest
 
 from fleet_api.models.members import MemberPatch
 from hub.features.charts.helm import process
+from tests.charts.rendering_hub import ALARMS, CORE, RANDOM, Hub
 from tests.charts.test_fetching import behind_a_password
-from tests.charts.test_rendering import ALARMS, CORE, RANDOM, Hub
 from tests.charts.writing import config_map, secret
 from tests.support.command_line import run_cli
 from tests.support.hub import config_map as plain_config_map

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime, timedelta
 
 from fleet_api.models.gates import FreezeRequest
-from tests.charts.test_rendering import CORE, Hub
+from tests.charts.rendering_hub import CORE, Hub
 from tests.charts.writing import config_map
 
 

@@ -8,14 +8,14 @@ from fleet_api import MemberPatch
 from fleet_api.models.charts import ReleaseSearch
 from hub.features.members import requests
 from hub.store import blobs, schema
-from tests.charts import test_rendering
+from tests.charts import rendering_hub
 from tests.charts.comparison import member_values
 from tests.charts.writing import config_map, secret
 
 SITE = {"site": "${MEMBER-CLUSTER-NAME}"}
 
 
-class Hub(test_rendering.Hub):
+class Hub(rendering_hub.Hub):
     """A search finds the objects in `applied`, by member and key, as ones that `reconcilers` have.
 
     With `found_as` "marked", they are ones that a lost hub has placed.

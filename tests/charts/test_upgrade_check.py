@@ -8,7 +8,7 @@ from sqlalchemy import update
 
 from hub.decisions.upgrade_check.served import apis_at
 from hub.store import blobs, schema
-from tests.charts.test_rendering import CORE, KEPT_KEY, RANDOM, Hub
+from tests.charts.rendering_hub import CORE, KEPT_KEY, RANDOM, Hub
 from tests.charts.writing import config_map, secret
 from tests.hub.jobs.test_costs import statements
 

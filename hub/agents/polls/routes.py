@@ -4,6 +4,7 @@ from fastapi import Request, Response
 
 from fleet_api import protocol
 from fleet_api.base import Manifest
+from fleet_api.member_requests import Preview
 from hub.agents.calls import FrequentRoute, agent_router, agent_token, call_as_agent
 from hub.agents.polls import leases
 from hub.agents.polls.long_polls import LongPolls
@@ -54,6 +55,6 @@ async def fetch_blobs(body: protocol.BlobRequest, request: Request) -> Response:
     return _json(await call_as_agent(request, own_blobs, body.digests, writes=False, objects=len(body.digests)))
 
 
-@router.get("/requests/{id}", response_model=protocol.Preview)
+@router.get("/requests/{id}", response_model=Preview)
 async def fetch_request(id: Id, request: Request) -> Response:
     return _json(await call_as_agent(request, requests.read_request, id, writes=False))

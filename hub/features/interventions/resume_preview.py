@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from fleet_api.base import Manifest
 from fleet_api.identity import Identity
+from fleet_api.member_requests import Preview, PreviewFailure, PreviewResult
 from fleet_api.models.operations import DiffGroup, DryRun, DryRunFailure, HookRun, ObjectChange, ResumePreview
 from fleet_api.models.placements import Binding
-from fleet_api.protocol import Preview, PreviewFailure, PreviewResult
 from fleet_api.reasons import Reason, known_reason
 from fleet_api.steps import events_in
 from fleet_api.wording import count

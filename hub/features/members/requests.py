@@ -12,7 +12,8 @@ from sqlalchemy import delete, insert, select
 
 from fleet_api.base import Model, describe_invalid
 from fleet_api.errors import InputError
-from fleet_api.protocol import ANSWERS, InspectionResult, RequestKind
+from fleet_api.member_requests import ANSWERS, InspectionResult
+from fleet_api.protocol import RequestKind
 from hub.decisions.revisions.refs import canonical
 from hub.errors import NotFoundError
 from hub.features.access.agents import find_agent, find_agents

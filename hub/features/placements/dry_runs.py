@@ -8,9 +8,10 @@ from collections.abc import Mapping
 import orjson
 
 from fleet_api.identity import Identity
+from fleet_api.member_requests import PreviewResult
 from fleet_api.models.operations import DiffGroup, DryRun, DryRunFailure, HookRun
 from fleet_api.models.resources import ResourceRef
-from fleet_api.protocol import CUT_OVER_VERSION, PreviewResult
+from fleet_api.protocol import CUT_OVER_VERSION
 from fleet_api.reasons import known_reason
 from fleet_api.steps import events_in, shows_install
 from hub.decisions.revisions.contents import BuiltObjects

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 import orjson
 
 from fleet_api.identity import Identity
+from fleet_api.member_requests import Preview
 from fleet_api.models.operations import Diff, DiffGroup
-from fleet_api.protocol import Preview
 from fleet_api.wording import count
 from hub.decisions.revisions.contents import BuiltObjects
 from hub.decisions.revisions.secret_values import NO_SECRET_VALUES, SecretValues

@@ -6,8 +6,8 @@ from sqlalchemy import select
 
 from fleet_api.base import Page
 from fleet_api.identity import Identity
+from fleet_api.member_requests import InspectionResult
 from fleet_api.models.troubleshooting import Evidence, EvidenceSummary, Findings
-from fleet_api.protocol import InspectionResult
 from hub.errors import ForbiddenError, NotFoundError
 from hub.features.troubleshooting.live import record_read, require_log_access
 from hub.principal import Principal

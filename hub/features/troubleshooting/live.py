@@ -8,8 +8,8 @@ from typing import Literal
 from sqlalchemy import select
 
 from fleet_api.identity import Identity
+from fleet_api.member_requests import Inspection, InspectionResult, LogOptions
 from fleet_api.models.troubleshooting import Description, Findings, Logs
-from fleet_api.protocol import Inspection, InspectionResult, LogOptions
 from fleet_api.steps import events_in
 from hub.errors import ConflictError, NotFoundError
 from hub.features.access.control import require_control

@@ -1,6 +1,6 @@
 """The page from which a suspension is ended says "nothing" only when that is known."""
 
-from fleet_api.protocol import PreviewFailure, PreviewResult
+from fleet_api.member_requests import PreviewFailure, PreviewResult
 from tests.support.hub import config_map
 
 PAGE = "/placements/shop/members/east/resume"

@@ -3,8 +3,8 @@
 import pytest
 
 from fleet_api.errors import ApiError
+from fleet_api.member_requests import PreviewFailure, PreviewResult
 from fleet_api.models.members import MemberPatch
-from fleet_api.protocol import PreviewFailure, PreviewResult
 from fleet_sources.manifests.diff_format import omission_of
 
 pytestmark = pytest.mark.long("postgresql")

@@ -7,7 +7,7 @@ import pytest
 from fleet_api import EnrolmentRequest, MemberDeclaration, MemberPatch
 from fleet_sources.bundle import read_bundle
 from hub.store.schema import ForecastRow
-from tests.charts.test_rendering import Hub as RenderingHub
+from tests.charts.rendering_hub import Hub as RenderingHub
 from tests.support.git import placement, write_files
 from tests.support.hub import config_map
 

@@ -10,7 +10,7 @@ import fleet_api
 from fleet_cli.terminal import formatted
 from fleet_cli.views.placement import failure_group
 from hub.features.failures.traits import set_apart
-from tests.charts.test_rendering import Hub
+from tests.charts.rendering_hub import Hub
 from tests.support.hub import config_map
 
 
