@@ -98,6 +98,8 @@ def _wait_until_gone(client: Client, latest: Placement, timeout: float) -> None:
             note(*failure_lines(client, latest))
         if latest.status.held_removal or latest.status.rollout.holds:
             raise FleethubError(f"{error}. {latest.status.message}") from None
+        if waiting := next((each for each in latest.status.members if each.held_by), None):
+            raise FleethubError(f"{error}. {waiting.cluster_name}: {waiting.message}") from None
         remaining = some([binding.cluster_name for binding in latest.status.members])
         raise FleethubError(
             f"{error}. {name} is still on {remaining or 'the hub'}.\n"
@@ -120,6 +122,8 @@ def confirm(
     output: Output = "table",
 ) -> None:
     """Let a held removal go ahead: exactly the objects that status lists.
+
+    If objects wait for another placement's charts instead, it lists them and gives the --id that deletes them.
 
     Example: fleethub confirm shop
     Example: fleethub confirm --member eu-1

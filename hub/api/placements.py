@@ -166,7 +166,10 @@ def roll_back(name: str, principal: Deployer, store: Store, request: RollbackReq
 @router.post("/{name}/confirm")
 @audited("confirm_removal")
 def confirm_removal(name: str, principal: Deployer, store: Store, request: ConfirmRequest | None = None) -> Removal:
-    """Release the removal that `status.heldRemoval` lists."""
+    """Release the removal that `status.heldRemoval` lists.
+
+    Objects that only wait for another placement's charts need an `id`, which the refusal without one gives.
+    """
     return store.write(actions.confirm_removal, principal, name, request.id if request else None)
 
 

@@ -13,6 +13,7 @@ from hub.store.engine import insert_or_replace
 from hub.store.schema import ForecastRow
 from hub.store.transaction import Txn
 
+NO_ANSWER = "It does not answer the chart's lookup."
 IS_MADE = ForecastRow.made_at.is_not(None)
 _OF_PLACEMENT = ForecastRow.placement_id == bindparam("placement")
 _FORECASTS = ForecastRow.query().where(_OF_PLACEMENT)
@@ -23,8 +24,6 @@ class Forecast(NamedTuple):
     inputs: str
     object_keys: Sequence[str] = ()
     error: str | None = None
-    obstacle: str | None = None
-    """With an error, the key of an object that the charts do not hold, and without which they render."""
     made_at: float | None = None
 
 
@@ -43,7 +42,7 @@ def forecast_inputs(txn: Txn, contents: Contents, labels: Mapping[str, str], mem
 def load_forecasts(txn: Txn, placement_id: int) -> dict[int, Forecast]:
     """By member id. One counts only while its inputs are the present ones."""
     rows = txn.rows(_FORECASTS, placement=placement_id)
-    return {row.member_id: Forecast(row.inputs, row.object_keys, row.error, row.obstacle, row.made_at) for row in rows}
+    return {row.member_id: Forecast(row.inputs, row.object_keys, row.error, row.made_at) for row in rows}
 
 
 def save_forecasts(txn: Txn, placement_id: int, forecasts: Mapping[int, Forecast]) -> None:

@@ -10,6 +10,5 @@ down_revision = "0035"
 def upgrade() -> None:
     op.add_column("bindings", sa.Column("yielded", sa.JSON()))
     op.add_column("forecasts", sa.Column("made_at", sa.Double()))
-    op.add_column("forecasts", sa.Column("obstacle", sa.Text()))
     where = sa.text("blocked_by IS NOT NULL")
     op.create_index("ix_resources_blocked_by", "resources", ["blocked_by"], sqlite_where=where, postgresql_where=where)

@@ -23,7 +23,7 @@ _WAIT_REASONS: dict[WaitReason, str] = {
     "Confirmation": "until its removal is confirmed",
     "Closed": "until no window or freeze holds it",
     "Dependents": "until the placements that depend on it have left",
-    "Successor": "until another placement has taken over some of the objects",
+    "Successor": "for another placement, which may take over some of the objects",
     "Replacement": "until a replacement is available",
     "NoReplacement": "because no other member can take over; see `fleethub explain {name}`",
     "NoMember": "until the policy selects a member; to withdraw it everywhere, run `fleethub delete {name}`",

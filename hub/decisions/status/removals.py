@@ -37,7 +37,7 @@ class RemovalState(BaseModel):
     confirmed: list[KeyGroup] = []
     """The removals that a person has confirmed, and that the rollout has yet to carry out."""
     placed_count: int = 0
-    """The placed resources that the held ones are a share of."""
+    """The placed resources that the held ones, or else those in question, are a share of."""
     large: bool = False
     """What is held was judged large, whatever its share."""
     in_doubt: bool = False
@@ -46,8 +46,12 @@ class RemovalState(BaseModel):
     """The dropped ConfigMaps and Secrets that have a successor, which cannot be told once that is placed."""
     holds_history: bool = False
     """The placement has left its tree, and is not forgotten until that is confirmed, even if it is on no member."""
-    dropped_at: float | None = None
-    """When it dropped the objects that stay for a chart which cannot be rendered. Its later changes keep this."""
+    dropped_at: dict[str, float] = {}
+    """By key, when it dropped each object that stays for another placement."""
+    in_question: list[KeyGroup] = []
+    """Those that stay only for a chart which cannot be rendered yet, and so may or may not want them."""
+    waived: list[KeyGroup] = []
+    """Those of them that a person has let go."""
 
     @property
     def waits(self) -> bool:

@@ -6,6 +6,7 @@ an object, which may be moving to this one.
 
 from __future__ import annotations
 
+import contextlib
 import random
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -13,7 +14,7 @@ from functools import partial
 from itertools import takewhile
 from typing import NamedTuple
 
-from sqlalchemy import bindparam, delete
+from sqlalchemy import bindparam, delete, select
 
 from fleet_api.errors import InputError
 from fleet_api.wording import some, without_nul
@@ -25,16 +26,18 @@ from hub.features.charts.references import read_references
 from hub.features.charts.revision import ChartRevision, load_chart_revision
 from hub.features.members.selection import members_in_doubt
 from hub.store.database import Database
-from hub.store.forecasts import Forecast, forecast_inputs, load_forecasts, requested_members, save_forecasts
+from hub.store.forecasts import NO_ANSWER, Forecast, forecast_inputs, load_forecasts, requested_members, save_forecasts
 from hub.store.inventories import inventories_of, load_assignments
 from hub.store.placements import load_spec, lock_placement
 from hub.store.revisions import contents_of, find_revision
-from hub.store.schema import ForecastRow, PlacementRow
+from hub.store.schema import BindingRow, ForecastRow, PlacementRow
 from hub.store.sets import among
 from hub.store.transaction import Txn
 
 _LIVE = PlacementRow.query().where(PlacementRow.id == bindparam("id"), PlacementRow.deleted_at.is_(None))
-_NO_ANSWER = "It does not answer the chart's lookup."
+_DROPPED = select(BindingRow.retained, BindingRow.yielded).where(
+    BindingRow.member_id == bindparam("member"), BindingRow.retained.is_not(None) | BindingRow.yielded.is_not(None)
+)
 # Helm's revision numbers. A member that has the release gets it as an upgrade.
 _INSTALL, _UPGRADE = 1, 2
 
@@ -75,25 +78,30 @@ def forecast(
         lookups = Lookups(database, member.name, revision.namespace_limits)
         render = partial(_keys_of, database, revision, member, lookups, outputs)
         try:
-            made[member.id] = _forecast(member, render, lookups)
+            made[member.id] = _forecast(database, member, render, lookups)
         except NoAnswerError:
-            made[member.id] = Forecast(member.doubt.inputs, error=_NO_ANSWER)
+            made[member.id] = Forecast(member.doubt.inputs, error=NO_ANSWER)
     return made
 
 
-def _forecast(member: ForecastMember, render: Callable[[int], list[str]], lookups: Lookups) -> Forecast:
+def _forecast(
+    database: Database, member: ForecastMember, render: Callable[[int], list[str]], lookups: Lookups
+) -> Forecast:
     for number in member.numbers:
         try:
             return Forecast(member.doubt.inputs, render(number))
         except InputError as error:
             cause = without_nul(str(error))[:1000]
-    # A chart may refuse to render until an old object has gone, so that one must not be kept for it.
-    obstacle = lookups.hide_last_found()
-    try:
-        is_obstacle = obstacle is not None and obstacle not in render(member.numbers[0])
-    except InputError:
-        is_obstacle = False
-    return Forecast(member.doubt.inputs, error=cause, obstacle=obstacle if is_obstacle else None)
+    # A chart may refuse to render until old objects have gone, so those must not be kept for it.
+    if lookups.used and lookups.hide(database.read(_awaiting_deletion, member.id)):
+        with contextlib.suppress(InputError):
+            return Forecast(member.doubt.inputs, render(member.numbers[0]))
+    return Forecast(member.doubt.inputs, error=cause)
+
+
+def _awaiting_deletion(txn: Txn, member_id: int) -> set[str]:
+    """The keys of the objects that a member's placements have dropped, and still keep."""
+    return {key for row in txn.tuples(_DROPPED, member=member_id) for keys in row for key in keys or ()}
 
 
 def store_forecasts(database: Database, placement_id: int) -> tuple[int, int]:
@@ -102,10 +110,6 @@ def store_forecasts(database: Database, placement_id: int) -> tuple[int, int]:
         return 0, 0
     members = [*turn.requested, *turn.heirs]
     made = forecast(database, turn.revision, members, ANSWER_SECONDS)
-    for member in turn.requested:
-        if member.id in made and made[member.id].error == _NO_ANSWER:
-            # Its request stays.
-            del made[member.id]
     # The placement task has a failure tried again. It is not woken for one, whose text may differ each time.
     untried = {each.id for each in members if not each.doubt.error}
     if (news := {id: each for id, each in made.items() if id in untried or not each.error}) or turn.obsolete:
@@ -123,7 +127,8 @@ def _load(txn: Txn, placement_id: int) -> _Turn | None:
         return None
     row = find_revision(txn, placement)
     contents, rows = contents_of(txn, row), [it for it in load_assignments(txn, placement) if it.member_id in ids]
-    rows = [each.row for each in inventories_of(txn, placement, rows) if each.towards(contents).is_forecast]
+    inventories = inventories_of(txn, placement, rows if contents.charts else ())
+    rows = [it.row for it in inventories if it.row.read_digest or it.row.outdated or it.towards(contents).is_forecast]
     facts, requested = load_facts(txn, [each.member for each in rows]), []
     for each in (each for each in rows if facts[each.member].ready or each.apis is None):
         numbers = (_UPGRADE, _INSTALL) if each.built_revision else (_INSTALL, _UPGRADE)
@@ -173,7 +178,8 @@ def _save(txn: Txn, placement_id: int, turn: _Turn, made: Mapping[int, Forecast]
 def _log_new_failures(txn: Txn, placement: PlacementRow, failed: Sequence[ForecastMember]) -> None:
     """The placements that wait do not name this one, since their readers may not be allowed to see it."""
     before = load_forecasts(txn, placement.id) if failed else {}
-    if names := sorted(each.name for each in failed if not (each.id in before and before[each.id].error)):
+    known = {(id, each.inputs) for id, each in before.items() if each.error}
+    if names := sorted(each.name for each in failed if (each.id, each.doubt.inputs) not in known):
         message = (
             f"Its charts cannot be rendered for {some(names)}, so other placements may wait to prune there. "
             f"`fleethub render {placement.name} --member {names[0]}` shows the cause."

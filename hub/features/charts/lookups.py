@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from functools import cache
 
 from fleet_api.base import Manifest
@@ -62,21 +62,20 @@ class Lookups:
         self._last_sent = cache(last_sent)
         self._allowed = allowed
         self._known: dict[ObjectQuery, LookupReply] = {}
+        self._hidden: Container[str] = ()
         self.used: dict[ObjectQuery, LookupReply] = {}
 
     def __call__(self, query: ObjectQuery) -> LookupReply:
         self.fetch([query])
-        return self.used.setdefault(query, self._known[query])
+        return self.used.setdefault(query, _without(self._hidden, query, self._known[query]))
 
     def of_empty_cluster(self) -> Lookups:
         return Lookups(self._database, None, self._limits)
 
-    def hide_last_found(self) -> str | None:
-        """From now on, the last object that was found by name is not. Returns its key, if there is one."""
-        for query in (each for each, reply in reversed(self.used.items()) if each.name and reply.status == 200):
-            self._known[query] = NOT_FOUND
-            return object_key(self.used.pop(query).body)
-        return None
+    def hide(self, keys: Container[str]) -> bool:
+        """From now on, no lookup finds these objects. Returns whether one has found any of them."""
+        found, self._hidden, self.used = self.used, keys, {}
+        return any(_without(keys, query, reply) != reply for query, reply in found.items())
 
     def fetch(self, queries: Sequence[ObjectQuery]) -> None:
         """Asks the member, in one request, the queries that have no answer yet. Raises NoAnswerError."""
@@ -118,3 +117,14 @@ class Lookups:
         # A list's own resourceVersion rises with every write to the cluster.
         found = [[each.path, self._known[each].body.get("items", self._known[each].body)] for each in queries]
         return self._database.digest_of(canonical(found))
+
+
+def _without(keys: Container[str], query: ObjectQuery, reply: LookupReply) -> LookupReply:
+    if not keys or reply.status != 200:
+        return reply
+    if query.name:
+        return NOT_FOUND if object_key(reply.body) in keys else reply
+    # The items of a built-in kind's list name neither their kind nor their version.
+    head = {"apiVersion": reply.body.get("apiVersion"), "kind": str(reply.body.get("kind")).removesuffix("List")}
+    items = [each for each in reply.body.get("items") or () if object_key(head | each) not in keys]
+    return reply.model_copy(update={"body": reply.body | {"items": items}})

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from datetime import datetime
 
+from fleet_api.identity import Identity
 from fleet_api.models.gates import Allowance, AllowanceRequest
 from fleet_api.models.placements import ChangedPlacement, Placement, Reviewed
 from fleet_api.models.removals import Removal
-from hub.decisions.status.removals import RemovalState
+from fleet_api.wording import some
+from hub.decisions.status.removals import RemovalState, describe_removal
 from hub.errors import ConflictError
 from hub.features.access.approvals import require_deletable
 from hub.features.access.control import lock_for_change
@@ -91,13 +93,29 @@ def confirm_removal(txn: Txn, principal: Principal, name: str, id: str | None = 
     if placement.observed_generation != placement.generation:
         raise ConflictError(f"The hub has yet to act on the latest change to {name}. Review its status, and try again.")
     state = placement.removal or RemovalState()
-    if (removal := state.describe_held(name)) is None:
-        raise ConflictError(f"No removal of {name} waits for confirmation.")
-    if id not in (None, removal.id):
-        raise ConflictError(f"The held removal has changed, and now takes {removal.message}. Review it first.")
-    txn.update(
-        PlacementRow, {placement.id: {PlacementRow.removal: RemovalState(confirmed=state.confirmed + state.held)}}
-    )
+    if removal := state.describe_held(name):
+        if id not in (None, removal.id):
+            raise ConflictError(f"The held removal has changed, and now takes {removal.message}. Review it first.")
+        state = RemovalState(confirmed=state.confirmed + state.held, dropped_at=state.dropped_at, waived=state.waived)
+    else:
+        removal = _shown_removal_in_question(placement, state, id)
+        state = state.model_copy(update={"in_question": [], "waived": state.waived + state.in_question})
+    txn.update(PlacementRow, {placement.id: {PlacementRow.removal: state}})
     txn.enqueue("placement", [placement.id])
     txn.log("RemovalConfirmed", f"Confirmed taking {removal.message}.", actor=principal.name, placement=name)
     return removal.model_copy(update={"needs_confirmation": False})
+
+
+def _shown_removal_in_question(placement: PlacementRow, state: RemovalState, id: str | None) -> Removal:
+    """It takes its id, so that a confirmation which was meant for a held removal cannot let a moving object go."""
+    name, groups = placement.name, state.in_question
+    if not groups:
+        raise ConflictError(f"No removal of {name} waits for confirmation.")
+    removal = describe_removal(name, groups, state.placed_count, held=True, large=False)
+    if id != removal.id:
+        objects = some(sorted({str(Identity.parse(key)) for group in groups for key in group.keys}), 10)
+        raise ConflictError(
+            f"Taking {removal.message} waits for another placement's charts, which cannot be rendered yet and may "
+            f"take over {objects}. To delete them all the same: fleethub confirm {name} --id {removal.id}"
+        )
+    return removal

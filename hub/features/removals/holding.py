@@ -64,7 +64,8 @@ class JudgedRemovals:
                 is_awaited = not (yielded - before).isdisjoint(self.blocked.get(objects.member, ()))
                 transitions.yield_objects(row, yielded, to_blocked_claim=is_awaited)
             retains |= bool(keys or yielded)
-        return self.state if self.state.waits or self.state.confirmed or retains else None
+        state = self.state
+        return state if state.waits or state.confirmed or state.dropped_at or state.waived or retains else None
 
     def _yielded(self, row: Assignment, objects: MemberObjects, in_revision: Keys) -> Keys:
         """Another placement need not wait for this one's turn on the member, which may be waiting for that one."""
@@ -114,7 +115,11 @@ def judge_removals(
         claimed = claimed_objects(txn, placement, pairs) if in_doubt or before.in_doubt else {}
     taken = {it.member: claimed.get(it.member, NO_KEYS) | moves.certain.get(it.member, NO_KEYS) for it in fleet}
     state = removals.decide(confirm, fleet, judged, in_doubt=in_doubt, taken_over=taken)
-    state.dropped_at = (moves.dropped_at or before.dropped_at) if moves.keys else None
+    state.dropped_at, state.in_question = moves.dropped_at, removals.grouped(moves.in_question)
+    if state.in_question and not state.held:
+        state.placed_count = sum(each.placed_count for each in fleet)
+    if waived := removals.by_member(before.waived):
+        state.waived = removals.grouped({it.member: it.dropped & waived.get(it.member, NO_KEYS) for it in fleet})
     if more := removals.unforeseen_losses(fleet, state):
         losses = UnforeseenLosses(revision=placement.revision, counts=lost | more)
         txn.update(PlacementRow, {placement.id: {PlacementRow.unforeseen_losses: losses}})

@@ -75,7 +75,6 @@ class ForecastRow(Row):
     inputs: Mapped[str]
     object_keys: Mapped[list[str]] = mapped_column(Json())
     error: Mapped[str | None]  # why they cannot be rendered for it
-    obstacle: Mapped[str | None]
     made_at: Mapped[float | None]  # None while a new one is requested
 
 
