@@ -99,7 +99,7 @@ def _wait_until_gone(client: Client, latest: Placement, timeout: float) -> None:
         if latest.status.held_removal or latest.status.rollout.holds:
             raise FleethubError(f"{error}. {latest.status.message}") from None
         if waiting := next((each for each in latest.status.members if each.held_by), None):
-            raise FleethubError(f"{error}. {waiting.cluster_name}: {waiting.message}") from None
+            raise FleethubError(f"{error}. {name} is still on {waiting.cluster_name}. {waiting.message}") from None
         remaining = some([binding.cluster_name for binding in latest.status.members])
         raise FleethubError(
             f"{error}. {name} is still on {remaining or 'the hub'}.\n"

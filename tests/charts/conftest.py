@@ -26,6 +26,16 @@ def fleet(clusters, tmp_path_factory):
         yield fleet
 
 
+@pytest.fixture(autouse=True)
+def no_failed_placements_left(request):
+    """A chart that cannot be rendered would hold back the prunes of later tests."""
+    fleet = request.getfixturevalue("fleet") if "fleet" in request.fixturenames else None
+    yield
+    for placement in list(fleet.client.placements()) if fleet else ():
+        if placement.status.phase != "Available" and not placement.metadata.deletion_timestamp:
+            fleet.client.delete(placement.metadata.name, abandon=True)
+
+
 @pytest.fixture
 def write_chart(tmp_path_factory):
     def write(templates, version="1.0.0", **files):

@@ -170,22 +170,26 @@ def test_an_object_that_new_labels_drop_is_dated_then(hub, write_chart):
 
 
 @pytest.mark.parametrize("removal", ["prune", "withdrawal"])
-@pytest.mark.parametrize("cause", ["failure", "silence"])
+@pytest.mark.parametrize("cause", ["failure", "silence", "its own object"])
 def test_a_person_ends_the_wait_with_the_id_that_confirm_shows(hub, write_chart, monkeypatch, removal, cause):
     hub.join("a")
     hub.live = {("a", "flag"): FLAG}
     hub.apply("old", ELSEWHERE), hub.converge()
-    second_chart(hub, write_chart(FAILS_IF_FLAGGED))
+    refusal = "{{ if lookup `v1` `ConfigMap` `a` `moves` }}{{ fail `remove it first` }}{{ end }}"
+    hub.live["a", "moves"] = ELSEWHERE[-1]
+    second_chart(hub, write_chart({"own": refusal + MOVES} if cause == "its own object" else FAILS_IF_FLAGGED))
     if cause == "silence":
         monkeypatch.setattr(lookups, "ANSWER_SECONDS", 0.01)
         hub.mute = {"a"}
     hub.apply("old", ELSEWHERE[:-1]) if removal == "prune" else hub.client.delete("old")
-    assert settle(hub)[0] == set() and "`fleethub confirm old`" in next(hub.client.bindings("old")).message
+    assert settle(hub)[0] == set()
+    message = next(hub.client.bindings("old")).message
     for id in (None, "another"):
         with pytest.raises(ApiError, match="ConfigMap a/moves") as refusal:
             hub.client.confirm("old", id=id)
     assert settle(hub)[0] == set()
-    hub.client.confirm("old", id=re.search(r"--id (\w+)", str(refusal.value))[1])
+    assert id_in(str(refusal.value)) == id_in(message)
+    hub.client.confirm("old", id=id_in(message))
     assert "moves" in settle(hub)[0]
 
 
@@ -201,11 +205,73 @@ def test_objects_are_not_kept_for_a_chart_that_refuses_each_of_them(hub, write_c
     assert settle(hub)[0] == {"z", "moves"}
 
 
-def test_each_revision_that_blocks_pruning_has_its_event(hub, write_chart):
+@pytest.mark.parametrize("spec", [GATED, {"dependsOn": ["absent"]}], ids=["failing", "dependent"])
+def test_each_revision_that_blocks_pruning_has_its_event(hub, write_chart, spec):
     hub.join("a")
     hub.live = {("a", "flag"): FLAG}
     hub.apply("old", ELSEWHERE), hub.converge()
     for number in (1, 2):
-        second_chart(hub, write_chart(FAILS_IF_FLAGGED, version=f"{number}.0.0"))
+        second_chart(hub, write_chart(FAILS_IF_FLAGGED, version=f"{number}.0.0"), spec)
         hub.apply("old", ELSEWHERE[:-number]), settle(hub), hub.pass_time(90), settle(hub)
         assert len(list(hub.client.events(type="PruningBlocked"))) == number
+
+
+def id_in(message):
+    return re.search(r"--id (\w+)", message)[1]
+
+
+def test_ending_a_wait_confirms_no_held_removal(hub, write_chart):
+    hub.join("a", "b")
+    hub.live = {("a", "flag"): FLAG}
+    hub.apply("old", ELSEWHERE), hub.converge()
+    second_chart(hub, write_chart(FAILS_IF_FLAGGED)), hub.apply("old", ELSEWHERE[:-1]), settle(hub)
+    hub.apply("old", ELSEWHERE[:-1], {"policy": {"selector": "site=a"}}), settle(hub)
+    hub.client.confirm("old", id=id_in(next(hub.client.bindings("old")).message))
+    assert settle(hub)[0] == {"moves"} and hub.status("old").held_removal.object_count == 8
+
+
+def settings(value):
+    return plain_config_map("settings") | {"data": {"values.yaml": f"wanted: {value}"}}
+
+
+ELSEWHERE_ONLY = {"policy": {"selector": "site=b"}}
+VALUE_CHANGES = {
+    "a variable": (
+        ([settings("${it}")], {"variables": {"values": {"it": "false"}}}),
+        ([settings("${it}")], {"variables": {"values": {"it": "true"}}}),
+    ),
+    "a revert": (([settings(False)], {}), ([settings(True)], {})),
+    "a policy": (([settings(True)], ELSEWHERE_ONLY), ([settings(True)], {})),
+    "a prune": (([settings(False)], {}), ([], {})),
+    "a late approval": (([settings(False)], {}), ([settings(True)], GATED)),
+}
+
+
+@pytest.mark.parametrize("change", VALUE_CHANGES)
+def test_an_object_stays_however_the_values_of_a_chart_are_changed(hub, write_chart, change):
+    others = list(map(plain_config_map, "pqrs"))
+    (objects, spec), (new_objects, new_spec) = VALUE_CHANGES[change]
+    hub.join("a", "b")
+    moving = [*OTHERS, plain_config_map("moves")]
+    hub.apply("old", moving, {"policy": {"selector": "site=a"}})
+    if change == "a revert":
+        hub.apply("values", [*others, *new_objects]), settle(hub), hub.pass_time(660)
+    hub.apply("values", [*others, *objects], spec), settle(hub)
+    hub.live = {} if change == "a policy" else {("a", "settings"): settings(False)}
+    wanted = "{{ if " + ("not (hasKey .Values `wanted`)" if change == "a prune" else ".Values.wanted") + " }}"
+    chart = write_chart({"own": config_map("own") + wanted + config_map("moves") + "{{ end }}"})
+    references = [{"kind": "ConfigMap", "name": "settings", "optional": True}]
+    hub.place(chart, {"policy": {"selector": "site=a"}}, valuesFrom=references), settle(hub)
+    hub.pass_time(0 if change == "a revert" else 660)
+
+    hub.apply("values", [*others, *new_objects], new_spec)
+    hub.pass_time(660 if change == "a late approval" else 0)
+    if change != "a late approval":
+        hub.live = {("a", "settings"): settings(True)} if new_objects else {}
+    hub.apply("old", OTHERS, {"policy": {"selector": "site=a"}})
+    assert "moves" not in settle(hub)[0]
+    if change == "a late approval":
+        hub.live = {("a", "settings"): settings(True)}
+        hub.client.approve("values", "all")
+        assert "moves" not in settle(hub)[0]
+    assert "about to take over" in next(hub.client.bindings("old")).message

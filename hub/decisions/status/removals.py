@@ -52,6 +52,8 @@ class RemovalState(BaseModel):
     """Those that stay only for a chart which cannot be rendered yet, and so may or may not want them."""
     waived: list[KeyGroup] = []
     """Those of them that a person has let go."""
+    logged_blocker: tuple[int, int] | None = None
+    """The id and the revision of the placement with such a chart, once that has had its event."""
 
     @property
     def waits(self) -> bool:
@@ -62,6 +64,11 @@ class RemovalState(BaseModel):
             return None
         large = self.large or is_large(self.held, self.placed_count)
         return describe_removal(placement, self.held, self.placed_count, held=True, large=large)
+
+    def describe_in_question(self, placement: str) -> Removal | None:
+        if not self.in_question:
+            return None
+        return describe_removal(placement, self.in_question, self.placed_count, held=True, large=False)
 
 
 def object_count(groups: Sequence[KeyGroup]) -> int:
@@ -81,6 +88,10 @@ def _stateful_set_count(groups: Sequence[KeyGroup]) -> int:
     return sum(len(group.members) for group in groups for key in group.keys if key.startswith(STATEFUL_SETS))
 
 
+def removal_id(groups: Sequence[KeyGroup]) -> str:
+    return hashlib.sha256("".join(group.model_dump_json() for group in groups).encode()).hexdigest()[:12]
+
+
 def describe_removal(name: str, groups: Sequence[KeyGroup], placed_count: int, *, held: bool, large: bool) -> Removal:
     names = [member for group in groups for member in group.members]
     objects, stateful_sets = object_count(groups), _stateful_set_count(groups)
@@ -88,7 +99,7 @@ def describe_removal(name: str, groups: Sequence[KeyGroup], placed_count: int, *
     message = f"{objects:,} of its {count(placed_count, 'object')}{including} from {some(names)}"
     return Removal(
         placement=name,
-        id=hashlib.sha256("".join(group.model_dump_json() for group in groups).encode()).hexdigest()[:12],
+        id=removal_id(groups),
         message=message if groups else "its history",
         object_count=objects,
         member_count=len(names),

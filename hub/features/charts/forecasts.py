@@ -6,18 +6,17 @@ an object, which may be moving to this one.
 
 from __future__ import annotations
 
-import contextlib
 import random
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import partial
+from collections.abc import Collection, Mapping, Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
 from sqlalchemy import bindparam, delete, select
 
 from fleet_api.errors import InputError
-from fleet_api.wording import some, without_nul
+from fleet_api.wording import without_nul
+from hub.decisions.revisions.contents import Contents
 from hub.decisions.revisions.refs import canonical
 from hub.decisions.scheduling.candidate import Candidate, Doubt
 from hub.features.charts.lookups import ANSWER_SECONDS, Lookups, NoAnswerError
@@ -26,8 +25,8 @@ from hub.features.charts.references import read_references
 from hub.features.charts.revision import ChartRevision, load_chart_revision
 from hub.features.members.selection import members_in_doubt
 from hub.store.database import Database
-from hub.store.forecasts import NO_ANSWER, Forecast, forecast_inputs, load_forecasts, requested_members, save_forecasts
-from hub.store.inventories import inventories_of, load_assignments
+from hub.store.forecasts import NO_ANSWER, Forecast, forecast_inputs, requested_members, save_forecasts
+from hub.store.inventories import Inventory, inventories_of, load_assignments
 from hub.store.placements import load_spec, lock_placement
 from hub.store.revisions import contents_of, find_revision
 from hub.store.schema import BindingRow, ForecastRow, PlacementRow
@@ -50,6 +49,8 @@ class ForecastMember(NamedTuple):
     doubt: Doubt
     numbers: Sequence[int] = (_UPGRADE, _INSTALL)
     """The revision numbers to try, in order."""
+    rendered: tuple[str, list[str]] | None = None
+    """If only other values can change its render: the digest of those that it has read, and the keys that it has."""
 
 
 class _Turn(NamedTuple):
@@ -75,28 +76,59 @@ def forecast(
     """By member id. A member is left out if it gets no turn within `seconds`."""
     deadline, outputs, made = time.monotonic() + seconds, dict[bytes, bytes](), {}
     for member in takewhile(lambda _: time.monotonic() < deadline, members):
-        lookups = Lookups(database, member.name, revision.namespace_limits)
-        render = partial(_keys_of, database, revision, member, lookups, outputs)
         try:
-            made[member.id] = _forecast(database, member, render, lookups)
+            made[member.id] = _Forecaster(database, revision, member, outputs).forecast()
         except NoAnswerError:
             made[member.id] = Forecast(member.doubt.inputs, error=NO_ANSWER)
     return made
 
 
-def _forecast(
-    database: Database, member: ForecastMember, render: Callable[[int], list[str]], lookups: Lookups
-) -> Forecast:
-    for number in member.numbers:
-        try:
-            return Forecast(member.doubt.inputs, render(number))
-        except InputError as error:
-            cause = without_nul(str(error))[:1000]
-    # A chart may refuse to render until old objects have gone, so those must not be kept for it.
-    if lookups.used and lookups.hide(database.read(_awaiting_deletion, member.id)):
-        with contextlib.suppress(InputError):
-            return Forecast(member.doubt.inputs, render(member.numbers[0]))
-    return Forecast(member.doubt.inputs, error=cause)
+class _Forecaster:
+    def __init__(
+        self, database: Database, revision: ChartRevision, member: ForecastMember, outputs: dict[bytes, bytes]
+    ) -> None:
+        """`outputs` has, by their inputs, the earlier renders that looked nothing up."""
+        self._database, self._revision, self._member, self._outputs = database, revision, member, outputs
+        self._lookups = Lookups(database, member.name, revision.namespace_limits)
+        self._values = Lookups(database, member.name, revision.namespace_limits)
+
+    def forecast(self) -> Forecast:
+        """It also renders as if the member's dropped objects had gone, if that can make a difference."""
+        now = self._attempt()
+        if not (self._values.used or (now.error and self._lookups.used)):
+            return now
+        dropped = self._database.read(_awaiting_deletion, self._member.id)
+        # A chart may refuse to render until old objects have gone, so those must not be kept for it.
+        in_the_way = self._lookups.hide(dropped) if now.error else set()
+        if not (self._values.hide(dropped) or in_the_way):
+            return now
+        later = self._attempt()
+        if later.error or not in_the_way.isdisjoint(later.object_keys):
+            return now
+        return later._replace(object_keys=sorted({*now.object_keys, *later.object_keys}))
+
+    def _attempt(self) -> Forecast:
+        for number in self._member.numbers:
+            try:
+                return Forecast(self._member.doubt.inputs, self._keys(number))
+            except InputError as error:
+                cause = without_nul(str(error))[:1000]
+        return Forecast(self._member.doubt.inputs, error=cause)
+
+    def _keys(self, number: int) -> list[str]:
+        revision, member, digest_of = self._revision, self._member, self._database.digest_of
+        read = read_references(revision.references(member.labels), revision.contents, member.labels, self._values)
+        if member.rendered and member.rendered[0] == digest_of(canonical(read)):
+            return member.rendered[1]
+        numbers = dict.fromkeys(map(str, revision.release_names(member.labels)), number)
+        inputs = revision.inputs(member.labels, numbers, member.facts.cluster, read)
+        given = inputs_of(revision, inputs, member.facts.capabilities)
+        if (output := self._outputs.get(given)) is None:
+            output = canonical(revision.run(inputs, self._lookups).manifests)
+            if not self._lookups.used:
+                self._outputs[given] = output
+        keys = revision.contents.with_render(output, digest_of, read).keys_for(member.labels)
+        return sorted(keys.placed) if keys else []
 
 
 def _awaiting_deletion(txn: Txn, member_id: int) -> set[str]:
@@ -128,60 +160,30 @@ def _load(txn: Txn, placement_id: int) -> _Turn | None:
     row = find_revision(txn, placement)
     contents, rows = contents_of(txn, row), [it for it in load_assignments(txn, placement) if it.member_id in ids]
     inventories = inventories_of(txn, placement, rows if contents.charts else ())
-    rows = [it.row for it in inventories if it.row.read_digest or it.row.outdated or it.towards(contents).is_forecast]
-    facts, requested = load_facts(txn, [each.member for each in rows]), []
-    for each in (each for each in rows if facts[each.member].ready or each.apis is None):
-        numbers = (_UPGRADE, _INSTALL) if each.built_revision else (_INSTALL, _UPGRADE)
-        doubt = Doubt(forecast_inputs(txn, contents, each.member_labels, each), None)
-        requested.append(
-            ForecastMember(each.member_id, each.member, each.member_labels, facts[each.member], doubt, numbers)
-        )
+    due = [it for it in inventories if it.row.read_digest or it.row.outdated or it.towards(contents).is_forecast]
+    facts = load_facts(txn, [each.row.member for each in due])
+    reachable = (each for each in due if facts[each.row.member].ready or each.row.apis is None)
+    requested = [_requested_member(txn, contents, each, facts[each.row.member]) for each in reachable]
     random.shuffle(requested)
-    obsolete = ids.difference(each.member_id for each in rows)
+    obsolete = ids.difference(each.row.member_id for each in due)
     return _Turn(load_chart_revision(txn, row), load_heirs(txn, doubted), requested, obsolete)
 
 
-def _keys_of(
-    database: Database,
-    revision: ChartRevision,
-    member: ForecastMember,
-    lookups: Lookups,
-    outputs: dict[bytes, bytes],
-    number: int,
-) -> list[str]:
-    """`outputs` has, by their inputs, the earlier renders that looked nothing up."""
-    limits, contents = revision.namespace_limits, revision.contents
-    references = revision.references(member.labels)
-    read = read_references(references, contents, member.labels, Lookups(database, member.name, limits))
-    numbers = dict.fromkeys(map(str, revision.release_names(member.labels)), number)
-    inputs = revision.inputs(member.labels, numbers, member.facts.cluster, read)
-    given = inputs_of(revision, inputs, member.facts.capabilities)
-    if (output := outputs.get(given)) is None:
-        output = canonical(revision.run(inputs, lookups).manifests)
-        if not lookups.used:
-            outputs[given] = output
-    keys = contents.with_render(output, database.digest_of, read).keys_for(member.labels)
-    return sorted(keys.placed) if keys else []
+def _requested_member(txn: Txn, contents: Contents, inventory: Inventory, facts: MemberFacts) -> ForecastMember:
+    row, rendered = inventory.row, None
+    numbers = (_UPGRADE, _INSTALL) if row.built_revision else (_INSTALL, _UPGRADE)
+    doubt = Doubt(forecast_inputs(txn, contents, row.member_labels, row), None)
+    is_current = not (row.outdated or row.render_error or inventory.towards(contents).is_forecast)
+    if is_current and row.read_digest and inventory.newest_render:
+        rendered = row.read_digest, sorted(inventory.newest_render.placed)
+    return ForecastMember(row.member_id, row.member, row.member_labels, facts, doubt, numbers, rendered)
 
 
 def _save(txn: Txn, placement_id: int, turn: _Turn, made: Mapping[int, Forecast]) -> None:
-    if (placement := lock_placement(txn, placement_id)) is None:
+    if lock_placement(txn, placement_id) is None:
         return
-    _log_new_failures(txn, placement, [it for it in turn.requested if it.id in made and made[it.id].error])
     obsolete = ForecastRow.placement_id == placement_id, among(ForecastRow.member_id, "ids")
     txn.execute(delete(ForecastRow).where(*obsolete), ids=list(turn.obsolete))
     save_forecasts(txn, placement_id, made)
     if any(each.id in made for each in turn.heirs):
         txn.enqueue("placement", [placement_id], replan=True)
-
-
-def _log_new_failures(txn: Txn, placement: PlacementRow, failed: Sequence[ForecastMember]) -> None:
-    """The placements that wait do not name this one, since their readers may not be allowed to see it."""
-    before = load_forecasts(txn, placement.id) if failed else {}
-    known = {(id, each.inputs) for id, each in before.items() if each.error}
-    if names := sorted(each.name for each in failed if (each.id, each.doubt.inputs) not in known):
-        message = (
-            f"Its charts cannot be rendered for {some(names)}, so other placements may wait to prune there. "
-            f"`fleethub render {placement.name} --member {names[0]}` shows the cause."
-        )
-        txn.log("PruningBlocked", message, placement=placement.name, member=names)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Sequence, Set
 from functools import cache
 
 from fleet_api.base import Manifest
@@ -62,7 +62,7 @@ class Lookups:
         self._last_sent = cache(last_sent)
         self._allowed = allowed
         self._known: dict[ObjectQuery, LookupReply] = {}
-        self._hidden: Container[str] = ()
+        self._hidden: Set[str] = frozenset()
         self.used: dict[ObjectQuery, LookupReply] = {}
 
     def __call__(self, query: ObjectQuery) -> LookupReply:
@@ -72,10 +72,10 @@ class Lookups:
     def of_empty_cluster(self) -> Lookups:
         return Lookups(self._database, None, self._limits)
 
-    def hide(self, keys: Container[str]) -> bool:
-        """From now on, no lookup finds these objects. Returns whether one has found any of them."""
+    def hide(self, keys: Set[str]) -> set[str]:
+        """From now on, no lookup finds these objects. Returns those that one has found."""
         found, self._hidden, self.used = self.used, keys, {}
-        return any(_without(keys, query, reply) != reply for query, reply in found.items())
+        return {key for query, reply in found.items() for key in _objects_in(query, reply) if key in keys}
 
     def fetch(self, queries: Sequence[ObjectQuery]) -> None:
         """Asks the member, in one request, the queries that have no answer yet. Raises NoAnswerError."""
@@ -119,12 +119,18 @@ class Lookups:
         return self._database.digest_of(canonical(found))
 
 
-def _without(keys: Container[str], query: ObjectQuery, reply: LookupReply) -> LookupReply:
-    if not keys or reply.status != 200:
-        return reply
+def _objects_in(query: ObjectQuery, reply: LookupReply) -> dict[str, Manifest]:
+    if reply.status != 200:
+        return {}
     if query.name:
-        return NOT_FOUND if object_key(reply.body) in keys else reply
+        return {Identity.of(reply.body).key: reply.body}
     # The items of a built-in kind's list name neither their kind nor their version.
     head = {"apiVersion": reply.body.get("apiVersion"), "kind": str(reply.body.get("kind")).removesuffix("List")}
-    items = [each for each in reply.body.get("items") or () if object_key(head | each) not in keys]
-    return reply.model_copy(update={"body": reply.body | {"items": items}})
+    return {Identity.of(head | each).key: each for each in reply.body.get("items") or ()}
+
+
+def _without(keys: Set[str], query: ObjectQuery, reply: LookupReply) -> LookupReply:
+    if not keys or keys.isdisjoint(objects := _objects_in(query, reply)):
+        return reply
+    items = [each for key, each in objects.items() if key not in keys]
+    return NOT_FOUND if query.name else reply.model_copy(update={"body": reply.body | {"items": items}})

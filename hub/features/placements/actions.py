@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from datetime import datetime
 
-from fleet_api.identity import Identity
 from fleet_api.models.gates import Allowance, AllowanceRequest
 from fleet_api.models.placements import ChangedPlacement, Placement, Reviewed
 from fleet_api.models.removals import Removal
 from fleet_api.wording import some
-from hub.decisions.status.removals import RemovalState, describe_removal
+from hub.decisions.status.removals import RemovalState
 from hub.errors import ConflictError
 from hub.features.access.approvals import require_deletable
 from hub.features.access.control import lock_for_change
@@ -93,29 +92,30 @@ def confirm_removal(txn: Txn, principal: Principal, name: str, id: str | None = 
     if placement.observed_generation != placement.generation:
         raise ConflictError(f"The hub has yet to act on the latest change to {name}. Review its status, and try again.")
     state = placement.removal or RemovalState()
-    if removal := state.describe_held(name):
-        if id not in (None, removal.id):
-            raise ConflictError(f"The held removal has changed, and now takes {removal.message}. Review it first.")
-        state = RemovalState(confirmed=state.confirmed + state.held, dropped_at=state.dropped_at, waived=state.waived)
-    else:
-        removal = _shown_removal_in_question(placement, state, id)
+    held, in_question = state.describe_held(name), state.describe_in_question(name)
+    if held and id in (None, held.id):
+        kept = state.model_dump(include={"dropped_at", "waived", "logged_blocker"})
+        removal, state = held, RemovalState(confirmed=state.confirmed + state.held, **kept)
+    elif in_question and id == in_question.id:
+        # Only by its id, so that a confirmation which was meant for a held removal cannot let a moving object go.
+        removal = in_question
         state = state.model_copy(update={"in_question": [], "waived": state.waived + state.in_question})
+    else:
+        raise ConflictError(_why_not_confirmed(name, id, held, in_question))
     txn.update(PlacementRow, {placement.id: {PlacementRow.removal: state}})
     txn.enqueue("placement", [placement.id])
     txn.log("RemovalConfirmed", f"Confirmed taking {removal.message}.", actor=principal.name, placement=name)
     return removal.model_copy(update={"needs_confirmation": False})
 
 
-def _shown_removal_in_question(placement: PlacementRow, state: RemovalState, id: str | None) -> Removal:
-    """It takes its id, so that a confirmation which was meant for a held removal cannot let a moving object go."""
-    name, groups = placement.name, state.in_question
-    if not groups:
-        raise ConflictError(f"No removal of {name} waits for confirmation.")
-    removal = describe_removal(name, groups, state.placed_count, held=True, large=False)
-    if id != removal.id:
-        objects = some(sorted({str(Identity.parse(key)) for group in groups for key in group.keys}), 10)
-        raise ConflictError(
-            f"Taking {removal.message} waits for another placement's charts, which cannot be rendered yet and may "
-            f"take over {objects}. To delete them all the same: fleethub confirm {name} --id {removal.id}"
-        )
-    return removal
+def _why_not_confirmed(name: str, id: str | None, held: Removal | None, in_question: Removal | None) -> str:
+    if held:
+        return f"The held removal has changed, and now takes {held.message}. Review it first."
+    if in_question is None:
+        return f"No removal of {name} waits for confirmation."
+    objects = some({str(each.identity) for group in in_question.groups for each in group.objects}, 50)
+    return (
+        f"{'That id is not of what waits now. ' if id else ''}Taking {in_question.message} waits for another "
+        f"placement's charts, which cannot be rendered yet and may take over {objects}. "
+        f"To delete them all the same: fleethub confirm {name} --id {in_question.id}"
+    )

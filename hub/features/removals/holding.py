@@ -12,7 +12,7 @@ from hub.decisions.rollout.removals import NO_KEYS, Keys, KeysByMember, MemberOb
 from hub.decisions.rollout.state import UNMATCHED
 from hub.decisions.status.bindings import BindingStatus
 from hub.decisions.status.removals import RemovalState, UnforeseenLosses, waiting_message
-from hub.features.removals.moves import Moves, moving_objects
+from hub.features.removals.moves import Moves, log_blocker, moving_objects
 from hub.features.removals.successors import RECHECK_SECONDS, blocked_claims, claimed_objects
 from hub.store.bindings import Transitions
 from hub.store.inventories import Assignment, Inventory, inventories_of, present_outlook
@@ -115,7 +115,8 @@ def judge_removals(
         claimed = claimed_objects(txn, placement, pairs) if in_doubt or before.in_doubt else {}
     taken = {it.member: claimed.get(it.member, NO_KEYS) | moves.certain.get(it.member, NO_KEYS) for it in fleet}
     state = removals.decide(confirm, fleet, judged, in_doubt=in_doubt, taken_over=taken)
-    state.dropped_at, state.in_question = moves.dropped_at, removals.grouped(moves.in_question)
+    state.dropped_at, state.in_question = moves.dropped_at, moves.in_question
+    state.logged_blocker = log_blocker(txn, moves, before.logged_blocker) if moves.keys else None
     if state.in_question and not state.held:
         state.placed_count = sum(each.placed_count for each in fleet)
     if waived := removals.by_member(before.waived):

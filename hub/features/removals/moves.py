@@ -10,8 +10,9 @@ from sqlalchemy import bindparam
 
 from fleet_api.identity import Identity
 from fleet_api.spec.placement import PlacementSpec
-from hub.decisions.rollout.removals import NO_KEYS, Keys, KeysByMember, MemberObjects, by_member
-from hub.decisions.status.removals import RemovalState
+from fleet_api.wording import some
+from hub.decisions.rollout.removals import NO_KEYS, Keys, KeysByMember, MemberObjects, by_member, grouped
+from hub.decisions.status.removals import KeyGroup, RemovalState, removal_id
 from hub.features.removals.successors import Fleet, Losing, claimed_objects, losing_members
 from hub.features.removals.under_way import UnderWay, placements_under_way
 from hub.principal import within_limits
@@ -38,13 +39,15 @@ class Moves:
     """The dropped objects that stay until another placement has claimed them, or is known not to want them."""
 
     keys: dict[str, Keys] = field(default_factory=dict)
-    """By member, as are the next three."""
+    """By member, as are the next two."""
     certain: dict[str, Keys] = field(default_factory=dict)
     """Those that a placement which has selected the member wants there."""
-    in_question: dict[str, Keys] = field(default_factory=dict)
-    """Those that stay only for a chart which cannot be rendered yet. A person may let them go."""
     causes: dict[str, str] = field(default_factory=dict)
     """What its status says that it waits for."""
+    in_question: list[KeyGroup] = field(default_factory=list)
+    """Those that stay only for a chart which cannot be rendered yet. A person may let them go."""
+    blockers: dict[int, set[str]] = field(default_factory=dict)
+    """By the id of each placement with such a chart, those members."""
     dropped_at: dict[str, float] = field(default_factory=dict)
     """By key."""
     under_way: int = 0
@@ -64,6 +67,7 @@ class _Removal(NamedTuple):
 class _ExpectedClaim(NamedTuple):
     """Some of the objects that a member is losing, which another placement wants there, or may want."""
 
+    placement_id: int
     member_id: int
     keys: Keys
     cause: str
@@ -91,20 +95,42 @@ def moving_objects(
     if not expected:
         return Moves()
     claimed = claimed_objects(txn, placement, fleet)
-    moves = Moves(under_way=len(others), claimed=claimed)
-    for member_id, wanted, cause, is_certain in sorted(expected, key=lambda it: _MOST_TELLING_FIRST.index(it.cause)):
-        member = losing[member_id][1].member
-        if keys := wanted - claimed.get(member, NO_KEYS):
-            before, way_out = moves.keys.get(member, NO_KEYS), ""
-            if is_certain:
-                moves.certain[member] = moves.certain.get(member, NO_KEYS) | keys
-            if cause == _CANNOT_TELL:
-                moves.in_question[member] = moves.in_question.get(member, NO_KEYS) | (keys - before)
-                way_out = f". To go ahead without it, run `fleethub confirm {placement.name}`"
+    moves, in_question, causes = Moves(under_way=len(others), claimed=claimed), dict[str, Keys](), dict[str, str]()
+    for claim in sorted(expected, key=lambda each: _MOST_TELLING_FIRST.index(each.cause)):
+        member = losing[claim.member_id][1].member
+        keys, before = claim.keys - claimed.get(member, NO_KEYS), moves.keys.get(member, NO_KEYS)
+        if keys:
             moves.keys[member] = before | keys
-            moves.causes.setdefault(member, f"{cause} {Identity.parse(min(keys))}{way_out}")
+            causes.setdefault(member, claim.cause)
+        if claim.is_certain:
+            moves.certain[member] = moves.certain.get(member, NO_KEYS) | keys
+        if keys and claim.cause == _CANNOT_TELL:
+            in_question[member] = in_question.get(member, NO_KEYS) | (keys - before)
+            moves.blockers.setdefault(claim.placement_id, set()).add(member)
+    moves.in_question = grouped(in_question)
+    way_out = f". To go ahead without it, run `fleethub confirm {placement.name} --id {removal_id(moves.in_question)}`"
+    for member, cause in causes.items():
+        keys = (cause == _WANTS and moves.keys[member] - in_question.get(member, NO_KEYS)) or moves.keys[member]
+        objects = some([str(Identity.parse(min(keys)))], total=len(keys))
+        moves.causes[member] = f"{cause} {objects}{way_out if cause == _CANNOT_TELL else ''}"
     moves.dropped_at = {key: removal.dropped_at[key] for key in sorted(NO_KEYS.union(*set(moves.keys.values())))}
     return moves
+
+
+def log_blocker(txn: Txn, moves: Moves, logged: tuple[int, int] | None) -> tuple[int, int] | None:
+    """Gives one of the blockers an event, and returns it. The status names none, since its reader may not see them."""
+    if not moves.blockers:
+        return logged
+    id = logged[0] if logged and logged[0] in moves.blockers else min(moves.blockers)
+    if (other := txn.row(_PLACEMENT, id=id)) is None or logged == (id, other.revision):
+        return logged
+    members = moves.blockers[id]
+    message = (
+        f"Another placement waits to prune on {some(members)}, since this one's charts cannot be rendered there yet. "
+        f"`fleethub status {other.name}` or `fleethub render {other.name} --member {min(members)}` shows the cause."
+    )
+    txn.log("PruningBlocked", message, placement=other.name, member=members)
+    return id, other.revision
 
 
 def _may_lose_now(inventory: Inventory, objects: MemberObjects) -> bool:
@@ -161,7 +187,7 @@ def _expected_claims(
             awaits_inputs, error = id in other.awaits_inputs, forecast.error if forecast else None
             is_fresh = forecast and _is_fresh(forecast, max(removal.changed_at, values_changed_at), txn.now)
             if possible and not (awaits_inputs or is_fresh):
-                claims.append(_ExpectedClaim(id, possible, _MAY_WANT))
+                claims.append(_ExpectedClaim(other.id, id, possible, _MAY_WANT))
                 missing += [id] if id in bound and row.member in ready else []
             if awaits_inputs or error is not None:
                 # One chart that stays broken must not stop all pruning on its member. Silence says nothing of a chart.
@@ -169,8 +195,12 @@ def _expected_claims(
                 is_silent = error == NO_ANSWER and not awaits_inputs
                 with_it = Keys(key for key in possible if is_silent or removal.dropped_at[key] <= latest_drop)
                 near = _beside_trial(possible, revision, tried | outlook.wanted)
-                claims.append(_ExpectedClaim(id, with_it | near, _CANNOT_TELL))
-        claims.append(_ExpectedClaim(id, wanted, _WANTS, id in bound))
+                claims.append(_ExpectedClaim(other.id, id, with_it | near, _CANNOT_TELL))
+            if error is not None and not awaits_inputs:
+                # It may be failing because of the very object, so a person must be able to end this wait too.
+                claims.append(_ExpectedClaim(other.id, id, wanted & possible, _CANNOT_TELL, id in bound))
+                continue
+        claims.append(_ExpectedClaim(other.id, id, wanted, _WANTS, id in bound))
     if missing and not other.has_work_queued:
         request_forecasts(txn, other.id, missing)
     return [each for each in claims if each.keys]

@@ -27,6 +27,8 @@ from hub.store.transaction import Txn
 RECHECK_SECONDS = 1
 _UNSCHEDULED = PlacementRow.observed_generation != PlacementRow.generation
 IS_BEHIND = BindingRow.built_revision.is_distinct_from(PlacementRow.revision)
+IS_DUE = or_(IS_BEHIND, UNBUILT, BindingRow.relabelled, BindingRow.render_wanted.is_not(None))
+IS_SELECTED = BindingRow.deselected_by.is_(None), among(BindingRow.member_id, "members")
 _AWAITED = BindingRow.placement_id == PlacementRow.id, BindingRow.deselected_by.is_(None), IS_BEHIND
 _CLAIMED = select(ResourceRow.member_id, ResourceRow.key).where(
     among(ResourceRow.member_id, "members"),
