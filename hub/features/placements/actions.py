@@ -115,7 +115,7 @@ def _why_not_confirmed(name: str, id: str | None, held: Removal | None, in_quest
         return f"No removal of {name} waits for confirmation."
     objects = some({str(each.identity) for group in in_question.groups for each in group.objects}, 50)
     return (
-        f"{'That id is not of what waits now. ' if id else ''}Taking {in_question.message} waits for another "
+        f"{'The id is wrong, or what waits has changed. ' if id else ''}Taking {in_question.message} waits for another "
         f"placement's charts, which cannot be rendered yet and may take over {objects}. "
         f"To delete them all the same: fleethub confirm {name} --id {in_question.id}"
     )

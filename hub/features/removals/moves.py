@@ -27,6 +27,8 @@ from hub.store.transaction import Txn
 _FORECAST_SECONDS, _FAILED_FORECAST_SECONDS = 600, 60
 # A change that was made longer than this before an object was dropped is not taken for the other half of a move.
 _SAME_CHANGE_SECONDS = 600
+# Any commit that also changes a chart's dependency makes a prune wait for a moment. That needs no event.
+_BRIEF_WAIT_SECONDS = 15
 _PLACEMENT = PlacementRow.query().where(PlacementRow.id == bindparam("id"))
 _WANTS = "another placement, which is about to take over"
 _CANNOT_TELL = "another placement, whose charts cannot be rendered for this member yet and may take over"
@@ -119,7 +121,7 @@ def moving_objects(
 
 def log_blocker(txn: Txn, moves: Moves, logged: tuple[int, int] | None) -> tuple[int, int] | None:
     """Gives one of the blockers an event, and returns it. The status names none, since its reader may not see them."""
-    if not moves.blockers:
+    if not moves.blockers or txn.now < min(moves.dropped_at.values()) + _BRIEF_WAIT_SECONDS:
         return logged
     id = logged[0] if logged and logged[0] in moves.blockers else min(moves.blockers)
     if (other := txn.row(_PLACEMENT, id=id)) is None or logged == (id, other.revision):
