@@ -185,3 +185,20 @@ def test_small_removals_that_wait_for_a_render_do_not_add_up_to_a_large_one(hub,
         assert (settle(hub)[0], hub.status("old").held_removal) == (set(), None)
     hub.client.delete("new")
     assert settle(hub)[0] == set("stuv")
+
+
+def test_a_placement_is_not_available_while_its_prune_waits_for_a_forecast(hub, write_chart):
+    hub.join("a")
+    agent = hub.agents["a"]
+    hub.apply("old", [*OTHERS, plain_config_map("goes")]), hub.converge()
+    second_chart(hub, write_chart({"own": config_map("own")})), settle(hub)
+    submit(hub, "old", OTHERS)
+    hub.attempt_all("placement", [1]), hub.attempt_all("member", [1])
+    agent.sync()
+    assert "goes" in agent.resources("old")
+    agent.report("old", run_tasks=False)
+    hub.attempt_all("placement", [1])
+    status = hub.status("old")
+    assert (status.phase, status.condition("Available").status) == ("Progressing", "Unknown")
+    assert "a render of another placement's charts" in status.message
+    assert (settle(hub)[0], hub.status("old").phase) == ({"goes"}, "Available")

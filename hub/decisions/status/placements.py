@@ -75,8 +75,8 @@ def summarize(placement: PlacementFacts, bindings: Sequence[BindingStatus], now:
     counts = MemberCounts(
         selected=len(selected),
         updated=len(updated),
-        applied=sum(each.applied for each in updated),
-        available=sum(each.available for each in updated),
+        applied=sum(each.applied and not each.is_about_to_prune for each in updated),
+        available=sum(each.available and not each.is_about_to_prune for each in updated),
         failed=sum(each.failing for each in bindings),
         silent=sum(each.presence.state != "Ready" and not each.row.suspension for each in awaited),
         suspended=sum(each.row.suspension is not None for each in selected),
@@ -184,6 +184,8 @@ def _phase(
     others_are_done = counts.applied + counts.suspended == counts.awaited and not rollout.awaits_checks
     if counts.suspended and (others_are_done or rollout.suspended_stage):
         return "Suspended", rollout.message + missing
+    if rollout.state == "Complete" and (pruning := [each for each in bindings if each.is_about_to_prune]):
+        return "Progressing", _first_cause(pruning) + missing
     return "Progressing", rollout.message + missing
 
 
@@ -228,5 +230,6 @@ def _conditions(
     unavailable = [each for each in updated if each.state == "Failed" and not each.stalled]
     yield across_members(built, unbuilt, "Overridden", why)
     yield across_members(sum(each.reported for each in updated), unbuilt, "WorkSynchronized", why)
-    yield across_members(sum(each.applied for each in updated), unapplied, "Applied", "NotApplied")
-    yield across_members(sum(each.available for each in updated), unavailable, "Available", "NotAvailable")
+    pruned = [each for each in updated if not each.is_about_to_prune]
+    yield across_members(sum(each.applied for each in pruned), unapplied, "Applied", "NotApplied")
+    yield across_members(sum(each.available for each in pruned), unavailable, "Available", "NotAvailable")

@@ -12,6 +12,7 @@ from fleet_api.identity import Identity
 from fleet_api.spec.placement import PlacementSpec
 from fleet_api.wording import some
 from hub.decisions.rollout.removals import NO_KEYS, Keys, KeysByMember, MemberObjects, by_member, grouped
+from hub.decisions.status.bindings import AWAITS_FORECAST
 from hub.decisions.status.removals import KeyGroup, RemovalState, removal_id
 from hub.features.removals.successors import Fleet, Losing, claimed_objects, losing_members
 from hub.features.removals.under_way import UnderWay, placements_under_way
@@ -32,7 +33,7 @@ _BRIEF_WAIT_SECONDS = 15
 _PLACEMENT = PlacementRow.query().where(PlacementRow.id == bindparam("id"))
 _WANTS = "another placement, which is about to take over"
 _CANNOT_TELL = "another placement, whose charts cannot be rendered for this member yet and may take over"
-_MAY_WANT = "a render of another placement's charts, to see whether they take over"
+_MAY_WANT = AWAITS_FORECAST
 _MOST_TELLING_FIRST = _WANTS, _CANNOT_TELL, _MAY_WANT
 
 
