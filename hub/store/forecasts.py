@@ -10,10 +10,11 @@ from sqlalchemy import bindparam, select
 from hub.decisions.revisions.contents import Contents
 from hub.decisions.revisions.refs import canonical
 from hub.store.engine import insert_or_replace
+from hub.store.inventories import Assignment
 from hub.store.schema import ForecastRow
 from hub.store.transaction import Txn
+from hub.store.values_objects import ValuesObject
 
-NO_ANSWER = "It does not answer the chart's lookup."
 IS_MADE = ForecastRow.made_at.is_not(None)
 _OF_PLACEMENT = ForecastRow.placement_id == bindparam("placement")
 _FORECASTS = ForecastRow.query().where(_OF_PLACEMENT)
@@ -34,9 +35,18 @@ class _Capabilities(Protocol):
     def apis(self) -> str | None: ...
 
 
-def forecast_inputs(txn: Txn, contents: Contents, labels: Mapping[str, str], member: _Capabilities) -> str:
+def forecast_inputs(
+    txn: Txn, contents: Contents, labels: Mapping[str, str], member: _Capabilities, values: Sequence[str | None] = ()
+) -> str:
+    """`values` is from `values_inputs`, if the placement has selected the member."""
     assert contents.charts
-    return txn.digest_of(canonical([contents.charts.content, labels, member.kubernetes_version, member.apis]))
+    inputs = [contents.charts.content, labels, member.kubernetes_version, member.apis, *filter(None, values)]
+    return txn.digest_of(canonical(inputs))
+
+
+def values_inputs(row: Assignment, objects: Sequence[ValuesObject]) -> list[str | None]:
+    """All that the hub knows of the values on a member. Any change to them ends a forecast."""
+    return [row.read_digest, row.read_now, *(str(tuple(each)) for each in objects)]
 
 
 def load_forecasts(txn: Txn, placement_id: int) -> dict[int, Forecast]:
@@ -45,11 +55,12 @@ def load_forecasts(txn: Txn, placement_id: int) -> dict[int, Forecast]:
     return {row.member_id: Forecast(row.inputs, row.object_keys, row.error, row.made_at) for row in rows}
 
 
-def save_forecasts(txn: Txn, placement_id: int, forecasts: Mapping[int, Forecast]) -> None:
+def save_forecasts(txn: Txn, placement_id: int, forecasts: Mapping[int, Forecast], made_at: float) -> None:
+    """`made_at` is from before the members were asked."""
     statement = insert_or_replace(txn.dialect, ForecastRow.__table__, Forecast._fields)
     for member_id, each in sorted(forecasts.items()):
         txn.execute(
-            statement, placement_id=placement_id, member_id=member_id, **each._replace(made_at=txn.now)._asdict()
+            statement, placement_id=placement_id, member_id=member_id, **each._replace(made_at=made_at)._asdict()
         )
 
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
-from sqlalchemy import bindparam, exists
+from sqlalchemy import bindparam, exists, func, or_
 
 from fleet_api.member_variables import NAME_LABEL, with_name
 from hub.decisions.revisions.charts import MemberKeys, capabilities_of
@@ -59,6 +59,20 @@ _OF_PLACEMENT = _ASSIGNMENTS.where(BindingRow.placement_id == bindparam("id"))
 AWAITS_RENDER = BindingRow.render_wanted.is_not(None) & ~exists().where(
     ITS_RENDER, RenderRow.wanted_at == BindingRow.render_wanted
 )
+_CAPABILITIES = func.coalesce(MemberRow.kubernetes_version, "") + " " + func.coalesce(MemberRow.apis, "")
+MAY_RENDER_AGAIN = (
+    exists()
+    .where(ITS_RENDER, MemberRow.id == BindingRow.member_id)
+    .where(
+        or_(
+            RenderRow.read_digest.is_not(None),
+            RenderRow.error.is_not(None),
+            RenderRow.outdated,
+            RenderRow.capabilities != _CAPABILITIES,
+        )
+    )
+)
+"""As `may_render_again`."""
 
 
 def load_assignments(txn: Txn, placement: PlacementRow) -> Sequence[Assignment]:
@@ -73,6 +87,16 @@ def has_new_capabilities(row: Assignment) -> bool:
     """Whether its member's Kubernetes version or APIs have changed since its charts were last tried with them."""
     settled = row.capabilities is not None and not (row.render_wanted or row.withdrawn)
     return settled and row.capabilities != capabilities_of(row.kubernetes_version, row.apis)
+
+
+def render_is_in_doubt(row: Assignment) -> bool:
+    """Whether its charts may give other objects now than its render has, even with the same values."""
+    return bool(row.render_error or row.outdated) or has_new_capabilities(row)
+
+
+def may_render_again(row: Assignment) -> bool:
+    """Whether it may get other objects with no new revision. Values on a member can change at any time."""
+    return row.read_digest is not None or render_is_in_doubt(row)
 
 
 def upcoming_keys(row: Assignment) -> str | None:

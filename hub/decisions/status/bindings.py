@@ -18,8 +18,6 @@ BINDING_STATES_BY_URGENCY = (
     *("Failed", "Unknown", "Suspended"),
     *("Withdrawing", "Applying", "Applied", "Waiting", "Available"),
 )
-AWAITS_FORECAST = "a render of another placement's charts, to see whether they take over"
-"""How `held_by` starts while a prune waits only for the hub itself."""
 SUSPENDED = "Suspended"
 """The reason for which the conditions of a suspended copy are Unknown."""
 
@@ -167,11 +165,6 @@ class BindingStatus:
         if self.build_failed:
             return self.build_failure_reason is Reason.RELEASE_STILL_RECONCILED
         return self.reported and self.row.awaits_takeover
-
-    @property
-    def is_about_to_prune(self) -> bool:
-        """Whether dropped objects stay only until the hub has rendered other charts. `--wait` must not end before."""
-        return self.presence.state == "Ready" and (self.row.held_by or "").startswith(AWAITS_FORECAST)
 
     @property
     def crashed_after(self) -> float | None:

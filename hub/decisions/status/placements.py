@@ -72,18 +72,20 @@ def summarize(placement: PlacementFacts, bindings: Sequence[BindingStatus], now:
     not_joined = _not_awaited(selected, rollout)
     awaited = [each for each in selected if each.row.member not in not_joined]
     updated = [each for each in awaited if each.has(placement.revision)]
+    pruning = _about_to_prune(placement, bindings)
+    done = [each for each in updated if each.row.member not in pruning]
     counts = MemberCounts(
         selected=len(selected),
         updated=len(updated),
-        applied=sum(each.applied and not each.is_about_to_prune for each in updated),
-        available=sum(each.available and not each.is_about_to_prune for each in updated),
+        applied=sum(each.applied for each in done),
+        available=sum(each.available for each in done),
         failed=sum(each.failing for each in bindings),
         silent=sum(each.presence.state != "Ready" and not each.row.suspension for each in awaited),
         suspended=sum(each.row.suspension is not None for each in selected),
         leaving=len(bindings) - len(selected),
         not_joined=len(not_joined),
     )
-    phase, message = _phase(placement, bindings, counts, rollout, not_joined)
+    phase, message = _phase(placement, bindings, counts, rollout, not_joined, list(pruning.values()))
     message += "".join(f" {line}" for line in hold_lines(rollout.holds) if line not in message)
     suspended = (each.row.suspension.view(each.row.member) for each in bindings if each.row.suspension)
     suspensions = sorted(suspended, key=lambda each: each.cluster_name)
@@ -92,7 +94,7 @@ def summarize(placement: PlacementFacts, bindings: Sequence[BindingStatus], now:
     held = placement.removal.describe_held(placement.name) if planned and placement.removal else None
     message += f" {waiting_message(held)}" if held else ""
     unknown: _StatusReasonMessage = "Unknown", Reason.TASK_FAILED if placement.task_error else phase, message
-    found = [unknown] * 6 if overriding_phase(placement) else _conditions(placement, awaited, updated, rollout)
+    found = [unknown] * 6 if overriding_phase(placement) else _conditions(placement, awaited, updated, counts, rollout)
     since = {(each.type, each.status): each.last_transition_time.timestamp() for each in placement.summary.conditions}
     return StatusSummary(
         revision=placement.revision,
@@ -142,12 +144,20 @@ def _first_cause(bindings: Sequence[BindingStatus]) -> str:
     return f"{cause.rstrip('.')}. See also {_members(others)}." if others else cause
 
 
+def _about_to_prune(placement: PlacementFacts, bindings: Sequence[BindingStatus]) -> dict[str, BindingStatus]:
+    """Those whose dropped objects stay only until the hub has rendered other charts. `--wait` must not end before."""
+    moves = placement.removal.moves if placement.removal else None
+    members = set(moves.awaiting_forecasts if moves else ())
+    return {each.row.member: each for each in bindings if each.row.member in members and each.presence.state == "Ready"}
+
+
 def _phase(
     placement: PlacementFacts,
     bindings: Sequence[BindingStatus],
     counts: MemberCounts,
     rollout: RolloutStatus,
     not_joined: set[str],
+    pruning: Sequence[BindingStatus],
 ) -> tuple[Phase, str]:
     absent = [each for each in bindings if each.presence.reason and not each.row.suspension]
     if overriding := overriding_phase(placement):
@@ -184,7 +194,7 @@ def _phase(
     others_are_done = counts.applied + counts.suspended == counts.awaited and not rollout.awaits_checks
     if counts.suspended and (others_are_done or rollout.suspended_stage):
         return "Suspended", rollout.message + missing
-    if rollout.state == "Complete" and (pruning := [each for each in bindings if each.is_about_to_prune]):
+    if rollout.state == "Complete" and pruning:
         return "Progressing", _first_cause(pruning) + missing
     return "Progressing", rollout.message + missing
 
@@ -193,6 +203,7 @@ def _conditions(
     placement: PlacementFacts,
     selected: Sequence[BindingStatus],
     updated: Sequence[BindingStatus],
+    counts: MemberCounts,
     rollout: RolloutStatus,
 ) -> Iterator[_StatusReasonMessage]:
     """The placement's conditions, in the order of `_CONDITION_TYPES`."""
@@ -230,6 +241,5 @@ def _conditions(
     unavailable = [each for each in updated if each.state == "Failed" and not each.stalled]
     yield across_members(built, unbuilt, "Overridden", why)
     yield across_members(sum(each.reported for each in updated), unbuilt, "WorkSynchronized", why)
-    pruned = [each for each in updated if not each.is_about_to_prune]
-    yield across_members(sum(each.applied for each in pruned), unapplied, "Applied", "NotApplied")
-    yield across_members(sum(each.available for each in pruned), unavailable, "Available", "NotAvailable")
+    yield across_members(counts.applied, unapplied, "Applied", "NotApplied")
+    yield across_members(counts.available, unavailable, "Available", "NotAvailable")

@@ -30,6 +30,21 @@ class UnforeseenLosses(BaseModel):
     counts: dict[str, int] = {}
 
 
+class MoveState(BaseModel):
+    """What a placement's dropped objects wait for, while some of them stay for another placement."""
+
+    changed_at: float = 0
+    """When the placement last changed, if that was at the start of this wait or during it."""
+    awaiting_forecasts: list[str] = []
+    """The members on which they stay only until the hub has rendered other placements' charts."""
+    in_question: list[KeyGroup] = []
+    """The objects that stay only for a chart which cannot be rendered yet, and so may or may not want them."""
+    blocked_since: float | None = None
+    """Since when there have been such objects."""
+    logged_blocker: tuple[int, int] | None = None
+    """The id and the revision of the placement with such a chart, once that has had its event."""
+
+
 class RemovalState(BaseModel):
     """A placement's held and confirmed removals, as they are stored with it."""
 
@@ -46,14 +61,9 @@ class RemovalState(BaseModel):
     """The dropped ConfigMaps and Secrets that have a successor, which cannot be told once that is placed."""
     holds_history: bool = False
     """The placement has left its tree, and is not forgotten until that is confirmed, even if it is on no member."""
-    dropped_at: dict[str, float] = {}
-    """By key, when it dropped each object that stays for another placement."""
-    in_question: list[KeyGroup] = []
-    """Those that stay only for a chart which cannot be rendered yet, and so may or may not want them."""
+    moves: MoveState | None = None
     waived: list[KeyGroup] = []
-    """Those of them that a person has let go."""
-    logged_blocker: tuple[int, int] | None = None
-    """The id and the revision of the placement with such a chart, once that has had its event."""
+    """The objects that were in question, and that a person has let go."""
 
     @property
     def waits(self) -> bool:
@@ -66,9 +76,9 @@ class RemovalState(BaseModel):
         return describe_removal(placement, self.held, self.placed_count, held=True, large=large)
 
     def describe_in_question(self, placement: str) -> Removal | None:
-        if not self.in_question:
+        if not (self.moves and self.moves.in_question):
             return None
-        return describe_removal(placement, self.in_question, self.placed_count, held=True, large=False)
+        return describe_removal(placement, self.moves.in_question, self.placed_count, held=True, large=False)
 
 
 def object_count(groups: Sequence[KeyGroup]) -> int:

@@ -18,21 +18,24 @@ from fleet_api.errors import InputError
 from fleet_api.wording import without_nul
 from hub.decisions.revisions.contents import Contents
 from hub.decisions.revisions.refs import canonical
+from hub.decisions.revisions.variables import query_for
 from hub.decisions.scheduling.candidate import Candidate, Doubt
-from hub.features.charts.lookups import ANSWER_SECONDS, Lookups, NoAnswerError
+from hub.features.charts.lookups import ANSWER_SECONDS, Lookups, NoAnswerError, Replies, ask_members
 from hub.features.charts.members import MemberFacts, inputs_of, load_facts
 from hub.features.charts.references import read_references
 from hub.features.charts.revision import ChartRevision, load_chart_revision
 from hub.features.members.selection import members_in_doubt
 from hub.store.database import Database
-from hub.store.forecasts import NO_ANSWER, Forecast, forecast_inputs, requested_members, save_forecasts
-from hub.store.inventories import Inventory, inventories_of, load_assignments
+from hub.store.forecasts import Forecast, forecast_inputs, requested_members, save_forecasts, values_inputs
+from hub.store.inventories import Inventory, inventories_of, load_assignments, may_render_again, render_is_in_doubt
 from hub.store.placements import load_spec, lock_placement
 from hub.store.revisions import contents_of, find_revision
 from hub.store.schema import BindingRow, ForecastRow, PlacementRow
 from hub.store.sets import among
 from hub.store.transaction import Txn
+from hub.store.values_objects import ValuesObject, leaving_keys, load_values_objects, values_keys
 
+_NO_ANSWER = "It does not answer the chart's lookup."
 _LIVE = PlacementRow.query().where(PlacementRow.id == bindparam("id"), PlacementRow.deleted_at.is_(None))
 _DROPPED = select(BindingRow.retained, BindingRow.yielded).where(
     BindingRow.member_id == bindparam("member"), BindingRow.retained.is_not(None) | BindingRow.yielded.is_not(None)
@@ -49,8 +52,10 @@ class ForecastMember(NamedTuple):
     doubt: Doubt
     numbers: Sequence[int] = (_UPGRADE, _INSTALL)
     """The revision numbers to try, in order."""
-    rendered: tuple[str, list[str]] | None = None
-    """If only other values can change its render: the digest of those that it has read, and the keys that it has."""
+    read_digest: str | None = None
+    """If only other values can change its render, the digest of those. While they stay, the forecast has no keys."""
+    leaving_values: frozenset[str] = frozenset()
+    """The objects that it takes values from, and that are about to be deleted there."""
 
 
 class _Turn(NamedTuple):
@@ -60,6 +65,7 @@ class _Turn(NamedTuple):
     """Those that another placement has asked about."""
     obsolete: Collection[int]
     """The members of the requests that a render has answered, or that the placement has left."""
+    started_at: float
 
 
 def load_heirs(txn: Txn, doubted: Mapping[int, Candidate]) -> list[ForecastMember]:
@@ -74,33 +80,39 @@ def forecast(
     database: Database, revision: ChartRevision, members: Sequence[ForecastMember], seconds: float
 ) -> dict[int, Forecast]:
     """By member id. A member is left out if it gets no turn within `seconds`."""
+    queries = {each.name: list(map(query_for, revision.references(each.labels))) for each in members}
+    values = ask_members(database, queries)
     deadline, outputs, made = time.monotonic() + seconds, dict[bytes, bytes](), {}
     for member in takewhile(lambda _: time.monotonic() < deadline, members):
         try:
-            made[member.id] = _Forecaster(database, revision, member, outputs).forecast()
+            made[member.id] = _Forecaster(database, revision, member, values.get(member.name, {}), outputs).forecast()
         except NoAnswerError:
-            made[member.id] = Forecast(member.doubt.inputs, error=NO_ANSWER)
+            made[member.id] = Forecast(member.doubt.inputs, error=_NO_ANSWER)
     return made
 
 
 class _Forecaster:
     def __init__(
-        self, database: Database, revision: ChartRevision, member: ForecastMember, outputs: dict[bytes, bytes]
+        self,
+        database: Database,
+        revision: ChartRevision,
+        member: ForecastMember,
+        values: Replies,
+        outputs: dict[bytes, bytes],
     ) -> None:
         """`outputs` has, by their inputs, the earlier renders that looked nothing up."""
         self._database, self._revision, self._member, self._outputs = database, revision, member, outputs
         self._lookups = Lookups(database, member.name, revision.namespace_limits)
-        self._values = Lookups(database, member.name, revision.namespace_limits)
+        self._values = Lookups(database, member.name, revision.namespace_limits, replies=values)
 
     def forecast(self) -> Forecast:
         """It also renders as if the member's dropped objects had gone, if that can make a difference."""
         now = self._attempt()
-        if not (self._values.used or (now.error and self._lookups.used)):
-            return now
-        dropped = self._database.read(_awaiting_deletion, self._member.id)
-        # A chart may refuse to render until old objects have gone, so those must not be kept for it.
-        in_the_way = self._lookups.hide(dropped) if now.error else set()
-        if not (self._values.hide(dropped) or in_the_way):
+        in_the_way = set[str]()
+        if now.error and self._lookups.used:
+            # A chart may refuse to render until old objects have gone, so those must not be kept for it.
+            in_the_way = self._lookups.hide(self._database.read(_awaiting_deletion, self._member.id))
+        if not (self._values.hide(self._member.leaving_values) or in_the_way):
             return now
         later = self._attempt()
         if later.error or not in_the_way.isdisjoint(later.object_keys):
@@ -118,8 +130,8 @@ class _Forecaster:
     def _keys(self, number: int) -> list[str]:
         revision, member, digest_of = self._revision, self._member, self._database.digest_of
         read = read_references(revision.references(member.labels), revision.contents, member.labels, self._values)
-        if member.rendered and member.rendered[0] == digest_of(canonical(read)):
-            return member.rendered[1]
+        if member.read_digest == digest_of(canonical(read)):
+            return []
         numbers = dict.fromkeys(map(str, revision.release_names(member.labels)), number)
         inputs = revision.inputs(member.labels, numbers, member.facts.cluster, read)
         given = inputs_of(revision, inputs, member.facts.capabilities)
@@ -160,23 +172,26 @@ def _load(txn: Txn, placement_id: int) -> _Turn | None:
     row = find_revision(txn, placement)
     contents, rows = contents_of(txn, row), [it for it in load_assignments(txn, placement) if it.member_id in ids]
     inventories = inventories_of(txn, placement, rows if contents.charts else ())
-    due = [it for it in inventories if it.row.read_digest or it.row.outdated or it.towards(contents).is_forecast]
+    due = [it for it in inventories if may_render_again(it.row) or it.towards(contents).is_forecast]
     facts = load_facts(txn, [each.row.member for each in due])
+    values = load_values_objects(txn, values_keys(load_spec(txn, placement.spec)), ids)
     reachable = (each for each in due if facts[each.row.member].ready or each.row.apis is None)
-    requested = [_requested_member(txn, contents, each, facts[each.row.member]) for each in reachable]
+    requested = [
+        _requested_member(txn, contents, each, facts[each.row.member], values[each.row.member_id]) for each in reachable
+    ]
     random.shuffle(requested)
     obsolete = ids.difference(each.row.member_id for each in due)
-    return _Turn(load_chart_revision(txn, row), load_heirs(txn, doubted), requested, obsolete)
+    return _Turn(load_chart_revision(txn, row), load_heirs(txn, doubted), requested, obsolete, txn.now)
 
 
-def _requested_member(txn: Txn, contents: Contents, inventory: Inventory, facts: MemberFacts) -> ForecastMember:
-    row, rendered = inventory.row, None
+def _requested_member(
+    txn: Txn, contents: Contents, inventory: Inventory, facts: MemberFacts, values: Sequence[ValuesObject]
+) -> ForecastMember:
+    row, labels = inventory.row, inventory.row.member_labels
     numbers = (_UPGRADE, _INSTALL) if row.built_revision else (_INSTALL, _UPGRADE)
-    doubt = Doubt(forecast_inputs(txn, contents, row.member_labels, row), None)
-    is_current = not (row.outdated or row.render_error or inventory.towards(contents).is_forecast)
-    if is_current and row.read_digest and inventory.newest_render:
-        rendered = row.read_digest, sorted(inventory.newest_render.placed)
-    return ForecastMember(row.member_id, row.member, row.member_labels, facts, doubt, numbers, rendered)
+    doubt = Doubt(forecast_inputs(txn, contents, labels, row, values_inputs(row, values)), None)
+    read_digest = None if render_is_in_doubt(row) or inventory.towards(contents).is_forecast else row.read_digest
+    return ForecastMember(row.member_id, row.member, labels, facts, doubt, numbers, read_digest, leaving_keys(values))
 
 
 def _save(txn: Txn, placement_id: int, turn: _Turn, made: Mapping[int, Forecast]) -> None:
@@ -184,6 +199,6 @@ def _save(txn: Txn, placement_id: int, turn: _Turn, made: Mapping[int, Forecast]
         return
     obsolete = ForecastRow.placement_id == placement_id, among(ForecastRow.member_id, "ids")
     txn.execute(delete(ForecastRow).where(*obsolete), ids=list(turn.obsolete))
-    save_forecasts(txn, placement_id, made)
+    save_forecasts(txn, placement_id, made, turn.started_at)
     if any(each.id in made for each in turn.heirs):
         txn.enqueue("placement", [placement_id], replan=True)

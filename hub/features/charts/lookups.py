@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from functools import cache
 
 from fleet_api.base import Manifest
@@ -12,13 +12,14 @@ from fleet_api.models.charts import Lookup, LookupReply, LookupResult, ObjectQue
 from fleet_api.steps import object_key
 from hub.decisions.revisions.refs import canonical
 from hub.features.charts.helm.stub import NOT_FOUND
-from hub.features.members.requests import ask_one
+from hub.features.members.requests import ask_and_wait
 from hub.principal import within_limits
 from hub.store.database import Database
 
 ANSWER_SECONDS = 10
 _MOST_LOOKUPS = 200
 _KINDS_WITH_PASSWORDS = {"secrets": "Secret", "configmaps": "ConfigMap"}
+Replies = Mapping[ObjectQuery, LookupReply]
 
 
 class NoAnswerError(FleethubError):
@@ -43,6 +44,17 @@ def require_within(limits: Sequence[Sequence[str]], namespace: str, what: str) -
             )
 
 
+def ask_members(database: Database, queries: Mapping[str, Sequence[ObjectQuery]]) -> dict[str, Replies]:
+    """Asks all at once, and blocks. A member is left out if it has no queries, or does not answer them all."""
+    asked = {member: Lookup(queries=list(dict.fromkeys(each))) for member, each in queries.items() if each}
+    found = dict[str, Replies]()
+    for answers in ask_and_wait(database, "Lookup", asked, ANSWER_SECONDS):
+        for member, answer in answers.items():
+            if len(replies := LookupResult.model_validate_json(answer).replies) == len(asked[member].queries):
+                found[member] = dict(zip(asked[member].queries, replies, strict=True))
+    return found
+
+
 class Lookups:
     """The lookups of one render. The member is asked each of them once. With no member, all find nothing."""
 
@@ -54,13 +66,15 @@ class Lookups:
         last_sent: Callable[[], Sequence[Manifest]] = list,
         *,
         allowed: bool = True,
+        replies: Replies | None = None,
     ) -> None:
-        """`last_sent` returns the render that the member was last sent."""
+        """`last_sent` returns the render that the member was last sent. With `replies`, it is asked nothing more."""
         self._database = database
         self._member = member
         self._limits = limits
         self._last_sent = cache(last_sent)
         self._allowed = allowed
+        self._replies = replies
         self._known: dict[ObjectQuery, LookupReply] = {}
         self._hidden: Set[str] = frozenset()
         self.used: dict[ObjectQuery, LookupReply] = {}
@@ -96,8 +110,9 @@ class Lookups:
         """Returns no replies if the member does not answer."""
         if not (queries and self._member):
             return [NOT_FOUND] * len(queries)
-        answer = ask_one(self._database, "Lookup", self._member, Lookup(queries=queries), ANSWER_SECONDS)
-        return LookupResult.model_validate_json(answer).replies if answer else []
+        if (replies := self._replies) is None:
+            replies = ask_members(self._database, {self._member: queries}).get(self._member, {})
+        return [replies[each] for each in queries if each in replies]
 
     def _on_its_way(self, query: ObjectQuery) -> LookupReply | None:
         """Returns a Secret or ConfigMap that the agent has yet to write, so that the chart makes no second password."""

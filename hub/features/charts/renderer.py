@@ -205,7 +205,7 @@ class Renderer:
         read_digest = None
         try:
             read = self.read(member)
-            read_digest = self._database.digest_of(canonical(read))
+            read_digest = self._database.digest_of(canonical(read)) if read else None
             inputs = revision.inputs(member.labels, numbers, facts.cluster, read)
             inputs = with_flux_versions(revision, inputs, partial(self._text_of_release, member, found))
             earlier = self._render_to_keep_values_of(

@@ -10,14 +10,12 @@ from cachetools import LRUCache
 from sqlalchemy import select
 
 from fleet_api.errors import InputError
-from fleet_api.models.charts import Lookup, LookupResult
 from hub.decisions.revisions.refs import canonical
 from hub.decisions.revisions.variables import query_for
-from hub.features.charts.lookups import ANSWER_SECONDS
+from hub.features.charts.lookups import ask_members
 from hub.features.charts.members import load_facts
 from hub.features.charts.references import read_references
 from hub.features.charts.revision import ChartRevision, load_chart_revision
-from hub.features.members.requests import ask_and_wait
 from hub.store.database import Database
 from hub.store.inventories import Assignment, effective_labels, load_assignments
 from hub.store.placements import load_spec, lock_placement
@@ -44,19 +42,14 @@ def reread_references(database: Database, placement_id: int) -> float | None:
         _last_read[placement_id] = time.monotonic()
     labels = {row.member: effective_labels(row.assigned_labels, row.member_labels) for row in rows}
     references = {member: found for member, each in labels.items() if (found := revision.references(each))}
-    asked = {member: Lookup(queries=list(dict.fromkeys(map(query_for, each)))) for member, each in references.items()}
-    digests = {}
-    for answers in ask_and_wait(database, "Lookup", asked, ANSWER_SECONDS):
-        for member, answer in answers.items():
-            replies = dict(zip(asked[member].queries, LookupResult.model_validate_json(answer).replies, strict=False))
-            if len(replies) < len(asked[member].queries):
-                continue
-            try:
-                read = read_references(references[member], revision.contents, labels[member], replies.__getitem__)
-            except InputError:
-                # An API server that fails for a moment is no reason to render again.
-                continue
-            digests[member] = database.digest_of(canonical(read))
+    digests, queries = {}, {member: list(map(query_for, each)) for member, each in references.items()}
+    for member, replies in ask_members(database, queries).items():
+        try:
+            read = read_references(references[member], revision.contents, labels[member], replies.__getitem__)
+        except InputError:
+            # An API server that fails for a moment is no reason to render again.
+            continue
+        digests[member] = database.digest_of(canonical(read))
     now = {
         row.id: None if digests[row.member] == row.read_digest else digests[row.member]
         for row in rows

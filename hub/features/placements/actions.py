@@ -94,12 +94,12 @@ def confirm_removal(txn: Txn, principal: Principal, name: str, id: str | None = 
     state = placement.removal or RemovalState()
     held, in_question = state.describe_held(name), state.describe_in_question(name)
     if held and id in (None, held.id):
-        kept = state.model_dump(include={"dropped_at", "waived", "logged_blocker"})
-        removal, state = held, RemovalState(confirmed=state.confirmed + state.held, **kept)
-    elif in_question and id == in_question.id:
+        removal = held
+        state = RemovalState(confirmed=state.confirmed + state.held, moves=state.moves, waived=state.waived)
+    elif state.moves and in_question and id == in_question.id:
         # Only by its id, so that a confirmation which was meant for a held removal cannot let a moving object go.
-        removal = in_question
-        state = state.model_copy(update={"in_question": [], "waived": state.waived + state.in_question})
+        removal, moves = in_question, state.moves.model_copy(update={"in_question": []})
+        state = state.model_copy(update={"moves": moves, "waived": state.waived + state.moves.in_question})
     else:
         raise ConflictError(_why_not_confirmed(name, id, held, in_question))
     txn.update(PlacementRow, {placement.id: {PlacementRow.removal: state}})

@@ -12,7 +12,7 @@ from hub.decisions.rollout.removals import NO_KEYS, Keys, KeysByMember, MemberOb
 from hub.decisions.rollout.state import UNMATCHED
 from hub.decisions.status.bindings import BindingStatus
 from hub.decisions.status.removals import RemovalState, UnforeseenLosses, waiting_message
-from hub.features.removals.moves import Moves, log_blocker, moving_objects
+from hub.features.removals.moves import Moves, moving_objects
 from hub.features.removals.successors import RECHECK_SECONDS, blocked_claims, claimed_objects
 from hub.store.bindings import Transitions
 from hub.store.inventories import Assignment, Inventory, inventories_of, present_outlook
@@ -65,7 +65,7 @@ class JudgedRemovals:
                 transitions.yield_objects(row, yielded, to_blocked_claim=is_awaited)
             retains |= bool(keys or yielded)
         state = self.state
-        return state if state.waits or state.confirmed or state.dropped_at or state.waived or retains else None
+        return state if state.waits or state.confirmed or state.moves or state.waived or retains else None
 
     def _yielded(self, row: Assignment, objects: MemberObjects, in_revision: Keys) -> Keys:
         """Another placement need not wait for this one's turn on the member, which may be waiting for that one."""
@@ -115,9 +115,8 @@ def judge_removals(
         claimed = claimed_objects(txn, placement, pairs) if in_doubt or before.in_doubt else {}
     taken = {it.member: claimed.get(it.member, NO_KEYS) | moves.certain.get(it.member, NO_KEYS) for it in fleet}
     state = removals.decide(confirm, fleet, judged, in_doubt=in_doubt, taken_over=taken)
-    state.dropped_at, state.in_question = moves.dropped_at, moves.in_question
-    state.logged_blocker = log_blocker(txn, moves, before.logged_blocker) if moves.keys else None
-    if state.in_question and not state.held:
+    state.moves = moves.state
+    if moves.state and moves.state.in_question and not state.held:
         state.placed_count = sum(each.placed_count for each in fleet)
     if waived := removals.by_member(before.waived):
         state.waived = removals.grouped({it.member: it.dropped & waived.get(it.member, NO_KEYS) for it in fleet})

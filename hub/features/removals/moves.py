@@ -1,7 +1,8 @@
-"""Deciding which dropped objects stay, because another placement wants them on their member, or may want them."""
+"""Finding the dropped objects that stay on a member for another placement's sake, and asking its charts about them."""
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -11,30 +12,31 @@ from sqlalchemy import bindparam
 from fleet_api.identity import Identity
 from fleet_api.spec.placement import PlacementSpec
 from fleet_api.wording import some
+from hub.decisions.revisions.contents import Contents
+from hub.decisions.rollout.moves import Cause, ExpectedClaim, KeptObjects, Successor, kept_objects
 from hub.decisions.rollout.removals import NO_KEYS, Keys, KeysByMember, MemberObjects, by_member, grouped
-from hub.decisions.status.bindings import AWAITS_FORECAST
-from hub.decisions.status.removals import KeyGroup, RemovalState, removal_id
-from hub.features.removals.successors import Fleet, Losing, claimed_objects, losing_members
+from hub.decisions.status.removals import MoveState, RemovalState, removal_id
+from hub.features.removals.successors import Fleet, Losing, claimed_objects, dropped_keys, losing_members
 from hub.features.removals.under_way import UnderWay, placements_under_way
 from hub.principal import within_limits
-from hub.store.forecasts import NO_ANSWER, Forecast, forecast_inputs, load_forecasts, request_forecasts
-from hub.store.inventories import Inventory, inventories_of, load_assignments, render_is_ready
+from hub.store.forecasts import Forecast, forecast_inputs, load_forecasts, request_forecasts, values_inputs
+from hub.store.inventories import Inventory, inventories_of, load_assignments, may_render_again, render_is_ready
 from hub.store.revisions import contents_of, find_revision
 from hub.store.rows import with_values
 from hub.store.schema import BindingRow, PlacementRow, RevisionRow
 from hub.store.transaction import Txn
+from hub.store.values_objects import leaving_keys, load_values_objects
 
 # What a chart's lookups find may change.
 _FORECAST_SECONDS, _FAILED_FORECAST_SECONDS = 600, 60
-# A change that was made longer than this before an object was dropped is not taken for the other half of a move.
-_SAME_CHANGE_SECONDS = 600
 # Any commit that also changes a chart's dependency makes a prune wait for a moment. That needs no event.
 _BRIEF_WAIT_SECONDS = 15
 _PLACEMENT = PlacementRow.query().where(PlacementRow.id == bindparam("id"))
-_WANTS = "another placement, which is about to take over"
-_CANNOT_TELL = "another placement, whose charts cannot be rendered for this member yet and may take over"
-_MAY_WANT = AWAITS_FORECAST
-_MOST_TELLING_FIRST = _WANTS, _CANNOT_TELL, _MAY_WANT
+_WAITS_FOR = {
+    Cause.WANTED: "another placement, which is about to take over",
+    Cause.UNRENDERABLE: "another placement, whose charts cannot be rendered for this member yet and may take over",
+    Cause.FORECAST_DUE: "a render of another placement's charts, to see whether they take over",
+}
 
 
 @dataclass
@@ -47,12 +49,8 @@ class Moves:
     """Those that a placement which has selected the member wants there."""
     causes: dict[str, str] = field(default_factory=dict)
     """What its status says that it waits for."""
-    in_question: list[KeyGroup] = field(default_factory=list)
-    """Those that stay only for a chart which cannot be rendered yet. A person may let them go."""
-    blockers: dict[int, set[str]] = field(default_factory=dict)
-    """By the id of each placement with such a chart, those members."""
-    dropped_at: dict[str, float] = field(default_factory=dict)
-    """By key."""
+    state: MoveState | None = None
+    """What to store with the placement, if any object stays."""
     under_way: int = 0
     """How many other placements were candidates."""
     claimed: KeysByMember | None = None
@@ -60,21 +58,10 @@ class Moves:
 
 
 class _Removal(NamedTuple):
+    losing: Losing
     changed_at: float
     """When the placement last changed. A forecast from before then does not count."""
-    dropped_at: Mapping[str, float]
-    """By key."""
     waived: KeysByMember
-
-
-class _ExpectedClaim(NamedTuple):
-    """Some of the objects that a member is losing, which another placement wants there, or may want."""
-
-    placement_id: int
-    member_id: int
-    keys: Keys
-    cause: str
-    is_certain: bool = False
 
 
 def moving_objects(
@@ -84,53 +71,57 @@ def moving_objects(
     losing = {id: each for id, each in losing_members(fleet).items() if spec.strategy.queues or _may_lose_now(*each)}
     if not losing or placement.abandon:
         return Moves()
-    removal = _removal(txn, placement, losing)
-    others = placements_under_way(txn, placement, losing, min(removal.dropped_at.values()) - _SAME_CHANGE_SECONDS)
-    expected, undecided = list[_ExpectedClaim](), set(losing)
-    for other in others:
-        if members := {id: losing[id] for id in (undecided if other.may_select else undecided & other.members)}:
-            expected += (own := _expected_claims(txn, other, members, ready, removal))
-            # Such a member keeps all for now. So in a large commit, not every placement has to read every other.
-            waiting = (each for each in own if each.cause == _MAY_WANT and other.has_work_queued)
-            undecided -= {each.member_id for each in waiting if each.keys == losing[each.member_id][1].dropped}
-        if not undecided:
-            break
-    if not expected:
+    stored = placement.removal or RemovalState()
+    before, is_new = stored.moves or MoveState(), placement.observed_generation != placement.generation
+    removal = _Removal(losing, txn.now if is_new else before.changed_at, by_member(stored.waived))
+    others = placements_under_way(txn, placement, losing)
+    if not (expected := _expected_claims(txn, others, removal, ready)):
         return Moves()
     claimed = claimed_objects(txn, placement, fleet)
-    moves, in_question, causes = Moves(under_way=len(others), claimed=claimed), dict[str, Keys](), dict[str, str]()
-    for claim in sorted(expected, key=lambda each: _MOST_TELLING_FIRST.index(each.cause)):
-        member = losing[claim.member_id][1].member
-        keys, before = claim.keys - claimed.get(member, NO_KEYS), moves.keys.get(member, NO_KEYS)
-        if keys:
-            moves.keys[member] = before | keys
-            causes.setdefault(member, claim.cause)
-        if claim.is_certain:
-            moves.certain[member] = moves.certain.get(member, NO_KEYS) | keys
-        if keys and claim.cause == _CANNOT_TELL:
-            in_question[member] = in_question.get(member, NO_KEYS) | (keys - before)
-            moves.blockers.setdefault(claim.placement_id, set()).add(member)
-    moves.in_question = grouped(in_question)
-    way_out = f". To go ahead without it, run `fleethub confirm {placement.name} --id {removal_id(moves.in_question)}`"
-    for member, cause in causes.items():
-        keys = (cause == _WANTS and moves.keys[member] - in_question.get(member, NO_KEYS)) or moves.keys[member]
-        objects = some([str(Identity.parse(min(keys)))], total=len(keys))
-        moves.causes[member] = f"{cause} {objects}{way_out if cause == _CANNOT_TELL else ''}"
-    moves.dropped_at = {key: removal.dropped_at[key] for key in sorted(NO_KEYS.union(*set(moves.keys.values())))}
+    moves, kept = Moves(under_way=len(others), claimed=claimed), dict[str, KeptObjects]()
+    for member, claims in expected.items():
+        if (objects := kept_objects((claim for _, claim in claims), claimed.get(member, NO_KEYS))).by_cause:
+            kept[member], moves.keys[member], moves.certain[member] = objects, objects.keys, objects.certain
+    if not kept:
+        return moves
+    in_question = {member: each.by_cause.get(Cause.UNRENDERABLE, NO_KEYS) for member, each in kept.items()}
+    moves.state = state = MoveState(changed_at=removal.changed_at, in_question=grouped(in_question))
+    way_out = f". To go ahead without it, run `fleethub confirm {placement.name} --id {removal_id(state.in_question)}`"
+    for member, objects in sorted(kept.items()):
+        cause, keys = min(objects.by_cause.items())
+        names = some([str(Identity.parse(min(keys)))], total=len(keys))
+        moves.causes[member] = f"{_WAITS_FOR[cause]} {names}{way_out if cause is Cause.UNRENDERABLE else ''}"
+        if cause is Cause.FORECAST_DUE:
+            state.awaiting_forecasts.append(member)
+    state.logged_blocker = before.logged_blocker
+    if state.in_question:
+        state.blocked_since = before.blocked_since or txn.now
+        if txn.now >= state.blocked_since + _BRIEF_WAIT_SECONDS:
+            state.logged_blocker = _log_blocker(txn, expected, in_question, before.logged_blocker)
     return moves
 
 
-def log_blocker(txn: Txn, moves: Moves, logged: tuple[int, int] | None) -> tuple[int, int] | None:
+_Claims = Mapping[str, list[tuple[int, ExpectedClaim]]]
+"""By member, each with the id of its placement."""
+
+
+def _log_blocker(
+    txn: Txn, expected: _Claims, in_question: KeysByMember, logged: tuple[int, int] | None
+) -> tuple[int, int] | None:
     """Gives one of the blockers an event, and returns it. The status names none, since its reader may not see them."""
-    if not moves.blockers or txn.now < min(moves.dropped_at.values()) + _BRIEF_WAIT_SECONDS:
-        return logged
-    id = logged[0] if logged and logged[0] in moves.blockers else min(moves.blockers)
+    blockers = defaultdict[int, set[str]](set)
+    for member, keys in in_question.items():
+        for id, claim in expected[member]:
+            if claim.cause is Cause.UNRENDERABLE and claim.keys & keys:
+                blockers[id].add(member)
+    id = logged[0] if logged and logged[0] in blockers else min(blockers)
     if (other := txn.row(_PLACEMENT, id=id)) is None or logged == (id, other.revision):
         return logged
-    members = moves.blockers[id]
+    members = blockers[id]
     message = (
         f"Another placement waits to prune on {some(members)}, since this one's charts cannot be rendered there yet. "
-        f"`fleethub status {other.name}` or `fleethub render {other.name} --member {min(members)}` shows the cause."
+        f"`fleethub status {other.name}` or `fleethub render {other.name} --member {min(members)}` shows the cause, "
+        "unless they wait for a placement that is changing their values."
     )
     txn.log("PruningBlocked", message, placement=other.name, member=members)
     return id, other.revision
@@ -145,85 +136,83 @@ def _may_lose_now(inventory: Inventory, objects: MemberObjects) -> bool:
     )
 
 
-def _removal(txn: Txn, placement: PlacementRow, losing: Losing) -> _Removal:
-    changed_at = placement.deleted_at or find_revision(txn, placement).created_at
+def _expected_claims(txn: Txn, others: list[UnderWay], removal: _Removal, ready: Container[str]) -> _Claims:
+    """It requests a forecast where only a render tells what another placement's charts hold."""
+    expected, undecided = defaultdict[str, list[tuple[int, ExpectedClaim]]](list), dict(removal.losing)
+    for other in others:
+        losing = {id: each for id, each in undecided.items() if other.may_select or id in other.members}
+        successors, missing = _successors(txn, other, removal._replace(losing=losing)) if losing else {}, []
+        for id, successor in successors.items():
+            objects = losing[id][1]
+            for claim in successor.expected_claims():
+                expected[objects.member].append((other.id, claim))
+            if not successor.needs_forecast:
+                continue
+            if other.has_work_queued and successor.possible == objects.dropped:
+                # Such a member keeps all for now. So in a large commit, not every placement has to read every other.
+                del undecided[id]
+            elif successor.has_selected and objects.member in ready:
+                missing.append(id)
+        if missing and not (other.has_work_queued or other.values_are_unplanned):
+            request_forecasts(txn, other.id, missing)
+    return expected
 
-    def dropped_at(inventory: Inventory) -> float:
-        """A member also loses objects with no new revision: when it is deselected, or its labels or values change."""
-        awaits_revision = inventory.row.built_revision != placement.revision and not inventory.row.deselected_by
-        return changed_at if placement.deleted_at or awaits_revision else txn.now
 
-    dated = {(dropped_at(inventory), objects.dropped) for inventory, objects in losing.values()}
-    state, earliest_last = placement.removal or RemovalState(), sorted(dated, key=lambda each: -each[0])
-    times = {key: state.dropped_at.get(key, time) for time, keys in earliest_last for key in keys}
-    return _Removal(changed_at, times, by_member(state.waived))
-
-
-def _expected_claims(
-    txn: Txn, other: UnderWay, losing: Losing, ready: Container[str], removal: _Removal
-) -> list[_ExpectedClaim]:
-    """By its latest revision. It requests a forecast where only a render tells what its charts hold."""
+def _successors(txn: Txn, other: UnderWay, removal: _Removal) -> dict[int, Successor]:
+    """By member id, going by the other placement's latest revision."""
     if (placement := txn.row(_PLACEMENT, id=other.id)) is None:
-        return []
-    if (revision := find_revision(txn, placement)).apply_strategy.type == "ReportDiff":
-        return []
+        return {}
+    losing, revision = removal.losing, find_revision(txn, placement)
+    contents = contents_of(txn, revision)
+    within_reach = _within_reach(dropped_keys(losing), revision, contents)
+    if revision.apply_strategy.type == "ReportDiff" or not within_reach:
+        return {}
     rows = [row for row in load_assignments(txn, placement) if row.member_id in losing and not row.deselected_by]
     bound = {each.row.member_id: each for each in inventories_of(txn, placement, rows)}
-    coming = {id: each for id, each in bound.items() if other.may_select or id in other.members}
-    for id in losing.keys() - bound.keys() if other.may_select else ():
-        coming[id] = Inventory(with_values(losing[id][0].row, {BindingRow.retained: None}), NO_KEYS)
-    contents, claims, missing = contents_of(txn, revision), [], []
+    unbound = (losing[id][0].row for id in (losing.keys() - bound.keys() if other.may_select else ()))
+    coming = bound | {it.member_id: Inventory(with_values(it, {BindingRow.retained: None}), NO_KEYS) for it in unbound}
     forecasts = load_forecasts(txn, other.id) if contents.charts else {}
+    values, successors = load_values_objects(txn, other.values_keys, bound), {}
     for id, inventory in coming.items():
-        row, dropped, outlook = inventory.row, losing[id][1].dropped, inventory.towards(contents)
-        wanted, values_changed_at = dropped & outlook.wanted, other.values_changed_at.get(id, 0)
-        renders_again = id in bound and bool(contents.charts and (values_changed_at or row.read_now or row.outdated))
-        possible = _allowed_to_author(dropped, revision) - removal.waived.get(row.member, NO_KEYS)
+        row, (own, objects), outlook = inventory.row, losing[id], inventory.towards(contents)
+        dropped, is_bound = objects.dropped, id in bound
+        wanted = dropped & outlook.wanted
         # An agent that has never reported its version has placed nothing.
-        if (outlook.is_forecast or renders_again) and row.kubernetes_version:
-            tried, forecast = contents.tried_keys(row.member_labels, dropped) or NO_KEYS, forecasts.get(id)
-            if forecast and forecast.inputs != forecast_inputs(txn, contents, row.member_labels, row):
-                forecast = None
-            wanted |= dropped & Keys(forecast.object_keys if forecast else ())
-            wanted |= dropped & tried if outlook.is_forecast else NO_KEYS
-            # A forecast from before its inputs have arrived would tell nothing.
-            awaits_inputs, error = id in other.awaits_inputs, forecast.error if forecast else None
-            is_fresh = forecast and _is_fresh(forecast, max(removal.changed_at, values_changed_at), txn.now)
-            if possible and not (awaits_inputs or is_fresh):
-                claims.append(_ExpectedClaim(other.id, id, possible, _MAY_WANT))
-                missing += [id] if id in bound and row.member in ready else []
-            if awaits_inputs or error is not None:
-                # One chart that stays broken must not stop all pruning on its member. Silence says nothing of a chart.
-                latest_drop = max(revision.created_at, values_changed_at) + _SAME_CHANGE_SECONDS
-                is_silent = error == NO_ANSWER and not awaits_inputs
-                with_it = Keys(key for key in possible if is_silent or removal.dropped_at[key] <= latest_drop)
-                near = _beside_trial(possible, revision, tried | outlook.wanted)
-                claims.append(_ExpectedClaim(other.id, id, with_it | near, _CANNOT_TELL))
-            if error is not None and not awaits_inputs:
-                # It may be failing because of the very object, so a person must be able to end this wait too.
-                claims.append(_ExpectedClaim(other.id, id, wanted & possible, _CANNOT_TELL, id in bound))
-                continue
-        claims.append(_ExpectedClaim(other.id, id, wanted, _WANTS, id in bound))
-    if missing and not other.has_work_queued:
-        request_forecasts(txn, other.id, missing)
-    return [each for each in claims if each.keys]
+        if not (row.kubernetes_version and (outlook.is_forecast or (contents.charts and may_render_again(row)))):
+            successors[id] = Successor(is_bound, wanted)
+            continue
+        tried = contents.tried_keys(row.member_labels, dropped) if outlook.is_forecast else None
+        read = values_inputs(row, values[id]) if is_bound else ()
+        forecast = forecasts.get(id)
+        if forecast is None or forecast.inputs != forecast_inputs(txn, contents, row.member_labels, row, read):
+            forecast = Forecast("")
+        # A chart also drops objects with no new revision, as when the values that both of them read are edited.
+        dropped_at = max(removal.changed_at, own.row.rendered_at or 0)
+        successors[id] = Successor(
+            has_selected=is_bound,
+            wanted=wanted | (dropped & (tried or NO_KEYS)),
+            possible=(dropped & within_reach) - removal.waived.get(row.member, NO_KEYS),
+            forecast=dropped & Keys(forecast.object_keys),
+            forecast_is_fresh=_is_fresh(forecast, dropped_at, txn.now) and not other.values_are_unplanned,
+            forecast_failed=forecast.error is not None,
+            awaits_inputs=id in other.awaits_inputs,
+            loses_values=bool(leaving_keys(values[id])),
+        )
+    return successors
 
 
-def _allowed_to_author(dropped: Keys, revision: RevisionRow) -> Keys:
+def _within_reach(dropped: Keys, revision: RevisionRow, contents: Contents) -> Keys:
+    """Those that the revision could give any member, whatever its values are."""
+    if not contents.charts:
+        return dropped
+    if not contents.charts.sources:
+        listed = {key for key, _ in contents.every_listed()}
+        if not any("${" in key for key in listed):
+            return dropped & listed
     limits = revision.namespace_limits
     return Keys(key for key in dropped if within_limits(limits, Identity.parse(key).namespace)) if limits else dropped
 
 
-def _is_fresh(forecast: Forecast, changed_at: float, now: float) -> bool:
+def _is_fresh(forecast: Forecast, dropped_at: float, now: float) -> bool:
     lasts = _FORECAST_SECONDS if forecast.error is None else _FAILED_FORECAST_SECONDS
-    return forecast.made_at is not None and forecast.made_at >= max(changed_at, now - lasts)
-
-
-def _beside_trial(dropped: Keys, revision: RevisionRow, known: Keys) -> Keys:
-    """Those in the revision's namespaces, and the cluster-scoped ones of a kind that is `known`, or all if none is."""
-    kinds = {Identity.parse(key)[:2] for key in known}
-
-    def is_beside(each: Identity) -> bool:
-        return each.namespace in revision.namespaces if each.namespace else not kinds or each[:2] in kinds
-
-    return Keys(key for key in dropped if is_beside(Identity.parse(key)))
+    return forecast.made_at is not None and forecast.made_at >= max(dropped_at, now - lasts)

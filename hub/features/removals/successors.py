@@ -20,6 +20,7 @@ from hub.store.schema import (
     PlacementRow,
     RepositoryRow,
     ResourceRow,
+    RevisionRow,
 )
 from hub.store.sets import among
 from hub.store.transaction import Txn
@@ -29,6 +30,7 @@ _UNSCHEDULED = PlacementRow.observed_generation != PlacementRow.generation
 IS_BEHIND = BindingRow.built_revision.is_distinct_from(PlacementRow.revision)
 IS_DUE = or_(IS_BEHIND, UNBUILT, BindingRow.relabelled, BindingRow.render_wanted.is_not(None))
 IS_SELECTED = BindingRow.deselected_by.is_(None), among(BindingRow.member_id, "members")
+ITS_LATEST_REVISION = (RevisionRow.placement_id == PlacementRow.id) & (RevisionRow.number == PlacementRow.revision)
 _AWAITED = BindingRow.placement_id == PlacementRow.id, BindingRow.deselected_by.is_(None), IS_BEHIND
 _CLAIMED = select(ResourceRow.member_id, ResourceRow.key).where(
     among(ResourceRow.member_id, "members"),
@@ -109,6 +111,9 @@ def losing_members(fleet: Fleet) -> Losing:
     return {it.row.member_id: (it, objects) for it, objects in fleet if objects.dropped and not objects.evacuated}
 
 
+def dropped_keys(losing: Losing) -> Keys:
+    return NO_KEYS.union(*{objects.dropped for _, objects in losing.values()})
+
+
 def query_parameters(placement: PlacementRow, losing: Losing) -> dict[str, object]:
-    dropped = NO_KEYS.union(*{objects.dropped for _, objects in losing.values()})
-    return {"placement": placement.id, "members": list(losing), "keys": list(dropped)}
+    return {"placement": placement.id, "members": list(losing), "keys": list(dropped_keys(losing))}
