@@ -13,6 +13,15 @@ from tests.hub.rollout.test_moves import GATED, OTHERS, settle, submit
 from tests.support.hub import config_map as plain_config_map
 
 hub = test_unforeseen.hub
+INTERVAL = 300
+
+
+@pytest.fixture(autouse=True)
+def last_read(monkeypatch):
+    """By placement id, when its values were last reread. A test says when that is due again."""
+    monkeypatch.setattr(reread, "INTERVAL_SECONDS", INTERVAL)
+    monkeypatch.setattr(reread, "_last_read", times := {})
+    return times
 
 
 @pytest.mark.parametrize("gated", [None, "values", "new"])
@@ -131,7 +140,7 @@ def place_reader(hub, write_chart, spec=None):
 
 def reread_values(hub, monkeypatch):
     monkeypatch.setattr(reread, "INTERVAL_SECONDS", 0.001)
-    hub.pass_time(60)
+    hub.pass_time(INTERVAL + 1)
     return settle(hub)
 
 
@@ -148,6 +157,7 @@ def test_an_object_stays_when_values_go_or_are_edited_on_the_member(
     labelled = NEVER | {"policy": {"selector": "site in (a,b)"}}
     hub.apply("old", ELSEWHERE), hub.apply("values", [settings(False)], labelled), hub.converge()
     place_reader(hub, write_chart)
+    hub.pass_time(660)
     uid = uid_of(hub, "old")
     if has_forecast:
         hub.apply("old", ELSEWHERE[1:])
@@ -171,7 +181,7 @@ def test_an_object_stays_when_values_go_or_are_edited_on_the_member(
     assert hub.agents["a"].resources("app")["moves"].uid == uid
 
 
-def test_an_object_passes_between_two_charts_that_read_the_same_edited_values(hub, write_chart, monkeypatch):
+def test_an_object_passes_between_two_charts_that_read_the_same_edited_values(hub, write_chart, monkeypatch, last_read):
     hub.join("a")
     others = "".join(map(config_map, "pqrs"))
     chart = write_chart({"all": others + "{{ if not .Values.wanted }}" + MOVES + "{{ end }}"})
@@ -182,8 +192,8 @@ def test_an_object_passes_between_two_charts_that_read_the_same_edited_values(hu
     uid = uid_of(hub, "old")
 
     hub.live["a", "settings"] = settings(True)
-    reread._last_read.pop(1)
-    hub.pass_time(60)
+    del last_read[1]
+    hub.pass_time(INTERVAL + 1)
     assert settle(hub)[0] == set() and "about to take over" in next(hub.client.bindings("old")).message
     assert reread_values(hub, monkeypatch)[0] == set() and hub.agents["a"].resources("app")["moves"].uid == uid
 
@@ -210,6 +220,8 @@ def test_an_object_stays_for_a_chart_that_wants_it_with_the_new_apis_of_the_memb
     hub.agents["a"].post("facts", facts)
     submit(hub, "old", ELSEWHERE[:-1])
     hub.attempt_all("placement", [1]), hub.attempt_all("member", [1])
+    hub.agents["a"].sync()
+    assert hub.agents["a"].resources("old")["moves"].digest
     assert settle(hub)[0] == set() and hub.agents["a"].resources("app")["moves"].uid == uid
 
 
