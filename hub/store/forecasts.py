@@ -15,10 +15,9 @@ from hub.store.schema import ForecastRow
 from hub.store.transaction import Txn
 from hub.store.values_objects import ValuesObject
 
-IS_MADE = ForecastRow.made_at.is_not(None)
 _OF_PLACEMENT = ForecastRow.placement_id == bindparam("placement")
 _FORECASTS = ForecastRow.query().where(_OF_PLACEMENT)
-_REQUESTS = select(ForecastRow.member_id).where(_OF_PLACEMENT, ~IS_MADE)
+_REQUESTS = select(ForecastRow.member_id).where(_OF_PLACEMENT, ForecastRow.made_at.is_(None))
 
 
 class Forecast(NamedTuple):

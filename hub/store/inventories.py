@@ -72,7 +72,7 @@ MAY_RENDER_AGAIN = (
         )
     )
 )
-"""As `may_render_again`."""
+"""With no new revision and no new labels. Values on a member can change at any time."""
 
 
 def load_assignments(txn: Txn, placement: PlacementRow) -> Sequence[Assignment]:
@@ -89,14 +89,22 @@ def has_new_capabilities(row: Assignment) -> bool:
     return settled and row.capabilities != capabilities_of(row.kubernetes_version, row.apis)
 
 
-def render_is_in_doubt(row: Assignment) -> bool:
-    """Whether its charts may give other objects now than its render has, even with the same values."""
-    return bool(row.render_error or row.outdated) or has_new_capabilities(row)
+def render_is_in_doubt(row: Assignment, contents: Contents) -> bool:
+    """Whether the revision that it has been rendered for may give other objects now, even with the same values."""
+    if (
+        row.render_error
+        or row.outdated
+        or has_new_capabilities(row)
+        or (row.render_wanted and not render_is_ready(row))
+    ):
+        return True
+    labels = effective_labels(row.assigned_labels, row.member_labels)
+    return labels != row.member_labels and contents.label_inputs(labels) != contents.label_inputs(row.member_labels)
 
 
-def may_render_again(row: Assignment) -> bool:
-    """Whether it may get other objects with no new revision. Values on a member can change at any time."""
-    return row.read_digest is not None or render_is_in_doubt(row)
+def may_render_again(row: Assignment, contents: Contents) -> bool:
+    """Whether it may get other objects with no new revision."""
+    return bool(contents.charts) and (row.read_digest is not None or render_is_in_doubt(row, contents))
 
 
 def upcoming_keys(row: Assignment) -> str | None:

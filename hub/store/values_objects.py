@@ -25,7 +25,7 @@ _IS_LEAVING = or_(
 )
 _COPIES = (
     select(ResourceRow.member_id, BindingRow.retained, BindingRow.yielded, _IS_LEAVING, ResourceRow.key)
-    .add_columns(ResourceRow.placement_id, ResourceRow.desired, ResourceRow.last_applied)
+    .add_columns(ResourceRow.placement_id, ResourceRow.desired, ResourceRow.last_applied, ResourceRow.blocked_by)
     .join_from(ResourceRow, BindingRow)
     .join_from(BindingRow, PlacementRow)
     .where(*IS_VALUES_OBJECT)
@@ -40,6 +40,7 @@ class ValuesObject(NamedTuple):
     placement_id: int
     desired: str | None
     last_applied: str | None
+    blocked_by: str | None
     is_leaving: bool
     """The placement has dropped it, or is to be withdrawn from the member."""
 
@@ -54,9 +55,9 @@ def load_values_objects(
     """By member id."""
     found = defaultdict[int, list[ValuesObject]](list)
     rows = txn.tuples(_COPIES, members=list(member_ids), keys=list(keys)) if keys and member_ids else ()
-    for member_id, retained, yielded, is_leaving, key, placement_id, desired, last_applied in rows:
+    for member_id, retained, yielded, is_leaving, key, id, desired, applied, blocked_by in rows:
         is_dropped = key in (retained or ()) or key in (yielded or ())
-        found[member_id].append(ValuesObject(key, placement_id, desired, last_applied, bool(is_leaving or is_dropped)))
+        found[member_id].append(ValuesObject(key, id, desired, applied, blocked_by, bool(is_leaving or is_dropped)))
     return found
 
 

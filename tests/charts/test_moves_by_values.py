@@ -1,9 +1,13 @@
 """Objects that move to a chart with no new revision of it, as its values change. The agents are simulated."""
 
+import contextlib
+
 import pytest
 
-from fleet_api import MemberPatch
+from fleet_api import FreezeRequest, MemberPatch
 from hub.features.charts import lookups, reread
+from hub.features.charts.renderer import Renderer
+from hub.features.charts.task import MembersFailedError
 from hub.store import schema
 from tests.charts import test_unforeseen
 from tests.charts.rendering_hub import ALARMS, CORE
@@ -198,16 +202,39 @@ def test_an_object_passes_between_two_charts_that_read_the_same_edited_values(hu
     assert reread_values(hub, monkeypatch)[0] == set() and hub.agents["a"].resources("app")["moves"].uid == uid
 
 
-def test_a_person_ends_a_withdrawal_that_waits_for_its_own_values_to_go(hub, write_chart):
+@pytest.mark.parametrize("way_out", ["apply", "confirm"])
+def test_a_withdrawal_that_waits_for_its_own_values_to_go_names_both_ways_out(hub, write_chart, monkeypatch, way_out):
     hub.join("a")
     hub.apply("old", [settings(False), *ELSEWHERE]), hub.converge()
     place_reader(hub, write_chart)
+    uid = uid_of(hub, "old")
     hub.client.delete("old")
     assert settle(hub)[0] == set()
     message = next(hub.client.bindings("old")).message
-    assert "ConfigMap a/moves" in message
-    hub.client.confirm("old", id=id_in(message))
-    assert {"moves", "settings"} <= settle(hub)[0]
+    assert "ConfigMap a/moves" in message and "apply it without them first" in message
+    [event] = hub.client.events(type="PruningBlocked")
+    assert event.placement == "app" and "reads values there from ConfigMap default/settings" in event.message
+    if way_out == "confirm":
+        hub.client.confirm("old", id=id_in(message))
+        assert {"moves", "settings"} <= settle(hub)[0]
+        return
+    hub.apply("old", ELSEWHERE)
+    assert settle(hub)[0] == {"settings"}
+    hub.live = {}
+    hub.client.delete("old")
+    assert "moves" not in settle(hub)[0] | reread_values(hub, monkeypatch)[0]
+    assert hub.agents["a"].resources("app")["moves"].uid == uid
+
+
+def test_the_status_says_that_a_prune_waits_for_values_in_a_paused_placement(hub, write_chart):
+    hub.join("a")
+    hub.apply("old", ELSEWHERE), hub.apply("values", [settings(False)]), place_reader(hub, write_chart)
+    hub.client.pause("values"), hub.apply("values", [settings(True)]), hub.apply("old", ELSEWHERE[1:])
+    assert settle(hub)[0] == set()
+    assert "The placement that brings those may be paused" in next(hub.client.bindings("old")).message
+    assert "Taking 1 object from a waits for another placement's charts" in hub.status("old").message
+    hub.client.resume("values")
+    assert settle(hub)[0] == {"s"} and "Taking" not in hub.status("old").message
 
 
 def test_an_object_stays_for_a_chart_that_wants_it_with_the_new_apis_of_the_member(hub, write_chart):
@@ -243,3 +270,131 @@ def test_manifests_that_lack_a_variable_keep_only_objects_that_they_could_name(h
     hub.apply("old", OTHERS)
     assert settle(hub)[0] == ({"moves"} if name == "own" else set())
     assert bool(hub.rows(schema.ForecastRow)) == (name != "own")
+
+
+@pytest.mark.parametrize("source", [{}, {"valuesFrom": OPTIONAL}], ids=["no values", "unchanged values"])
+def test_a_label_in_their_values_moves_an_object_between_two_charts(hub, write_chart, source):
+    def chart(site):
+        others = "".join(config_map(site + each) for each in "pqrs")
+        return write_chart({"all": others + "{{ if eq .Values.site `" + site + "` }}" + MOVES + "{{ end }}"})
+
+    hub.join("a", site="first")
+    values = {"site": "${MEMBER-CLUSTER-LABEL-KEY-site}"}
+    hub.client.apply(**hub.submitted(chart("first"), releaseName="old", values=values) | {"name": "old"})
+    hub.place(chart("second"), values=values, **source), settle(hub)
+    uid = uid_of(hub, "old")
+    hub.client.pause("app"), hub.client.update_member("a", MemberPatch(labels={"site": "second"}))
+    assert settle(hub)[0] == set()
+    hub.client.resume("app")
+    assert settle(hub)[0] == set() and hub.agents["a"].resources("app")["moves"].uid == uid
+
+
+def test_an_object_stays_while_values_pass_through_another_placement(hub, write_chart, monkeypatch):
+    def variables(value):
+        hub.live["a", "variables"] = plain_config_map("variables") | {"data": {"it": value}}
+        submit(hub, "variables", [hub.live["a", "variables"]])
+
+    hub.join("a")
+    hub.apply("old", ELSEWHERE), place_reader(hub, write_chart), variables("false")
+    hub.apply("values", [settings("${it}")], {"variables": {"from": [{"kind": "ConfigMap", "name": "variables"}]}})
+    settle(hub), hub.apply("old", ELSEWHERE[1:])
+    assert settle(hub)[0] == {"s"}
+    uid = uid_of(hub, "old")
+
+    variables("true"), submit(hub, "old", ELSEWHERE[2:-1])
+    assert settle(hub)[0] == set()
+    hub.live["a", "settings"] = settings(True)
+    assert reread_values(hub, monkeypatch)[0] == {"t"} and hub.agents["a"].resources("app")["moves"].uid == uid
+
+
+@pytest.mark.parametrize("hold", ["approval", "confirmation", "pause", "suspension", "freeze"])
+def test_values_are_read_again_when_a_person_lets_the_removal_go_on(hub, write_chart, hold):
+    client = hub.client
+    start, end = {
+        "approval": (list, lambda: client.approve("old", "all")),
+        "confirmation": (list, lambda: client.confirm("old")),
+        "pause": (lambda: client.pause("old"), lambda: client.resume("old")),
+        "suspension": (lambda: client.suspend("old", "a", reason="A hotfix"), lambda: client.resume_member("old", "a")),
+        "freeze": (
+            lambda: client.add_freeze(FreezeRequest(name="sale", reason="A sale")),
+            lambda: client.remove_freeze("sale"),
+        ),
+    }[hold]
+    hub.join("a")
+    hub.apply("old", ELSEWHERE), place_reader(hub, write_chart), start()
+    if hold == "suspension":
+        client.delete("old")
+    else:
+        kept = ELSEWHERE[:1] if hold == "confirmation" else ELSEWHERE[1:-1]
+        hub.apply("old", kept, GATED if hold == "approval" else {})
+    assert settle(hub)[0] == set()
+    hub.live["a", "settings"] = settings(True)
+    end()
+    assert (
+        "moves" not in settle(hub)[0] and "about to take over ConfigMap a/moves" in next(client.bindings("old")).message
+    )
+
+
+def test_values_that_a_relabel_takes_away_count_before_their_placement_is_told(hub, write_chart):
+    hub.join("a")
+    hub.apply("old", ELSEWHERE), hub.apply("values", [settings(False)], NEVER | {"policy": {"selector": "site=a"}})
+    place_reader(hub, write_chart)
+    hub.client.update_member("a", MemberPatch(labels={"site": "other"})), submit(hub, "old", ELSEWHERE[:-1])
+    hub.attempt_all("placement", [1]), hub.attempt_all("chart", [3])
+    hub.database.write(lambda txn: txn.enqueue("placement", [1]))
+    hub.attempt_all("placement", [1])
+    assert "moves" not in settle(hub)[0]
+
+
+@pytest.mark.parametrize("case", ["a change to another object", "an override of another object", "a blocked copy"])
+def test_a_prune_does_not_wait_for_what_leaves_the_values_alone(hub, write_chart, case):
+    rules = [{"jsonPatchOverrides": [{"op": "add", "path": "/data/more", "value": "1"}]}]
+    override = {"resourceSelectors": [{"kind": "ConfigMap", "name": "other"}], "overrideRules": rules}
+    spec = {"overrides": [override]} if "override" in case else {}
+    hub.join("a")
+    hub.apply("old", ELSEWHERE), hub.apply("values", [settings(False), plain_config_map("other")], spec)
+    place_reader(hub, write_chart, {"dependsOn": ["old"]})
+    if case == "a blocked copy":
+        hub.apply("rival", [settings("another")])
+    else:
+        hub.apply("values", [settings(False), plain_config_map("other", "changed")], spec | GATED)
+    settle(hub), hub.apply("old", ELSEWHERE[1:])
+    assert settle(hub)[0] == {"s"}
+
+
+def test_two_charts_that_prune_in_one_batch_do_not_wait_for_each_other(hub, write_chart):
+    hub.join("a")
+    agent, deleted = hub.agents["a"], set()
+    for count in (6, 5):
+        settle(hub)
+        for name in ("one", "two"):
+            chart = write_chart({"all": "".join(config_map(f"{name}-{number}") for number in range(count))})
+            hub.client.apply(**hub.submitted(chart, releaseName=name, valuesFrom=OPTIONAL) | {"name": name})
+    for _ in range(12):
+        hub.pass_time(2)
+        for name in agent.unreported():
+            deleted |= {each.name for each in agent.work(name).resources if each.digest is None}
+            agent.report(name, run_tasks=False)
+    assert deleted == {"one-5", "two-5"}
+
+
+def test_a_render_that_crashes_holds_up_only_its_own_member_and_a_person_can_end_that(hub, write_chart, monkeypatch):
+    def crash_on_b(self, member, *args, real=Renderer._render):
+        if member.name == "b":
+            raise RuntimeError
+        return real(self, member, *args)
+
+    def run_tasks():
+        for task in ("chart", "member", "placement") * 3:
+            with contextlib.suppress(MembersFailedError):
+                hub.attempt_all(task, [1, 2])
+
+    hub.join("a")
+    hub.apply("old", ELSEWHERE), place_reader(hub, write_chart)
+    monkeypatch.setattr(Renderer, "_render", crash_on_b), monkeypatch.setattr(hub, "run_tasks", run_tasks)
+    hub.join("b"), settle(hub), hub.apply("old", ELSEWHERE[1:])
+    assert settle(hub)[0] == {"s"}
+    assert hub.agents["b"].resources("old")["s"].digest
+    hub.pass_time(360), settle(hub)
+    hub.client.confirm("old", id=id_in(list(hub.client.bindings("old"))[1].message))
+    assert settle(hub)[0] == {"s"}

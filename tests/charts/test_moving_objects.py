@@ -132,7 +132,7 @@ def test_a_prune_costs_the_same_however_many_charts_are_changing(hub, write_char
             hub.attempt_all("placement", [1])
         counts.append(sum("FROM forecasts" in each for each in seen))
         assert len(settle(hub)[0]) == 1
-    assert counts == [2, 2], "one for the whole list, and one for the first placement in it"
+    assert counts == [1, 1], "only those of the first placement are read"
 
 
 @pytest.mark.parametrize("mended", ["chart", "member"])

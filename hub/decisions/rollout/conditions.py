@@ -15,6 +15,7 @@ from hub.decisions.rollout.stage_progress import Gate, StageProgress
 from hub.decisions.rollout.updates import max_unavailable
 from hub.decisions.rollout.withdrawals import WaitReason, Withdrawals
 
+NO_SUCH_PLACEMENT = "there is no such placement"
 _NAMES_SHOWN = 3
 # The end of the year 9999, where datetime ends. A waitTime can reach further.
 _LAST_TIME = 253402300799
@@ -144,7 +145,7 @@ def describe(
         for reason, bindings in withdrawals.waiting.items()
     )
     if relabelled := [binding for binding in selected if binding.relabelled_to]:
-        lines.append(f"New labels change what the overrides make of it on {_members(relabelled)}.")
+        lines.append(f"New labels, APIs or values on {_members(relabelled)} change what it places there.")
     status.message = " ".join([*lines, *hold_lines(holds if is_latest else []), status.kept]).rstrip()
     return status
 
@@ -173,9 +174,10 @@ def _waits(rollout: Rollout, stages: Sequence[StageProgress]) -> list[str]:
     if dependents := [binding for binding in due if binding.waits_for]:
         first = str(dependents[0].waits_for)
         name, colon, cause = first.partition(":")
+        advice = "" if cause.strip() == NO_SUCH_PLACEMENT else f"; see `fleethub status {name}`"
         lines.append(
             f"Waiting for {name} to be available on {_members(c for c in dependents if c.waits_for == first)}"
-            f"{colon}{cause}; see `fleethub status {name}`."
+            f"{colon}{cause}{advice}."
         )
     if silent := [binding for binding in selected if binding.silent and binding.joined]:
         budget = max_unavailable(rollout)

@@ -14,10 +14,19 @@ class Cause(IntEnum):
     """Why an object stays. A member's status shows the first that applies."""
 
     WANTED = 1
-    UNRENDERABLE = 2
-    """A chart cannot show yet whether it wants the object. This is the one wait that a person can end."""
-    FORECAST_DUE = 3
+    VALUES_TO_GO = 2
+    """A chart will want it once its values are deleted, which may be a part of the very withdrawal that waits."""
+    UNRENDERABLE = 3
+    """A chart fails or lacks a dependency, and so cannot show whether it wants the object."""
+    VALUES_TO_COME = 4
+    """Nor can one whose new values have yet to arrive."""
+    FORECAST_DUE = 5
     """The hub is about to find out."""
+
+    @property
+    def is_in_question(self) -> bool:
+        """Whether the wait may never end by itself, so that a person can end it."""
+        return self not in (Cause.WANTED, Cause.FORECAST_DUE)
 
 
 class ExpectedClaim(NamedTuple):
@@ -39,29 +48,33 @@ class Successor:
     forecast: Keys = NO_KEYS
     forecast_is_fresh: bool = False
     forecast_failed: bool = False
-    awaits_inputs: bool = False
-    """The member has yet to get one of its dependencies, or a change to an object that it takes values from."""
+    forecasts_are_overdue: bool = False
+    """The hub has been trying to make them for so long that a person must be able to end the wait."""
+    awaits_dependency: bool = False
+    awaits_values: bool = False
+    """The member has yet to get a change to an object that it takes values from."""
     loses_values: bool = False
     """Such an object is about to be deleted. The forecast has what it would render both before and after that."""
 
     @property
     def needs_forecast(self) -> bool:
         """One from before its inputs have arrived would tell nothing."""
-        return bool(self.possible) and not (self.forecast_is_fresh or self.awaits_inputs)
+        return bool(self.possible) and not (self.forecast_is_fresh or self.awaits_dependency or self.awaits_values)
 
     def expected_claims(self) -> list[ExpectedClaim]:
         claims = [ExpectedClaim(Cause.FORECAST_DUE, self.possible)] if self.needs_forecast else []
-        if self.awaits_inputs or self.forecast_failed:
+        fails = self.forecast_failed and not (self.awaits_dependency or self.awaits_values)
+        if fails or self.awaits_dependency or (self.needs_forecast and self.forecasts_are_overdue):
             claims.append(ExpectedClaim(Cause.UNRENDERABLE, self.possible))
-        if self.forecast_failed and not self.awaits_inputs:
+        if self.awaits_values:
+            claims.append(ExpectedClaim(Cause.VALUES_TO_COME, self.possible))
+        if fails:
             # It may be failing because of the very object, so a person must be able to end this wait too.
             claims.append(ExpectedClaim(Cause.UNRENDERABLE, self.wanted & self.possible, self.has_selected))
-        elif self.loses_values:
-            # The deletion of its values may be a part of the very withdrawal that waits.
-            claims.append(ExpectedClaim(Cause.UNRENDERABLE, self.forecast & self.possible, self.has_selected))
-            claims.append(ExpectedClaim(Cause.WANTED, self.wanted, self.has_selected))
         else:
-            claims.append(ExpectedClaim(Cause.WANTED, self.wanted | self.forecast, self.has_selected))
+            cause = Cause.VALUES_TO_GO if self.loses_values else Cause.WANTED
+            claims.append(ExpectedClaim(cause, self.forecast & self.possible, self.has_selected))
+            claims.append(ExpectedClaim(Cause.WANTED, self.wanted, self.has_selected))
         return [each for each in claims if each.keys]
 
 
@@ -75,6 +88,10 @@ class KeptObjects(NamedTuple):
     @property
     def keys(self) -> Keys:
         return NO_KEYS.union(*self.by_cause.values())
+
+    @property
+    def in_question(self) -> Keys:
+        return NO_KEYS.union(*(keys for cause, keys in self.by_cause.items() if cause.is_in_question))
 
 
 def kept_objects(expected: Iterable[ExpectedClaim], claimed: Keys) -> KeptObjects:

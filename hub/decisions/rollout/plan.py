@@ -81,7 +81,7 @@ def plan(rollout: Rollout) -> Plan:
 
     events = _announce(rollout, state, stages, failed)
     if updates.members:
-        why = ", rendered for new labels" if updates.members <= state.relabelled.keys() else ""
+        why = ", rendered for new labels, APIs or values" if updates.members <= state.relabelled.keys() else ""
         events.append(("RolloutStep", f"Revision {rollout.revision} goes to {conditions.names(updates.members)}{why}."))
     for number in sorted(set(joined.values())):
         new = conditions.names(member for member in joined if joined[member] == number)

@@ -197,7 +197,7 @@ class BindingStatus:
             name, colon, cause = self.row.waits_for.partition(":")
             return f"Waiting until {name} is available here{colon}{cause}."
         if self.row.relabelled:
-            return "Its new labels or capabilities wait for their turn in the rollout."
+            return "Its new labels, APIs or values wait for their turn in the rollout."
         if self.state == "Waiting":
             return "Waiting for its turn in the rollout."
         if self.row.desired_version != self.row.built_version:

@@ -12,7 +12,7 @@ from fleet_api.waiting import hold_lines
 from fleet_api.wording import count, some
 from hub.decisions.status.bindings import BindingStatus
 from hub.decisions.status.members import condition
-from hub.decisions.status.removals import RemovalState, waiting_message
+from hub.decisions.status.removals import RemovalState, in_question_message, waiting_message
 from hub.decisions.status.suspensions import describe_suspensions
 
 PHASES_BY_URGENCY = (
@@ -93,6 +93,8 @@ def summarize(placement: PlacementFacts, bindings: Sequence[BindingStatus], now:
         message = message if line in message else f"{message.rstrip('.')}. {line}"
     held = placement.removal.describe_held(placement.name) if planned and placement.removal else None
     message += f" {waiting_message(held)}" if held else ""
+    if planned and placement.removal and placement.removal.moves and (kept := placement.removal.moves.in_question):
+        message += f" {in_question_message(placement.name, kept)}"
     unknown: _StatusReasonMessage = "Unknown", Reason.TASK_FAILED if placement.task_error else phase, message
     found = [unknown] * 6 if overriding_phase(placement) else _conditions(placement, awaited, updated, counts, rollout)
     since = {(each.type, each.status): each.last_transition_time.timestamp() for each in placement.summary.conditions}

@@ -31,14 +31,18 @@ class UnforeseenLosses(BaseModel):
 
 
 class MoveState(BaseModel):
-    """What a placement's dropped objects wait for, while some of them stay for another placement."""
+    """What a placement's dropped objects wait for, while another placement is under way on their members."""
 
+    conditions: str = ""
+    """A digest of the placement's generation, and of what people have done to hold its rollout or let it go on."""
     changed_at: float = 0
-    """When the placement last changed, if that was at the start of this wait or during it."""
+    """When that last changed."""
     awaiting_forecasts: list[str] = []
     """The members on which they stay only until the hub has rendered other placements' charts."""
+    asking_since: float | None = None
+    """Since when a forecast has been due on some member that is ready."""
     in_question: list[KeyGroup] = []
-    """The objects that stay only for a chart which cannot be rendered yet, and so may or may not want them."""
+    """The objects that stay only for a chart which fails or awaits its inputs, and that a person may let go."""
     blocked_since: float | None = None
     """Since when there have been such objects."""
     logged_blocker: tuple[int, int] | None = None
@@ -124,3 +128,11 @@ def describe_removal(name: str, groups: Sequence[KeyGroup], placed_count: int, *
 
 def waiting_message(removal: Removal) -> str:
     return f"Taking {removal.message} waits for `fleethub confirm {removal.placement}`."
+
+
+def in_question_message(placement: str, groups: Sequence[KeyGroup]) -> str:
+    members = some([member for group in groups for member in group.members])
+    return (
+        f"Taking {count(object_count(groups), 'object')} from {members} waits for another placement's charts; "
+        f"see `fleethub status {placement}`."
+    )

@@ -172,7 +172,7 @@ def _load(txn: Txn, placement_id: int) -> _Turn | None:
     row = find_revision(txn, placement)
     contents, rows = contents_of(txn, row), [it for it in load_assignments(txn, placement) if it.member_id in ids]
     inventories = inventories_of(txn, placement, rows if contents.charts else ())
-    due = [it for it in inventories if may_render_again(it.row) or it.towards(contents).is_forecast]
+    due = [it for it in inventories if may_render_again(it.row, contents) or it.towards(contents).is_forecast]
     facts = load_facts(txn, [each.row.member for each in due])
     values = load_values_objects(txn, values_keys(load_spec(txn, placement.spec)), ids)
     reachable = (each for each in due if facts[each.row.member].ready or each.row.apis is None)
@@ -190,7 +190,9 @@ def _requested_member(
     row, labels = inventory.row, inventory.row.member_labels
     numbers = (_UPGRADE, _INSTALL) if row.built_revision else (_INSTALL, _UPGRADE)
     doubt = Doubt(forecast_inputs(txn, contents, labels, row, values_inputs(row, values)), None)
-    read_digest = None if render_is_in_doubt(row) or inventory.towards(contents).is_forecast else row.read_digest
+    read_digest = (
+        None if render_is_in_doubt(row, contents) or inventory.towards(contents).is_forecast else row.read_digest
+    )
     return ForecastMember(row.member_id, row.member, labels, facts, doubt, numbers, read_digest, leaving_keys(values))
 
 

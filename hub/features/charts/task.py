@@ -66,7 +66,12 @@ class _Turn:
 def render_charts(database: Database, claim: Claim) -> float | None:
     """Takes one turn for a placement. Returns in how many seconds the next is due, if there is more to do."""
     turn = database.read(_load, claim.id)
-    done, waiting = (_render(database, turn), turn.waiting) if turn else (0, 0)
+    try:
+        done, waiting = (_render(database, turn), turn.waiting) if turn else (0, 0)
+    except MembersFailedError:
+        # Prunes on the other members wait for these.
+        store_forecasts(database, claim.id)
+        raise
     if not done:
         done, unknown = store_forecasts(database, claim.id)
         waiting += unknown

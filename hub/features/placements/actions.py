@@ -94,8 +94,8 @@ def confirm_removal(txn: Txn, principal: Principal, name: str, id: str | None = 
     state = placement.removal or RemovalState()
     held, in_question = state.describe_held(name), state.describe_in_question(name)
     if held and id in (None, held.id):
-        removal = held
-        state = RemovalState(confirmed=state.confirmed + state.held, moves=state.moves, waived=state.waived)
+        # Without its `moves`, other placements' charts are asked again.
+        removal, state = held, RemovalState(confirmed=state.confirmed + state.held, waived=state.waived)
     elif state.moves and in_question and id == in_question.id:
         # Only by its id, so that a confirmation which was meant for a held removal cannot let a moving object go.
         removal, moves = in_question, state.moves.model_copy(update={"in_question": []})
@@ -116,6 +116,6 @@ def _why_not_confirmed(name: str, id: str | None, held: Removal | None, in_quest
     objects = some({str(each.identity) for group in in_question.groups for each in group.objects}, 50)
     return (
         f"{'The id is wrong, or what waits has changed. ' if id else ''}Taking {in_question.message} waits for another "
-        f"placement's charts, which cannot be rendered yet and may take over {objects}. "
+        f"placement's charts, which fail or await their inputs, and may take over {objects}. "
         f"To delete them all the same: fleethub confirm {name} --id {in_question.id}"
     )

@@ -13,11 +13,13 @@ from fleet_api.spec.placement import PlacementSpec
 from hub.decisions.rollout.removals import NO_KEYS, Keys, KeysByMember, MemberObjects
 from hub.store.inventories import Inventory
 from hub.store.placements import IS_UNPLANNED, load_spec
+from hub.store.queue import REPLANNING
 from hub.store.schema import (
     UNBUILT,
     BindingRow,
     MemberRow,
     PlacementRow,
+    QueueRow,
     RepositoryRow,
     ResourceRow,
     RevisionRow,
@@ -31,6 +33,8 @@ IS_BEHIND = BindingRow.built_revision.is_distinct_from(PlacementRow.revision)
 IS_DUE = or_(IS_BEHIND, UNBUILT, BindingRow.relabelled, BindingRow.render_wanted.is_not(None))
 IS_SELECTED = BindingRow.deselected_by.is_(None), among(BindingRow.member_id, "members")
 ITS_LATEST_REVISION = (RevisionRow.placement_id == PlacementRow.id) & (RevisionRow.number == PlacementRow.revision)
+MEMBER_JUST_CHANGED = exists().where(QueueRow.kind == "member", among(QueueRow.id, "members"), REPLANNING)
+"""The placements that this concerns have yet to be told."""
 _AWAITED = BindingRow.placement_id == PlacementRow.id, BindingRow.deselected_by.is_(None), IS_BEHIND
 _CLAIMED = select(ResourceRow.member_id, ResourceRow.key).where(
     among(ResourceRow.member_id, "members"),

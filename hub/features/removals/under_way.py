@@ -10,16 +10,19 @@ from dataclasses import dataclass, field
 from sqlalchemy import bindparam, exists, or_, select
 
 from hub.features.removals.changing_values import changing_values
-from hub.features.removals.successors import IS_DUE, IS_SELECTED, ITS_LATEST_REVISION, Losing, query_parameters
-from hub.store.forecasts import IS_MADE
-from hub.store.inventories import MAY_RENDER_AGAIN
+from hub.features.removals.successors import (
+    IS_DUE,
+    IS_SELECTED,
+    ITS_LATEST_REVISION,
+    MEMBER_JUST_CHANGED,
+    Losing,
+    query_parameters,
+)
+from hub.store.inventories import AWAITS_RENDER, MAY_RENDER_AGAIN
 from hub.store.placements import IS_UNPLANNED, load_spec
-from hub.store.queue import LAGGING, REPLANNING
 from hub.store.schema import (
     BindingRow,
-    ForecastRow,
     PlacementRow,
-    QueueRow,
     RevisionObjectRow,
     RevisionRow,
 )
@@ -27,29 +30,25 @@ from hub.store.sets import among
 from hub.store.transaction import Txn
 from hub.store.values_objects import values_keys
 
-_JUST_CHANGED = exists().where(QueueRow.kind == "member", among(QueueRow.id, "members"), REPLANNING)
-_MAY_SELECT = IS_UNPLANNED | (PlacementRow.wants_members & _JUST_CHANGED)
-_HAS_YET_TO_COME = IS_DUE | BindingRow.failure_reason.is_not(None)
 _IS_RENDERED = RevisionRow.trial.is_not(None)
+_MAY_SELECT = IS_UNPLANNED | ((PlacementRow.wants_members | _IS_RENDERED) & MEMBER_JUST_CHANGED)
+_HAS_YET_TO_COME = IS_DUE | BindingRow.failure_reason.is_not(None)
 _MAY_CHANGE = *IS_SELECTED, _HAS_YET_TO_COME | MAY_RENDER_AGAIN
 _OBJECTS = exists().where(RevisionObjectRow.revision_id == RevisionRow.id)
 _MAY_LIST_ONE = or_(
     _OBJECTS.where(among(RevisionObjectRow.key, "keys")),
     RevisionRow.per_member & _OBJECTS.where(RevisionObjectRow.key.contains("${")),
 )
-_HAS_WORK_QUEUED = exists().where(QueueRow.kind.in_(("placement", "chart")), QueueRow.id == PlacementRow.id, LAGGING)
 _UNDER_WAY = (
-    select(PlacementRow.id, _MAY_SELECT, _HAS_WORK_QUEUED, _IS_RENDERED, PlacementRow.spec)
+    select(PlacementRow.id, _MAY_SELECT, _IS_RENDERED, PlacementRow.spec)
     .join_from(PlacementRow, RevisionRow, ITS_LATEST_REVISION)
     .where(PlacementRow.id != bindparam("placement"), PlacementRow.deleted_at.is_(None), _IS_RENDERED | _MAY_LIST_ONE)
     .where(_MAY_SELECT | exists().where(BindingRow.placement_id == PlacementRow.id, *_MAY_CHANGE))
 )
-_HAS_FORECAST = exists().where(
-    ForecastRow.placement_id == PlacementRow.id, ForecastRow.member_id == BindingRow.member_id, IS_MADE
-)
+_IS_BEING_RENDERED = AWAITS_RENDER & ~BindingRow.awaits_dependencies
 _AWAITS_DEPENDENCY = _HAS_YET_TO_COME & BindingRow.waits_for.is_not(None)
 _TO_COME = (
-    select(PlacementRow.id, BindingRow.member_id, _AWAITS_DEPENDENCY, _HAS_FORECAST)
+    select(PlacementRow.id, BindingRow.member_id, _AWAITS_DEPENDENCY, _IS_BEING_RENDERED)
     .join_from(BindingRow, PlacementRow)
     .where(among(PlacementRow.id, "ids"), *_MAY_CHANGE)
 )
@@ -62,37 +61,41 @@ class UnderWay:
     id: int
     may_select: bool
     """It has yet to be planned, and so may come to any member."""
-    has_work_queued: bool
-    """It may be about to get its own render, so no forecast is requested yet."""
     values_keys: frozenset[str]
     """The objects that it takes values from."""
     values_are_unplanned: bool = False
     """A placement that has one of those has yet to be planned, so no forecast counts."""
     members: set[int] = field(default_factory=set)
     """Those that it has selected and has yet to reach, and those for which it may be rendered again."""
-    lacks_forecast: bool = False
-    awaits_inputs: set[int] = field(default_factory=set)
-    """Those that have yet to get one of its dependencies, or a change to an object that it takes values from."""
+    being_rendered: set[int] = field(default_factory=set)
+    """Those that are about to get their own render, which is as good as a forecast."""
+    awaits_dependency: set[int] = field(default_factory=set)
+    """Those that have yet to get one of its dependencies."""
+    awaits_values: set[int] = field(default_factory=set)
+    """Those that have yet to get a change to an object that it takes values from."""
+    readers: dict[int, frozenset[str]] = field(default_factory=dict)
+    """If it reads values itself: by the id of each placement that takes values from its objects, their keys."""
 
 
 def placements_under_way(txn: Txn, placement: PlacementRow, losing: Losing) -> list[UnderWay]:
     """First those that are the likeliest to make a member wait."""
     others = dict[int, UnderWay]()
-    for id, may_select, has_work_queued, is_rendered, spec in txn.tuples(
-        _UNDER_WAY, **query_parameters(placement, losing)
-    ):
+    for id, may_select, is_rendered, spec in txn.tuples(_UNDER_WAY, **query_parameters(placement, losing)):
         keys = values_keys(load_spec(txn, spec)) if is_rendered else frozenset[str]()
-        others[id] = UnderWay(id, may_select, has_work_queued, keys, lacks_forecast=may_select)
+        others[id] = UnderWay(id, may_select, keys)
     to_come = txn.tuples(_TO_COME, ids=list(others), members=list(losing)) if others else ()
-    for id, member_id, awaits_dependency, has_forecast in to_come:
+    for id, member_id, awaits_dependency, is_being_rendered in to_come:
         other = others[id]
         other.members.add(member_id)
-        other.awaits_inputs.update([member_id] if awaits_dependency else ())
-        other.lacks_forecast |= not has_forecast
+        other.awaits_dependency.update([member_id] if awaits_dependency else ())
+        other.being_rendered.update([member_id] if is_being_rendered else ())
     values = changing_values(txn, placement.id, {key for each in others.values() for key in each.values_keys}, losing)
-    for other in (each for each in others.values() if each.values_keys):
+    readers = [each for each in others.values() if each.values_keys]
+    for other in readers:
         changes = (change for key in other.values_keys for change in values.to_come.get(key, ()))
         # A placement reads an object of its own from the manifest.
-        other.awaits_inputs.update(each.member_id for each in changes if each.holder_id != other.id)
+        other.awaits_values.update(each.member_id for each in changes if each.holder_id != other.id)
         other.values_are_unplanned = not values.unplanned.isdisjoint(other.values_keys)
-    return sorted(others.values(), key=lambda each: (not (each.has_work_queued and each.lacks_forecast), each.id))
+        if held := values.held.get(other.id):
+            other.readers = {it.id: read for it in readers if it is not other and (read := it.values_keys & held)}
+    return sorted(others.values(), key=lambda each: (not (each.may_select or each.being_rendered), each.id))

@@ -28,7 +28,7 @@ from hub.features.placements.trial import try_charts
 from hub.features.repositories.entries import Outcome, Reading, audited, save_entries
 from hub.features.repositories.runs import LONGEST_WAIT_SECONDS, Run
 from hub.store.database import Database
-from hub.store.placements import has_waiting_change, load_spec, next_generation, placement_or_none
+from hub.store.placements import confirm_of, has_waiting_change, load_spec, next_generation, placement_or_none
 from hub.store.rows import Values
 from hub.store.schema import PlacementRow, RepositoryRow, TreeEntryRow
 from hub.store.sets import among
@@ -197,7 +197,8 @@ def withdraw(txn: Txn, run: Run, name: str, commit: Commit | None) -> None:
             # A later commit could bring it back without the approval.
             return
         spec = load_spec(txn, placement.spec)
-        removal = (placement.removal or RemovalState()).model_copy(update={"holds_history": True})
+        holds = confirm_of(placement, spec) != "Never"
+        removal = (placement.removal or RemovalState()).model_copy(update={"holds_history": holds})
         leaving: Values = {PlacementRow.deleted_at: txn.now, PlacementRow.synced: None, PlacementRow.removal: removal}
         next_generation(txn, placement, spec, leaving)
         message = "It has left the repository." + (f" Commit {commit}" if commit else "")

@@ -46,7 +46,7 @@ def test_pause_holds_a_relabel_even_through_a_render_for_another_cause(hub):
     hub.converge()
     status = hub.status("shop")
     assert (zones(hub), status.member_counts.updated) == ("aaa", 2)
-    assert "New labels change what the overrides make of it on east" in status.message
+    assert "New labels, APIs or values on east change what it places there" in status.message
 
     hub.client.resume("shop")
     hub.converge()

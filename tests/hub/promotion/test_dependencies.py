@@ -26,7 +26,7 @@ def test_status_says_which_revision_a_dependent_waits_for_and_any_revision_may_d
     strict = hub.status("strict")
     assert "infra to be available on prod-1: its revision 2 waits for an approval" in strict.rollout.message
     assert strict.members[0].message == "Waiting until infra is available here: its revision 2 waits for an approval."
-    assert "there is no such placement" in hub.status("lost").rollout.message
+    assert hub.status("lost").rollout.message.endswith("there is no such placement.")
     assert hub.client.placement("strict").spec.depends_on == ["infra"]
 
 

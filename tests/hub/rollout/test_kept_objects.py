@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from hub.decisions.rollout.moves import Cause, Successor, kept_objects
+from hub.decisions.rollout.moves import Successor, kept_objects
 
 KEYS = "abcdef"
 
@@ -15,7 +15,14 @@ def some_keys(rng):
 
 
 def successor(rng):
-    flags = ("forecast_is_fresh", "forecast_failed", "awaits_inputs", "loses_values")
+    flags = (
+        "forecast_is_fresh",
+        "forecast_failed",
+        "forecasts_are_overdue",
+        "awaits_dependency",
+        "awaits_values",
+        "loses_values",
+    )
     state = {flag: rng.random() < 0.4 for flag in flags}
     forecast = frozenset() if state["forecast_failed"] else some_keys(rng)
     return Successor(rng.random() < 0.7, some_keys(rng), some_keys(rng), forecast, **state)
@@ -33,17 +40,19 @@ def rng(request):
 def test_an_object_goes_only_if_a_fresh_forecast_rules_it_out_or_a_person_has_let_it_go(rng):
     for each in (successor(rng) for _ in range(300)):
         kept = kept_for([each]).keys
-        has_answered = each.forecast_is_fresh and not (each.forecast_failed or each.awaits_inputs)
+        has_answered = each.forecast_is_fresh and not (
+            each.forecast_failed or each.awaits_dependency or each.awaits_values
+        )
         expected = each.possible & (each.wanted | each.forecast) if has_answered else each.possible
         assert kept & each.possible == expected
-        assert kept <= each.possible | each.wanted | each.forecast
+        assert kept <= each.possible | each.wanted
         assert each.forecast_failed or each.wanted <= kept
 
 
 def test_letting_the_objects_in_question_go_ends_their_wait(rng):
     for _ in range(300):
         before = [successor(rng) for _ in range(3)]
-        waived = kept_for(before).by_cause.get(Cause.UNRENDERABLE, frozenset())
+        waived = kept_for(before).in_question
         after = [dataclasses.replace(each, possible=each.possible - waived) for each in before]
         assert kept_for(after).keys == kept_for(before).keys - waived
 

@@ -8,6 +8,7 @@ from sqlalchemy import or_, select
 
 from fleet_api.spec.dependencies import Dependency
 from fleet_api.spec.placement import PlacementSpec
+from hub.decisions.rollout.conditions import NO_SUCH_PLACEMENT
 from hub.decisions.status.bindings import BindingStatus
 from hub.store.bindings import binding_statuses
 from hub.store.placements import IS_UNPLANNED, placement_or_none
@@ -49,7 +50,7 @@ def unmet_dependencies(txn: Txn, spec: PlacementSpec, bindings: Sequence[Binding
 
 def _why_unmet(dependency: Dependency, needed: PlacementRow | None, binding: BindingStatus | None) -> str | None:
     if needed is None or needed.deleted_at is not None:
-        return "there is no such placement" if needed is None else "it is being deleted"
+        return NO_SUCH_PLACEMENT if needed is None else "it is being deleted"
     is_planned = needed.observed_generation == needed.generation
     if is_planned and not (binding and binding.selected):
         return "it does not select that member"

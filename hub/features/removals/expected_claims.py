@@ -1,0 +1,139 @@
+"""Finding which dropped objects each placement that is under way wants, and asking its charts where that is unknown."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Container, Mapping, Sequence
+from typing import NamedTuple
+
+from sqlalchemy import bindparam
+
+from fleet_api.identity import Identity
+from hub.decisions.rollout.moves import ExpectedClaim, Successor
+from hub.decisions.rollout.removals import NO_KEYS, Keys, KeysByMember
+from hub.features.removals.successors import Losing, dropped_keys
+from hub.features.removals.under_way import UnderWay
+from hub.principal import within_limits
+from hub.store.forecasts import Forecast, forecast_inputs, load_forecasts, request_forecasts, values_inputs
+from hub.store.inventories import Inventory, inventories_of, load_assignments, may_render_again
+from hub.store.revisions import contents_of, find_revision
+from hub.store.rows import with_values
+from hub.store.schema import BindingRow, PlacementRow, RevisionRow
+from hub.store.transaction import Txn
+from hub.store.values_objects import leaving_keys, load_values_objects
+
+# What a chart's lookups find may change.
+_FORECAST_SECONDS, _FAILED_FORECAST_SECONDS = 600, 60
+_PLACEMENT = PlacementRow.query().where(PlacementRow.id == bindparam("id"))
+Claims = Mapping[str, Sequence[tuple[int, ExpectedClaim]]]
+"""By member, each with the id of its placement."""
+
+
+class Removal(NamedTuple):
+    losing: Losing
+    changed_at: float
+    """When the placement last changed. A forecast from before then does not count."""
+    waived: KeysByMember
+    ready: Container[str]
+    """The members whose agents can answer a lookup."""
+    overdue: Container[str]
+    """The members for which a forecast should have come long ago."""
+
+
+def expected_claims(txn: Txn, others: Sequence[UnderWay], removal: Removal) -> Claims:
+    """It requests a forecast where only a render tells what another placement's charts hold."""
+    expected, undecided = defaultdict[str, list[tuple[int, ExpectedClaim]]](list), dict(removal.losing)
+    by_id = {each.id: each for each in others}
+    for other in others:
+        if not (losing := {id: each for id, each in undecided.items() if other.may_select or id in other.members}):
+            continue
+        successors, missing = _successors(txn, other, _readers_of(other, by_id), removal._replace(losing=losing)), []
+        for id, successor in successors.items():
+            objects = losing[id][1]
+            for claim in successor.expected_claims():
+                expected[objects.member].append((other.id, claim))
+            if not successor.needs_forecast or objects.member not in removal.ready:
+                continue
+            if not (other.may_select or other.values_are_unplanned or id in other.being_rendered):
+                missing.append(id)
+            elif successor.possible == objects.dropped and not successor.forecasts_are_overdue:
+                # Such a member keeps all for now. So in a large commit, not every placement has to read every other.
+                del undecided[id]
+        if missing:
+            request_forecasts(txn, other.id, missing)
+    return expected
+
+
+def _readers_of(other: UnderWay, by_id: Mapping[int, UnderWay]) -> list[int]:
+    """The placements whose values follow from this one's values, through any number of others."""
+    found = [other.id]
+    for id in found:
+        found += (each for each in by_id[id].readers if each not in found)
+    return found[1:]
+
+
+def _successors(txn: Txn, other: UnderWay, readers: Sequence[int], removal: Removal) -> dict[int, Successor]:
+    """By member id, going by the other placement's latest revision."""
+    if (placement := txn.row(_PLACEMENT, id=other.id)) is None:
+        return {}
+    losing, revision = removal.losing, find_revision(txn, placement)
+    contents, of_readers = contents_of(txn, revision), (txn.row(_PLACEMENT, id=id) for id in readers)
+    revisions = [revision, *(find_revision(txn, each) for each in of_readers if each)]
+    within_reach = NO_KEYS.union(*(_within_reach(txn, dropped_keys(losing), each) for each in revisions))
+    passed_on = NO_KEYS.union(*other.readers.values())
+    if revision.apply_strategy.type == "ReportDiff" or not within_reach:
+        return {}
+    rows = [row for row in load_assignments(txn, placement) if row.member_id in losing and not row.deselected_by]
+    bound = {each.row.member_id: each for each in inventories_of(txn, placement, rows)}
+    unbound = (losing[id][0].row for id in (losing.keys() - bound.keys() if other.may_select else ()))
+    coming = bound | {it.member_id: Inventory(with_values(it, {BindingRow.retained: None}), NO_KEYS) for it in unbound}
+    forecasts = load_forecasts(txn, other.id) if contents.charts else {}
+    values, successors = load_values_objects(txn, other.values_keys, bound), {}
+    for id, inventory in coming.items():
+        row, (own, objects), outlook = inventory.row, losing[id], inventory.towards(contents)
+        dropped, is_bound = objects.dropped, id in bound
+        wanted = dropped & outlook.wanted
+        # An agent that has never reported its version has placed nothing.
+        if not (row.kubernetes_version and (outlook.is_forecast or may_render_again(row, contents))):
+            successors[id] = Successor(is_bound, wanted)
+            continue
+        tried = contents.tried_keys(row.member_labels, dropped) if outlook.is_forecast else None
+        read = values_inputs(row, values[id]) if is_bound else ()
+        forecast = forecasts.get(id)
+        if forecast is None or forecast.inputs != forecast_inputs(txn, contents, row.member_labels, row, read):
+            forecast = Forecast("")
+        # A chart also drops objects with no new revision, as when the values that both of them read are edited.
+        dropped_at = max(removal.changed_at, own.row.rendered_at or 0)
+        is_fresh = _is_fresh(forecast, dropped_at, txn.now) and not other.values_are_unplanned
+        # A forecast has keys only if the render may change. The charts that read those objects have to wait for that.
+        changes_values = is_fresh and not passed_on.isdisjoint(forecast.object_keys)
+        successors[id] = Successor(
+            has_selected=is_bound,
+            wanted=wanted | (dropped & (tried or NO_KEYS)),
+            possible=(dropped & within_reach) - removal.waived.get(row.member, NO_KEYS),
+            forecast=dropped & Keys(forecast.object_keys),
+            forecast_is_fresh=is_fresh,
+            forecast_failed=forecast.error is not None,
+            forecasts_are_overdue=row.member in removal.overdue,
+            awaits_dependency=id in other.awaits_dependency,
+            awaits_values=id in other.awaits_values or changes_values,
+            loses_values=bool(leaving_keys(values[id])),
+        )
+    return successors
+
+
+def _within_reach(txn: Txn, dropped: Keys, revision: RevisionRow) -> Keys:
+    """Those that the revision could give any member, whatever its values are."""
+    if not (contents := contents_of(txn, revision)).charts:
+        return dropped
+    if not contents.charts.sources:
+        listed = {key for key, _ in contents.every_listed()}
+        if not any("${" in key for key in listed):
+            return dropped & listed
+    limits = revision.namespace_limits
+    return Keys(key for key in dropped if within_limits(limits, Identity.parse(key).namespace)) if limits else dropped
+
+
+def _is_fresh(forecast: Forecast, dropped_at: float, now: float) -> bool:
+    lasts = _FORECAST_SECONDS if forecast.error is None else _FAILED_FORECAST_SECONDS
+    return forecast.made_at is not None and forecast.made_at >= max(dropped_at, now - lasts)
