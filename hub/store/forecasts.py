@@ -63,13 +63,17 @@ def save_forecasts(txn: Txn, placement_id: int, forecasts: Mapping[int, Forecast
         )
 
 
-def request_forecasts(txn: Txn, placement_id: int, member_ids: Collection[int]) -> None:
-    """Asks the chart task for new ones. A member that is not ready gets its own from a later request."""
+def request_forecasts(txn: Txn, placement_id: int, member_ids: Collection[int]) -> set[int]:
+    """Asks the chart task for new ones. Returns the members that it had not been asked about already.
+
+    A member that is not ready gets its own from a later request.
+    """
     new = set(member_ids).difference(requested_members(txn, placement_id))
     statement = insert_or_replace(txn.dialect, ForecastRow.__table__, ("made_at",))
     for member_id in sorted(new):
         txn.execute(statement, placement_id=placement_id, member_id=member_id, **Forecast("", [])._asdict())
     txn.enqueue("chart", [placement_id], urgent=bool(new))
+    return new
 
 
 def requested_members(txn: Txn, placement_id: int) -> Sequence[int]:

@@ -378,7 +378,10 @@ def test_two_charts_that_prune_in_one_batch_do_not_wait_for_each_other(hub, writ
     assert deleted == {"one-5", "two-5"}
 
 
-def test_a_render_that_crashes_holds_up_only_its_own_member_and_a_person_can_end_that(hub, write_chart, monkeypatch):
+@pytest.mark.parametrize("has_forecasts", [True, False])
+def test_a_render_that_crashes_holds_up_only_its_own_member_and_not_for_good(
+    hub, write_chart, monkeypatch, has_forecasts
+):
     def crash_on_b(self, member, *args, real=Renderer._render):
         if member.name == "b":
             raise RuntimeError
@@ -395,6 +398,10 @@ def test_a_render_that_crashes_holds_up_only_its_own_member_and_a_person_can_end
     hub.join("b"), settle(hub), hub.apply("old", ELSEWHERE[1:])
     assert settle(hub)[0] == {"s"}
     assert hub.agents["b"].resources("old")["s"].digest
-    hub.pass_time(360), settle(hub)
-    hub.client.confirm("old", id=id_in(list(hub.client.bindings("old"))[1].message))
+    if not has_forecasts:
+        monkeypatch.setattr("hub.features.charts.task.store_forecasts", lambda *_: (0, 0))
+    hub.pass_time(360)
+    if not has_forecasts:
+        assert settle(hub)[0] == set()
+        hub.client.confirm("old", id=id_in(list(hub.client.bindings("old"))[1].message))
     assert settle(hub)[0] == {"s"}

@@ -8,7 +8,7 @@ from fleet_api.models.gates import Allowance, AllowanceRequest
 from fleet_api.models.placements import ChangedPlacement, Placement, Reviewed
 from fleet_api.models.removals import Removal
 from fleet_api.wording import some
-from hub.decisions.status.removals import RemovalState
+from hub.decisions.status.removals import MoveState, RemovalState
 from hub.errors import ConflictError
 from hub.features.access.approvals import require_deletable
 from hub.features.access.control import lock_for_change
@@ -94,8 +94,9 @@ def confirm_removal(txn: Txn, principal: Principal, name: str, id: str | None = 
     state = placement.removal or RemovalState()
     held, in_question = state.describe_held(name), state.describe_in_question(name)
     if held and id in (None, held.id):
-        # Without its `moves`, other placements' charts are asked again.
-        removal, state = held, RemovalState(confirmed=state.confirmed + state.held, waived=state.waived)
+        # Other placements' charts are asked again.
+        removal, moves = held, MoveState()
+        state = RemovalState(confirmed=state.confirmed + state.held, moves=moves, waived=state.waived)
     elif state.moves and in_question and id == in_question.id:
         # Only by its id, so that a confirmation which was meant for a held removal cannot let a moving object go.
         removal, moves = in_question, state.moves.model_copy(update={"in_question": []})

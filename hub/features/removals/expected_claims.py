@@ -47,21 +47,24 @@ def expected_claims(txn: Txn, others: Sequence[UnderWay], removal: Removal) -> C
     for other in others:
         if not (losing := {id: each for id, each in undecided.items() if other.may_select or id in other.members}):
             continue
-        successors, missing = _successors(txn, other, _readers_of(other, by_id), removal._replace(losing=losing)), []
+        successors = _successors(txn, other, _readers_of(other, by_id), removal._replace(losing=losing))
         for id, successor in successors.items():
-            objects = losing[id][1]
             for claim in successor.expected_claims():
-                expected[objects.member].append((other.id, claim))
-            if not successor.needs_forecast or objects.member not in removal.ready:
-                continue
-            if not (other.may_select or other.values_are_unplanned or id in other.being_rendered):
-                missing.append(id)
-            elif successor.possible == objects.dropped and not successor.forecasts_are_overdue:
+                expected[losing[id][1].member].append((other.id, claim))
+        due = {id: it for id, it in successors.items() if it.needs_forecast and losing[id][1].member in removal.ready}
+        for id in _ask(txn, other, due):
+            if due[id].possible == losing[id][1].dropped and not due[id].forecasts_are_overdue:
                 # Such a member keeps all for now. So in a large commit, not every placement has to read every other.
                 del undecided[id]
-        if missing:
-            request_forecasts(txn, other.id, missing)
     return expected
+
+
+def _ask(txn: Txn, other: UnderWay, due: Mapping[int, Successor]) -> set[int]:
+    """Requests these members' forecasts. Returns those for which an answer is on its way without a new request."""
+    is_unplanned = other.may_select or other.values_are_unplanned
+    overdue = {id for id, each in due.items() if each.forecasts_are_overdue and each.has_selected}
+    missing = overdue | (set() if is_unplanned else due.keys() - other.being_rendered)
+    return due.keys() - (request_forecasts(txn, other.id, missing) if missing else ())
 
 
 def _readers_of(other: UnderWay, by_id: Mapping[int, UnderWay]) -> list[int]:

@@ -77,7 +77,7 @@ def moving_objects(
         return Moves()
     stored, conditions = placement.removal or RemovalState(), _conditions(txn, placement, bindings)
     before, ready = stored.moves or MoveState(), ready_members(bindings)
-    is_new = before.conditions != conditions
+    is_new = before.conditions != conditions if stored.moves else placement.observed_generation != placement.generation
     state = MoveState(conditions=conditions, changed_at=txn.now if is_new else before.changed_at)
     asking_since = txn.now if is_new else before.asking_since or txn.now
     overdue = ready if txn.now > asking_since + _OVERDUE_SECONDS else ()

@@ -11,6 +11,7 @@ from sqlalchemy import bindparam, exists, or_, select
 
 from hub.features.removals.changing_values import changing_values
 from hub.features.removals.successors import (
+    IS_BEHIND,
     IS_DUE,
     IS_SELECTED,
     ITS_LATEST_REVISION,
@@ -20,9 +21,11 @@ from hub.features.removals.successors import (
 )
 from hub.store.inventories import AWAITS_RENDER, MAY_RENDER_AGAIN
 from hub.store.placements import IS_UNPLANNED, load_spec
+from hub.store.queue import LAGGING
 from hub.store.schema import (
     BindingRow,
     PlacementRow,
+    QueueRow,
     RevisionObjectRow,
     RevisionRow,
 )
@@ -45,7 +48,9 @@ _UNDER_WAY = (
     .where(PlacementRow.id != bindparam("placement"), PlacementRow.deleted_at.is_(None), _IS_RENDERED | _MAY_LIST_ONE)
     .where(_MAY_SELECT | exists().where(BindingRow.placement_id == PlacementRow.id, *_MAY_CHANGE))
 )
-_IS_BEING_RENDERED = AWAITS_RENDER & ~BindingRow.awaits_dependencies
+# Not the placement's own job: two that wait for each other run in one batch, and each would find the other's queued.
+_CHART_JOB_IS_QUEUED = exists().where(QueueRow.kind == "chart", QueueRow.id == PlacementRow.id, LAGGING)
+_IS_BEING_RENDERED = (AWAITS_RENDER & ~BindingRow.awaits_dependencies) | (IS_BEHIND & _CHART_JOB_IS_QUEUED)
 _AWAITS_DEPENDENCY = _HAS_YET_TO_COME & BindingRow.waits_for.is_not(None)
 _TO_COME = (
     select(PlacementRow.id, BindingRow.member_id, _AWAITS_DEPENDENCY, _IS_BEING_RENDERED)
@@ -68,7 +73,7 @@ class UnderWay:
     members: set[int] = field(default_factory=set)
     """Those that it has selected and has yet to reach, and those for which it may be rendered again."""
     being_rendered: set[int] = field(default_factory=set)
-    """Those that are about to get their own render, which is as good as a forecast."""
+    """Those that may be about to get their own render, which is as good as a forecast."""
     awaits_dependency: set[int] = field(default_factory=set)
     """Those that have yet to get one of its dependencies."""
     awaits_values: set[int] = field(default_factory=set)
