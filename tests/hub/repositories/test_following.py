@@ -224,6 +224,12 @@ def test_a_sync_that_dies_halfway_is_undone_when_the_ref_goes_back(local):
     assert (local.poll().state, local.value("blog"), local.held()) == ("Synced", "1", set())
 
 
+def test_a_placement_that_needs_no_confirmation_is_never_said_to_wait_for_one(local):
+    local.push(app("idle", strategy={"deleteStrategy": {"confirm": "Never"}}))
+    local.push({"idle": None})
+    assert "idle" not in local.revisions() and not list(local.client.events(type="RemovalNoLongerHeld"))
+
+
 def test_files_that_vanish_from_a_workers_checkout_have_not_left_the_tree(local):
     [tree] = local.hub.data_dir.glob("checkouts/*/*/tree")
     shutil.rmtree(tree / "blog")
