@@ -44,7 +44,9 @@ class Successor:
     wanted: Keys
     """By its manifests, and by its charts' newest render or else their trial."""
     possible: Keys = NO_KEYS
-    """What its next render could have. This is empty if none is due, and leaves out what a person has let go."""
+    """What its next render could have. This is empty if none is due."""
+    waived: Keys = NO_KEYS
+    """What a person has let go. That ends the waits which are in question, and no others."""
     forecast: Keys = NO_KEYS
     forecast_is_fresh: bool = False
     forecast_failed: bool = False
@@ -62,19 +64,23 @@ class Successor:
         return bool(self.possible) and not (self.forecast_is_fresh or self.awaits_dependency or self.awaits_values)
 
     def expected_claims(self) -> list[ExpectedClaim]:
-        claims = [ExpectedClaim(Cause.FORECAST_DUE, self.possible)] if self.needs_forecast else []
+        unwaived, forecast = self.possible - self.waived, self.forecast & self.possible
         fails = self.forecast_failed and not (self.awaits_dependency or self.awaits_values)
-        if fails or self.awaits_dependency or (self.needs_forecast and self.forecasts_are_overdue):
-            claims.append(ExpectedClaim(Cause.UNRENDERABLE, self.possible))
+        is_stuck = fails or (self.needs_forecast and self.forecasts_are_overdue)
+        claims = [ExpectedClaim(Cause.WANTED, NO_KEYS if fails else self.wanted, self.has_selected)]
+        if self.needs_forecast:
+            claims.append(ExpectedClaim(Cause.FORECAST_DUE, unwaived if is_stuck else self.possible))
+        if is_stuck or self.awaits_dependency:
+            claims.append(ExpectedClaim(Cause.UNRENDERABLE, unwaived))
         if self.awaits_values:
-            claims.append(ExpectedClaim(Cause.VALUES_TO_COME, self.possible))
+            claims.append(ExpectedClaim(Cause.VALUES_TO_COME, unwaived))
         if fails:
             # It may be failing because of the very object, so a person must be able to end this wait too.
-            claims.append(ExpectedClaim(Cause.UNRENDERABLE, self.wanted & self.possible, self.has_selected))
+            claims.append(ExpectedClaim(Cause.UNRENDERABLE, self.wanted & unwaived, self.has_selected))
+        elif self.loses_values:
+            claims.append(ExpectedClaim(Cause.VALUES_TO_GO, forecast & unwaived, self.has_selected))
         else:
-            cause = Cause.VALUES_TO_GO if self.loses_values else Cause.WANTED
-            claims.append(ExpectedClaim(cause, self.forecast & self.possible, self.has_selected))
-            claims.append(ExpectedClaim(Cause.WANTED, self.wanted, self.has_selected))
+            claims.append(ExpectedClaim(Cause.WANTED, forecast, self.has_selected))
         return [each for each in claims if each.keys]
 
 

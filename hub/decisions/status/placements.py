@@ -94,7 +94,7 @@ def summarize(placement: PlacementFacts, bindings: Sequence[BindingStatus], now:
     held = placement.removal.describe_held(placement.name) if planned and placement.removal else None
     message += f" {waiting_message(held)}" if held else ""
     if planned and placement.removal and placement.removal.moves and (kept := placement.removal.moves.in_question):
-        message += f" {in_question_message(placement.name, kept)}"
+        message += f" {in_question_message(kept)}"
     unknown: _StatusReasonMessage = "Unknown", Reason.TASK_FAILED if placement.task_error else phase, message
     found = [unknown] * 6 if overriding_phase(placement) else _conditions(placement, awaited, updated, counts, rollout)
     since = {(each.type, each.status): each.last_transition_time.timestamp() for each in placement.summary.conditions}

@@ -130,9 +130,9 @@ def waiting_message(removal: Removal) -> str:
     return f"Taking {removal.message} waits for `fleethub confirm {removal.placement}`."
 
 
-def in_question_message(placement: str, groups: Sequence[KeyGroup]) -> str:
+def in_question_message(groups: Sequence[KeyGroup]) -> str:
     members = some([member for group in groups for member in group.members])
     return (
         f"Taking {count(object_count(groups), 'object')} from {members} waits for another placement's charts; "
-        f"see `fleethub status {placement}`."
+        "the status of each member has the cause."
     )

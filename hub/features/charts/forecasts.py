@@ -23,6 +23,7 @@ from hub.decisions.scheduling.candidate import Candidate, Doubt
 from hub.features.charts.lookups import ANSWER_SECONDS, Lookups, NoAnswerError, Replies, ask_members
 from hub.features.charts.members import MemberFacts, inputs_of, load_facts
 from hub.features.charts.references import read_references
+from hub.features.charts.reread import reread_soon
 from hub.features.charts.revision import ChartRevision, load_chart_revision
 from hub.features.members.selection import members_in_doubt
 from hub.store.database import Database
@@ -154,6 +155,9 @@ def store_forecasts(database: Database, placement_id: int) -> tuple[int, int]:
         return 0, 0
     members = [*turn.requested, *turn.heirs]
     made = forecast(database, turn.revision, members, ANSWER_SECONDS)
+    if any(each.read_digest and made[each.id].object_keys for each in turn.requested if each.id in made):
+        # Its values have changed, and a prune may be waiting for its new render.
+        reread_soon(placement_id)
     # The placement task has a failure tried again. It is not woken for one, whose text may differ each time.
     untried = {each.id for each in members if not each.doubt.error}
     if (news := {id: each for id, each in made.items() if id in untried or not each.error}) or turn.obsolete:

@@ -60,6 +60,12 @@ def reread_references(database: Database, placement_id: int) -> float | None:
     return INTERVAL_SECONDS
 
 
+def reread_soon(placement_id: int) -> None:
+    """Has this process's next `reread_references` ask the members, however recent the last one was."""
+    with _lock:
+        _last_read.pop(placement_id, None)
+
+
 def _load(txn: Txn, placement_id: int) -> tuple[ChartRevision | None, list[Assignment]]:
     placement = txn.row(PlacementRow.query().where(PlacementRow.id == placement_id, PlacementRow.deleted_at.is_(None)))
     if placement is None or not load_spec(txn, placement.spec).references:

@@ -13,7 +13,7 @@ from fleet_api.models.operations import DiffGroup, DryRun, DryRunFailure, HookRu
 from fleet_api.models.placements import Binding
 from fleet_api.reasons import Reason, known_reason
 from fleet_api.steps import events_in
-from fleet_api.wording import count
+from fleet_api.wording import count, some
 from hub.decisions.revisions.hooks import hooks_of_revision
 from hub.decisions.revisions.refs import ManifestRef, canonical
 from hub.errors import ConflictError
@@ -110,7 +110,7 @@ def _load(txn: Txn, principal: Principal, name: str, member: str) -> _Loaded | N
         changed=False,
         groups=[group],
         members_lost=[member] if leaving else [],
-        notes=_notes(placement, binding, member, leaving=leaving),
+        notes=[*_notes(placement, binding, member, leaving=leaving), *_later_removals(binding)],
         suspension=suspension.view(member),
         revision=work.revision,
         review_id=resume_review_id(txn, binding, suspension, leaving=leaving),
@@ -152,6 +152,13 @@ def _hooks(rows: Sequence[ResourceRow], work: StoredWork) -> list[HookRun]:
     """The hooks of the work that its agent has not reported as run."""
     due = {row.key: ManifestRef(row.version, row.desired, row.step) for row in rows if row.desired and not row.applied}
     return [] if work.moved or work.strategy.type == "ReportDiff" else hooks_of_revision(due, work.operation, {})
+
+
+def _later_removals(binding: BindingRow) -> list[str]:
+    if not binding.retained:
+        return []
+    objects = some([str(Identity.parse(key)) for key in binding.retained], 50)
+    return [f"Dropped, and pruned afterwards unless the removal is held or another placement takes over: {objects}."]
 
 
 def _notes(placement: PlacementRow, binding: BindingRow, member: str, *, leaving: bool) -> list[str]:

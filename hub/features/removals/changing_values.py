@@ -47,8 +47,6 @@ class ValuesChange(NamedTuple):
 
 @dataclass
 class ChangingValues:
-    held: defaultdict[int, set[str]] = field(default_factory=lambda: defaultdict(set))
-    """By placement id, the keys of the objects that it has or lists."""
     to_come: defaultdict[str, list[ValuesChange]] = field(default_factory=lambda: defaultdict(list))
     """By key."""
     unplanned: set[str] = field(default_factory=set)
@@ -58,17 +56,18 @@ class ChangingValues:
 def changing_values(txn: Txn, placement_id: int, keys: Collection[str], members: Collection[int]) -> ChangingValues:
     """`placement_id` is the one that asks."""
     changes, latest = ChangingValues(), defaultdict[int, Mapping[str, str | None]](dict)
+    held = defaultdict[int, set[str]](set)
     holders = txn.tuples(_HOLDERS, placement=placement_id, keys=list(keys), members=list(members)) if keys else ()
     if not holders:
         return changes
     for revision in txn.rows(_REVISIONS, ids=[row[1] for row in holders]):
         latest[revision.placement_id] = _digests(contents_of(txn, revision), keys)
-        changes.held[revision.placement_id].update(latest[revision.placement_id])
+        held[revision.placement_id].update(latest[revision.placement_id])
     changing = txn.tuples(_CHANGING, ids=[row[0] for row in holders], members=list(members))
     copies = load_values_objects(txn, keys, members)
     for each in (copy for found in copies.values() for copy in found):
-        changes.held[each.placement_id].add(each.key)
-    changes.unplanned.update(key for id, _, is_unplanned in holders if is_unplanned for key in changes.held[id])
+        held[each.placement_id].add(each.key)
+    changes.unplanned.update(key for id, _, is_unplanned in holders if is_unplanned for key in held[id])
     for holder_id, member_id, is_due in changing:
         for key in _keys_to_come(holder_id, copies[member_id], latest[holder_id] if is_due else None):
             changes.to_come[key].append(ValuesChange(holder_id, member_id))

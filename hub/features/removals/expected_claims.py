@@ -8,17 +8,16 @@ from typing import NamedTuple
 
 from sqlalchemy import bindparam
 
-from fleet_api.identity import Identity
 from hub.decisions.rollout.moves import ExpectedClaim, Successor
 from hub.decisions.rollout.removals import NO_KEYS, Keys, KeysByMember
+from hub.features.removals.reach import Reach
 from hub.features.removals.successors import Losing, dropped_keys
 from hub.features.removals.under_way import UnderWay
-from hub.principal import within_limits
 from hub.store.forecasts import Forecast, forecast_inputs, load_forecasts, request_forecasts, values_inputs
 from hub.store.inventories import Inventory, inventories_of, load_assignments, may_render_again
 from hub.store.revisions import contents_of, find_revision
 from hub.store.rows import with_values
-from hub.store.schema import BindingRow, PlacementRow, RevisionRow
+from hub.store.schema import BindingRow, PlacementRow
 from hub.store.transaction import Txn
 from hub.store.values_objects import leaving_keys, load_values_objects
 
@@ -38,22 +37,29 @@ class Removal(NamedTuple):
     """The members whose agents can answer a lookup."""
     overdue: Container[str]
     """The members for which a forecast should have come long ago."""
+    in_question: Container[str]
+    """The members on which a person could end the wait, when it was last judged."""
 
 
 def expected_claims(txn: Txn, others: Sequence[UnderWay], removal: Removal) -> Claims:
     """It requests a forecast where only a render tells what another placement's charts hold."""
     expected, undecided = defaultdict[str, list[tuple[int, ExpectedClaim]]](list), dict(removal.losing)
-    by_id = {each.id: each for each in others}
+    reach = Reach(txn, others, dropped_keys(removal.losing))
     for other in others:
         if not (losing := {id: each for id, each in undecided.items() if other.may_select or id in other.members}):
             continue
-        successors = _successors(txn, other, _readers_of(other, by_id), removal._replace(losing=losing))
+        successors = _successors(txn, other, reach, removal._replace(losing=losing))
         for id, successor in successors.items():
             for claim in successor.expected_claims():
                 expected[losing[id][1].member].append((other.id, claim))
         due = {id: it for id, it in successors.items() if it.needs_forecast and losing[id][1].member in removal.ready}
         for id in _ask(txn, other, due):
-            if due[id].possible == losing[id][1].dropped and not due[id].forecasts_are_overdue:
+            objects = losing[id][1]
+            # A person decides by what all the placements want.
+            is_for_a_person = objects.member in removal.in_question or any(
+                claim.cause.is_in_question for _, claim in expected[objects.member]
+            )
+            if due[id].possible - due[id].waived == objects.dropped and not is_for_a_person:
                 # Such a member keeps all for now. So in a large commit, not every placement has to read every other.
                 del undecided[id]
     return expected
@@ -67,23 +73,13 @@ def _ask(txn: Txn, other: UnderWay, due: Mapping[int, Successor]) -> set[int]:
     return due.keys() - (request_forecasts(txn, other.id, missing) if missing else ())
 
 
-def _readers_of(other: UnderWay, by_id: Mapping[int, UnderWay]) -> list[int]:
-    """The placements whose values follow from this one's values, through any number of others."""
-    found = [other.id]
-    for id in found:
-        found += (each for each in by_id[id].readers if each not in found)
-    return found[1:]
-
-
-def _successors(txn: Txn, other: UnderWay, readers: Sequence[int], removal: Removal) -> dict[int, Successor]:
+def _successors(txn: Txn, other: UnderWay, reach: Reach, removal: Removal) -> dict[int, Successor]:
     """By member id, going by the other placement's latest revision."""
     if (placement := txn.row(_PLACEMENT, id=other.id)) is None:
         return {}
     losing, revision = removal.losing, find_revision(txn, placement)
-    contents, of_readers = contents_of(txn, revision), (txn.row(_PLACEMENT, id=id) for id in readers)
-    revisions = [revision, *(find_revision(txn, each) for each in of_readers if each)]
-    within_reach = NO_KEYS.union(*(_within_reach(txn, dropped_keys(losing), each) for each in revisions))
-    passed_on = NO_KEYS.union(*other.readers.values())
+    contents, passed_on = contents_of(txn, revision), reach.read_by_others(other)
+    within_reach = reach.of(other, revision)
     if revision.apply_strategy.type == "ReportDiff" or not within_reach:
         return {}
     rows = [row for row in load_assignments(txn, placement) if row.member_id in losing and not row.deselected_by]
@@ -96,6 +92,8 @@ def _successors(txn: Txn, other: UnderWay, readers: Sequence[int], removal: Remo
         row, (own, objects), outlook = inventory.row, losing[id], inventory.towards(contents)
         dropped, is_bound = objects.dropped, id in bound
         wanted = dropped & outlook.wanted
+        if other.is_own and outlook.is_forecast:
+            continue
         # An agent that has never reported its version has placed nothing.
         if not (row.kubernetes_version and (outlook.is_forecast or may_render_again(row, contents))):
             successors[id] = Successor(is_bound, wanted)
@@ -113,8 +111,9 @@ def _successors(txn: Txn, other: UnderWay, readers: Sequence[int], removal: Remo
         successors[id] = Successor(
             has_selected=is_bound,
             wanted=wanted | (dropped & (tried or NO_KEYS)),
-            possible=(dropped & within_reach) - removal.waived.get(row.member, NO_KEYS),
-            forecast=dropped & Keys(forecast.object_keys),
+            possible=dropped & within_reach,
+            waived=removal.waived.get(row.member, NO_KEYS),
+            forecast=NO_KEYS if other.is_own else dropped & Keys(forecast.object_keys),
             forecast_is_fresh=is_fresh,
             forecast_failed=forecast.error is not None,
             forecasts_are_overdue=row.member in removal.overdue,
@@ -123,18 +122,6 @@ def _successors(txn: Txn, other: UnderWay, readers: Sequence[int], removal: Remo
             loses_values=bool(leaving_keys(values[id])),
         )
     return successors
-
-
-def _within_reach(txn: Txn, dropped: Keys, revision: RevisionRow) -> Keys:
-    """Those that the revision could give any member, whatever its values are."""
-    if not (contents := contents_of(txn, revision)).charts:
-        return dropped
-    if not contents.charts.sources:
-        listed = {key for key, _ in contents.every_listed()}
-        if not any("${" in key for key in listed):
-            return dropped & listed
-    limits = revision.namespace_limits
-    return Keys(key for key in dropped if within_limits(limits, Identity.parse(key).namespace)) if limits else dropped
 
 
 def _is_fresh(forecast: Forecast, dropped_at: float, now: float) -> bool:

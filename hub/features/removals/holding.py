@@ -36,6 +36,8 @@ class JudgedRemovals:
     has_stages: bool = False
     recheck_seconds: float | None = None
     """How soon to look again at the placements that it waits for."""
+    suspended: Container[str] = ()
+    """The members that are sent no deletion yet, since other placements are to be asked when their suspension ends."""
 
     def waits_for(self, member: str) -> str | None:
         return None if member in self.held else self.moves.causes.get(member)
@@ -54,7 +56,7 @@ class JudgedRemovals:
         for inventory, objects in (pair for pair in self.fleet if pair[1].member not in withdrawn):
             row, in_revision = inventory.row, new_objects.get(objects.member, inventory.in_revision)
             held, waits = self.held.get(objects.member, NO_KEYS), paused or objects.member in closed
-            keys = removals.retained(objects, in_revision, held, paused=waits)
+            keys = removals.retained(objects, in_revision, held, paused=waits or objects.member in self.suspended)
             keys |= self.moves.keys.get(objects.member, NO_KEYS) - in_revision
             if keys != Keys(row.retained or ()):
                 transitions.retain(row, keys)
@@ -132,7 +134,8 @@ def judge_removals(
         txn.log("RemovalHeld" if held else "RemovalNoLongerHeld", message, placement=placement.name)
     has_stages = bool(spec.strategy.stages) and placement.deleted_at is None
     recheck = _recheck_seconds(moves, ready_members(bindings)) if moves.keys else None
-    return JudgedRemovals(state, removals.by_member(state.held), pairs, moves, blocked, has_stages, recheck)
+    suspended = {each.row.member for each in bindings if each.row.suspension} if moves.state else set()
+    return JudgedRemovals(state, removals.by_member(state.held), pairs, moves, blocked, has_stages, recheck, suspended)
 
 
 def _overdue_prunes(inventories: Sequence[Inventory]) -> KeysByMember:

@@ -81,8 +81,8 @@ def moving_objects(
     state = MoveState(conditions=conditions, changed_at=txn.now if is_new else before.changed_at)
     asking_since = txn.now if is_new else before.asking_since or txn.now
     overdue = ready if txn.now > asking_since + _OVERDUE_SECONDS else ()
-    expected = expected_claims(txn, others, Removal(losing, state.changed_at, by_member(stored.waived), ready, overdue))
-    if not expected:
+    removal = Removal(losing, state.changed_at, by_member(stored.waived), ready, overdue, by_member(before.in_question))
+    if not (expected := expected_claims(txn, others, removal)):
         return Moves(state=state)
     claimed = claimed_objects(txn, placement, fleet)
     moves, kept = Moves(state=state, under_way=len(others), claimed=claimed), dict[str, KeptObjects]()
@@ -91,14 +91,10 @@ def moving_objects(
             kept[member], moves.keys[member], moves.certain[member] = objects, objects.keys, objects.certain
     in_question = {member: each.in_question for member, each in kept.items()}
     state.in_question = grouped(in_question)
-    way_out = (
-        f". To delete without waiting, run `fleethub confirm {placement.name} --id {removal_id(state.in_question)}`"
-    )
+    command = f"fleethub confirm {placement.name} --id {removal_id(state.in_question)}"
     for member, objects in sorted(kept.items()):
-        cause, keys = min(objects.by_cause.items())
-        names = some([str(Identity.parse(min(keys)))], total=len(keys))
-        moves.causes[member] = _WAITS_FOR[cause].format(objects=names) + (way_out if cause.is_in_question else "")
-        if cause is Cause.FORECAST_DUE:
+        moves.causes[member] = _describe_wait(objects, command)
+        if min(objects.by_cause) is Cause.FORECAST_DUE:
             state.awaiting_forecasts.append(member)
     if any(claim.cause is Cause.FORECAST_DUE for member in kept if member in ready for _, claim in expected[member]):
         state.asking_since = asking_since
@@ -108,6 +104,19 @@ def moving_objects(
         if txn.now >= state.blocked_since + _BRIEF_WAIT_SECONDS:
             state.logged_blocker = _log_blocker(txn, expected, in_question, before.logged_blocker)
     return moves
+
+
+def _describe_wait(objects: KeptObjects, command: str) -> str:
+    def waits_for(cause: Cause) -> str:
+        keys = objects.by_cause[cause]
+        return _WAITS_FOR[cause].format(objects=some([str(Identity.parse(min(keys)))], total=len(keys)))
+
+    first = min(objects.by_cause)
+    if not (in_question := min(filter(lambda each: each.is_in_question, objects.by_cause), default=None)):
+        return waits_for(first)
+    if first is in_question:
+        return f"{waits_for(first)}. To delete without waiting, run `{command}`"
+    return f"{waits_for(first)}, and for {waits_for(in_question)}. To end that second wait, run `{command}`"
 
 
 def _conditions(txn: Txn, placement: PlacementRow, bindings: Sequence[BindingStatus]) -> str:

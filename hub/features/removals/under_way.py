@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from sqlalchemy import bindparam, exists, or_, select
+from sqlalchemy import exists, or_, select
 
 from hub.features.removals.changing_values import changing_values
 from hub.features.removals.successors import (
@@ -45,7 +45,7 @@ _MAY_LIST_ONE = or_(
 _UNDER_WAY = (
     select(PlacementRow.id, _MAY_SELECT, _IS_RENDERED, PlacementRow.spec)
     .join_from(PlacementRow, RevisionRow, ITS_LATEST_REVISION)
-    .where(PlacementRow.id != bindparam("placement"), PlacementRow.deleted_at.is_(None), _IS_RENDERED | _MAY_LIST_ONE)
+    .where(PlacementRow.deleted_at.is_(None), _IS_RENDERED | _MAY_LIST_ONE)
     .where(_MAY_SELECT | exists().where(BindingRow.placement_id == PlacementRow.id, *_MAY_CHANGE))
 )
 # Not the placement's own job: two that wait for each other run in one batch, and each would find the other's queued.
@@ -78,8 +78,8 @@ class UnderWay:
     """Those that have yet to get one of its dependencies."""
     awaits_values: set[int] = field(default_factory=set)
     """Those that have yet to get a change to an object that it takes values from."""
-    readers: dict[int, frozenset[str]] = field(default_factory=dict)
-    """If it reads values itself: by the id of each placement that takes values from its objects, their keys."""
+    is_own: bool = False
+    """It is the placement that drops the objects. That counts only for the values which it passes on to others."""
 
 
 def placements_under_way(txn: Txn, placement: PlacementRow, losing: Losing) -> list[UnderWay]:
@@ -87,20 +87,19 @@ def placements_under_way(txn: Txn, placement: PlacementRow, losing: Losing) -> l
     others = dict[int, UnderWay]()
     for id, may_select, is_rendered, spec in txn.tuples(_UNDER_WAY, **query_parameters(placement, losing)):
         keys = values_keys(load_spec(txn, spec)) if is_rendered else frozenset[str]()
-        others[id] = UnderWay(id, may_select, keys)
+        others[id] = UnderWay(id, may_select and id != placement.id, keys, is_own=id == placement.id)
+    if (own := others.pop(placement.id, None)) and own.values_keys and any(it.values_keys for it in others.values()):
+        others[own.id] = own
     to_come = txn.tuples(_TO_COME, ids=list(others), members=list(losing)) if others else ()
     for id, member_id, awaits_dependency, is_being_rendered in to_come:
         other = others[id]
         other.members.add(member_id)
-        other.awaits_dependency.update([member_id] if awaits_dependency else ())
+        other.awaits_dependency.update([member_id] if awaits_dependency and not other.is_own else ())
         other.being_rendered.update([member_id] if is_being_rendered else ())
     values = changing_values(txn, placement.id, {key for each in others.values() for key in each.values_keys}, losing)
-    readers = [each for each in others.values() if each.values_keys]
-    for other in readers:
+    for other in (each for each in others.values() if each.values_keys):
         changes = (change for key in other.values_keys for change in values.to_come.get(key, ()))
         # A placement reads an object of its own from the manifest.
         other.awaits_values.update(each.member_id for each in changes if each.holder_id != other.id)
         other.values_are_unplanned = not values.unplanned.isdisjoint(other.values_keys)
-        if held := values.held.get(other.id):
-            other.readers = {it.id: read for it in readers if it is not other and (read := it.values_keys & held)}
     return sorted(others.values(), key=lambda each: (not (each.may_select or each.being_rendered), each.id))

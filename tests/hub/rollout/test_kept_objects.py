@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from hub.decisions.rollout.moves import Successor, kept_objects
+from hub.decisions.rollout.moves import Cause, Successor, kept_objects
 
 KEYS = "abcdef"
 
@@ -25,7 +25,7 @@ def successor(rng):
     )
     state = {flag: rng.random() < 0.4 for flag in flags}
     forecast = frozenset() if state["forecast_failed"] else some_keys(rng)
-    return Successor(rng.random() < 0.7, some_keys(rng), some_keys(rng), forecast, **state)
+    return Successor(rng.random() < 0.7, some_keys(rng), some_keys(rng), forecast=forecast, **state)
 
 
 def kept_for(successors, claimed=frozenset()):
@@ -37,7 +37,7 @@ def rng(request):
     return random.Random(request.param)
 
 
-def test_an_object_goes_only_if_a_fresh_forecast_rules_it_out_or_a_person_has_let_it_go(rng):
+def test_an_object_goes_only_if_a_fresh_forecast_rules_it_out(rng):
     for each in (successor(rng) for _ in range(300)):
         kept = kept_for([each]).keys
         has_answered = each.forecast_is_fresh and not (
@@ -53,8 +53,9 @@ def test_letting_the_objects_in_question_go_ends_their_wait(rng):
     for _ in range(300):
         before = [successor(rng) for _ in range(3)]
         waived = kept_for(before).in_question
-        after = [dataclasses.replace(each, possible=each.possible - waived) for each in before]
-        assert kept_for(after).keys == kept_for(before).keys - waived
+        after = kept_for([dataclasses.replace(each, waived=waived) for each in before])
+        assert not after.in_question and after.keys >= kept_for(before).keys - waived
+        assert after.by_cause.get(Cause.WANTED) == kept_for(before).by_cause.get(Cause.WANTED)
 
 
 def test_each_unclaimed_object_has_one_cause_whatever_the_order_of_the_placements(rng):
