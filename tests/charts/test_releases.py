@@ -141,6 +141,42 @@ def test_a_password_that_moves_between_two_charts_of_a_tree_is_never_deleted(fle
     assert cluster.get("Secret", "key-east", namespace) is None, "it still counts as created by a placement"
 
 
+def test_an_object_that_moves_by_an_edit_of_values_on_the_member_is_never_deleted(
+    fleet, cli, cluster, write_chart, tmp_path
+):
+    namespace, east = cluster.namespace(), {"selector": "site=east"}
+
+    def plain(name, **data):
+        return {
+            "apiVersion": "v1",
+            "kind": "ConfigMap",
+            "metadata": {"name": name, "namespace": namespace},
+            "data": data,
+        }
+
+    chart = write_chart(
+        {"all": config_map("own") + "{{ if .Values.wanted }}" + config_map("moves", "new") + "{{ end }}"}
+    )
+    source = {"chart": str(chart), "namespace": namespace, "valuesFrom": [{"kind": "ConfigMap", "name": "settings"}]}
+    files = {f"old/{name}.yaml": plain(name) for name in (*"wxyz", "moves")}
+    files["old/placement.yaml"] = placement_file(f"{namespace}-old", policy=east)
+    files["new/placement.yaml"] = placement_file(f"{namespace}-new", policy=east, sources=[{"helm": source}])
+    write_files(tmp_path, files)
+    cluster.apply(plain("settings", **{"values.yaml": "wanted: false"}))
+    cli("apply", "-f", str(tmp_path / "old"), "--wait", "available")
+    cli("apply", "-f", str(tmp_path / "new"), "--wait", "available")
+    uid = cluster.get("ConfigMap", "moves", namespace)["metadata"]["uid"]
+
+    cluster.apply(plain("settings", **{"values.yaml": "wanted: true"}))
+    (tmp_path / "old/moves.yaml").unlink()
+    cli("apply", "-f", str(tmp_path / "old"))
+
+    eventually(lambda: (cluster.get("ConfigMap", "moves", namespace) or {}).get("data") == {"value": "new"})
+    assert cluster.get("ConfigMap", "moves", namespace)["metadata"]["uid"] == uid
+    for each in ("old", "new"):
+        delete(fleet, cli, f"{namespace}-{each}")
+
+
 @pytest.mark.long
 def test_a_new_hub_upgrades_only_what_differs_from_what_a_lost_hub_installed_and_prunes_it(
     fresh_cluster, write_chart, tmp_path
