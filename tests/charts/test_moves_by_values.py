@@ -218,8 +218,15 @@ def test_a_label_in_their_values_moves_an_object_between_two_charts(hub, write_c
 MIDDLE = "\n---\n{apiVersion: v1, kind: ConfigMap, metadata: {name: settings}, data: {values.yaml: 'wanted: true'}}\n"
 
 
+@pytest.fixture
+def hub_on_each_database(database_url):
+    with test_unforeseen.Hub(database_url) as hub:
+        yield hub
+
+
 @pytest.mark.parametrize("middle", ["manifests", "a chart that creates them", "the placement that drops"])
-def test_an_object_stays_while_values_pass_through_a_placement(hub, write_chart, middle):
+def test_an_object_stays_while_values_pass_through_a_placement(hub_on_each_database, write_chart, middle):
+    hub = hub_on_each_database
     name = "old" if middle == "the placement that drops" else "middle"
     from_variables = {"variables": {"from": [{"kind": "ConfigMap", "name": "variables"}]}}
 
