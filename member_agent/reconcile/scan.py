@@ -106,18 +106,20 @@ def scan_markers(
         try:
             return MarkerScan(marked(kind), {})
         except KubeError as error:
-            if error.status in (403, 404, 405):
+            if error.status in (403, 405):
                 return MarkerScan({}, {})
-            cause = error.message
+            unlisted = {} if error.status == 404 else {kind: error.message}
         # Only a kind that fails while the server works may be left out. Otherwise the restore fence would be too low.
         cluster.probe()
-        # The version that the objects are stored in needs no conversion webhook.
+        # The version that the objects are stored in needs no conversion webhook, and outlasts one that is withdrawn.
         with contextlib.suppress(KubeError):
             for other in cluster.discovery.each_version(kind.group, kind.name):
                 if other.version != kind.version:
-                    with contextlib.suppress(KubeError):
+                    try:
                         return MarkerScan(marked(other), {})
-        return MarkerScan({}, {kind: cause})
+                    except KubeError as error:
+                        unlisted = unlisted or ({} if error.status in (403, 404, 405) else {kind: error.message})
+        return MarkerScan({}, unlisted)
 
     if kinds is None:
         kinds = cluster.discovery.every_kind()

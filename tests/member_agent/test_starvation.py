@@ -1,6 +1,7 @@
 """One kind that cannot be listed, a CRD that is never served, and a great many pods hold up nothing else."""
 
 import contextlib
+import dataclasses
 import shutil
 import socket
 import threading
@@ -139,6 +140,15 @@ def test_markers_behind_a_dead_conversion_webhook_are_read_in_the_stored_version
 
     _end_conversion(cluster, crd)
     assert ("Widget", ns) in {(each.kind, each.namespace) for each in scanned.found} and not scanned.unlisted
+
+
+def test_markers_of_a_kind_whose_version_has_been_withdrawn_are_read_in_another(placement, cluster, ns):
+    crd = definition()
+    placement.apply(crd, widget(crd, ns))
+    member = Member(KubeApi(str(cluster.agent_kubeconfig)), Disclosure())
+    withdrawn = dataclasses.replace(member.discovery.find(crd["spec"]["group"], "v1", "Widget"), version="v2")
+
+    assert [(each.kind, each.namespace) for each in scan_markers(member, [withdrawn]).found] == [("Widget", ns)]
 
 
 def test_a_dead_conversion_webhook_stops_neither_the_start_nor_the_restore_fence(placement, cluster, ns, tmp_path):
