@@ -18,12 +18,13 @@ from hub.errors import NotFoundError
 from hub.store import blobs
 from hub.store.queue import REPLANNING
 from hub.store.rows import Values, view_of
-from hub.store.schema import ApprovalRow, PlacementRow, QueueRow
+from hub.store.schema import ApprovalRow, PlacementRow, QueueRow, RevisionRow
 from hub.store.transaction import Txn
 
 _NAMED = PlacementRow.query().where(PlacementRow.name == bindparam("name"))
 _LOCK_NAMED = _NAMED.with_for_update(key_share=True)
 _LOCK = PlacementRow.query().where(PlacementRow.id == bindparam("id")).with_for_update(key_share=True)
+ITS_LATEST_REVISION = (RevisionRow.placement_id == PlacementRow.id) & (RevisionRow.number == PlacementRow.revision)
 IS_UNPLANNED = or_(
     PlacementRow.observed_generation != PlacementRow.generation,
     exists().where(QueueRow.kind == "placement", QueueRow.id == PlacementRow.id, REPLANNING),

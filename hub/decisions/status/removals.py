@@ -33,7 +33,7 @@ class UnforeseenLosses(BaseModel):
 class MoveState(BaseModel):
     """What a placement's dropped objects wait for, while another placement is under way on their members."""
 
-    conditions: str = ""
+    holds_digest: str = ""
     """A digest of the placement's generation, and of what people have done to hold its rollout or let it go on."""
     changed_at: float = 0
     """When that last changed."""

@@ -26,7 +26,7 @@ from hub.principal import within
 from hub.store.bindings import binding_statuses
 from hub.store.forecasts import Forecast
 from hub.store.members import MemberLease, lease_term
-from hub.store.placements import find_placement, load_spec
+from hub.store.placements import ITS_LATEST_REVISION, find_placement, load_spec
 from hub.store.schema import BindingRow, HubRow, MemberRow, PlacementRow, RevisionRow
 from hub.store.schema.members import SELECTABLE_LABELS
 from hub.store.sets import among
@@ -219,10 +219,13 @@ def _load_candidates(
         load = dict(txn.tuples(_LOAD, placement=placement_id)) if policy.placement_type == "PickN" else {}
     reserved = {}
     if reads_properties(policy):
-        latest = (RevisionRow.placement_id == PlacementRow.id) & (RevisionRow.number == PlacementRow.revision)
         recent = BindingRow.created_at > MemberRow.facts_at, BindingRow.created_at > txn.now - _RESERVATION_SECONDS
         query = select(MemberRow.id, func.sum(RevisionRow.cpu), func.sum(RevisionRow.memory)).group_by(MemberRow.id)
-        query = query.join_from(BindingRow, MemberRow).join_from(BindingRow, PlacementRow).join(RevisionRow, latest)
+        query = (
+            query.join_from(BindingRow, MemberRow)
+            .join_from(BindingRow, PlacementRow)
+            .join(RevisionRow, ITS_LATEST_REVISION)
+        )
         with txn.every_row():
             reserved = {
                 id: (cpu, memory)

@@ -13,8 +13,8 @@ from typing import NamedTuple
 from sqlalchemy import bindparam, exists, select
 
 from hub.decisions.revisions.contents import Contents
-from hub.features.removals.successors import IS_DUE, IS_SELECTED, ITS_LATEST_REVISION, MEMBER_JUST_CHANGED
-from hub.store.placements import IS_UNPLANNED
+from hub.features.removals.successors import IS_DUE, IS_SELECTED, MEMBER_JUST_CHANGED
+from hub.store.placements import IS_UNPLANNED, ITS_LATEST_REVISION
 from hub.store.revisions import contents_of
 from hub.store.schema import BindingRow, PlacementRow, ResourceRow, RevisionObjectRow, RevisionRow
 from hub.store.sets import among

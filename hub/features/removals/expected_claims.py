@@ -28,7 +28,7 @@ Claims = Mapping[str, Sequence[tuple[int, ExpectedClaim]]]
 """By member, each with the id of its placement."""
 
 
-class Removal(NamedTuple):
+class PendingRemoval(NamedTuple):
     losing: Losing
     changed_at: float
     """When the placement last changed. A forecast from before then does not count."""
@@ -41,7 +41,7 @@ class Removal(NamedTuple):
     """The members on which a person could end the wait, when it was last judged."""
 
 
-def expected_claims(txn: Txn, others: Sequence[UnderWay], removal: Removal) -> Claims:
+def expected_claims(txn: Txn, others: Sequence[UnderWay], removal: PendingRemoval) -> Claims:
     """It requests a forecast where only a render tells what another placement's charts hold."""
     expected, undecided = defaultdict[str, list[tuple[int, ExpectedClaim]]](list), dict(removal.losing)
     reach = Reach(txn, others, dropped_keys(removal.losing))
@@ -73,15 +73,15 @@ def _ask(txn: Txn, other: UnderWay, due: Mapping[int, Successor]) -> set[int]:
     return due.keys() - (request_forecasts(txn, other.id, missing) if missing else ())
 
 
-def _successors(txn: Txn, other: UnderWay, reach: Reach, removal: Removal) -> dict[int, Successor]:
+def _successors(txn: Txn, other: UnderWay, reach: Reach, removal: PendingRemoval) -> dict[int, Successor]:
     """By member id, going by the other placement's latest revision."""
     if (placement := txn.row(_PLACEMENT, id=other.id)) is None:
         return {}
     losing, revision = removal.losing, find_revision(txn, placement)
-    contents, passed_on = contents_of(txn, revision), reach.read_by_others(other)
     within_reach = reach.of(other, revision)
     if revision.apply_strategy.type == "ReportDiff" or not within_reach:
         return {}
+    contents, passed_on = contents_of(txn, revision), reach.read_by_others(other)
     rows = [row for row in load_assignments(txn, placement) if row.member_id in losing and not row.deselected_by]
     bound = {each.row.member_id: each for each in inventories_of(txn, placement, rows)}
     unbound = (losing[id][0].row for id in (losing.keys() - bound.keys() if other.may_select else ()))

@@ -12,7 +12,7 @@ from hub.decisions.rollout.removals import NO_KEYS, Keys, KeysByMember, MemberOb
 from hub.decisions.rollout.state import UNMATCHED
 from hub.decisions.status.bindings import BindingStatus
 from hub.decisions.status.removals import RemovalState, UnforeseenLosses, waiting_message
-from hub.features.removals.moves import Moves, moving_objects, ready_members
+from hub.features.removals.moves import Moves, moving_objects
 from hub.features.removals.successors import RECHECK_SECONDS, blocked_claims, claimed_objects
 from hub.store.bindings import Transitions
 from hub.store.inventories import Assignment, Inventory, inventories_of, present_outlook
@@ -97,7 +97,9 @@ def judge_removals(
     fleet = present_outlook(placement, inventories, contents_of(txn, find_revision(txn, placement)))
     fleet = _with_stage_rollbacks(txn, placement, spec, inventories, fleet)
     pairs = list(zip(inventories, fleet, strict=True))
-    moves, blocked = moving_objects(txn, placement, spec, pairs, bindings), blocked_claims(txn, placement, pairs)
+    ready = {each.row.member for each in bindings if each.presence.state == "Ready"}
+    moves = moving_objects(txn, placement, spec, pairs, bindings, ready)
+    blocked = blocked_claims(txn, placement, pairs)
     if confirm == "Never" and keeps_nothing and not (moves.state or blocked):
         return JudgedRemovals(RemovalState(), {})
     confirm = "Never" if placement.abandon else confirm
@@ -133,7 +135,7 @@ def judge_removals(
         message = waiting_message(held) if held else "No removal waits for confirmation any more."
         txn.log("RemovalHeld" if held else "RemovalNoLongerHeld", message, placement=placement.name)
     has_stages = bool(spec.strategy.stages) and placement.deleted_at is None
-    recheck = _recheck_seconds(moves, ready_members(bindings)) if moves.keys else None
+    recheck = _recheck_seconds(moves, ready) if moves.keys else None
     suspended = {each.row.member for each in bindings if each.row.suspension} if moves.state else set()
     return JudgedRemovals(state, removals.by_member(state.held), pairs, moves, blocked, has_stages, recheck, suspended)
 

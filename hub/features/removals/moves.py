@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 
 from sqlalchemy import bindparam, func, select
@@ -16,7 +16,7 @@ from hub.decisions.rollout.moves import Cause, KeptObjects, kept_objects
 from hub.decisions.rollout.removals import NO_KEYS, Keys, KeysByMember, MemberObjects, by_member, grouped
 from hub.decisions.status.bindings import BindingStatus
 from hub.decisions.status.removals import MoveState, RemovalState, removal_id
-from hub.features.removals.expected_claims import Claims, Removal, expected_claims
+from hub.features.removals.expected_claims import Claims, PendingRemoval, expected_claims
 from hub.features.removals.successors import Fleet, claimed_objects, losing_members
 from hub.features.removals.under_way import placements_under_way
 from hub.store.freezes import freezes_for
@@ -65,23 +65,27 @@ class Moves:
     """The dropped objects that another placement has claimed already, if they were read."""
 
 
-def ready_members(bindings: Sequence[BindingStatus]) -> set[str]:
-    return {each.row.member for each in bindings if each.presence.state == "Ready"}
-
-
 def moving_objects(
-    txn: Txn, placement: PlacementRow, spec: PlacementSpec, fleet: Fleet, bindings: Sequence[BindingStatus]
+    txn: Txn,
+    placement: PlacementRow,
+    spec: PlacementSpec,
+    fleet: Fleet,
+    bindings: Sequence[BindingStatus],
+    ready: Container[str],
 ) -> Moves:
+    """`ready` has the members whose agents can answer a lookup."""
     losing = {id: each for id, each in losing_members(fleet).items() if spec.strategy.queues or _may_lose_now(*each)}
     if not losing or placement.abandon or not (others := placements_under_way(txn, placement, losing)):
         return Moves()
-    stored, conditions = placement.removal or RemovalState(), _conditions(txn, placement, bindings)
-    before, ready = stored.moves or MoveState(), ready_members(bindings)
-    is_new = before.conditions != conditions if stored.moves else placement.observed_generation != placement.generation
-    state = MoveState(conditions=conditions, changed_at=txn.now if is_new else before.changed_at)
+    stored, holds = placement.removal or RemovalState(), _holds_digest(txn, placement, bindings)
+    before = stored.moves or MoveState()
+    is_new = before.holds_digest != holds if stored.moves else placement.observed_generation != placement.generation
+    state = MoveState(holds_digest=holds, changed_at=txn.now if is_new else before.changed_at)
     asking_since = txn.now if is_new else before.asking_since or txn.now
     overdue = ready if txn.now > asking_since + _OVERDUE_SECONDS else ()
-    removal = Removal(losing, state.changed_at, by_member(stored.waived), ready, overdue, by_member(before.in_question))
+    removal = PendingRemoval(
+        losing, state.changed_at, by_member(stored.waived), ready, overdue, by_member(before.in_question)
+    )
     if not (expected := expected_claims(txn, others, removal)):
         return Moves(state=state)
     claimed = claimed_objects(txn, placement, fleet)
@@ -119,7 +123,7 @@ def _describe_wait(objects: KeptObjects, command: str) -> str:
     return f"{waits_for(first)}, and for {waits_for(in_question)}. To end that second wait, run `{command}`"
 
 
-def _conditions(txn: Txn, placement: PlacementRow, bindings: Sequence[BindingStatus]) -> str:
+def _holds_digest(txn: Txn, placement: PlacementRow, bindings: Sequence[BindingStatus]) -> str:
     """Someone may edit a chart's values on a member, and then at once let a removal go on that was judged long ago."""
     freezes = sorted(each.name for each in freezes_for(txn, placement)[0])
     suspended = sorted((each.row.member, each.row.suspension.until) for each in bindings if each.row.suspension)

@@ -9,9 +9,9 @@ from sqlalchemy import bindparam
 
 from fleet_api.identity import Identity
 from hub.decisions.rollout.removals import NO_KEYS, Keys
-from hub.features.removals.successors import ITS_LATEST_REVISION
 from hub.features.removals.under_way import UnderWay
 from hub.principal import within_limits
+from hub.store.placements import ITS_LATEST_REVISION
 from hub.store.revisions import contents_of
 from hub.store.schema import PlacementRow, RevisionRow
 from hub.store.transaction import Txn

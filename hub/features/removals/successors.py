@@ -22,7 +22,6 @@ from hub.store.schema import (
     QueueRow,
     RepositoryRow,
     ResourceRow,
-    RevisionRow,
 )
 from hub.store.sets import among
 from hub.store.transaction import Txn
@@ -32,7 +31,6 @@ _UNSCHEDULED = PlacementRow.observed_generation != PlacementRow.generation
 IS_BEHIND = BindingRow.built_revision.is_distinct_from(PlacementRow.revision)
 IS_DUE = or_(IS_BEHIND, UNBUILT, BindingRow.relabelled, BindingRow.render_wanted.is_not(None))
 IS_SELECTED = BindingRow.deselected_by.is_(None), among(BindingRow.member_id, "members")
-ITS_LATEST_REVISION = (RevisionRow.placement_id == PlacementRow.id) & (RevisionRow.number == PlacementRow.revision)
 MEMBER_JUST_CHANGED = exists().where(QueueRow.kind == "member", among(QueueRow.id, "members"), REPLANNING)
 """The placements that this concerns have yet to be told."""
 _AWAITED = BindingRow.placement_id == PlacementRow.id, BindingRow.deselected_by.is_(None), IS_BEHIND

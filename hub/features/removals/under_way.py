@@ -14,13 +14,12 @@ from hub.features.removals.successors import (
     IS_BEHIND,
     IS_DUE,
     IS_SELECTED,
-    ITS_LATEST_REVISION,
     MEMBER_JUST_CHANGED,
     Losing,
     query_parameters,
 )
 from hub.store.inventories import AWAITS_RENDER, MAY_RENDER_AGAIN
-from hub.store.placements import IS_UNPLANNED, load_spec
+from hub.store.placements import IS_UNPLANNED, ITS_LATEST_REVISION, load_spec
 from hub.store.queue import LAGGING
 from hub.store.schema import (
     BindingRow,
